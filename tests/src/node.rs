@@ -1,0 +1,185 @@
+//! A Kubernetes node: a host with an uplink and one pod.
+
+use std::net::IpAddr;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex};
+
+use crate::cluster::ENABLE_FORWARDING;
+use crate::{ECHO_PORT, Host, Layout, Overlay, Process, Server, Style, Vtep};
+
+/// A handle to a node, which is also a [`Host`]. Its uplink is `ens5`.
+///
+/// On a layout with several overlays the handle speaks of the first; see [`Self::on_overlay`].
+#[derive(Clone)]
+pub struct Node {
+    pub(crate) layout: Layout,
+    pub(crate) cluster_size: u16,
+    pub(crate) miss_agent: Arc<Mutex<Option<Process>>>,
+    overlay: Overlay,
+    number: u16,
+    _echo: Arc<Server>,
+    pod: Host,
+    host: Host,
+}
+
+impl Node {
+    pub(crate) fn boot(layout: Layout, number: u16, cluster_size: u16, router: &Host) -> Self {
+        let pod = Host::sandbox();
+        let node = Self {
+            layout,
+            cluster_size,
+            miss_agent: Arc::default(),
+            overlay: layout.overlays[0],
+            number,
+            _echo: Arc::new(pod.echo_server(ECHO_PORT)),
+            pod,
+            host: Host::with_private_files(),
+        };
+        node.sh(ENABLE_FORWARDING);
+        node.plug_into(router);
+        node.start_pod();
+        for index in 0..layout.overlays.len() {
+            node.on_overlay(index).create_device();
+        }
+        node
+    }
+
+    /// The same node, as a member of another of the layout's overlays.
+    pub fn on_overlay(&self, index: usize) -> Self {
+        Self {
+            overlay: self.layout.overlays[index],
+            ..self.clone()
+        }
+    }
+
+    pub fn number(&self) -> u16 {
+        self.number
+    }
+
+    pub fn name(&self) -> String {
+        format!("node-{}", self.number)
+    }
+
+    pub fn overlay(&self) -> Overlay {
+        self.overlay
+    }
+
+    /// The name of the VXLAN device.
+    pub fn device(&self) -> &'static str {
+        self.overlay.device
+    }
+
+    pub fn vtep(&self) -> Vtep {
+        self.vtep_of(self.number)
+    }
+
+    /// The host's own address.
+    pub fn address(&self) -> IpAddr {
+        self.vtep().underlay
+    }
+
+    /// The router, as this node sees it.
+    pub fn gateway(&self) -> IpAddr {
+        self.layout.gateway(self.overlay.family, self.number).addr()
+    }
+
+    /// The pod, which echoes TCP on [`ECHO_PORT`].
+    pub fn pod(&self) -> &Host {
+        &self.pod
+    }
+
+    pub fn pod_address(&self) -> IpAddr {
+        self.vtep().pod
+    }
+
+    pub(crate) fn vtep_of(&self, number: u16) -> Vtep {
+        self.layout.vtep(&self.overlay, number)
+    }
+
+    fn plug_into(&self, router: &Host) {
+        let Self { layout, number, .. } = self;
+        let mut port = format!("node{number}");
+        let mut theirs = vec![format!(
+            "link add {port} up type veth peer ens5 netns {}",
+            self.pid()
+        )];
+        if layout.rack_size > 1 {
+            let switch = format!("rack{}", layout.rack(*number));
+            if (number - 1) % layout.rack_size == 0 {
+                theirs.push(format!("link add {switch} up type bridge"));
+            }
+            theirs.push(format!("link set {port} master {switch}"));
+            port = switch;
+        }
+        let mut ours = vec!["link set ens5 up".to_owned()];
+        for family in layout.families() {
+            let gateway = layout.gateway(family, *number);
+            let address = layout.underlay(family, *number);
+            theirs.push(format!("address replace {gateway} dev {port}"));
+            ours.push(format!(
+                "address add {address}/{} dev ens5",
+                gateway.prefix_len()
+            ));
+            ours.push(format!("route add default via {}", gateway.addr()));
+        }
+        router.batch("ip", &theirs);
+        self.batch("ip", &ours);
+    }
+
+    fn start_pod(&self) {
+        let mtu = self
+            .layout
+            .overlays
+            .iter()
+            .map(Overlay::mtu)
+            .min()
+            .expect("an overlay");
+        let mut ours = vec![format!(
+            "link add pod0 up mtu {mtu} type veth peer eth0 mtu {mtu} netns {}",
+            self.pod.pid()
+        )];
+        if self.overlay.style != Style::Calico {
+            ours.push(format!("link add pods up mtu {mtu} type bridge"));
+            ours.push("link set pod0 master pods".into());
+        }
+        let mut pods = vec!["link set eth0 up".to_owned()];
+        for (index, overlay) in self.layout.overlays.iter().enumerate() {
+            let vtep = self.layout.vtep(overlay, self.number);
+            let pod = vtep.pod;
+            let via = if overlay.style == Style::Calico {
+                ours.extend(
+                    vtep.blocks
+                        .iter()
+                        .map(|block| format!("route add blackhole {block}")),
+                );
+                ours.push(format!("route add {pod} dev pod0"));
+                pods.push(format!("address add {pod} dev eth0"));
+                format!("{} dev eth0 onlink", vtep.underlay)
+            } else {
+                let gateway = vtep.pod_gateway();
+                ours.push(format!("address add {gateway} dev pods"));
+                pods.push(format!(
+                    "address add {pod}/{} dev eth0",
+                    gateway.prefix_len()
+                ));
+                gateway.addr().to_string()
+            };
+            let range = if index == 0 {
+                "default".into()
+            } else {
+                overlay.pods().to_string()
+            };
+            pods.push(format!("route add {range} via {via}"));
+        }
+        self.batch("ip", &ours);
+        self.pod.batch("ip", &pods);
+    }
+}
+
+impl Deref for Node {
+    type Target = Host;
+
+    fn deref(&self) -> &Host {
+        &self.host
+    }
+}

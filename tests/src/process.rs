@@ -1,0 +1,149 @@
+//! A child process whose output can be read at any time.
+
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::os::unix::fs::FileExt;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus};
+use std::sync::{Mutex, MutexGuard};
+
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use serde::de::DeserializeOwned;
+
+use crate::{PATIENCE, eventually};
+
+/// A running program. Dropping it kills the program and its children.
+#[must_use = "the process is killed when this is dropped"]
+pub struct Process {
+    child: Mutex<Child>,
+    pid: Pid,
+    description: String,
+    stdout: File,
+    stderr: File,
+}
+
+/// How a program ended, and what it printed.
+#[derive(Debug)]
+pub struct Outcome {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Process {
+    #[track_caller]
+    pub fn spawn(command: &mut Command) -> Self {
+        Self::spawn_with_input(command, b"")
+    }
+
+    #[track_caller]
+    pub fn spawn_with_input(command: &mut Command, input: &[u8]) -> Self {
+        // Files, unlike pipes, never block either side.
+        let [mut stdin, stdout, stderr] =
+            [(); 3].map(|()| tempfile::tempfile().expect("a temporary file"));
+        stdin
+            .write_all(input)
+            .and_then(|()| stdin.rewind())
+            .expect("room for the input");
+        let share = |file: &File| file.try_clone().expect("a free descriptor");
+        command
+            .stdin(stdin)
+            .stdout(share(&stdout))
+            .stderr(share(&stderr))
+            .process_group(0);
+
+        let description = format!("{:?} {:?}", command.get_program(), command.get_args());
+        let child = match command.spawn() {
+            Ok(child) => child,
+            Err(error) => panic!("cannot start {description}: {error}"),
+        };
+        Self {
+            pid: Pid::from_child(&child),
+            child: Mutex::new(child),
+            description,
+            stdout,
+            stderr,
+        }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child().id()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.status().is_none()
+    }
+
+    /// Signals this process only, not its children.
+    pub fn signal(&self, signal: Signal) {
+        if self.is_running() {
+            kill_process(self.pid, signal).expect("an unreaped child takes signals");
+        }
+    }
+
+    pub fn stdout(&self) -> String {
+        read_shared(&self.stdout)
+    }
+
+    pub fn stderr(&self) -> String {
+        read_shared(&self.stderr)
+    }
+
+    /// Waits for the end, and panics if it does not come.
+    #[track_caller]
+    pub fn wait(&self) -> Outcome {
+        eventually(2 * PATIENCE, || !self.is_running());
+        let Some(status) = self.status() else {
+            panic!("{} is still running:\n{}", self.description, self.stderr());
+        };
+        Outcome {
+            status,
+            stdout: self.stdout(),
+            stderr: self.stderr(),
+        }
+    }
+
+    fn status(&self) -> Option<ExitStatus> {
+        self.child().try_wait().expect("the process is our child")
+    }
+
+    fn child(&self) -> MutexGuard<'_, Child> {
+        self.child.lock().expect("no panic holds this lock")
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Once the child is reaped its id may be another's. Orphans end with their host instead.
+        if self.is_running() {
+            let _ = kill_process_group(self.pid, Signal::KILL);
+            let _ = self.child().wait();
+        }
+    }
+}
+
+impl Outcome {
+    pub fn succeeded(&self) -> bool {
+        self.status.success()
+    }
+
+    /// The exit status, or `None` after a signal.
+    pub fn code(&self) -> Option<i32> {
+        self.status.code()
+    }
+
+    /// The standard output, parsed.
+    #[track_caller]
+    pub fn json<T: DeserializeOwned>(&self) -> T {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error} in {self:#?}"))
+    }
+}
+
+/// Reads without moving the offset, which the child shares.
+fn read_shared(file: &File) -> String {
+    let length = file.metadata().expect("an open file has a size").len();
+    let mut bytes = vec![0; length as usize];
+    file.read_exact_at(&mut bytes, 0)
+        .expect("the file only grows");
+    String::from_utf8_lossy(&bytes).into_owned()
+}

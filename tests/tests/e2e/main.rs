@@ -1,0 +1,5 @@
+//! End-to-end tests: the netvitals binary on a real kernel, in a lab of network namespaces.
+//!
+//! They need root and the programs that `cargo xtask test` installs.
+
+mod lab;
