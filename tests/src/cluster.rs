@@ -19,23 +19,31 @@ impl Lab {
     }
 
     pub fn new(layout: Layout, size: u16) -> Self {
-        assert!(
-            (1..FIRST_SYNTHETIC).contains(&size),
-            "a lab has 1 to 255 real nodes"
-        );
+        let lab = Self::without_overlay(layout, size);
+        lab.start_overlay();
+        lab
+    }
+
+    /// Hosts that reach each other, before any network plugin has run.
+    pub fn without_overlay(layout: Layout, size: u16) -> Self {
+        assert!((1..FIRST_SYNTHETIC).contains(&size), "a lab has 1 to 255 real nodes");
         let router = Host::sandbox();
         router.sh(ENABLE_FORWARDING);
-        let nodes = (1..=size)
-            .map(|number| Node::boot(layout, number, size, &router))
-            .collect();
-        let lab = Self { nodes, router };
-        for index in 0..layout.overlays.len() {
-            let first = lab.node(1).on_overlay(index);
-            for peer in &lab.nodes[1..] {
+        let nodes = (1..=size).map(|number| Node::boot(layout, number, size, &router)).collect();
+        Self { nodes, router }
+    }
+
+    /// Makes every node's VXLAN devices, and waits until they carry traffic.
+    pub fn start_overlay(&self) {
+        for index in 0..self.node(1).layout.overlays.len() {
+            for node in &self.nodes {
+                node.on_overlay(index).create_device();
+            }
+            let first = self.node(1).on_overlay(index);
+            for peer in &self.nodes[1..] {
                 wait_until("a new cluster passes traffic", || first.reaches(peer));
             }
         }
-        lab
     }
 
     /// Nodes are numbered from 1.

@@ -38,9 +38,6 @@ impl Node {
         node.sh(ENABLE_FORWARDING);
         node.plug_into(router);
         node.start_pod();
-        for index in 0..layout.overlays.len() {
-            node.on_overlay(index).create_device();
-        }
         node
     }
 
@@ -75,7 +72,7 @@ impl Node {
 
     /// The host's own address.
     pub fn address(&self) -> IpAddr {
-        self.vtep().underlay
+        self.layout.underlay(self.overlay.family, self.number)
     }
 
     /// The router, as this node sees it.
