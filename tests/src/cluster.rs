@@ -26,10 +26,15 @@ impl Lab {
 
     /// Hosts that reach each other, before any network plugin has run.
     pub fn without_overlay(layout: Layout, size: u16) -> Self {
-        assert!((1..FIRST_SYNTHETIC).contains(&size), "a lab has 1 to 255 real nodes");
+        assert!(
+            (1..FIRST_SYNTHETIC).contains(&size),
+            "a lab has 1 to 255 real nodes"
+        );
         let router = Host::sandbox();
         router.sh(ENABLE_FORWARDING);
-        let nodes = (1..=size).map(|number| Node::boot(layout, number, size, &router)).collect();
+        let nodes = (1..=size)
+            .map(|number| Node::boot(layout, number, size, &router))
+            .collect();
         Self { nodes, router }
     }
 

@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::thread;
 use std::time::Duration;
 
+use rustix::process::Signal;
+
 use crate::{
     Cause, Check, Finding, Host, Metrics, Node, PATIENCE, Process, Report, State, Subject,
     eventually, http,
@@ -82,6 +84,13 @@ impl Daemon {
 
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Does something that the daemon can learn of only afterwards, all at once.
+    pub fn while_stopped(&self, action: impl FnOnce()) {
+        self.process.signal(Signal::STOP);
+        action();
+        self.process.signal(Signal::CONT);
     }
 
     pub fn log(&self) -> String {

@@ -10,6 +10,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::{env, panic, thread};
 
+use rustix::process::{Resource, Rlimit, geteuid, getrlimit, setrlimit};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::{Outcome, Process};
@@ -37,9 +38,19 @@ impl Host {
 
     fn start(files: &str) -> Self {
         assert!(
-            rustix::process::geteuid().is_root(),
-            "the lab makes network namespaces, which needs root; run `cargo xtask test`"
+            geteuid().is_root(),
+            "the lab needs root; run `cargo xtask test`"
         );
+        // Many labs in one process need more than the usual 1,024 descriptors.
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: maximum,
+                maximum,
+            },
+        )
+        .expect("a soft limit may be raised");
         // Its own process group keeps Ctrl-C from the holder, which has to clean up afterwards.
         let mut holder = Command::new("unshare")
             .args([

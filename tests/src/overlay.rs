@@ -23,7 +23,7 @@ impl Node {
         self.create_device_as(self.overlay(), "");
     }
 
-    /// Makes the device with another VNI or port, or with more `options` for `ip link add`.
+    /// Makes the device with another VNI or port, or with `options` such as `index 9`.
     pub fn create_device_as(&self, overlay: Overlay, options: &str) {
         let Overlay {
             device,
@@ -45,8 +45,8 @@ impl Node {
         let mtu = overlay.mtu();
         let mut commands = vec![
             format!(
-                "link add {device} address {mac} mtu {mtu} \
-                 type vxlan {identity} dstport {port} nolearning {options}"
+                "link add {device} {options} address {mac} mtu {mtu} \
+                 type vxlan {identity} dstport {port} nolearning"
             ),
             format!("address add {address} dev {device}"),
             format!("link set {device} up"),
@@ -59,6 +59,11 @@ impl Node {
         if style == Style::EarlyFlannel {
             self.start_miss_agent();
         }
+    }
+
+    pub fn device_index(&self) -> u32 {
+        let index = self.sh(format!("cat /sys/class/net/{}/ifindex", self.device()));
+        index.trim().parse().expect("sysfs gives a number")
     }
 
     pub fn delete_device(&self) {

@@ -1,6 +1,6 @@
 //! A child process whose output can be read at any time.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
@@ -79,6 +79,25 @@ impl Process {
         if self.is_running() {
             kill_process(self.pid, signal).expect("an unreaped child takes signals");
         }
+    }
+
+    #[track_caller]
+    pub fn resident_kib(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap_or_default();
+        let mut words = status
+            .split_whitespace()
+            .skip_while(|word| *word != "VmRSS:");
+        words
+            .nth(1)
+            .and_then(|size| size.parse().ok())
+            .expect("the process is alive")
+    }
+
+    #[track_caller]
+    pub fn descriptors(&self) -> u64 {
+        fs::read_dir(format!("/proc/{}/fd", self.pid()))
+            .expect("the process is alive")
+            .count() as u64
     }
 
     pub fn stdout(&self) -> String {

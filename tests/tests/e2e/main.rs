@@ -2,4 +2,11 @@
 //!
 //! They need root and the programs that `cargo xtask test` installs.
 
+mod commands;
+mod errors;
 mod lab;
+mod layouts;
+mod routing;
+mod signals;
+mod trust;
+mod vm;

@@ -1,0 +1,11 @@
+//! The routing check: each cause with its repair, and the healthy situations that resemble them.
+//!
+//! Node `a` runs netvitals, the fault concerns `b`, and `c` is a healthy peer that must be spared.
+
+mod healthy;
+mod node;
+mod path;
+mod peer;
+mod prober;
+mod report;
+mod tables;

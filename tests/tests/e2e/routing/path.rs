@@ -1,0 +1,127 @@
+//! Faults in the network between two hosts.
+
+use netvitals_lab::{Cause, Check, Lab, Layout, Locus, State};
+
+use crate::layouts::on_layouts;
+
+on_layouts!(blocked_tunnel_is_named_and_clears: FLANNEL, CALICO, IPV6, EARLY_FLANNEL, FLOW_BASED);
+fn blocked_tunnel_is_named_and_clears(lab: &Lab) {
+    let [a, b, c] = lab.nodes();
+    let probe = a.serve();
+    let _traffic = a.chatter(&[b, c]);
+    probe.expect_state(Check::Routing, State::Ok);
+    let fault = lab.block_tunnel_to(b);
+    probe
+        .expect_only(Cause::TunnelBlocked, b.address())
+        .expect_mention(a.overlay().port)
+        .expect_locus(Locus::Path);
+    probe.expect_state(Check::Routing, State::Degraded);
+    probe.expect_metric(r#"netvitals_peers{state="lost"}"#, 1.0..=1.0);
+    fault.repair();
+    probe.expect_clear();
+    probe.expect_state(Check::Routing, State::Ok);
+}
+
+on_layouts!(idle_tunnel_blocked_before_the_start_is_named: CROSS_SUBNET, IPV6, FLOW_BASED);
+fn idle_tunnel_blocked_before_the_start_is_named(lab: &Lab) {
+    let [a, _, far] = lab.nodes();
+    let fault = lab.block_tunnel_to(far);
+    let probe = a.serve();
+    probe.expect_only(Cause::TunnelBlocked, far.address());
+    fault.repair();
+    probe.expect_clear();
+}
+
+on_layouts!(fault_in_one_overlay_spares_the_other: DUAL_STACK, TWO_OVERLAYS);
+fn fault_in_one_overlay_spares_the_other(lab: &Lab) {
+    let [a, b, _] = lab.nodes();
+    let probe = a.serve();
+    let _traffic = a.chatter(&[b]);
+    let second = b.on_overlay(1);
+    let fault = lab.block_tunnel_to(&second);
+    probe
+        .expect_only(Cause::TunnelBlocked, second.address())
+        .expect_mention(second.device());
+    let healthy = format!(r#"netvitals_peers{{device="{}",state="ok"}}"#, a.device());
+    probe.expect_metric(&healthy, 2.0..=2.0);
+    fault.repair();
+    probe.expect_clear();
+}
+
+#[test]
+fn packets_that_still_arrive_do_not_hide_a_one_way_block() {
+    let lab = Lab::flannel(3);
+    let [a, b, _] = lab.nodes();
+    let probe = a.serve();
+    let (_sink, sink) = a.udp_sink();
+    let _inbound = (b.pod().stream_udp(sink), b.chatter(&[a]));
+    lab.block_tunnel_to(b);
+    probe.expect_only(Cause::TunnelBlocked, b.address());
+}
+
+#[test]
+fn blocked_return_path_is_a_blocked_tunnel() {
+    let lab = Lab::flannel(3);
+    let [a, b, c] = lab.nodes();
+    let probe = a.serve();
+    let _traffic = a.chatter(&[b, c]);
+    lab.drop_in_transit(format!("{} {}", b.as_source(), b.tunnel_packets()));
+    probe.expect_only(Cause::TunnelBlocked, b.address());
+}
+
+#[test]
+fn host_that_ignores_ping_is_not_taken_for_dead() {
+    let lab = Lab::flannel(3);
+    let [a, b, _] = lab.nodes();
+    lab.drop_in_transit("meta l4proto icmp");
+    lab.block_tunnel_to(b);
+    a.serve().expect_only(Cause::TunnelBlocked, b.address());
+}
+
+#[test]
+fn isolated_node_has_one_finding_about_its_device() {
+    let lab = Lab::flannel(4);
+    let a = lab.node(1);
+    let fault = lab.block_tunnel_to(a);
+    let probe = a.serve();
+    probe.expect_only(Cause::TunnelBlocked, a.device());
+    probe.expect_state(Check::Routing, State::Failed);
+    fault.repair();
+    probe.expect_clear();
+}
+
+on_layouts!(tunnel_that_drops_only_tcp_is_named: FLANNEL, CALICO, IPV6);
+fn tunnel_that_drops_only_tcp_is_named(lab: &Lab) {
+    let [a, b, c] = lab.nodes();
+    let probe = a.serve();
+    let _traffic = a.chatter(&[b, c]);
+    let fault = lab.block_tunnelled_tcp_to(b);
+    a.pod().sh(format!("ping -c1 -W30 {}", b.pod_address()));
+    probe.expect_only(Cause::TunnelTcpBlocked, b.address());
+    fault.repair();
+    probe.expect_clear();
+}
+
+on_layouts!(narrow_hop_is_measured_to_the_byte: FLANNEL, IPV6, FLOW_BASED);
+fn narrow_hop_is_measured_to_the_byte(lab: &Lab) {
+    let [a, b, c] = lab.nodes();
+    let probe = a.serve();
+    let _small_packets_still_pass = a.chatter(&[b, c]);
+    let fault = lab.narrow_path_to(b, 1387);
+    assert!(!a.reaches_with(b, 30_000));
+    probe
+        .expect_only(Cause::MtuBlackhole, b.address())
+        .expect_mention(1387);
+    fault.repair();
+    probe.expect_clear();
+}
+
+#[test]
+fn hop_one_byte_too_narrow_is_found_on_an_idle_link() {
+    let lab = Lab::new(Layout::CALICO, 3);
+    let [a, b, _] = lab.nodes();
+    lab.narrow_path_to(b, 1499);
+    a.serve()
+        .expect_only(Cause::MtuBlackhole, b.address())
+        .expect_mention(1499);
+}

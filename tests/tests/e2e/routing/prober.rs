@@ -1,0 +1,111 @@
+//! What the prober sends, as the router counts it.
+
+use std::time::{Duration, Instant};
+
+use netvitals_lab::{Cause, Check, Lab, Layout, Node, State, Subject, wait_until};
+
+/// The limit that the documentation promises, for any size of cluster.
+const PACKETS_PER_SECOND: f64 = 50.0;
+
+/// Counts the packets from `node` that match the nftables expression `packets`.
+fn count_from<'a>(lab: &'a Lab, node: &Node, packets: &str) -> impl Fn() -> f64 + 'a {
+    lab.router().firewall(
+        "prerouting",
+        format!("{} {packets} counter", node.as_source()),
+    );
+    || {
+        let rules = lab.router().sh("nft list ruleset");
+        let mut words = rules
+            .split_whitespace()
+            .skip_while(|word| *word != "packets");
+        words
+            .nth(1)
+            .and_then(|count| count.parse().ok())
+            .expect("the rule has a counter")
+    }
+}
+
+#[test]
+fn nothing_is_sent_with_active_off_even_during_a_fault() {
+    let lab = Lab::without_overlay(Layout::FLANNEL, 3);
+    let [a, b, _] = lab.nodes();
+    let sent = count_from(&lab, a, "");
+    a.create_device();
+    a.remove_fdb_entry(b);
+    let probe = a.serve_with(&["--active", "off"]);
+    probe.expect_only(Cause::FdbMissing, b);
+    a.program(b);
+    probe.expect_clear();
+    probe.expect_state(Check::Routing, State::Unknown);
+    assert_eq!((sent(), probe.metric("netvitals_probes_total")), (0.0, 0.0));
+}
+
+#[test]
+fn real_round_trips_prove_health_without_probes() {
+    let lab = Lab::flannel(3);
+    let [a, b, c] = lab.nodes();
+    let probe = a.serve_with(&["--active", "off"]);
+    let _traffic = a.chatter(&[b, c]);
+    probe.expect_state(Check::Routing, State::Ok);
+    lab.block_tunnel_to(a);
+    probe.expect_report("no green light", |report| {
+        report.checks[&Check::Routing] != State::Ok
+    });
+}
+
+#[test]
+fn probes_go_only_to_peers_in_the_tables() {
+    let lab = Lab::flannel(3);
+    let [a, b, c] = lab.nodes();
+    a.forget(c);
+    let _from_a_stranger = c.chatter(&[a]);
+    let to_others = count_from(
+        &lab,
+        a,
+        &format!("ip daddr != {{ {}, {} }}", b.address(), c.pod_address()),
+    );
+    let probe = a.serve();
+    probe.expect_metric("netvitals_probes_total", 1.0..);
+    probe.expect(Cause::RouteMissing, c);
+    assert_eq!(to_others(), 0.0);
+}
+
+#[test]
+fn thousands_of_lost_peers_raise_neither_the_probe_rate_nor_the_series() {
+    let lab = Lab::flannel(1);
+    let a = lab.node(1);
+    let crowd = lab.crowd(a, 2000);
+    let sent = count_from(&lab, a, "");
+    crowd.block_tunnels();
+    let started = Instant::now();
+    let probe = a.serve();
+    probe.expect(Cause::TunnelBlocked, Subject::Any);
+    wait_until("the rate can be judged", || {
+        started.elapsed() > Duration::from_secs(15)
+    });
+
+    // One second's worth more, for a bucket that starts full.
+    let (packets, seconds) = (sent(), started.elapsed().as_secs_f64() + 1.0);
+    assert!(
+        packets <= PACKETS_PER_SECOND * seconds,
+        "{packets} packets in {seconds} s"
+    );
+    let series = probe.metrics().samples().count();
+    assert!(series <= 600, "{series} series");
+}
+
+#[test]
+fn busy_peer_is_found_among_thousands_of_healthy_ones() {
+    let lab = Lab::flannel(3);
+    let [a, b, c] = lab.nodes();
+    let _crowd = lab.crowd(a, 5000);
+    let probe = a.serve();
+    let _traffic = a.chatter(&[b, c]);
+    probe.expect_metric("netvitals_peers", 5002.0..=5002.0);
+    let series = probe.metrics().samples().count();
+    assert!(series <= 300, "{series} series");
+    let fault = lab.block_tunnel_to(b);
+    probe.expect_only(Cause::TunnelBlocked, b.address());
+    fault.repair();
+    probe.expect_clear();
+}

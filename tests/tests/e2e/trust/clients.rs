@@ -1,0 +1,79 @@
+//! HTTP clients that misbehave must not starve the scrape.
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use netvitals_lab::{Cause, Lab, http, repeat, wait_until};
+
+const LISTEN: [&str; 2] = ["--listen", "0.0.0.0:7100"];
+
+#[test]
+fn idle_and_slow_clients_are_bounded_and_shed() {
+    let lab = Lab::flannel(3);
+    let [a, nuisance, prometheus] = lab.nodes();
+    let probe = a.serve_with(&LISTEN);
+    let (server, at_rest) = (
+        SocketAddr::new(a.address(), 7100),
+        probe.process().descriptors(),
+    );
+
+    let mut clients = Vec::new();
+    wait_until("600 clients are connected", || {
+        let missing = 600 - clients.len();
+        clients.extend((0..missing).map_while(|_| nuisance.connect(server).ok()));
+        clients.len() == 600
+    });
+    let mut slow = clients.split_off(400);
+    let _one_byte_at_a_time = repeat(Duration::from_millis(500), move || {
+        slow.retain_mut(|client| client.write_all(b"G").is_ok());
+    });
+
+    for _ in 0..5 {
+        assert_eq!(
+            http::get(prometheus, server, "/metrics").unwrap().status,
+            200
+        );
+        let open = probe.process().descriptors();
+        assert!(open < at_rest + 300, "{open} descriptors");
+    }
+    a.remove_route(prometheus);
+    probe.expect(Cause::RouteMissing, prometheus);
+    wait_until("they are all disconnected", || {
+        probe.process().descriptors() < at_rest + 10
+    });
+}
+
+#[test]
+fn oversized_and_meaningless_requests_are_refused() {
+    let lab = Lab::flannel(2);
+    let [a, b] = lab.nodes();
+    let probe = a.serve_with(&LISTEN);
+    let (server, memory) = (
+        SocketAddr::new(a.address(), 7100),
+        probe.process().resident_kib(),
+    );
+    let filler = "x".repeat(32 << 20);
+    for request in [
+        format!("GET /{filler} HTTP/1.0\r\n\r\n"),
+        format!("GET /metrics HTTP/1.0\r\nCookie: {filler}\r\n\r\n"),
+        format!(
+            "POST /metrics HTTP/1.0\r\nContent-Length: {}\r\n\r\n{filler}",
+            filler.len()
+        ),
+        "\x16\x03\x01\0\0\r\n\r\n".into(),
+    ] {
+        // A server that hangs up in mid-request has refused it too.
+        if let Ok(response) = http::exchange(b, server, request.as_bytes()) {
+            assert!(
+                (400..500).contains(&response.status),
+                "{:.30}: {}",
+                request,
+                response.headers
+            );
+        }
+    }
+    assert_eq!(probe.get("/healthz").status, 200);
+    let growth = probe.process().resident_kib().saturating_sub(memory);
+    assert!(growth < 8 * 1024, "memory grew by {growth} KiB");
+}

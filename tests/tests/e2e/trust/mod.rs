@@ -1,0 +1,10 @@
+//! netvitals runs as root on every node, during outages: it must not harm its host, read healthy
+//! while blind, or be thrown by what it is sent.
+
+mod blindness;
+mod clients;
+mod coexistence;
+mod crash;
+mod offsets;
+mod packets;
+mod reuse;
