@@ -1,1 +1,6 @@
+//! What crosses the boundary between the kernel programs and the daemon.
+//!
+//! Every record is `#[repr(C)]` and [`bytemuck::Pod`], so the compiler rejects padding.
 #![no_std]
+
+pub mod layout;

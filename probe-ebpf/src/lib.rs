@@ -1,0 +1,93 @@
+//! What every object shares: the licence, the globals that the daemon fills in, and reading
+//! kernel memory.
+#![no_std]
+
+use core::mem::{MaybeUninit, size_of};
+
+use aya_ebpf::{Global, helpers::generated::bpf_probe_read_kernel};
+use bytemuck::Pod;
+
+/// Declares an object's licence, panic handler and `LAYOUT`, which [`layout!`] reads.
+#[macro_export]
+macro_rules! object {
+    ($layout:ty) => {
+        #[unsafe(link_section = "license")]
+        #[unsafe(no_mangle)]
+        static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+        #[unsafe(no_mangle)]
+        static LAYOUT: $layout = <$layout>::UNSET;
+
+        /// Never linked in: the verifier would refuse the loop.
+        #[panic_handler]
+        fn panic(_: &core::panic::PanicInfo) -> ! {
+            loop {}
+        }
+    };
+}
+
+/// One answer of the object's layout, as a constant that the verifier knows.
+#[macro_export]
+#[expect(
+    clippy::crate_in_macro_def,
+    reason = "each object has a LAYOUT of its own"
+)]
+macro_rules! layout {
+    ($field:ident) => {
+        $crate::patched(&crate::LAYOUT.$field)
+    };
+}
+
+/// Reads a global that the daemon overwrites, so the compiler must not fold it.
+#[inline(always)]
+pub fn patched(global: &u32) -> u32 {
+    // SAFETY: a reference is valid for reads.
+    unsafe { core::ptr::read_volatile(global) }
+}
+
+/// The inode number of the network namespace that the daemon runs in.
+#[unsafe(no_mangle)]
+pub static OWN_NETNS: Global<u32> = Global::new(0);
+
+/// An address in kernel memory. Reads never fault: a bad address reads as zeros.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct KernelPointer(pub u64);
+
+impl KernelPointer {
+    #[inline(always)]
+    pub fn is_null(self) -> bool {
+        self.0 == 0
+    }
+
+    /// Copies a value of any size from `offset`, through a helper call.
+    #[inline(always)]
+    pub fn read<T: Pod>(self, offset: u32) -> T {
+        let mut value = MaybeUninit::<T>::uninit();
+        let source = self.0.wrapping_add(offset.into());
+        // SAFETY: the helper fills all of `value`, with zeros if it fails, and any bytes are a `Pod`.
+        unsafe {
+            bpf_probe_read_kernel(
+                value.as_mut_ptr().cast(),
+                size_of::<T>() as u32,
+                source as _,
+            );
+            value.assume_init()
+        }
+    }
+
+    /// The pointer that is stored at `offset`.
+    #[inline(always)]
+    pub fn follow(self, offset: u32) -> Self {
+        Self(self.read(offset))
+    }
+
+    /// Loads one member with a single instruction, for hot paths.
+    ///
+    /// The verifier allows it only where it knows the pointer's type: on a tracepoint's
+    /// argument, and on pointers loaded from one in this way.
+    #[inline(always)]
+    pub fn load<T: Pod>(self, offset: u32) -> T {
+        // SAFETY: the verifier checks the access against the kernel's BTF, and catches faults.
+        unsafe { core::ptr::read_volatile(self.0.wrapping_add(offset.into()) as *const T) }
+    }
+}

@@ -1,0 +1,238 @@
+//! Where the watches post their verdicts, and every output reads them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tracing::{info, warn};
+
+use crate::clock::Moment;
+use crate::diagnosis::{Cause, Key, OpenFinding, Verdict};
+use crate::event::Event;
+use crate::history::{Episode, History};
+use crate::report::{Check, Detail, Finding, PerCheck, Report, SCHEMA, State};
+use crate::text::printable;
+
+/// A watch posts each second. One that has not for this long is stuck.
+const STUCK_AFTER: Duration = Duration::from_secs(30);
+const FINDINGS_PER_CAUSE: usize = 100;
+const SUBJECT_LIMIT: usize = 200;
+const LINE_LIMIT: usize = 2000;
+
+#[derive(Debug)]
+pub struct Board {
+    node: String,
+    posts: PerCheck<Mutex<Post>>,
+    history: Mutex<History>,
+}
+
+#[derive(Debug)]
+struct Post {
+    state: State,
+    detail: Detail,
+    findings: Vec<Posted>,
+    omitted: BTreeMap<Cause, usize>,
+    posted: Option<Moment>,
+    started: Moment,
+    /// Why the watch ended, if it has.
+    death: Option<String>,
+}
+
+#[derive(Debug)]
+struct Posted {
+    key: Key,
+    since: Moment,
+    finding: Finding,
+}
+
+impl Board {
+    pub fn new(node: &str) -> Self {
+        let post = |_| {
+            Mutex::new(Post {
+                state: State::Unknown,
+                detail: Detail {
+                    summary: "starting".into(),
+                    ..Detail::default()
+                },
+                findings: Vec::new(),
+                omitted: BTreeMap::new(),
+                posted: None,
+                started: Moment::now(),
+                death: None,
+            })
+        };
+        Self {
+            node: printable(node, 253),
+            posts: PerCheck::from_fn(post),
+            history: Mutex::default(),
+        }
+    }
+
+    pub fn post(&self, check: Check, verdict: Verdict<'_>, now: Moment) {
+        let mut post = self.posts[check].lock();
+        let before = std::mem::take(&mut post.findings);
+        post.omitted.clear();
+        for alike in verdict
+            .findings
+            .chunk_by(|a, b| a.symptom.cause == b.symptom.cause)
+        {
+            let (shown, omitted) = alike.split_at(alike.len().min(FINDINGS_PER_CAUSE));
+            post.findings
+                .extend(shown.iter().map(|open| Posted::new(open, &before)));
+            if let Some(first) = omitted.first() {
+                post.omitted.insert(first.symptom.cause, omitted.len());
+            }
+        }
+        (post.state, post.detail, post.posted) =
+            (verdict.state, printable_detail(verdict.detail), Some(now));
+
+        let (closed, opened) = (
+            absent_from(&before, &post.findings),
+            absent_from(&post.findings, &before),
+        );
+        // The log may block on a full pipe; scrapes must not wait for it.
+        drop(post);
+        for finding in closed {
+            self.history.lock().close(&finding, now.wall_time());
+            info!("closed: {} {}", finding.cause, finding.subject);
+        }
+        for finding in opened {
+            self.history.lock().open(finding.clone());
+            warn!(
+                "opened: {} {}: {}; next: {}",
+                finding.cause, finding.subject, finding.summary, finding.next
+            );
+        }
+    }
+
+    /// Records that a check's watch has ended.
+    pub fn abandon(&self, check: Check, reason: &str) {
+        self.posts[check].lock().death = Some(printable(reason, LINE_LIMIT));
+    }
+
+    /// Keeps an event for a while, in case a finding follows.
+    pub fn remember(&self, event: Event) {
+        self.history.lock().remember(event);
+    }
+
+    /// Recent findings, the oldest first.
+    pub fn history(&self) -> Vec<Episode> {
+        self.history.lock().episodes()
+    }
+
+    pub fn report(&self) -> Report {
+        let mut report = Report {
+            schema: SCHEMA,
+            node: self.node.clone(),
+            time: Timestamp::now(),
+            checks: PerCheck::default(),
+            details: PerCheck::default(),
+            findings: Vec::new(),
+            omitted: BTreeMap::new(),
+        };
+        for (check, post) in self.posts.iter() {
+            let post = post.lock();
+            if let Some(trouble) = post.trouble(check) {
+                report.details[check] = Detail {
+                    summary: "not watched".into(),
+                    blind: vec![trouble],
+                    ..Detail::default()
+                };
+                continue;
+            }
+            (report.checks[check], report.details[check]) = (post.state, post.detail.clone());
+            report
+                .findings
+                .extend(post.findings.iter().map(|posted| posted.finding.clone()));
+            report.omitted.extend(&post.omitted);
+        }
+        report
+    }
+
+    /// When the stalest check last posted; `None` until each one has.
+    pub fn last_evaluation(&self) -> Option<Moment> {
+        self.posts
+            .iter()
+            .map(|(_, post)| post.lock().posted)
+            .min()
+            .flatten()
+    }
+
+    /// What is wrong with the process itself, whatever the verdicts.
+    pub fn trouble(&self) -> Option<String> {
+        self.posts
+            .iter()
+            .find_map(|(check, post)| post.lock().trouble(check))
+    }
+}
+
+impl Post {
+    fn trouble(&self, check: Check) -> Option<String> {
+        if let Some(reason) = &self.death {
+            return Some(format!("the {check} watch has ended: {reason}"));
+        }
+        let silence = Moment::now().since(self.posted.unwrap_or(self.started));
+        (silence > STUCK_AFTER).then(|| {
+            format!(
+                "the {check} watch has been stuck for {} s",
+                silence.as_secs()
+            )
+        })
+    }
+}
+
+impl Posted {
+    fn new(OpenFinding { since, symptom }: &OpenFinding, before: &[Self]) -> Self {
+        // Converted once, so that it holds still when the wall clock jumps.
+        let known = before
+            .iter()
+            .find(|posted| posted.since == *since)
+            .map(|posted| posted.finding.since);
+        let whole_seconds =
+            || Timestamp::from_second(since.wall_time().as_second()).unwrap_or_default();
+        let finding = Finding {
+            check: symptom.cause.check(),
+            cause: symptom.cause,
+            subject: printable(&symptom.subject, SUBJECT_LIMIT),
+            locus: symptom.locus,
+            since: known.unwrap_or_else(whole_seconds),
+            summary: printable(&symptom.summary, LINE_LIMIT),
+            evidence: printable_lines(&symptom.evidence),
+            next: printable(&symptom.next, LINE_LIMIT),
+        };
+        Self {
+            key: symptom.key.clone(),
+            since: *since,
+            finding,
+        }
+    }
+}
+
+fn absent_from(these: &[Posted], those: &[Posted]) -> Vec<Finding> {
+    let same = |a: &Posted, b: &Posted| {
+        a.finding.cause == b.finding.cause
+            && a.key == b.key
+            && a.finding.subject == b.finding.subject
+    };
+    let absent = these
+        .iter()
+        .filter(|this| !those.iter().any(|that| same(this, that)));
+    absent.map(|posted| posted.finding.clone()).collect()
+}
+
+fn printable_lines(lines: &[String]) -> Vec<String> {
+    lines
+        .iter()
+        .map(|line| printable(line, LINE_LIMIT))
+        .collect()
+}
+
+fn printable_detail(detail: Detail) -> Detail {
+    Detail {
+        summary: printable(&detail.summary, LINE_LIMIT),
+        notes: printable_lines(&detail.notes),
+        blind: printable_lines(&detail.blind),
+        in_boot_grace: detail.in_boot_grace,
+    }
+}

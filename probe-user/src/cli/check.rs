@@ -1,0 +1,108 @@
+//! `netvitals check`: one report, and an exit status that says what it holds.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use strum::VariantArray;
+
+use super::daemon_client::Daemon;
+use super::flags::{DiagnosisFlags, Format, positive_duration};
+use super::{NO_VERDICT, stdout};
+use crate::monitor::Monitor;
+use crate::output::text::ReportText;
+use crate::report::{Check, Report, State};
+use crate::settings::Purpose;
+
+#[derive(Args)]
+pub struct Flags {
+    /// How long to watch
+    #[arg(long, env = "NETVITALS_DURATION", value_name = "TIME", value_parser = positive_duration, default_value = "10s")]
+    duration: Duration,
+
+    /// Read a running daemon's report at once, instead of watching
+    #[arg(long, env = "NETVITALS_FROM", value_name = "URL")]
+    from: Option<Daemon>,
+
+    /// What makes the exit status 1
+    #[arg(long, env = "NETVITALS_FAIL_ON", default_value = "degraded")]
+    fail_on: FailOn,
+
+    /// Judge and list findings by these checks alone
+    #[arg(
+        long,
+        env = "NETVITALS_ONLY",
+        value_name = "CHECKS",
+        value_delimiter = ','
+    )]
+    only: Vec<Check>,
+
+    /// The form of the report
+    #[arg(long, short, env = "NETVITALS_OUTPUT", default_value = "text")]
+    output: Format,
+
+    #[command(flatten)]
+    diagnosis: DiagnosisFlags,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum FailOn {
+    /// Any finding
+    Degraded,
+    /// Only a failed check
+    Failed,
+}
+
+pub fn run(flags: Flags) -> Result<ExitCode> {
+    let mut report: Report = match &flags.from {
+        Some(daemon) => daemon.get("/findings")?,
+        None => {
+            let settings = flags
+                .diagnosis
+                .settings(Purpose::Check, Some(flags.duration / 2))?;
+            anyhow::ensure!(
+                settings.hold < flags.duration,
+                "no symptom can outlast --hold within --duration; watch for longer, or hold for less"
+            );
+            let monitor = Monitor::start(settings, None)?;
+            monitor.wait_until_ready()?;
+            // The verdict of the last second is posted just after it ends.
+            std::thread::sleep(flags.duration + Duration::from_millis(100));
+            monitor.board.report()
+        }
+    };
+    let checks = if flags.only.is_empty() {
+        Check::VARIANTS
+    } else {
+        &flags.only
+    };
+    report
+        .findings
+        .retain(|finding| checks.contains(&finding.check));
+    match flags.output {
+        Format::Text => stdout::print(ReportText {
+            report: &report,
+            checks,
+        })?,
+        Format::Json => stdout::print_json(&report)?,
+    }
+    Ok(exit_status(&report, checks, flags.fail_on).into())
+}
+
+fn exit_status(report: &Report, checks: &[Check], fail_on: FailOn) -> u8 {
+    let fails = |&check| match report.checks[check] {
+        State::Failed => true,
+        State::Degraded => matches!(fail_on, FailOn::Degraded),
+        State::Ok | State::Unknown => false,
+    };
+    let could_not_look =
+        |&check| report.details[check].in_boot_grace || !report.details[check].blind.is_empty();
+    if checks.iter().any(fails) {
+        1
+    } else if checks.iter().any(could_not_look) {
+        NO_VERDICT
+    } else {
+        0
+    }
+}

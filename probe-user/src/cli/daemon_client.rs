@@ -1,0 +1,122 @@
+//! Reads JSON from a running daemon.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::{Request, Uri, header};
+use hyper_util::rt::TokioIo;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::net::TcpStream;
+
+use crate::text::printable;
+
+const DEFAULT_PORT: u16 = 19480;
+/// Under node-problem-detector's default timeout of 5 s.
+const TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_BODY_BYTES: usize = 16 << 20;
+
+/// Where a daemon listens.
+#[derive(Clone, Debug)]
+pub struct Daemon {
+    host: String,
+    port: u16,
+    /// What stands before the route, behind a proxy.
+    prefix: String,
+}
+
+impl std::str::FromStr for Daemon {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const FORM: &str = "write it as http://127.0.0.1:19480";
+        let url = if text.contains("://") {
+            text.to_owned()
+        } else {
+            format!("http://{text}")
+        };
+        let url = url
+            .parse::<Uri>()
+            .ok()
+            .filter(|url| url.scheme_str() == Some("http"))
+            .ok_or(FORM)?;
+        let (authority, host) = url.authority().zip(url.host()).ok_or(FORM)?;
+        let has_port = !authority.as_str().ends_with(host);
+        Ok(Self {
+            host: host.to_owned(),
+            port: if has_port {
+                url.port_u16().ok_or(FORM)?
+            } else {
+                DEFAULT_PORT
+            },
+            prefix: url
+                .path()
+                .trim_end_matches('/')
+                .trim_end_matches("/findings")
+                .trim_end_matches("/history")
+                .into(),
+        })
+    }
+}
+
+impl Daemon {
+    pub fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        let body =
+            runtime.block_on(async { tokio::time::timeout(TIMEOUT, self.fetch(route)).await });
+        // A name lookup that hangs must not hold up the exit.
+        runtime.shutdown_background();
+        let Self { host, port, prefix } = self;
+        let url = format!("http://{host}:{port}{prefix}{route}");
+        let body = body
+            .unwrap_or_else(|_| Err(anyhow!("no answer in {} s", TIMEOUT.as_secs())))
+            .map_err(|error| {
+                anyhow!("cannot read {url}: {error:#}; see that `netvitals serve` runs there")
+            })?;
+        let parse = || serde_json::from_value(made_printable(serde_json::from_slice(&body)?));
+        parse().with_context(|| format!("{url} does not answer as this version of netvitals does"))
+    }
+
+    async fn fetch(&self, route: &str) -> Result<Bytes> {
+        let Self { host, port, prefix } = self;
+        let stream = TcpStream::connect((host.trim_matches(['[', ']']), *port)).await?;
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(connection);
+        let request =
+            Request::get(format!("{prefix}{route}")).header(header::HOST, format!("{host}:{port}"));
+        let (head, body) = sender
+            .send_request(request.body(Empty::<Bytes>::new())?)
+            .await?
+            .into_parts();
+        let body = Limited::new(body, MAX_BODY_BYTES)
+            .collect()
+            .await
+            .map_err(|error| anyhow!(error))?
+            .to_bytes();
+        ensure!(
+            head.status.is_success(),
+            "{} ({})",
+            head.status,
+            printable(body.trim_ascii(), 200)
+        );
+        Ok(body)
+    }
+}
+
+/// Whatever answers on that port, its text goes to a terminal.
+fn made_printable(value: Value) -> Value {
+    match value {
+        Value::String(text) => printable(text, 4000).into(),
+        Value::Array(items) => items.into_iter().map(made_printable).collect(),
+        Value::Object(fields) => fields
+            .into_iter()
+            .map(|(name, value)| (name, made_printable(value)))
+            .collect(),
+        other => other,
+    }
+}

@@ -1,0 +1,150 @@
+//! Flags that several commands share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum};
+
+use crate::settings::{Purpose, Settings};
+
+const MAX_ETCD_PORTS: usize = 16;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Switch {
+    On,
+    Off,
+}
+
+/// What to look at.
+#[derive(Args)]
+#[command(next_help_heading = "The node")]
+pub struct NodeFlags {
+    /// The TCP ports of etcd
+    #[arg(
+        long,
+        env = "NETVITALS_ETCD_PORTS",
+        value_name = "PORTS",
+        value_delimiter = ',',
+        value_parser = clap::value_parser!(u16).range(1..),
+        default_value = "2379,2380,2381,2382,4001,4002,4003"
+    )]
+    etcd_ports: Vec<u16>,
+
+    /// Where the host's files are mounted
+    #[arg(
+        long,
+        env = "NETVITALS_HOST_ROOT",
+        value_name = "FOLDER",
+        default_value = "/"
+    )]
+    host_root: PathBuf,
+
+    /// The name in reports [default: the host name]
+    #[arg(long, env = "NETVITALS_NODE_NAME", value_name = "NAME")]
+    node_name: Option<String>,
+
+    /// Treat these hooks as if the kernel refused them
+    #[arg(
+        long,
+        env = "NETVITALS_DISABLE_HOOKS",
+        value_delimiter = ',',
+        hide = true
+    )]
+    disable_hooks: Vec<String>,
+}
+
+/// How to come to a verdict.
+#[derive(Args)]
+#[command(next_help_heading = "Diagnosis")]
+pub struct DiagnosisFlags {
+    /// How long a symptom must last to become a finding [default: 15s; for check, half its duration]
+    #[arg(long, env = "NETVITALS_HOLD", value_name = "TIME", value_parser = positive_duration)]
+    hold: Option<Duration>,
+
+    /// Report no finding until the host, and for pod setup the kubelet, has been up this long
+    #[arg(long, env = "NETVITALS_BOOT_GRACE", value_name = "TIME", value_parser = duration, default_value = "2m")]
+    boot_grace: Duration,
+
+    /// Whether to send probes to peers
+    #[arg(long, env = "NETVITALS_ACTIVE", default_value = "on")]
+    active: Switch,
+
+    #[command(flatten)]
+    node: NodeFlags,
+}
+
+impl NodeFlags {
+    /// Settings that only look: nothing is sent.
+    pub fn settings(self, purpose: Purpose) -> Result<Settings> {
+        let Self {
+            mut etcd_ports,
+            host_root,
+            node_name,
+            disable_hooks,
+        } = self;
+        etcd_ports.sort_unstable();
+        etcd_ports.dedup();
+        ensure!(
+            etcd_ports.len() <= MAX_ETCD_PORTS,
+            "--etcd-ports names too many ports; give at most {MAX_ETCD_PORTS}"
+        );
+        ensure!(
+            host_root.is_dir(),
+            "--host-root {} is not a folder; name the one where the host's / is mounted",
+            host_root.display()
+        );
+        let host_name = || {
+            rustix::system::uname()
+                .nodename()
+                .to_string_lossy()
+                .into_owned()
+        };
+        Ok(Settings {
+            node_name: node_name
+                .filter(|name| !name.is_empty())
+                .unwrap_or_else(host_name),
+            purpose,
+            hold: Duration::from_secs(15),
+            boot_grace: Duration::ZERO,
+            active: false,
+            etcd_ports,
+            host_root,
+            disabled_hooks: disable_hooks,
+        })
+    }
+}
+
+impl DiagnosisFlags {
+    /// `usual_hold` applies without `--hold`; `None` leaves the daemon's.
+    pub fn settings(self, purpose: Purpose, usual_hold: Option<Duration>) -> Result<Settings> {
+        let settings = self.node.settings(purpose)?;
+        Ok(Settings {
+            hold: self.hold.or(usual_hold).unwrap_or(settings.hold),
+            boot_grace: self.boot_grace,
+            active: self.active == Switch::On,
+            ..settings
+        })
+    }
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration <= 100 * YEAR => Ok(duration),
+        Ok(_) => Err("it must be under 100 years".into()),
+        Err(_) => Err("write a number and a unit, as 15s or 2m".into()),
+    }
+}
+
+pub fn positive_duration(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?)
+        .filter(|duration| !duration.is_zero())
+        .ok_or_else(|| "it must be more than zero".into())
+}

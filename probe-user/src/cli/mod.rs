@@ -1,0 +1,86 @@
+//! The command line: one module for each command.
+
+mod check;
+mod daemon_client;
+mod flags;
+mod serve;
+mod stdout;
+
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+
+use crate::text::printable;
+
+/// The exit status for "could not look", and for bad usage.
+const NO_VERDICT: u8 = 2;
+
+/// Says why a Kubernetes node's network is broken: overlay routing, pod setup or etcd.
+#[derive(Parser)]
+#[command(name = "netvitals", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// error, warn, info or debug [default: info for serve, else error]
+    #[arg(long, global = true, env = "NETVITALS_LOG_LEVEL", value_name = "LEVEL")]
+    log_level: Option<LevelFilter>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Watch this node for a few seconds, and say what is wrong
+    Check(check::Flags),
+    /// Run the daemon: metrics and findings over HTTP
+    Serve(serve::Flags),
+}
+
+pub fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return refuse(&error),
+    };
+    let usual = if matches!(cli.command, Command::Serve(_)) {
+        LevelFilter::INFO
+    } else {
+        LevelFilter::ERROR
+    };
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false)
+        .with_target(false)
+        .with_max_level(cli.log_level.unwrap_or(usual))
+        .init();
+    let outcome = match cli.command {
+        Command::Check(flags) => check::run(flags),
+        Command::Serve(flags) => serve::run(flags),
+    };
+    outcome.unwrap_or_else(|error| fail(&format!("{error:#}")))
+}
+
+/// Help goes out whole; a mistake gets one line.
+fn refuse(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        error.exit();
+    }
+    let text = error.to_string();
+    let parts = text
+        .split("\n\n")
+        .filter(|part| !part.starts_with("Usage:") && !part.starts_with("For more"));
+    let parts: Vec<_> = parts
+        .map(|part| part.split_whitespace().collect::<Vec<_>>().join(" "))
+        .collect();
+    fail(&format!(
+        "{}; see --help",
+        parts.join("; ").trim_start_matches("error: ")
+    ))
+}
+
+fn fail(message: &str) -> ExitCode {
+    use std::io::Write;
+    // With stderr closed there is nobody left to tell.
+    let _ = writeln!(std::io::stderr(), "netvitals: {}", printable(message, 4000));
+    ExitCode::from(NO_VERDICT)
+}

@@ -1,0 +1,96 @@
+//! `netvitals serve`: the daemon.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::process::ExitCode;
+
+use anyhow::{Result, anyhow};
+use clap::Args;
+use clap::builder::BoolishValueParser;
+use socket2::{Domain, Socket, Type};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::info;
+
+use super::flags::DiagnosisFlags;
+use crate::monitor::Monitor;
+use crate::output::http::Server;
+use crate::settings::Purpose;
+
+#[derive(Args)]
+pub struct Flags {
+    /// Where to serve: ADDRESS:PORT, or :PORT for all addresses
+    #[arg(long, env = "NETVITALS_LISTEN", value_name = "ADDRESS", value_parser = listen_address, default_value = ":19480")]
+    listen: SocketAddr,
+
+    /// Let other hosts read /findings and /history, which hold pod names and error texts
+    #[arg(long, env = "NETVITALS_EXPOSE_FINDINGS", value_parser = BoolishValueParser::new())]
+    expose_findings: bool,
+
+    #[command(flatten)]
+    diagnosis: DiagnosisFlags,
+}
+
+pub fn run(flags: Flags) -> Result<ExitCode> {
+    let settings = flags.diagnosis.settings(Purpose::Serve, None)?;
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(async {
+            let (mut terminate, mut interrupt) = (
+                signal(SignalKind::terminate())?,
+                signal(SignalKind::interrupt())?,
+            );
+            let listener = listen(flags.listen).map_err(|error| {
+                anyhow!(
+                    "cannot listen on {}: {error}; choose another address with --listen",
+                    flags.listen
+                )
+            })?;
+            let monitor = Monitor::start(settings, None)?;
+            info!(
+                "netvitals {} serves on {}",
+                env!("CARGO_PKG_VERSION"),
+                listener.local_addr()?
+            );
+
+            let server = Server {
+                monitor,
+                expose_findings: flags.expose_findings,
+            };
+            tokio::select! {
+                never = server.run(listener.try_into()?) => match never {},
+                _ = terminate.recv() => info!("stopping on SIGTERM"),
+                _ = interrupt.recv() => info!("stopping on SIGINT"),
+            }
+            Ok(ExitCode::SUCCESS)
+        })
+}
+
+fn listen_address(text: &str) -> Result<SocketAddr, String> {
+    let on_all = |port| SocketAddr::new(Ipv6Addr::UNSPECIFIED.into(), port);
+    let port_alone = text.strip_prefix(':').unwrap_or(text).parse().map(on_all);
+    let address = port_alone.or_else(|_| text.replacen("localhost:", "127.0.0.1:", 1).parse());
+    address.map_err(|_| "write it as 127.0.0.1:19480, [::1]:19480 or :19480".into())
+}
+
+/// `[::]` stands for both families, and for IPv4 alone on a kernel without IPv6.
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let both_families = address.ip() == Ipv6Addr::UNSPECIFIED;
+    let socket = match Socket::new(
+        Domain::for_address(address),
+        Type::STREAM.nonblocking(),
+        None,
+    ) {
+        Err(error) if both_families && error.raw_os_error() == Some(libc::EAFNOSUPPORT) => {
+            return listen((Ipv4Addr::UNSPECIFIED, address.port()).into());
+        }
+        socket => socket?,
+    };
+    if both_families {
+        socket.set_only_v6(false)?;
+    }
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(1024)?;
+    Ok(socket.into())
+}

@@ -1,0 +1,84 @@
+//! Time, on the clock that kernel programs use. The wall clock may jump, so it only labels output.
+
+use std::ops::{Add, Sub};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rustix::time::{ClockId, clock_gettime};
+
+/// A reading of `CLOCK_MONOTONIC`, as `bpf_ktime_get_ns` gives it: the time since boot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Moment(u64);
+
+impl Moment {
+    pub const BOOT: Self = Self(0);
+
+    pub fn now() -> Self {
+        let time = clock_gettime(ClockId::Monotonic);
+        Self::BOOT + Duration::try_from(time).unwrap_or_default()
+    }
+
+    pub const fn from_nanos(since_boot: u64) -> Self {
+        Self(since_boot)
+    }
+
+    /// The time that passed since `earlier`; zero if that is in fact later.
+    pub const fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+
+    /// What the wall clock, as it is set now, read at this moment.
+    pub fn wall_time(self) -> Timestamp {
+        let now = Timestamp::now();
+        now.saturating_sub(Self::now().since(self)).unwrap_or(now)
+    }
+}
+
+fn nanos(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(nanos(duration)))
+    }
+}
+
+impl Sub<Duration> for Moment {
+    type Output = Self;
+
+    fn sub(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(nanos(duration)))
+    }
+}
+
+/// When something was first and last seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub first: Moment,
+    pub last: Moment,
+}
+
+impl Span {
+    pub const fn at(moment: Moment) -> Self {
+        Self {
+            first: moment,
+            last: moment,
+        }
+    }
+
+    pub const fn length(self) -> Duration {
+        self.last.since(self.first)
+    }
+
+    /// The shortest span that covers both.
+    #[must_use]
+    pub fn join(self, other: Self) -> Self {
+        Self {
+            first: self.first.min(other.first),
+            last: self.last.max(other.last),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The list of causes, and each one's entry in the runbook.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
+
+use crate::report::Check;
+
+const RUNBOOK: &str = include_str!("../../runbook.md");
+
+/// Why something is broken.
+// The order is the contract: for one subject, the first cause that fits wins.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Cause {
+    DeviceMissing,
+    DeviceDown,
+    ForwardingDisabled,
+    NeighborTableFull,
+    ConntrackFull,
+    LocalFirewall,
+    VtepMacMismatch,
+    ForwardDropped,
+    VtepAddressWrong,
+    CidrOverlap,
+    SubnetConflict,
+    RpFilter,
+    RouteMissing,
+    NeighborMissing,
+    FdbMissing,
+    VniMismatch,
+    PeerPortClosed,
+    ChecksumErrors,
+    PeerUnreachable,
+    TunnelBlocked,
+    TunnelTcpBlocked,
+    MtuBlackhole,
+
+    SubnetFileMissing,
+    CniConfigMissing,
+    CniBinaryMissing,
+    IpamExhausted,
+    CniStalled,
+    CniFailing,
+
+    EtcdNotStarted,
+    EtcdUnroutable,
+    EtcdRefused,
+    EtcdTimeout,
+    EtcdConnectionStalled,
+    EtcdClosing,
+}
+
+impl Cause {
+    pub fn check(self) -> Check {
+        if self < Self::SubnetFileMissing {
+            Check::Routing
+        } else if self < Self::EtcdNotStarted {
+            Check::Setup
+        } else {
+            Check::Etcd
+        }
+    }
+
+    /// The Markdown under this cause's heading in docs/runbook.md.
+    pub fn runbook(self) -> &'static str {
+        let entry = RUNBOOK
+            .split_once(&format!("\n### {self}\n"))
+            .map_or("", |(_, rest)| rest);
+        entry.split("\n##").next().unwrap_or(entry).trim()
+    }
+}

@@ -1,0 +1,66 @@
+//! From observations to findings. Everything here is pure: no I/O, and the time is passed in.
+//!
+//! Each check's rules give an [`Assessment`] of the present. A [`Tracker`] follows assessments
+//! over time, and turns the symptoms that last into findings.
+
+mod cause;
+mod tracker;
+
+pub use cause::Cause;
+pub use tracker::{OpenFinding, Tracker, Verdict};
+
+use crate::clock::{Moment, Span};
+use crate::report::Locus;
+
+/// What one check makes of the observations at one moment.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Assessment {
+    /// At most one for each key: the rules have already chosen the root cause.
+    pub symptoms: Vec<Symptom>,
+    /// Whether something is seen to work. Without that the check is never `ok`.
+    pub seen_working: bool,
+    /// One line, such as `1 of 118 peers lost`.
+    pub summary: String,
+    /// What the check does not cover on this node.
+    pub notes: Vec<String>,
+    /// Why the check cannot see all that it should.
+    pub blind: Vec<String>,
+    /// When boot grace starts, where that is later than boot.
+    pub grace_from: Option<Moment>,
+}
+
+/// A fault that is seen now, and becomes a finding if it lasts.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Symptom {
+    /// What suffers. It stays the same while the cause is refined, and so does `since`.
+    pub key: Key,
+    /// The keys whose symptoms this one hides. It takes over their findings and their `since`.
+    pub explains: Vec<Key>,
+    /// The first and the latest evidence; `Span::at(now)` for a state that is read afresh.
+    /// The hold is met by evidence, not by waiting: one lost packet never becomes a finding.
+    pub seen: Span,
+    pub impact: Impact,
+    pub cause: Cause,
+    pub subject: String,
+    pub locus: Locus,
+    pub summary: String,
+    pub evidence: Vec<String>,
+    pub next: String,
+}
+
+/// Names what a symptom is about, within one check.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Key {
+    Host(std::net::IpAddr),
+    Named(String),
+}
+
+/// What a finding makes of its check's state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Impact {
+    Degraded,
+    Failed,
+    /// `failed` once every symptom with this impact is a finding, as when each of the
+    /// endpoints is lost; `degraded` until then.
+    FailedTogether,
+}

@@ -1,0 +1,341 @@
+//! Turns symptoms that last into findings, and findings into a check's state.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use super::{Assessment, Impact, Key, Symptom};
+use crate::clock::Moment;
+use crate::report::{Detail, State};
+
+/// A finding whose latest evidence is older than this (or than twice the hold) expires.
+const EXPIRY: Duration = Duration::from_secs(300);
+
+#[derive(Debug)]
+pub struct Tracker {
+    hold: Duration,
+    boot_grace: Duration,
+    /// When each key that suffers now began to.
+    onsets: HashMap<Key, Moment>,
+    open: Vec<OpenFinding>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct OpenFinding {
+    pub since: Moment,
+    pub symptom: Symptom,
+}
+
+#[derive(Debug)]
+pub struct Verdict<'a> {
+    pub state: State,
+    pub detail: Detail,
+    /// In the order of their causes, the oldest first.
+    pub findings: &'a [OpenFinding],
+}
+
+impl Tracker {
+    pub fn new(hold: Duration, boot_grace: Duration) -> Self {
+        Self {
+            hold,
+            boot_grace,
+            onsets: HashMap::new(),
+            open: Vec::new(),
+        }
+    }
+
+    pub fn judge(&mut self, assessment: Assessment, now: Moment) -> Verdict<'_> {
+        let Assessment {
+            mut symptoms,
+            seen_working,
+            summary,
+            notes,
+            blind,
+            grace_from,
+        } = assessment;
+        let expiry = EXPIRY.max(self.hold.saturating_mul(2));
+        symptoms.retain(|symptom| now.since(symptom.seen.last) <= expiry);
+        self.note_onsets(&symptoms);
+
+        let in_boot_grace = now < grace_from.unwrap_or(Moment::BOOT) + self.boot_grace;
+        let (ripe, pending): (Vec<_>, Vec<_>) = symptoms
+            .into_iter()
+            .partition(|symptom| !in_boot_grace && self.has_lasted(symptom));
+        self.replace_findings(ripe, if in_boot_grace { &[] } else { &pending });
+
+        let state = if self.open.is_empty() {
+            let withheld = in_boot_grace && !pending.is_empty();
+            if seen_working && blind.is_empty() && !withheld {
+                State::Ok
+            } else {
+                State::Unknown
+            }
+        } else {
+            let together = pending
+                .iter()
+                .all(|symptom| symptom.impact != Impact::FailedTogether);
+            let fails = |finding: &OpenFinding| match finding.symptom.impact {
+                Impact::Degraded => false,
+                Impact::Failed => true,
+                Impact::FailedTogether => together,
+            };
+            if self.open.iter().any(fails) {
+                State::Failed
+            } else {
+                State::Degraded
+            }
+        };
+        Verdict {
+            state,
+            detail: Detail {
+                summary,
+                notes,
+                blind,
+                in_boot_grace,
+            },
+            findings: &self.open,
+        }
+    }
+
+    fn note_onsets(&mut self, symptoms: &[Symptom]) {
+        let known = std::mem::take(&mut self.onsets);
+        for symptom in symptoms {
+            for key in symptom.keys() {
+                let first = symptom.seen.first;
+                self.onsets.insert(
+                    key.clone(),
+                    known.get(key).map_or(first, |&onset| onset.min(first)),
+                );
+            }
+        }
+    }
+
+    fn has_lasted(&self, symptom: &Symptom) -> bool {
+        symptom.seen.last.since(self.onsets[&symptom.key]) >= self.hold
+    }
+
+    /// A finding outlives its symptom only while a pending one concerns the same thing, so
+    /// that there is no gap between a symptom and its better cause.
+    fn replace_findings(&mut self, ripe: Vec<Symptom>, pending: &[Symptom]) {
+        let taken_over: HashSet<_> = ripe.iter().flat_map(Symptom::keys).collect();
+        let awaited: HashSet<_> = pending.iter().flat_map(Symptom::keys).collect();
+        self.open.retain(|OpenFinding { symptom, .. }| {
+            awaited.contains(&symptom.key) && !symptom.keys().any(|key| taken_over.contains(key))
+        });
+        self.open.extend(ripe.into_iter().map(|symptom| {
+            let since = symptom
+                .keys()
+                .map(|key| self.onsets[key])
+                .fold(symptom.seen.first, Moment::min);
+            OpenFinding { since, symptom }
+        }));
+        self.open.sort_by(|a, b| {
+            (a.symptom.cause, a.since, &a.symptom.key).cmp(&(
+                b.symptom.cause,
+                b.since,
+                &b.symptom.key,
+            ))
+        });
+    }
+}
+
+impl Symptom {
+    fn keys(&self) -> impl Iterator<Item = &Key> {
+        std::iter::once(&self.key).chain(&self.explains)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::clock::Span;
+    use crate::diagnosis::Cause;
+    use crate::report::Locus;
+
+    const HOLD: Duration = Duration::from_secs(15);
+
+    fn second(n: u64) -> Moment {
+        Moment::BOOT + Duration::from_secs(n)
+    }
+
+    fn symptom(key: &str, cause: Cause, seen: u64) -> Symptom {
+        Symptom {
+            key: Key::Named(key.into()),
+            explains: vec![],
+            seen: Span::at(second(seen)),
+            impact: Impact::Degraded,
+            cause,
+            subject: key.into(),
+            locus: Locus::Local,
+            summary: String::new(),
+            evidence: vec![],
+            next: String::new(),
+        }
+    }
+
+    fn judge(
+        tracker: &mut Tracker,
+        now: u64,
+        symptoms: Vec<Symptom>,
+    ) -> (State, Vec<(Cause, Moment)>) {
+        let assessment = Assessment {
+            symptoms,
+            seen_working: true,
+            ..Assessment::default()
+        };
+        let verdict = tracker.judge(assessment, second(now));
+        (
+            verdict.state,
+            verdict
+                .findings
+                .iter()
+                .map(|open| (open.symptom.cause, open.since))
+                .collect(),
+        )
+    }
+
+    fn with_open_finding() -> Tracker {
+        let mut tracker = Tracker::new(HOLD, Duration::ZERO);
+        assert_eq!(
+            judge(
+                &mut tracker,
+                100,
+                vec![symptom("b", Cause::TunnelBlocked, 100)]
+            )
+            .0,
+            State::Ok
+        );
+        assert_eq!(
+            judge(
+                &mut tracker,
+                115,
+                vec![symptom("b", Cause::TunnelBlocked, 115)]
+            )
+            .0,
+            State::Degraded
+        );
+        tracker
+    }
+
+    #[test]
+    fn a_finding_closes_with_its_symptom_and_the_hold_starts_again() {
+        let mut tracker = with_open_finding();
+        assert_eq!(judge(&mut tracker, 116, vec![]), (State::Ok, vec![]));
+        assert_eq!(
+            judge(
+                &mut tracker,
+                117,
+                vec![symptom("b", Cause::TunnelBlocked, 117)]
+            )
+            .1,
+            []
+        );
+    }
+
+    #[test]
+    fn waiting_does_not_ripen_one_piece_of_evidence() {
+        let mut tracker = Tracker::new(HOLD, Duration::ZERO);
+        for now in [100, 130] {
+            assert_eq!(
+                judge(&mut tracker, now, vec![symptom("b", Cause::RpFilter, 100)]).1,
+                []
+            );
+        }
+    }
+
+    #[test]
+    fn a_better_cause_keeps_since() {
+        let found = judge(
+            &mut with_open_finding(),
+            116,
+            vec![symptom("b", Cause::FdbMissing, 116)],
+        );
+        assert_eq!(found.1, [(Cause::FdbMissing, second(100))]);
+    }
+
+    #[test]
+    fn a_cause_about_the_node_waits_for_its_own_hold_and_leaves_no_gap() {
+        let mut tracker = with_open_finding();
+        let node = |seen| Symptom {
+            explains: vec![Key::Named("b".into())],
+            impact: Impact::Failed,
+            ..symptom("node", Cause::DeviceDown, seen)
+        };
+        assert_eq!(
+            judge(&mut tracker, 120, vec![node(120)]),
+            (State::Degraded, vec![(Cause::TunnelBlocked, second(100))])
+        );
+        assert_eq!(
+            judge(&mut tracker, 135, vec![node(135)]),
+            (State::Failed, vec![(Cause::DeviceDown, second(100))])
+        );
+    }
+
+    #[test]
+    fn a_blip_on_the_last_endpoint_does_not_fail_the_check() {
+        let mut tracker = with_open_finding();
+        let both = |seen| {
+            ["b", "c"].map(|key| Symptom {
+                impact: Impact::FailedTogether,
+                ..symptom(key, Cause::EtcdRefused, seen)
+            })
+        };
+        assert_eq!(
+            judge(&mut tracker, 120, both(120).into()).0,
+            State::Degraded
+        );
+        assert_eq!(judge(&mut tracker, 135, both(135).into()).0, State::Failed);
+    }
+
+    #[test]
+    fn stale_evidence_expires() {
+        assert_eq!(
+            judge(
+                &mut with_open_finding(),
+                416,
+                vec![symptom("b", Cause::TunnelBlocked, 115)]
+            )
+            .1,
+            []
+        );
+    }
+
+    #[test]
+    fn boot_grace_withholds_findings_and_never_says_ok_over_them() {
+        let mut tracker = Tracker::new(HOLD, Duration::from_secs(120));
+        assert_eq!(judge(&mut tracker, 5, vec![]).0, State::Ok);
+        for now in [10, 119] {
+            assert_eq!(
+                judge(
+                    &mut tracker,
+                    now,
+                    vec![symptom("b", Cause::FdbMissing, now)]
+                ),
+                (State::Unknown, vec![])
+            );
+        }
+        assert_eq!(
+            judge(
+                &mut tracker,
+                120,
+                vec![symptom("b", Cause::FdbMissing, 120)]
+            )
+            .0,
+            State::Degraded
+        );
+    }
+
+    #[test]
+    fn a_blind_check_is_never_ok() {
+        let assessment = Assessment {
+            seen_working: true,
+            blind: vec!["no hook".into()],
+            ..Assessment::default()
+        };
+        assert_eq!(
+            Tracker::new(HOLD, Duration::ZERO)
+                .judge(assessment, second(9))
+                .state,
+            State::Unknown
+        );
+    }
+}

@@ -1,0 +1,37 @@
+//! Events: what `trace` streams, and what the history keeps around a finding.
+//! Their JSON form is a contract.
+
+mod overlay;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use overlay::{Direction, DroppedPackets, Layer, Miss, PacketKind, Traffic};
+
+use crate::report::Check;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Event {
+    #[schemars(with = "String")]
+    pub time: Timestamp,
+    #[serde(flatten)]
+    pub what: What,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum What {
+    Vxlan(Traffic),
+    Miss(Miss),
+    Drop(DroppedPackets),
+}
+
+impl What {
+    /// The check that this is evidence for.
+    pub fn check(&self) -> Check {
+        match self {
+            Self::Vxlan(_) | Self::Miss(_) | Self::Drop(_) => Check::Routing,
+        }
+    }
+}

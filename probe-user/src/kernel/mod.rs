@@ -1,0 +1,17 @@
+//! Loads the kernel programs, and decodes their records. There is one object for each check.
+
+pub mod btf;
+mod hooks;
+mod loader;
+pub mod rights;
+
+pub use hooks::Hooks;
+pub use loader::{Loader, Object};
+
+/// Lets aya's typed maps hold a record that bytemuck has proven to be plain data.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct Plain<T>(pub T);
+
+// SAFETY: `bytemuck::Pod` promises all that `aya::Pod` asks for, and the wrapper is transparent.
+unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}

@@ -1,0 +1,96 @@
+//! Starts the watches, and holds what the commands read from them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::mpsc::SyncSender;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, bail};
+use prometheus_client::registry::Registry;
+
+use crate::board::Board;
+use crate::event::Event;
+use crate::kernel::{Hooks, Loader};
+use crate::output::metrics;
+use crate::settings::Settings;
+use crate::watch::{self, Context, Events, Losses, Wakeups};
+
+/// The running probe. Its threads end with the process, and the kernel then frees every program.
+pub struct Monitor {
+    pub board: Arc<Board>,
+    pub registry: Registry,
+    pub hooks: Hooks,
+    pub losses: Losses,
+    /// What was looked up in the kernel's BTF.
+    pub offsets: BTreeMap<&'static str, u32>,
+}
+
+impl Monitor {
+    /// Events go to `stream` if there is one, and else to the history.
+    pub fn start(settings: Settings, stream: Option<SyncSender<Event>>) -> Result<Self> {
+        let settings = Arc::new(settings);
+        let board = Arc::new(Board::new(&settings.node_name));
+        let (hooks, losses) = (Hooks::default(), Losses::default());
+        let mut registry = Registry::default();
+        metrics::register(&mut registry, &board, &hooks, &losses);
+        let context = || -> Result<Context> {
+            Ok(Context {
+                settings: Arc::clone(&settings),
+                hooks: hooks.clone(),
+                losses: losses.clone(),
+                events: Events {
+                    board: Arc::clone(&board),
+                    stream: stream.clone(),
+                    losses: losses.clone(),
+                },
+                wakeups: Wakeups::new()?,
+            })
+        };
+
+        let mut loader =
+            Loader::open(&settings.disabled_hooks).context("cannot load kernel programs")?;
+        let own_metrics = registry.sub_registry_with_prefix("netvitals");
+
+        // Each line: let NAME = launch(context()?, |context| Watch::start(context, &mut loader, own_metrics))?;
+        let _ = (&context, &mut loader, &own_metrics);
+
+        let offsets = loader.answers().clone();
+        drop(loader);
+        release_freed_memory();
+        Ok(Self {
+            board,
+            registry,
+            hooks,
+            losses,
+            offsets,
+        })
+    }
+
+    /// Waits until each check has given its first verdict.
+    pub fn wait_until_ready(&self) -> Result<()> {
+        while self.board.last_evaluation().is_none() {
+            if let Some(trouble) = self.board.trouble() {
+                bail!(trouble);
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        Ok(())
+    }
+}
+
+pub fn launch<W: watch::Watch>(
+    context: Context,
+    start: impl FnOnce(&Context) -> Result<W>,
+) -> Result<Arc<parking_lot::Mutex<W>>> {
+    let watch = start(&context).with_context(|| format!("cannot start the {} check", W::CHECK))?;
+    Ok(watch::spawn(watch, context)?)
+}
+
+/// glibc keeps freed memory, and the parsed BTF was most of ours.
+fn release_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it has no preconditions, and touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

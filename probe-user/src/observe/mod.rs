@@ -1,0 +1,1 @@
+//! What is known about the node, as plain data. The watches write it; diagnosis reads it.

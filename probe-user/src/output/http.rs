@@ -1,0 +1,136 @@
+//! The daemon's HTTP server.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use serde::Serialize;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::AbortHandle;
+use tracing::debug;
+
+use super::metrics;
+use crate::monitor::Monitor;
+
+/// Past this, each new client evicts the oldest, so that idle ones cannot keep a scrape out.
+const MAX_CLIENTS: usize = 128;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+const CLIENT_LIFETIME: Duration = Duration::from_secs(30);
+const MAX_REQUEST_BYTES: usize = 16 * 1024;
+
+type Reply = Response<Full<Bytes>>;
+
+pub struct Server {
+    pub monitor: Monitor,
+    /// Whether clients on other hosts may read pod names and error texts.
+    pub expose_findings: bool,
+}
+
+impl Server {
+    pub async fn run(self, listener: TcpListener) -> Infallible {
+        let server = Arc::new(self);
+        let mut clients: VecDeque<AbortHandle> = VecDeque::new();
+        loop {
+            match listener.accept().await {
+                Ok((stream, client)) => {
+                    clients.retain(|client| !client.is_finished());
+                    if clients.len() == MAX_CLIENTS
+                        && let Some(oldest) = clients.pop_front()
+                    {
+                        oldest.abort();
+                    }
+                    clients.push_back(
+                        tokio::spawn(Arc::clone(&server).attend(stream, client)).abort_handle(),
+                    );
+                    // A request that has already arrived is answered before a flood can evict it.
+                    tokio::task::yield_now().await;
+                }
+                Err(error) => {
+                    debug!("cannot accept a client: {error}");
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+            }
+        }
+    }
+
+    async fn attend(self: Arc<Self>, stream: TcpStream, client: SocketAddr) {
+        let service = service_fn(|request| {
+            std::future::ready(Ok::<_, Infallible>(self.answer(&request, client)))
+        });
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(REQUEST_TIMEOUT)
+            .max_buf_size(MAX_REQUEST_BYTES)
+            .half_close(true)
+            .keep_alive(false)
+            .serve_connection(TokioIo::new(stream), service);
+        if let Ok(Err(error)) = tokio::time::timeout(CLIENT_LIFETIME, connection).await {
+            debug!("client {client}: {error}");
+        }
+    }
+
+    fn answer(&self, request: &Request<Incoming>, client: SocketAddr) -> Reply {
+        if !matches!(*request.method(), Method::GET | Method::HEAD) {
+            let mut reply = plain(StatusCode::METHOD_NOT_ALLOWED, "use GET");
+            reply
+                .headers_mut()
+                .insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+            return reply;
+        }
+        let board = &self.monitor.board;
+        let trusted = self.expose_findings || client.ip().to_canonical().is_loopback();
+        match request.uri().path() {
+            "/metrics" => match metrics::render(&self.monitor.registry) {
+                Ok(text) => reply(StatusCode::OK, metrics::CONTENT_TYPE, text),
+                Err(error) => plain(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
+            },
+            "/readyz" if board.last_evaluation().is_none() => {
+                plain(StatusCode::SERVICE_UNAVAILABLE, "starting")
+            }
+            "/healthz" | "/readyz" => match board.trouble() {
+                None => plain(StatusCode::OK, "ok"),
+                Some(trouble) => plain(StatusCode::SERVICE_UNAVAILABLE, &trouble),
+            },
+            "/findings" | "/history" if !trusted => plain(
+                StatusCode::FORBIDDEN,
+                "this answers only loopback clients, unless --expose-findings is set",
+            ),
+            "/findings" => json(&board.report()),
+            "/history" => json(&board.history()),
+            _ => plain(
+                StatusCode::NOT_FOUND,
+                "try /metrics, /findings, /history, /healthz or /readyz",
+            ),
+        }
+    }
+}
+
+fn json(value: &impl Serialize) -> Reply {
+    match serde_json::to_string(value) {
+        Ok(text) => reply(StatusCode::OK, "application/json", text + "\n"),
+        Err(error) => plain(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
+    }
+}
+
+fn plain(status: StatusCode, line: &str) -> Reply {
+    reply(status, "text/plain; charset=utf-8", format!("{line}\n"))
+}
+
+fn reply(status: StatusCode, content_type: &'static str, body: String) -> Reply {
+    let mut reply = Response::new(Full::from(body));
+    *reply.status_mut() = status;
+    reply
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    reply
+}

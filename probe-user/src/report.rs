@@ -1,0 +1,176 @@
+//! The report: what `/findings` and `check --output json` print. Its fields are a contract.
+
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
+
+use crate::diagnosis::Cause;
+
+pub const SCHEMA: u32 = 1;
+
+/// The health of one node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Report {
+    /// The version of this format. Fields are added without raising it.
+    pub schema: u32,
+    pub node: String,
+    #[schemars(with = "String")]
+    pub time: Timestamp,
+    pub checks: PerCheck<State>,
+    pub details: PerCheck<Detail>,
+    pub findings: Vec<Finding>,
+    /// For each cause, how many findings are left out of `findings` to bound its size.
+    pub omitted: BTreeMap<Cause, usize>,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+    clap::ValueEnum,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Check {
+    Routing,
+    Setup,
+    Etcd,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum State {
+    /// There is evidence of health, and no finding.
+    Ok,
+    /// Something is lost while the rest works.
+    Degraded,
+    /// The node should get no pods.
+    Failed,
+    /// There is no evidence either way.
+    #[default]
+    Unknown,
+}
+
+/// Where a fault is to be fixed.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    IntoStaticStr,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Locus {
+    Local,
+    Peer,
+    Path,
+}
+
+/// One fault, under its root cause.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    pub check: Check,
+    pub cause: Cause,
+    /// The thing to fix: a peer's underlay address, a device, `address:port`, a plugin or a path.
+    pub subject: String,
+    pub locus: Locus,
+    /// When the first evidence was seen.
+    #[schemars(with = "String")]
+    pub since: Timestamp,
+    pub summary: String,
+    pub evidence: Vec<String>,
+    pub next: String,
+}
+
+/// What stands behind a check's state.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Detail {
+    pub summary: String,
+    /// What this check does not cover on this node.
+    pub notes: Vec<String>,
+    /// Why the check cannot see all that it should. If there is a reason, it is never `ok`.
+    pub blind: Vec<String>,
+    /// Whether findings are withheld because the node has just started.
+    pub in_boot_grace: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PerCheck<T> {
+    pub routing: T,
+    pub setup: T,
+    pub etcd: T,
+}
+
+impl<T> PerCheck<T> {
+    pub fn from_fn(mut value: impl FnMut(Check) -> T) -> Self {
+        Self {
+            routing: value(Check::Routing),
+            setup: value(Check::Setup),
+            etcd: value(Check::Etcd),
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Check, &T)> {
+        Check::VARIANTS.iter().map(|&check| (check, &self[check]))
+    }
+}
+
+impl<T> Index<Check> for PerCheck<T> {
+    type Output = T;
+
+    fn index(&self, check: Check) -> &T {
+        match check {
+            Check::Routing => &self.routing,
+            Check::Setup => &self.setup,
+            Check::Etcd => &self.etcd,
+        }
+    }
+}
+
+impl<T> IndexMut<Check> for PerCheck<T> {
+    fn index_mut(&mut self, check: Check) -> &mut T {
+        match check {
+            Check::Routing => &mut self.routing,
+            Check::Setup => &mut self.setup,
+            Check::Etcd => &mut self.etcd,
+        }
+    }
+}

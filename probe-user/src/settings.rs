@@ -1,0 +1,28 @@
+//! What the user chose, as the watches need it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub node_name: String,
+    pub purpose: Purpose,
+    /// How long a symptom must last to become a finding.
+    pub hold: Duration,
+    pub boot_grace: Duration,
+    /// Whether probes may be sent.
+    pub active: bool,
+    pub etcd_ports: Vec<u16>,
+    pub host_root: PathBuf,
+    /// Hooks that are treated as if the kernel refused them.
+    pub disabled_hooks: Vec<String>,
+}
+
+/// What the process is for. Short runs may spend more to see more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Serve,
+    /// A person waits for a verdict: `check`, `peers` or `top`.
+    Check,
+    Trace,
+}

@@ -1,0 +1,24 @@
+//! The watches: one for each check, each on a thread of its own, so that a hung host file
+//! cannot delay a routing verdict. A watch does the I/O that keeps its observations current.
+
+mod context;
+mod runner;
+
+pub use context::{Context, Events, Losses, Wakeups};
+pub use runner::spawn;
+
+use crate::clock::Moment;
+use crate::diagnosis::Assessment;
+use crate::report::Check;
+
+pub trait Watch: Send + 'static {
+    const CHECK: Check;
+
+    /// Does the work that is ready, without waiting. Called before each assessment, and when a
+    /// descriptor in its [`Wakeups`] is ready. Returns when to be called again, if it cannot wait
+    /// for the next assessment.
+    fn collect(&mut self, now: Moment) -> Option<Moment>;
+
+    /// Called each second: does the periodic reading, and applies the check's rules.
+    fn assess(&mut self, now: Moment) -> Assessment;
+}
