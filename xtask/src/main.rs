@@ -1,8 +1,13 @@
 //! The project's chores.
 
+mod demo;
 mod ebpf;
-
-use std::path::Path;
+mod root;
+mod shell;
+mod soak;
+mod test;
+mod tools;
+mod vm;
 
 use anyhow::Result;
 use clap::Parser;
@@ -10,23 +15,29 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Chore {
+    /// Watch netvitals find three faults in a cluster of network namespaces
+    Demo,
+    /// Run every lint and test, after installing what they need
+    Test(test::Options),
     /// Compile the kernel programs into the objects that are committed in probe-user/bpf
     BuildEbpf {
         /// Change nothing; lint the programs, and fail if a committed object is stale
         #[arg(long)]
         check: bool,
     },
+    /// Run the end-to-end tests on Debian's 6.1 and 6.12 kernels, in QEMU
+    Vm(vm::Options),
+    /// Put one daemon through a long run of random faults, repairs and pod churn
+    Soak(soak::Options),
 }
 
 fn main() -> Result<()> {
     match Chore::parse() {
+        Chore::Demo => demo::run(),
+        Chore::Test(options) => test::run(options),
         Chore::BuildEbpf { check: true } => ebpf::lint().and_then(|()| ebpf::check()),
         Chore::BuildEbpf { check: false } => ebpf::build(),
+        Chore::Vm(options) => vm::run(options),
+        Chore::Soak(options) => soak::run(options),
     }
-}
-
-fn workspace() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .parent()
-        .expect("xtask lies in the workspace")
 }

@@ -22,7 +22,7 @@ pub fn send_datagrams(from: &Node, to: &Node, count: u32) {
 }
 
 #[test]
-fn healthy_node_has_evidence_for_every_check() {
+fn healthy_node_with_real_etcd_has_evidence_for_every_check() {
     let lab = Lab::flannel(3);
     let [a, b, _] = lab.nodes();
     a.write_subnet_file();

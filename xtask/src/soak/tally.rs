@@ -1,0 +1,114 @@
+//! What a soak saw, and whether that passes.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use netvitals_lab::{Cause, Finding, Process};
+
+/// Allocator noise stays below this; a leak of 10 KiB for each fault does not.
+const FLAT_KIB: u64 = 512;
+
+#[derive(Default)]
+pub struct Tally {
+    /// One sample before each fault.
+    pub usage: Vec<Usage>,
+    causes: BTreeSet<Cause>,
+    found: Vec<Duration>,
+    cleared: Vec<Duration>,
+    /// By cause, subject and start, so that each counts once however often it is read.
+    false_findings: BTreeSet<(Cause, String, String)>,
+}
+
+pub struct Usage {
+    resident_kib: u64,
+    descriptors: u64,
+}
+
+impl Usage {
+    pub fn of(process: &Process) -> Self {
+        Self {
+            resident_kib: process.resident_kib(),
+            descriptors: process.descriptors(),
+        }
+    }
+}
+
+impl Tally {
+    pub fn record(&mut self, cause: Cause, found: Option<Duration>, cleared: Option<Duration>) {
+        let show =
+            |time: Option<Duration>| time.map_or("NEVER".into(), |time| format!("{time:.1?}"));
+        println!(
+            "{:4}  {:20}  found {:>7}  cleared {:>7}",
+            self.usage.len(),
+            cause.to_string(),
+            show(found),
+            show(cleared)
+        );
+        self.causes.insert(cause);
+        self.found.extend(found);
+        self.cleared.extend(cleared);
+    }
+
+    pub fn false_finding(&mut self, finding: &Finding) {
+        let key = (
+            finding.cause,
+            finding.subject.clone(),
+            finding.since.clone(),
+        );
+        if self.false_findings.insert(key) {
+            println!("FALSE FINDING: {finding:#?}");
+        }
+    }
+
+    pub fn verdict(self) -> Result<()> {
+        let faults = self.usage.len();
+        ensure!(
+            faults >= 4,
+            "{faults} faults are too few to judge; run for longer"
+        );
+        println!(
+            "\nfaults          {faults}, of {} causes",
+            self.causes.len()
+        );
+        for (name, times) in [("found", &self.found), ("cleared", &self.cleared)] {
+            let (count, slowest) = (times.len(), times.iter().max().copied().unwrap_or_default());
+            let typical = median(times.iter().copied());
+            println!("{name:15} {count}, median {typical:.1?}, slowest {slowest:.1?}");
+        }
+        println!("false findings  {}", self.false_findings.len());
+        let memory = self.trend("RSS in KiB", |usage| usage.resident_kib);
+        let descriptors = self.trend("descriptors", |usage| usage.descriptors);
+
+        ensure!(
+            self.found.len() == faults,
+            "a fault was missed, or closed before its repair"
+        );
+        ensure!(self.cleared.len() == faults, "a finding did not close");
+        ensure!(self.false_findings.is_empty(), "there were false findings");
+        ensure!(memory <= FLAT_KIB, "memory grew by {memory} KiB");
+        ensure!(descriptors == 0, "{descriptors} descriptors leaked");
+        Ok(())
+    }
+
+    /// Prints the median of each quarter of the run, and returns the growth after the first,
+    /// in which caches fill and code is paged in.
+    fn trend(&self, name: &str, value: fn(&Usage) -> u64) -> u64 {
+        let edge = |quarter: usize| self.usage.len() * quarter / 4;
+        let medians = [0, 1, 2, 3].map(|quarter| {
+            median(
+                self.usage[edge(quarter)..edge(quarter + 1)]
+                    .iter()
+                    .map(value),
+            )
+        });
+        println!("{name:15} {medians:?} (median of each quarter)");
+        medians[3].saturating_sub(medians[1])
+    }
+}
+
+fn median<T: Copy + Default + Ord>(values: impl Iterator<Item = T>) -> T {
+    let mut values: Vec<_> = values.collect();
+    values.sort_unstable();
+    values.get(values.len() / 2).copied().unwrap_or_default()
+}

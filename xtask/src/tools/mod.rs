@@ -1,0 +1,157 @@
+//! Installing what a task needs and the machine lacks. Each step says so before it starts.
+//!
+//! Whatever is not an ordinary Debian package goes under ~/.cache/netvitals.
+
+pub mod debian;
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::shell::{Run, cargo};
+
+/// The linker decides the bytes of the committed object, so everyone needs the same one.
+const BPF_LINKER_VERSION: &str = "0.13.0";
+pub const LLVM_BIN: &str = "/usr/lib/llvm-22/bin";
+
+/// What the lab needs to make hosts, faults, pods and etcd.
+pub fn lab() -> Result<()> {
+    debian::install(&[
+        "containernetworking-plugins",
+        "etcd-client",
+        "ethtool",
+        "iproute2",
+        "iputils-ping",
+        "nftables",
+    ])?;
+    debian::server("etcd-server", "etcd")
+}
+
+pub fn cache(folder: &str) -> PathBuf {
+    env::home_dir()
+        .unwrap_or_else(env::temp_dir)
+        .join(".cache/netvitals")
+        .join(folder)
+}
+
+/// `PATH`, followed by the programs that were installed into the cache.
+pub fn search_path() -> OsString {
+    let mut path = env::var_os("PATH").unwrap_or_default();
+    for folder in [
+        cache("servers/usr/bin"),
+        cache("kubernetes/bin"),
+        "/usr/sbin".into(),
+        "/sbin".into(),
+    ] {
+        path.push(":");
+        path.push(folder);
+    }
+    path
+}
+
+pub fn find(program: &str) -> Option<PathBuf> {
+    env::split_paths(&search_path())
+        .map(|folder| folder.join(program))
+        .find(|path| path.is_file())
+}
+
+/// The path of bpf-linker, which is built against Debian's LLVM on first use.
+pub fn bpf_linker() -> Result<PathBuf> {
+    let root = cache("bpf-linker");
+    let linker = root.join("bin/bpf-linker");
+    let version = Command::new(&linker).arg("--version").read();
+    if !version.is_ok_and(|version| version.contains(BPF_LINKER_VERSION)) {
+        debian::install(&[
+            "libpolly-22-dev",
+            "libzstd-dev",
+            "llvm-22-dev",
+            "zlib1g-dev",
+        ])?;
+        eprintln!(
+            "Building bpf-linker {BPF_LINKER_VERSION} into {}",
+            root.display()
+        );
+        // LLVM does the linker's work, so optimising the wrapper around it would only cost time.
+        cargo()
+            .args([
+                "install",
+                "bpf-linker",
+                "--version",
+                BPF_LINKER_VERSION,
+                "--locked",
+                "--debug",
+            ])
+            .args(["--no-default-features", "--features", "llvm-22", "--root"])
+            .arg(&root)
+            .env("PATH", format!("{LLVM_BIN}:{}", search_path().display()))
+            .env("CARGO_PROFILE_DEV_DEBUG", "false")
+            .read()?;
+    }
+    Ok(linker)
+}
+
+/// The `library` folder of the standard library's source, from which `core` is built for BPF.
+pub fn rust_src() -> Result<PathBuf> {
+    let library = |root: &Path| root.join("lib/rustlib/src/rust/library");
+    let sysroot = Command::new("rustc").args(["--print", "sysroot"]).read()?;
+    let version = Command::new("rustc").arg("--version").read()?;
+    let package = format!(
+        "rust-src={}",
+        version.split(' ').nth(1).context("rustc has no version")?
+    );
+
+    let (toolchain, cached) = (library(Path::new(sysroot.trim())), cache("rust-src"));
+    if let Some(found) = [&toolchain, &library(&cached)]
+        .into_iter()
+        .find(|path| path.exists())
+    {
+        return Ok(found.clone());
+    }
+    eprintln!("Adding rust-src with rustup");
+    if Command::new("rustup")
+        .args(["component", "add", "rust-src"])
+        .read()
+        .is_ok()
+    {
+        return Ok(toolchain);
+    }
+    conda_forge(&cached, &[&package]).context("rustup could not add rust-src either")?;
+    Ok(library(&cached))
+}
+
+/// kube-apiserver, kubectl and helm, which Debian does not have.
+pub fn kubernetes() -> Result<()> {
+    if ["kube-apiserver", "kubectl", "helm"]
+        .iter()
+        .all(|program| find(program).is_some())
+    {
+        return Ok(());
+    }
+    conda_forge(
+        &cache("kubernetes"),
+        &["kubernetes-server", "kubernetes-client", "kubernetes-helm"],
+    )
+}
+
+fn conda_forge(prefix: &Path, packages: &[&str]) -> Result<()> {
+    let list = packages.join(" ");
+    let micromamba = find("micromamba")
+        .with_context(|| format!("micromamba is needed to install {list}, and is not on PATH"))?;
+    eprintln!(
+        "Installing from conda-forge into {}: {list}",
+        prefix.display()
+    );
+    let mut command = Command::new(micromamba);
+    command.args([
+        "create",
+        "--yes",
+        "--override-channels",
+        "--channel",
+        "conda-forge",
+        "--prefix",
+    ]);
+    command.arg(prefix).args(packages).read().map(drop)
+}

@@ -1,0 +1,23 @@
+#!/bin/sh
+# The guest's first process: runs the tests that /filter selects, then powers off.
+set -e
+export PATH=/bin NETVITALS_BINARY=/bin/netvitals
+/bin/busybox --install -s /bin
+mkdir -p /dev /etc /opt /proc /run /sys /tmp /var/lib
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs dev /dev
+echo /bin/modprobe >/proc/sys/kernel/modprobe
+printf 'icmp 1\ntcp 6\nudp 17\nipv6-icmp 58\n' >/etc/protocols
+echo "guest: Linux $(uname -r)"
+
+# etcd cannot meet its own deadlines on an emulated CPU, so the guest has none.
+filter="$(cat /filter) --skip real_etcd"
+
+# The ignored tests each need the whole kernel, and the first needs one that has never seen VXLAN.
+# The others ask more of the emulated CPU than it has if they run more than three at a time.
+failed=
+e2e --color never --ignored --test-threads 1 $filter || failed=1
+e2e --color never --test-threads 3 $filter || failed=1
+[ "$failed" ] || echo "guest: passed"
+poweroff -f

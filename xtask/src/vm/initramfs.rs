@@ -1,0 +1,107 @@
+//! The guest's whole file system, put together from this machine's programs.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use tempfile::NamedTempFile;
+
+use super::kernel::Kernel;
+use crate::shell::Run;
+use crate::tools;
+
+/// Those that busybox lacks, or has in too plain a form.
+const PROGRAMS: &[&str] = &[
+    "bridge", "busybox", "ethtool", "flock", "ip", "modprobe", "mount", "nft", "ping", "setpriv",
+    "sh", "tc", "unshare",
+];
+const CNI_PLUGINS: &[&str] = &["bridge", "host-local", "loopback"];
+
+/// The guest's kernel loads each of these when it is first used, as a node's does.
+const MODULES: &[&str] = &[
+    "act_mirred",
+    "bridge",
+    "cls_u32",
+    "crc32c_generic",
+    "nf_conntrack",
+    "nf_tables",
+    "nft_ct",
+    "nft_numgen",
+    "nft_reject_inet",
+    "overlay",
+    "sch_ingress",
+    "veth",
+    "vxlan",
+];
+
+/// Packs netvitals, the test program and all that they need. `filter` selects the tests.
+pub fn pack(
+    kernel: &Kernel,
+    netvitals: &Path,
+    tests: &Path,
+    filter: &str,
+) -> Result<NamedTempFile> {
+    let folder = tempfile::tempdir()?;
+    let guest = Guest(folder.path());
+    guest.add_program(netvitals, "bin/netvitals")?;
+    guest.add_program(tests, "bin/e2e")?;
+    for name in PROGRAMS {
+        let program = tools::find(name).with_context(|| format!("{name} is not installed"))?;
+        guest.add_program(&program, &format!("bin/{name}"))?;
+    }
+    for name in CNI_PLUGINS {
+        guest.add_program(
+            &Path::new("/usr/lib/cni").join(name),
+            &format!("usr/lib/cni/{name}"),
+        )?;
+    }
+
+    let indexes = ["alias.bin", "builtin.bin", "dep.bin", "softdep"].map(|kind| {
+        kernel
+            .root
+            .join(format!("lib/modules/{}/modules.{kind}", kernel.release))
+    });
+    for file in kernel.module_files(MODULES)?.iter().chain(&indexes) {
+        guest.add(file, file.strip_prefix(&kernel.root)?)?;
+    }
+    fs::write(guest.0.join("filter"), filter)?;
+    fs::write(guest.0.join("init"), include_str!("init.sh"))?;
+    for path in [guest.0, &guest.0.join("init")] {
+        fs::set_permissions(path, Permissions::from_mode(0o755))?;
+    }
+
+    let archive = NamedTempFile::new()?;
+    Command::new("sh")
+        .args(["-c", "find . | busybox cpio -o -H newc -R 0:0"])
+        .current_dir(guest.0)
+        .stdout(File::create(&archive)?)
+        .read()?;
+    Ok(archive)
+}
+
+struct Guest<'a>(&'a Path);
+
+impl Guest<'_> {
+    fn add(&self, file: &Path, place: &Path) -> Result<()> {
+        let copy = self.0.join(place);
+        if !copy.exists() {
+            fs::create_dir_all(copy.parent().expect("the guest's root is above it"))?;
+            fs::copy(file, copy).with_context(|| format!("cannot copy {}", file.display()))?;
+        }
+        Ok(())
+    }
+
+    fn add_program(&self, program: &Path, place: &str) -> Result<()> {
+        // ldd fails on a static program, which needs no library.
+        let libraries = Command::new("ldd").arg(program).read().unwrap_or_default();
+        for library in libraries
+            .split_whitespace()
+            .filter_map(|word| word.strip_prefix('/'))
+        {
+            self.add(&Path::new("/").join(library), Path::new(library))?;
+        }
+        self.add(program, Path::new(place))
+    }
+}

@@ -1,0 +1,165 @@
+//! `cargo xtask vm`: the end-to-end tests on Debian's kernels, in QEMU without KVM or a network.
+
+mod initramfs;
+mod kernel;
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::thread;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use serde_json::Value;
+
+use self::kernel::{Kernel, Series};
+use crate::shell::{Run, cargo};
+use crate::tools::{self, debian};
+
+/// A fault of each signal, the tests that need a kernel of their own, and the BTF offsets.
+const SHORT: &[&str] = &["vm::", "trust::offsets"];
+/// All that depends on the kernel and needs no more than the guest has.
+const FULL: &[&str] = &["vm::", "routing::", "signals::", "trust::"];
+
+/// What `init.sh` prints when every test passed.
+const PASSED: &str = "guest: passed";
+const TIME_LIMIT: &str = "40m";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run only what CI runs
+    #[arg(long, conflicts_with = "words")]
+    short: bool,
+    /// Boot only this kernel
+    #[arg(long)]
+    kernel: Option<Series>,
+    /// Test this program rather than a fresh release build
+    #[arg(long)]
+    binary: Option<PathBuf>,
+    /// Run only the tests whose names hold one of these words
+    words: Vec<String>,
+}
+
+impl Options {
+    pub fn short() -> Self {
+        Self {
+            short: true,
+            kernel: None,
+            binary: None,
+            words: vec![],
+        }
+    }
+
+    fn filter(&self) -> String {
+        match (self.short, self.words.is_empty()) {
+            (true, _) => SHORT.join(" "),
+            (false, true) => FULL.join(" "),
+            (false, false) => self.words.join(" "),
+        }
+    }
+}
+
+pub fn run(options: Options) -> Result<()> {
+    tools::lab()?;
+    debian::install(&["libelf-dev", "make", "pkg-config", "zlib1g-dev"])?;
+    install()?;
+    let binary = options
+        .binary
+        .clone()
+        .map_or_else(crate::shell::release_build, Ok)?;
+    test(&binary, &options)
+}
+
+pub fn install() -> Result<()> {
+    debian::install(&["busybox-static", "kmod", "qemu-system-x86"])?;
+    Series::value_variants()
+        .iter()
+        .try_for_each(|series| Kernel::fetch(*series).map(drop))
+}
+
+/// Boots the kernels side by side.
+pub fn test(binary: &Path, options: &Options) -> Result<()> {
+    let (tests, filter) = (&test_program()?, &options.filter());
+    let chosen = options
+        .kernel
+        .as_ref()
+        .map_or(Series::value_variants(), std::slice::from_ref);
+    thread::scope(|scope| {
+        let guests: Vec<_> = chosen
+            .iter()
+            .map(|series| {
+                scope.spawn(move || {
+                    let kernel = Kernel::fetch(*series)?;
+                    let image = initramfs::pack(&kernel, binary, tests, filter)?;
+                    boot(&kernel, image.path())
+                })
+            })
+            .collect();
+        guests
+            .into_iter()
+            .try_for_each(|guest| guest.join().expect("a guest's thread never panics"))
+    })
+}
+
+fn test_program() -> Result<PathBuf> {
+    let messages = cargo()
+        .args(["test", "--workspace", "--test", "e2e", "--no-run"])
+        .arg("--message-format=json-render-diagnostics")
+        .stderr(Stdio::inherit())
+        .read()?;
+    messages
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+        .filter(|message| message["target"]["name"] == "e2e")
+        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
+        .context("cargo built no e2e test program")
+}
+
+fn boot(kernel: &Kernel, initramfs: &Path) -> Result<()> {
+    let mut qemu = Command::new("timeout")
+        .args([
+            "--foreground",
+            TIME_LIMIT,
+            "qemu-system-x86_64",
+            "-accel",
+            "tcg",
+            "-m",
+            "2G",
+        ])
+        .args([
+            "-nodefaults",
+            "-nic",
+            "none",
+            "-display",
+            "none",
+            "-serial",
+            "stdio",
+            "-no-reboot",
+        ])
+        .args([
+            "-append",
+            "console=ttyS0 loglevel=3 panic=-1 mitigations=off netvitals.guest",
+        ])
+        .arg("-kernel")
+        .arg(kernel.image())
+        .arg("-initrd")
+        .arg(initramfs)
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .spawn()
+        .context("cannot start QEMU")?;
+    let mut passed = false;
+    for line in BufReader::new(qemu.stdout.take().expect("stdout is piped")).split(b'\n') {
+        let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
+        println!("[{}] {line}", kernel.series);
+        passed |= line == PASSED;
+    }
+    let status = qemu.wait()?;
+    ensure!(
+        status.success(),
+        "QEMU ended with {status} on Linux {}",
+        kernel.release
+    );
+    ensure!(passed, "tests failed on Linux {}", kernel.release);
+    Ok(())
+}
