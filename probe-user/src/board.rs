@@ -233,6 +233,6 @@ fn printable_detail(detail: Detail) -> Detail {
         summary: printable(&detail.summary, LINE_LIMIT),
         notes: printable_lines(&detail.notes),
         blind: printable_lines(&detail.blind),
-        in_boot_grace: detail.in_boot_grace,
+        ..detail
     }
 }

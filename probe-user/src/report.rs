@@ -124,6 +124,8 @@ pub struct Finding {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Detail {
     pub summary: String,
+    /// Whether something is seen to work, whatever else does not.
+    pub seen_working: bool,
     /// What this check does not cover on this node.
     pub notes: Vec<String>,
     /// Why the check cannot see all that it should. If there is a reason, it is never `ok`.

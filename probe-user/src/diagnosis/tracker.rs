@@ -88,6 +88,7 @@ impl Tracker {
             state,
             detail: Detail {
                 summary,
+                seen_working,
                 notes,
                 blind,
                 in_boot_grace,
