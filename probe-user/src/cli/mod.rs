@@ -3,6 +3,9 @@
 mod check;
 mod daemon_client;
 mod flags;
+#[cfg_attr(not(feature = "kubernetes"), path = "no_kubernetes.rs")]
+mod kubernetes;
+mod manual;
 mod serve;
 mod stdout;
 
@@ -35,6 +38,11 @@ enum Command {
     Check(check::Flags),
     /// Run the daemon: metrics and findings over HTTP
     Serve(serve::Flags),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a folder
+    #[command(hide = true)]
+    Manual { folder: std::path::PathBuf },
 }
 
 pub fn main() -> ExitCode {
@@ -56,6 +64,8 @@ pub fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Check(flags) => check::run(flags),
         Command::Serve(flags) => serve::run(flags),
+        Command::Completions { shell } => manual::print_completions(shell),
+        Command::Manual { folder } => manual::write_pages(&folder),
     };
     outcome.unwrap_or_else(|error| fail(&format!("{error:#}")))
 }

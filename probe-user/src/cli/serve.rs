@@ -12,6 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
 use super::flags::DiagnosisFlags;
+use super::kubernetes::KubernetesFlags;
 use crate::monitor::Monitor;
 use crate::output::http::Server;
 use crate::settings::Purpose;
@@ -28,6 +29,9 @@ pub struct Flags {
 
     #[command(flatten)]
     diagnosis: DiagnosisFlags,
+
+    #[command(flatten)]
+    kubernetes: KubernetesFlags,
 }
 
 pub fn run(flags: Flags) -> Result<ExitCode> {
@@ -46,7 +50,9 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
                     flags.listen
                 )
             })?;
+            let kubernetes = flags.kubernetes.output(&settings).await?;
             let monitor = Monitor::start(settings, None)?;
+            let kubernetes = kubernetes(monitor.board.clone());
             info!(
                 "netvitals {} serves on {}",
                 env!("CARGO_PKG_VERSION"),
@@ -59,6 +65,7 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
             };
             tokio::select! {
                 never = server.run(listener.try_into()?) => match never {},
+                never = kubernetes => match never {},
                 _ = terminate.recv() => info!("stopping on SIGTERM"),
                 _ = interrupt.recv() => info!("stopping on SIGINT"),
             }

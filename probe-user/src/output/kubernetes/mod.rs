@@ -1,0 +1,104 @@
+//! Tells the API server when this node should get no pods: conditions, Events and taints.
+//!
+//! ```text
+//! report ─> stance (what to say) ─> plan (what differs from the Node) ─> api
+//! ```
+//!
+//! The Node is the only memory, so a restart loses nothing.
+
+mod api;
+mod pace;
+mod plan;
+mod stance;
+
+use std::convert::Infallible;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use k8s_openapi::jiff::Timestamp;
+use tokio::time::{Instant, sleep};
+use tracing::{info, warn};
+
+use self::api::NodeApi;
+use self::pace::Pace;
+pub use self::plan::{FAILURE_TAINT, TaintPolicy};
+use self::stance::{Deliberation, Stance};
+use crate::board::Board;
+use crate::report::Report;
+use crate::settings::Settings;
+use crate::text::{printable, roughly};
+
+const TICK: Duration = Duration::from_secs(1);
+
+pub struct Writer {
+    api: NodeApi,
+    taints: TaintPolicy,
+    deliberation: Deliberation,
+    pace: Pace<Stance>,
+}
+
+impl Writer {
+    /// Reads the credentials, but sends nothing: the API server may be down.
+    pub async fn new(
+        settings: &Settings,
+        kubeconfig: Option<&Path>,
+        taints: TaintPolicy,
+        jitter: Duration,
+    ) -> Result<Self> {
+        Ok(Self {
+            api: NodeApi::new(&settings.node_name, kubeconfig).await?,
+            taints,
+            deliberation: Deliberation::new(settings.hold, settings.boot_grace),
+            pace: Pace::new(jitter),
+        })
+    }
+
+    pub async fn run(mut self, board: &Board) -> Infallible {
+        let started = Instant::now();
+        loop {
+            sleep(TICK).await;
+            let report = board.report();
+            let stance = self.deliberation.on(&report, started.elapsed());
+            if !self.pace.is_due(&stance, started.elapsed()) {
+                continue;
+            }
+            match self.write(&stance, &report).await {
+                Ok(()) => self.pace.succeeded(stance, started.elapsed()),
+                Err(error) => {
+                    let pause = roughly(self.pace.failed(started.elapsed()));
+                    warn!(
+                        "{}; next try in {pause}",
+                        printable(format!("{error:#}"), 1000)
+                    );
+                }
+            }
+        }
+    }
+
+    async fn write(&self, stance: &Stance, report: &Report) -> Result<()> {
+        let mut node = self.api.read().await?;
+        let changes = plan::conditions(&node, stance, Timestamp::now());
+        if !changes.is_empty() {
+            node = self
+                .api
+                .set_conditions(changes.iter().map(|change| &change.condition))
+                .await?;
+        }
+        for notice in changes.iter().filter_map(|change| change.notice(report)) {
+            info!("node condition: {}", notice.reason);
+            // The condition is written, so a retry would find nothing to announce.
+            if let Err(error) = self.api.announce(&node, notice).await {
+                warn!("{}", printable(format!("{error:#}"), 1000));
+            }
+        }
+        if let Some(taints) = plan::taints(&node, stance, &self.taints) {
+            self.api.set_taints(&node, &taints).await?;
+            info!(
+                "node taints: {:?}",
+                Vec::from_iter(taints.iter().map(|taint| &taint.key))
+            );
+        }
+        Ok(())
+    }
+}

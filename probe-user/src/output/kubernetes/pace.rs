@@ -1,0 +1,117 @@
+//! When to go to the API server. Every node may learn of one fault in the same second.
+
+use std::time::Duration;
+
+/// How often an unchanged stance is compared with the Node, which others may have edited.
+const REVIEW: Duration = Duration::from_secs(600);
+const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
+
+/// Paces the writes of a `T`. Times count from the daemon's start.
+pub struct Pace<T> {
+    jitter: Duration,
+    backoff: Duration,
+    /// What the API server is known to hold, and since when.
+    written: Option<(T, Duration)>,
+    due: Option<Duration>,
+}
+
+impl<T: PartialEq> Pace<T> {
+    pub fn new(jitter: Duration) -> Self {
+        Self {
+            jitter,
+            backoff: FIRST_BACKOFF,
+            written: None,
+            due: None,
+        }
+    }
+
+    pub fn is_due(&mut self, wanted: &T, now: Duration) -> bool {
+        if self
+            .written
+            .as_ref()
+            .is_some_and(|(written, at)| written == wanted && now < *at + REVIEW)
+        {
+            self.due = None;
+            return false;
+        }
+        now >= *self.due.get_or_insert_with(|| now + up_to(self.jitter))
+    }
+
+    pub fn succeeded(&mut self, written: T, now: Duration) {
+        *self = Self {
+            written: Some((written, now)),
+            ..Self::new(self.jitter)
+        };
+    }
+
+    /// Returns the pause before the next try.
+    pub fn failed(&mut self, now: Duration) -> Duration {
+        let pause = self.backoff + up_to(self.backoff.max(self.jitter));
+        self.backoff = LONGEST_BACKOFF.min(2 * self.backoff);
+        // A request that timed out may yet have taken effect.
+        (self.written, self.due) = (None, Some(now + pause));
+        pause
+    }
+}
+
+fn up_to(limit: Duration) -> Duration {
+    limit.mul_f64(fastrand::f64())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const JITTER: Duration = Duration::from_secs(30);
+
+    /// The seconds at which one node goes to an API server that is `up` or not.
+    fn visits(seconds: u64, up: bool, wanted: impl Fn(u64) -> bool) -> Vec<u64> {
+        let mut pace = Pace::new(JITTER);
+        let mut visit = |second| {
+            let now = Duration::from_secs(second);
+            let due = pace.is_due(&wanted(second), now);
+            if due && up {
+                pace.succeeded(wanted(second), now);
+            } else if due {
+                pace.failed(now);
+            }
+            due
+        };
+        (0..seconds).filter(|&second| visit(second)).collect()
+    }
+
+    #[test]
+    fn five_thousand_nodes_spread_over_the_jitter() {
+        fastrand::seed(1);
+        let mut arrivals = [0; 31];
+        for _ in 0..5000 {
+            arrivals[visits(31, true, |_| true)[0] as usize] += 1;
+        }
+        assert!(arrivals.iter().all(|&count| count < 220), "{arrivals:?}");
+    }
+
+    #[test]
+    fn a_change_is_written_once_and_then_only_reviewed() {
+        let visits = visits(1000, true, |second| second >= 100);
+        assert!(
+            matches!(visits[..], [0..=30, 100..=130, 700..=760]),
+            "{visits:?}"
+        );
+    }
+
+    #[test]
+    fn changes_do_not_hurry_a_server_that_is_down() {
+        fastrand::seed(1);
+        let visits = visits(3600, false, |second| second % 2 == 0);
+        assert!((10..20).contains(&visits.len()), "{visits:?}");
+    }
+
+    #[test]
+    fn a_failed_write_is_undone_even_if_the_stance_changes_back() {
+        let mut pace = Pace::new(Duration::ZERO);
+        pace.succeeded("healthy", Duration::ZERO);
+        let pause = pace.failed(Duration::ZERO);
+        assert!(pace.is_due(&"healthy", pause));
+    }
+}

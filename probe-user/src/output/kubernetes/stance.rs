@@ -1,0 +1,199 @@
+//! What the Node should say, given the report. It changes only when the verdict does.
+
+use std::time::Duration;
+
+use crate::report::{Check, Report, State};
+
+/// How long after the hold a finding may take to open.
+const OPENING_TIME: Duration = Duration::from_secs(5);
+
+/// The checks that have a condition, and the stem of its name. etcd has none: its failure is no
+/// reason to keep pods away, and could not be written anyway.
+const TOPICS: [(Check, &str); 2] = [
+    (Check::Routing, "OverlayRouting"),
+    (Check::Setup, "PodNetworkSetup"),
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stance {
+    pub claims: [Claim; 2],
+    pub routing_proven: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    pub check: Check,
+    pub topic: &'static str,
+    /// `None` where there is no evidence.
+    pub failed: Option<bool>,
+    pub reason: String,
+    pub message: String,
+    /// Whether this may replace a failure that an earlier run recorded. A new daemon has no
+    /// findings at first, however broken the node is.
+    pub settled: bool,
+}
+
+pub struct Deliberation {
+    hold: Duration,
+    boot_grace: Duration,
+    routing_works_since: Option<Duration>,
+}
+
+impl Deliberation {
+    pub fn new(hold: Duration, boot_grace: Duration) -> Self {
+        Self {
+            hold,
+            boot_grace,
+            routing_works_since: None,
+        }
+    }
+
+    /// `age` is how long the daemon has run.
+    pub fn on(&mut self, report: &Report, age: Duration) -> Stance {
+        // One dead peer must not keep every new node out of service.
+        let works = match report.checks.routing {
+            State::Ok => true,
+            State::Degraded => report.details.routing.seen_working,
+            State::Failed | State::Unknown => false,
+        };
+        self.routing_works_since = works.then(|| self.routing_works_since.unwrap_or(age));
+        Stance {
+            claims: TOPICS.map(|(check, topic)| self.claim(report, check, topic, age)),
+            // A check still reads ok while a symptom waits out the hold.
+            routing_proven: self
+                .routing_works_since
+                .is_some_and(|since| age >= since + self.hold + OPENING_TIME),
+        }
+    }
+
+    fn claim(&self, report: &Report, check: Check, topic: &'static str, age: Duration) -> Claim {
+        // One hold for the evidence to come again, and one for it to last.
+        let refound = 2 * self.hold + OPENING_TIME;
+        let root_cause = report
+            .findings
+            .iter()
+            .find(|finding| finding.check == check);
+        let (failed, reason, message, settled) = match (report.checks[check], root_cause) {
+            (State::Failed, Some(finding)) => {
+                let cause = finding.cause.to_string();
+                let message = format!(
+                    "{cause} ({}); see `netvitals explain {cause}`",
+                    finding.subject
+                );
+                (Some(true), camel_case(&cause), message, true)
+            }
+            // Alike, or one dead peer would make every other node write.
+            (State::Ok | State::Degraded, _) => (
+                Some(false),
+                "NotFailed".into(),
+                format!("the {check} check has not failed"),
+                age >= refound,
+            ),
+            // This lifts the taint in the end: a tainted node gets no pod that could prove it well.
+            (State::Unknown | State::Failed, _) => {
+                let settled =
+                    age >= refound + self.boot_grace && !report.details[check].in_boot_grace;
+                (
+                    None,
+                    "NoEvidence".into(),
+                    format!("the {check} check has no evidence"),
+                    settled,
+                )
+            }
+        };
+        Claim {
+            check,
+            topic,
+            failed,
+            reason,
+            message,
+            settled,
+        }
+    }
+}
+
+impl Claim {
+    pub fn condition_type(&self) -> String {
+        format!("{}Failed", self.topic)
+    }
+}
+
+fn camel_case(snake_case: &str) -> String {
+    let capitalise = |word: &str| {
+        let mut letters = word.chars();
+        letters
+            .next()
+            .map(|first| first.to_ascii_uppercase())
+            .into_iter()
+            .chain(letters)
+            .collect::<String>()
+    };
+    snake_case.split('_').map(capitalise).collect()
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+    use crate::board::Board;
+    use crate::diagnosis::Cause;
+    use crate::report::{Finding, Locus};
+
+    fn deliberation() -> Deliberation {
+        Deliberation::new(Duration::from_secs(15), Duration::from_secs(120))
+    }
+
+    pub fn report(routing: State) -> Report {
+        let mut report = Board::new("worker-7").report();
+        report.checks.routing = routing;
+        if matches!(routing, State::Degraded | State::Failed) {
+            report.findings.push(Finding {
+                check: Check::Routing,
+                cause: Cause::TunnelBlocked,
+                subject: "flannel.1".into(),
+                locus: Locus::Path,
+                since: report.time,
+                summary: "no peer answers".into(),
+                evidence: Vec::new(),
+                next: "allow UDP 8472".into(),
+            });
+        }
+        report
+    }
+
+    pub fn stance(routing: State, seconds: u64) -> Stance {
+        deliberation().on(&report(routing), Duration::from_secs(seconds))
+    }
+
+    /// Whether routing is proven after a report of each state, ten seconds apart.
+    fn proven_after(states: &[State], seen_working: bool) -> bool {
+        let mut deliberation = deliberation();
+        let stances = states.iter().zip(0..).map(|(&state, step)| {
+            let mut report = report(state);
+            report.details.routing.seen_working = seen_working;
+            deliberation.on(&report, Duration::from_secs(10 * step))
+        });
+        Vec::from_iter(stances).pop().unwrap().routing_proven
+    }
+
+    #[test]
+    fn a_lost_peer_changes_no_claim() {
+        assert_eq!(
+            stance(State::Ok, 600).claims,
+            stance(State::Degraded, 600).claims
+        );
+    }
+
+    #[test]
+    fn routing_is_proven_only_once_it_has_outlasted_the_hold() {
+        use State::{Ok, Unknown};
+        assert!(proven_after(&[Ok, Ok, Ok], true));
+        assert!(!proven_after(&[Ok, Ok], true));
+        assert!(!proven_after(&[Ok, Ok, Unknown, Ok, Ok], true));
+    }
+
+    #[test]
+    fn degraded_routing_is_proven_only_by_a_peer_that_works() {
+        assert!(proven_after(&[State::Degraded; 3], true));
+        assert!(!proven_after(&[State::Degraded; 3], false));
+    }
+}
