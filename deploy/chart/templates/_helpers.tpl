@@ -1,0 +1,32 @@
+{{- define "netvitals.name" -}}
+{{ contains "netvitals" .Release.Name | ternary .Release.Name (printf "%s-netvitals" .Release.Name) }}
+{{- end }}
+
+{{- define "netvitals.selector" -}}
+app.kubernetes.io/name: netvitals
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "netvitals.labels" -}}
+{{ include "netvitals.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end }}
+
+{{/* The metadata of an object outside any namespace. */}}
+{{- define "netvitals.clusterMetadata" -}}
+name: {{ include "netvitals.name" . }}
+labels:
+  {{- include "netvitals.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "netvitals.metadata" -}}
+namespace: {{ .Release.Namespace | quote }}
+{{ include "netvitals.clusterMetadata" . }}
+{{- end }}
+
+{{- define "netvitals.monitoringMetadata" -}}
+{{ include "netvitals.metadata" . }}
+{{- with .Values.monitoring.labels }}
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}

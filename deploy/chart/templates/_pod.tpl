@@ -1,0 +1,89 @@
+{{/* What the DaemonSet's pods and the static pod share. */}}
+{{- define "netvitals.pod" -}}
+hostNetwork: true
+hostPID: true
+# The host's resolver: cluster DNS runs on the network under watch.
+dnsPolicy: Default
+enableServiceLinks: false
+priorityClassName: system-node-critical
+terminationGracePeriodSeconds: 10
+tolerations:
+  - operator: Exists
+containers:
+  - name: netvitals
+    image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+    imagePullPolicy: {{ .Values.image.pullPolicy }}
+    args:
+      - serve
+      {{- with .Values.kubernetes }}
+      {{- if .enabled }}
+      - --kubernetes
+      {{- end }}
+      {{- if .taint }}
+      - --taint
+      {{- end }}
+      {{- with .startupTaint }}
+      - --startup-taint={{ . }}
+      {{- end }}
+      {{- end }}
+      {{- range .Values.args }}
+      - {{ quote . }}
+      {{- end }}
+    # Not flags, so that commands run with `kubectl exec` get them too.
+    env:
+      - name: NETVITALS_HOST_ROOT
+        value: /host
+      - name: NETVITALS_LISTEN
+        value: ":{{ .Values.port }}"
+      - name: NETVITALS_NODE_NAME
+        valueFrom:
+          fieldRef:
+            fieldPath: spec.nodeName
+      {{- with .Values.env }}
+      {{- toYaml . | nindent 6 }}
+      {{- end }}
+    ports:
+      - name: metrics
+        containerPort: {{ .Values.port }}
+    # Both go over loopback and ignore the verdict, so a broken network never restarts the probe.
+    livenessProbe:
+      httpGet: {host: 127.0.0.1, port: metrics, path: /healthz}
+      periodSeconds: 20
+      timeoutSeconds: 5
+      failureThreshold: 6
+    readinessProbe:
+      httpGet: {host: 127.0.0.1, port: metrics, path: /readyz}
+      timeoutSeconds: 5
+    resources:
+      {{- toYaml .Values.resources | nindent 6 }}
+    securityContext:
+      readOnlyRootFilesystem: true
+      {{- if .Values.privileged }}
+      privileged: true
+      {{- else }}
+      allowPrivilegeEscalation: false
+      capabilities:
+        drop: [ALL]
+        add: [BPF, PERFMON, NET_ADMIN, NET_RAW, SYS_PTRACE, DAC_READ_SEARCH]
+      # Some runtimes' default profile allows bpf() only with SYS_ADMIN.
+      seccompProfile:
+        type: Unconfined
+      # The runtimes' default AppArmor and SELinux profiles hide the host's processes and files.
+      appArmorProfile:
+        type: Unconfined
+      seLinuxOptions:
+        type: spc_t
+      {{- end }}
+    terminationMessagePolicy: FallbackToLogsOnError
+    volumeMounts:
+      - name: host
+        mountPath: /host
+        readOnly: true
+        # etcd's volume may be mounted after the probe has started.
+        mountPropagation: HostToContainer
+volumes:
+  - name: host
+    hostPath:
+      path: /
+      type: Directory
+{{- end }}

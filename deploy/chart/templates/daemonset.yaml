@@ -1,0 +1,47 @@
+{{- if not .Values.staticPod }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "netvitals.metadata" . | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "netvitals.selector" . | nindent 6 }}
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        {{- include "netvitals.labels" . | nindent 8 }}
+        {{- with .Values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      {{- if .Values.kubernetes.enabled }}
+      serviceAccountName: {{ include "netvitals.name" . }}
+      {{- end }}
+      automountServiceAccountToken: {{ .Values.kubernetes.enabled }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.nodeSelector }}
+      nodeSelector:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- if .Values.skipControlPlane }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - key: node-role.kubernetes.io/control-plane
+                    operator: DoesNotExist
+      {{- end }}
+      {{- include "netvitals.pod" . | nindent 6 }}
+{{- end }}

@@ -1,0 +1,42 @@
+{{- $docs := printf "%s/" (trimSuffix "/" .Values.monitoring.docsUrl) }}
+{{- if .Values.monitoring.podMonitor }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  {{- include "netvitals.monitoringMetadata" . | nindent 2 }}
+spec:
+  # The rules look for job="netvitals".
+  jobLabel: app.kubernetes.io/name
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: netvitals
+  podMetricsEndpoints:
+    - port: metrics
+      interval: {{ .Values.monitoring.scrapeInterval }}
+      honorLabels: true
+      relabelings:
+        - action: replace
+          sourceLabels: [__meta_kubernetes_pod_node_name]
+          targetLabel: node
+{{- end }}
+{{- if .Values.monitoring.prometheusRule }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- include "netvitals.monitoringMetadata" . | nindent 2 }}
+spec:
+  {{- .Files.Get "files/rules.yaml" | replace "docs/" $docs | trim | nindent 2 }}
+{{- end }}
+{{- if .Values.monitoring.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "netvitals.monitoringMetadata" . | nindent 2 }}
+    grafana_dashboard: "1"
+data:
+  netvitals.json: |
+    {{- .Files.Get "files/dashboard.json" | replace "docs/" $docs | trim | nindent 4 }}
+{{- end }}
