@@ -1,6 +1,7 @@
 //! The project's chores.
 
 mod demo;
+mod dist;
 mod ebpf;
 mod root;
 mod shell;
@@ -25,6 +26,8 @@ enum Chore {
         #[arg(long)]
         check: bool,
     },
+    /// Make a static binary, an OCI image and a Debian package in target/dist
+    Dist(dist::Options),
     /// Run the end-to-end tests on Debian's 6.1 and 6.12 kernels, in QEMU
     Vm(vm::Options),
     /// Put one daemon through a long run of random faults, repairs and pod churn
@@ -37,6 +40,7 @@ fn main() -> Result<()> {
         Chore::Test(options) => test::run(options),
         Chore::BuildEbpf { check: true } => ebpf::lint().and_then(|()| ebpf::check()),
         Chore::BuildEbpf { check: false } => ebpf::build(),
+        Chore::Dist(options) => dist::run(options),
         Chore::Vm(options) => vm::run(options),
         Chore::Soak(options) => soak::run(options),
     }

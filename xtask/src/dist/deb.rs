@@ -1,0 +1,64 @@
+//! A Debian package: the binary, its systemd unit, manual pages and shell completions.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::{VERSION, architecture, install, output, read};
+use crate::shell::workspace;
+
+const SETTINGS: &str = "etc/default/netvitals";
+
+/// Each file's place in the repository, its place in the package, and its mode.
+#[rustfmt::skip]
+const FILES: [(&str, &str, u32); 7] = [
+    ("deploy/debian/postinst", "DEBIAN/postinst", 0o755),
+    ("deploy/debian/prerm", "DEBIAN/prerm", 0o755),
+    ("deploy/debian/postrm", "DEBIAN/postrm", 0o755),
+    ("deploy/systemd/netvitals.default", SETTINGS, 0o644),
+    ("deploy/systemd/netvitals.service", "usr/lib/systemd/system/netvitals.service", 0o644),
+    ("deploy/node-problem-detector/netvitals.json", "usr/share/netvitals/node-problem-detector.json", 0o644),
+    ("LICENSE-MIT", "usr/share/doc/netvitals/copyright", 0o644),
+];
+
+const COMPLETIONS: [(&str, &str); 3] = [
+    ("bash", "usr/share/bash-completion/completions/netvitals"),
+    ("fish", "usr/share/fish/vendor_completions.d/netvitals.fish"),
+    ("zsh", "usr/share/zsh/vendor-completions/_netvitals"),
+];
+
+pub fn pack(binary: &Path, package: &Path) -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let root = scratch.path();
+
+    install(&read(binary)?, &root.join("usr/bin/netvitals"), 0o755)?;
+    for (source, place, mode) in FILES {
+        install(&read(&workspace().join(source))?, &root.join(place), mode)?;
+    }
+    for (shell, place) in COMPLETIONS {
+        let script = output(Command::new(binary).args(["completions", shell]))?;
+        install(&script, &root.join(place), 0o644)?;
+    }
+    let manual = root.join("usr/share/man/man1");
+    output(Command::new(binary).arg("manual").arg(&manual))?;
+    output(Command::new("gzip").arg("-9nr").arg(&manual))?;
+
+    let control = format!(
+        "{}Version: {VERSION}\nArchitecture: {}\n",
+        fs::read_to_string(workspace().join("deploy/debian/control"))?,
+        architecture()?
+    );
+    fs::write(root.join("DEBIAN/control"), control)?;
+    fs::write(root.join("DEBIAN/conffiles"), format!("/{SETTINGS}\n"))?;
+
+    // Whatever the umask is.
+    output(Command::new("chmod").args(["-R", "u=rwX,go=rX"]).arg(root))?;
+    output(
+        Command::new("dpkg-deb")
+            .args(["--root-owner-group", "-Zgzip", "--build"])
+            .args([root, package]),
+    )
+    .map(drop)
+}

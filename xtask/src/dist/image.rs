@@ -1,0 +1,106 @@
+//! An OCI image archive that holds the binary and nothing else. It needs no container engine, and
+//! the same binary always gives the same digest.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use super::{VERSION, architecture, install, output, read};
+
+/// Every node pulls the image, perhaps over a network that is already in trouble.
+const MAX_COMPRESSED_BYTES: usize = 15_000_000;
+
+pub fn pack(binary: &Path, archive: &Path) -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let [root, layer, layout] = ["root", "layer", "layout"].map(|name| scratch.path().join(name));
+
+    install(&read(binary)?, &root.join("usr/bin/netvitals"), 0o755)?;
+    tar(&root, &layer)?;
+    let compressed = output(Command::new("gzip").arg("-9nc").arg(&layer))?;
+    ensure!(
+        compressed.len() <= MAX_COMPRESSED_BYTES,
+        "the image takes {} bytes, and may take {MAX_COMPRESSED_BYTES}",
+        compressed.len()
+    );
+
+    let config = json!({
+        "architecture": architecture()?,
+        "os": "linux",
+        "config": {"Entrypoint": ["/usr/bin/netvitals"], "Cmd": ["serve"], "Env": ["PATH=/usr/bin"]},
+        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", sha256(&layer)?)]},
+    });
+    let config = Blob::store(&layout, "config.v1+json", config.to_string().as_bytes())?;
+    let layer = Blob::store(&layout, "layer.v1.tar+gzip", &compressed)?;
+    let manifest = json!({
+        "schemaVersion": 2,
+        "mediaType": "application/vnd.oci.image.manifest.v1+json",
+        "config": config.descriptor,
+        "layers": [layer.descriptor],
+    });
+    let mut manifest =
+        Blob::store(&layout, "manifest.v1+json", manifest.to_string().as_bytes())?.descriptor;
+
+    let name = format!("localhost/netvitals:{VERSION}");
+    manifest["annotations"] =
+        json!({"org.opencontainers.image.ref.name": name, "io.containerd.image.name": name});
+    let index = json!({"schemaVersion": 2, "manifests": [manifest]});
+    let docker_index = json!([{"Config": config.path, "Layers": [layer.path], "RepoTags": [name]}]);
+    for (file, contents) in [
+        ("oci-layout", json!({"imageLayoutVersion": "1.0.0"})),
+        ("index.json", index),
+        ("manifest.json", docker_index),
+    ] {
+        fs::write(layout.join(file), contents.to_string())?;
+    }
+    tar(&layout, archive)
+}
+
+/// A file of the image, named by its hash.
+struct Blob {
+    path: String,
+    descriptor: Value,
+}
+
+impl Blob {
+    fn store(layout: &Path, kind: &str, contents: &[u8]) -> Result<Self> {
+        let unnamed = layout.join("blobs/sha256/unnamed");
+        install(contents, &unnamed, 0o644)?;
+        let hash = sha256(&unnamed)?;
+        let path = format!("blobs/sha256/{hash}");
+        fs::rename(unnamed, layout.join(&path))?;
+        let descriptor = json!({
+            "mediaType": format!("application/vnd.oci.image.{kind}"),
+            "digest": format!("sha256:{hash}"),
+            "size": contents.len(),
+        });
+        Ok(Self { path, descriptor })
+    }
+}
+
+fn sha256(file: &Path) -> Result<String> {
+    let line = String::from_utf8(output(
+        Command::new("sha256sum").stdin(fs::File::open(file)?),
+    )?)?;
+    let (hash, _) = line.split_once(' ').context("sha256sum printed no hash")?;
+    Ok(hash.into())
+}
+
+/// Archives what is in `folder`, leaving out all that differs between builds.
+fn tar(folder: &Path, archive: &Path) -> Result<()> {
+    let mut entries = fs::read_dir(folder)?
+        .map(|entry| Ok(entry?.file_name()))
+        .collect::<Result<Vec<_>>>()?;
+    entries.sort();
+    output(
+        Command::new("tar")
+            .current_dir(folder)
+            .args(["--sort=name", "--mtime=@0", "--mode=u=rwX,go=rX"])
+            .args(["--owner=0", "--group=0", "--numeric-owner", "-cf"])
+            .arg(archive)
+            .args(entries),
+    )
+    .map(drop)
+}
