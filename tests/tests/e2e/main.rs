@@ -3,6 +3,7 @@
 //! They need root and the programs that `cargo xtask test` installs.
 
 mod commands;
+mod deploy;
 mod errors;
 mod lab;
 mod layouts;

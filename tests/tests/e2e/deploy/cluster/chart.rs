@@ -1,0 +1,95 @@
+//! The chart, as Helm renders it.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use super::{EVERYTHING, helm_template, rendered};
+use crate::deploy::{documents, in_repository, items, stdout, string, text};
+
+#[test]
+fn passes_lint_and_has_the_products_version() {
+    stdout(
+        Command::new("helm")
+            .args(["lint", "--strict", "--set", EVERYTHING])
+            .arg(in_repository("deploy/chart")),
+    );
+    let chart = documents(&text("deploy/chart/Chart.yaml"));
+    assert_eq!(chart[0]["appVersion"], env!("CARGO_PKG_VERSION"));
+}
+
+#[test]
+fn plain_manifests_are_fresh() {
+    let fresh = tempfile::tempdir().unwrap();
+    stdout(Command::new(in_repository("deploy/render.sh")).arg(fresh.path()));
+    for file in ["manifests/netvitals.yaml", "static-pod/netvitals.yaml"] {
+        assert_eq!(
+            documents(&text(&format!("deploy/{file}"))),
+            documents(&fs::read_to_string(fresh.path().join(file)).unwrap()),
+            "{file} is stale: run deploy/render.sh"
+        );
+    }
+}
+
+#[test]
+fn mistaken_values_are_refused_by_name() {
+    for (settings, name) in [
+        ("priviliged=false", "priviliged"),
+        ("port=metrics", "port"),
+        ("kubernetes.taint=true", "taint"),
+        (
+            "kubernetes.enabled=true,kubernetes.startupTaint=a=b:NoSchedule",
+            "startupTaint",
+        ),
+        ("kubernetes.enabled=true,staticPod=true", "service account"),
+    ] {
+        let outcome = helm_template(settings);
+        assert!(
+            !outcome.succeeded() && outcome.stderr.contains(name),
+            "{outcome:#?}"
+        );
+    }
+}
+
+#[test]
+fn by_default_it_runs_everywhere_without_credentials() {
+    let pod = &rendered("DaemonSet", "")["spec"]["template"]["spec"];
+    assert_eq!(pod["tolerations"], json!([{"operator": "Exists"}]));
+    assert_eq!(pod["priorityClassName"], "system-node-critical");
+    assert_eq!(pod["automountServiceAccountToken"], false);
+    assert_eq!(
+        pod["containers"][0]["livenessProbe"]["httpGet"]["host"],
+        "127.0.0.1"
+    );
+}
+
+#[test]
+fn links_lead_to_the_operators_copy_of_the_docs() {
+    let settings = format!("{EVERYTHING},monitoring.docsUrl=https://wiki.example/docs/");
+    let rules = rendered("PrometheusRule", &settings)["spec"].to_string();
+    assert!(rules.contains("\"https://wiki.example/docs/alerts.md#netvitalsnodefailed\""));
+    let files = rendered("ConfigMap", &settings);
+    let dashboard: Value = serde_json::from_str(string(&files["data"]["netvitals.json"])).unwrap();
+    assert!(
+        dashboard
+            .to_string()
+            .contains("\"https://wiki.example/docs/runbook.md#")
+    );
+}
+
+#[test]
+fn the_unit_and_the_docs_list_the_charts_capabilities() {
+    let pod = &rendered("DaemonSet", "privileged=false")["spec"]["template"]["spec"];
+    let added = items(&pod["containers"][0]["securityContext"]["capabilities"]["add"]);
+    let names: Vec<_> = added.map(|name| format!("CAP_{}", string(name))).collect();
+    let line = format!("\nCapabilityBoundingSet={}\n", names.join(" "));
+    assert!(text("deploy/systemd/netvitals.service").contains(&line));
+    let page = text("docs/security.md");
+    for name in names {
+        assert!(
+            page.contains(&format!("| `{name}` |")),
+            "no reason is given for {name}"
+        );
+    }
+}

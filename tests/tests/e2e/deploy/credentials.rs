@@ -1,0 +1,72 @@
+//! `serve --kubernetes` with flags and credentials that lead nowhere.
+
+use netvitals_lab::{Cause, Host, Lab, Subject, wait_until};
+use serde_json::{Value, json};
+
+/// Nothing listens at this file's server.
+fn kubeconfig(user: Value) -> String {
+    let file = json!({
+        "current-context": "lab",
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "probe"}}],
+        "clusters": [{"name": "lab", "cluster": {"server": "http://127.0.0.1:6443"}}],
+        "users": [{"name": "probe", "user": user}],
+    });
+    file.to_string()
+}
+
+#[test]
+fn a_mistake_is_one_line_with_the_remedy() {
+    let host = Host::with_private_files();
+    host.write(
+        "/run/plugin",
+        kubeconfig(json!({"exec": {"command": "true"}})),
+    );
+    host.write(
+        "/run/garbled",
+        "users: [{name: a, user: {token: hunter2}}\n",
+    );
+    host.sh("mkfifo /run/pipe");
+    for (flags, remedy) in [
+        ("--kubernetes", "give --kubeconfig"),
+        ("--taint", "add --kubernetes"),
+        (
+            "--kubernetes --startup-taint=a=b:NoSchedule",
+            "the key alone",
+        ),
+        ("--kubernetes --kubeconfig=/run/absent", "No such file"),
+        ("--kubernetes --kubeconfig=/run/pipe", "not a file"),
+        ("--kubernetes --kubeconfig=/run/garbled", "not a kubeconfig"),
+        ("--kubernetes --kubeconfig=/run/plugin", "use a token"),
+    ] {
+        let outcome = host.run_netvitals(&Vec::from_iter(
+            ["serve"].into_iter().chain(flags.split(' ')),
+        ));
+        assert_eq!(
+            (outcome.code(), outcome.stderr.lines().count()),
+            (Some(2), 1),
+            "{outcome:#?}"
+        );
+        assert!(outcome.stderr.contains(remedy), "{outcome:#?}");
+        assert!(!outcome.stderr.contains("hunter2"), "{outcome:#?}");
+    }
+}
+
+#[test]
+fn an_api_server_that_is_down_costs_only_a_log_line() {
+    let lab = Lab::flannel(3);
+    let node = lab.node(1);
+    node.write("/run/kubeconfig", kubeconfig(json!({"token": "lab"})));
+    let probe = node.serve_with(&[
+        "--kubernetes",
+        "--kubeconfig=/run/kubeconfig",
+        "--kubernetes-jitter=0s",
+    ]);
+    node.disable_forwarding();
+    probe.expect(Cause::ForwardingDisabled, Subject::Any);
+    wait_until("the log says why nothing is written", || {
+        probe
+            .log()
+            .contains("cannot read node node-1: Connection refused")
+    });
+    assert_eq!(probe.get("/healthz").status, 200);
+}

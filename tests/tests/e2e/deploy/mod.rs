@@ -1,0 +1,65 @@
+//! What is under deploy/ and what `cargo xtask dist` packs, with the real programs that use them.
+
+mod cgroup;
+mod cluster;
+mod credentials;
+mod faults;
+mod fleet;
+mod package;
+mod prometheus;
+mod rules;
+mod source;
+
+use std::fs;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use netvitals_lab::{Daemon, Host, Process};
+use serde_json::Value;
+
+/// The daemon's default port, which every packaging keeps.
+const PORT: u16 = 19480;
+const RULES: &str = "deploy/chart/files/rules.yaml";
+
+fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+fn text(path: &str) -> String {
+    fs::read_to_string(in_repository(path)).unwrap_or_else(|error| panic!("{path}: {error}"))
+}
+
+fn artifact(name: &str) -> Vec<u8> {
+    fs::read(in_repository("target/dist").join(name))
+        .unwrap_or_else(|error| panic!("{name}: {error}; run `cargo xtask dist`"))
+}
+
+/// Takes over a daemon that `process` runs on the default port.
+#[track_caller]
+fn adopt(process: Process, host: &Host) -> Daemon {
+    Daemon::adopt(process, host, (Ipv4Addr::LOCALHOST, PORT).into())
+}
+
+/// The standard output of a command that must succeed.
+#[track_caller]
+fn stdout(command: &mut Command) -> String {
+    let outcome = Process::spawn(command).wait();
+    assert!(outcome.succeeded(), "{}{}", outcome.stdout, outcome.stderr);
+    outcome.stdout
+}
+
+#[track_caller]
+fn documents(yaml: &str) -> Vec<Value> {
+    serde_saphyr::from_multiple(yaml).expect("valid YAML")
+}
+
+/// The items of a JSON list; none if it is absent.
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+#[track_caller]
+fn string(value: &Value) -> &str {
+    value.as_str().expect("a string")
+}
