@@ -3,4 +3,5 @@
 //! Every record is `#[repr(C)]` and [`bytemuck::Pod`], so the compiler rejects padding.
 #![no_std]
 
+pub mod etcd;
 pub mod layout;

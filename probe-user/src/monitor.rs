@@ -13,6 +13,7 @@ use crate::event::Event;
 use crate::kernel::{Hooks, Loader};
 use crate::output::metrics;
 use crate::settings::Settings;
+use crate::watch::etcd::EtcdWatch;
 use crate::watch::{self, Context, Events, Losses, Wakeups};
 
 /// The running probe. Its threads end with the process, and the kernel then frees every program.
@@ -53,6 +54,10 @@ impl Monitor {
 
         // Each line: let NAME = launch(context()?, |context| Watch::start(context, &mut loader, own_metrics))?;
         let _ = (&context, &mut loader, &own_metrics);
+
+        launch(context()?, |context| {
+            EtcdWatch::start(context, &mut loader, own_metrics)
+        })?;
 
         let offsets = loader.answers().clone();
         drop(loader);

@@ -4,6 +4,7 @@
 //! over time, and turns the symptoms that last into findings.
 
 mod cause;
+pub mod etcd;
 mod tracker;
 
 pub use cause::Cause;

@@ -1,12 +1,14 @@
 //! Events: what `trace` streams, and what the history keeps around a finding.
 //! Their JSON form is a contract.
 
+mod connect;
 mod overlay;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use connect::{Connect, ConnectResult};
 pub use overlay::{Direction, DroppedPackets, Layer, Miss, PacketKind, Traffic};
 
 use crate::report::Check;
@@ -25,6 +27,7 @@ pub enum What {
     Vxlan(Traffic),
     Miss(Miss),
     Drop(DroppedPackets),
+    Connect(Connect),
 }
 
 impl What {
@@ -32,6 +35,7 @@ impl What {
     pub fn check(&self) -> Check {
         match self {
             Self::Vxlan(_) | Self::Miss(_) | Self::Drop(_) => Check::Routing,
+            Self::Connect(_) => Check::Etcd,
         }
     }
 }

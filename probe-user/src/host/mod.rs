@@ -1,5 +1,7 @@
 //! Reads the state of the host: netlink, /proc and files. Every read has a bound.
 
+pub mod manifests;
 pub mod processes;
 pub mod root;
+pub mod sockets;
 pub mod subnet_file;

@@ -1,1 +1,3 @@
 //! What is known about the node, as plain data. The watches write it; diagnosis reads it.
+
+pub mod etcd;

@@ -2,6 +2,7 @@
 //! cannot delay a routing verdict. A watch does the I/O that keeps its observations current.
 
 mod context;
+pub mod etcd;
 mod runner;
 
 pub use context::{Context, Events, Losses, Wakeups};

@@ -5,6 +5,7 @@
 mod commands;
 mod deploy;
 mod errors;
+mod etcd;
 mod lab;
 mod layouts;
 mod routing;

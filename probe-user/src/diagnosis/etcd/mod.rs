@@ -1,0 +1,226 @@
+//! The rules of the `etcd` check. Their wording is in [`wording`].
+
+mod wording;
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use super::{Assessment, Cause, Impact, Key, Symptom};
+use crate::clock::{Moment, Span};
+use crate::observe::etcd::{Endpoint, Failure, HEALTH_PORT, History, Manifest, Stall, Streak};
+
+/// An endpoint that accepted a connection since the last assessment is not lost.
+const JUST_NOW: Duration = Duration::from_millis(1500);
+/// Fewer sightings than this, if far apart, may be separate restarts.
+const PATTERN: u32 = 3;
+
+/// What ails one endpoint.
+#[derive(Clone, Copy)]
+enum Trouble<'a> {
+    Failing(&'a Streak<Failure>),
+    Stalled(&'a Streak<Stall>),
+    Closing(&'a Streak<Duration>),
+}
+
+#[derive(Clone, Copy)]
+struct Lost<'a> {
+    address: SocketAddr,
+    /// `None` for this host, whichever of its addresses was dialled.
+    host: Option<IpAddr>,
+    trouble: Trouble<'a>,
+}
+
+pub fn assess(history: &History, now: Moment) -> Assessment {
+    let mut lost: Vec<_> = history
+        .endpoints
+        .iter()
+        .filter(|(address, _)| !is_other_localhost_in_use(history, **address))
+        .filter_map(|(&address, endpoint)| {
+            let trouble = trouble(endpoint, history.hold, now)?;
+            Some(Lost {
+                address,
+                host: host(address, endpoint),
+                trouble,
+            })
+        })
+        .collect();
+    let working = working(history, &lost);
+    let impact = if working == 0 {
+        Impact::FailedTogether
+    } else {
+        Impact::Degraded
+    };
+    let mut summary = wording::summary(working, lost.len(), history);
+
+    let mut symptoms = Vec::new();
+    let refused = |lost: &Lost| lost.is_refused_here() && !history.listens_on(lost.address.port());
+    let unstarted = unstarted(history, lost.iter().any(refused));
+    if let Some((manifest, others)) = unstarted.split_first() {
+        let refusals: Vec<_> = lost.extract_if(.., |lost| refused(lost)).collect();
+        symptoms.push(Symptom {
+            explains: refusals.iter().map(Lost::key).collect(),
+            seen: refusals
+                .iter()
+                .map(|lost| lost.trouble.seen())
+                .fold(Span::at(now), Span::join),
+            impact,
+            ..wording::not_started(manifest, others, &refusals, now)
+        });
+        summary = "nothing listens for this node's etcd".into();
+    }
+    for group in by_fault(lost, history.hold) {
+        let Some((first, others)) = group.split_first() else {
+            continue;
+        };
+        let explains = others.iter().map(Lost::key).collect();
+        symptoms.push(Symptom {
+            explains,
+            impact,
+            ..wording::lost(first, others, history)
+        });
+    }
+    Assessment {
+        symptoms,
+        seen_working: working > 0,
+        summary,
+        ..Assessment::default()
+    }
+}
+
+fn trouble(endpoint: &Endpoint, hold: Duration, now: Moment) -> Option<Trouble<'_>> {
+    let just_connected = endpoint
+        .last_success
+        .is_some_and(|at| now.since(at) < JUST_NOW);
+    let failing = endpoint.failures.as_ref().filter(|streak| {
+        !just_connected
+            && (streak.sightings >= PATTERN || streak.seen.length() <= hold.saturating_mul(2))
+    });
+    let closing = endpoint
+        .hang_ups
+        .as_ref()
+        .filter(|streak| streak.sightings >= PATTERN);
+    let candidates = [
+        failing.map(Trouble::Failing),
+        endpoint.stall.as_ref().map(Trouble::Stalled),
+        closing.map(Trouble::Closing),
+    ];
+    // A blip must not hide a trouble that has lasted, and is no news once it has passed.
+    let mut candidates = candidates.into_iter().flatten();
+    let lasting = candidates
+        .clone()
+        .find(|trouble| trouble.seen().length() >= hold);
+    lasting.or_else(|| candidates.find(|trouble| now.since(trouble.seen().last) <= hold))
+}
+
+/// Clients of `localhost` try `::1` and 127.0.0.1 in turn, and etcd may listen on just one.
+fn is_other_localhost_in_use(history: &History, address: SocketAddr) -> bool {
+    let is_twin = |other: &SocketAddr| {
+        other.ip().is_loopback()
+            && other.port() == address.port()
+            && other.is_ipv4() != address.is_ipv4()
+    };
+    let is_unused =
+        |endpoint: &Endpoint| endpoint.last_success.is_none() && endpoint.stall.is_none();
+    address.ip().is_loopback()
+        && is_unused(&history.endpoints[&address])
+        && history
+            .endpoints
+            .iter()
+            .any(|(other, endpoint)| is_twin(other) && endpoint.open > 0)
+}
+
+/// How many endpoints are seen to work.
+fn working(history: &History, lost: &[Lost]) -> usize {
+    let has_other_ports = history
+        .endpoints
+        .keys()
+        .any(|address| address.port() != HEALTH_PORT);
+    let works = |&(&address, endpoint): &(&SocketAddr, &Endpoint)| {
+        // A success from before its host began to fail says nothing about the present.
+        let is_current = |success: Moment| {
+            let on_its_host = lost
+                .iter()
+                .filter(|lost| lost.host == host(address, endpoint));
+            on_its_host
+                .map(|lost| lost.trouble.seen().first)
+                .all(|onset| onset < success)
+        };
+        let has_connected =
+            endpoint.failures.is_none() && endpoint.last_success.is_some_and(is_current);
+        (endpoint.open > 0 || has_connected)
+            && !(address.port() == HEALTH_PORT && has_other_ports)
+            && !lost.iter().any(|lost| lost.address == address)
+    };
+    history.endpoints.iter().filter(works).count()
+}
+
+/// The manifests whose etcd is not running, the main one first.
+fn unstarted(history: &History, is_refused: bool) -> Vec<&Manifest> {
+    let Some(listeners) = &history.listeners else {
+        return Vec::new();
+    };
+    let is_unstarted =
+        |manifest: &&Manifest| match (manifest.ports.is_empty(), manifest.is_dangling) {
+            (false, _) => !manifest.ports.iter().any(|&port| history.listens_on(port)),
+            (true, true) => is_refused || listeners.is_empty(),
+            // Nothing but its name says that it runs etcd.
+            (true, false) => is_refused && listeners.is_empty(),
+        };
+    let mut unstarted: Vec<_> = history.manifests.iter().filter(is_unstarted).collect();
+    unstarted.sort_by_key(|manifest| manifest.path.as_os_str().len());
+    unstarted
+}
+
+/// Ports of one host that are lost in the same way are one fault, which goes by its lowest port.
+fn by_fault(mut lost: Vec<Lost<'_>>, hold: Duration) -> impl Iterator<Item = Vec<Lost<'_>>> {
+    lost.sort_by_key(|lost| (lost.address.port(), lost.address.ip()));
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for lost in lost {
+        let stands_alone = (lost.trouble.seen().length() < hold).then_some(lost.address);
+        groups
+            .entry((lost.host, lost.trouble.cause(), stands_alone))
+            .or_default()
+            .push(lost);
+    }
+    groups.into_values()
+}
+
+fn host(address: SocketAddr, endpoint: &Endpoint) -> Option<IpAddr> {
+    (!endpoint.is_local).then_some(address.ip())
+}
+
+impl Trouble<'_> {
+    fn cause(self) -> Cause {
+        match self {
+            Self::Failing(streak) => match streak.detail {
+                Failure::NeverSent(_) | Failure::Unreachable { .. } => Cause::EtcdUnroutable,
+                Failure::Reset | Failure::Rejected => Cause::EtcdRefused,
+                Failure::Unanswered => Cause::EtcdTimeout,
+            },
+            Self::Stalled(_) => Cause::EtcdConnectionStalled,
+            Self::Closing(_) => Cause::EtcdClosing,
+        }
+    }
+
+    fn seen(self) -> Span {
+        match self {
+            Self::Failing(streak) => streak.seen,
+            Self::Stalled(streak) => streak.seen,
+            Self::Closing(streak) => streak.seen,
+        }
+    }
+}
+
+impl Lost<'_> {
+    fn key(&self) -> Key {
+        Key::Named(self.address.to_string())
+    }
+
+    fn is_refused_here(&self) -> bool {
+        self.host.is_none() && self.trouble.cause() == Cause::EtcdRefused
+    }
+}
+
+#[cfg(test)]
+mod tests;

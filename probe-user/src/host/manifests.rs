@@ -1,0 +1,124 @@
+//! The static pod manifests that tell the kubelet to run etcd on this host.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::root::{FileError, HostRoot};
+use crate::observe::etcd::Manifest;
+
+/// kubeadm, kops, GKE and OpenShift share the first; the second is rke2's.
+const FOLDERS: [&str; 2] = [
+    "/etc/kubernetes/manifests",
+    "/var/lib/rancher/rke2/agent/pod-manifests",
+];
+const MAX_MANIFESTS: usize = 16;
+const MAX_SIZE: u64 = 256 * 1024;
+
+/// The manifests named after etcd, each with those of `ports` on which it has etcd listen.
+pub fn find(root: &HostRoot, ports: &[u16]) -> Vec<Manifest> {
+    FOLDERS
+        .iter()
+        .flat_map(|folder| root.list(folder).unwrap_or_default())
+        .filter(|path| is_named_after_etcd(path))
+        .take(MAX_MANIFESTS)
+        .filter_map(|path| read(root, path, ports))
+        .collect()
+}
+
+/// The kubelet skips hidden files, and reads all others whatever their extension.
+fn is_named_after_etcd(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.contains("etcd") && !name.starts_with('.')
+}
+
+fn read(root: &HostRoot, path: PathBuf, watched: &[u16]) -> Option<Manifest> {
+    let link = root.link_target(&path);
+    let (text, is_dangling) = match root.read(&path, MAX_SIZE) {
+        Ok(bytes) => (bytes, false),
+        Err(FileError::Missing | FileError::LinkLoop) if link.is_some() => (Vec::new(), true),
+        Err(FileError::Missing | FileError::NotAFile) => return None,
+        Err(_) => (Vec::new(), false),
+    };
+    let mut ports = listening_ports(&String::from_utf8_lossy(&text));
+    ports.retain(|port| watched.contains(port));
+    Some(Manifest {
+        path,
+        link,
+        is_dangling,
+        ports,
+    })
+}
+
+/// The ports in flags such as `--listen-client-urls=https://127.0.0.1:2379`.
+///
+/// The flags may stand in a YAML list, a JSON array or a shell command, so this looks at words.
+/// Pods that only call etcd, such as a backup's, name it with other flags.
+fn listening_ports(manifest: &str) -> BTreeSet<u16> {
+    manifest
+        .lines()
+        .filter(|line| !line.trim_start().starts_with('#'))
+        .flat_map(|line| line.split([' ', '\t', '"', '\'']))
+        .filter_map(|word| word.split_once("-urls="))
+        .flat_map(|(_, urls)| urls.split(','))
+        .filter_map(|url| url.rsplit_once(':')?.1.trim_end_matches('/').parse().ok())
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::symlink;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn ports_come_from_the_flags_of_a_server() {
+        let kubeadm = "    - --listen-client-urls=https://127.0.0.1:2379,https://[fd00::1]:2379\r\n\
+                       #   - --listen-peer-urls=https://10.0.0.1:2382\r\n\
+                           - '--listen-metrics-urls=http://127.0.0.1:2381/'\r\n";
+        let kops = "exec /etcd-manager --client-urls=https://__name__:4001 --grpc-port=3996";
+        let backup = "etcdctl --endpoints=https://127.0.0.1:2379 snapshot save";
+        assert_eq!(listening_ports(kubeadm), [2379, 2381].into());
+        assert_eq!(listening_ports(kops), [4001].into());
+        assert_eq!(listening_ports(backup), [].into());
+    }
+
+    #[test]
+    fn dangling_links_count_and_hidden_or_odd_files_do_not() {
+        let host = tempfile::tempdir().unwrap();
+        let folder = host.path().join("etc/kubernetes/manifests");
+        fs::create_dir_all(folder.join("etcd.d")).unwrap();
+        let flags = "--listen-client-urls=http://a:2379,http://a:9";
+        for name in ["etcd.yaml", ".etcd.yaml.swp", "kube-apiserver.yaml"] {
+            fs::write(folder.join(name), flags).unwrap();
+        }
+        symlink("/mnt/volume/events", folder.join("etcd-events.manifest")).unwrap();
+
+        let found = find(&HostRoot::open(&host).unwrap(), &[2379]);
+        let dangling = Manifest {
+            path: "/etc/kubernetes/manifests/etcd-events.manifest".into(),
+            link: Some("/mnt/volume/events".into()),
+            is_dangling: true,
+            ports: [].into(),
+        };
+        let plain = Manifest {
+            path: "/etc/kubernetes/manifests/etcd.yaml".into(),
+            link: None,
+            is_dangling: false,
+            ports: [2379].into(),
+        };
+        assert_eq!(found, [dangling, plain]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(256))]
+
+        #[test]
+        fn a_flag_is_found_amid_any_text(before: String, port: u16, after: String) {
+            let text = format!("{before}\n- --listen-peer-urls=https://[::1]:{port}\n{after}");
+            prop_assert!(listening_ports(&text).contains(&port));
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! The TCP sockets of our network namespace that listen on, or connect to, a few ports.
+
+mod diag;
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::time::Duration;
+use std::{fs, io};
+
+use bytemuck::Pod;
+use netlink_packet_core::{NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NlasIterator};
+use netlink_sys::Socket;
+use netlink_sys::protocols::NETLINK_SOCK_DIAG;
+use socket2::{Domain, Type};
+
+use super::processes;
+use crate::errno::Errno;
+use crate::observe::etcd::{Client, Connection, Progress, Sockets, Stall};
+use crate::text::printable;
+use diag::{INET_DIAG_INFO, PROBE_TIMER, Reply, TCP_LISTEN, TCP_SYN_SENT, TcpInfo};
+
+/// More connections than this are counted, and not looked at.
+pub const MAX_CONNECTIONS: usize = 8192;
+
+/// One lost packet is everyday weather. Two in a row, with backoff between them, are not.
+const UNANSWERED_TRIES: u8 = 2;
+/// A receiver that is merely slow opens its window before this many probes have found it shut.
+const SHUT_WINDOW_PROBES: u8 = 4;
+/// The search for a socket's owner gives up after this many descriptors.
+const MAX_DESCRIPTORS: usize = 100_000;
+
+/// Lists the listeners on `ports`, and the connections that this host made to them.
+pub fn survey(ports: &[u16]) -> io::Result<Sockets> {
+    let socket = Socket::new(NETLINK_SOCK_DIAG)?;
+    socket.send(&diag::request(ports), 0)?;
+    let mut dump = Dump::default();
+    let mut datagram = Vec::with_capacity(32 * 1024);
+    while !dump.is_done {
+        datagram.clear();
+        socket.recv(&mut datagram, 0)?;
+        dump.read(&datagram)?;
+    }
+    Ok(dump.finish(ports))
+}
+
+/// A process that holds the socket. This reads every descriptor on the host: ask seldom.
+pub fn owner(inode: u32) -> Option<Client> {
+    let (wanted, network) = (format!("socket:[{inode}]"), processes::own_network().ok()?);
+    let (pid, _) = processes::list()
+        .ok()?
+        .filter(|&(pid, _)| processes::network_of(pid).is_ok_and(|theirs| theirs == network))
+        .filter_map(|(pid, _)| Some((pid, fs::read_dir(format!("/proc/{pid}/fd")).ok()?)))
+        .flat_map(|(pid, descriptors)| descriptors.flatten().map(move |entry| (pid, entry)))
+        .take(MAX_DESCRIPTORS)
+        .find(|(_, entry)| {
+            fs::read_link(entry.path()).is_ok_and(|to| *to.as_os_str() == *wanted)
+        })?;
+    Some(Client {
+        pid,
+        name: printable(processes::name_of(pid)?, 64),
+    })
+}
+
+/// Why there is no route to `endpoint`. Connecting a UDP socket looks one up, and sends nothing.
+pub fn route_error(endpoint: SocketAddr) -> Option<Errno> {
+    let socket = socket2::Socket::new(Domain::for_address(endpoint), Type::DGRAM, None);
+    socket
+        .ok()?
+        .connect(&endpoint.into())
+        .err()?
+        .raw_os_error()
+        .map(Errno)
+}
+
+#[derive(Default)]
+struct Dump {
+    listeners: BTreeSet<SocketAddr>,
+    /// Each with its own port.
+    connections: Vec<(u16, Connection)>,
+    omitted: u64,
+    is_done: bool,
+}
+
+impl Dump {
+    fn read(&mut self, mut datagram: &[u8]) -> io::Result<()> {
+        while !datagram.is_empty() {
+            let message = NetlinkBuffer::new_checked(datagram).map_err(io::Error::other)?;
+            let payload = message.payload();
+            if let NLMSG_DONE | NLMSG_ERROR = message.message_type() {
+                self.is_done = true;
+                return match prefix::<i32>(payload)? {
+                    0 => Ok(()),
+                    error => Err(io::Error::from_raw_os_error(error.saturating_neg())),
+                };
+            }
+            self.add(payload)?;
+            let next = (message.length() as usize).next_multiple_of(4);
+            datagram = datagram.get(next..).unwrap_or_default();
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, payload: &[u8]) -> io::Result<()> {
+        let reply: Reply = prefix(payload)?;
+        let source = reply.address(reply.id.source, reply.id.source_port);
+        if reply.state == TCP_LISTEN {
+            self.listeners.insert(source);
+            return Ok(());
+        }
+        if self.connections.len() == MAX_CONNECTIONS {
+            self.omitted += 1;
+            return Ok(());
+        }
+        let attributes = &payload[size_of::<Reply>()..];
+        let info = NlasIterator::new(attributes)
+            .map_while(Result::ok)
+            .find(|attribute| attribute.kind() == INET_DIAG_INFO);
+        let info: TcpInfo = prefix(info.as_ref().map_or(&[], |attribute| attribute.value()))?;
+        let endpoint = reply.address(reply.id.destination, reply.id.destination_port);
+        let connection = Connection {
+            id: bytemuck::cast(reply.id.cookie),
+            inode: reply.inode,
+            endpoint,
+            is_local: endpoint.ip().is_loopback() || endpoint.ip() == source.ip(),
+            progress: progress(&reply, &info),
+            client: None,
+        };
+        self.connections.push((source.port(), connection));
+        Ok(())
+    }
+
+    fn finish(mut self, ports: &[u16]) -> Sockets {
+        // Behind NAT, a client of any server here may have one of `ports` as its source port.
+        let served: BTreeSet<u16> = self.listeners.iter().map(SocketAddr::port).collect();
+        self.connections.retain(|(port, _)| !served.contains(port));
+        self.listeners.retain(|on| ports.contains(&on.port()));
+        Sockets {
+            listeners: self.listeners,
+            connections: self.connections.into_iter().map(|(_, c)| c).collect(),
+            omitted: self.omitted,
+        }
+    }
+}
+
+fn progress(reply: &Reply, info: &TcpInfo) -> Progress {
+    let ago = |milliseconds: u32| Duration::from_millis(milliseconds.into());
+    if reply.state == TCP_SYN_SENT {
+        return Progress::Dialing {
+            is_overdue: info.retransmits > 0 || info.backoff > 0,
+        };
+    }
+    let queued = reply.send_queue;
+    // Probes stand in for retransmissions on an idle socket, and when packets cannot leave at all.
+    let tries = info.retransmits.max(info.probes);
+    if tries >= UNANSWERED_TRIES {
+        let silence = ago(info.last_ack_received_ms);
+        Progress::Stalled(Stall::Unacknowledged {
+            queued,
+            tries,
+            silence,
+        })
+    } else if reply.timer == PROBE_TIMER && info.backoff >= SHUT_WINDOW_PROBES {
+        Progress::Stalled(Stall::Unread { queued })
+    } else {
+        Progress::Open {
+            last_data: (info.bytes_received > 0).then(|| ago(info.last_data_received_ms)),
+        }
+    }
+}
+
+fn prefix<T: Pod>(bytes: &[u8]) -> io::Result<T> {
+    let bytes = bytes.get(..size_of::<T>());
+    bytes
+        .map(bytemuck::pod_read_unaligned)
+        .ok_or_else(|| io::Error::other("a sock_diag message is cut short"))
+}
+
+#[cfg(test)]
+mod tests;

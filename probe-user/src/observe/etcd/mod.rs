@@ -1,0 +1,140 @@
+//! What this node's clients experience when they reach for etcd.
+//!
+//! The kernel reports [`Activity`] as it happens, a survey lists the [`Sockets`] that are open, and
+//! a [`History`] folds both into one [`Endpoint`] for each address and port.
+
+mod endpoint;
+mod history;
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::clock::Moment;
+use crate::errno::Errno;
+
+pub use endpoint::{Endpoint, Streak};
+pub use history::History;
+
+/// kubeadm's etcd answers health checks and scrapes here, without TLS and whether or not it serves
+/// clients. Such a connection says nothing about the other ports.
+pub const HEALTH_PORT: u16 = 2381;
+
+/// The process that opened a connection.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Client {
+    pub pid: u32,
+    pub name: String,
+}
+
+/// One thing that happened `count` times to connections to one endpoint. The details are those of
+/// the last time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Activity {
+    pub endpoint: SocketAddr,
+    /// Whether the endpoint's address is this host's own.
+    pub is_local: bool,
+    pub happening: Happening,
+    pub count: u64,
+    pub client: Option<Client>,
+    pub at: Moment,
+    /// The time since the connect began; zero where that was not seen.
+    pub elapsed: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Happening {
+    Connected,
+    Failed(Failure),
+    /// The client closed the socket before its SYN was due to be sent again.
+    Cancelled,
+    /// The server closed or reset a connection younger than the hold.
+    HungUp,
+    /// The client ended such a connection, after it had brought data.
+    Served,
+    /// A SYN or a segment was sent again.
+    Retransmitted,
+}
+
+/// Why a connect failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// `connect` failed before it sent anything, with the error that a route lookup gives now.
+    NeverSent(Option<Errno>),
+    /// An ICMP error came back, or the next hop did not resolve.
+    Unreachable {
+        errno: Errno,
+        after: Duration,
+    },
+    /// The host answered with a reset.
+    Reset,
+    /// ICMP port unreachable came back. TCP itself never sends that; firewalls do.
+    Rejected,
+    Unanswered,
+}
+
+/// The sockets on etcd's ports at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Sockets {
+    pub listeners: BTreeSet<SocketAddr>,
+    pub connections: Vec<Connection>,
+    /// Connections past the bound of a survey.
+    pub omitted: u64,
+}
+
+/// A client's socket.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Connection {
+    /// The kernel's cookie, which is never used again.
+    pub id: u64,
+    pub inode: u32,
+    pub endpoint: SocketAddr,
+    pub is_local: bool,
+    pub progress: Progress,
+    /// Looked up only for a connection in trouble.
+    pub client: Option<Client>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// Overdue once the first SYN has gone unanswered.
+    Dialing {
+        is_overdue: bool,
+    },
+    /// With the time since the server last sent data, if it ever did.
+    Open {
+        last_data: Option<Duration>,
+    },
+    Stalled(Stall),
+}
+
+/// How an established connection stands still, with the bytes that wait in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stall {
+    /// Retransmissions or keepalive probes get no acknowledgement.
+    Unacknowledged {
+        queued: u32,
+        tries: u8,
+        silence: Duration,
+    },
+    /// The server's kernel answers, but its window stays shut.
+    Unread { queued: u32 },
+}
+
+/// A static pod manifest that is named after etcd.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Manifest {
+    pub path: PathBuf,
+    /// Where it points, if it is a link.
+    pub link: Option<PathBuf>,
+    pub is_dangling: bool,
+    /// The watched ports on which it has etcd listen. Empty if it does not say.
+    pub ports: BTreeSet<u16>,
+}
+
+impl Progress {
+    pub fn is_in_trouble(self) -> bool {
+        matches!(self, Self::Dialing { is_overdue: true } | Self::Stalled(_))
+    }
+}

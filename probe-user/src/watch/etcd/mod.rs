@@ -1,0 +1,238 @@
+//! The `etcd` check's I/O: the kernel's sums each second, and the open sockets when they matter.
+
+mod metrics;
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use prometheus_client::registry::Registry;
+
+use super::{Context, Watch};
+use crate::clock::Moment;
+use crate::diagnosis::{self, Assessment};
+use crate::errno::Errno;
+use crate::event::{Connect, ConnectResult, What};
+use crate::host::root::HostRoot;
+use crate::host::{manifests, sockets};
+use crate::kernel::Loader;
+use crate::kernel::etcd::{EtcdPrograms, HOOKS};
+use crate::observe::etcd::{Activity, Client, Failure, Happening, History, Sockets};
+use crate::report::Check;
+use crate::settings::Purpose;
+use metrics::Metrics;
+
+/// How often manifests are read, and connections that give no cause for worry are surveyed. An
+/// unanswered keepalive, or a packet that cannot leave, shows in no tracepoint.
+const ROUTINE: Duration = Duration::from_secs(3);
+/// With a shorter hold, no connection would ever be young.
+const MIN_YOUTH: Duration = Duration::from_secs(1);
+/// The check counts as blind for this long after the map of sums was full.
+const OVERFLOW_MEMORY: Duration = Duration::from_secs(30);
+
+const SUMS: &str = "etcd_endpoints";
+const RECORDS: &str = "etcd_events";
+const SOCKETS: &str = "etcd_sockets";
+const SOCK_DIAG: &str = "sock_diag";
+
+pub struct EtcdWatch {
+    context: Context,
+    root: HostRoot,
+    programs: Option<EtcdPrograms>,
+    metrics: Metrics,
+    history: History,
+    /// Who waits on each endpoint that has a connection in trouble; `None` if the search failed.
+    waiting: HashMap<SocketAddr, Option<Client>>,
+    next_routine: Moment,
+    blind_until: Moment,
+    is_survey_partial: bool,
+}
+
+impl EtcdWatch {
+    pub fn start(context: &Context, loader: &mut Loader, registry: &mut Registry) -> Result<Self> {
+        let (settings, hooks) = (&context.settings, &context.hooks);
+        let ports = &settings.etcd_ports;
+        let root = HostRoot::open(&settings.host_root)
+            .with_context(|| format!("cannot open --host-root {}", settings.host_root.display()))?;
+
+        let youth = settings.hold.max(MIN_YOUTH);
+        let programs = EtcdPrograms::attach(loader, hooks, ports, youth)
+            .inspect_err(|error| hooks.record_all(&HOOKS, error))
+            .ok();
+        // Nobody waits for a daemon's events, so it takes them once a second.
+        if let (Some(programs), Purpose::Trace) = (&programs, settings.purpose) {
+            context.wakeups.when_readable(programs.descriptor())?;
+        }
+        for source in [SUMS, RECORDS, SOCKETS] {
+            context.losses.add(source, 0);
+        }
+        Ok(Self {
+            context: context.clone(),
+            root,
+            programs,
+            metrics: Metrics::register(registry, ports),
+            history: History::new(youth),
+            waiting: HashMap::new(),
+            next_routine: Moment::BOOT,
+            blind_until: Moment::BOOT,
+            is_survey_partial: false,
+        })
+    }
+
+    /// Returns whether anything was retransmitted.
+    fn read_sums(&mut self, now: Moment) -> Result<bool> {
+        let Some(programs) = &mut self.programs else {
+            return Ok(false);
+        };
+        let reading = programs.read()?;
+        self.context.losses.add(SUMS, reading.lost_sums);
+        self.context.losses.add(RECORDS, reading.lost_records);
+        if reading.lost_sums > 0 {
+            self.blind_until = now + OVERFLOW_MEMORY;
+        }
+        let mut has_retransmitted = false;
+        for activity in reading.activities.into_iter().map(with_route_error) {
+            if let Some(result) = result_of(activity.happening) {
+                self.metrics
+                    .count(activity.endpoint.port(), result, activity.count);
+            }
+            self.history.record(&activity);
+            if activity.happening == Happening::Retransmitted {
+                has_retransmitted = true;
+                self.waiting.extend(
+                    activity
+                        .client
+                        .map(|client| (activity.endpoint, Some(client))),
+                );
+            }
+        }
+        Ok(has_retransmitted)
+    }
+
+    fn survey(&mut self, now: Moment) {
+        let found = sockets::survey(&self.context.settings.etcd_ports)
+            .context("cannot list TCP sockets, which needs the kernel's tcp_diag module");
+        let Some(mut found) = self.context.hooks.record(SOCK_DIAG, found) else {
+            self.waiting.clear();
+            return self.history.forget_sockets();
+        };
+        self.context.losses.add(SOCKETS, found.omitted);
+        self.is_survey_partial = found.omitted > 0;
+        self.name_clients(&mut found);
+        self.history.survey(&found, now);
+    }
+
+    /// Searches /proc at most once a survey, and only where no retransmission named the client.
+    fn name_clients(&mut self, found: &mut Sockets) {
+        let mut known = std::mem::take(&mut self.waiting);
+        let mut has_searched = false;
+        for connection in found
+            .connections
+            .iter_mut()
+            .filter(|connection| connection.progress.is_in_trouble())
+        {
+            if !has_searched && !known.contains_key(&connection.endpoint) {
+                known.insert(connection.endpoint, sockets::owner(connection.inode));
+                has_searched = true;
+            }
+            if let Some(client) = known.get(&connection.endpoint) {
+                connection.client.clone_from(client);
+                self.waiting.insert(connection.endpoint, client.clone());
+            }
+        }
+    }
+}
+
+impl Watch for EtcdWatch {
+    const CHECK: Check = Check::Etcd;
+
+    fn collect(&mut self, _: Moment) -> Option<Moment> {
+        for connect in self.programs.as_mut()?.connects().map(with_route_error) {
+            let Some(result) = result_of(connect.happening) else {
+                continue;
+            };
+            if result == ConnectResult::Ok && !connect.elapsed.is_zero() {
+                self.metrics.time(connect.endpoint.port(), connect.elapsed);
+            }
+            self.context
+                .events
+                .emit(connect.at, What::Connect(event(connect, result)));
+        }
+        None
+    }
+
+    fn assess(&mut self, now: Moment) -> Assessment {
+        let sums = self.read_sums(now);
+        let is_routine = now >= self.next_routine;
+        if is_routine {
+            self.next_routine = now + ROUTINE;
+            self.history.manifests = manifests::find(&self.root, &self.context.settings.etcd_ports);
+        }
+        let is_urgent = matches!(sums, Ok(true))
+            || !self.waiting.is_empty()
+            || self.history.needs_close_watch();
+        if is_urgent || is_routine && self.history.has_sockets_to_watch() {
+            self.survey(now);
+        }
+        self.history.expire(now);
+
+        let mut blind = self
+            .context
+            .hooks
+            .blindness(&[&HOOKS[..], &[SOCK_DIAG]].concat());
+        blind.extend(
+            sums.err()
+                .map(|error| format!("cannot read the kernel's sums: {error:#}")),
+        );
+        if now < self.blind_until || self.is_survey_partial {
+            blind.push("there are more connections to etcd's ports than can be followed".into());
+        }
+        Assessment {
+            blind,
+            ..diagnosis::etcd::assess(&self.history, now)
+        }
+    }
+}
+
+/// The error of a connect that sent nothing went to the client alone, so ask the kernel again.
+fn with_route_error(mut activity: Activity) -> Activity {
+    if let Happening::Failed(Failure::NeverSent(errno)) = &mut activity.happening {
+        *errno = sockets::route_error(activity.endpoint);
+    }
+    activity
+}
+
+fn result_of(happening: Happening) -> Option<ConnectResult> {
+    Some(match happening {
+        Happening::Connected => ConnectResult::Ok,
+        Happening::Failed(Failure::Reset | Failure::Rejected) => ConnectResult::Refused,
+        Happening::Failed(Failure::Unanswered) => ConnectResult::Timeout,
+        Happening::Failed(Failure::NeverSent(_) | Failure::Unreachable { .. }) => {
+            ConnectResult::Unroutable
+        }
+        Happening::Cancelled => ConnectResult::Cancelled,
+        Happening::HungUp | Happening::Served | Happening::Retransmitted => return None,
+    })
+}
+
+fn event(connect: Activity, result: ConnectResult) -> Connect {
+    let errno = match connect.happening {
+        Happening::Failed(Failure::Reset | Failure::Rejected) => Some(Errno(libc::ECONNREFUSED)),
+        Happening::Failed(Failure::Unreachable { errno, .. }) => Some(errno),
+        Happening::Failed(Failure::NeverSent(errno)) => errno,
+        _ => None,
+    };
+    let (pid, process) = connect
+        .client
+        .map(|client| (client.pid, client.name))
+        .unzip();
+    Connect {
+        endpoint: connect.endpoint,
+        result,
+        errno: errno.map(|errno| errno.to_string()),
+        duration_seconds: connect.elapsed.as_secs_f64(),
+        pid,
+        process,
+    }
+}
