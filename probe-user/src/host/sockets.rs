@@ -43,21 +43,37 @@ pub fn survey(ports: &[u16]) -> io::Result<Sockets> {
     Ok(dump.finish(ports))
 }
 
-/// A process that holds the socket. This reads every descriptor on the host: ask seldom.
+/// A process that holds the socket. This may read every descriptor on the host: ask seldom.
 pub fn owner(inode: u32) -> Option<Client> {
-    let (wanted, network) = (format!("socket:[{inode}]"), processes::own_network().ok()?);
-    let (pid, _) = processes::list()
-        .ok()?
-        .filter(|&(pid, _)| processes::network_of(pid).is_ok_and(|theirs| theirs == network))
-        .filter_map(|(pid, _)| Some((pid, fs::read_dir(format!("/proc/{pid}/fd")).ok()?)))
-        .flat_map(|(pid, descriptors)| descriptors.flatten().map(move |entry| (pid, entry)))
+    let network = processes::own_network().ok()?;
+    let mut pids: Vec<_> = processes::list().ok()?.map(|(pid, _)| pid).collect();
+    // A socket stays in its namespace when its process leaves, but that is rare.
+    pids.sort_by_cached_key(|&pid| processes::network_of(pid).ok() != Some(network));
+    let (pid, _) = pids
+        .into_iter()
+        .flat_map(|pid| descriptors(pid).map(move |socket| (pid, socket)))
         .take(MAX_DESCRIPTORS)
-        .find(|(_, entry)| {
-            fs::read_link(entry.path()).is_ok_and(|to| *to.as_os_str() == *wanted)
-        })?;
+        .find(|&(_, socket)| socket == Some(inode))?;
     Some(Client {
         pid,
         name: printable(processes::name_of(pid)?, 64),
+    })
+}
+
+/// The inodes of a process's sockets.
+pub fn held_by(pid: u32) -> impl Iterator<Item = u32> {
+    descriptors(pid).take(MAX_DESCRIPTORS).flatten()
+}
+
+/// For each descriptor of a process, the inode if it is a socket.
+fn descriptors(pid: u32) -> impl Iterator<Item = Option<u32>> {
+    let entries = fs::read_dir(format!("/proc/{pid}/fd"))
+        .into_iter()
+        .flatten();
+    entries.map(|entry| {
+        let target = fs::read_link(entry.ok()?.path()).ok()?;
+        let inode = target.to_str()?.strip_prefix("socket:[")?;
+        inode.strip_suffix(']')?.parse().ok()
     })
 }
 

@@ -154,7 +154,6 @@ fn failed_dial(socket: Socket, sample: &mut Sample) -> Option<Kind> {
     if !socket.has_sent() {
         return None;
     }
-    // ICMP that arrives while `connect` still runs leaves only a soft error.
     sample.errno = match socket.error() {
         0 => socket.soft_error(),
         error => error,

@@ -106,9 +106,16 @@ impl Socket {
         self.0.read::<u32>(layout!(error)) as u16
     }
 
+    /// ICMP that arrives while `connect` still runs, as a local firewall's does, is only a soft
+    /// error. A client that polls reads it and so clears it, but a copy stays in the error queue.
     #[inline(always)]
     pub fn soft_error(self) -> u16 {
-        self.0.read::<u32>(layout!(soft_error)) as u16
+        let error = self.0.read::<u32>(layout!(soft_error));
+        if error != 0 || self.0.read::<u32>(layout!(queued_errors)) == 0 {
+            return error as u16;
+        }
+        let copy = self.0.follow(layout!(first_error));
+        copy.read::<u32>(layout!(control_block) + layout!(queued_errno)) as u16
     }
 
     #[inline(always)]

@@ -11,6 +11,8 @@ use crate::clock::Moment;
 const MAX_ENDPOINTS: usize = 256;
 /// A client whose IPv6 attempt failed has reached the same name over IPv4 within this.
 const FALLBACK: Duration = Duration::from_millis(50);
+/// These speak gRPC and keep their connections, so a server that hangs up on them rejects them.
+const LASTING_CLIENTS: [&str; 2] = ["kube-apiserver", "etcdctl"];
 
 #[derive(Clone, Debug)]
 pub struct History {
@@ -95,6 +97,16 @@ impl History {
                 .manifests
                 .iter()
                 .any(|manifest| !manifest.ports.is_empty() && is_down(manifest))
+    }
+
+    /// Whether this node's etcd hangs up on a client that cannot be a health poll.
+    pub fn is_client_rejected_here(&self) -> bool {
+        self.endpoints
+            .values()
+            .filter(|endpoint| endpoint.is_local)
+            .filter_map(|endpoint| endpoint.hang_ups.as_ref())
+            .flat_map(|streak| &streak.clients)
+            .any(|client| LASTING_CLIENTS.contains(&client.name.as_str()))
     }
 
     pub fn expire(&mut self, now: Moment) {

@@ -2,7 +2,7 @@
 
 mod metrics;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ use crate::clock::Moment;
 use crate::diagnosis::{self, Assessment};
 use crate::errno::Errno;
 use crate::event::{Connect, ConnectResult, What};
+use crate::host::processes::ProcessScan;
 use crate::host::root::HostRoot;
 use crate::host::{manifests, sockets};
 use crate::kernel::Loader;
@@ -42,6 +43,7 @@ pub struct EtcdWatch {
     programs: Option<EtcdPrograms>,
     metrics: Metrics,
     history: History,
+    servers: ProcessScan,
     /// Who waits on each endpoint that has a connection in trouble; `None` if the search failed.
     waiting: HashMap<SocketAddr, Option<Client>>,
     next_routine: Moment,
@@ -73,6 +75,7 @@ impl EtcdWatch {
             programs,
             metrics: Metrics::register(registry, ports),
             history: History::new(youth),
+            servers: ProcessScan::new(["etcd"]),
             waiting: HashMap::new(),
             next_routine: Moment::BOOT,
             blind_until: Moment::BOOT,
@@ -119,8 +122,24 @@ impl EtcdWatch {
         };
         self.context.losses.add(SOCKETS, found.omitted);
         self.is_survey_partial = found.omitted > 0;
+        if self.history.is_client_rejected_here() {
+            self.drop_servers_own(&mut found);
+        }
         self.name_clients(&mut found);
         self.history.survey(&found, now);
+    }
+
+    /// etcd's HTTP gateway keeps a connection to etcd itself, made with the server's certificate.
+    /// That it lasts says nothing about the certificate of a client.
+    fn drop_servers_own(&mut self, found: &mut Sockets) {
+        let servers = self.servers.running().unwrap_or_default();
+        let own: HashSet<_> = servers
+            .iter()
+            .flat_map(|server| sockets::held_by(server.pid))
+            .collect();
+        found
+            .connections
+            .retain(|connection| !(connection.is_local && own.contains(&connection.inode)));
     }
 
     /// Searches /proc at most once a survey, and only where no retransmission named the client.

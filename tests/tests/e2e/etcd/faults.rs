@@ -116,6 +116,19 @@ fn each_way_that_a_firewall_says_no_is_told_apart() {
 }
 
 #[test]
+fn local_reject_that_arrives_inside_connect_is_no_cancelled_dial() {
+    let lab = Lab::without_overlay(Layout::DUAL_STACK, 2);
+    let [a, b] = lab.nodes();
+    let endpoints = [endpoint(b), endpoint(&b.on_overlay(1))];
+    a.firewall("output", format!("tcp dport {CLIENT_PORT} reject"));
+    let probe = a.serve();
+    let _clients = endpoints.map(|endpoint| keep_dialing(a, endpoint));
+    for endpoint in endpoints {
+        probe.expect(Cause::EtcdRefused, endpoint);
+    }
+}
+
+#[test]
 fn one_dial_that_hung_before_the_daemon_started_is_enough() {
     let lab = hosts(2);
     let [a, b] = lab.nodes();
@@ -224,6 +237,7 @@ fn expired_client_certificate_is_named_and_clears() {
         .expect_only(Cause::EtcdClosing, SocketAddr::new(LOCALHOST, CLIENT_PORT))
         .expect_mention("etcdctl")
         .expect_mention("network is fine");
+    probe.expect_state(Check::Etcd, State::Failed);
     drop(client);
     let _client = keep_using("valid");
     probe.expect_clear();
@@ -268,4 +282,43 @@ fn etcd_that_never_started_is_one_finding_about_its_manifest() {
 
     let _etcd = node.start_etcd(CLIENT_PORT);
     probe.expect_clear();
+}
+
+#[test]
+fn check_is_never_ok_without_one_of_its_hooks() {
+    let lab = hosts(2);
+    let [a, b] = lab.nodes();
+    let _server = b.echo_server(CLIENT_PORT);
+    let _lasting = a.connect(endpoint(b)).unwrap();
+    a.serve().expect_state(Check::Etcd, State::Ok);
+    for hook in [
+        "inet_sock_set_state",
+        "tcp_retransmit_skb",
+        "tcp_destroy_sock",
+    ] {
+        let probe = a.serve_with(&["--disable-hooks", hook]);
+        let attached = format!(r#"netvitals_hook_attached{{hook="{hook}"}}"#);
+        assert_eq!(probe.metric(&attached), 0.0);
+        assert_eq!(probe.report().checks[&Check::Etcd], State::Unknown);
+    }
+}
+
+#[test]
+fn check_is_never_ok_after_its_map_was_full() {
+    let lab = hosts(1);
+    let node = lab.node(1);
+    let _server = node.echo_server(CLIENT_PORT);
+    let _lasting = node.connect((LOCALHOST, CLIENT_PORT)).unwrap();
+    let probe = node.serve();
+    probe.expect_state(Check::Etcd, State::Ok);
+    probe.while_stopped(|| {
+        node.within(|| {
+            for address in (0..1500).map(|n| Ipv4Addr::from_bits(0x7f01_0001 + n)) {
+                TcpStream::connect((address, PEER_PORT)).expect_err("nothing listens");
+            }
+        });
+    });
+    let lost = r#"netvitals_events_lost_total{source="etcd_endpoints"}"#;
+    probe.expect_metric(lost, 1.0..);
+    probe.expect_state(Check::Etcd, State::Unknown);
 }
