@@ -2,21 +2,26 @@
 
 use std::fs::{self, File};
 use std::io::{Seek, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::{Mutex, MutexGuard};
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, kill_process_group, pidfd_open};
 use serde::de::DeserializeOwned;
 
-use crate::{PATIENCE, eventually};
+use crate::PATIENCE;
 
 /// A running program. Dropping it kills the program and its children.
 #[must_use = "the process is killed when this is dropped"]
 pub struct Process {
     child: Mutex<Child>,
     pid: Pid,
+    /// Readable once the program has ended.
+    end: OwnedFd,
     description: String,
     stdout: File,
     stderr: File,
@@ -57,8 +62,10 @@ impl Process {
             Ok(child) => child,
             Err(error) => panic!("cannot start {description}: {error}"),
         };
+        let pid = Pid::from_child(&child);
         Self {
-            pid: Pid::from_child(&child),
+            pid,
+            end: pidfd_open(pid, PidfdFlags::empty()).expect("a free descriptor"),
             child: Mutex::new(child),
             description,
             stdout,
@@ -83,10 +90,18 @@ impl Process {
 
     #[track_caller]
     pub fn resident_kib(&self) -> u64 {
+        self.status_figure("VmRSS:")
+    }
+
+    #[track_caller]
+    pub fn peak_resident_kib(&self) -> u64 {
+        self.status_figure("VmHWM:")
+    }
+
+    #[track_caller]
+    fn status_figure(&self, name: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap_or_default();
-        let mut words = status
-            .split_whitespace()
-            .skip_while(|word| *word != "VmRSS:");
+        let mut words = status.split_whitespace().skip_while(|word| *word != name);
         words
             .nth(1)
             .and_then(|size| size.parse().ok())
@@ -111,7 +126,9 @@ impl Process {
     /// Waits for the end, and panics if it does not come.
     #[track_caller]
     pub fn wait(&self) -> Outcome {
-        eventually(2 * PATIENCE, || !self.is_running());
+        let limit = (2 * PATIENCE).try_into().ok();
+        retry_on_intr(|| poll(&mut [PollFd::new(&self.end, PollFlags::IN)], limit.as_ref()))
+            .expect("a pidfd can be polled");
         let Some(status) = self.status() else {
             panic!("{} is still running:\n{}", self.description, self.stderr());
         };

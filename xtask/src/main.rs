@@ -1,5 +1,6 @@
 //! The project's chores.
 
+mod bench;
 mod demo;
 mod dist;
 mod ebpf;
@@ -32,6 +33,8 @@ enum Chore {
     Vm(vm::Options),
     /// Put one daemon through a long run of random faults, repairs and pod churn
     Soak(soak::Options),
+    /// Measure what netvitals costs, beside the alternatives, and print it as Markdown
+    Bench(bench::Options),
 }
 
 fn main() -> Result<()> {
@@ -43,5 +46,6 @@ fn main() -> Result<()> {
         Chore::Dist(options) => dist::run(options),
         Chore::Vm(options) => vm::run(options),
         Chore::Soak(options) => soak::run(options),
+        Chore::Bench(options) => bench::run(options),
     }
 }

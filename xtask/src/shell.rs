@@ -1,7 +1,7 @@
 //! Running other programs, with errors that say which one failed.
 
 use std::env;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -15,6 +15,13 @@ pub fn workspace() -> &'static Path {
 pub fn cargo() -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     command.current_dir(workspace());
+    // These describe xtask, and build scripts that watch them would be run again and again.
+    for (name, _) in env::vars_os() {
+        let describes_us = |prefix| name.to_string_lossy().starts_with(prefix);
+        if describes_us("CARGO_PKG_") || describes_us("CARGO_MANIFEST_") {
+            command.env_remove(name);
+        }
+    }
     command
 }
 
@@ -50,7 +57,12 @@ impl Run for Command {
 }
 
 /// Builds netvitals with optimisation, and returns its path.
-pub fn release_build() -> Result<std::path::PathBuf> {
+pub fn release_build() -> Result<PathBuf> {
     cargo().args(["build", "--release", "--locked"]).run()?;
     Ok(workspace().join("target/release/netvitals"))
+}
+
+/// The program that `--binary` names, or else a fresh release build.
+pub fn given_or_release_build(given: &Option<PathBuf>) -> Result<PathBuf> {
+    given.clone().map_or_else(release_build, Ok)
 }

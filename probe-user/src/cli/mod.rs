@@ -2,6 +2,7 @@
 
 mod check;
 mod daemon_client;
+mod doctor;
 mod flags;
 #[cfg_attr(not(feature = "kubernetes"), path = "no_kubernetes.rs")]
 mod kubernetes;
@@ -38,6 +39,8 @@ enum Command {
     Check(check::Flags),
     /// Run the daemon: metrics and findings over HTTP
     Serve(serve::Flags),
+    /// Say whether netvitals can see everything here, and what to do if not
+    Doctor(doctor::Flags),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Write the manual pages into a folder
@@ -64,6 +67,7 @@ pub fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Check(flags) => check::run(flags),
         Command::Serve(flags) => serve::run(flags),
+        Command::Doctor(flags) => doctor::run(flags),
         Command::Completions { shell } => manual::print_completions(shell),
         Command::Manual { folder } => manual::write_pages(&folder),
     };

@@ -15,7 +15,7 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 use super::btf::KernelTypes;
 use super::rights;
 
-const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 const VERIFIER_LINES_SHOWN: usize = 6;
 
 /// Holds the kernel's BTF, which is large: drop it once everything is loaded.

@@ -7,7 +7,7 @@ mod loader;
 pub mod rights;
 
 pub use hooks::Hooks;
-pub use loader::{Loader, Object};
+pub use loader::{BTF_PATH, Loader, Object};
 
 /// Lets aya's typed maps hold a record that bytemuck has proven to be plain data.
 #[repr(transparent)]

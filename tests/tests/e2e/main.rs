@@ -4,6 +4,7 @@
 
 mod commands;
 mod deploy;
+mod doctor;
 mod errors;
 mod etcd;
 mod lab;

@@ -29,10 +29,7 @@ pub struct Options {
 pub fn run(options: Options) -> Result<()> {
     let prepare = || {
         tools::lab()?;
-        options
-            .binary
-            .clone()
-            .map_or_else(crate::shell::release_build, Ok)
+        crate::shell::given_or_release_build(&options.binary)
     };
     root::in_lab(prepare, || soak(&options))
 }

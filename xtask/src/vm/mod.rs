@@ -63,10 +63,7 @@ pub fn run(options: Options) -> Result<()> {
     tools::lab()?;
     debian::install(&["libelf-dev", "make", "pkg-config", "zlib1g-dev"])?;
     install()?;
-    let binary = options
-        .binary
-        .clone()
-        .map_or_else(crate::shell::release_build, Ok)?;
+    let binary = crate::shell::given_or_release_build(&options.binary)?;
     test(&binary, &options)
 }
 

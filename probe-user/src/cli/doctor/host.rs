@@ -1,0 +1,65 @@
+//! Whether we see the host's processes, network and files, or only a container's.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use super::Item;
+use crate::host::root::{FileKind, HostRoot};
+
+/// `PROC_PID_INIT_INO`, which is fixed.
+const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
+
+pub fn view(host_root: &Path) -> [Item; 3] {
+    [processes(), network(), files(host_root)]
+}
+
+fn processes() -> Item {
+    let item = |detail| Item::ok("host", "processes", detail);
+    match identity("/proc/self/ns/pid") {
+        Some((_, FIRST_PID_NAMESPACE)) => item("in the host's PID namespace"),
+        Some(_) => {
+            item("in a PID namespace of its own, where the host's plugins and agents are hidden")
+                .warning("set hostPID: true, unless the node itself is a container")
+        }
+        None => item("cannot read /proc/self/ns/pid").problem("mount /proc"),
+    }
+}
+
+fn network() -> Item {
+    let item = |detail| Item::ok("host", "network", detail);
+    match identity("/proc/1/ns/net") {
+        None => item("cannot compare this network namespace with that of PID 1")
+            .warning("grant CAP_SYS_PTRACE"),
+        theirs if theirs == identity("/proc/self/ns/net") => {
+            item("in the network namespace of PID 1")
+        }
+        Some(_) => item("not in the network namespace of PID 1; only this one is watched")
+            .warning("set hostNetwork: true, unless this is the one that you mean"),
+    }
+}
+
+fn files(host_root: &Path) -> Item {
+    const MOUNT_IT: &str =
+        "mount the host's / with the mounts below it, and name it with --host-root";
+    let item = |remark: &str| Item::ok("host", "files", format!("{}{remark}", host_root.display()));
+    let root = match HostRoot::open(host_root) {
+        Ok(root) => root,
+        Err(error) => return item(&format!(": {error}")).problem(MOUNT_IT),
+    };
+    for folder in ["/etc", "/run"] {
+        if root.kind(folder) != Ok(FileKind::Folder) {
+            return item(&format!(" has no {folder}")).problem(MOUNT_IT);
+        }
+        // Without the right to look at PID 1 there is nothing to compare, and `network` says so.
+        let theirs = identity(format!("/proc/1/root{folder}"));
+        if theirs.is_some() && theirs != identity(host_root.join(&folder[1..])) {
+            return item(&format!(" does not show the {folder} of PID 1")).warning(MOUNT_IT);
+        }
+    }
+    item(" shows the host's /etc and /run")
+}
+
+fn identity(path: impl AsRef<Path>) -> Option<(u64, u64)> {
+    fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
+}

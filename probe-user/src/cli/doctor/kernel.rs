@@ -1,0 +1,74 @@
+//! What the kernel offers, and what it lets us do.
+
+use anyhow::Result;
+use procfs::KernelVersion;
+
+use super::Item;
+use crate::kernel::btf::KernelTypes;
+use crate::kernel::rights::{REMEDY, RIGHTS, Right};
+use crate::kernel::{BTF_PATH, Hooks};
+
+pub fn version() -> Item {
+    let release = rustix::system::uname()
+        .release()
+        .to_string_lossy()
+        .into_owned();
+    let item = |remark| Item::ok("kernel", "version", format!("Linux {release}{remark}"));
+    let version = release
+        .parse::<KernelVersion>()
+        .ok()
+        .map(|version| (version.major, version.minor));
+    match version {
+        Some(old) if old < (5, 10) => item(", older than netvitals is designed for")
+            .warning("unless the hooks below work, use Linux 5.10 or later"),
+        Some(old) if old < (6, 6) => item("; without TCX, packets are counted at tracepoints"),
+        _ => item(""),
+    }
+}
+
+pub fn types() -> Item {
+    let item = |remark: &str| Item::ok("kernel", "BTF", format!("{BTF_PATH}{remark}"));
+    match std::fs::read(BTF_PATH).map(KernelTypes::parse) {
+        Ok(Ok(_)) => item(""),
+        Ok(Err(error)) => item(&format!(": {error:#}")).problem("try a newer netvitals"),
+        Err(error) => item(&format!(": {error}"))
+            .problem("use a kernel built with CONFIG_DEBUG_INFO_BTF, and mount /sys"),
+    }
+}
+
+pub fn rights() -> Result<Vec<Item>> {
+    let examine = |right: &Right| {
+        let item = |verb| Item::ok("rights", right.name, format!("{verb} {}", right.purpose));
+        Ok(if right.is_held()? {
+            item("can")
+        } else {
+            item("cannot").problem(REMEDY)
+        })
+    };
+    RIGHTS.iter().map(examine).collect()
+}
+
+pub fn hooks(started: Result<&Hooks, &anyhow::Error>) -> Vec<Item> {
+    let hooks = match started {
+        Ok(hooks) => hooks.all(),
+        Err(error) => {
+            let item = Item::ok("hooks", "all", format!("{error:#}"));
+            return vec![item.problem("mend that, and run this again")];
+        }
+    };
+    let examine = |(hook, failure): (_, Option<String>)| match failure {
+        None => Item::ok("hooks", hook, "works"),
+        Some(reason) => Item::ok("hooks", hook, &reason).problem(remedy_for(&reason)),
+    };
+    hooks.into_iter().map(examine).collect()
+}
+
+fn remedy_for(reason: &str) -> &'static str {
+    if reason.contains("--disable-hooks") {
+        "take it out of --disable-hooks and NETVITALS_DISABLE_HOOKS"
+    } else if reason.contains("Operation not permitted") || reason.contains("CAP_") {
+        "grant the rights above; if they are held, look for a seccomp profile, SELinux or kernel lockdown"
+    } else {
+        "the check that needs it will not read ok; try a newer netvitals, and report the output of `netvitals doctor --log-level debug`"
+    }
+}

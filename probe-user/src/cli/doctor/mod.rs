@@ -1,0 +1,153 @@
+//! `netvitals doctor`: whether netvitals can see everything here, and what to do if not.
+
+mod host;
+mod kernel;
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Args;
+use serde::Serialize;
+
+use super::flags::{Format, NodeFlags};
+use super::stdout;
+use crate::monitor::Monitor;
+use crate::output::text::style_of;
+use crate::report::State;
+use crate::settings::Purpose;
+use crate::text::{plural, printable};
+
+#[derive(Args)]
+pub struct Flags {
+    /// The form of the list; json adds what was read from the kernel's BTF
+    #[arg(long, short, env = "NETVITALS_OUTPUT", default_value = "text")]
+    output: Format,
+
+    #[command(flatten)]
+    node: NodeFlags,
+}
+
+#[derive(Serialize)]
+struct Examination {
+    items: Vec<Item>,
+    /// Each query that the kernel's BTF answered.
+    offsets: BTreeMap<&'static str, u32>,
+}
+
+#[derive(Serialize)]
+struct Item {
+    area: &'static str,
+    name: &'static str,
+    status: Status,
+    detail: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    remedy: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Status {
+    Ok,
+    /// Works, but perhaps not as intended.
+    Warning,
+    /// Costs a signal, or all of them.
+    Problem,
+}
+
+pub fn run(flags: Flags) -> Result<ExitCode> {
+    let settings = flags.node.settings(Purpose::Check)?;
+    let mut items = vec![kernel::version(), kernel::types()];
+    items.extend(kernel::rights()?);
+    items.extend(host::view(&settings.host_root));
+
+    // The only sure test of a hook is to attach it, as the daemon would. Nothing is sent.
+    let started = Monitor::start(settings, None)
+        .and_then(|monitor| monitor.wait_until_ready().map(|()| monitor));
+    items.extend(kernel::hooks(
+        started.as_ref().map(|monitor| &monitor.hooks),
+    ));
+    let offsets = started.map(|monitor| monitor.offsets).unwrap_or_default();
+
+    let examination = Examination { items, offsets };
+    match flags.output {
+        Format::Text => stdout::print(&examination)?,
+        Format::Json => stdout::print_json(&examination)?,
+    }
+    Ok(u8::from(examination.count(Status::Problem) > 0).into())
+}
+
+impl Item {
+    fn ok(area: &'static str, name: &'static str, detail: impl Display) -> Self {
+        Self {
+            area,
+            name,
+            status: Status::Ok,
+            detail: printable(detail.to_string(), 500),
+            remedy: None,
+        }
+    }
+
+    fn warning(self, remedy: &'static str) -> Self {
+        Self {
+            status: Status::Warning,
+            remedy: Some(remedy),
+            ..self
+        }
+    }
+
+    fn problem(self, remedy: &'static str) -> Self {
+        Self {
+            status: Status::Problem,
+            remedy: Some(remedy),
+            ..self
+        }
+    }
+}
+
+impl Examination {
+    fn count(&self, status: Status) -> usize {
+        self.items
+            .iter()
+            .filter(|item| item.status == status)
+            .count()
+    }
+}
+
+impl Display for Examination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match [Status::Problem, Status::Warning].map(|status| self.count(status)) {
+            [0, 0] => writeln!(f, "netvitals can see everything here"),
+            [0, warnings] => writeln!(
+                f,
+                "netvitals can run here, with {}",
+                plural(warnings, "warning")
+            ),
+            [problems, _] => writeln!(
+                f,
+                "netvitals cannot see everything here: {}",
+                plural(problems, "problem")
+            ),
+        }?;
+        for area in self.items.chunk_by(|a, b| a.area == b.area) {
+            writeln!(f, "\n{}", area[0].area)?;
+            for item in area {
+                let (word, style) = match item.status {
+                    Status::Ok => ("ok", style_of(State::Ok)),
+                    Status::Warning => ("warning", style_of(State::Degraded)),
+                    Status::Problem => ("PROBLEM", style_of(State::Failed)),
+                };
+                writeln!(
+                    f,
+                    "  {style}{word:<8}{style:#} {:<20} {}",
+                    item.name, item.detail
+                )?;
+                if let Some(remedy) = item.remedy {
+                    writeln!(f, "{:11}next: {remedy}", "")?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

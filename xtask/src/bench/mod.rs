@@ -1,0 +1,119 @@
+//! `cargo xtask bench`: what netvitals costs, beside the alternatives.
+//!
+//! Each part prints a section of Markdown. docs/performance.md explains the method.
+
+mod daemon;
+mod floor;
+mod incident;
+mod kernel_memory;
+mod observer;
+mod overhead;
+mod paired;
+mod peers;
+mod rest;
+mod storms;
+mod table;
+mod workload;
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use crate::root;
+use crate::tools::{self, debian};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run only these parts
+    parts: Vec<Part>,
+    /// How many times each comparison is made
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// For how many seconds the daemon's CPU time is watched in each state
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u16).range(1..))]
+    seconds: u16,
+    /// The size of the cluster in the incident
+    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u16).range(5..=255))]
+    nodes: u16,
+    /// Measure this program rather than a fresh release build
+    #[arg(long)]
+    binary: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Part {
+    /// Time added to a packet, a syscall, a connect and an exec
+    Overhead,
+    /// Bulk TCP between pods
+    Tcp,
+    /// Time added to a CNI ADD, and to other syscalls meanwhile
+    Cni,
+    /// Storms of drops, connects and execs
+    Storms,
+    /// Start-up, CPU, memory and scrape on a quiet node
+    Rest,
+    /// Maps and programs, here and on 128 CPUs
+    KernelMemory,
+    /// 5,000 and 50,000 peers, healthy and all lost
+    Peers,
+    /// From fault to finding, among 5,000 peers
+    Detection,
+    /// Many nodes, 40% of them without a subnet file, scraped by Prometheus
+    Incident,
+}
+
+pub fn run(options: Options) -> Result<()> {
+    let prepare = || {
+        tools::lab()?;
+        debian::install(&["bpftrace", "libiperf0", "tcpdump"])?;
+        debian::server("iperf3", "iperf3")?;
+        debian::server("prometheus", "prometheus")?;
+        debian::server("prometheus-node-exporter", "prometheus-node-exporter")?;
+        crate::shell::given_or_release_build(&options.binary)
+    };
+    root::in_lab(prepare, || {
+        println!("{}", machine()?);
+        let parts = match &options.parts[..] {
+            [] => Part::value_variants(),
+            chosen => chosen,
+        };
+        parts.iter().try_for_each(|part| part.run(&options))
+    })
+}
+
+impl Part {
+    fn run(self, options: &Options) -> Result<()> {
+        let started = Instant::now();
+        match self {
+            Self::Overhead => overhead::operations(options),
+            Self::Tcp => overhead::tcp(options),
+            Self::Cni => overhead::cni(options),
+            Self::Storms => storms::run(options),
+            Self::Rest => rest::run(options),
+            Self::KernelMemory => kernel_memory::run(),
+            Self::Peers => peers::scale(options),
+            Self::Detection => peers::detection(),
+            Self::Incident => incident::run(options),
+        }?;
+        eprintln!("({self:?} took {:.0?})", started.elapsed());
+        Ok(())
+    }
+}
+
+fn machine() -> Result<String> {
+    let processors = fs::read_to_string("/proc/cpuinfo")?;
+    let model = processors
+        .lines()
+        .find_map(|line| line.strip_prefix("model name")?.split_once(": "))
+        .map_or(std::env::consts::ARCH, |(_, model)| model);
+    let load = fs::read_to_string("/proc/loadavg")?;
+    Ok(format!(
+        "Measured on {} cores of {model} with Linux {}. The load average was {} at the start.",
+        std::thread::available_parallelism()?,
+        rustix::system::uname().release().to_string_lossy(),
+        load.split(' ').next().unwrap_or_default(),
+    ))
+}

@@ -1,0 +1,143 @@
+//! Small operations, done as fast as one core can.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket};
+use std::process::Command;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use netvitals_lab::{Host, Node, PATIENCE};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use super::table::Spread;
+
+const PAYLOAD: [u8; 64] = [0; 64];
+const DROPPED_PORT: u16 = 9010;
+const CLOSED_PORT: u16 = 9011;
+
+pub struct Workload {
+    pub name: &'static str,
+    host: Host,
+    /// How many operations are timed together.
+    batch: u32,
+    operation: Box<dyn Fn() + Send + Sync>,
+}
+
+impl Workload {
+    pub fn overlay_udp(from: &Node, to: &Node) -> Self {
+        let (sink, address) = to.udp_sink();
+        Self::udp("64-byte UDP, pod to pod", from.pod(), sink, address)
+    }
+
+    pub fn other_udp(from: &Node, to: &Node) -> Self {
+        let sink = to.udp_socket(0);
+        let port = sink.local_addr().expect("the socket is bound").port();
+        Self::udp(
+            "64-byte UDP, host to host",
+            from,
+            sink,
+            (to.address(), port).into(),
+        )
+    }
+
+    /// The sender's core carries each datagram all the way, so it is there when `send` returns.
+    fn udp(name: &'static str, from: &Host, sink: UdpSocket, address: SocketAddr) -> Self {
+        let socket = from.udp_socket(0);
+        socket.connect(address).expect("there is a route");
+        sink.set_read_timeout(Some(PATIENCE))
+            .expect("a valid timeout");
+        Self::new(name, from, 32, move || {
+            socket
+                .send(&PAYLOAD)
+                .and_then(|_| sink.recv(&mut [0; 64]))
+                .expect("the datagram arrives");
+        })
+    }
+
+    /// Datagrams that cross the overlay, and meet a network policy on the node `at`.
+    pub fn policy_drop(from: &Node, at: &Node) -> Self {
+        at.firewall("forward", format!("udp dport {DROPPED_PORT} drop"));
+        let (socket, address) = (from.pod().udp_socket(0), (at.pod_address(), DROPPED_PORT));
+        Self::new("overlay packet that a policy drops", from, 32, move || {
+            socket.send_to(&PAYLOAD, address).expect("there is a route");
+        })
+    }
+
+    pub fn syscall(host: &Host) -> Self {
+        Self::new("getppid", host, 2000, || {
+            std::hint::black_box(rustix::process::getppid());
+        })
+    }
+
+    pub fn connect(host: &Host) -> Self {
+        Self::new("refused connect, not to etcd", host, 32, || {
+            TcpStream::connect((Ipv4Addr::LOCALHOST, CLOSED_PORT)).expect_err("nothing listens");
+        })
+    }
+
+    pub fn exec(host: &Host) -> Self {
+        Self::new("fork and exec, 30 variables", host, 1, || {
+            let variables =
+                (0..30).map(|number| (format!("SETTING_{number}"), "some ordinary value"));
+            Command::new("/bin/true")
+                .env_clear()
+                .envs(variables)
+                .status()
+                .expect("true runs");
+        })
+    }
+
+    fn new(
+        name: &'static str,
+        host: &Host,
+        batch: u32,
+        operation: impl Fn() + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            name,
+            host: host.clone(),
+            batch,
+            operation: Box::new(operation),
+        }
+    }
+
+    /// Runs for `time`, and returns the seconds that one operation takes in the median batch.
+    /// A batch that another process interrupts does not move the median.
+    pub fn seconds_each(&self, time: Duration) -> f64 {
+        Spread::from_iter(self.batches(time)).median / f64::from(self.batch)
+    }
+
+    /// Runs `action` during `time` of this workload. Also returns the operations in each second.
+    pub fn during<T>(&self, time: Duration, action: impl FnOnce() -> T) -> (T, f64) {
+        thread::scope(|scope| {
+            let storm = scope.spawn(|| self.batches(time).len() as f64);
+            let value = action();
+            let batches = storm.join().expect("the workload ran");
+            (value, batches * f64::from(self.batch) / time.as_secs_f64())
+        })
+    }
+
+    fn batches(&self, time: Duration) -> Vec<f64> {
+        self.host.within(|| {
+            let mut core = CpuSet::new();
+            core.set(last_core());
+            sched_setaffinity(None, &core).expect("we may run on this core");
+            let (end, mut batches) = (Instant::now() + time, vec![]);
+            loop {
+                let started = Instant::now();
+                (0..self.batch).for_each(|_| (self.operation)());
+                batches.push(started.elapsed().as_secs_f64());
+                if started > end {
+                    return batches;
+                }
+            }
+        })
+    }
+}
+
+/// Interrupts favour the first core.
+pub fn last_core() -> usize {
+    let allowed = sched_getaffinity(None).expect("a thread has an affinity");
+    (0..CpuSet::MAX_CPU)
+        .rfind(|&core| allowed.is_set(core))
+        .expect("we run on some core")
+}
