@@ -6,8 +6,8 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::{VERSION, architecture, install, output, read};
-use crate::shell::workspace;
+use super::{VERSION, architecture, install, read};
+use crate::shell::{Run, workspace};
 
 const SETTINGS: &str = "etc/default/netvitals";
 
@@ -38,12 +38,12 @@ pub fn pack(binary: &Path, package: &Path) -> Result<()> {
         install(&read(&workspace().join(source))?, &root.join(place), mode)?;
     }
     for (shell, place) in COMPLETIONS {
-        let script = output(Command::new(binary).args(["completions", shell]))?;
-        install(&script, &root.join(place), 0o644)?;
+        let script = Command::new(binary).args(["completions", shell]).read()?;
+        install(script.as_bytes(), &root.join(place), 0o644)?;
     }
     let manual = root.join("usr/share/man/man1");
-    output(Command::new(binary).arg("manual").arg(&manual))?;
-    output(Command::new("gzip").arg("-9nr").arg(&manual))?;
+    Command::new(binary).arg("manual").arg(&manual).run()?;
+    Command::new("gzip").arg("-9nr").arg(&manual).run()?;
 
     let control = format!(
         "{}Version: {VERSION}\nArchitecture: {}\n",
@@ -54,11 +54,13 @@ pub fn pack(binary: &Path, package: &Path) -> Result<()> {
     fs::write(root.join("DEBIAN/conffiles"), format!("/{SETTINGS}\n"))?;
 
     // Whatever the umask is.
-    output(Command::new("chmod").args(["-R", "u=rwX,go=rX"]).arg(root))?;
-    output(
-        Command::new("dpkg-deb")
-            .args(["--root-owner-group", "-Zgzip", "--build"])
-            .args([root, package]),
-    )
-    .map(drop)
+    Command::new("chmod")
+        .args(["-R", "u=rwX,go=rX"])
+        .arg(root)
+        .run()?;
+    Command::new("dpkg-deb")
+        .args(["--root-owner-group", "-Zgzip", "--build"])
+        .args([root, package])
+        .read()
+        .map(drop)
 }

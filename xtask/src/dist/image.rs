@@ -8,7 +8,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{VERSION, architecture, install, output, read};
+use super::{VERSION, architecture, install, read};
+use crate::shell::Run;
 
 /// Every node pulls the image, perhaps over a network that is already in trouble.
 const MAX_COMPRESSED_BYTES: usize = 15_000_000;
@@ -19,7 +20,11 @@ pub fn pack(binary: &Path, archive: &Path) -> Result<()> {
 
     install(&read(binary)?, &root.join("usr/bin/netvitals"), 0o755)?;
     tar(&root, &layer)?;
-    let compressed = output(Command::new("gzip").arg("-9nc").arg(&layer))?;
+    Command::new("gzip")
+        .args(["-9n", "--keep"])
+        .arg(&layer)
+        .run()?;
+    let compressed = read(&layer.with_extension("gz"))?;
     ensure!(
         compressed.len() <= MAX_COMPRESSED_BYTES,
         "the image takes {} bytes, and may take {MAX_COMPRESSED_BYTES}",
@@ -81,9 +86,7 @@ impl Blob {
 }
 
 fn sha256(file: &Path) -> Result<String> {
-    let line = String::from_utf8(output(
-        Command::new("sha256sum").stdin(fs::File::open(file)?),
-    )?)?;
+    let line = Command::new("sha256sum").arg("--zero").arg(file).read()?;
     let (hash, _) = line.split_once(' ').context("sha256sum printed no hash")?;
     Ok(hash.into())
 }
@@ -94,13 +97,11 @@ fn tar(folder: &Path, archive: &Path) -> Result<()> {
         .map(|entry| Ok(entry?.file_name()))
         .collect::<Result<Vec<_>>>()?;
     entries.sort();
-    output(
-        Command::new("tar")
-            .current_dir(folder)
-            .args(["--sort=name", "--mtime=@0", "--mode=u=rwX,go=rX"])
-            .args(["--owner=0", "--group=0", "--numeric-owner", "-cf"])
-            .arg(archive)
-            .args(entries),
-    )
-    .map(drop)
+    Command::new("tar")
+        .current_dir(folder)
+        .args(["--sort=name", "--mtime=@0", "--mode=u=rwX,go=rX"])
+        .args(["--owner=0", "--group=0", "--numeric-owner", "-cf"])
+        .arg(archive)
+        .args(entries)
+        .run()
 }

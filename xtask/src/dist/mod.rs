@@ -6,11 +6,11 @@ mod image;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::shell::{cargo, workspace};
+use crate::shell::{Run, cargo, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -32,17 +32,25 @@ pub fn run(options: Options) -> Result<()> {
 /// Builds and packs everything, and returns the path of the binary.
 pub fn build() -> Result<PathBuf> {
     // Only the last crate needs the flag, so dependencies are shared with other release builds.
-    output(
-        cargo()
-            .args(["rustc", "--locked", "--release", "--target-dir=target"])
-            .args(["--package=netvitals", "--bin=netvitals"])
-            .args(["--", "-Ctarget-feature=+crt-static"]),
-    )?;
+    cargo()
+        .args(["rustc", "--locked", "--release", "--target-dir=target"])
+        .args(["--package=netvitals", "--bin=netvitals"])
+        .args(["--", "-Ctarget-feature=+crt-static"])
+        .run()?;
     pack(&workspace().join("target/release/netvitals"))
 }
 
 /// Packs a statically linked binary, and returns the path of its copy.
 pub fn pack(built: &Path) -> Result<PathBuf> {
+    let segments = Command::new("readelf")
+        .arg("--segments")
+        .arg(built)
+        .read()?;
+    ensure!(
+        !segments.contains("INTERP"),
+        "{} needs shared libraries, which the image will not have; leave out --binary",
+        built.display()
+    );
     let dist = workspace().join("target/dist");
     let [binary, image, deb] =
         ["netvitals", "netvitals-image.tar", "netvitals.deb"].map(|name| dist.join(name));
@@ -79,14 +87,4 @@ fn install(contents: &[u8], path: &Path, mode: u32) -> Result<()> {
         fs::rename(draft, path)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
-}
-
-/// Runs a command that must succeed, and returns its standard output.
-fn output(command: &mut Command) -> Result<Vec<u8>> {
-    let output = command
-        .stderr(Stdio::inherit())
-        .output()
-        .with_context(|| format!("cannot run {:?}; is it installed?", command.get_program()))?;
-    ensure!(output.status.success(), "{command:?} failed");
-    Ok(output.stdout)
 }

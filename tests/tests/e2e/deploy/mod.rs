@@ -15,7 +15,7 @@ use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use netvitals_lab::{Daemon, Host, Process};
+use netvitals_lab::{Daemon, Host, Process, binary};
 use serde_json::Value;
 
 /// The daemon's default port, which every packaging keeps.
@@ -30,9 +30,17 @@ fn text(path: &str) -> String {
     fs::read_to_string(in_repository(path)).unwrap_or_else(|error| panic!("{path}: {error}"))
 }
 
+/// A file of `cargo xtask dist`, which must have packed the binary under test.
 fn artifact(name: &str) -> Vec<u8> {
-    fs::read(in_repository("target/dist").join(name))
-        .unwrap_or_else(|error| panic!("{name}: {error}; run `cargo xtask dist`"))
+    let read = |name| {
+        fs::read(in_repository("target/dist").join(name))
+            .unwrap_or_else(|error| panic!("{name}: {error}; run `cargo xtask dist`"))
+    };
+    assert!(
+        read("netvitals") == fs::read(binary()).unwrap(),
+        "target/dist holds another build; run `cargo xtask dist`, and set NETVITALS_BINARY"
+    );
+    read(name)
 }
 
 /// Takes over a daemon that `process` runs on the default port.

@@ -47,18 +47,19 @@ fn the_hardened_unit_names_faults_and_feeds_node_problem_detector() {
     let node = lab.node(1);
     install(node);
     // A user's manager, run by root, sandboxes a unit as PID 1 does, but leaves it in the host's
-    // PID namespace. It is shown no other unit.
+    // PID namespace. It is shown no other unit, and there is no journal.
     node.sh(format!(
         "echo NETVITALS_BOOT_GRACE=0s >>/etc/default/netvitals
         echo NETVITALS_HOLD={HOLD:?} >>/etc/default/netvitals
-        mkdir -p /run/systemd/system /run/manager /run/units
+        mkdir -p /run/systemd/system /run/manager /run/units/netvitals.service.d
+        printf '[Service]\\nStandardError=append:/proc/self/fd/2\\n' >/run/units/netvitals.service.d/log.conf
         cp {UNIT} /run/units; printf '[Unit]\\nDescription=stand-in\\n' >/run/units/basic.target"
     ));
     let hung = HungPlugin::start(&lab);
     let cgroup = Cgroup::new(node);
     let systemd = cgroup.spawn(
-        "env -i XDG_RUNTIME_DIR=/run/manager HOME=/run/manager SYSTEMD_UNIT_PATH=/run/units \
-        SYSTEMD_GENERATOR_PATH=/run/none /lib/systemd/systemd --user --unit=netvitals.service",
+        "env -i XDG_RUNTIME_DIR=/run HOME=/run/manager SYSTEMD_UNIT_PATH=/run/units \
+        SYSTEMD_GENERATOR_PATH=/run/none /lib/systemd/systemd --user --log-target=null --unit=netvitals.service",
     );
     let probe = adopt(systemd, node);
     let status = node.sh(format!(

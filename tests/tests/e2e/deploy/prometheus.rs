@@ -1,14 +1,12 @@
 //! Real Prometheus scrapes three daemons, with the shipped rules and the dashboard's queries.
 
-use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use netvitals_lab::{
-    Daemon, Host, Lab, Node, PATIENCE, Process, eventually, http, repeat, wait_until,
+    Daemon, Host, Lab, Node, PATIENCE, Prometheus, eventually, repeat, wait_until,
 };
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 use super::{PORT, RULES, documents, items, string, text};
 
@@ -20,7 +18,7 @@ fn one_broken_node_is_one_alert_and_every_panel_has_data() {
     let probes = lab
         .nodes::<3>()
         .map(|node| node.serve_with(&["--listen", &listen]));
-    let prometheus = Prometheus::start(&lab);
+    let prometheus = Prometheus::start(&lab, PORT, "1s", &hurried_rules());
     wait_until("three nodes read ok", || {
         prometheus
             .query(r#"node_check_state:netvitals_status:current{check="routing",state="ok"}"#)
@@ -33,7 +31,7 @@ fn one_broken_node_is_one_alert_and_every_panel_has_data() {
     let mut look = || empty.retain(|query| prometheus.query(query).is_empty());
 
     let fault = lab.block_tunnel_to(first);
-    let alert = prometheus.expect_only("NetvitalsNodeFailed", first);
+    let alert = expect_only(&prometheus, "NetvitalsNodeFailed", first);
     let description = format!(
         "tunnel_blocked ({}): docs/runbook.md#tunnel_blocked\n",
         first.device()
@@ -75,7 +73,7 @@ fn one_broken_node_is_one_alert_and_every_panel_has_data() {
     first.program(second);
 
     let _fault = third.firewall("input", "drop");
-    prometheus.expect_only("NetvitalsNodeUnreachable", third);
+    expect_only(&prometheus, "NetvitalsNodeUnreachable", third);
     look();
     assert!(empty.is_empty(), "never had data: {empty:#?}");
 }
@@ -113,94 +111,29 @@ fn dashboard_queries(node: &Node) -> Vec<String> {
     queries
 }
 
-struct Prometheus {
-    process: Process,
-    host: Host,
-    _folder: TempDir,
+/// The shipped rules, with their waits cut from minutes to seconds.
+fn hurried_rules() -> String {
+    let mut rules = documents(&text(RULES)).remove(0);
+    let group = &mut rules["groups"][0];
+    group["interval"] = json!("1s");
+    for rule in group["rules"].as_array_mut().unwrap() {
+        if let Some(minutes) = rule["for"].as_str() {
+            let minutes: u32 = minutes.trim_end_matches('m').parse().unwrap();
+            rule["for"] = json!(format!("{}s", 2 * minutes));
+        }
+    }
+    rules.to_string()
 }
 
-impl Prometheus {
-    /// Starts on the router, with the rules' waits cut from minutes to seconds.
-    fn start(lab: &Lab) -> Self {
-        let mut rules = documents(&text(RULES)).remove(0);
-        let group = &mut rules["groups"][0];
-        group["interval"] = json!("1s");
-        for rule in group["rules"].as_array_mut().unwrap() {
-            if let Some(minutes) = rule["for"].as_str() {
-                let minutes: u32 = minutes.trim_end_matches('m').parse().unwrap();
-                rule["for"] = json!(format!("{}s", 2 * minutes));
-            }
-        }
-        let targets = lab
-            .all_nodes()
-            .iter()
-            .map(|node| SocketAddr::new(node.address(), PORT));
-        let config = json!({
-            "global": {"scrape_interval": "1s"},
-            "rule_files": ["rules.yaml"],
-            "scrape_configs": [{"job_name": "netvitals", "static_configs": [{"targets": Vec::from_iter(targets)}]}],
-        });
-        let folder = tempfile::tempdir().unwrap();
-        fs::write(folder.path().join("rules.yaml"), rules.to_string()).unwrap();
-        fs::write(folder.path().join("config.yaml"), config.to_string()).unwrap();
-
-        let path = folder.path().display();
-        let process = lab.router().spawn(&[
-            "prometheus",
-            &format!("--config.file={path}/config.yaml"),
-            &format!("--storage.tsdb.path={path}/data"),
-        ]);
-        let prometheus = Self {
-            process,
-            host: lab.router().clone(),
-            _folder: folder,
-        };
-        wait_until("Prometheus is ready", || {
-            assert!(
-                prometheus.process.is_running(),
-                "{}",
-                prometheus.process.stderr()
-            );
-            prometheus
-                .get("/-/ready")
-                .is_ok_and(|page| page.status == 200)
-        });
-        prometheus
-    }
-
-    fn get(&self, path: &str) -> std::io::Result<http::Response> {
-        http::get(&self.host, (Ipv4Addr::LOCALHOST, 9090).into(), path)
-    }
-
-    #[track_caller]
-    fn api(&self, path: &str) -> Value {
-        let page = self.get(&format!("/api/v1/{path}")).unwrap();
-        assert_eq!(page.status, 200, "{}", page.body);
-        serde_json::from_str::<Value>(&page.body).unwrap()["data"].take()
-    }
-
-    #[track_caller]
-    fn query(&self, query: &str) -> Vec<Value> {
-        let escaped: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
-        items(&self.api(&format!("query?query={escaped}"))["result"])
-            .cloned()
-            .collect()
-    }
-
-    fn alerts(&self) -> Vec<Value> {
-        items(&self.api("alerts")["alerts"]).cloned().collect()
-    }
-
-    /// Waits until one alert fires about `node`, and no other is even pending.
-    #[track_caller]
-    fn expect_only(&self, name: &str, node: &Node) -> Value {
-        let labels = json!({"alertname": name, "node": node.name(), "severity": "critical"});
-        let mut alerts = vec![];
-        let alone = eventually(PATIENCE, || {
-            alerts = self.alerts();
-            matches!(&alerts[..], [alert] if alert["labels"] == labels && alert["state"] == "firing")
-        });
-        assert!(alone, "expected only {labels}, not {alerts:#?}");
-        alerts.remove(0)
-    }
+/// Waits until one alert fires about `node`, and no other is even pending.
+#[track_caller]
+fn expect_only(prometheus: &Prometheus, name: &str, node: &Node) -> Value {
+    let labels = json!({"alertname": name, "node": node.name(), "severity": "critical"});
+    let mut alerts = vec![];
+    let alone = eventually(PATIENCE, || {
+        alerts = prometheus.alerts();
+        matches!(&alerts[..], [alert] if alert["labels"] == labels && alert["state"] == "firing")
+    });
+    assert!(alone, "expected only {labels}, not {alerts:#?}");
+    alerts.remove(0)
 }
