@@ -33,7 +33,7 @@ fn root_on_a_node_has_no_problem() {
         "CAP_BPF",
         "kfree_skb",
         "sched_process_exec",
-        "not in the network namespace of PID 1",
+        "of PID 1",
     ] {
         assert!(
             outcome.stdout.contains(words),

@@ -30,6 +30,11 @@ pub fn lab() -> Result<()> {
     debian::server("etcd-server", "etcd")
 }
 
+/// What libbpf, the tests' independent witness, is built with.
+pub fn test_build() -> Result<()> {
+    debian::install(&["libelf-dev", "make", "pkg-config", "zlib1g-dev"])
+}
+
 pub fn cache(folder: &str) -> PathBuf {
     env::home_dir()
         .unwrap_or_else(env::temp_dir)
@@ -58,18 +63,22 @@ pub fn find(program: &str) -> Option<PathBuf> {
         .find(|path| path.is_file())
 }
 
+pub fn bpf_linker_packages() -> Result<()> {
+    debian::install(&[
+        "libpolly-22-dev",
+        "libzstd-dev",
+        "llvm-22-dev",
+        "zlib1g-dev",
+    ])
+}
+
 /// The path of bpf-linker, which is built against Debian's LLVM on first use.
 pub fn bpf_linker() -> Result<PathBuf> {
     let root = cache("bpf-linker");
     let linker = root.join("bin/bpf-linker");
     let version = Command::new(&linker).arg("--version").read();
     if !version.is_ok_and(|version| version.contains(BPF_LINKER_VERSION)) {
-        debian::install(&[
-            "libpolly-22-dev",
-            "libzstd-dev",
-            "llvm-22-dev",
-            "zlib1g-dev",
-        ])?;
+        bpf_linker_packages()?;
         eprintln!(
             "Building bpf-linker {BPF_LINKER_VERSION} into {}",
             root.display()
@@ -122,12 +131,15 @@ pub fn rust_src() -> Result<PathBuf> {
     Ok(library(&cached))
 }
 
-/// kube-apiserver, kubectl and helm, which Debian does not have.
-pub fn kubernetes() -> Result<()> {
-    if ["kube-apiserver", "kubectl", "helm"]
+pub fn has_kubernetes() -> bool {
+    ["kube-apiserver", "kubectl", "helm"]
         .iter()
         .all(|program| find(program).is_some())
-    {
+}
+
+/// kube-apiserver, kubectl and helm, which Debian does not have. Without micromamba, does nothing.
+pub fn kubernetes() -> Result<()> {
+    if has_kubernetes() || find("micromamba").is_none() {
         return Ok(());
     }
     conda_forge(

@@ -3,9 +3,9 @@
 mod initramfs;
 mod kernel;
 
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Mutex;
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use self::kernel::{Kernel, Series};
 use crate::shell::{Run, cargo};
+use crate::test::Counts;
 use crate::tools::{self, debian};
 
 /// A fault of each signal, the tests that need a kernel of their own, and the BTF offsets.
@@ -61,10 +62,13 @@ impl Options {
 
 pub fn run(options: Options) -> Result<()> {
     tools::lab()?;
-    debian::install(&["libelf-dev", "make", "pkg-config", "zlib1g-dev"])?;
+    tools::test_build()?;
     install()?;
     let binary = crate::shell::given_or_release_build(&options.binary)?;
-    test(&binary, &options)
+    let mut counts = Counts::default();
+    let outcome = test(&binary, &options, &mut counts);
+    println!("total: {counts}");
+    outcome
 }
 
 pub fn install() -> Result<()> {
@@ -75,8 +79,9 @@ pub fn install() -> Result<()> {
 }
 
 /// Boots the kernels side by side.
-pub fn test(binary: &Path, options: &Options) -> Result<()> {
+pub fn test(binary: &Path, options: &Options, counts: &mut Counts) -> Result<()> {
     let (tests, filter) = (&test_program()?, &options.filter());
+    let counts = &Mutex::new(counts);
     let chosen = options
         .kernel
         .as_ref()
@@ -88,7 +93,7 @@ pub fn test(binary: &Path, options: &Options) -> Result<()> {
                 scope.spawn(move || {
                     let kernel = Kernel::fetch(*series)?;
                     let image = initramfs::pack(&kernel, binary, tests, filter)?;
-                    boot(&kernel, image.path())
+                    boot(&kernel, image.path(), counts)
                 })
             })
             .collect();
@@ -112,7 +117,7 @@ fn test_program() -> Result<PathBuf> {
         .context("cargo built no e2e test program")
 }
 
-fn boot(kernel: &Kernel, initramfs: &Path) -> Result<()> {
+fn boot(kernel: &Kernel, initramfs: &Path, counts: &Mutex<&mut Counts>) -> Result<()> {
     let mut qemu = Command::new("timeout")
         .args([
             "--foreground",
@@ -146,11 +151,12 @@ fn boot(kernel: &Kernel, initramfs: &Path) -> Result<()> {
         .spawn()
         .context("cannot start QEMU")?;
     let mut passed = false;
-    for line in BufReader::new(qemu.stdout.take().expect("stdout is piped")).split(b'\n') {
-        let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
-        println!("[{}] {line}", kernel.series);
-        passed |= line == PASSED;
-    }
+    let (console, prefix) = (
+        qemu.stdout.take().expect("stdout is piped"),
+        format!("[{}] ", kernel.series),
+    );
+    let ours = Counts::relay(console, &prefix, |line| passed |= line == PASSED)?;
+    **counts.lock().expect("no panic holds this lock") += ours;
     let status = qemu.wait()?;
     ensure!(
         status.success(),

@@ -30,7 +30,7 @@ fn network() -> Item {
     let item = |detail| Item::ok("host", "network", detail);
     match identity("/proc/1/ns/net") {
         None => item("cannot compare this network namespace with that of PID 1")
-            .warning("grant CAP_SYS_PTRACE"),
+            .warning("see that hostNetwork is true; a security module, or the lack of CAP_SYS_PTRACE, hides PID 1"),
         theirs if theirs == identity("/proc/self/ns/net") => {
             item("in the network namespace of PID 1")
         }
@@ -57,7 +57,7 @@ fn files(host_root: &Path) -> Item {
             return item(&format!(" does not show the {folder} of PID 1")).warning(MOUNT_IT);
         }
     }
-    item(" shows the host's /etc and /run")
+    item(" has /etc and /run")
 }
 
 fn identity(path: impl AsRef<Path>) -> Option<(u64, u64)> {

@@ -1,0 +1,136 @@
+//! `cargo xtask test`: every lint and every test, as CI runs them.
+
+mod counts;
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+
+pub use self::counts::Counts;
+use crate::shell::{Run, cargo};
+use crate::tools::{self, debian};
+use crate::{dist, ebpf, root, vm};
+
+/// End-to-end tests spend most of their time waiting out a hold, so many share a core.
+const TESTS_PER_CORE: usize = 6;
+const MAX_TESTS_AT_ONCE: usize = 32;
+/// The tests that need kube-apiserver, kubectl or helm.
+const KUBERNETES_TESTS: &str = "deploy::cluster::";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run only the tests whose names hold one of these words, and no lints or VMs
+    words: Vec<String>,
+}
+
+pub fn run(Options { words }: Options) -> Result<()> {
+    let started = Instant::now();
+    let everything = words.is_empty();
+    eprintln!(
+        "This installs what the tests need and the machine lacks, from Debian, conda-forge and \
+         crates.io.\nWhat is not an ordinary Debian package goes under {}.",
+        tools::cache("").display()
+    );
+    root::request("to make network namespaces and load kernel programs")?;
+    let binary = step("installs and release build", || prepare(everything))?;
+    if everything {
+        step("lints", lint)?;
+        step("kernel objects", ebpf::check)?;
+    }
+
+    let skipped = (!tools::has_kubernetes()).then_some(KUBERNETES_TESTS);
+    let mut counts = Counts::default();
+    let mut outcome = step("tests", || test(&binary, &words, skipped, &mut counts));
+    if everything {
+        let on_others = || vm::test(&binary, &vm::Options::short(), &mut counts);
+        outcome = outcome.and(step("other kernels", on_others));
+    }
+    if let Some(skipped) = skipped {
+        eprintln!(
+            "SKIPPED: {skipped}*; put micromamba, or kube-apiserver, kubectl and helm, on PATH"
+        );
+    }
+    eprintln!("== all of it took {:.0?}", started.elapsed());
+    println!("total: {counts}");
+    outcome?;
+    ensure!(counts.passed > 0, "no test has such a name");
+    Ok(())
+}
+
+/// Installers wait on the network and the disk, and the compiler on the CPU, so they overlap.
+fn prepare(everything: bool) -> Result<PathBuf> {
+    let from_debian = || {
+        if everything {
+            tools::bpf_linker_packages()?;
+            vm::install()?;
+        }
+        install_for_tests()
+    };
+    let from_elsewhere = || {
+        tools::kubernetes()?;
+        if everything {
+            tools::rust_src().map(drop)
+        } else {
+            Ok(())
+        }
+    };
+    thread::scope(|scope| {
+        let installers = [scope.spawn(from_debian), scope.spawn(from_elsewhere)];
+        let binary = dist::build();
+        for installer in installers {
+            installer.join().expect("an installer returns its errors")?;
+        }
+        binary
+    })
+}
+
+fn install_for_tests() -> Result<()> {
+    tools::test_build()?;
+    debian::install(&[
+        "curl", "man-db", "openssl", "runc", "systemd", "tcpdump", "tmux", "umoci",
+    ])?;
+    debian::server("prometheus", "prometheus")?;
+    tools::lab()
+}
+
+fn lint() -> Result<()> {
+    cargo().args(["fmt", "--all", "--check"]).run()?;
+    cargo()
+        .args(["clippy", "--workspace", "--all-targets", "--locked"])
+        .args(["--", "--deny", "warnings"])
+        .run()?;
+    ebpf::lint()
+}
+
+fn test(binary: &Path, words: &[String], skipped: Option<&str>, counts: &mut Counts) -> Result<()> {
+    let threads = TESTS_PER_CORE * thread::available_parallelism()?.get();
+    let mut tests = cargo()
+        .args(["test", "--workspace", "--locked", "--no-fail-fast"])
+        .arg(format!(
+            "--config=target.'cfg(unix)'.runner = {:?}",
+            root::prefix()
+        ))
+        .arg("--")
+        .arg(format!("--test-threads={}", threads.min(MAX_TESTS_AT_ONCE)))
+        .args(skipped.map(|name| format!("--skip={name}")))
+        .args(words)
+        .env("NETVITALS_BINARY", binary)
+        .stdout(Stdio::piped())
+        .spawn()
+        .context("cannot start cargo")?;
+    *counts += Counts::relay(tests.stdout.take().expect("stdout is piped"), "", |_| ())?;
+    let status = tests.wait()?;
+    ensure!(status.success(), "cargo test ended with {status}");
+    Ok(())
+}
+
+fn step<T>(name: &str, action: impl FnOnce() -> Result<T>) -> Result<T> {
+    eprintln!("== {name}");
+    let started = Instant::now();
+    let value = action().with_context(|| format!("{name} failed"))?;
+    eprintln!("== {name}: done in {:.0?}", started.elapsed());
+    Ok(value)
+}
