@@ -69,8 +69,8 @@ groups:
           count by (check) (node_check_state:netvitals_status:current{state="failed"})
           >= check:netvitals_crowd:count
 
-      # Nodes that enough others have lost, with the number of those. A node that knows its own
-      # routing has failed is neither a witness nor a suspect: it has a better alert.
+      # Nodes that enough others have lost, with the number of those. A node whose own routing has
+      # failed is no witness. One that knows that it is broken has a better alert.
       - record: node:netvitals_unreachable_from:count
         expr: |
           sum by (node) (label_replace(
@@ -81,7 +81,7 @@ groups:
             )),
             "node", "$1", "peer", "(.+)"))
           >= scalar(clamp(check:netvitals_watching:count{check="routing"} / 10, 2, 20))
-          unless on (node) node_check_state:netvitals_status:current{check="routing", state="failed"}
+          unless on (node) node_check_state:netvitals_status:current{check=~"routing|setup", state="failed"}
 
       # Either a crowd is unreachable, or several unreachable nodes are alive and say the same of
       # the others, which is how a small group on the far side of a split looks.
@@ -117,7 +117,7 @@ groups:
           unless (node_subject:netvitals_finding:open{check="routing"} and on () cluster:netvitals_routing_incident:info)
 
       # The causes are in the description, not in labels: when a better cause replaces a symptom,
-      # it is still the same alert.
+      # it is still the same alert. Nor does a missed scrape or a restarted probe end it.
       - alert: NetvitalsNodeFailed
         expr: |
           count by (node) (
@@ -125,6 +125,7 @@ groups:
             unless on (check) check:netvitals_widely_failed:count
           )
         for: 2m
+        keep_firing_for: 3m
         labels:
           severity: critical
         annotations:
@@ -138,6 +139,7 @@ groups:
       - alert: NetvitalsNodeUnreachable
         expr: node:netvitals_unreachable_from:count unless on () cluster:netvitals_routing_incident:info
         for: 5m
+        keep_firing_for: 3m
         labels:
           severity: critical
         annotations:
@@ -151,6 +153,7 @@ groups:
       - alert: NetvitalsClusterSplit
         expr: cluster:netvitals_split:count unless on () check:netvitals_widely_failed:count{check="routing"}
         for: 5m
+        keep_firing_for: 3m
         labels:
           severity: critical
         annotations:
@@ -163,6 +166,7 @@ groups:
       - alert: NetvitalsClusterFailed
         expr: max(check:netvitals_widely_failed:count)
         for: 2m
+        keep_firing_for: 3m
         labels:
           severity: critical
         annotations:

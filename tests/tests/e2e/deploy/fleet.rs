@@ -97,26 +97,26 @@ impl Fleet {
         })
     }
 
-    /// Requires that these alerts, given by their labels, fire at the end, and that no other ever
-    /// does.
+    /// Requires that these alerts, given by their labels, fire once and until the end, and that no
+    /// other ever does.
     #[track_caller]
     pub fn expect_only(&self, alerts: &[&str]) {
-        let expect = |series: &str, minute: u32| {
+        let expect = |series: &str, alerts: &[&str]| {
             let samples: Vec<_> = alerts
                 .iter()
                 .map(|labels| json!({"labels": format!("{{{labels}}}"), "value": 1}))
                 .collect();
             json!({
                 "expr": format!("group by (alertname, node, cause) ({series})"),
-                "eval_time": format!("{minute}m"),
+                "eval_time": format!("{}m", END - 1),
                 "exp_samples": samples,
             })
         };
         let firing = r#"ALERTS{alertstate="firing"}"#;
-        let ever = format!("max_over_time({firing}[{END}m])");
+        let ended = format!("max_over_time(({firing} offset 1m unless {firing})[{END}m:1m])");
         self.play(
             "promql_expr_test",
-            json!([expect(firing, END - 1), expect(&ever, END - 1)]),
+            json!([expect(firing, alerts), expect(&ended, &[])]),
         );
     }
 

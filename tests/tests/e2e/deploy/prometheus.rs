@@ -117,9 +117,10 @@ fn hurried_rules() -> String {
     let group = &mut rules["groups"][0];
     group["interval"] = json!("1s");
     for rule in group["rules"].as_array_mut().unwrap() {
-        if let Some(minutes) = rule["for"].as_str() {
-            let minutes: u32 = minutes.trim_end_matches('m').parse().unwrap();
-            rule["for"] = json!(format!("{}s", 2 * minutes));
+        for wait in ["for", "keep_firing_for"] {
+            if let Some(minutes) = rule[wait].as_str() {
+                rule[wait] = json!(minutes.replace('m', "s"));
+            }
         }
     }
     rules.to_string()

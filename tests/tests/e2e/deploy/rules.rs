@@ -44,6 +44,28 @@ fn a_node_that_knows_it_has_failed_speaks_for_its_peers() {
 }
 
 #[test]
+fn a_node_without_its_agent_is_one_alert_though_peers_lose_it_too() {
+    Fleet::of(10)
+        .fail(
+            7..=7,
+            "setup",
+            "subnet_file_missing",
+            "/run/flannel/subnet.env",
+        )
+        .lose(1..=10, 7..=7, "peer_port_closed", FAULT)
+        .expect_only(&[r#"alertname="NetvitalsNodeFailed",node="node-7""#]);
+}
+
+#[test]
+fn a_missed_scrape_does_not_page_again() {
+    Fleet::of(10)
+        .fail(7..=7, "routing", "device_down", "flannel.1")
+        .lose(1..=10, 7..=7, "tunnel_blocked", FAULT)
+        .each(7..=7, |probe| probe.down = 20..22)
+        .expect_only(&[r#"alertname="NetvitalsNodeFailed",node="node-7""#]);
+}
+
+#[test]
 fn a_dead_etcd_member_is_one_alert_over_ipv6_too() {
     Fleet::of(5)
         .each(3..=3, |probe| {
