@@ -3,5 +3,6 @@
 //! Every record is `#[repr(C)]` and [`bytemuck::Pod`], so the compiler rejects padding.
 #![no_std]
 
+pub mod cni;
 pub mod etcd;
 pub mod layout;

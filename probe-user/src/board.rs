@@ -9,7 +9,7 @@ use tracing::{info, warn};
 
 use crate::clock::Moment;
 use crate::diagnosis::{Cause, Key, OpenFinding, Verdict};
-use crate::event::Event;
+use crate::event::{Event, Verb};
 use crate::history::{Episode, History};
 use crate::report::{Check, Detail, Finding, PerCheck, Report, SCHEMA, State};
 use crate::text::printable;
@@ -25,6 +25,24 @@ pub struct Board {
     node: String,
     posts: PerCheck<Mutex<Post>>,
     history: Mutex<History>,
+    calls: Mutex<Vec<RunningCall>>,
+}
+
+/// A CNI call that has not ended. Its text is printable.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RunningCall {
+    /// `namespace/name`, or else the container.
+    pub pod: String,
+    pub command: Verb,
+    /// The programs from the plugin down to the one that the others wait for.
+    pub chain: Vec<String>,
+    /// That of the last program in `chain`.
+    pub pid: u32,
+    pub age: Duration,
+    /// What that program does, as `waits for the lock …`. Known for the oldest calls only.
+    pub waiting: Option<String>,
+    /// Whether the plugin has been killed, and left these processes behind.
+    pub is_orphaned: bool,
 }
 
 #[derive(Debug)]
@@ -66,6 +84,7 @@ impl Board {
             node: printable(node, 253),
             posts: PerCheck::from_fn(post),
             history: Mutex::default(),
+            calls: Mutex::default(),
         }
     }
 
@@ -114,6 +133,15 @@ impl Board {
     /// Keeps an event for a while, in case a finding follows.
     pub fn remember(&self, event: Event) {
         self.history.lock().remember(event);
+    }
+
+    pub fn post_running_calls(&self, calls: Vec<RunningCall>) {
+        *self.calls.lock() = calls;
+    }
+
+    /// The oldest of the CNI calls that ran a second ago, the oldest first.
+    pub fn running_calls(&self) -> Vec<RunningCall> {
+        self.calls.lock().clone()
     }
 
     /// Recent findings, the oldest first.

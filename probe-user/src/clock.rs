@@ -22,6 +22,10 @@ impl Moment {
         Self(since_boot)
     }
 
+    pub const fn as_nanos(self) -> u64 {
+        self.0
+    }
+
     /// The time that passed since `earlier`; zero if that is in fact later.
     pub const fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))

@@ -14,6 +14,7 @@ use crate::kernel::{Hooks, Loader};
 use crate::output::metrics;
 use crate::settings::Settings;
 use crate::watch::etcd::EtcdWatch;
+use crate::watch::setup::SetupWatch;
 use crate::watch::{self, Context, Events, Losses, Wakeups};
 
 /// The running probe. Its threads end with the process, and the kernel then frees every program.
@@ -55,6 +56,9 @@ impl Monitor {
         // Each line: let NAME = launch(context()?, |context| Watch::start(context, &mut loader, own_metrics))?;
         let _ = (&context, &mut loader, &own_metrics);
 
+        launch(context()?, |context| {
+            SetupWatch::start(context, &mut loader, own_metrics)
+        })?;
         launch(context()?, |context| {
             EtcdWatch::start(context, &mut loader, own_metrics)
         })?;

@@ -14,8 +14,22 @@ pub struct Settings {
     pub active: bool,
     pub etcd_ports: Vec<u16>,
     pub host_root: PathBuf,
+    pub cni: CniSettings,
     /// Hooks that are treated as if the kernel refused them.
     pub disabled_hooks: Vec<String>,
+}
+
+/// Where a node differs from the distributions that netvitals knows.
+#[derive(Clone, Debug, Default)]
+pub struct CniSettings {
+    /// Unless empty, the only folders of network configuration.
+    pub config_folders: Vec<PathBuf>,
+    /// Unless empty, the only folders of plugins until a call names its own.
+    pub program_folders: Vec<PathBuf>,
+    /// More names of processes that are or embed the kubelet.
+    pub kubelet_names: Vec<String>,
+    /// More names of flanneld.
+    pub flanneld_names: Vec<String>,
 }
 
 /// What the process is for. Short runs may spend more to see more.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 
-use crate::settings::{Purpose, Settings};
+use crate::settings::{CniSettings, Purpose, Settings};
 
 const MAX_ETCD_PORTS: usize = 16;
 
@@ -50,6 +50,32 @@ pub struct NodeFlags {
     #[arg(long, env = "NETVITALS_NODE_NAME", value_name = "NAME")]
     node_name: Option<String>,
 
+    /// The folders of CNI configuration [default: the runtime's, or else the usual ones]
+    #[arg(long, env = "NETVITALS_CNI_CONF_DIRS", value_name = "FOLDERS", value_delimiter = ',', value_parser = host_path)]
+    cni_conf_dirs: Vec<PathBuf>,
+
+    /// The folders of CNI plugins [default: the runtime's, or else the usual ones]
+    #[arg(long, env = "NETVITALS_CNI_BIN_DIRS", value_name = "FOLDERS", value_delimiter = ',', value_parser = host_path)]
+    cni_bin_dirs: Vec<PathBuf>,
+
+    /// More names of processes that are or embed the kubelet
+    #[arg(
+        long,
+        env = "NETVITALS_KUBELET_NAMES",
+        value_name = "NAMES",
+        value_delimiter = ','
+    )]
+    kubelet_names: Vec<String>,
+
+    /// More names of the flanneld process
+    #[arg(
+        long,
+        env = "NETVITALS_FLANNELD_NAMES",
+        value_name = "NAMES",
+        value_delimiter = ','
+    )]
+    flanneld_names: Vec<String>,
+
     /// Treat these hooks as if the kernel refused them
     #[arg(
         long,
@@ -87,6 +113,10 @@ impl NodeFlags {
             mut etcd_ports,
             host_root,
             node_name,
+            cni_conf_dirs,
+            cni_bin_dirs,
+            kubelet_names,
+            flanneld_names,
             disable_hooks,
         } = self;
         etcd_ports.sort_unstable();
@@ -116,6 +146,12 @@ impl NodeFlags {
             active: false,
             etcd_ports,
             host_root,
+            cni: CniSettings {
+                config_folders: cni_conf_dirs,
+                program_folders: cni_bin_dirs,
+                kubelet_names,
+                flanneld_names,
+            },
             disabled_hooks: disable_hooks,
         })
     }
@@ -132,6 +168,12 @@ impl DiagnosisFlags {
             ..settings
         })
     }
+}
+
+fn host_path(text: &str) -> Result<PathBuf, &'static str> {
+    Some(PathBuf::from(text))
+        .filter(|path| path.is_absolute())
+        .ok_or("write the path as the host sees it, starting with /")
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {

@@ -5,6 +5,7 @@
 
 mod cause;
 pub mod etcd;
+pub mod setup;
 mod tracker;
 
 pub use cause::Cause;

@@ -1,6 +1,7 @@
 //! Events: what `trace` streams, and what the history keeps around a finding.
 //! Their JSON form is a contract.
 
+mod cni;
 mod connect;
 mod overlay;
 
@@ -8,6 +9,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use cni::{CniResult, CniStep, CniSyscall, Exit, Phase, SyscallName, Verb};
 pub use connect::{Connect, ConnectResult};
 pub use overlay::{Direction, DroppedPackets, Layer, Miss, PacketKind, Traffic};
 
@@ -28,6 +30,8 @@ pub enum What {
     Miss(Miss),
     Drop(DroppedPackets),
     Connect(Connect),
+    Cni(CniStep),
+    Syscall(CniSyscall),
 }
 
 impl What {
@@ -36,6 +40,7 @@ impl What {
         match self {
             Self::Vxlan(_) | Self::Miss(_) | Self::Drop(_) => Check::Routing,
             Self::Connect(_) => Check::Etcd,
+            Self::Cni(_) | Self::Syscall(_) => Check::Setup,
         }
     }
 }

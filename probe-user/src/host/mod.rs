@@ -1,5 +1,6 @@
 //! Reads the state of the host: netlink, /proc and files. Every read has a bound.
 
+pub mod cni;
 pub mod manifests;
 pub mod processes;
 pub mod root;

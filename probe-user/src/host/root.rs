@@ -74,14 +74,22 @@ impl HostRoot {
 
     /// Reads a regular file of at most `limit` bytes.
     pub fn read(&self, path: impl AsRef<Path>, limit: u64) -> Result<Vec<u8>, FileError> {
+        if self.kind(&path)?.size()? > limit {
+            return Err(FileError::TooLarge { limit });
+        }
+        self.read_start(path, limit)
+    }
+
+    /// Reads up to `length` bytes from the start of a regular file.
+    pub fn read_start(&self, path: impl AsRef<Path>, length: u64) -> Result<Vec<u8>, FileError> {
         // Merely opening a device can act on it, so look first; and again after, in case of a swap.
-        self.kind(&path)?.size_within(limit)?;
+        self.kind(&path)?.size()?;
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
         let file = File::from(self.resolve(path.as_ref(), flags)?);
-        let size = FileKind::of(&rustix::fs::fstat(&file)?).size_within(limit)?;
+        let size = FileKind::of(&rustix::fs::fstat(&file)?).size()?;
         // Stopping at the stated size leaves endless files such as /proc/kmsg unread.
         let mut bytes = Vec::new();
-        file.take(size)
+        file.take(size.min(length))
             .read_to_end(&mut bytes)
             .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
         Ok(bytes)
@@ -135,10 +143,9 @@ impl FileKind {
         }
     }
 
-    fn size_within(self, limit: u64) -> Result<u64, FileError> {
+    fn size(self) -> Result<u64, FileError> {
         match self {
-            Self::File { size, .. } if size <= limit => Ok(size),
-            Self::File { .. } => Err(FileError::TooLarge { limit }),
+            Self::File { size, .. } => Ok(size),
             Self::Folder | Self::Special => Err(FileError::NotAFile),
         }
     }

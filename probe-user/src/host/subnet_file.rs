@@ -19,6 +19,8 @@ pub struct SubnetFile {
     /// This node's leases as written: the address is the pods' gateway.
     pub subnets: Vec<IpNet>,
     pub mtu: u32,
+    /// A line whose value is quoted or padded, which a shell accepts and the plugin does not.
+    pub quoted_line: Option<usize>,
 }
 
 /// Why the file is of no use. Displays as the rest of a sentence that starts with the path.
@@ -35,15 +37,14 @@ impl SubnetFile {
     }
 
     /// Follows the plugin: unknown lines are skipped, the last value wins, and four keys are needed.
-    /// Quotes are let through, as they are by the scripts and units that source the file.
     pub fn parse(bytes: &[u8]) -> Result<Self, SubnetFileError> {
         let [mut network4, mut network6, mut subnet4, mut subnet6] = [const { Vec::new() }; 4];
-        let (mut mtu, mut has_masquerade) = (None, false);
+        let (mut mtu, mut has_masquerade, mut quoted_line) = (None, false, None);
         for (index, line) in String::from_utf8_lossy(bytes).lines().enumerate() {
-            let Some((key, value)) = line.split_once('=') else {
+            let Some((key, written)) = line.split_once('=') else {
                 continue;
             };
-            let value = value.trim().trim_matches(['"', '\'']);
+            let value = written.trim().trim_matches(['"', '\'']);
             let bad = || SubnetFileError::BadValue {
                 line: index + 1,
                 key: key.into(),
@@ -54,8 +55,13 @@ impl SubnetFile {
                 "FLANNEL_SUBNET" => subnet4 = vec![value.parse().map_err(|_| bad())?],
                 "FLANNEL_IPV6_SUBNET" => subnet6 = vec![value.parse().map_err(|_| bad())?],
                 "FLANNEL_MTU" => mtu = Some(value.parse().map_err(|_| bad())?),
-                "FLANNEL_IPMASQ" => has_masquerade = true,
-                _ => {}
+                other => {
+                    has_masquerade |= other == "FLANNEL_IPMASQ";
+                    continue;
+                }
+            }
+            if value != written {
+                quoted_line.get_or_insert(index + 1);
             }
         }
         let (networks, subnets) = ([network4, network6].concat(), [subnet4, subnet6].concat());
@@ -73,6 +79,7 @@ impl SubnetFile {
                 networks,
                 subnets,
                 mtu,
+                quoted_line,
             }),
             _ => Err(SubnetFileError::Lacks(lacking)),
         }
@@ -117,7 +124,7 @@ mod tests {
         let networks = ranges("10.42.0.0/16,fd00::/56,fd01::/56").unwrap();
         assert_eq!(file.networks, networks);
         assert_eq!(file.subnets, ranges("10.42.7.1/24,fd00::1/64").unwrap());
-        assert_eq!(file.mtu, 8951);
+        assert_eq!((file.mtu, file.quoted_line), (8951, Some(6)));
     }
 
     #[test]

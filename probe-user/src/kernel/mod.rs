@@ -1,6 +1,7 @@
 //! Loads the kernel programs, and decodes their records. There is one object for each check.
 
 pub mod btf;
+pub mod cni;
 pub mod etcd;
 mod hooks;
 mod loader;

@@ -4,6 +4,7 @@
 mod context;
 pub mod etcd;
 mod runner;
+pub mod setup;
 
 pub use context::{Context, Events, Losses, Wakeups};
 pub use runner::spawn;

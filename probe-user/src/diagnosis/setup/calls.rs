@@ -1,0 +1,237 @@
+//! The causes that calls show: they hang, or they keep failing.
+
+use std::collections::HashMap;
+
+use super::trouble::{self, Source, Trouble};
+use super::{View, messages, wording};
+use crate::clock::Span;
+use crate::diagnosis::{Cause, Impact, Key, Symptom};
+use crate::event::Verb;
+use crate::host::subnet_file;
+use crate::observe::setup::{Call, Failure, Obstacle};
+use crate::report::Locus;
+
+/// Pods that are deleted while they start fail once. It takes this many to mean more than that.
+const SINGLE_FAILURES: usize = 3;
+
+/// What a finding says of its own cause.
+struct Words {
+    subject: String,
+    summary: String,
+    next: String,
+}
+
+/// One for each fault that has outlasted the hold.
+pub fn symptoms(view: &View<'_>) -> Vec<Symptom> {
+    faults(&view.troubles)
+        .iter()
+        .filter_map(|fault| symptom(view, fault))
+        .collect()
+}
+
+/// Troubles are one fault if they share a plugin or a pod: behind Multus, one pod's call passes
+/// through two plugins that are not parent and child.
+fn faults<'a>(troubles: &'a [Trouble<'a>]) -> Vec<Vec<&'a Trouble<'a>>> {
+    let (mut by_plugin, mut by_pod) = (HashMap::new(), HashMap::new());
+    let mut faults: Vec<Vec<_>> = Vec::new();
+    for trouble in troubles {
+        let known = by_plugin
+            .get(trouble.plugin)
+            .or(by_pod.get(&trouble.pod))
+            .copied();
+        let index = known.unwrap_or(faults.len());
+        faults.resize_with(faults.len().max(index + 1), Vec::new);
+        faults[index].push(trouble);
+        by_plugin.insert(trouble.plugin, index);
+        by_pod.entry(&trouble.pod).or_insert(index);
+    }
+    faults
+}
+
+fn symptom(view: &View<'_>, fault: &[&Trouble<'_>]) -> Option<Symptom> {
+    let is_one_odd_pod = matches!(fault, [only] if only.is_outlived && !matches!(only.cause, Cause::CniStalled | Cause::IpamExhausted));
+    let persists = |it: &&Trouble<'_>| {
+        it.cause == Cause::CniStalled || it.failing().is_some_and(|pod| pod.attempts > 1)
+    };
+    let seen = fault
+        .iter()
+        .map(|trouble| trouble.seen)
+        .reduce(Span::join)?;
+    // Were a young symptom passed on, a stream of unrelated ones would add up to the hold.
+    if is_one_odd_pod
+        || seen.length() < view.hold
+        || !(fault.len() >= SINGLE_FAILURES || fault.iter().any(persists))
+    {
+        return None;
+    }
+    let lead = innermost(fault)?;
+    let Words {
+        subject,
+        summary,
+        next,
+    } = match (lead.source, lead.cause) {
+        (Source::Hanging(call), _) => cni_stalled(view, call),
+        (Source::Failing(pod), Cause::SubnetFileMissing) => subnet_file_missing(&pod.latest),
+        (Source::Failing(pod), Cause::CniBinaryMissing) => cni_binary_missing(&pod.latest),
+        (Source::Failing(pod), Cause::IpamExhausted) => ipam_exhausted(&pod.latest),
+        (Source::Failing(pod), Cause::CniStalled) => cni_timed_out(&pod.latest),
+        (Source::Failing(pod), _) => cni_failing(&pod.latest),
+    };
+    Some(Symptom {
+        key: Key::Named(lead.plugin.into()),
+        explains: Vec::new(),
+        seen,
+        impact: impact(view, lead),
+        cause: lead.cause,
+        subject,
+        locus: Locus::Local,
+        summary,
+        evidence: wording::evidence(view, lead, fault),
+        next,
+    })
+}
+
+/// The first trouble, or a hanging call for the same sandbox that began later: the first waits
+/// for a daemon, which waits for that one.
+fn innermost<'a>(fault: &[&'a Trouble<'a>]) -> Option<&'a Trouble<'a>> {
+    let first = *fault.first()?;
+    let Source::Hanging(outer) = first.source else {
+        return Some(first);
+    };
+    let is_inner = |trouble: &&Trouble<'_>| {
+        matches!(trouble.source, Source::Hanging(call) if call.request.sandbox == outer.request.sandbox
+            && call.wait.is_some() && call.plugin() != outer.plugin() && trouble.seen.first > first.seen.first)
+    };
+    let waits_for_daemon = outer
+        .wait
+        .as_ref()
+        .is_some_and(|it| matches!(it.obstacle, Obstacle::Socket { .. }));
+    Some(
+        fault
+            .iter()
+            .copied()
+            .find(is_inner)
+            .filter(|_| waits_for_daemon)
+            .unwrap_or(first),
+    )
+}
+
+/// The node fails if several pods cannot start and none has since, or a plugin says so itself.
+fn impact(view: &View<'_>, lead: &Trouble<'_>) -> Impact {
+    let unanswered = view
+        .troubles
+        .iter()
+        .filter(|it| !it.is_outlived || it.cause == Cause::IpamExhausted);
+    let is_unready = lead.verb == Verb::Status && lead.failing().is_some() && !lead.is_outlived;
+    let is_of_node = lead.cause == Cause::SubnetFileMissing && !lead.is_outlived;
+    if is_unready || is_of_node || (lead.verb == Verb::Add && trouble::pods(unanswered).len() > 1) {
+        Impact::Failed
+    } else {
+        Impact::Degraded
+    }
+}
+
+fn subnet_file_missing(failure: &Failure) -> Words {
+    let path = messages::subnet_file(failure).unwrap_or(subnet_file::DEFAULT_PATH);
+    Words {
+        subject: path.into(),
+        summary: format!(
+            "{} cannot use {path}, the lease that flanneld writes",
+            failure.plugin
+        ),
+        next: wording::READ_FLANNELD_LOG.into(),
+    }
+}
+
+fn cni_binary_missing(failure: &Failure) -> Words {
+    let name = messages::missing_plugin(failure).unwrap_or_default();
+    Words {
+        subject: name.into(),
+        summary: format!("{} cannot find the CNI plugin {name}", failure.plugin),
+        next: format!(
+            "install {name} in a folder that the message names, or restart the network agent's pod if it installs its own plugins"
+        ),
+    }
+}
+
+fn ipam_exhausted(failure: &Failure) -> Words {
+    let allocator = failure.chain.last().unwrap_or(&failure.plugin);
+    let is_host_local = failure
+        .message
+        .as_ref()
+        .is_some_and(|it| it.contains("in range set"));
+    Words {
+        subject: failure.plugin.clone(),
+        summary: format!("{allocator} has no address left for new pods"),
+        next: if is_host_local {
+            "compare the files in /var/lib/cni/networks/* with `crictl pods`; delete those of sandboxes that are gone, or give the node a larger range"
+        } else {
+            "look for leaked addresses in the plugin's pool, or enlarge the pool or subnet"
+        }
+        .into(),
+    }
+}
+
+fn cni_stalled(view: &View<'_>, call: &Call) -> Words {
+    let (verb, plugin, waiter) = (call.request.verb, call.plugin(), call.waiter());
+    let obstacle = call.wait.as_ref().map(|wait| &wait.obstacle);
+    let pod = call
+        .request
+        .pod
+        .iter()
+        .map(|pod| format!(" for {pod}"))
+        .collect::<String>();
+    let waiting = obstacle.map(|it| {
+        format!(
+            ": {} {it}",
+            wording::last_of(&call.names_to(waiter.pid), plugin)
+        )
+    });
+    Words {
+        subject: plugin.into(),
+        summary: format!(
+            "{plugin} has hung in {verb}{pod} for {}{}",
+            crate::text::roughly(call.age(view.now)),
+            waiting.unwrap_or_default()
+        ),
+        next: wording::unblock(obstacle, Some(waiter.pid), plugin),
+    }
+}
+
+/// Between two attempts that both hang.
+fn cni_timed_out(failure: &Failure) -> Words {
+    let Failure {
+        plugin, pod, verb, ..
+    } = failure;
+    Words {
+        subject: plugin.clone(),
+        summary: format!(
+            "{plugin} hung in {verb} for {pod} for {}, and then {}",
+            crate::text::roughly(failure.time.length()),
+            failure.exit
+        ),
+        next: wording::unblock(failure.obstacle.as_ref(), None, plugin),
+    }
+}
+
+fn cni_failing(failure: &Failure) -> Words {
+    let plugin = &failure.plugin;
+    let what = if failure.verb == Verb::Status {
+        "tells the runtime that it is not ready"
+    } else {
+        "cannot set up pods"
+    };
+    let why = failure
+        .message
+        .clone()
+        .unwrap_or_else(|| format!("it {} with no message", failure.exit));
+    Words {
+        subject: plugin.clone(),
+        summary: format!("{plugin} {what}: {why}"),
+        next: match (&failure.message, failure.syscalls.first()) {
+            (Some(_), Some(failed)) => format!("check {}, then the log of {plugin}'s agent on this node; `netvitals trace` shows the next attempt in full", failed.target),
+            (Some(_), None) => format!("act on the message, and read the log of {plugin}'s agent on this node; `netvitals trace` shows the next attempt in full"),
+            (None, _) => "the runtime's log and `kubectl describe pod` have the plugin's stderr; `netvitals trace` shows the next attempt in full".into(),
+        },
+    }
+}

@@ -1,0 +1,152 @@
+//! The pods that keep failing and the calls that hang, in one list.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
+
+use super::messages;
+use crate::clock::{Moment, Span};
+use crate::diagnosis::Cause;
+use crate::event::Verb;
+use crate::observe::setup::{Call, FailingPod, Setup};
+
+/// A pod that is retried at this kind of interval is still failing between two attempts.
+const SLOW_RETRIES: std::ops::RangeInclusive<Duration> =
+    Duration::from_secs(5)..=Duration::from_secs(30);
+/// How long the kubelet may take to retry a pod whose calls hang again and again.
+const RETRY_DUE: Duration = Duration::from_secs(60);
+
+pub struct Trouble<'a> {
+    pub cause: Cause,
+    pub verb: Verb,
+    pub plugin: &'a str,
+    pub pod: String,
+    pub seen: Span,
+    /// Whether another pod has started since this trouble began.
+    pub is_outlived: bool,
+    pub source: Source<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Hanging(&'a Call),
+    Failing(&'a FailingPod),
+}
+
+/// ADDs first, then by cause; of equals, the one that says most, and then the oldest.
+pub fn all(setup: &Setup, hold: Duration, now: Moment) -> Vec<Trouble<'_>> {
+    let last_start = setup.pods.last_start.as_ref().map(|start| start.time.first);
+    let hanging = setup
+        .calls
+        .iter()
+        .map(|(_, call)| call)
+        .filter(|call| call.age(now) >= hold && call.request.verb != Verb::Other);
+    let mut troubles: Vec<_> = hanging
+        .map(|call| Trouble {
+            cause: Cause::CniStalled,
+            verb: call.request.verb,
+            plugin: call.plugin(),
+            pod: call.request.beneficiary(),
+            seen: Span {
+                first: call.first().started,
+                last: now,
+            },
+            is_outlived: last_start > Some(call.first().started),
+            source: Source::Hanging(call),
+        })
+        .collect();
+    if setup.pods.failing().next().is_some() {
+        let retried: HashSet<_> = setup
+            .calls
+            .adding()
+            .filter_map(|call| call.request.pod.as_deref())
+            .collect();
+        let failing = |pod| failing(pod, &retried, hold, now);
+        troubles.extend(setup.pods.failing().filter_map(failing));
+    }
+    troubles.sort_by_key(|it| {
+        (
+            it.verb != Verb::Add,
+            it.cause,
+            Reverse(it.detail()),
+            it.seen.first,
+        )
+    });
+    troubles
+}
+
+/// The pods that cannot start.
+pub fn pods<'a>(troubles: impl IntoIterator<Item = &'a Trouble<'a>>) -> BTreeSet<&'a str> {
+    let adds = troubles
+        .into_iter()
+        .filter(|trouble| trouble.verb == Verb::Add);
+    adds.map(|trouble| trouble.pod.as_str()).collect()
+}
+
+fn failing<'a>(
+    pod: &'a FailingPod,
+    retried: &HashSet<&str>,
+    hold: Duration,
+    now: Moment,
+) -> Option<Trouble<'a>> {
+    let FailingPod {
+        latest, retry_gap, ..
+    } = pod;
+    let cause = messages::cause(latest, hold);
+    let is_being_retried = retried.contains(latest.pod.as_str());
+    let seen = if cause == Cause::CniStalled {
+        // It bridges the time from one hang to the next.
+        let patience = if pod.was_retried() && pod.attempts > 0 {
+            RETRY_DUE
+        } else {
+            hold
+        };
+        (is_being_retried || now.since(latest.time.last) < patience).then_some(Span {
+            first: pod.first_attempt,
+            last: now,
+        })?
+    } else {
+        let next_attempt = latest.time.last
+            + if SLOW_RETRIES.contains(retry_gap) {
+                *retry_gap
+            } else {
+                Duration::ZERO
+            };
+        (pod.attempts > 0).then_some(Span {
+            first: pod.since,
+            last: next_attempt.min(now),
+        })?
+    };
+    Some(Trouble {
+        cause,
+        verb: latest.verb,
+        plugin: &latest.plugin,
+        pod: latest.pod.clone(),
+        seen,
+        is_outlived: pod.is_odd,
+        source: Source::Failing(pod),
+    })
+}
+
+impl<'a> Trouble<'a> {
+    pub fn failing(&self) -> Option<&'a FailingPod> {
+        match self.source {
+            Source::Failing(pod) => Some(pod),
+            Source::Hanging(_) => None,
+        }
+    }
+
+    /// How much it has to say.
+    fn detail(&self) -> u8 {
+        match self.source {
+            Source::Hanging(call) if call.wait.is_some() => 3,
+            Source::Failing(pod)
+                if pod.latest.message.is_some() || pod.latest.obstacle.is_some() =>
+            {
+                2
+            }
+            Source::Hanging(_) => 1,
+            Source::Failing(_) => 0,
+        }
+    }
+}

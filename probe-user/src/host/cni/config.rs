@@ -1,0 +1,193 @@
+//! The CNI network configuration, read as a container runtime reads it.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value};
+
+use crate::host::root::{FileError, FileKind, HostRoot};
+use crate::observe::setup::{Config, Network};
+
+/// Real files have a few hundred bytes.
+const MAX_SIZE: u64 = 1 << 20;
+const MAX_PLUGINS: usize = 32;
+const MAX_NAME: usize = 255;
+
+/// Plugins known to run the program that their `ipam.type` names. Others may serve it themselves.
+const RUN_THEIR_IPAM: [&str; 8] = [
+    "bridge",
+    "calico",
+    "dummy",
+    "host-device",
+    "ipvlan",
+    "macvlan",
+    "ptp",
+    "vlan",
+];
+
+/// What a runtime does when the first file is invalid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnInvalid {
+    /// As containerd does.
+    GiveUp,
+    /// As CRI-O does.
+    TryNext,
+}
+
+/// Reads the configuration in the first of `folders` that has any.
+pub fn find(root: &HostRoot, folders: &[PathBuf], on_invalid: OnInvalid) -> Config {
+    let (mut existing, mut ignored) = (Vec::new(), Vec::new());
+    for folder in folders {
+        let entries = match root.list(folder) {
+            Ok(entries) => entries,
+            Err(error @ FileError::Unreadable(_)) => return unreadable(folder, error),
+            Err(_) => continue,
+        };
+        let (files, others): (Vec<_>, Vec<_>) =
+            entries.into_iter().partition(|path| is_config(root, path));
+        let mut configs = files.iter().map(|file| read(root, file));
+        if let Some(first) = configs.next() {
+            return match (&first, on_invalid) {
+                (Config::Invalid { .. }, OnInvalid::TryNext) => configs
+                    .find(|config| matches!(config, Config::Valid(_)))
+                    .unwrap_or(first),
+                _ => first,
+            };
+        }
+        existing.push(folder.clone());
+        ignored.extend(others.into_iter().take(3));
+    }
+    let folder = existing.first().or(folders.first()).cloned();
+    Config::Absent {
+        folder: folder.unwrap_or_default(),
+        ignored,
+    }
+}
+
+fn is_config(root: &HostRoot, path: &Path) -> bool {
+    let name = path.to_string_lossy();
+    let extensions = [".conf", ".conflist", ".json"];
+    extensions.iter().any(|extension| name.ends_with(extension))
+        && root.kind(path) != Ok(FileKind::Folder)
+}
+
+fn read(root: &HostRoot, file: &Path) -> Config {
+    let network = match root.read(file, MAX_SIZE) {
+        Ok(bytes) => parse(file, &bytes, |name| plugin_files(root, file, name)),
+        Err(error @ FileError::Unreadable(_)) => return unreadable(file, error),
+        Err(FileError::Missing) if root.link_target(file).is_some() => {
+            Err("is a dangling link".into())
+        }
+        Err(error) => Err(error.to_string()),
+    };
+    network.map_or_else(
+        |fault| Config::Invalid {
+            file: file.into(),
+            fault,
+        },
+        Config::Valid,
+    )
+}
+
+fn unreadable(path: &Path, error: FileError) -> Config {
+    Config::Unreadable(format!("{} {error}", path.display()))
+}
+
+/// Since CNI 1.1, a list's plugins may also lie in a folder beside it, named for the network.
+fn plugin_files(root: &HostRoot, list: &Path, network: &str) -> Vec<Value> {
+    let files = root.list(list.with_file_name(network)).unwrap_or_default();
+    files
+        .iter()
+        .filter(|file| file.extension().is_some_and(|ending| ending == "conf"))
+        .take(MAX_PLUGINS)
+        .filter_map(|file| serde_json::from_slice(&root.read(file, MAX_SIZE / 16).ok()?).ok())
+        .collect()
+}
+
+/// Parses the contents of `file`. `more_plugins` gives those kept outside it, by network name.
+///
+/// A fault is the rest of a sentence that starts with the path. It never quotes the file, which
+/// may hold credentials.
+pub fn parse(
+    file: &Path,
+    bytes: &[u8],
+    more_plugins: impl FnOnce(&str) -> Vec<Value>,
+) -> Result<Network, String> {
+    if bytes.trim_ascii().is_empty() {
+        return Err("is empty".into());
+    }
+    // Go's decoder replaces what is not UTF-8, and goes on.
+    let document: Value = serde_json::from_str(&String::from_utf8_lossy(bytes))
+        .map_err(|error| format!("is not valid JSON: {error}"))?;
+    let Value::Object(document) = document else {
+        return Err("is not a JSON object".into());
+    };
+    let plugins = if file.to_string_lossy().ends_with(".conflist") {
+        listed_plugins(document, more_plugins)?
+    } else if document.contains_key("plugins") && field(&document, "type").is_none() {
+        return Err("holds a list of plugins, but is not named .conflist".into());
+    } else {
+        vec![Value::Object(document)]
+    };
+    let mut network = Network {
+        file: file.into(),
+        ..Network::default()
+    };
+    for (index, plugin) in plugins.iter().take(MAX_PLUGINS).enumerate() {
+        add_plugin(&mut network, plugin)
+            .ok_or_else(|| format!("gives plugin {} no \"type\"", index + 1))?;
+    }
+    Ok(network)
+}
+
+fn listed_plugins(
+    mut list: Map<String, Value>,
+    more_plugins: impl FnOnce(&str) -> Vec<Value>,
+) -> Result<Vec<Value>, String> {
+    if list.get("cniVersion").is_some_and(|it| !it.is_string()) {
+        return Err("has a \"cniVersion\" that is not a string".into());
+    }
+    let Some(Value::String(name)) = list.remove("name") else {
+        return Err("gives the network no \"name\"".into());
+    };
+    let plugins = match list.remove("plugins") {
+        Some(Value::Array(plugins)) => plugins,
+        Some(_) => return Err("has \"plugins\" that are not a list".into()),
+        None => more_plugins(&name),
+    };
+    if plugins.is_empty() {
+        return Err("lists no \"plugins\"".into());
+    }
+    Ok(plugins)
+}
+
+fn add_plugin(network: &mut Network, plugin: &Value) -> Option<()> {
+    let name = program(plugin)?;
+    let part = |key| field(plugin.as_object()?, key);
+    let ipam = part("ipam").and_then(program);
+    if name == "flannel" {
+        let delegate = part("delegate").and_then(program);
+        network.delegates.extend([
+            delegate.unwrap_or_else(|| "bridge".into()),
+            ipam.unwrap_or_else(|| "host-local".into()),
+        ]);
+        network.subnet_file = part("subnetFile").and_then(Value::as_str).map(Into::into);
+    } else if RUN_THEIR_IPAM.contains(&name.as_str()) {
+        network.delegates.extend(ipam);
+    }
+    network.plugins.push(name);
+    Some(())
+}
+
+fn program(plugin: &Value) -> Option<String> {
+    let name = field(plugin.as_object()?, "type")?.as_str()?;
+    (!name.is_empty()).then(|| name.chars().take(MAX_NAME).collect())
+}
+
+/// Go matches the fields of a struct without regard to case.
+fn field<'a>(object: &'a Map<String, Value>, wanted: &str) -> Option<&'a Value> {
+    let mut fields = object.iter();
+    fields.find_map(|(key, value)| key.eq_ignore_ascii_case(wanted).then_some(value))
+}
+
+#[cfg(test)]
+mod tests;

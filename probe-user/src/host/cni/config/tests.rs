@@ -1,0 +1,123 @@
+use std::fs;
+
+use proptest::prelude::*;
+use tempfile::TempDir;
+
+use super::*;
+
+const LIST: &str = r#"{"cniVersion": "1.0.0", "name": "cbr0", "plugins": [
+    {"type": "flannel", "subnetFile": "/run/lease.env", "delegate": {"hairpinMode": true}},
+    {"type": "portmap"}]}"#;
+
+fn parsed(name: &str, text: &str) -> Result<Network, String> {
+    parse(Path::new(name), text.as_bytes(), |_| Vec::new())
+}
+
+fn found(files: &[(&str, &str)], on_invalid: OnInvalid) -> Config {
+    let host = TempDir::new().unwrap();
+    for (path, text) in files {
+        let path = host.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+    let folders = ["/first", "/second"].map(PathBuf::from);
+    find(&HostRoot::open(&host).unwrap(), &folders, on_invalid)
+}
+
+fn chosen(config: Config) -> PathBuf {
+    match config {
+        Config::Valid(network) => network.file,
+        other => panic!("no network in {other:?}"),
+    }
+}
+
+#[test]
+fn flannel_needs_its_default_delegates() {
+    let network = parsed("a.conflist", LIST).unwrap();
+    assert_eq!(network.plugins, ["flannel", "portmap"]);
+    assert_eq!(network.delegates, ["bridge", "host-local"]);
+    assert_eq!(network.subnet_file, Some("/run/lease.env".into()));
+}
+
+#[test]
+fn an_ipam_type_is_a_program_only_for_plugins_known_to_run_it() {
+    let delegates = |text| parsed("a.conf", text).unwrap().delegates;
+    let ptp = r#"{"Type": "ptp", "ipam": {"type": "dhcp"}}"#;
+    let azure = r#"{"type": "azure-vnet", "ipam": {"type": "azure-cns"}}"#;
+    assert_eq!(delegates(ptp), ["dhcp"]);
+    assert!(delegates(azure).is_empty());
+}
+
+#[test]
+fn each_rejection_names_its_fault() {
+    let nested = "[".repeat(100_000);
+    for (name, text, fault) in [
+        ("a.conf", " \r\n", "is empty"),
+        ("a.conf", LIST, "is not named .conflist"),
+        ("a.json", "[]", "is not a JSON object"),
+        ("a.json", "{}", "no \"type\""),
+        ("a.json", &nested, "recursion limit"),
+        ("a.conflist", &LIST[..70], "at line 2"),
+        ("a.conflist", r#"{"type": "ptp"}"#, "no \"name\""),
+        ("a.conflist", r#"{"name": "n"}"#, "no \"plugins\""),
+        ("a.conflist", r#"{"cniVersion": 1.0}"#, "not a string"),
+    ] {
+        let error = parsed(name, text).unwrap_err();
+        assert!(error.contains(fault), "{error}, not {fault}");
+    }
+}
+
+#[test]
+fn the_first_file_by_name_wins_whatever_its_ending() {
+    let files = [
+        ("first/README", ""),
+        ("second/00-folder.conf/x", ""),
+        ("second/05-old.conflist.bak", ""),
+        ("second/10-a.json", r#"{"type": "ptp"}"#),
+        ("second/9-b.conflist", LIST),
+    ];
+    let config = found(&files, OnInvalid::GiveUp);
+    assert_eq!(chosen(config), Path::new("/second/10-a.json"));
+}
+
+#[test]
+fn only_some_runtimes_get_past_an_invalid_file() {
+    let files = [("first/1.conf", "{"), ("first/2.conflist", LIST)];
+    let (strict, lenient) = (OnInvalid::GiveUp, OnInvalid::TryNext);
+    assert!(matches!(found(&files, strict), Config::Invalid { .. }));
+    assert!(chosen(found(&files, lenient)).ends_with("2.conflist"));
+}
+
+#[test]
+fn plugins_may_lie_beside_their_list() {
+    let files = [
+        ("first/1.conflist", r#"{"name": "pods"}"#),
+        ("first/pods/ptp.conf", r#"{"type": "ptp"}"#),
+    ];
+    assert!(chosen(found(&files, OnInvalid::GiveUp)).ends_with("1.conflist"));
+}
+
+#[test]
+fn absence_is_blamed_on_the_folder_that_exists() {
+    let expected = Config::Absent {
+        folder: "/second".into(),
+        ignored: vec!["/second/a.conflist.bak".into()],
+    };
+    let files = [("second/a.conflist.bak", LIST)];
+    assert_eq!(found(&files, OnInvalid::GiveUp), expected);
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(512))]
+
+    #[test]
+    fn a_damaged_file_has_plugins_or_a_fault_that_quotes_nothing(
+        cut in 0..LIST.len(),
+        noise in "[\\[\\]{}\":, ]{0,4}SECRET[\\[\\]{}\":, ]{0,4}",
+    ) {
+        match parsed("a.conflist", &format!("{}{noise}{}", &LIST[..cut], &LIST[cut..])) {
+            Ok(network) => prop_assert!(!network.plugins.is_empty()),
+            Err(fault) => prop_assert!(!fault.contains("SECRET")),
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! What the host shows of pod setup: its files, and the processes of running calls.
+
+pub mod config;
+mod descriptors;
+mod installation;
+mod programs;
+pub mod running;
+mod runtime;
+mod sockets;
+mod waits;
+
+pub use installation::Surveyor;
+pub use waits::Inspection;

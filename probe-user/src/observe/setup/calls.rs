@@ -1,0 +1,126 @@
+//! The calls that are running.
+
+use std::collections::BTreeMap;
+
+use super::{Action, Call, CallId, Record, Wait};
+use crate::clock::Moment;
+use crate::event::Verb;
+
+const MAX_CALLS: usize = 8192;
+
+#[derive(Debug, Default)]
+pub struct Calls {
+    running: BTreeMap<CallId, Call>,
+    /// The `CNI_PATH` of the latest ADD for a pod, or of any ADD until there is one.
+    pub search_path: Option<String>,
+}
+
+/// What a record meant for its call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// The record's process began to run the plugin or a delegate.
+    Started,
+    Ended,
+    /// There was no room for the call or the process.
+    Overflowed,
+    /// The process has outlived its call.
+    Unwanted,
+}
+
+impl Calls {
+    /// The oldest first.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (CallId, &Call)> {
+        self.running.iter().map(|(id, call)| (*id, call))
+    }
+
+    pub fn get(&self, id: CallId) -> Option<&Call> {
+        self.running.get(&id)
+    }
+
+    /// The ADDs that the runtime is waiting for, the oldest first.
+    pub fn adding(&self) -> impl DoubleEndedIterator<Item = &Call> {
+        let calls = self.running.values();
+        calls.filter(|call| call.request.verb == Verb::Add && !call.is_orphaned())
+    }
+
+    /// After [`Change::Ended`] the call stays readable until [`Self::release`].
+    pub fn apply(&mut self, record: &Record) -> Option<Change> {
+        let &Record {
+            at,
+            call: id,
+            pid,
+            ref action,
+        } = record;
+        if let Action::Start { path, request } | Action::Stray { path, request } = action {
+            let mut call = Call::new(pid, path.clone(), request.clone(), at);
+            call.is_stray = matches!(action, Action::Stray { .. });
+            return self.start(id, call);
+        }
+        let Some(call) = self.running.get_mut(&id) else {
+            return Some(Change::Unwanted);
+        };
+        match action {
+            Action::Start { .. } | Action::Stray { .. } => None,
+            Action::Fork { parent } => (!call.fork(*parent, pid, at)).then_some(Change::Overflowed),
+            Action::Exec { path, verb } => call
+                .exec(pid, path.clone(), *verb)
+                .then_some(Change::Started),
+            Action::Exit(exit) => call.exit(pid, at, *exit).then_some(Change::Ended),
+            Action::Syscall(syscall) => {
+                call.syscalls.note(pid, syscall);
+                None
+            }
+            Action::Output(bytes) => {
+                call.output.push(bytes);
+                None
+            }
+        }
+    }
+
+    /// Forgets a call if it has finished.
+    pub fn release(&mut self, id: CallId) {
+        if self.get(id).is_some_and(|call| !call.is_unfinished()) {
+            self.running.remove(&id);
+        }
+    }
+
+    /// Forgets a process whose exit was never reported. Without its plugin a call has no verdict,
+    /// so all of it goes.
+    pub fn forget(&mut self, id: CallId, pid: u32) {
+        if pid == id.pid() {
+            self.running.remove(&id);
+        } else if let Some(call) = self.running.get_mut(&id) {
+            call.remove(pid);
+            self.release(id);
+        }
+    }
+
+    /// Forgets what was orphaned before `moment`: once a pod has started, it is in nobody's way.
+    pub fn forget_orphans(&mut self, moment: Moment) {
+        self.running
+            .retain(|_, call| call.orphaned_at().is_none_or(|at| at > moment));
+    }
+
+    pub fn set_wait(&mut self, id: CallId, wait: Wait) {
+        if let Some(call) = self.running.get_mut(&id) {
+            call.wait = Some(wait);
+        }
+    }
+
+    fn start(&mut self, id: CallId, call: Call) -> Option<Change> {
+        if self.running.contains_key(&id) {
+            return None;
+        }
+        if self.running.len() == MAX_CALLS {
+            return Some(Change::Overflowed);
+        }
+        // Another engine on the node, such as Podman, has folders of its own.
+        let request = &call.request;
+        let is_for_us = request.pod.is_some() || self.search_path.is_none();
+        if is_for_us && request.verb == Verb::Add && request.search_path.starts_with('/') {
+            self.search_path = Some(request.search_path.clone());
+        }
+        self.running.insert(id, call);
+        Some(Change::Started)
+    }
+}

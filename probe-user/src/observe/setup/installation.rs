@@ -1,0 +1,140 @@
+//! What the node has in place for starting pods, whether or not one is being started.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use crate::clock::Moment;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Installation {
+    pub kubelet: Option<Service>,
+    pub flanneld: Option<Service>,
+    /// `None` while nothing here has a use for it.
+    pub config: Option<Noticed<Config>>,
+    /// Where plugins were looked for.
+    pub program_folders: Vec<PathBuf>,
+    pub unusable_programs: Option<Noticed<Vec<UnusableProgram>>>,
+    pub subnet_fault: Option<Noticed<SubnetFault>>,
+    /// Why processes cannot be looked for.
+    pub blind: Option<String>,
+}
+
+/// A state that is read afresh, and when it was first found so.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Noticed<T> {
+    pub since: Moment,
+    pub state: T,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Service {
+    pub name: String,
+    pub pid: u32,
+    pub started: Moment,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Config {
+    Valid(Network),
+    /// The runtime would reject the file that it takes first.
+    Invalid {
+        file: PathBuf,
+        fault: String,
+    },
+    /// `ignored` holds a few files whose names the runtime passes over.
+    Absent {
+        folder: PathBuf,
+        ignored: Vec<PathBuf>,
+    },
+    /// We could not look, for this reason.
+    Unreadable(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Network {
+    pub file: PathBuf,
+    /// What the runtime runs, in order.
+    pub plugins: Vec<String>,
+    /// What those are known to run.
+    pub delegates: Vec<String>,
+    /// flannel's `subnetFile`.
+    pub subnet_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UnusableProgram {
+    pub name: String,
+    /// The file of that name, if there is one, and what is wrong with it.
+    pub broken: Option<(PathBuf, ProgramFault)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProgramFault {
+    Absent,
+    BrokenLink,
+    NotAFile,
+    NotExecutable,
+    Empty,
+    OtherProcessor,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SubnetFault {
+    pub path: PathBuf,
+    /// The rest of a sentence that starts with the path.
+    pub fault: String,
+    /// Some readers accept such a file, so only a failed call proves that it matters.
+    pub needs_proof: bool,
+}
+
+impl Installation {
+    pub fn network(&self) -> Option<&Network> {
+        match &self.config.as_ref()?.state {
+            Config::Valid(network) => Some(network),
+            _ => None,
+        }
+    }
+
+    /// Whether some fault that `earlier` had is gone.
+    pub fn is_repair_of(&self, earlier: &Self) -> bool {
+        let had_no_network = earlier.config.is_some() && earlier.network().is_none();
+        (earlier.subnet_fault.is_some() && self.subnet_fault.is_none())
+            || (earlier.unusable_programs.is_some() && self.unusable_programs.is_none())
+            || (had_no_network && self.network().is_some())
+    }
+}
+
+impl<T: PartialEq> Noticed<T> {
+    /// Keeps the time of `earlier` if nothing has changed.
+    pub fn after(earlier: Option<&Self>, state: T, now: Moment) -> Self {
+        let same = earlier.filter(|earlier| earlier.state == state);
+        Self {
+            since: same.map_or(now, |same| same.since),
+            state,
+        }
+    }
+}
+
+impl Network {
+    pub fn programs(&self) -> impl Iterator<Item = &String> {
+        self.plugins.iter().chain(&self.delegates)
+    }
+
+    pub fn uses_flannel(&self) -> bool {
+        self.plugins.iter().any(|plugin| plugin == "flannel")
+    }
+}
+
+/// The rest of a sentence that starts with the path.
+impl fmt::Display for ProgramFault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Absent => "does not exist",
+            Self::BrokenLink => "is a link that leads nowhere",
+            Self::NotAFile => "is not a regular file",
+            Self::NotExecutable => "is not executable",
+            Self::Empty => "is empty",
+            Self::OtherProcessor => "is built for another processor",
+        })
+    }
+}

@@ -1,0 +1,290 @@
+//! Which pods have started, and which keep failing to.
+//!
+//! Only an ADD starts a pod, and one that succeeds is not yet a started pod: the runtime may go on
+//! to the next plugin of a chain, and that one may fail.
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::time::Duration;
+
+use super::failure::telling_syscalls;
+use super::{Call, Calls, FailedSyscall, Failure};
+use crate::clock::{Moment, Span};
+use crate::event::Verb;
+
+/// The runtime starts the next plugin of a chain well within this.
+const CHAIN_GAP: Duration = Duration::from_secs(2);
+/// The kubelet retries every 10 to 15 s, so a pod that failed once and not again is gone.
+const RETRY_DUE: Duration = Duration::from_secs(60);
+const FORGOTTEN_AFTER: Duration = Duration::from_secs(180);
+const MAX_PODS: usize = 512;
+const MAX_TOLERATED: usize = 256;
+/// The error codes of a plugin that does not know a verb or a version.
+const NOT_UNDERSTOOD: [u64; 2] = [1, 4];
+
+/// It runs beside the network's plugin, and succeeds on a node where nothing else does.
+const LOOPBACK: &str = "loopback";
+
+#[derive(Debug, Default)]
+pub struct Pods {
+    /// By pod. A plugin whose STATUS fails keeps all pods from starting, and is here too.
+    failing: BTreeMap<String, FailingPod>,
+    /// Sandboxes whose ADDs have all succeeded so far, the oldest first.
+    starting: VecDeque<Start>,
+    /// Failures that successful ADDs have had too, and so explain nothing.
+    tolerated: HashSet<FailedSyscall>,
+    /// Once a call has named a pod, those that name none are another engine's.
+    has_seen_pod: bool,
+    pub last_start: Option<Start>,
+    /// The first failure that no start has followed, even if its pod is gone.
+    pub doubted_since: Option<Moment>,
+    pub started: u64,
+    pub slowest: Duration,
+    /// How many failing pods were forgotten for lack of room.
+    pub evicted: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Start {
+    pub pod: String,
+    pub sandbox: String,
+    pub plugins: Vec<String>,
+    pub time: Span,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FailingPod {
+    /// When its first attempt began.
+    pub first_attempt: Moment,
+    /// Its failures since any pod last started, and when the first of them ended.
+    pub attempts: u32,
+    pub since: Moment,
+    /// The time between its last two failures.
+    pub retry_gap: Duration,
+    /// Whether another pod has started while this one failed as it does now.
+    pub is_odd: bool,
+    pub latest: Failure,
+}
+
+impl Pods {
+    pub fn failing(&self) -> impl Iterator<Item = &FailingPod> + Clone {
+        self.failing.values()
+    }
+
+    /// Takes note of a call that has begun.
+    pub fn begin(&mut self, call: &Call, calls: &Calls) {
+        self.has_seen_pod |= call.request.pod.is_some();
+        // A DEL ends the sandbox's chain, unless it is a plugin's way to undo a failing ADD.
+        if call.request.verb == Verb::Del {
+            self.confirm(|start| start.sandbox == call.request.sandbox && !start.goes_on(calls));
+        }
+    }
+
+    /// Takes note of a call whose plugin has ended, and says how it failed if it did.
+    pub fn conclude(&mut self, call: &Call) -> Option<Failure> {
+        let failure = Failure::of(call, &self.tolerated);
+        let status = || format!("STATUS of {}", call.plugin());
+        match (call.request.verb, &failure) {
+            (Verb::Add, _) if self.has_seen_pod && call.request.pod.is_none() => {}
+            (Verb::Add, None) => self.succeed(call),
+            (Verb::Add, Some(failure)) => {
+                self.starting
+                    .retain(|start| start.sandbox != call.request.sandbox);
+                self.fail(failure.pod.clone(), failure.clone());
+            }
+            (Verb::Status, None) => drop(self.failing.remove(&status())),
+            (Verb::Status, Some(failure))
+                if call
+                    .output
+                    .code()
+                    .is_some_and(|code| !NOT_UNDERSTOOD.contains(&code)) =>
+            {
+                self.fail(status(), failure.clone());
+            }
+            _ => {}
+        }
+        failure
+    }
+
+    /// The failed syscalls that may be what keeps a running call from ending.
+    pub fn suspect_syscalls(&self, call: &Call) -> Vec<FailedSyscall> {
+        telling_syscalls(call, None, &self.tolerated)
+    }
+
+    /// Counts the pods whose chains have ended well, and forgets failures that are not retried.
+    pub fn advance(&mut self, calls: &Calls, now: Moment) {
+        self.confirm(|start| now.since(start.time.last) >= CHAIN_GAP && !start.goes_on(calls));
+        let is_retried = |name: &str| {
+            calls
+                .adding()
+                .any(|call| call.request.pod.as_deref() == Some(name))
+        };
+        self.failing.retain(|name, pod| {
+            let patience = if pod.was_retried() {
+                FORGOTTEN_AFTER
+            } else {
+                RETRY_DUE
+            };
+            now.since(pod.latest.time.last) < patience || is_retried(name)
+        });
+    }
+
+    /// Drops the failures so far, once what caused them is seen to be repaired.
+    pub fn forgive(&mut self) {
+        self.failing.clear();
+    }
+
+    fn succeed(&mut self, call: &Call) {
+        if self.tolerated.len() >= MAX_TOLERATED {
+            self.tolerated.clear();
+        }
+        self.tolerated.extend(call.syscalls.failed().cloned());
+        let first = call.first().started;
+        let time = Span {
+            first,
+            last: call.first().ended.map_or(first, |(at, _)| at),
+        };
+        let (pod, plugin) = (call.request.beneficiary(), call.plugin());
+        if plugin == LOOPBACK {
+            return;
+        }
+        let sandbox = &call.request.sandbox;
+        let is_same = |start: &Start| start.sandbox == *sandbox && start.pod == pod;
+        match self.starting.iter_mut().find(|start| is_same(start)) {
+            Some(start) if start.plugins.iter().any(|it| it == plugin) => {}
+            Some(start) => {
+                start.plugins.push(plugin.into());
+                start.time = start.time.join(time);
+            }
+            None => {
+                let plugins = vec![plugin.into()];
+                self.starting.push_back(Start {
+                    pod,
+                    sandbox: sandbox.clone(),
+                    plugins,
+                    time,
+                });
+            }
+        }
+        if self.starting.len() > MAX_PODS
+            && let Some(oldest) = self.starting.pop_front()
+        {
+            self.count(oldest);
+        }
+    }
+
+    fn fail(&mut self, key: String, latest: Failure) {
+        let pod = match self.failing.remove(&key) {
+            Some(earlier) => earlier.again(latest),
+            None => FailingPod::new(latest),
+        };
+        if !pod.is_odd {
+            self.doubted_since.get_or_insert(pod.latest.time.last);
+        }
+        if self.failing.len() == MAX_PODS {
+            // The newest goes, so that the oldest can still outlast the hold.
+            let newest = self.failing.iter().max_by_key(|(_, pod)| pod.first_attempt);
+            self.failing
+                .remove(&newest.map(|(key, _)| key.clone()).unwrap_or_default());
+            self.evicted += 1;
+        }
+        self.failing.insert(key, pod);
+    }
+
+    fn confirm(&mut self, is_over: impl Fn(&Start) -> bool) {
+        let (over, open): (VecDeque<_>, _) = self.starting.drain(..).partition(is_over);
+        self.starting = open;
+        for start in over {
+            // Without the plugin that has just failed it, the pod has not started.
+            let is_partial =
+                self.failing
+                    .get(&start.pod)
+                    .is_some_and(|FailingPod { latest, .. }| {
+                        !start.plugins.contains(&latest.plugin)
+                            && start.time.first < latest.time.last + CHAIN_GAP
+                    });
+            if !is_partial {
+                self.count(start);
+            }
+        }
+    }
+
+    fn count(&mut self, start: Start) {
+        self.started += 1;
+        self.slowest = self.slowest.max(start.time.length());
+        self.doubted_since
+            .take_if(|since| *since <= start.time.last);
+        if self
+            .failing
+            .get(&start.pod)
+            .is_some_and(|pod| pod.latest.time.last <= start.time.last)
+        {
+            self.failing.remove(&start.pod);
+        }
+        // A start that was under way when a pod first failed says nothing about that failure.
+        for pod in self
+            .failing
+            .values_mut()
+            .filter(|pod| pod.since <= start.time.first)
+        {
+            pod.is_odd = true;
+            pod.since = pod.latest.time.last;
+            pod.attempts = u32::from(pod.since > start.time.first);
+        }
+        if self
+            .last_start
+            .as_ref()
+            .is_none_or(|last| last.time.last <= start.time.last)
+        {
+            self.last_start = Some(start);
+        }
+    }
+}
+
+impl Start {
+    fn goes_on(&self, calls: &Calls) -> bool {
+        calls
+            .adding()
+            .any(|call| call.request.sandbox == self.sandbox)
+    }
+}
+
+impl FailingPod {
+    pub fn was_retried(&self) -> bool {
+        !self.retry_gap.is_zero()
+    }
+
+    fn new(latest: Failure) -> Self {
+        Self {
+            first_attempt: latest.time.first,
+            attempts: 1,
+            since: latest.time.last,
+            retry_gap: Duration::ZERO,
+            is_odd: false,
+            latest,
+        }
+    }
+
+    fn again(self, mut latest: Failure) -> Self {
+        let earlier = self.latest;
+        let is_unexplained = |it: &Failure| it.message.is_none() && it.syscalls.is_empty();
+        // The syscall hook can miss a call. What it saw of the same failure still holds.
+        if is_unexplained(&latest)
+            && (&earlier.plugin, earlier.exit) == (&latest.plugin, latest.exit)
+        {
+            latest.message.clone_from(&earlier.message);
+            latest.syscalls.clone_from(&earlier.syscalls);
+        }
+        Self {
+            first_attempt: self.first_attempt,
+            attempts: self.attempts.saturating_add(1),
+            since: if self.attempts == 0 {
+                latest.time.last
+            } else {
+                self.since
+            },
+            retry_gap: latest.time.last.since(earlier.time.last),
+            is_odd: self.is_odd && (is_unexplained(&earlier) || latest.is_like(&earlier)),
+            latest,
+        }
+    }
+}

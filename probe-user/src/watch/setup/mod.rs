@@ -1,0 +1,271 @@
+//! The `setup` check's I/O: the kernel's records of CNI calls, the node's files, and /proc for the
+//! calls that are slow.
+
+mod events;
+mod metrics;
+mod pace;
+mod processes;
+
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use prometheus_client::registry::Registry;
+
+use super::{Context, Watch};
+use crate::clock::Moment;
+use crate::diagnosis::{self, Assessment};
+use crate::event::{CniResult, Verb};
+use crate::host::cni::Surveyor;
+use crate::host::root::HostRoot;
+use crate::kernel::Loader;
+use crate::kernel::cni::{CniPrograms, HOOKS};
+use crate::observe::setup::{Action, Change, Record, Setup};
+use crate::report::Check;
+use crate::settings::Purpose;
+use metrics::Metrics;
+use pace::Pace;
+
+/// How long the syscall hook stays attached after an ADD, for the rest of its chain.
+const AFTER_ADD: Duration = Duration::from_secs(5);
+/// And after a failure, so that the retry is seen from its first syscall.
+const AFTER_FAILURE: Duration = Duration::from_secs(120);
+/// Runtimes give up on a call after four minutes. One that outlives this does not keep the hook.
+const LONGEST_ADD: Duration = Duration::from_secs(300);
+/// Assessments are a little over a second apart, so this is every third.
+const SURVEY_PERIOD: Duration = Duration::from_millis(2500);
+/// The check counts as blind for this long after calls went unrecorded.
+const OVERFLOW_MEMORY: Duration = Duration::from_secs(30);
+/// More than the ring holds, and few enough that a flood cannot keep a verdict from being given.
+const RECORDS_PER_DRAIN: usize = 20_000;
+const CALLS_POSTED: usize = 100;
+
+const RECORDS: &str = "cni_events";
+const SYSCALLS: &str = "cni_syscalls";
+const PROCESSES: &str = "cni_processes";
+const PODS: &str = "cni_pods";
+
+pub struct SetupWatch {
+    context: Context,
+    programs: Option<CniPrograms>,
+    surveyor: Surveyor,
+    metrics: Metrics,
+    setup: Setup,
+    syscalls_until: Moment,
+    blind_until: Moment,
+    next_survey: Moment,
+    inspections: Pace,
+    resynchronizations: Pace,
+    is_out_of_step: bool,
+}
+
+impl SetupWatch {
+    pub fn start(context: &Context, loader: &mut Loader, registry: &mut Registry) -> Result<Self> {
+        let settings = &context.settings;
+        let root = HostRoot::open(&settings.host_root)
+            .with_context(|| format!("cannot open --host-root {}", settings.host_root.display()))?;
+        let mut programs =
+            CniPrograms::attach(loader, &context.hooks, settings.purpose == Purpose::Trace);
+        if let Some(programs) = &mut programs {
+            context.wakeups.when_readable(programs.descriptor())?;
+            // A kernel that refuses the hook is better known now than at the first failure.
+            programs.watch_syscalls(true);
+        }
+        for source in [RECORDS, SYSCALLS, PROCESSES, PODS] {
+            context.losses.add(source, 0);
+        }
+        Ok(Self {
+            context: context.clone(),
+            programs,
+            surveyor: Surveyor::new(root, &settings.cni),
+            metrics: Metrics::register(registry),
+            setup: Setup::default(),
+            syscalls_until: Moment::BOOT,
+            blind_until: Moment::BOOT,
+            next_survey: Moment::BOOT,
+            inspections: Pace::new(Duration::from_secs(1)),
+            resynchronizations: Pace::new(Duration::from_secs(2)),
+            is_out_of_step: true,
+        })
+    }
+
+    fn drain(&mut self) {
+        for _ in 0..RECORDS_PER_DRAIN {
+            let Some(record) = self.programs.as_mut().and_then(CniPrograms::next_record) else {
+                return;
+            };
+            self.take(&record);
+        }
+    }
+
+    fn take(&mut self, record: &Record) {
+        let &Record {
+            at,
+            call: id,
+            pid,
+            ref action,
+        } = record;
+        let is_tracing = self.context.settings.purpose == Purpose::Trace;
+        if let (true, Action::Syscall(syscall), Some(call)) =
+            (is_tracing, action, self.setup.calls.get(id))
+        {
+            self.context
+                .events
+                .emit(at, events::syscall(call, pid, syscall));
+        }
+        match self.setup.calls.apply(record) {
+            Some(Change::Started | Change::Ended) => self.announce(record, is_tracing),
+            Some(Change::Overflowed) => self.overflow(PROCESSES, 1, at),
+            Some(Change::Unwanted) => self.programs.iter_mut().for_each(|it| it.mute(pid, id)),
+            None => {}
+        }
+        if let Action::Exit(_) = action {
+            self.setup.calls.release(id);
+        }
+    }
+
+    /// Passes on that a program of a call has started or ended.
+    fn announce(
+        &mut self,
+        &Record {
+            at, call: id, pid, ..
+        }: &Record,
+        is_tracing: bool,
+    ) {
+        let Setup { calls, pods, .. } = &mut self.setup;
+        let Some(call) = calls.get(id) else {
+            return;
+        };
+        let (verb, plugin) = (call.request.verb, call.first());
+        let is_by_runtime = pid == plugin.pid && !call.is_stray;
+        let mut failure = None;
+        match plugin.ended {
+            _ if !is_by_runtime => {}
+            None => pods.begin(call, calls),
+            Some((_, exit)) => {
+                self.metrics
+                    .count_call(call.plugin(), verb, exit.result(), call.age(at));
+                failure = pods.conclude(call);
+                failure
+                    .iter()
+                    .flat_map(|it| &it.syscalls)
+                    .for_each(|it| self.metrics.count_syscall(it));
+                let linger = match (verb, exit.result()) {
+                    (Verb::Add, CniResult::Ok) => AFTER_ADD,
+                    (Verb::Version | Verb::Other, _) | (_, CniResult::Ok) => Duration::ZERO,
+                    _ => AFTER_FAILURE,
+                };
+                self.syscalls_until = self.syscalls_until.max(at + linger);
+            }
+        }
+        // The history has room for a few events only.
+        let is_notable = is_by_runtime && (verb == Verb::Add || failure.is_some());
+        if (is_tracing || is_notable)
+            && let Some(event) = events::step(call, pid, failure.as_ref())
+        {
+            self.context.events.emit(at, event);
+        }
+    }
+
+    fn overflow(&mut self, source: &'static str, count: u64, now: Moment) {
+        if count > 0 {
+            self.context.losses.add(source, count);
+            self.blind_until = now + OVERFLOW_MEMORY;
+        }
+    }
+
+    fn count_losses(&mut self, now: Moment) {
+        let lost = self
+            .programs
+            .as_mut()
+            .map(CniPrograms::newly_lost)
+            .unwrap_or_default();
+        self.overflow(RECORDS, lost.lifecycle, now);
+        self.overflow(PROCESSES, lost.processes, now);
+        self.context.losses.add(SYSCALLS, lost.details);
+        self.context
+            .losses
+            .add(PODS, std::mem::take(&mut self.setup.pods.evicted));
+        // Without the programs, /proc is all there is, and it still shows a call that hangs.
+        self.is_out_of_step |= lost.lifecycle + lost.processes > 0 || self.programs.is_none();
+    }
+
+    fn survey(&mut self, now: Moment) {
+        let Setup {
+            calls,
+            pods,
+            installation,
+        } = &mut self.setup;
+        let calls_fail = pods.failing().next().is_some();
+        let found =
+            self.surveyor
+                .survey(installation, calls.search_path.as_deref(), calls_fail, now);
+        if found.is_repair_of(installation) {
+            pods.forgive();
+        }
+        for plugin in found.network().iter().flat_map(|network| &network.plugins) {
+            self.metrics.expect(plugin);
+        }
+        *installation = found;
+    }
+
+    fn publish_calls(&self, now: Moment) {
+        let running = self.setup.calls.iter().take(CALLS_POSTED);
+        let running: Vec<_> = running
+            .map(|(_, call)| events::running(call, now))
+            .collect();
+        self.metrics
+            .set_oldest_call(running.first().map_or(Duration::ZERO, |call| call.age));
+        self.context.events.board.post_running_calls(running);
+    }
+}
+
+impl Watch for SetupWatch {
+    const CHECK: Check = Check::Setup;
+
+    fn collect(&mut self, now: Moment) -> Option<Moment> {
+        self.drain();
+        let is_adding = self
+            .setup
+            .calls
+            .adding()
+            .next_back()
+            .is_some_and(|call| call.age(now) < LONGEST_ADD);
+        let wanted = is_adding
+            || now < self.syscalls_until
+            || self.context.settings.purpose != Purpose::Serve;
+        self.programs.as_mut()?.watch_syscalls(wanted);
+        None
+    }
+
+    fn assess(&mut self, now: Moment) -> Assessment {
+        self.count_losses(now);
+        if self.is_out_of_step {
+            self.resynchronizations = self.resynchronizations.run(now, || {
+                self.is_out_of_step = false;
+                self.resynchronize();
+            });
+        }
+        let slow = self.slow_calls(now);
+        if !slow.is_empty() {
+            self.inspections = self.inspections.run(now, || self.inspect(&slow));
+        }
+        self.setup.advance(now);
+        // A failure is worded by what the files show, so they are read at once.
+        if now >= self.next_survey || self.setup.pods.failing().next().is_some() {
+            self.next_survey = now + SURVEY_PERIOD;
+            self.survey(now);
+        }
+        self.publish_calls(now);
+
+        let mut assessment = diagnosis::setup::assess(&self.setup, self.context.settings.hold, now);
+        assessment
+            .blind
+            .extend(self.context.hooks.blindness(&HOOKS));
+        if now < self.blind_until {
+            assessment
+                .blind
+                .push("CNI calls came faster than they could be recorded".into());
+        }
+        assessment
+    }
+}
