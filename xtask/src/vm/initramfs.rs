@@ -32,6 +32,8 @@ const MODULES: &[&str] = &[
     "nft_reject_inet",
     "overlay",
     "sch_ingress",
+    "tcp_diag",
+    "unix_diag",
     "veth",
     "vxlan",
 ];
