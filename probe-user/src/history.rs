@@ -1,6 +1,7 @@
 //! Recent findings with the events around them, for people who arrive after the fault has gone.
 
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 
 use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
@@ -12,7 +13,8 @@ use crate::report::{Finding, PerCheck};
 const EPISODES: usize = 64;
 const RECENT_EVENTS: usize = 128;
 /// Kept from before a finding opens, and again from before it closes.
-const EVENTS_AT_EACH_END: usize = 12;
+const FAILURES_AT_EACH_END: usize = 6;
+const OTHERS_AT_EACH_END: usize = 3;
 /// Events from this long before the first evidence may still show what led to it.
 const LEAD_IN: SignedDuration = SignedDuration::from_secs(10);
 
@@ -23,19 +25,31 @@ pub struct Episode {
     /// Null while it is open.
     #[schemars(with = "Option<String>")]
     pub closed: Option<Timestamp>,
-    /// The latest events of the finding's check before it opened, and before it closed.
+    /// The latest events about the finding's subject before it opened, and before it closed.
     pub events: Vec<Event>,
 }
 
 #[derive(Debug, Default)]
 pub struct History {
     episodes: VecDeque<Episode>,
-    recent: PerCheck<VecDeque<Event>>,
+    recent: PerCheck<Recent>,
+}
+
+/// Failures are kept apart, so that healthy activity cannot push them out.
+#[derive(Debug, Default)]
+struct Recent {
+    failures: VecDeque<Event>,
+    others: VecDeque<Event>,
 }
 
 impl History {
     pub fn remember(&mut self, event: Event) {
-        let recent = &mut self.recent[event.what.check()];
+        let Recent { failures, others } = &mut self.recent[event.what.check()];
+        let recent = if event.what.is_failure() {
+            failures
+        } else {
+            others
+        };
         if recent.len() == RECENT_EVENTS {
             recent.pop_front();
         }
@@ -50,7 +64,7 @@ impl History {
             .since
             .saturating_sub(LEAD_IN)
             .unwrap_or(finding.since);
-        let events = latest(&self.recent[finding.check], from);
+        let events = self.recent[finding.check].about(&finding, from);
         self.episodes.push_back(Episode {
             finding,
             closed: None,
@@ -71,7 +85,7 @@ impl History {
                 .map_or(finding.since, |event| event.time);
             episode
                 .events
-                .extend(latest(&self.recent[finding.check], from));
+                .extend(self.recent[finding.check].about(finding, from));
             (episode.finding, episode.closed) = (finding.clone(), Some(time));
         }
     }
@@ -81,12 +95,24 @@ impl History {
     }
 }
 
-fn latest(events: &VecDeque<Event>, after: Timestamp) -> Vec<Event> {
-    let older = events.len().saturating_sub(EVENTS_AT_EACH_END);
-    events
-        .iter()
-        .skip(older)
-        .filter(|event| event.time > after)
-        .cloned()
-        .collect()
+impl Recent {
+    /// A finding about an address gets that address's events; any other gets all of its check's.
+    fn about(&self, finding: &Finding, after: Timestamp) -> Vec<Event> {
+        let endpoint = finding.subject.parse::<SocketAddr>();
+        let address = endpoint.map(|endpoint| endpoint.ip());
+        let address = address.or_else(|_| finding.subject.parse()).ok();
+        let is_relevant = |event: &&Event| {
+            event.time > after && (address.is_none() || event.what.addresses().contains(&address))
+        };
+        let failures = self.failures.iter().rev().filter(is_relevant);
+        let others = self.others.iter().rev().filter(is_relevant);
+        let mut events: Vec<_> = failures
+            .take(FAILURES_AT_EACH_END)
+            .chain(others.take(OTHERS_AT_EACH_END))
+            .cloned()
+            .collect();
+        events.reverse();
+        events.sort_by_key(|event| event.time);
+        events
+    }
 }

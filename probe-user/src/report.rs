@@ -176,3 +176,6 @@ impl<T> IndexMut<Check> for PerCheck<T> {
         }
     }
 }
+
+#[cfg(test)]
+pub mod samples;

@@ -9,11 +9,19 @@ use strum::VariantArray;
 
 use super::daemon_client::Daemon;
 use super::flags::{DiagnosisFlags, Format, positive_duration};
-use super::{NO_VERDICT, stdout};
+use super::{NO_VERDICT, stderr, stdout};
 use crate::monitor::Monitor;
 use crate::output::text::ReportText;
 use crate::report::{Check, Report, State};
 use crate::settings::Purpose;
+
+pub const EXAMPLES: &str = "\
+Examples:
+  netvitals check                          watch for 10 s; needs no daemon
+  netvitals check --duration 1m            for clients that retry slowly
+  netvitals check --from localhost -o json the daemon's verdict, at once
+
+Exit status: 0 no finding, 1 findings, 2 could not look.";
 
 #[derive(Args)]
 pub struct Flags {
@@ -68,7 +76,8 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
             let monitor = Monitor::start(settings, None)?;
             monitor.wait_until_ready()?;
             // The verdict of the last second is posted just after it ends.
-            std::thread::sleep(flags.duration + Duration::from_millis(100));
+            let duration = flags.duration + Duration::from_millis(100);
+            stderr::wait(duration, || Some(progress(&monitor.board.report())));
             monitor.board.report()
         }
     };
@@ -88,6 +97,14 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
         Format::Json => stdout::print_json(&report)?,
     }
     Ok(exit_status(&report, checks, flags.fail_on).into())
+}
+
+fn progress(report: &Report) -> String {
+    let states = report.checks.iter();
+    let states: Vec<_> = states
+        .map(|(check, state)| format!("{check} {state}"))
+        .collect();
+    format!("watching; so far {}", states.join(", "))
 }
 
 fn exit_status(report: &Report, checks: &[Check], fail_on: FailOn) -> u8 {

@@ -3,12 +3,18 @@
 mod check;
 mod daemon_client;
 mod doctor;
+mod explain;
 mod flags;
+mod history;
+mod interrupt;
 #[cfg_attr(not(feature = "kubernetes"), path = "no_kubernetes.rs")]
 mod kubernetes;
 mod manual;
+mod schema;
 mod serve;
+mod stderr;
 mod stdout;
+mod trace;
 
 use std::process::ExitCode;
 
@@ -21,26 +27,44 @@ use crate::text::printable;
 /// The exit status for "could not look", and for bad usage.
 const NO_VERDICT: u8 = 2;
 
+const EXAMPLES: &str = "\
+Start here, as root on the node:
+  netvitals check                    is something broken, and why? (10 s)
+  netvitals explain tunnel_blocked   what a cause means, and how to fix it
+  netvitals history                  what went wrong before you arrived
+  netvitals trace --kind miss,drop   watch packets being lost";
+
 /// Says why a Kubernetes node's network is broken: overlay routing, pod setup or etcd.
 #[derive(Parser)]
-#[command(name = "netvitals", version)]
+#[command(name = "netvitals", version, after_help = EXAMPLES, max_term_width = 100)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
 
     /// error, warn, info or debug [default: info for serve, else error]
     #[arg(long, global = true, env = "NETVITALS_LOG_LEVEL", value_name = "LEVEL")]
+    #[arg(help_heading = "Logging")]
     log_level: Option<LevelFilter>,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Watch this node for a few seconds, and say what is wrong
+    #[command(after_help = check::EXAMPLES)]
     Check(check::Flags),
+    /// Stream overlay traffic, misses, drops, etcd connects and CNI calls
+    #[command(after_help = trace::EXAMPLES)]
+    Trace(trace::Flags),
+    /// Show the daemon's recent findings, with the events around them
+    History(history::Flags),
+    /// Say what a cause means, how to confirm it and how to fix it
+    Explain(explain::Flags),
     /// Run the daemon: metrics and findings over HTTP
     Serve(serve::Flags),
     /// Say whether netvitals can see everything here, and what to do if not
     Doctor(doctor::Flags),
+    /// Print the JSON Schema of an output
+    Schema { document: schema::Document },
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Write the manual pages into a folder
@@ -66,6 +90,10 @@ pub fn main() -> ExitCode {
         .init();
     let outcome = match cli.command {
         Command::Check(flags) => check::run(flags),
+        Command::Trace(flags) => trace::run(flags),
+        Command::History(flags) => history::run(flags),
+        Command::Explain(flags) => explain::run(flags),
+        Command::Schema { document } => schema::print(document),
         Command::Serve(flags) => serve::run(flags),
         Command::Doctor(flags) => doctor::run(flags),
         Command::Completions { shell } => manual::print_completions(shell),
@@ -93,8 +121,6 @@ fn refuse(error: &clap::Error) -> ExitCode {
 }
 
 fn fail(message: &str) -> ExitCode {
-    use std::io::Write;
-    // With stderr closed there is nobody left to tell.
-    let _ = writeln!(std::io::stderr(), "netvitals: {}", printable(message, 4000));
+    stderr::remark(format!("netvitals: {}", printable(message, 4000)));
     ExitCode::from(NO_VERDICT)
 }

@@ -3,7 +3,10 @@
 
 mod cni;
 mod connect;
+mod kind;
 mod overlay;
+#[cfg(test)]
+pub mod samples;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -11,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use cni::{CniResult, CniStep, CniSyscall, Exit, Phase, SyscallName, Verb};
 pub use connect::{Connect, ConnectResult};
+pub use kind::Kind;
 pub use overlay::{Direction, DroppedPackets, Layer, Miss, PacketKind, Traffic};
 
 use crate::report::Check;

@@ -4,4 +4,5 @@ pub mod http;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;
 pub mod metrics;
+pub mod pcap;
 pub mod text;

@@ -11,5 +11,6 @@ mod lab;
 mod layouts;
 mod routing;
 mod signals;
+mod troubleshooting;
 mod trust;
 mod vm;

@@ -90,7 +90,15 @@ fn prepare(everything: bool) -> Result<PathBuf> {
 fn install_for_tests() -> Result<()> {
     tools::test_build()?;
     debian::install(&[
-        "curl", "man-db", "openssl", "runc", "systemd", "tcpdump", "tmux", "umoci",
+        "curl",
+        "man-db",
+        "openssl",
+        "python3-jsonschema",
+        "runc",
+        "systemd",
+        "tcpdump",
+        "tmux",
+        "umoci",
     ])?;
     debian::server("prometheus", "prometheus")?;
     tools::lab()

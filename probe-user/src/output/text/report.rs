@@ -2,14 +2,12 @@
 
 use std::fmt::{self, Display};
 
-use anstyle::{AnsiColor, Style};
+use anstyle::Style;
 
+use super::{BAD, BOLD, DIM, DOUBTFUL, GOOD, between};
 use crate::report::{Check, Finding, Report, State};
 use crate::text::roughly;
 
-const BOLD: Style = Style::new().bold();
-
-/// Displays with colour; write it through `anstream`, which strips that where it is not wanted.
 pub struct ReportText<'a> {
     pub report: &'a Report,
     pub checks: &'a [Check],
@@ -17,15 +15,15 @@ pub struct ReportText<'a> {
 
 pub fn style_of(state: State) -> Style {
     match state {
-        State::Ok => AnsiColor::Green.on_default(),
-        State::Degraded => AnsiColor::Yellow.on_default().bold(),
-        State::Failed => AnsiColor::Red.on_default().bold(),
-        State::Unknown => Style::new().dimmed(),
+        State::Ok => GOOD,
+        State::Degraded => DOUBTFUL,
+        State::Failed => BAD,
+        State::Unknown => DIM,
     }
 }
 
 impl ReportText<'_> {
-    fn headline(&self) -> String {
+    pub fn headline(&self) -> String {
         let Self { report, checks } = self;
         let troubled = checks.iter().filter_map(|&check| {
             let mut causes: Vec<&str> = report
@@ -78,11 +76,7 @@ impl Display for ReportText<'_> {
             .iter()
             .filter(|finding| checks.contains(&finding.check))
         {
-            let age = report
-                .time
-                .duration_since(finding.since)
-                .try_into()
-                .unwrap_or_default();
+            let age = between(finding.since, report.time);
             writeln!(
                 f,
                 "\n{BOLD}{}{BOLD:#}  {}, for {}",
@@ -98,6 +92,10 @@ impl Display for ReportText<'_> {
             .filter(|(cause, _)| checks.contains(&cause.check()))
         {
             writeln!(f, "\n{BOLD}{cause}{BOLD:#}  {count} more, not shown")?;
+        }
+        let mut causes = report.findings.iter().map(|finding| finding.cause);
+        if let Some(cause) = causes.find(|cause| checks.contains(&cause.check())) {
+            writeln!(f, "\n{DIM}more: netvitals explain {cause}{DIM:#}")?;
         }
         Ok(())
     }

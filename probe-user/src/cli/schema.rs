@@ -1,0 +1,40 @@
+//! `netvitals schema`: the JSON Schema of each JSON output. docs/schema holds the same.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use schemars::Schema;
+use schemars::generate::SchemaSettings;
+
+use super::stdout;
+use crate::event::Event;
+use crate::history::Episode;
+use crate::report::Report;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Document {
+    /// /findings, and `check --output json`
+    Report,
+    /// Each line of `trace --output json`
+    Event,
+    /// /history, and `history --output json`
+    History,
+}
+
+impl Document {
+    fn schema(self) -> Schema {
+        let generator = SchemaSettings::draft2020_12().for_serialize();
+        let generator = generator.into_generator();
+        match self {
+            Self::Report => generator.into_root_schema_for::<Report>(),
+            Self::Event => generator.into_root_schema_for::<Event>(),
+            Self::History => generator.into_root_schema_for::<Vec<Episode>>(),
+        }
+    }
+}
+
+pub fn print(document: Document) -> Result<ExitCode> {
+    stdout::print_json(&document.schema())?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,157 @@
+//! `netvitals trace`: events as they happen.
+
+mod capture_file;
+mod filter;
+mod summary;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::Args;
+use jiff::Timestamp;
+
+use super::flags::{Format, NodeFlags, positive_duration};
+use super::interrupt::Interrupt;
+use super::{stderr, stdout};
+use crate::event::{Event, Kind, What};
+use crate::monitor::Monitor;
+use crate::output::text::{CallTrees, EventLine};
+use crate::settings::Purpose;
+use capture_file::CaptureFile;
+use filter::Filter;
+use summary::Summary;
+
+pub const EXAMPLES: &str = "\
+Examples:
+  netvitals trace --kind miss,drop          what is lost, and why
+  netvitals trace --peer 10.0.0.7           all about one other host
+  netvitals trace --pod shop/web            a pod's CNI calls, as trees
+  netvitals trace --kind syscall            each setup syscall of the plugins
+  netvitals trace --pcap drops.pcapng       then: tcpdump -nr drops.pcapng";
+
+/// Holds one second of both directions of 5,000 peers. What does not fit is counted as lost.
+const QUEUE: usize = 16 * 1024;
+/// How soon a signal, or the departure of the reader, is noticed.
+const TICK: Duration = Duration::from_millis(100);
+
+#[derive(Args)]
+pub struct Flags {
+    /// Stop after this long [default: at Ctrl-C]
+    #[arg(long, env = "NETVITALS_DURATION", value_name = "TIME", value_parser = positive_duration)]
+    duration: Option<Duration>,
+
+    /// Aligned lines, or one object a line
+    #[arg(long, short, env = "NETVITALS_OUTPUT", default_value = "text")]
+    output: Format,
+
+    /// Also write the headers of dropped overlay packets to this file, as pcapng; - is stdout
+    #[arg(long, env = "NETVITALS_PCAP", value_name = "FILE")]
+    pcap: Option<PathBuf>,
+
+    #[command(flatten)]
+    filter: Filter,
+
+    #[command(flatten)]
+    node: NodeFlags,
+}
+
+struct Trace {
+    format: Format,
+    filter: Filter,
+    capture: Option<CaptureFile>,
+    calls: CallTrees,
+    summary: Summary,
+}
+
+pub fn run(flags: Flags) -> Result<ExitCode> {
+    let interrupt = Interrupt::catch()?;
+    let (sender, events) = sync_channel(QUEUE);
+    let monitor = Monitor::start(flags.node.settings(Purpose::Trace)?, Some(sender))?;
+    let mut trace = Trace {
+        format: flags.output,
+        filter: flags.filter,
+        capture: flags.pcap.map(CaptureFile::create).transpose()?,
+        calls: CallTrees::default(),
+        summary: Summary::default(),
+    };
+    monitor.wait_until_ready()?;
+    let report = monitor.board.report();
+    for reason in report.details.iter().flat_map(|(_, detail)| &detail.blind) {
+        stderr::remark(format!("some events will be missing: {reason}"));
+    }
+    stderr::remark(format!(
+        "tracing {}; times are UTC; Ctrl-C ends",
+        report.node
+    ));
+
+    let began = Instant::now();
+    while !interrupt.has_come() && flags.duration.is_none_or(|limit| began.elapsed() < limit) {
+        if stdout::reader_has_left() {
+            return Ok(ExitCode::SUCCESS);
+        }
+        let first = events.recv_timeout(TICK).ok();
+        trace.show(first, &events)?;
+        if let Some(trouble) = monitor.board.trouble() {
+            anyhow::bail!(trouble);
+        }
+    }
+    trace.show(None, &events)?;
+    trace.finish(began.elapsed(), monitor.losses.total())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Trace {
+    /// Prints `first` and what waits behind it, in one write.
+    fn show(&mut self, first: Option<Event>, waiting: &Receiver<Event>) -> Result<()> {
+        let mut batch: Vec<_> = first.into_iter().collect();
+        batch.extend(waiting.try_iter().take(QUEUE));
+        let mut text = String::new();
+        for event in &batch {
+            text += &self.take(event)?;
+        }
+        if self.captures_to_stdout() {
+            return Ok(());
+        }
+        stdout::print(text + &self.calls.overdue(Timestamp::now()))
+    }
+
+    fn captures_to_stdout(&self) -> bool {
+        self.capture.as_ref().is_some_and(CaptureFile::is_stdout)
+    }
+
+    fn take(&mut self, event: &Event) -> Result<String> {
+        let (kind, filter) = (event.what.kind(), &self.filter);
+        let is_concerned = filter.concerns(&event.what);
+        let has_trees = self.format == Format::Text && filter.allows(Kind::Cni);
+        let tree = (is_concerned && has_trees).then(|| self.calls.add(event));
+        if !(is_concerned && filter.allows(kind)) {
+            self.summary.filtered += 1;
+            return Ok(String::new());
+        }
+        if let (What::Drop(dropped), Some(capture)) = (&event.what, &mut self.capture) {
+            capture.add(event.time, dropped)?;
+        }
+        let text = match (self.format, kind) {
+            (Format::Json, _) => serde_json::to_string(event)? + "\n",
+            (Format::Text, Kind::Syscall) if !filter.names(kind) => return Ok(String::new()),
+            (Format::Text, Kind::Cni) => tree.flatten().unwrap_or_default(),
+            (Format::Text, _) => EventLine(event).to_string(),
+        };
+        self.summary.count(&event.what);
+        Ok(text)
+    }
+
+    fn finish(mut self, duration: Duration, lost: u64) -> Result<()> {
+        (self.summary.duration, self.summary.lost) = (duration, lost);
+        let mut ending = self.summary.to_string();
+        ending.extend(self.capture.iter().map(CaptureFile::summary));
+        if self.format == Format::Json || self.captures_to_stdout() {
+            stderr::remark(ending.trim());
+            return Ok(());
+        }
+        stdout::print(self.calls.unfinished(Timestamp::now()) + &ending)
+    }
+}

@@ -1,0 +1,102 @@
+use std::fmt::Display;
+
+use insta::assert_snapshot;
+use jiff::ToSpan;
+use strum::VariantArray;
+
+use super::*;
+use crate::diagnosis::Cause;
+use crate::event::{Event, samples};
+use crate::history::Episode;
+use crate::report::{Check, Report, samples as reports};
+
+fn plain(text: impl Display) -> String {
+    anstream::adapter::strip_str(&text.to_string()).to_string()
+}
+
+fn report_text(report: &Report) -> String {
+    let checks = Check::VARIANTS;
+    plain(ReportText { report, checks })
+}
+
+fn after(seconds: i32) -> Timestamp {
+    samples::TIME.parse::<Timestamp>().unwrap() + seconds.seconds()
+}
+
+fn trees_of(trees: &mut CallTrees, events: &[Event]) -> String {
+    let printed = events.iter().filter_map(|event| trees.add(event));
+    plain(printed.collect::<String>())
+}
+
+#[test]
+fn report_with_a_finding() {
+    assert_snapshot!(report_text(&reports::degraded()));
+}
+
+#[test]
+fn report_of_a_blind_check() {
+    let mut report = reports::healthy();
+    report.details.etcd.blind = vec!["hook tcp_destroy_sock is not attached".into()];
+    assert_snapshot!(report_text(&report));
+}
+
+#[test]
+fn each_kind_of_event() {
+    let events = samples::all();
+    assert_snapshot!(events.iter().map(EventLine).map(plain).collect::<String>());
+}
+
+#[test]
+fn failed_call() {
+    let mut trees = CallTrees::default();
+    assert_snapshot!(trees_of(&mut trees, &samples::failed_call()));
+    assert_eq!(trees.unfinished(after(9)), "");
+}
+
+#[test]
+fn call_that_succeeds_shows_slow_syscalls_but_not_failed_ones() {
+    let mut events = samples::failed_call();
+    *events.last_mut().unwrap() = samples::end(0, "flannel", 0, None);
+    let text = trees_of(&mut CallTrees::default(), &events);
+    assert!(text.contains("flock") && !text.contains("EROFS"), "{text}");
+}
+
+#[test]
+fn hung_call_is_shown_once_while_it_runs() {
+    let mut trees = CallTrees::default();
+    trees_of(&mut trees, &samples::failed_call()[..4]);
+    assert_eq!(trees.overdue(after(1)), "");
+    assert_snapshot!(plain(trees.overdue(after(6))));
+    assert_eq!(trees.overdue(after(7)), "");
+}
+
+#[test]
+fn call_that_runs_endless_programs_has_a_bounded_tree() {
+    let helper = [
+        samples::start(1, "sleep"),
+        samples::end(1, "sleep", 0, None),
+    ];
+    let mut events = vec![samples::start(0, "flannel")];
+    events.extend(helper.iter().cycle().take(2000).cloned());
+    events.push(samples::end(0, "flannel", 1, None));
+    let text = trees_of(&mut CallTrees::default(), &events);
+    assert!(text.lines().count() < 50, "{text}");
+    assert!(text.contains("960 earlier lines left out"), "{text}");
+}
+
+#[test]
+fn history() {
+    let finding = reports::degraded().findings.remove(0);
+    let episodes = [Some(after(90)), None].map(|closed| Episode {
+        finding: finding.clone(),
+        closed,
+        events: samples::all()[..closed.map_or(0, |_| 1)].to_vec(),
+    });
+    let (episodes, now) = (&episodes[..], after(700));
+    assert_snapshot!(plain(HistoryText { episodes, now }));
+}
+
+#[test]
+fn runbook_entry() {
+    assert_snapshot!(plain(RunbookEntry(Cause::EtcdClosing)));
+}
