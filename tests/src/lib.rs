@@ -52,6 +52,6 @@ pub use overlay::Table;
 pub use process::{Outcome, Process};
 pub use product::binary;
 pub use prometheus::Prometheus;
-pub use report::{Cause, Check, Finding, Locus, Report, State, Subject};
+pub use report::{Cause, Check, Detail, Finding, Locus, Report, State, Subject};
 pub use timing::{PATIENCE, Repeat, eventually, repeat, wait_until};
 pub use traffic::{ECHO_PORT, Server};

@@ -83,7 +83,15 @@ pub struct Report {
     pub schema: u32,
     pub node: String,
     pub checks: BTreeMap<Check, State>,
+    pub details: BTreeMap<Check, Detail>,
     pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Detail {
+    pub summary: String,
+    /// Why the check cannot see all that it should.
+    pub blind: Vec<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
