@@ -4,12 +4,15 @@ mod bench;
 mod demo;
 mod dist;
 mod ebpf;
+mod fuzz;
 mod root;
 mod shell;
 mod soak;
 mod test;
 mod tools;
 mod vm;
+
+use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
@@ -35,10 +38,22 @@ enum Chore {
     Soak(soak::Options),
     /// Measure what netvitals costs, beside the alternatives, and print it as Markdown
     Bench(bench::Options),
+    /// Fuzz the parsers
+    Fuzz(fuzz::Options),
 }
 
-fn main() -> Result<()> {
-    match Chore::parse() {
+fn main() -> ExitCode {
+    match run(Chore::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(chore: Chore) -> Result<()> {
+    match chore {
         Chore::Demo => demo::run(),
         Chore::Test(options) => test::run(options),
         Chore::BuildEbpf { check: true } => ebpf::lint().and_then(|()| ebpf::check()),
@@ -47,5 +62,6 @@ fn main() -> Result<()> {
         Chore::Vm(options) => vm::run(options),
         Chore::Soak(options) => soak::run(options),
         Chore::Bench(options) => bench::run(options),
+        Chore::Fuzz(options) => fuzz::run(options),
     }
 }

@@ -48,6 +48,7 @@ pub fn search_path() -> OsString {
     for folder in [
         cache("servers/usr/bin"),
         cache("kubernetes/bin"),
+        cache("cargo-fuzz/bin"),
         "/usr/sbin".into(),
         "/sbin".into(),
     ] {
@@ -100,6 +101,18 @@ pub fn bpf_linker() -> Result<PathBuf> {
             .read()?;
     }
     Ok(linker)
+}
+
+pub fn cargo_fuzz() -> Result<()> {
+    if find("cargo-fuzz").is_none() {
+        let root = cache("cargo-fuzz");
+        eprintln!("Building cargo-fuzz into {}", root.display());
+        cargo()
+            .args(["install", "cargo-fuzz", "--locked", "--debug", "--root"])
+            .arg(root)
+            .run()?;
+    }
+    Ok(())
 }
 
 /// The `library` folder of the standard library's source, from which `core` is built for BPF.
