@@ -52,6 +52,7 @@ pub fn run(
             ])
             .args([
                 "-verbosity=0",
+                "-print_funcs=0",
                 "-print_final_stats=1",
                 &format!("-max_total_time={seconds}"),
             ])
