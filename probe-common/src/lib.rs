@@ -6,3 +6,4 @@
 pub mod cni;
 pub mod etcd;
 pub mod layout;
+pub mod overlay;

@@ -1,0 +1,194 @@
+//! One parser for packets, however a hook gets at their bytes.
+
+use core::mem::{MaybeUninit, size_of};
+
+use aya_ebpf::helpers::generated::bpf_skb_load_bytes;
+use aya_ebpf::programs::TcContext;
+use bytemuck::Pod;
+use netvitals_common::overlay::{Address, Mac};
+use netvitals_ebpf::{KernelPointer, layout};
+
+pub const ETHERNET_HEADER: u32 = 14;
+pub const IPV4: u16 = 0x0800_u16.to_be();
+pub const IPV6: u16 = 0x86dd_u16.to_be();
+pub const TCP: u8 = 6;
+pub const UDP: u8 = 17;
+pub const ICMPV6: u8 = 58;
+
+pub trait Bytes {
+    /// `None` past the end.
+    fn get<T: Pod>(&self, offset: u32) -> Option<T>;
+
+    /// Where the first byte lies in kernel memory.
+    fn start(&self) -> KernelPointer;
+}
+
+impl Bytes for TcContext {
+    #[inline(always)]
+    fn get<T: Pod>(&self, offset: u32) -> Option<T> {
+        let mut value = MaybeUninit::<T>::uninit();
+        // SAFETY: the helper fills all of `value` when it succeeds, and any bytes are a `Pod`.
+        unsafe {
+            let failed = bpf_skb_load_bytes(self.skb.skb.cast(), offset, value.as_mut_ptr().cast(), size_of::<T>() as u32);
+            (failed == 0).then(|| value.assume_init())
+        }
+    }
+
+    #[inline(always)]
+    fn start(&self) -> KernelPointer {
+        KernelPointer(self.data() as u64)
+    }
+}
+
+/// An `sk_buff` from one of its headers on. Only its linear part can be read.
+pub struct Skb {
+    start: KernelPointer,
+    pub readable: u32,
+    pub length: u32,
+}
+
+impl Skb {
+    /// `header` is the member that holds the header's offset, such as `mac_header`.
+    #[inline(always)]
+    pub fn from_header(skb: KernelPointer, header: u32) -> Self {
+        let start = skb.read::<u64>(layout!(skb_head)).wrapping_add(skb.read::<u16>(header).into());
+        let pulled = skb.read::<u64>(layout!(skb_data)).wrapping_sub(start) as u32;
+        let length = skb.read::<u32>(layout!(skb_len)).wrapping_add(pulled);
+        let readable = length.wrapping_sub(skb.read(layout!(skb_data_len)));
+        // A header that was never set lies past the data.
+        let readable = if (readable as i32) < 0 { 0 } else { readable };
+        Self { start: KernelPointer(start), readable, length }
+    }
+}
+
+impl Bytes for Skb {
+    #[inline(always)]
+    fn get<T: Pod>(&self, offset: u32) -> Option<T> {
+        (offset + size_of::<T>() as u32 <= self.readable).then(|| self.start.read(offset))
+    }
+
+    #[inline(always)]
+    fn start(&self) -> KernelPointer {
+        self.start
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, bytemuck::Zeroable)]
+pub struct Ethernet {
+    pub destination: Mac,
+    pub source: Mac,
+    pub protocol: u16,
+}
+
+#[inline(always)]
+pub fn is_multicast(mac: Mac) -> bool {
+    mac[0] & 1 == 1
+}
+
+/// Compares without the call to `memcmp` that `==` on arrays may become.
+#[inline(always)]
+pub fn same_mac(a: Mac, b: Mac) -> bool {
+    let number = |[a, b, c, d, e, f]: Mac| u64::from_ne_bytes([a, b, c, d, e, f, 0, 0]);
+    number(a) == number(b)
+}
+
+pub struct Ip {
+    pub source: Address,
+    pub destination: Address,
+    pub protocol: u8,
+    /// Where the transport header starts; 0 in a later fragment, which has none.
+    transport: u32,
+}
+
+impl Ip {
+    /// IPv6 extension headers are not followed: such a packet is counted, and is neither TCP nor UDP.
+    #[inline(always)]
+    pub fn parse(bytes: &impl Bytes, offset: u32, ethertype: u16) -> Option<Self> {
+        match ethertype {
+            IPV4 => {
+                let words: [u32; 5] = bytes.get(offset)?;
+                let header_length = u32::from(words[0].to_ne_bytes()[0] & 0xf) * 4;
+                let is_first = u32::from_be(words[1]) & 0x1fff == 0;
+                Some(Self {
+                    source: Address::mapped(words[3]),
+                    destination: Address::mapped(words[4]),
+                    protocol: words[2].to_ne_bytes()[1],
+                    transport: if is_first && header_length >= 20 { offset + header_length } else { 0 },
+                })
+            }
+            IPV6 => {
+                let words: [u32; 10] = bytes.get(offset)?;
+                Some(Self {
+                    source: Address([words[2], words[3], words[4], words[5]]),
+                    destination: Address([words[6], words[7], words[8], words[9]]),
+                    protocol: words[1].to_ne_bytes()[2],
+                    transport: offset + 40,
+                })
+            }
+            _ => None,
+        }
+    }
+
+    /// The first 16 bytes of the transport header, if it is of this protocol.
+    #[inline(always)]
+    pub fn transport(&self, bytes: &impl Bytes, protocol: u8) -> Option<Transport> {
+        if self.protocol != protocol || self.transport == 0 {
+            return None;
+        }
+        bytes.get(self.transport).map(Transport)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Transport([u32; 4]);
+
+impl Transport {
+    pub const SYN: u8 = 0x02;
+    pub const SYN_ACK: u8 = 0x12;
+
+    #[inline(always)]
+    pub fn source_port(self) -> u16 {
+        (u32::from_be(self.0[0]) >> 16) as u16
+    }
+
+    #[inline(always)]
+    pub fn destination_port(self) -> u16 {
+        u32::from_be(self.0[0]) as u16
+    }
+
+    /// TCP's SYN and ACK flags.
+    #[inline(always)]
+    pub fn handshake(self) -> u8 {
+        self.0[3].to_ne_bytes()[1] & Self::SYN_ACK
+    }
+
+    /// Whether this ICMPv6 header is that of a neighbor advertisement which was asked for.
+    #[inline(always)]
+    pub fn is_solicited_advert(self) -> bool {
+        self.0[0].to_ne_bytes()[0] == 136 && self.0[1].to_ne_bytes()[0] & 0x40 != 0
+    }
+
+    /// The VNI in the VXLAN header that follows UDP's.
+    #[inline(always)]
+    pub fn vni(self) -> u32 {
+        u32::from_be(self.0[3]) >> 8
+    }
+}
+
+/// The sender of a decapsulated frame, from the outer headers that still lie before it.
+/// `NONE` if they had IP options or extension headers.
+#[inline(always)]
+pub fn outer_source(frame: &impl Bytes) -> Address {
+    const IPV6_UDP_VXLAN: u64 = 40 + 8 + 8;
+    let words: [u32; 12] = KernelPointer(frame.start().0.wrapping_sub(IPV6_UDP_VXLAN)).read(0);
+    let byte = |word: usize, n: usize| words[word].to_ne_bytes()[n];
+    let udp_length = u32::from_be(words[11]) >> 16;
+    if byte(5, 0) == 0x45 && byte(7, 1) == UDP && u32::from_be(words[5]) & 0xffff == udp_length + 20 {
+        Address::mapped(words[8])
+    } else if byte(0, 0) >> 4 == 6 && byte(1, 2) == UDP && u32::from_be(words[1]) >> 16 == udp_length {
+        Address([words[2], words[3], words[4], words[5]])
+    } else {
+        Address::NONE
+    }
+}

@@ -1,0 +1,198 @@
+//! Counts inner frames for each device and peer, and samples who sends from which addresses.
+
+use core::mem::size_of;
+
+use aya_ebpf::bindings::{BPF_F_TUNINFO_IPV6, bpf_tunnel_key};
+use aya_ebpf::helpers::generated::{bpf_jiffies64, bpf_skb_get_tunnel_key};
+use aya_ebpf::macros::{btf_tracepoint, classifier};
+use aya_ebpf::programs::{BtfTracePointContext, TcContext};
+use bytemuck::Zeroable;
+use netvitals_common::overlay::{
+    Address, ArrivalKey, ArrivalSample, DeviceRecord, Overflow, PeerKey, PeerRecord, TCP_PROBE_PORT, Volume,
+};
+use netvitals_ebpf::{KernelPointer, OWN_NETNS, layout};
+
+use crate::maps::{ARRIVALS, DEVICES, IF_ABSENT, KNOWN, PEERS, STRANGERS, overflowed, own};
+use crate::packet::{
+    Bytes, ETHERNET_HEADER, Ethernet, ICMPV6, Ip, Skb, TCP, Transport, UDP, is_multicast, outer_source, same_mac,
+};
+
+/// Goes on to the next program. `TC_ACT_OK` would skip the network plugin's.
+const TCX_NEXT: i32 = -1;
+/// A peer is sampled once in 2^5 jiffies on each CPU, which is 3 to 30 times a second.
+const SAMPLE_SHIFT: u32 = 5;
+
+#[classifier]
+fn vxlan_egress(context: TcContext) -> i32 {
+    // SAFETY: the context is valid while the program runs.
+    let (ifindex, came_in_on) = unsafe { ((*context.skb.skb).ifindex, (*context.skb.skb).ingress_ifindex) };
+    if let Some(device) = own(DEVICES.get_ptr_mut(ifindex)) {
+        let host = if device.flow_based == 0 { Address::NONE } else { tunnel_destination(&context) };
+        sent(&context, context.len(), ifindex, device, came_in_on != 0, host);
+    }
+    TCX_NEXT
+}
+
+#[classifier]
+fn vxlan_ingress(context: TcContext) -> i32 {
+    // SAFETY: the context is valid while the program runs.
+    let ifindex = unsafe { (*context.skb.skb).ifindex };
+    if let Some(device) = own(DEVICES.get_ptr_mut(ifindex)) {
+        received(&context, context.len(), ifindex, device);
+    }
+    TCX_NEXT
+}
+
+#[btf_tracepoint(function = "net_dev_start_xmit")]
+fn net_dev_start_xmit(context: BtfTracePointContext) -> i32 {
+    let skb = KernelPointer(context.arg(0));
+    if let Some((ifindex, device)) = watched(KernelPointer(context.arg(1))) {
+        let frame = Skb::from_header(skb, layout!(skb_mac_header));
+        sent(&frame, frame.length, ifindex, device, skb.read::<u32>(layout!(skb_iif)) != 0, Address::NONE);
+    }
+    0
+}
+
+#[btf_tracepoint(function = "netif_receive_skb")]
+fn netif_receive_skb(context: BtfTracePointContext) -> i32 {
+    let skb = KernelPointer(context.arg(0));
+    if let Some((ifindex, device)) = watched(KernelPointer(skb.load(layout!(skb_dev)))) {
+        let frame = Skb::from_header(skb, layout!(skb_mac_header));
+        received(&frame, frame.length, ifindex, device);
+    }
+    0
+}
+
+/// The tracepoints fire on every device of the machine, so this takes no helper call to say no
+/// to another namespace.
+#[inline(always)]
+fn watched<'a>(device: KernelPointer) -> Option<(u32, &'a mut DeviceRecord)> {
+    if KernelPointer(device.load(layout!(dev_net))).load::<u32>(layout!(net_inum)) != OWN_NETNS.load() {
+        return None;
+    }
+    let ifindex: u32 = device.load(layout!(dev_ifindex));
+    Some((ifindex, own(DEVICES.get_ptr_mut(ifindex))?))
+}
+
+#[inline(always)]
+fn sent(
+    frame: &impl Bytes,
+    length: u32,
+    ifindex: u32,
+    device: &mut DeviceRecord,
+    forwarded: bool,
+    host: Address,
+) -> Option<()> {
+    add(&mut device.sent, length);
+    device.forwarded += u64::from(forwarded);
+    let ethernet: Ethernet = frame.get(0)?;
+    // A flow-based device may have no table of peers, and we choose whom we send to.
+    let peer = match device.flow_based {
+        0 => record_of(&PeerKey::by_mac(ifindex, ethernet.destination), false)?,
+        _ => record_of(&PeerKey { ifindex, id: host }, true)?,
+    };
+    add(&mut peer.sent, length);
+
+    let ip = Ip::parse(frame, ETHERNET_HEADER, ethernet.protocol)?;
+    let is_workload = match ip.transport(frame, TCP) {
+        Some(tcp) if !forwarded && tcp.destination_port() == TCP_PROBE_PORT => false,
+        Some(tcp) if !forwarded && tcp.source_port() == TCP_PROBE_PORT => false,
+        Some(tcp) => {
+            peer.syns_sent += u32::from(tcp.handshake() == Transport::SYN);
+            true
+        }
+        None => forwarded || ip.protocol == UDP,
+    };
+    peer.workload_packets += u32::from(is_workload);
+    Some(())
+}
+
+#[inline(always)]
+fn received(frame: &impl Bytes, length: u32, ifindex: u32, device: &mut DeviceRecord) -> Option<()> {
+    add(&mut device.received, length);
+    let ethernet: Ethernet = frame.get(0)?;
+    let flow_based = device.flow_based != 0;
+    let key = match flow_based {
+        false => PeerKey::by_mac(ifindex, ethernet.source),
+        true => PeerKey { ifindex, id: outer_source(frame) },
+    };
+    let mut peer = record_of(&key, false);
+    if let Some(peer) = &mut peer {
+        add(&mut peer.received, length);
+    }
+    if is_multicast(ethernet.destination) {
+        return None;
+    }
+
+    let ip = Ip::parse(frame, ETHERNET_HEADER, ethernet.protocol)?;
+    let handshake = ip.transport(frame, TCP).map_or(0, Transport::handshake);
+    // SAFETY: the helper has no preconditions.
+    let jiffies = unsafe { bpf_jiffies64() };
+    let (samples, is_due) = match peer {
+        Some(peer) => {
+            let is_for_us = flow_based || same_mac(ethernet.destination, device.mac);
+            peer.syn_acks_received += u32::from(handshake == Transport::SYN_ACK && is_for_us);
+            if is_for_us && ip.transport(frame, ICMPV6).is_some_and(Transport::is_solicited_advert) {
+                peer.adverts_received = peer.adverts_received.wrapping_add(1);
+            }
+            let period = (jiffies >> SAMPLE_SHIFT) as u16;
+            (&ARRIVALS, core::mem::replace(&mut peer.sampled_at, period) != period)
+        }
+        None => (&STRANGERS, core::mem::replace(&mut device.stranger_sampled_at, jiffies) != jiffies),
+    };
+    // A flow that fails shows as a few SYNs among the many packets of those that work.
+    if !flow_based && (is_due || handshake == Transport::SYN) {
+        let key = ArrivalKey {
+            ifindex,
+            source_mac: ethernet.source,
+            destination_mac: ethernet.destination,
+            source_block: ip.source.block(),
+            host: outer_source(frame),
+        };
+        if samples.get_ptr(&key).is_none() {
+            let _ = samples.insert(&key, &ArrivalSample { source: ip.source, destination: ip.destination }, IF_ABSENT);
+        }
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn add(volume: &mut Volume, frame_length: u32) {
+    volume.packets += 1;
+    volume.bytes += u64::from(frame_length.saturating_sub(ETHERNET_HEADER));
+}
+
+#[inline(always)]
+fn record_of<'a>(key: &PeerKey, trusted: bool) -> Option<&'a mut PeerRecord> {
+    if let Some(record) = own(PEERS.get_ptr_mut(key)) {
+        return Some(record);
+    }
+    if !trusted {
+        KNOWN.get_ptr(key)?;
+    }
+    // Another CPU may win the race to insert, which is as good.
+    let _ = PEERS.insert(key, &PeerRecord::zeroed(), IF_ABSENT);
+    let record = own(PEERS.get_ptr_mut(key));
+    if record.is_none() {
+        overflowed(Overflow::Peers);
+    }
+    record
+}
+
+/// The helper was made for ingress, so on egress it gives the destination as the local address.
+#[inline(always)]
+fn tunnel_destination(context: &TcContext) -> Address {
+    // SAFETY: zeros are a valid key, the helper writes no more than its size, and each union
+    // member is read only after the call that fills it.
+    unsafe {
+        let mut key: bpf_tunnel_key = core::mem::zeroed();
+        let size = size_of::<bpf_tunnel_key>() as u32;
+        if bpf_skb_get_tunnel_key(context.skb.skb, &mut key, size, 0) == 0 {
+            Address::mapped(key.__bindgen_anon_3.local_ipv4.to_be())
+        } else if bpf_skb_get_tunnel_key(context.skb.skb, &mut key, size, BPF_F_TUNINFO_IPV6.into()) == 0 {
+            Address(key.__bindgen_anon_3.local_ipv6)
+        } else {
+            Address::NONE
+        }
+    }
+}
