@@ -1,0 +1,144 @@
+//! The sockets that probes leave and replies come in by.
+
+use std::io;
+use std::mem::{MaybeUninit, size_of};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use netvitals_common::overlay::TCP_PROBE_PORT;
+use socket2::{Domain, Protocol, SockAddr, SockAddrStorage, Socket, Type};
+
+use super::filter::{self, Field, KEPT_BYTES};
+use super::wire::{self, ETHERTYPE_ARP, Reply, icmp4, icmp6};
+use crate::net::{Ifindex, MacAddress};
+use crate::watch::Wakeups;
+
+/// From one socket at a time, so that a flood cannot hold up the watch.
+const MOST_AT_ONCE: usize = 256;
+
+pub struct Sockets {
+    /// Sends frames, and receives ARP replies. Bound to IPv6 it would make the kernel copy every
+    /// IPv6 packet, so advertisements come in by `icmp6`.
+    frames: Socket,
+    icmp4: Socket,
+    /// `None` on a host without IPv6.
+    icmp6: Option<Socket>,
+    /// What tells our echo requests from those of others.
+    pub echo_id: u16,
+}
+
+pub fn raw(domain: Domain, kind: Type, protocol: Protocol, wanted: &[&[Field]]) -> io::Result<Socket> {
+    let socket = Socket::new(domain, kind.nonblocking(), Some(protocol))?;
+    socket.attach_filter(&filter::any_of(wanted.iter().copied()))?;
+    Ok(socket)
+}
+
+/// Turns the want of IPv6 into `None`.
+pub fn if_supported(socket: io::Result<Socket>) -> io::Result<Option<Socket>> {
+    match socket {
+        Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Calls `each` with the sender and the first bytes of every packet that is waiting.
+pub fn drain(socket: &Socket, mut each: impl FnMut(IpAddr, &[u8])) {
+    let mut buffer = [MaybeUninit::uninit(); KEPT_BYTES];
+    for _ in 0..MOST_AT_ONCE {
+        let Ok(((packet, _), _, sender)) = rustix::net::recvfrom(socket, &mut buffer, rustix::net::RecvFlags::DONTWAIT) else { return };
+        let sender = sender.and_then(|sender| SocketAddr::try_from(sender).ok());
+        each(sender.map_or(Ipv4Addr::UNSPECIFIED.into(), |sender| sender.ip()), packet);
+    }
+}
+
+impl Sockets {
+    pub fn open(wakeups: &Wakeups) -> io::Result<Self> {
+        // A pid would be the same in two containers.
+        let echo_id = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0) as u16;
+        let arp = Protocol::from(i32::from(ETHERTYPE_ARP.to_be()));
+        let frames = raw(Domain::PACKET, Type::DGRAM, arp, &[&[Field::Half(6, 2), Field::Word(24, 0)]])?;
+        let icmp4 = raw(Domain::IPV4, Type::RAW, Protocol::ICMPV4, &[&[Field::Byte(20, icmp4::ECHO_REPLY), Field::Half(24, echo_id)]])?;
+        let wanted6: [&[Field]; 3] = [
+            &[Field::Byte(0, icmp6::ECHO_REPLY), Field::Half(4, echo_id)],
+            &[Field::Byte(0, icmp6::ADVERTISEMENT)],
+            &[Field::Byte(0, icmp6::TIME_EXCEEDED), Field::Half(52, echo_id)],
+        ];
+        let icmp6 = if_supported(raw(Domain::IPV6, Type::RAW, Protocol::ICMPV6, &wanted6))?;
+        for socket in [&frames, &icmp4].into_iter().chain(&icmp6) {
+            wakeups.when_readable(socket)?;
+        }
+        Ok(Self { frames, icmp4, icmp6, echo_id })
+    }
+
+    pub fn receive(&self, mut each: impl FnMut(Reply)) {
+        drain(&self.frames, |_, packet| wire::parse_arp(packet).into_iter().for_each(&mut each));
+        drain(&self.icmp4, |_, packet| wire::parse_icmp4(packet).into_iter().for_each(&mut each));
+        if let Some(socket) = &self.icmp6 {
+            drain(socket, |from, message| wire::parse_icmp6(from, message).into_iter().for_each(&mut each));
+        }
+    }
+
+    pub fn send_frame(&self, device: Ifindex, to: MacAddress, ethertype: u16, payload: &[u8]) -> io::Result<()> {
+        let mut storage = SockAddrStorage::zeroed();
+        // SAFETY: `sockaddr_ll` is one of this platform's socket addresses.
+        let link = unsafe { storage.view_as::<libc::sockaddr_ll>() };
+        (link.sll_family, link.sll_protocol) = (libc::AF_PACKET as u16, ethertype.to_be());
+        (link.sll_ifindex, link.sll_halen) = (device.0 as i32, 6);
+        link.sll_addr[..6].copy_from_slice(&to.0);
+        // SAFETY: the storage holds an address of the family that it names, and of this length.
+        let address = unsafe { SockAddr::new(storage, size_of::<libc::sockaddr_ll>() as u32) };
+        self.frames.send_to(payload, &address).map(drop)
+    }
+
+    /// With `one_hop`, the first router sends it back, which is for IPv6 only.
+    pub fn send_echo(&self, to: IpAddr, sequence: u16, size: u32, one_hop: bool) -> io::Result<()> {
+        let socket = if to.is_ipv4() { &self.icmp4 } else { self.icmp6.as_ref().ok_or(io::ErrorKind::Unsupported)? };
+        if to.is_ipv6() {
+            socket.set_unicast_hops_v6(if one_hop { 1 } else { 64 })?;
+        }
+        socket.send_to(&wire::echo_request(to, self.echo_id, sequence, size), &SocketAddr::new(to, 0).into()).map(drop)
+    }
+}
+
+/// Sends a tunnel packet that we wrapped ourselves. As with the device's own, routers may fragment it.
+pub fn send_encapsulated(to: SocketAddr, payload: &[u8]) -> io::Result<()> {
+    let socket = Socket::new(Domain::for_address(to), Type::DGRAM.nonblocking(), None)?;
+    if to.is_ipv4() {
+        rustix::net::sockopt::set_ip_mtu_discover(&socket, rustix::net::sockopt::Ipv4PathMtuDiscovery::DONT)?;
+    }
+    socket.send_to(payload, &to.into()).map(drop)
+}
+
+/// A TCP SYN that is on its way.
+pub struct Dial(Socket);
+
+impl Dial {
+    pub fn start(to: IpAddr, wakeups: &Wakeups) -> io::Result<Self> {
+        let to = SocketAddr::new(to, TCP_PROBE_PORT);
+        let socket = Socket::new(Domain::for_address(to), Type::STREAM.nonblocking(), None)?;
+        // The handshake's last ACK is held back and a reset sent instead, so that a server which
+        // listens there never accepts a connection, and logs nothing.
+        socket.set_tcp_quickack(false)?;
+        socket.set_linger(Some(Duration::ZERO))?;
+        match socket.connect(&to.into()) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
+            _ => wakeups.when_connected(&socket)?,
+        }
+        Ok(Self(socket))
+    }
+
+    /// `None` while nothing has come back but ICMP errors.
+    pub fn answer(&self) -> Option<Answer> {
+        match self.0.take_error() {
+            Ok(Some(error)) if error.kind() == io::ErrorKind::ConnectionRefused => Some(Answer::Reset),
+            _ => self.0.peer_addr().ok().map(|_| Answer::Accepted),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Answer {
+    Reset,
+    /// Closing will cost one more packet.
+    Accepted,
+}

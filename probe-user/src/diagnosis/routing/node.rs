@@ -1,0 +1,120 @@
+//! Rules about the whole node.
+
+use super::fault::{Fault, Words, tally};
+use super::tables::RESTART_AGENT;
+use crate::clock::{Moment, Span};
+use crate::diagnosis::Cause;
+use crate::observe::routing::{Departed, ExpectedDevice, Observations, Overlay, Routing};
+use crate::report::Locus;
+use crate::text::{plural, some_of};
+
+fn fault<'a>(cause: Cause, seen: Span, words: impl Fn() -> Words + 'a) -> Fault<'a> {
+    Fault::new(cause, Locus::Local, seen, words)
+}
+
+const MAKE_DEVICE: &str = "restart the network plugin's agent on this node, which makes the device; keep NetworkManager and systemd-networkd off it";
+
+/// An overlay's device was deleted, and nothing has taken its place.
+pub fn device_deleted(gone: &Departed, now: Moment) -> Fault<'_> {
+    fault(Cause::DeviceMissing, Span::at(now), move || Words {
+        subject: gone.name.clone(),
+        summary: format!("{} was deleted, and the routes to other nodes went with it", gone.name),
+        evidence: vec![format!("it had {}, UDP {} and {}", gone.vxlan.vni, gone.vxlan.port, plural(gone.peers, "peer"))],
+        next: MAKE_DEVICE.into(),
+    })
+}
+
+/// flannel holds a lease for a VXLAN network, but there is no device.
+pub fn device_expected(expected: &ExpectedDevice, now: Moment) -> Fault<'_> {
+    let ExpectedDevice { agent, pid, subnet, mtu } = expected;
+    fault(Cause::DeviceMissing, Span::at(now), move || Words {
+        subject: "flannel VXLAN device".into(),
+        summary: format!("{agent} holds the subnet {subnet}, but its VXLAN device (usually flannel.1) is gone"),
+        evidence: vec![
+            format!("{agent} runs as pid {pid}, and its subnet file has the MTU of a VXLAN network, {mtu}"),
+            "no route leads to another node's pods".into(),
+        ],
+        next: MAKE_DEVICE.into(),
+    })
+}
+
+pub fn device_down(overlay: &Overlay, now: Moment) -> Option<Fault<'_>> {
+    let device = overlay.name();
+    (!overlay.link.up).then(|| {
+        fault(Cause::DeviceDown, Span::at(now), move || Words {
+            subject: device.into(),
+            summary: format!("{device} is down, so no pod reaches another node"),
+            evidence: vec![format!("it is a routed overlay on UDP {}, and the kernel removes the routes of a device that is down", overlay.vxlan.port)],
+            next: format!("ip link set {device} up, and then {RESTART_AGENT}"),
+        })
+    })
+}
+
+pub fn forwarding_disabled(overlay: &Overlay, now: Moment) -> Option<Fault<'_>> {
+    let sysctl = overlay.settings.forwarding_off.as_ref().filter(|_| !overlay.peers.is_empty())?;
+    Some(fault(Cause::ForwardingDisabled, Span::at(now), move || Words {
+        subject: sysctl.clone(),
+        summary: format!("IP forwarding is off, so packets do not pass between pods and {}", overlay.name()),
+        evidence: vec![format!("{sysctl} is 0")],
+        next: format!("sysctl -w {sysctl}=1, and find what reset it: grep -r forward /etc/sysctl.conf /etc/sysctl.d"),
+    }))
+}
+
+pub fn neighbor_table_full(observations: &Observations) -> Option<Fault<'_>> {
+    let drops = observations.neighbor_overflows?;
+    Some(fault(Cause::NeighborTableFull, drops.span, move || Words {
+        subject: "gc_thresh3".into(),
+        summary: "the neighbor table is full, so packets for hosts that are not in it are dropped".into(),
+        evidence: vec![tally(drops, "overlay packet", "dropped as NEIGH_CREATEFAIL")],
+        next: "raise net.ipv4.neigh.default.gc_thresh3 and gc_thresh2, or those of ipv6; to confirm: dmesg | grep 'table overflow'".into(),
+    }))
+}
+
+pub fn conntrack_full(observations: &Observations) -> Option<Fault<'_>> {
+    let (table, drops) = observations.conntrack_overflows?;
+    Some(fault(Cause::ConntrackFull, drops.span, move || Words {
+        subject: "nf_conntrack_max".into(),
+        summary: "the conntrack table is full, so the packets of new flows are dropped".into(),
+        evidence: vec![format!("it holds {} of {} entries", table.count, table.max), tally(drops, "overlay packet", "dropped by netfilter")],
+        next: "raise net.netfilter.nf_conntrack_max; to see what fills the table: conntrack -L".into(),
+    }))
+}
+
+/// Netfilter drops pods' packets both ways, with several peers, and lets none through.
+pub fn forward_dropped(overlay: &Overlay) -> Option<Fault<'_>> {
+    let unforwarded = &overlay.unforwarded;
+    let (inbound, outbound) = (unforwarded.inbound?, unforwarded.outbound?);
+    let first = inbound.span.first.max(outbound.span.first);
+    let seen = Span { first, last: inbound.span.last.min(outbound.span.last).max(first) };
+    (unforwarded.peers.len() >= 2).then(|| {
+        fault(Cause::ForwardDropped, seen, move || {
+            let hosts = unforwarded.peers.iter().filter_map(|&name| overlay.peer(name)?.host);
+            Words {
+                subject: overlay.name().into(),
+                summary: format!("netfilter drops every packet between this node's pods and {}", overlay.name()),
+                evidence: vec![
+                    tally(inbound, "packet", "for pods here dropped"),
+                    tally(outbound, "packet", "from pods here dropped"),
+                    format!("their peers include {}, and no packet was forwarded", some_of(hosts)),
+                    "a default-deny network policy with no allowed traffic looks the same".into(),
+                ],
+                next: "look at the FORWARD chain's policy, which Docker sets to DROP: iptables -S FORWARD, or nft list ruleset".into(),
+            }
+        })
+    })
+}
+
+/// The device sends from an address that this node no longer has.
+pub fn own_address_gone(overlay: &Overlay, now: Moment) -> Option<Fault<'_>> {
+    let source = overlay.vxlan.source.filter(|_| overlay.source_is_gone)?;
+    // A local route, with no address, makes a source valid too.
+    let works = overlay.peers.iter().any(|peer| peer.entries.routing == Routing::Tunnel && peer.working().is_some());
+    (!works).then(|| {
+        fault(Cause::VtepAddressWrong, Span::at(now), move || Words {
+            subject: overlay.name().into(),
+            summary: format!("{} sends from {source}, which is no longer an address of this node", overlay.name()),
+            evidence: vec![format!("no device holds {source}, as after a new DHCP lease")],
+            next: format!("restore {source}; or delete {} and restart the network plugin's agent, so that it publishes the new address", overlay.name()),
+        })
+    })
+}

@@ -1,0 +1,62 @@
+//! Small values that name things on a network.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::IpNet;
+
+/// The kernel's number for a device. It may be reused once the device is gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ifindex(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MacAddress(pub [u8; 6]);
+
+impl MacAddress {
+    /// In an FDB, the entry for frames that have no other.
+    pub const ZERO: Self = Self([0; 6]);
+
+    pub fn is_unicast(self) -> bool {
+        self != Self::ZERO && self.0[0] & 1 == 0
+    }
+}
+
+impl fmt::Display for MacAddress {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [a, b, c, d, e, f] = self.0;
+        write!(out, "{a:02x}:{b:02x}:{c:02x}:{d:02x}:{e:02x}:{f:02x}")
+    }
+}
+
+/// A VXLAN network identifier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Vni(pub u32);
+
+impl fmt::Display for Vni {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "VNI {}", self.0)
+    }
+}
+
+/// Whether an address can name one host or pod beyond the link.
+pub fn is_routable(address: IpAddr) -> bool {
+    let is_link_local = match address {
+        IpAddr::V4(address) => address.is_link_local() || address == Ipv4Addr::BROADCAST,
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    };
+    !(is_link_local || address.is_unspecified() || address.is_multicast() || address.is_loopback())
+}
+
+/// The network around `address`, of `v4` or `v6` bits as its family asks.
+pub fn network_around(address: IpAddr, v4: u8, v6: u8) -> IpNet {
+    let length = if address.is_ipv4() { v4.min(32) } else { v6.min(128) };
+    IpNet::new_assert(address, length).trunc()
+}
+
+/// An address from 4 or 16 bytes in network order.
+pub fn address_from(bytes: &[u8]) -> Option<IpAddr> {
+    match <[u8; 4]>::try_from(bytes) {
+        Ok(octets) => Some(Ipv4Addr::from(octets).into()),
+        Err(_) => Some(Ipv6Addr::from(<[u8; 16]>::try_from(bytes).ok()?).into()),
+    }
+}

@@ -1,0 +1,131 @@
+//! Books each kind of dropped packet to the peer or the overlay that it is evidence about.
+
+use std::net::IpAddr;
+
+use super::evidence::Mishap;
+use super::overlay::Overlay;
+use super::streak::Streak;
+use super::tables::Tables;
+use super::{Conntrack, Observations};
+use crate::clock::{Moment, Span};
+use crate::net::{Ifindex, MacAddress, Vni};
+
+/// The kernel's name for why it dropped a packet, as `NETFILTER_DROP`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Reason(pub &'static str);
+
+impl Reason {
+    /// Older kernels give this for most drops.
+    pub const UNSPECIFIED: Self = Self("NOT_SPECIFIED");
+    pub const NETFILTER: Self = Self("NETFILTER_DROP");
+    pub const NO_FDB_ENTRY: Self = Self("NO_TX_TARGET");
+    pub const REVERSE_PATH: Self = Self("IP_RPFILTER");
+    pub const CHECKSUM: Self = Self("UDP_CSUM");
+    pub const UNKNOWN_VNI: Self = Self("VXLAN_VNI_NOT_FOUND");
+    pub const NO_ROOM_FOR_NEIGHBOR: Self = Self("NEIGH_CREATEFAIL");
+
+    fn is_firewall(self) -> bool {
+        self == Self::NETFILTER || matches!(self.0, "TC_INGRESS" | "TC_EGRESS")
+    }
+}
+
+/// Overlay packets that were dropped for one reason, at one place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dropped {
+    pub reason: Reason,
+    pub count: u64,
+    pub inbound: bool,
+    pub packet: Packet,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Packet {
+    /// A tunnel packet. A stranger's has no host.
+    Outer { host: Option<IpAddr>, port: u16, vni: Vni },
+    /// A pod's packet, with what is known of its far end.
+    Inner { device: Ifindex, forwarded: bool, mac: Option<MacAddress>, remote: Option<IpAddr> },
+}
+
+impl Dropped {
+    /// The device and the MAC that had no FDB entry. Older kernels do not give that as the reason.
+    pub fn l2_miss(&self, tables: &Tables) -> Option<(Ifindex, MacAddress)> {
+        let Packet::Inner { device, mac: Some(mac), .. } = self.packet else { return None };
+        let lacks_entry = || {
+            tables.vxlan(device).is_some_and(|vxlan| !vxlan.flow_based) && tables.host_of(device, mac).is_none()
+        };
+        let missed = self.reason == Reason::NO_FDB_ENTRY || (self.reason == Reason::UNSPECIFIED && lacks_entry());
+        (missed && !self.inbound).then_some((device, mac))
+    }
+}
+
+impl Observations {
+    /// `conntrack` is how full that table was at the time, if it was read.
+    pub fn dropped(&mut self, dropped: &Dropped, conntrack: Option<Conntrack>, now: Moment) {
+        let Dropped { reason, count, inbound, packet } = *dropped;
+        if reason == Reason::NO_ROOM_FOR_NEIGHBOR {
+            return Streak::extend(&mut self.neighbor_overflows, Span::at(now), count);
+        }
+        if let Some(table) = conntrack.filter(|table| reason == Reason::NETFILTER && table.is_full()) {
+            let mut streak = self.conntrack_overflows.map(|(_, streak)| streak);
+            Streak::extend(&mut streak, Span::at(now), count);
+            self.conntrack_overflows = streak.map(|streak| (table, streak));
+            return;
+        }
+        match packet {
+            Packet::Outer { host: None, .. } => {}
+            Packet::Outer { host: Some(host), port, vni } => {
+                let mut on_port = self.tables.vxlans().map(|(.., vxlan)| vxlan).filter(|vxlan| vxlan.port == port);
+                let is_foreign = !on_port.any(|vxlan| vxlan.flow_based || vxlan.vni == vni);
+                let mishap = match reason {
+                    Reason::CHECKSUM => Mishap::BadChecksum,
+                    Reason::REVERSE_PATH => Mishap::ReversePath,
+                    Reason::UNKNOWN_VNI | Reason::UNSPECIFIED if is_foreign && inbound => Mishap::ForeignVni(vni),
+                    _ if reason.is_firewall() => Mishap::Firewall { inbound },
+                    Reason(name) => Mishap::Dropped(name),
+                };
+                let concerns = |overlay: &Overlay| is_foreign || overlay.vxlan.flow_based || overlay.vxlan.vni == vni;
+                for overlay in self.overlays.values_mut().filter(|overlay| overlay.vxlan.port == port && concerns(overlay)) {
+                    overlay.befell_host(host, mishap, count, now);
+                }
+            }
+            Packet::Inner { device, .. } => {
+                if let Some(overlay) = self.overlays.get_mut(&device) {
+                    overlay.dropped_inner(&self.tables, dropped, now);
+                }
+            }
+        }
+    }
+}
+
+impl Overlay {
+    pub(super) fn befell_host(&mut self, host: IpAddr, mishap: Mishap, count: u64, now: Moment) {
+        for at in self.with_host(host).collect::<Vec<_>>() {
+            self.peers[at].evidence.befell(mishap, count, now);
+        }
+    }
+
+    fn dropped_inner(&mut self, tables: &Tables, dropped: &Dropped, now: Moment) {
+        const PEERS_KEPT: usize = 8;
+        let Packet::Inner { forwarded, mac, remote, .. } = dropped.packet else { return };
+        let by_mac = mac.and_then(|mac| self.with_mac(mac).next());
+        let peer = by_mac.or_else(|| self.owner_of(tables, remote?));
+        match (dropped.reason, remote, peer) {
+            (Reason::REVERSE_PATH, Some(source), _) if dropped.inbound => {
+                self.oddities.reverse_path_dropped(source, mac, dropped.count, now);
+            }
+            (Reason::NETFILTER, _, Some(at)) if forwarded => {
+                let unforwarded = &mut self.unforwarded;
+                let way = if dropped.inbound { &mut unforwarded.inbound } else { &mut unforwarded.outbound };
+                Streak::extend(way, Span::at(now), dropped.count);
+                if unforwarded.peers.len() < PEERS_KEPT {
+                    unforwarded.peers.insert(self.peers[at].name);
+                }
+            }
+            (reason, _, Some(at)) => {
+                let mishap = if dropped.l2_miss(tables).is_some() { Mishap::NoFdbEntry } else { Mishap::Dropped(reason.0) };
+                self.peers[at].evidence.befell(mishap, dropped.count, now);
+            }
+            _ => {}
+        }
+    }
+}

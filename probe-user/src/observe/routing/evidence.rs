@@ -1,0 +1,227 @@
+//! What probes and real traffic have shown of one peer.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use strum::{IntoStaticStr, VariantArray};
+
+use super::streak::{Streak, Trial};
+use crate::clock::{Moment, Span};
+use crate::net::Vni;
+
+/// A way to ask a peer for an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Method {
+    /// A unicast ARP request or neighbor solicitation through the tunnel.
+    Neighbor,
+    /// A ping through the tunnel.
+    Echo,
+    /// A TCP SYN through the tunnel. A reset is an answer.
+    Tcp,
+    /// An IPv6 packet that runs out of hops on the peer, before its firewall's input chain.
+    Expiry,
+    HostEcho,
+    HostTcp,
+}
+
+impl Method {
+    pub fn is_tunnelled(self) -> bool {
+        !matches!(self, Self::HostEcho | Self::HostTcp)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Size {
+    Small,
+    /// As large as the device's MTU.
+    Full,
+    /// A step in the search for the largest packet that passes, in bytes after the inner MAC header.
+    Trying(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Probe {
+    pub method: Method,
+    pub size: Size,
+}
+
+/// Something that befell packets to or from a peer, as the kernel or ICMP tells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mishap {
+    /// Our netfilter or tc dropped tunnel packets.
+    Firewall { inbound: bool },
+    /// Our reverse-path filter dropped tunnel packets.
+    ReversePath,
+    ForeignVni(Vni),
+    BadChecksum,
+    PortClosed,
+    /// Any other ICMP error about our tunnel packets.
+    Rejected { by: IpAddr },
+    NoFdbEntry,
+    /// Any other drop, by the kernel's name for it.
+    Dropped(&'static str),
+}
+
+/// One second of a peer's traffic.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Activity {
+    pub sent: Volume,
+    pub received: Volume,
+    /// Packets sent that were not probes.
+    pub workload: u64,
+    pub syns_sent: u64,
+    pub syn_acks_received: u64,
+    pub adverts_received: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Volume {
+    pub packets: u64,
+    pub bytes: u64,
+}
+
+impl std::ops::AddAssign for Volume {
+    fn add_assign(&mut self, other: Self) {
+        self.packets = self.packets.wrapping_add(other.packets);
+        self.bytes = self.bytes.wrapping_add(other.bytes);
+    }
+}
+
+/// How long a probe is waited for. Under a second, when TCP would send its SYN again.
+pub const PROBE_PATIENCE: Duration = Duration::from_millis(900);
+const MAX_MISHAPS: usize = 8;
+/// A full-size probe is held against a small one that was answered at most this long before.
+const CONTROL_AGE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    /// Every probe through the tunnel, taken together.
+    pub tunnel: Trial,
+    /// These three hold small probes only.
+    pub neighbor: Trial,
+    pub echo: Trial,
+    pub tcp: Trial,
+    pub full_size: Trial,
+    /// Whether an echo, and not a neighbor probe, was the latest to pass at full size.
+    pub prefers_echo: bool,
+    /// Full-size probes that were lost while small ones of the same method were answered.
+    pub oversize: Option<Streak>,
+    /// The largest inner packet that passed in the latest search, and when that ended.
+    pub largest: Option<(u32, Moment)>,
+    /// Probes straight to the host.
+    pub host: Trial,
+    pub rtt: Option<Duration>,
+    pub visited: Option<Moment>,
+    pub visits: u32,
+
+    /// The latest round trip that the kernel programs saw.
+    pub handshake: Option<Moment>,
+    /// Real SYNs sent since the latest SYN-ACK.
+    pub syns: Option<Streak>,
+    pub workload: Option<Moment>,
+    pub heard: Option<Moment>,
+    pub mishaps: Vec<(Mishap, Streak)>,
+}
+
+impl Evidence {
+    pub fn round_trip(&self) -> Option<Moment> {
+        self.tunnel.answered.max(self.handshake)
+    }
+
+    pub fn answered(&mut self, probe: Probe, rtt: Duration, now: Moment) {
+        if !probe.method.is_tunnelled() {
+            return self.host.answer(now);
+        }
+        // What was lost while nothing at all crossed says nothing about sizes or protocols.
+        if self.neighbor.losses() >= 2 && self.echo.losses() >= 2 && self.tunnel.losses() >= 4 {
+            (self.full_size.lost, self.oversize, self.syns) = (None, None, None);
+        }
+        self.tunnel.answer(now);
+        self.rtt = Some(rtt);
+        if let Some(trial) = self.trial_of(probe.method) {
+            trial.answer(now);
+        }
+        if probe.size == Size::Full {
+            self.full_size.answer(now);
+            (self.oversize, self.largest, self.prefers_echo) = (None, None, probe.method == Method::Echo);
+        }
+        self.forgive();
+    }
+
+    pub fn lost(&mut self, probe: Probe, waited: Span) {
+        if !probe.method.is_tunnelled() {
+            self.host.lose(waited);
+            return;
+        }
+        let small = self.trial_of(probe.method);
+        match probe.size {
+            Size::Trying(_) => return,
+            Size::Small => drop(small.map(|small| small.lose(waited))),
+            Size::Full => {
+                let controlled =
+                    small.is_some_and(|small| small.answers() && small.answered_since(waited.first - CONTROL_AGE));
+                // The answer that counts as the control must be to a smaller packet.
+                let is_smaller = !self.full_size.answered_since(waited.first - CONTROL_AGE) || self.full_size.lost.is_some();
+                if self.full_size.lose(waited) && controlled && is_smaller {
+                    Streak::extend(&mut self.oversize, waited, 1);
+                }
+            }
+        }
+        self.tunnel.lose(waited);
+    }
+
+    fn trial_of(&mut self, method: Method) -> Option<&mut Trial> {
+        match method {
+            Method::Neighbor => Some(&mut self.neighbor),
+            Method::Echo => Some(&mut self.echo),
+            Method::Tcp => Some(&mut self.tcp),
+            Method::Expiry | Method::HostEcho | Method::HostTcp => None,
+        }
+    }
+
+    pub fn saw(&mut self, activity: &Activity, now: Moment) {
+        if activity.workload > 0 {
+            self.workload = Some(now);
+        }
+        if activity.received.packets > 0 {
+            self.heard = Some(now);
+            // The peer may also be in a network that we are not.
+            self.mishaps.retain(|(mishap, _)| !matches!(mishap, Mishap::ForeignVni(_)));
+        }
+        if activity.syn_acks_received > 0 {
+            self.syns = None;
+        } else if activity.syns_sent > 0 {
+            Streak::extend(&mut self.syns, Span::at(now), activity.syns_sent);
+        }
+        if activity.syn_acks_received + activity.adverts_received > 0 {
+            self.handshake = Some(now);
+            self.forgive();
+        }
+    }
+
+    /// A round trip ends every mishap but bad checksums, which hit only some of the traffic.
+    fn forgive(&mut self) {
+        self.mishaps.retain(|(mishap, _)| *mishap == Mishap::BadChecksum);
+    }
+
+    pub fn befell(&mut self, mishap: Mishap, count: u64, now: Moment) {
+        let span = Span::at(now);
+        if let Some((_, streak)) = self.mishaps.iter_mut().find(|(known, _)| *known == mishap) {
+            streak.add(span, count);
+        } else if self.mishaps.len() < MAX_MISHAPS {
+            self.mishaps.push((mishap, Streak { span, count }));
+        }
+    }
+
+    /// Ends the streaks that have paused for longer than `gap`.
+    pub fn age(&mut self, gap: Duration, now: Moment) {
+        // A SYN is sent again after 16 s at the latest, within its first minute.
+        self.syns.take_if(|syns| syns.has_paused(gap.max(Duration::from_secs(20)), now));
+        // Among many lost peers each is probed seldom, and only a probe can renew its mishap.
+        let last_try = self.tunnel.lost.map_or(now, |lost| lost.span.last);
+        self.mishaps.retain(|(mishap, streak)| {
+            !streak.has_paused(gap, if *mishap == Mishap::BadChecksum { now } else { last_try })
+        });
+    }
+}

@@ -1,0 +1,242 @@
+//! Everything that is known about routing between nodes. No I/O: the watch feeds it.
+
+mod drops;
+mod evidence;
+mod oddities;
+mod overlay;
+mod peer;
+mod routes;
+mod streak;
+mod tables;
+mod topology;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+pub use drops::{Dropped, Packet, Reason};
+pub use evidence::{Activity, Evidence, Method, Mishap, PROBE_PATIENCE, Probe, Size, Volume};
+pub use oddities::{Arrival, Discord};
+pub use overlay::{Overlay, PEER_LIMIT, Sysctls};
+pub use peer::{Entries, Peer, PeerName, Routing, Underlay};
+pub use routes::{Action, Hop, MAIN_TABLE, Route, TunnelKey};
+pub use streak::{Streak, Trial};
+pub use tables::{Change, Link, LinkKind, Neighbor, TABLE_LIMIT, Tables, Vxlan};
+
+use crate::clock::{Moment, Span};
+use crate::net::{Ifindex, MacAddress};
+use overlay::Unforwarded;
+use topology::{may_be_overlay, own_route_to};
+
+const MAX_DEPARTED: usize = 8;
+
+#[derive(Debug, Default)]
+pub struct Observations {
+    pub tables: Tables,
+    pub overlays: BTreeMap<Ifindex, Overlay>,
+    /// Whether the overlays are behind the tables.
+    stale: bool,
+    /// Overlays whose device was deleted, and that nothing has replaced.
+    pub departed: Vec<Departed>,
+    /// Set while flannel's agent and its subnet file call for a VXLAN device that is not there.
+    pub expected_device: Option<ExpectedDevice>,
+    /// Overlay packets that were dropped for want of room in the neighbor table.
+    pub neighbor_overflows: Option<Streak>,
+    /// Those that netfilter dropped while the conntrack table was full.
+    pub conntrack_overflows: Option<(Conntrack, Streak)>,
+    pub blind: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Departed {
+    pub name: String,
+    pub vxlan: Vxlan,
+    pub peers: usize,
+    addresses: Vec<IpNet>,
+    /// An address in each of a few peers' ranges.
+    pods: Vec<IpAddr>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ExpectedDevice {
+    pub agent: String,
+    pub pid: u32,
+    pub subnet: IpNet,
+    pub mtu: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Conntrack {
+    pub count: u64,
+    pub max: u64,
+}
+
+impl Conntrack {
+    /// Entries come and go, so a table that turns packets away may read a little under its limit.
+    fn is_full(self) -> bool {
+        self.max > 0 && self.count + 2 + self.max / 200 >= self.max
+    }
+}
+
+/// Names a peer across overlays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PeerId {
+    pub device: Ifindex,
+    pub name: PeerName,
+}
+
+/// Names a peer as its packets do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Counterpart {
+    Mac(MacAddress),
+    /// On a flow-based device.
+    Host(IpAddr),
+}
+
+impl Observations {
+    pub fn apply(&mut self, change: Change, now: Moment) {
+        match &change {
+            Change::LinkGone { index, moved_away } => {
+                if let Some(overlay) = self.overlays.remove(index).filter(|_| !moved_away) {
+                    self.mourn(overlay);
+                }
+            }
+            Change::Link(index, Link { up: false, .. }) | Change::AddressGone(index, IpNet::V4(_)) => {
+                if let Some(overlay) = self.overlays.get_mut(index) {
+                    overlay.flushed = true;
+                }
+            }
+            Change::NeighborWanted(index, address) => self.missed(*index, *address, 0, now),
+            _ => {}
+        }
+        self.stale |= self.tables.apply(change);
+    }
+
+    pub fn replace_tables(&mut self, tables: Tables) {
+        (self.tables, self.stale) = (tables, true);
+    }
+
+    /// Derives the overlays from the tables, if those have changed. Returns whether they had.
+    pub fn refresh(&mut self) -> bool {
+        if !std::mem::take(&mut self.stale) {
+            return false;
+        }
+        let mut before = std::mem::take(&mut self.overlays);
+        for (index, link, vxlan) in self.tables.vxlans() {
+            let known = before.remove(&index);
+            let was_overlay = known.is_some();
+            if may_be_overlay(link, vxlan) {
+                let mut overlay = known.unwrap_or_else(|| Overlay::new(index, link, vxlan));
+                if overlay.refresh(&self.tables, link, vxlan) || was_overlay {
+                    self.overlays.insert(index, overlay);
+                }
+            }
+        }
+        before.into_values().for_each(|overlay| self.mourn(overlay));
+
+        let Self { tables, overlays, departed, .. } = self;
+        departed.retain(|gone| {
+            let succeeds = |overlay: &Overlay| {
+                overlay.name() == gone.name || overlay.addresses.iter().any(|address| gone.addresses.contains(address))
+            };
+            let is_routed_again = |&pod: &IpAddr| own_route_to(tables, &gone.addresses, pod).is_some();
+            let is_replaced = !gone.pods.is_empty() && gone.pods.iter().all(is_routed_again);
+            !is_replaced && !overlays.values().any(succeeds)
+        });
+        true
+    }
+
+    fn mourn(&mut self, overlay: Overlay) {
+        let tunnelled = overlay.peers.iter().filter(|peer| peer.entries.routing != Routing::Direct);
+        let pods = tunnelled.filter_map(|peer| Some(peer.ranges.first()?.addr())).take(3).collect();
+        if self.departed.len() == MAX_DEPARTED {
+            self.departed.remove(0);
+        }
+        self.departed.retain(|gone| gone.name != overlay.link.name);
+        let Overlay { link, vxlan, peers, addresses, .. } = overlay;
+        self.departed.push(Departed { name: link.name, vxlan, peers: peers.len(), addresses, pods });
+    }
+
+    /// Ends the streaks that have paused. Their gap lets a finding close within the hold and 5 s.
+    pub fn age(&mut self, hold: Duration, now: Moment) {
+        let gap = hold.saturating_add(Duration::from_secs(2));
+        self.neighbor_overflows.take_if(|streak| streak.has_paused(gap, now));
+        self.conntrack_overflows.take_if(|(_, streak)| streak.has_paused(gap, now));
+        for overlay in self.overlays.values_mut() {
+            overlay.peers.iter_mut().for_each(|peer| peer.evidence.age(gap, now));
+            overlay.age_oddities(&self.tables, gap, now);
+            for way in [&mut overlay.unforwarded.inbound, &mut overlay.unforwarded.outbound] {
+                way.take_if(|streak| streak.has_paused(gap, now));
+            }
+            if overlay.unforwarded.inbound.or(overlay.unforwarded.outbound).is_none() {
+                overlay.unforwarded.peers.clear();
+            }
+        }
+    }
+
+    pub fn peer(&self, id: PeerId) -> Option<(&Overlay, &Peer)> {
+        let overlay = self.overlays.get(&id.device)?;
+        Some((overlay, overlay.peer(id.name)?))
+    }
+
+    pub fn evidence_mut(&mut self, id: PeerId) -> Option<&mut Evidence> {
+        let overlay = self.overlays.get_mut(&id.device)?;
+        let at = overlay.position(id.name)?;
+        Some(&mut overlay.peers[at].evidence)
+    }
+
+    pub fn answered(&mut self, id: PeerId, probe: Probe, waited: Span) {
+        if let Some(overlay) = self.overlays.get_mut(&id.device).filter(|_| probe.method.is_tunnelled()) {
+            overlay.note_round_trip(waited.last);
+        }
+        if let Some(evidence) = self.evidence_mut(id) {
+            evidence.answered(probe, waited.length(), waited.last);
+        }
+    }
+
+    pub fn saw(&mut self, device: Ifindex, counterpart: Counterpart, activity: &Activity, now: Moment) {
+        let Some(overlay) = self.overlays.get_mut(&device) else { return };
+        let positions: Vec<_> = match counterpart {
+            Counterpart::Mac(mac) => overlay.with_mac(mac).collect(),
+            Counterpart::Host(host) => overlay.with_host(host).collect(),
+        };
+        if activity.syn_acks_received > 0 && !positions.is_empty() {
+            overlay.note_round_trip(now);
+        }
+        for at in positions {
+            let peer = &mut overlay.peers[at];
+            peer.sent += activity.sent;
+            peer.received += activity.received;
+            peer.evidence.saw(activity, now);
+        }
+    }
+
+    /// Notes that a packet from another device was forwarded into the tunnel.
+    pub fn forwarded(&mut self, device: Ifindex) {
+        if let Some(overlay) = self.overlays.get_mut(&device) {
+            overlay.unforwarded = Unforwarded::default();
+        }
+    }
+
+    pub fn arrived(&mut self, device: Ifindex, arrival: Arrival, now: Moment) {
+        if let Some(overlay) = self.overlays.get_mut(&device) {
+            overlay.arrived(&self.tables, arrival, now);
+        }
+    }
+
+    pub fn missed(&mut self, device: Ifindex, address: IpAddr, failures: u64, now: Moment) {
+        if let Some(overlay) = self.overlays.get_mut(&device) {
+            overlay.oddities.missed(address, failures, now);
+        }
+    }
+
+    /// Notes an ICMP error, sent by `by`, about a tunnel packet of ours for `host`.
+    pub fn rejected(&mut self, host: IpAddr, port: u16, by: IpAddr, port_is_closed: bool, now: Moment) {
+        let mishap = if port_is_closed && by == host { Mishap::PortClosed } else { Mishap::Rejected { by } };
+        for overlay in self.overlays.values_mut().filter(|overlay| overlay.vxlan.port == port) {
+            overlay.befell_host(host, mishap, 1, now);
+        }
+    }
+}

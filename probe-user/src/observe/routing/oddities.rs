@@ -1,0 +1,184 @@
+//! Packets and lookups on an overlay that do not fit its tables.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use super::overlay::Overlay;
+use super::peer::Peer;
+use super::streak::Streak;
+use super::tables::Tables;
+use super::topology::own_route_to;
+use crate::clock::{Moment, Span};
+use crate::net::{MacAddress, is_routable, network_around};
+
+/// Of each kind. Past it the ones that are kept are a sample.
+const LIMIT: usize = 256;
+/// How long an arrival is kept, while the tables still disagree with it.
+const ARRIVAL_MEMORY: Duration = Duration::from_secs(40);
+/// One resolution takes up to six seconds to fail.
+const MISS_MEMORY: Duration = Duration::from_secs(12);
+
+/// A sample of an inner packet that came out of the tunnel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Arrival {
+    pub source_mac: MacAddress,
+    pub destination_mac: MacAddress,
+    pub source: IpAddr,
+    pub destination: IpAddr,
+    /// The outer source.
+    pub host: Option<IpAddr>,
+}
+
+/// How an arrival is at odds with the tables. A `usize` is a position among the peers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Discord {
+    /// It is for one of our addresses, but for a MAC that is not ours.
+    Misaddressed,
+    /// Its source is routed to another node.
+    RoutedElsewhere { owner: usize, range: IpNet },
+    /// No route leads back to its source.
+    Unrouted,
+    /// It comes from a peer's host and range, but from another MAC.
+    OtherMac(usize),
+    /// It comes from a peer's MAC, but from another host.
+    OtherHost(usize),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Oddities {
+    /// By sender and source block. They are judged afresh each time, so a repair ends them at once.
+    pub arrivals: BTreeMap<(MacAddress, IpNet), (Arrival, Streak)>,
+    /// Inner packets that the reverse-path filter dropped: a source, and the sender if known.
+    pub reverse_path: BTreeMap<IpNet, (IpAddr, Option<MacAddress>, Streak)>,
+    /// Neighbors that are being asked for, and how often that has failed.
+    pub unresolved: BTreeMap<IpAddr, Streak>,
+}
+
+fn block(address: IpAddr) -> IpNet {
+    network_around(address, 26, 122)
+}
+
+impl Oddities {
+    pub fn reverse_path_dropped(&mut self, source: IpAddr, sender: Option<MacAddress>, count: u64, now: Moment) {
+        let (span, has_room) = (Span::at(now), self.reverse_path.len() < LIMIT);
+        match self.reverse_path.get_mut(&block(source)) {
+            Some((.., streak)) => streak.add(span, count),
+            None if has_room => drop(self.reverse_path.insert(block(source), (source, sender, Streak { span, count }))),
+            None => {}
+        }
+    }
+
+    pub fn missed(&mut self, address: IpAddr, failures: u64, now: Moment) {
+        let span = Span::at(now);
+        if is_routable(address) && (self.unresolved.len() < LIMIT || self.unresolved.contains_key(&address)) {
+            self.unresolved.entry(address).or_insert(Streak { span, count: 0 }).add(span, failures);
+        }
+    }
+}
+
+impl Overlay {
+    pub(super) fn arrived(&mut self, tables: &Tables, arrival: Arrival, now: Moment) {
+        self.learn_host(tables, &arrival);
+        let (key, span) = ((arrival.source_mac, block(arrival.source)), Span::at(now));
+        if self.discord(tables, &arrival).is_none() {
+            return self.acquit(&arrival);
+        }
+        let arrivals = &mut self.oddities.arrivals;
+        if arrivals.len() < LIMIT || arrivals.contains_key(&key) {
+            let (latest, streak) = arrivals.entry(key).or_insert((arrival, Streak { span, count: 0 }));
+            *latest = arrival;
+            streak.add(span, 1);
+        }
+    }
+
+    /// A packet that fits ends the doubts that it speaks against.
+    fn acquit(&mut self, good: &Arrival) {
+        let mut arrivals = std::mem::take(&mut self.oddities.arrivals);
+        arrivals.retain(|_, (odd, _)| {
+            let is_readdressed = odd.source_mac == good.source_mac && odd.destination_mac != good.destination_mac;
+            // A node with ranges of its own may be passing on the owner's packets, as for a service.
+            let is_relayed = block(odd.source) == block(good.source)
+                && odd.source_mac != good.source_mac
+                && self.with_mac(odd.source_mac).any(|at| self.peers[at].is_programmed());
+            !(is_readdressed || is_relayed)
+        });
+        self.oddities.arrivals = arrivals;
+    }
+
+    /// Where a neighbor or FDB entry is gone, the peer's own packets still tell its address.
+    fn learn_host(&mut self, tables: &Tables, arrival: &Arrival) {
+        let Some(owner) = self.owner_of(tables, arrival.source) else { return };
+        let peer = &mut self.peers[owner];
+        if peer.host.is_none() && arrival.host.is_some() && peer.mac.is_none_or(|mac| mac == arrival.source_mac) {
+            (peer.host, peer.mac) = (arrival.host, Some(arrival.source_mac));
+            self.index_peers();
+        }
+    }
+
+    pub fn discord(&self, tables: &Tables, arrival: &Arrival) -> Option<Discord> {
+        let Arrival { source_mac, destination_mac, source, destination, host } = *arrival;
+        if !is_routable(source) || !is_routable(destination) {
+            return None;
+        }
+        let sender = self.with_mac(source_mac).next();
+        if self.link.mac != Some(destination_mac) {
+            let is_known = sender.is_some() || host.is_some_and(|host| self.with_host(host).next().is_some());
+            let is_another_device = || tables.links.values().any(|link| link.mac == Some(destination_mac));
+            // A peer may still hold the entries of a node that had our address before us.
+            return (is_known && self.leads_here(tables, destination) && !is_another_device()).then_some(Discord::Misaddressed);
+        }
+
+        if let Some(at) = self.owner_of(tables, source) {
+            let Peer { entries, ranges, .. } = &self.peers[at];
+            let differs = host.zip(entries.host).map(|(from, to)| from != to);
+            return match (entries.mac? == source_mac, differs?) {
+                (true, false) => None,
+                (true, true) => Some(Discord::OtherHost(at)),
+                (false, false) => Some(Discord::OtherMac(at)),
+                (false, true) => {
+                    let range = ranges.iter().filter(|range| range.contains(&source)).max_by_key(|range| range.prefix_len())?;
+                    Some(Discord::RoutedElsewhere { owner: at, range: *range })
+                }
+            };
+        }
+
+        let is_routed = own_route_to(tables, &self.addresses, source).is_some()
+            || tables.routes.covering(source).any(|route| route.device() == Some(self.index));
+        // Hosts and outside clients are rightly answered by the default route. What a stranger
+        // sends to our device's own address is a probe, as from a node that has been removed.
+        let needs_a_route = match sender {
+            Some(_) => self.is_like_a_pod(source),
+            None => tables.holder_of(destination) != Some(self.index) && self.leads_here(tables, destination),
+        };
+        (!is_routed && needs_a_route && host != Some(source) && !self.leads_here(tables, source)).then_some(Discord::Unrouted)
+    }
+
+    /// Whether an address is ours, or that of a pod here.
+    fn leads_here(&self, tables: &Tables, address: IpAddr) -> bool {
+        let is_local_pod = || {
+            let hop = tables.routes.lookup(address).filter(|route| route.to.prefix_len() > 0).and_then(|route| route.hop());
+            hop.is_some_and(|hop| hop.gateway.is_none() && hop.device != self.index && Some(hop.device) != self.vxlan.uplink)
+        };
+        tables.holder_of(address).is_some() || is_local_pod()
+    }
+
+    /// Forgets what has paused for longer than `gap`, or has been repaired.
+    pub(super) fn age_oddities(&mut self, tables: &Tables, gap: Duration, now: Moment) {
+        let mut arrivals = std::mem::take(&mut self.oddities.arrivals);
+        arrivals.retain(|_, (arrival, streak)| match self.discord(tables, arrival) {
+            None => false,
+            // The repair of this one may be on the peer, where it shows only by silence.
+            Some(Discord::Misaddressed) => !streak.has_paused(gap, now),
+            Some(_) => !streak.has_paused(gap.max(ARRIVAL_MEMORY), now),
+        });
+        let Oddities { reverse_path, unresolved, .. } = &mut self.oddities;
+        reverse_path.retain(|_, (.., streak)| !streak.has_paused(gap, now));
+        unresolved.retain(|&address, streak| {
+            tables.neighbor(self.index, address).is_none() && !streak.has_paused(gap.max(MISS_MEMORY), now)
+        });
+        self.oddities.arrivals = arrivals;
+    }
+}

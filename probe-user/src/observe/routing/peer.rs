@@ -1,0 +1,139 @@
+//! One other node, as one overlay device reaches it.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use super::evidence::{Evidence, Volume};
+use super::routes::Route;
+use super::streak::Streak;
+use crate::clock::{Moment, Span};
+use crate::net::{MacAddress, Vni};
+
+/// What tells a peer from the others on its device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum PeerName {
+    /// The address that its routes go via, as with flannel and Calico.
+    Gateway(IpAddr),
+    /// Its FDB entry, where one route covers every pod, as with early flannel.
+    Mac(MacAddress),
+    /// The destination in its routes' tunnel key, on a flow-based device.
+    Host(IpAddr),
+}
+
+/// What the kernel's tables hold for a peer now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entries {
+    pub routing: Routing,
+    /// The address of its VXLAN device.
+    pub gateway: Option<IpAddr>,
+    pub mac: Option<MacAddress>,
+    /// Where tunnel packets for it go.
+    pub host: Option<IpAddr>,
+    /// How they get there; `None` also while there is no host.
+    pub underlay: Option<Underlay>,
+    /// The VNI of its routes, on a flow-based device.
+    pub vni: Option<Vni>,
+    /// Whether a packet from this host to the gateway takes the tunnel.
+    pub takes_ip_probes: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Routing {
+    Tunnel,
+    /// Its routes go around the tunnel, as in Calico's CrossSubnet mode.
+    Direct,
+    Missing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Underlay {
+    /// The host's address is one of ours.
+    Local,
+    Route(Route),
+    NoRoute,
+}
+
+#[derive(Clone, Debug)]
+pub struct Peer {
+    pub name: PeerName,
+    pub entries: Entries,
+    /// These three outlive the entries that they came from, for as long as any entry is left.
+    pub ranges: Vec<IpNet>,
+    pub mac: Option<MacAddress>,
+    pub host: Option<IpAddr>,
+    /// Whether it can be sent an ARP request or a neighbor solicitation.
+    pub takes_neighbor_probes: bool,
+    pub sent: Volume,
+    pub received: Volume,
+    pub evidence: Box<Evidence>,
+}
+
+/// A round trip that the kernel reports may be this much older than its report.
+const REPORTING_DELAY: Duration = Duration::from_millis(2500);
+
+impl Peer {
+    /// Whether a packet for it gets as far as the underlay.
+    pub fn is_programmed(&self) -> bool {
+        self.entries.routing == Routing::Tunnel && self.entries.host.is_some()
+    }
+
+    /// When it last made a round trip, unless the probes since then were lost.
+    pub fn working(&self) -> Option<Moment> {
+        let round_trip = self.evidence.round_trip()?;
+        (self.evidence.tunnel.lost.is_none() || self.ignores_probes()).then_some(round_trip)
+    }
+
+    /// Real traffic has made round trips while probes went unanswered.
+    pub fn ignores_probes(&self) -> bool {
+        let Evidence { tunnel, handshake, .. } = &*self.evidence;
+        tunnel.lost.zip(*handshake).is_some_and(|(lost, handshake)| handshake > lost.span.first + REPORTING_DELAY)
+    }
+
+    /// Since when nothing has come back through the tunnel, where an answer was due.
+    pub fn silence(&self) -> Option<Span> {
+        let evidence = &*self.evidence;
+        let lost = evidence.tunnel.lost.filter(|lost| lost.count >= 3)?;
+        let smallest = if self.takes_neighbor_probes { evidence.neighbor } else { evidence.echo };
+        smallest.lost.filter(|small| small.span.last > lost.span.first)?;
+
+        // Without a gateway we ask for the host's address, which a peer may decline to answer for.
+        let owes_an_answer = self.entries.gateway.is_some() || evidence.tunnel.answered.is_some();
+        if owes_an_answer && !self.ignores_probes() {
+            let first = evidence.handshake.map_or(lost.span.first, |handshake| handshake.max(lost.span.first));
+            return Some(Span { first, ..lost.span });
+        }
+        self.unanswered_syns().map(|syns| overlap(syns.span, lost.span))
+    }
+
+    /// Since when both real SYNs and ours have gone unanswered, while other probes are answered.
+    pub fn tcp_silence(&self) -> Option<Span> {
+        let evidence = &*self.evidence;
+        let (syns, probes) = (self.unanswered_syns()?, evidence.tcp.lost.filter(|lost| lost.count >= 2)?);
+        // A host firewall that lets in neither ping nor TCP must not pass for a broken tunnel.
+        let controlled = evidence.echo.answers() || evidence.tcp.answered.is_some();
+        let crosses = evidence.tunnel.answered_since(probes.span.first);
+        (controlled && crosses && probes.span.last > syns.span.first).then(|| overlap(syns.span, probes.span))
+    }
+
+    /// Since when full-size probes have been lost, while small ones are answered.
+    pub fn size_silence(&self) -> Option<Span> {
+        self.evidence.oversize.filter(|lost| lost.count >= 2).map(|lost| lost.span)
+    }
+
+    /// More than one, since the answer to a single SYN may be on its way.
+    pub fn unanswered_syns(&self) -> Option<Streak> {
+        self.evidence.syns.filter(|syns| syns.count >= 2)
+    }
+
+    /// Neither ping nor TCP straight to the host is answered.
+    pub fn host_is_silent(&self) -> bool {
+        self.evidence.host.losses() >= 4
+    }
+}
+
+fn overlap(a: Span, b: Span) -> Span {
+    let first = a.first.max(b.first);
+    Span { first, last: a.last.min(b.last).max(first) }
+}

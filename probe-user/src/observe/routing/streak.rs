@@ -1,0 +1,69 @@
+//! Runs of like evidence.
+
+use std::time::Duration;
+
+use crate::clock::{Moment, Span};
+
+/// Something that happened `count` times, with nothing to the contrary in between.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Streak {
+    pub span: Span,
+    pub count: u64,
+}
+
+impl Streak {
+    pub fn extend(streak: &mut Option<Self>, span: Span, count: u64) {
+        streak.get_or_insert(Self { span, count: 0 }).add(span, count);
+    }
+
+    pub fn add(&mut self, span: Span, count: u64) {
+        *self = Self { span: self.span.join(span), count: self.count.saturating_add(count) };
+    }
+
+    pub fn has_paused(&self, gap: Duration, now: Moment) -> bool {
+        now.since(self.span.last) > gap
+    }
+}
+
+/// How probes of one kind have fared.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Trial {
+    pub answered: Option<Moment>,
+    /// The probes lost since, from when the first was sent until the last was given up.
+    pub lost: Option<Streak>,
+}
+
+impl Trial {
+    /// Probes that leave together count as one try: one answer outweighs its companions' loss.
+    const TOGETHER: Duration = Duration::from_millis(400);
+
+    pub fn answer(&mut self, now: Moment) {
+        *self = Self { answered: Some(now), lost: None };
+    }
+
+    /// Returns whether the loss counts.
+    pub fn lose(&mut self, waited: Span) -> bool {
+        let counts = !self.answered_since(waited.first - Self::TOGETHER);
+        if counts {
+            Streak::extend(&mut self.lost, waited, 1);
+        }
+        counts
+    }
+
+    pub fn losses(&self) -> u64 {
+        self.lost.map_or(0, |lost| lost.count)
+    }
+
+    pub fn answered_since(&self, moment: Moment) -> bool {
+        self.answered.is_some_and(|answered| answered >= moment)
+    }
+
+    /// Whether the latest probe was answered.
+    pub fn answers(&self) -> bool {
+        self.answered.is_some() && self.lost.is_none()
+    }
+
+    pub fn is_untried(&self) -> bool {
+        self.answered.is_none() && self.lost.is_none()
+    }
+}

@@ -1,0 +1,213 @@
+//! A copy of the kernel's links, addresses, routes, neighbors and FDB.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::IpNet;
+
+use super::routes::{Route, Routes};
+use crate::net::{Ifindex, MacAddress, Vni, is_routable};
+
+/// The most entries that one table may have.
+pub const TABLE_LIMIT: usize = 262_144;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Link {
+    pub name: String,
+    pub kind: LinkKind,
+    pub up: bool,
+    pub mtu: u32,
+    pub mac: Option<MacAddress>,
+    /// Whether it is a port of a bridge or a switch.
+    pub bridged: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LinkKind {
+    Vxlan(Vxlan),
+    /// A kind of overlay that we do not cover, by the name that people know.
+    OtherTunnel(&'static str),
+    Bridge,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Vxlan {
+    pub vni: Vni,
+    pub port: u16,
+    /// The source address of its packets, if that is fixed.
+    pub source: Option<IpAddr>,
+    pub uplink: Option<Ifindex>,
+    pub learning: bool,
+    pub flow_based: bool,
+    /// It answers ARP and neighbor solicitations itself.
+    pub proxy: bool,
+    /// It asks an agent for entries that it lacks.
+    pub reports_misses: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Neighbor {
+    pub mac: MacAddress,
+    pub permanent: bool,
+}
+
+/// What netlink tells. Applying one twice does no harm.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    Link(Ifindex, Link),
+    LinkGone { index: Ifindex, moved_away: bool },
+    Address(Ifindex, IpNet),
+    AddressGone(Ifindex, IpNet),
+    Route { route: Route, replacing: bool },
+    RouteGone(Route),
+    /// `None` once it is deleted or has failed.
+    Neighbor(Ifindex, IpAddr, Option<Neighbor>),
+    /// The kernel asks an agent for a neighbor.
+    NeighborWanted(Ifindex, IpAddr),
+    Fdb(Ifindex, MacAddress, IpAddr),
+    FdbGone(Ifindex, MacAddress, IpAddr),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Tables {
+    pub links: BTreeMap<Ifindex, Link>,
+    pub routes: Routes,
+    /// With the length of each one's prefix.
+    addresses: BTreeMap<(IpAddr, Ifindex), u8>,
+    /// This and the FDB are kept for VXLAN devices only.
+    neighbors: BTreeMap<(Ifindex, IpAddr), Neighbor>,
+    fdb: BTreeSet<(Ifindex, MacAddress, IpAddr)>,
+    /// How many entries did not fit.
+    pub turned_away: u64,
+}
+
+const LOWEST: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
+const HIGHEST: IpAddr = IpAddr::V6(Ipv6Addr::from_bits(u128::MAX));
+
+impl Tables {
+    /// Returns whether the change may matter to an overlay.
+    pub fn apply(&mut self, change: Change) -> bool {
+        if self.size_of_table_that_grows(&change) >= TABLE_LIMIT {
+            self.turned_away += 1;
+            return false;
+        }
+        match change {
+            Change::Link(index, link) => {
+                // IPv4 routes go with the link, and no notification says so.
+                if !link.up && self.links.get(&index).is_some_and(|old| old.up) {
+                    self.routes.remove_through(index);
+                }
+                return self.links.insert(index, link.clone()) != Some(link);
+            }
+            Change::LinkGone { index, .. } => self.remove_link(index),
+            Change::Address(index, address) => {
+                return self.addresses.insert((address.addr(), index), address.prefix_len()).is_none();
+            }
+            Change::AddressGone(index, address) => drop(self.addresses.remove(&(address.addr(), index))),
+            Change::Route { route, replacing } => self.routes.add(route, replacing),
+            Change::RouteGone(route) => self.routes.remove(&route),
+            Change::Neighbor(index, ..) | Change::Fdb(index, ..) if self.vxlan(index).is_none() => return false,
+            Change::Neighbor(index, address, Some(neighbor)) => {
+                return self.neighbors.insert((index, address), neighbor) != Some(neighbor);
+            }
+            Change::Neighbor(index, address, None) => return self.neighbors.remove(&(index, address)).is_some(),
+            Change::NeighborWanted(..) => return false,
+            Change::Fdb(index, mac, host) => {
+                // A replacement is told as the new entry alone. Only flooding has several hosts.
+                if let Some(old) = self.host_of(index, mac).filter(|old| mac.is_unicast() && *old != host) {
+                    self.fdb.remove(&(index, mac, old));
+                }
+                return self.fdb.insert((index, mac, host));
+            }
+            Change::FdbGone(index, mac, host) => return self.fdb.remove(&(index, mac, host)),
+        }
+        true
+    }
+
+    fn size_of_table_that_grows(&self, change: &Change) -> usize {
+        match change {
+            Change::Link(..) => self.links.len(),
+            Change::Address(..) => self.addresses.len(),
+            Change::Route { .. } => self.routes.count(),
+            Change::Neighbor(_, _, Some(_)) => self.neighbors.len(),
+            Change::Fdb(..) => self.fdb.len(),
+            _ => 0,
+        }
+    }
+
+    fn remove_link(&mut self, index: Ifindex) {
+        if self.vxlan(index).is_some() {
+            self.neighbors.retain(|(device, _), _| *device != index);
+            self.fdb.retain(|(device, ..)| *device != index);
+        }
+        if self.links.remove(&index).is_some_and(|link| link.up) {
+            self.routes.remove_through(index);
+        }
+        self.addresses.retain(|(_, device), _| *device != index);
+    }
+
+    pub fn vxlan(&self, index: Ifindex) -> Option<Vxlan> {
+        match self.links.get(&index)?.kind {
+            LinkKind::Vxlan(vxlan) => Some(vxlan),
+            _ => None,
+        }
+    }
+
+    pub fn vxlans(&self) -> impl Iterator<Item = (Ifindex, &Link, Vxlan)> {
+        self.links.iter().filter_map(|(&index, link)| match link.kind {
+            LinkKind::Vxlan(vxlan) => Some((index, link, vxlan)),
+            _ => None,
+        })
+    }
+
+    /// The tunnels that we do not cover, each with the name of its kind.
+    pub fn other_tunnels(&self) -> impl Iterator<Item = (&Link, &'static str)> {
+        self.links.values().filter_map(|link| match link.kind {
+            LinkKind::OtherTunnel(kind) => Some((link, kind)),
+            _ => None,
+        })
+    }
+
+    pub fn name_of(&self, index: Ifindex) -> &str {
+        self.links.get(&index).map_or("an unknown device", |link| &link.name)
+    }
+
+    /// The device that holds `address`, if it is one of ours.
+    pub fn holder_of(&self, address: IpAddr) -> Option<Ifindex> {
+        let mut holders = self.addresses.range((address, Ifindex(0))..=(address, Ifindex(u32::MAX)));
+        holders.next().map(|(&(_, index), _)| index)
+    }
+
+    /// Those that are of use beyond the link.
+    pub fn addresses_on(&self, index: Ifindex) -> impl Iterator<Item = IpNet> {
+        let own = self.addresses.iter().filter(move |((address, device), _)| *device == index && is_routable(*address));
+        own.filter_map(|(&(address, _), &length)| IpNet::new(address, length).ok())
+    }
+
+    pub fn neighbor(&self, index: Ifindex, address: IpAddr) -> Option<Neighbor> {
+        self.neighbors.get(&(index, address)).copied()
+    }
+
+    pub fn neighbors_on(&self, index: Ifindex) -> impl Iterator<Item = (IpAddr, Neighbor)> {
+        let all = self.neighbors.range((index, LOWEST)..=(index, HIGHEST));
+        all.map(|(&(_, address), &neighbor)| (address, neighbor))
+            .filter(|(address, neighbor)| is_routable(*address) && neighbor.mac.is_unicast())
+    }
+
+    /// Where the FDB sends frames for `mac`.
+    pub fn host_of(&self, index: Ifindex, mac: MacAddress) -> Option<IpAddr> {
+        self.fdb.range((index, mac, LOWEST)..=(index, mac, HIGHEST)).next().map(|&(.., host)| host)
+    }
+
+    /// The FDB's unicast entries.
+    pub fn fdb_of(&self, index: Ifindex) -> impl Iterator<Item = (MacAddress, IpAddr)> {
+        let all = self.fdb.range((index, MacAddress::ZERO, LOWEST)..=(index, MacAddress([0xff; 6]), HIGHEST));
+        all.map(|&(_, mac, host)| (mac, host)).filter(|(mac, _)| mac.is_unicast())
+    }
+
+    /// Whether the device floods frames that have no FDB entry of their own.
+    pub fn floods(&self, index: Ifindex) -> bool {
+        self.host_of(index, MacAddress::ZERO).is_some()
+    }
+}

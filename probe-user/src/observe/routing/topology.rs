@@ -1,0 +1,170 @@
+//! Finds the routed overlays in the kernel's tables, and the peers of each.
+
+use std::collections::{BTreeMap, HashSet};
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::peer::{Entries, PeerName, Routing, Underlay};
+use super::routes::{Route, TunnelKey};
+use super::tables::{Link, Tables, Vxlan};
+use crate::net::{Ifindex, MacAddress, is_routable};
+
+/// One VXLAN device's view of the tables.
+pub struct Survey<'a> {
+    tables: &'a Tables,
+    index: Ifindex,
+    vxlan: Vxlan,
+    addresses: &'a [IpNet],
+}
+
+/// A peer's entries, and the ranges that are routed to it.
+pub type Found = BTreeMap<PeerName, (Entries, Vec<IpNet>)>;
+
+const UNROUTED: Entries = Entries {
+    routing: Routing::Missing,
+    gateway: None,
+    mac: None,
+    host: None,
+    underlay: None,
+    vni: None,
+    takes_ip_probes: false,
+};
+
+/// Bridged and learning devices find their peers by flooding, so the tables do not say who
+/// should be there.
+pub fn may_be_overlay(link: &Link, vxlan: Vxlan) -> bool {
+    !link.bridged && (vxlan.flow_based || !vxlan.learning)
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(tables: &'a Tables, index: Ifindex, vxlan: Vxlan, addresses: &'a [IpNet]) -> Self {
+        Self { tables, index, vxlan, addresses }
+    }
+
+    /// Whether it looks like a network plugin's device, with or without peers.
+    pub fn has_overlay_shape(&self) -> bool {
+        let has_lone_address = self.addresses.iter().any(|address| address.prefix_len() == address.max_prefix_len());
+        let has_fdb = self.tables.fdb_of(self.index).next().is_some();
+        !self.tables.floods(self.index) && (has_lone_address || has_fdb)
+    }
+
+    /// The ranges that are routed to the device itself, with no gateway.
+    pub fn on_link_ranges(&self) -> Vec<IpNet> {
+        let on_link = self.routes().filter(|route| route.hop().is_some_and(|hop| hop.gateway.is_none()));
+        on_link.map(|route| route.to).filter(|to| to.prefix_len() < to.max_prefix_len()).collect()
+    }
+
+    pub fn peers(&self) -> Found {
+        let mut found = Found::new();
+        if self.tables.floods(self.index) && self.tables.fdb_of(self.index).next().is_none() {
+            return found;
+        }
+        for route in self.routes() {
+            let Some(hop) = route.hop() else { continue };
+            let name = match (self.vxlan.flow_based, hop.tunnel, hop.gateway) {
+                (true, Some(key), _) => PeerName::Host(key.host),
+                (false, _, Some(gateway)) => PeerName::Gateway(gateway),
+                _ => continue,
+            };
+            let (entries, ranges) = found.entry(name).or_insert((UNROUTED, Vec::with_capacity(1)));
+            // The lowest gateway, so that a dual-stack peer keeps the same one.
+            if ranges.is_empty() || (hop.gateway.is_some() && (entries.gateway.is_none() || hop.gateway < entries.gateway)) {
+                *entries = self.routed(hop.gateway, hop.tunnel);
+            }
+            ranges.push(route.to);
+        }
+        for (_, ranges) in found.values_mut() {
+            ranges.sort_unstable();
+            ranges.dedup();
+        }
+        if self.vxlan.flow_based {
+            return found;
+        }
+        if found.is_empty() && !self.on_link_ranges().is_empty() {
+            self.add_on_link_peers(&mut found);
+        } else {
+            self.add_unrouted_peers(&mut found);
+        }
+        found
+    }
+
+    /// The entries of a peer that has lost its routes and its neighbor, if its FDB entry is left.
+    pub fn stranded(&self, gateway: IpAddr, mac: MacAddress) -> Option<Entries> {
+        let host = self.tables.host_of(self.index, mac)?;
+        Some(Entries { gateway: Some(gateway), ..self.towards(Some(host), self.routing_without_a_route(gateway)) })
+    }
+
+    fn routes(&self) -> impl Iterator<Item = &Route> {
+        let is_for_pods = |to: IpNet| is_routable(to.addr()) || to.prefix_len() == 0;
+        self.tables.routes.iter().filter(move |route| route.device() == Some(self.index) && is_for_pods(route.to))
+    }
+
+    fn routed(&self, gateway: Option<IpAddr>, tunnel: Option<TunnelKey>) -> Entries {
+        let tunnel = tunnel.filter(|_| self.vxlan.flow_based);
+        let mac = gateway.and_then(|gateway| self.tables.neighbor(self.index, gateway)).map(|neighbor| neighbor.mac);
+        let host = tunnel.map(|key| key.host).or_else(|| self.tables.host_of(self.index, mac?));
+        let way_to_gateway = gateway.and_then(|gateway| self.tables.routes.lookup(gateway)?.hop());
+        let takes_ip_probes = way_to_gateway.is_some_and(|hop| {
+            hop.device == self.index && hop.tunnel == tunnel && (hop.gateway.is_none() || hop.gateway == gateway)
+        });
+        Entries { gateway, mac, vni: tunnel.map(|key| key.vni), takes_ip_probes, ..self.towards(host, Routing::Tunnel) }
+    }
+
+    fn towards(&self, host: Option<IpAddr>, routing: Routing) -> Entries {
+        let underlay = host.map(|host| match self.tables.routes.lookup(host) {
+            _ if host.is_loopback() || self.tables.holder_of(host).is_some() => Underlay::Local,
+            Some(route) => Underlay::Route(*route),
+            None => Underlay::NoRoute,
+        });
+        Entries { routing, host, underlay, ..UNROUTED }
+    }
+
+    fn add_on_link_peers(&self, found: &mut Found) {
+        let resolved = self.tables.neighbors_on(self.index).map(|(_, neighbor)| neighbor.mac);
+        for mac in self.tables.fdb_of(self.index).map(|(mac, _)| mac).chain(resolved).filter(|mac| !self.is_own(*mac)) {
+            found.entry(PeerName::Mac(mac)).or_insert_with(|| {
+                let entries = self.towards(self.tables.host_of(self.index, mac), Routing::Tunnel);
+                (Entries { mac: Some(mac), ..entries }, Vec::new())
+            });
+        }
+    }
+
+    /// A permanent neighbor with an FDB entry is a peer, even if no route goes via it.
+    fn add_unrouted_peers(&self, found: &mut Found) {
+        let routed: HashSet<_> = found.values().filter_map(|(entries, _)| entries.mac).collect();
+        for (gateway, neighbor) in self.tables.neighbors_on(self.index) {
+            let same_node_in_another_family = || {
+                routed.contains(&neighbor.mac) && !self.addresses.iter().any(|own| own.addr().is_ipv4() == gateway.is_ipv4())
+            };
+            let name = PeerName::Gateway(gateway);
+            if !neighbor.permanent || found.contains_key(&name) || self.is_own(neighbor.mac) || same_node_in_another_family() {
+                continue;
+            }
+            let is_on_link = || self.tables.routes.covering(gateway).any(|route| {
+                route.hop().is_some_and(|hop| hop.device == self.index && hop.gateway.is_none())
+            });
+            if let Some(entries) = self.stranded(gateway, neighbor.mac).filter(|_| !is_on_link()) {
+                found.insert(name, (Entries { mac: Some(neighbor.mac), ..entries }, Vec::new()));
+            }
+        }
+    }
+
+    fn routing_without_a_route(&self, gateway: IpAddr) -> Routing {
+        match own_route_to(self.tables, self.addresses, gateway) {
+            Some(route) if route.device() != Some(self.index) => Routing::Direct,
+            _ => Routing::Missing,
+        }
+    }
+
+    fn is_own(&self, mac: MacAddress) -> bool {
+        self.tables.links.get(&self.index).is_some_and(|link| link.mac == Some(mac))
+    }
+}
+
+/// A route, in any table, that was made for the node that holds `address`. One that also covers
+/// `our_addresses`, as the default route does, is not.
+pub fn own_route_to<'a>(tables: &'a Tables, our_addresses: &[IpNet], address: IpAddr) -> Option<&'a Route> {
+    let is_catch_all = |to: IpNet| to.prefix_len() <= 1 || our_addresses.iter().any(|ours| to.contains(&ours.addr()));
+    tables.routes.covering(address).find(|route| route.hop().is_some() && !is_catch_all(route.to))
+}
