@@ -54,7 +54,12 @@ impl Address {
     /// Its block of 64 addresses: the smallest range that plugins commonly give a node.
     #[inline(always)]
     pub const fn block(self) -> Self {
-        Self([self.0[0], self.0[1], self.0[2], self.0[3] & (!63_u32).to_be()])
+        Self([
+            self.0[0],
+            self.0[1],
+            self.0[2],
+            self.0[3] & (!63_u32).to_be(),
+        ])
     }
 }
 
@@ -70,12 +75,23 @@ pub struct PeerKey {
 impl PeerKey {
     #[inline(always)]
     pub const fn by_mac(ifindex: u32, [a, b, c, d, e, f]: Mac) -> Self {
-        Self { ifindex, id: Address([u32::from_ne_bytes([a, b, c, d]), u32::from_ne_bytes([e, f, 0, 0]), 0, 0]) }
+        Self {
+            ifindex,
+            id: Address([
+                u32::from_ne_bytes([a, b, c, d]),
+                u32::from_ne_bytes([e, f, 0, 0]),
+                0,
+                0,
+            ]),
+        }
     }
 
     #[inline(always)]
     pub const fn any_device(host: Address) -> Self {
-        Self { ifindex: 0, id: host }
+        Self {
+            ifindex: 0,
+            id: host,
+        }
     }
 }
 

@@ -1,7 +1,10 @@
 //! What every object shares: the licence, the globals that the daemon fills in, and reading
 //! kernel memory.
 #![no_std]
+#![feature(core_intrinsics)]
+#![expect(internal_features, reason = "core has no atomic add for this target")]
 
+use core::intrinsics::{AtomicOrdering, atomic_xadd};
 use core::mem::{MaybeUninit, size_of};
 
 use aya_ebpf::{Global, helpers::generated::bpf_probe_read_kernel};
@@ -90,4 +93,16 @@ impl KernelPointer {
         // SAFETY: the verifier checks the access against the kernel's BTF, and catches faults.
         unsafe { core::ptr::read_volatile(self.0.wrapping_add(offset.into()) as *const T) }
     }
+}
+
+/// Adds one to a counter that CPUs share. With its result unused this is a plain atomic add,
+/// which kernels before 5.12 also know.
+///
+/// # Safety
+///
+/// `counter` must point into a map's value.
+#[inline(always)]
+pub unsafe fn add_one(counter: *mut u64) {
+    // SAFETY: a map's value is aligned, and lives until the program ends.
+    unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter, 1) };
 }

@@ -8,6 +8,7 @@
 //!
 //! The stable interface is the `netvitals` command. This library exists for it and its tests.
 
+pub mod active;
 pub mod board;
 pub mod cli;
 pub mod clock;
@@ -18,8 +19,10 @@ pub mod history;
 pub mod host;
 pub mod kernel;
 pub mod monitor;
+pub mod net;
 pub mod observe;
 pub mod output;
+pub mod peers;
 pub mod report;
 pub mod settings;
 pub mod text;

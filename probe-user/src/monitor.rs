@@ -14,6 +14,7 @@ use crate::kernel::{Hooks, Loader};
 use crate::output::metrics;
 use crate::settings::Settings;
 use crate::watch::etcd::EtcdWatch;
+use crate::watch::routing::RoutingWatch;
 use crate::watch::setup::SetupWatch;
 use crate::watch::{self, Context, Events, Losses, Wakeups};
 
@@ -21,6 +22,7 @@ use crate::watch::{self, Context, Events, Losses, Wakeups};
 pub struct Monitor {
     pub board: Arc<Board>,
     pub registry: Registry,
+    pub routing: Arc<parking_lot::Mutex<RoutingWatch>>,
     pub hooks: Hooks,
     pub losses: Losses,
     /// What was looked up in the kernel's BTF.
@@ -53,9 +55,9 @@ impl Monitor {
             Loader::open(&settings.disabled_hooks).context("cannot load kernel programs")?;
         let own_metrics = registry.sub_registry_with_prefix("netvitals");
 
-        // Each line: let NAME = launch(context()?, |context| Watch::start(context, &mut loader, own_metrics))?;
-        let _ = (&context, &mut loader, &own_metrics);
-
+        let routing = launch(context()?, |context| {
+            RoutingWatch::start(context, &mut loader, own_metrics)
+        })?;
         launch(context()?, |context| {
             SetupWatch::start(context, &mut loader, own_metrics)
         })?;
@@ -69,6 +71,7 @@ impl Monitor {
         Ok(Self {
             board,
             registry,
+            routing,
             hooks,
             losses,
             offsets,

@@ -49,7 +49,11 @@ pub fn is_routable(address: IpAddr) -> bool {
 
 /// The network around `address`, of `v4` or `v6` bits as its family asks.
 pub fn network_around(address: IpAddr, v4: u8, v6: u8) -> IpNet {
-    let length = if address.is_ipv4() { v4.min(32) } else { v6.min(128) };
+    let length = if address.is_ipv4() {
+        v4.min(32)
+    } else {
+        v6.min(128)
+    };
     IpNet::new_assert(address, length).trunc()
 }
 

@@ -46,7 +46,11 @@ mod tests {
                 sent.push(millisecond);
             }
         }
-        let in_a_second = |from: &u64| sent.iter().filter(|at| (*from..=from + 1000).contains(at)).count();
+        let in_a_second = |from: &u64| {
+            sent.iter()
+                .filter(|at| (*from..=from + 1000).contains(at))
+                .count()
+        };
         assert_eq!(sent.iter().map(in_a_second).max(), Some(50));
     }
 }

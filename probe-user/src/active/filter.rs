@@ -16,7 +16,8 @@ pub enum Field {
 
 /// Accepts a packet that has all the fields of one of the alternatives.
 pub fn any_of<'a>(alternatives: impl IntoIterator<Item = &'a [Field]>) -> Vec<SockFilter> {
-    let instruction = |code: u32, skip_if_false, value| SockFilter::new(code as u16, 0, skip_if_false, value);
+    let instruction =
+        |code: u32, skip_if_false, value| SockFilter::new(code as u16, 0, skip_if_false, value);
     let mut program = Vec::new();
     for fields in alternatives {
         for (position, field) in fields.iter().enumerate() {
@@ -27,7 +28,11 @@ pub fn any_of<'a>(alternatives: impl IntoIterator<Item = &'a [Field]>) -> Vec<So
             };
             let to_next_alternative = 2 * (fields.len() - position) - 1;
             program.push(instruction(BPF_LD | width | BPF_ABS, 0, offset));
-            program.push(instruction(BPF_JMP | BPF_JEQ | BPF_K, to_next_alternative as u8, value));
+            program.push(instruction(
+                BPF_JMP | BPF_JEQ | BPF_K,
+                to_next_alternative as u8,
+                value,
+            ));
         }
         program.push(instruction(BPF_RET | BPF_K, 0, KEPT_BYTES as u32));
     }

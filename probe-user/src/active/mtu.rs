@@ -14,7 +14,11 @@ impl Search {
     const SMALL: u32 = 64;
 
     pub fn below(mtu: u32) -> Self {
-        Self { passes: Self::SMALL, fails: mtu, lost_once: false }
+        Self {
+            passes: Self::SMALL,
+            fails: mtu,
+            lost_once: false,
+        }
     }
 
     /// The size to try next, or the answer.

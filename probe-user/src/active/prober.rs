@@ -14,7 +14,9 @@ use super::sockets::{Answer, Dial, Sockets, send_encapsulated};
 use super::wire::{self, ETHERTYPE_ARP, ETHERTYPE_IPV6, Reply};
 use crate::clock::{Moment, Span};
 use crate::net::MacAddress;
-use crate::observe::routing::{Method, Observations, Overlay, PROBE_PATIENCE, Peer, PeerId, Probe, Size};
+use crate::observe::routing::{
+    Method, Observations, Overlay, PROBE_PATIENCE, Peer, PeerId, Probe, Size,
+};
 use crate::watch::Wakeups;
 
 /// An answer still counts this long after its probe was sent, as on a congested path.
@@ -69,36 +71,70 @@ impl Prober {
     }
 
     /// Queues a round's visits, unless the last round is still far from done.
-    pub fn begin_round(&mut self, visits: Vec<Visit>, observations: &mut Observations, now: Moment) {
+    pub fn begin_round(
+        &mut self,
+        visits: Vec<Visit>,
+        observations: &mut Observations,
+        now: Moment,
+    ) {
         const BACKLOG: usize = 48;
         for (id, probes) in visits {
-            let is_searched_by_neighbor = matches!(self.search, Some((peer, Method::Neighbor, _)) if peer == id);
-            let is_queued = self.queue.iter().any(|(peer, probe)| *peer == id && !matches!(probe.size, Size::Trying(_)));
+            let is_searched_by_neighbor =
+                matches!(self.search, Some((peer, Method::Neighbor, _)) if peer == id);
+            let is_queued = self
+                .queue
+                .iter()
+                .any(|(peer, probe)| *peer == id && !matches!(probe.size, Size::Trying(_)));
             if is_searched_by_neighbor || is_queued || self.queue.len() >= BACKLOG {
                 continue;
             }
             if let Some(evidence) = observations.evidence_mut(id) {
                 (evidence.visited, evidence.visits) = (Some(now), evidence.visits.wrapping_add(1));
             }
-            self.queue.extend(probes.into_iter().map(|probe| (id, probe)));
+            self.queue
+                .extend(probes.into_iter().map(|probe| (id, probe)));
             self.consider_search(id, observations, now);
         }
     }
 
     fn consider_search(&mut self, id: PeerId, observations: &mut Observations, now: Moment) {
-        let Some((overlay, peer)) = observations.peer(id).filter(|_| self.search.is_none()) else { return };
-        let is_stale = peer.evidence.largest.is_none_or(|(_, found)| now.since(found) > SEARCH_AGAIN);
+        let Some((overlay, peer)) = observations.peer(id).filter(|_| self.search.is_none()) else {
+            return;
+        };
+        let is_stale = peer
+            .evidence
+            .largest
+            .is_none_or(|(_, found)| now.since(found) > SEARCH_AGAIN);
         if peer.size_silence().is_some() && peer.silence().is_none() && is_stale {
-            let method = if peer.evidence.echo.answers() { Method::Echo } else { Method::Neighbor };
+            let method = if peer.evidence.echo.answers() {
+                Method::Echo
+            } else {
+                Method::Neighbor
+            };
             self.search = Some((id, method, Search::below(overlay.link.mtu)));
             self.continue_search(observations, now);
         }
     }
 
     fn continue_search(&mut self, observations: &mut Observations, now: Moment) {
-        let Some((id, method, search)) = self.search else { return };
-        match (search.step(), observations.evidence_mut(id).filter(|evidence| evidence.oversize.is_some())) {
-            (Ok(size), Some(_)) => return self.queue.push_back((id, Probe { method, size: Size::Trying(size) })),
+        let Some((id, method, search)) = self.search else {
+            return;
+        };
+        match (
+            search.step(),
+            observations
+                .evidence_mut(id)
+                .filter(|evidence| evidence.oversize.is_some()),
+        ) {
+            (Ok(size), Some(_)) => {
+                return self.queue.push_back((
+                    id,
+                    Probe {
+                        method,
+                        size: Size::Trying(size),
+                    },
+                ));
+            }
             (Err(largest), Some(evidence)) => evidence.largest = Some((largest, now)),
             (_, None) => {}
         }
@@ -106,13 +142,26 @@ impl Prober {
     }
 
     /// Takes in replies, gives up on late probes, and sends what is due. Returns when to be called again.
-    pub fn run(&mut self, observations: &mut Observations, mut report: impl FnMut(Outcome)) -> Option<Moment> {
+    pub fn run(
+        &mut self,
+        observations: &mut Observations,
+        mut report: impl FnMut(Outcome),
+    ) -> Option<Moment> {
         self.receive(observations);
         self.give_up(observations, Moment::now());
         while self.bucket.ready(1) <= Moment::now() {
             // A reply to ARP does not say which request it is for, so they go one by one.
-            let is_free = |(id, probe): &(PeerId, Probe)| probe.method != Method::Neighbor || !self.awaits_neighbor(*id);
-            let Some((id, probe)) = self.queue.iter().position(is_free).and_then(|at| self.queue.remove(at)) else { break };
+            let is_free = |(id, probe): &(PeerId, Probe)| {
+                probe.method != Method::Neighbor || !self.awaits_neighbor(*id)
+            };
+            let Some((id, probe)) = self
+                .queue
+                .iter()
+                .position(is_free)
+                .and_then(|at| self.queue.remove(at))
+            else {
+                break;
+            };
             self.send(id, probe, observations);
             // Before the next is sent, so that its sending is not part of this one's time.
             self.receive(observations);
@@ -120,12 +169,15 @@ impl Prober {
         self.outcomes.drain(..).for_each(&mut report);
 
         let deadline = self.sent.iter().filter_map(|sent| sent.deadline).min();
-        let tokens = Some(self.bucket.ready(self.queue.len().min(BATCH) as u32)).filter(|ready| !self.queue.is_empty() && *ready > Moment::now());
+        let tokens = Some(self.bucket.ready(self.queue.len().min(BATCH) as u32))
+            .filter(|ready| !self.queue.is_empty() && *ready > Moment::now());
         deadline.into_iter().chain(tokens).min()
     }
 
     fn awaits_neighbor(&self, id: PeerId) -> bool {
-        self.sent.iter().any(|sent| sent.peer == id && sent.probe.method == Method::Neighbor && sent.deadline.is_some())
+        self.sent.iter().any(|sent| {
+            sent.peer == id && sent.probe.method == Method::Neighbor && sent.deadline.is_some()
+        })
     }
 
     fn receive(&mut self, observations: &mut Observations) {
@@ -138,7 +190,9 @@ impl Prober {
                 (Reply::Echo { from, id, sequence }, Method::Echo | Method::HostEcho) => {
                     (from, id, sequence) == (sent.to, self.sockets.echo_id, sent.sequence)
                 }
-                (Reply::Expired { id, sequence }, Method::Expiry) => (id, sequence) == (self.sockets.echo_id, sent.sequence),
+                (Reply::Expired { id, sequence }, Method::Expiry) => {
+                    (id, sequence) == (self.sockets.echo_id, sent.sequence)
+                }
                 _ => false,
             };
             if let Some(at) = self.sent.iter().rposition(matches) {
@@ -162,19 +216,36 @@ impl Prober {
     }
 
     fn answered(&mut self, sent: &Sent, observations: &mut Observations, now: Moment) {
-        observations.answered(sent.peer, sent.probe, Span { first: sent.at, last: now });
+        observations.answered(
+            sent.peer,
+            sent.probe,
+            Span {
+                first: sent.at,
+                last: now,
+            },
+        );
         if sent.deadline.is_some() {
             self.ended(sent.probe, Some(now.since(sent.at)), observations, now);
         }
     }
 
     fn give_up(&mut self, observations: &mut Observations, now: Moment) {
-        self.sent.retain(|sent| sent.deadline.is_some() || now.since(sent.at) < LATE);
+        self.sent
+            .retain(|sent| sent.deadline.is_some() || now.since(sent.at) < LATE);
         for at in 0..self.sent.len() {
             let sent = &mut self.sent[at];
-            let Some(deadline) = sent.deadline.take_if(|deadline| *deadline <= now) else { continue };
+            let Some(deadline) = sent.deadline.take_if(|deadline| *deadline <= now) else {
+                continue;
+            };
             sent.dial = None;
-            let (peer, probe, waited) = (sent.peer, sent.probe, Span { first: sent.at, last: deadline });
+            let (peer, probe, waited) = (
+                sent.peer,
+                sent.probe,
+                Span {
+                    first: sent.at,
+                    last: deadline,
+                },
+            );
             if let Some(evidence) = observations.evidence_mut(peer) {
                 evidence.lost(probe, waited);
             }
@@ -182,8 +253,17 @@ impl Prober {
         }
     }
 
-    fn ended(&mut self, probe: Probe, rtt: Option<Duration>, observations: &mut Observations, now: Moment) {
-        self.outcomes.push(Outcome { method: probe.method, rtt });
+    fn ended(
+        &mut self,
+        probe: Probe,
+        rtt: Option<Duration>,
+        observations: &mut Observations,
+        now: Moment,
+    ) {
+        self.outcomes.push(Outcome {
+            method: probe.method,
+            rtt,
+        });
         if let (Size::Trying(size), Some((.., search))) = (probe.size, &mut self.search) {
             search.record(size, rtt.is_some());
             self.continue_search(observations, now);
@@ -193,18 +273,32 @@ impl Prober {
     fn send(&mut self, id: PeerId, probe: Probe, observations: &Observations) {
         self.sequence = self.sequence.wrapping_add(1);
         let at = Moment::now();
-        let found = observations.peer(id).filter(|(overlay, peer)| overlay.link.up && peer.is_programmed());
+        let found = observations
+            .peer(id)
+            .filter(|(overlay, peer)| overlay.link.up && peer.is_programmed());
         let sent = found.and_then(|(overlay, peer)| {
             let to = destination(peer, probe.method)?;
             self.bucket.take(at);
             // A probe that cannot leave is as lost as any other, and so are the pods' packets.
             let outcome = self.transmit(overlay, peer, probe, to);
-            let dial = outcome.inspect_err(|error| debug!("cannot send {probe:?} to {to}: {error}")).unwrap_or_default();
+            let dial = outcome
+                .inspect_err(|error| debug!("cannot send {probe:?} to {to}: {error}"))
+                .unwrap_or_default();
             let patience = match (probe.size, peer.evidence.rtt) {
-                (Size::Trying(_), Some(rtt)) => (4 * rtt + Duration::from_millis(60)).min(PROBE_PATIENCE),
+                (Size::Trying(_), Some(rtt)) => {
+                    (4 * rtt + Duration::from_millis(60)).min(PROBE_PATIENCE)
+                }
                 _ => PROBE_PATIENCE,
             };
-            Some(Sent { peer: id, probe, to, sequence: self.sequence, at, deadline: Some(at + patience), dial })
+            Some(Sent {
+                peer: id,
+                probe,
+                to,
+                sequence: self.sequence,
+                at,
+                deadline: Some(at + patience),
+                dial,
+            })
         });
         if sent.is_none() && matches!(probe.size, Size::Trying(_)) {
             self.search = None;
@@ -212,38 +306,66 @@ impl Prober {
         self.sent.extend(sent);
     }
 
-    fn transmit(&self, overlay: &Overlay, peer: &Peer, probe: Probe, to: IpAddr) -> io::Result<Option<Dial>> {
+    fn transmit(
+        &self,
+        overlay: &Overlay,
+        peer: &Peer,
+        probe: Probe,
+        to: IpAddr,
+    ) -> io::Result<Option<Dial>> {
         let size = match probe.size {
             Size::Small => 0,
             Size::Full => overlay.link.mtu,
             Size::Trying(size) => size,
         };
         match probe.method {
-            Method::Neighbor => self.send_neighbor_probe(overlay, peer, to, size).ok_or(io::ErrorKind::AddrNotAvailable)??,
-            Method::Echo | Method::HostEcho => self.sockets.send_echo(to, self.sequence, size, false)?,
+            Method::Neighbor => self
+                .send_neighbor_probe(overlay, peer, to, size)
+                .ok_or(io::ErrorKind::AddrNotAvailable)??,
+            Method::Echo | Method::HostEcho => {
+                self.sockets.send_echo(to, self.sequence, size, false)?
+            }
             Method::Expiry => self.sockets.send_echo(to, self.sequence, size, true)?,
             Method::Tcp | Method::HostTcp => return Dial::start(to, &self.wakeups).map(Some),
         }
         Ok(None)
     }
 
-    fn send_neighbor_probe(&self, overlay: &Overlay, peer: &Peer, to: IpAddr, size: u32) -> Option<io::Result<()>> {
+    fn send_neighbor_probe(
+        &self,
+        overlay: &Overlay,
+        peer: &Peer,
+        to: IpAddr,
+        size: u32,
+    ) -> Option<io::Result<()>> {
         let (ours, entries) = (overlay.link.mac?, peer.entries);
         Some(match (to, entries.vni) {
             (IpAddr::V4(to), Some(vni)) => {
                 let theirs = entries.mac.unwrap_or(MacAddress([0xff; 6]));
-                let payload = wire::encapsulated_arp(vni, ours, theirs, &wire::arp_request(ours, to, size));
+                let payload =
+                    wire::encapsulated_arp(vni, ours, theirs, &wire::arp_request(ours, to, size));
                 send_encapsulated(SocketAddr::new(entries.host?, overlay.vxlan.port), &payload)
             }
-            (IpAddr::V4(to), None) => {
-                self.sockets.send_frame(overlay.index, entries.mac?, ETHERTYPE_ARP, &wire::arp_request(ours, to, size))
-            }
+            (IpAddr::V4(to), None) => self.sockets.send_frame(
+                overlay.index,
+                entries.mac?,
+                ETHERTYPE_ARP,
+                &wire::arp_request(ours, to, size),
+            ),
             (IpAddr::V6(to), _) => {
-                let source = overlay.addresses.iter().find_map(|address| match address.addr() {
-                    IpAddr::V6(source) => Some(source),
-                    IpAddr::V4(_) => None,
-                })?;
-                self.sockets.send_frame(overlay.index, entries.mac?, ETHERTYPE_IPV6, &wire::solicitation(source, to, size))
+                let source = overlay
+                    .addresses
+                    .iter()
+                    .find_map(|address| match address.addr() {
+                        IpAddr::V6(source) => Some(source),
+                        IpAddr::V4(_) => None,
+                    })?;
+                self.sockets.send_frame(
+                    overlay.index,
+                    entries.mac?,
+                    ETHERTYPE_IPV6,
+                    &wire::solicitation(source, to, size),
+                )
             }
         })
     }
@@ -256,7 +378,11 @@ fn destination(peer: &Peer, method: Method) -> Option<IpAddr> {
         Method::Neighbor => entries.gateway.or(entries.host),
         Method::Echo | Method::Tcp => entries.gateway,
         // One that the peer would forward, and that no pod is given.
-        Method::Expiry => peer.ranges.iter().map(|range| range.broadcast()).find(IpAddr::is_ipv6),
+        Method::Expiry => peer
+            .ranges
+            .iter()
+            .map(|range| range.broadcast())
+            .find(IpAddr::is_ipv6),
         Method::HostEcho | Method::HostTcp => entries.host,
     }
 }

@@ -31,9 +31,18 @@ impl Rejections {
             return Ok(());
         }
         // The offsets of the ICMP type, and of the protocol and the port in the packet that it quotes.
-        let sockets = [(Some(&self.icmp4), icmp4::UNREACHABLE, [20, 37, 50]), (self.icmp6.as_ref(), icmp6::UNREACHABLE, [0, 14, 50])];
+        let sockets = [
+            (Some(&self.icmp4), icmp4::UNREACHABLE, [20, 37, 50]),
+            (self.icmp6.as_ref(), icmp6::UNREACHABLE, [0, 14, 50]),
+        ];
         for (socket, kind, [kind_at, protocol_at, port_at]) in sockets {
-            let about = |&port| [Field::Byte(kind_at, kind), Field::Byte(protocol_at, UDP), Field::Half(port_at, port)];
+            let about = |&port| {
+                [
+                    Field::Byte(kind_at, kind),
+                    Field::Byte(protocol_at, UDP),
+                    Field::Half(port_at, port),
+                ]
+            };
             let wanted: Vec<_> = ports.iter().map(about).collect();
             if let Some(socket) = socket {
                 socket.attach_filter(&filter::any_of(wanted.iter().map(|fields| &fields[..])))?;
@@ -44,9 +53,17 @@ impl Rejections {
     }
 
     pub fn receive(&self, mut each: impl FnMut(Rejection)) {
-        drain(&self.icmp4, |_, packet| wire::parse_rejection4(packet).into_iter().for_each(&mut each));
+        drain(&self.icmp4, |_, packet| {
+            wire::parse_rejection4(packet)
+                .into_iter()
+                .for_each(&mut each)
+        });
         if let Some(socket) = &self.icmp6 {
-            drain(socket, |by, message| wire::parse_rejection6(by, message).into_iter().for_each(&mut each));
+            drain(socket, |by, message| {
+                wire::parse_rejection6(by, message)
+                    .into_iter()
+                    .for_each(&mut each)
+            });
         }
     }
 }

@@ -29,7 +29,12 @@ enum Need {
     Idle,
 }
 
-const SHARES: [(Need, usize); 4] = [(Need::Diagnosis, 20), (Need::Recheck, 9), (Need::Busy, 6), (Need::Idle, 4)];
+const SHARES: [(Need, usize); 4] = [
+    (Need::Diagnosis, 20),
+    (Need::Recheck, 9),
+    (Need::Busy, 6),
+    (Need::Idle, 4),
+];
 
 pub type Visit = (PeerId, Vec<Probe>);
 
@@ -41,29 +46,62 @@ impl Schedule {
     pub fn next_round(&self, observations: &Observations, now: Moment) -> Vec<Visit> {
         let mut due: [Vec<_>; 4] = Default::default();
         let mut visits = Vec::new();
-        for overlay in observations.overlays.values().filter(|overlay| overlay.link.up) {
-            let id = |peer: &Peer| PeerId { device: overlay.index, name: peer.name };
+        for overlay in observations
+            .overlays
+            .values()
+            .filter(|overlay| overlay.link.up)
+        {
+            let id = |peer: &Peer| PeerId {
+                device: overlay.index,
+                name: peer.name,
+            };
             let (mut is_amiss, mut is_fresh) = (false, false);
-            for lost in overlay.peers.iter().filter_map(|peer| peer.evidence.full_size.lost) {
+            for lost in overlay
+                .peers
+                .iter()
+                .filter_map(|peer| peer.evidence.full_size.lost)
+            {
                 is_amiss = true;
                 is_fresh |= now.since(lost.span.first) < ROUTINE;
             }
             // A peer that works tells the loss of some peers from the loss of all.
-            let witness = overlay.peers.iter().filter(|peer| is_amiss && can_probe(peer) && peer.evidence.full_size.answers());
-            let witness = witness.max_by_key(|peer| peer.evidence.full_size.answered).map(|peer| peer.name);
+            let witness = overlay
+                .peers
+                .iter()
+                .filter(|peer| is_amiss && can_probe(peer) && peer.evidence.full_size.answers());
+            let witness = witness
+                .max_by_key(|peer| peer.evidence.full_size.answered)
+                .map(|peer| peer.name);
 
             for peer in overlay.peers.iter().filter(|peer| can_probe(peer)) {
                 let (need, period) = need(overlay, peer, now);
-                let is_due = |period| peer.evidence.visited.is_none_or(|visited| now.since(visited) >= period);
+                let is_due = |period| {
+                    peer.evidence
+                        .visited
+                        .is_none_or(|visited| now.since(visited) >= period)
+                };
                 if Some(peer.name) == witness && need >= Need::Busy && is_due(EACH_ROUND) {
                     visits.push((id(peer), probes(peer, now)));
-                } else if is_due(if is_fresh && need >= Need::Busy { EACH_ROUND } else { period }) {
+                } else if is_due(if is_fresh && need >= Need::Busy {
+                    EACH_ROUND
+                } else {
+                    period
+                }) {
                     // A diagnosis is finished before the next is begun; the rest take turns.
                     let since = match need {
-                        Need::Diagnosis => peer.evidence.full_size.lost.map(|lost| lost.span.first).or(peer.evidence.visited),
+                        Need::Diagnosis => peer
+                            .evidence
+                            .full_size
+                            .lost
+                            .map(|lost| lost.span.first)
+                            .or(peer.evidence.visited),
                         _ => peer.evidence.visited,
                     };
-                    let order = (need <= Need::Recheck && !is_busy(peer, now), since, self.0.hash_one(peer.name));
+                    let order = (
+                        need <= Need::Recheck && !is_busy(peer, now),
+                        since,
+                        self.0.hash_one(peer.name),
+                    );
                     due[need as usize].push((order, id(peer), peer));
                 }
             }
@@ -83,7 +121,9 @@ impl Schedule {
         let leftovers = SHARES.map(|(need, _)| (need, usize::MAX));
         for (need, mut share) in SHARES.into_iter().chain(leftovers) {
             while share > 0 && budget > 0 {
-                let Some((_, id, peer)) = queues[need as usize].next() else { break };
+                let Some((_, id, peer)) = queues[need as usize].next() else {
+                    break;
+                };
                 // Peers that were never probed may use all that is left.
                 if need >= Need::Busy && peer.evidence.visited.is_some() {
                     routine += 1;
@@ -92,7 +132,10 @@ impl Schedule {
                     }
                 }
                 let probes = probes(peer, now);
-                (share, budget) = (share.saturating_sub(probes.len()), budget.saturating_sub(probes.len()));
+                (share, budget) = (
+                    share.saturating_sub(probes.len()),
+                    budget.saturating_sub(probes.len()),
+                );
                 visits.push((id, probes));
             }
         }
@@ -106,23 +149,42 @@ pub fn can_probe(peer: &Peer) -> bool {
 }
 
 fn is_busy(peer: &Peer, now: Moment) -> bool {
-    peer.evidence.workload.is_some_and(|sent| now.since(sent) < Duration::from_secs(30))
+    peer.evidence
+        .workload
+        .is_some_and(|sent| now.since(sent) < Duration::from_secs(30))
 }
 
 fn need(overlay: &Overlay, peer: &Peer, now: Moment) -> (Need, Duration) {
     let evidence = &peer.evidence;
     if peer.silence().is_some() {
-        let knows_host = peer.host_is_silent() || evidence.host.answered > evidence.tunnel.lost.map(|lost| lost.span.first);
-        let is_known = knows_host && overlay.revived.is_none_or(|revived| evidence.visited > Some(revived) || !is_busy(peer, now));
-        return (if is_known { Need::Recheck } else { Need::Diagnosis }, EACH_ROUND);
+        let knows_host = peer.host_is_silent()
+            || evidence.host.answered > evidence.tunnel.lost.map(|lost| lost.span.first);
+        let is_known = knows_host
+            && overlay
+                .revived
+                .is_none_or(|revived| evidence.visited > Some(revived) || !is_busy(peer, now));
+        return (
+            if is_known {
+                Need::Recheck
+            } else {
+                Need::Diagnosis
+            },
+            EACH_ROUND,
+        );
     }
     if peer.size_silence().or(peer.tcp_silence()).is_some() {
         return (Need::Recheck, EACH_ROUND);
     }
     let is_new = |losses| (1..THOROUGH).contains(&losses);
-    let is_stalled = evidence.workload > evidence.heard && evidence.visited.is_none_or(|visited| now.since(visited) >= ROUTINE);
+    let is_stalled = evidence.workload > evidence.heard
+        && evidence
+            .visited
+            .is_none_or(|visited| now.since(visited) >= ROUTINE);
     let has_new_syns = doubts_tcp(peer, now) && evidence.tcp.losses() < 3;
-    if is_new(evidence.tunnel.losses().max(evidence.full_size.losses())) || has_new_syns || is_stalled {
+    if is_new(evidence.tunnel.losses().max(evidence.full_size.losses()))
+        || has_new_syns
+        || is_stalled
+    {
         (Need::Diagnosis, EACH_ROUND)
     } else if evidence.full_size.lost.is_some() {
         (Need::Recheck, SELDOM)
@@ -140,11 +202,17 @@ fn doubts_tcp(peer: &Peer, now: Moment) -> bool {
 }
 
 const fn small(method: Method) -> Probe {
-    Probe { method, size: Size::Small }
+    Probe {
+        method,
+        size: Size::Small,
+    }
 }
 
 const fn full(method: Method) -> Probe {
-    Probe { method, size: Size::Full }
+    Probe {
+        method,
+        size: Size::Full,
+    }
 }
 
 /// What one visit sends. An ARP reply does not say which request it answers, so a visit has one
@@ -164,28 +232,55 @@ pub fn probes(peer: &Peer, now: Moment) -> Vec<Probe> {
     // Once all has been tried, one control at a time will do.
     let in_turn = |turn| evidence.tunnel.losses() < THOROUGH || evidence.visits % 4 == turn;
     if !is_quiet && evidence.full_size.lost.is_none() {
-        let method = if by_ip && (evidence.prefers_echo || !by_neighbor) { Method::Echo } else { Method::Neighbor };
+        let method = if by_ip && (evidence.prefers_echo || !by_neighbor) {
+            Method::Echo
+        } else {
+            Method::Neighbor
+        };
         add(true, full(method));
         // Knowing that TCP was once answered makes its later silence mean something.
-        add(by_ip && evidence.tcp.is_untried() && is_busy(peer, now), small(Method::Tcp));
+        add(
+            by_ip && evidence.tcp.is_untried() && is_busy(peer, now),
+            small(Method::Tcp),
+        );
     } else if by_ip && evidence.echo.lost.is_none() {
         add(true, small(Method::Echo));
         add(true, full(Method::Echo));
         add(by_neighbor, full(Method::Neighbor));
     } else {
-        add(by_neighbor, if is_quiet { small(Method::Neighbor) } else { full(Method::Neighbor) });
+        add(
+            by_neighbor,
+            if is_quiet {
+                small(Method::Neighbor)
+            } else {
+                full(Method::Neighbor)
+            },
+        );
         add(by_ip && (in_turn(0) || !by_neighbor), small(Method::Echo));
         if is_quiet && by_ip && evidence.oversize.is_none() {
             add(in_turn(1), small(Method::Tcp));
-            add(in_turn(2) && peer.entries.gateway.is_some_and(|gateway| gateway.is_ipv6()), small(Method::Expiry));
+            add(
+                in_turn(2)
+                    && peer
+                        .entries
+                        .gateway
+                        .is_some_and(|gateway| gateway.is_ipv6()),
+                small(Method::Expiry),
+            );
         }
     }
 
     if is_quiet && evidence.oversize.is_none() {
         let losses = evidence.host.losses();
         let is_thorough = losses > 4;
-        add(!is_thorough || evidence.visits.is_multiple_of(2), small(Method::HostEcho));
-        add(losses > 0 && (!is_thorough || !evidence.visits.is_multiple_of(2)), small(Method::HostTcp));
+        add(
+            !is_thorough || evidence.visits.is_multiple_of(2),
+            small(Method::HostEcho),
+        );
+        add(
+            losses > 0 && (!is_thorough || !evidence.visits.is_multiple_of(2)),
+            small(Method::HostTcp),
+        );
     }
     if doubts_tcp(peer, now) && peer.silence().is_none() {
         add(true, small(Method::Tcp));
@@ -197,8 +292,13 @@ pub fn probes(peer: &Peer, now: Moment) -> Vec<Probe> {
 /// A visit for someone who asks about this one path: it tries every step, needed or not.
 pub fn every_probe(peer: &Peer, now: Moment) -> Vec<Probe> {
     let mut probes = probes(peer, now);
-    let through_tunnel = [Method::Echo, Method::Tcp].into_iter().filter(|_| peer.entries.takes_ip_probes);
-    for probe in through_tunnel.chain([Method::HostEcho, Method::HostTcp]).map(small) {
+    let through_tunnel = [Method::Echo, Method::Tcp]
+        .into_iter()
+        .filter(|_| peer.entries.takes_ip_probes);
+    for probe in through_tunnel
+        .chain([Method::HostEcho, Method::HostTcp])
+        .map(small)
+    {
         if !probes.contains(&probe) {
             probes.push(probe);
         }

@@ -27,7 +27,12 @@ pub struct Sockets {
     pub echo_id: u16,
 }
 
-pub fn raw(domain: Domain, kind: Type, protocol: Protocol, wanted: &[&[Field]]) -> io::Result<Socket> {
+pub fn raw(
+    domain: Domain,
+    kind: Type,
+    protocol: Protocol,
+    wanted: &[&[Field]],
+) -> io::Result<Socket> {
     let socket = Socket::new(domain, kind.nonblocking(), Some(protocol))?;
     socket.attach_filter(&filter::any_of(wanted.iter().copied()))?;
     Ok(socket)
@@ -45,9 +50,16 @@ pub fn if_supported(socket: io::Result<Socket>) -> io::Result<Option<Socket>> {
 pub fn drain(socket: &Socket, mut each: impl FnMut(IpAddr, &[u8])) {
     let mut buffer = [MaybeUninit::uninit(); KEPT_BYTES];
     for _ in 0..MOST_AT_ONCE {
-        let Ok(((packet, _), _, sender)) = rustix::net::recvfrom(socket, &mut buffer, rustix::net::RecvFlags::DONTWAIT) else { return };
+        let Ok(((packet, _), _, sender)) =
+            rustix::net::recvfrom(socket, &mut buffer, rustix::net::RecvFlags::DONTWAIT)
+        else {
+            return;
+        };
         let sender = sender.and_then(|sender| SocketAddr::try_from(sender).ok());
-        each(sender.map_or(Ipv4Addr::UNSPECIFIED.into(), |sender| sender.ip()), packet);
+        each(
+            sender.map_or(Ipv4Addr::UNSPECIFIED.into(), |sender| sender.ip()),
+            packet,
+        );
     }
 }
 
@@ -56,29 +68,61 @@ impl Sockets {
         // A pid would be the same in two containers.
         let echo_id = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0) as u16;
         let arp = Protocol::from(i32::from(ETHERTYPE_ARP.to_be()));
-        let frames = raw(Domain::PACKET, Type::DGRAM, arp, &[&[Field::Half(6, 2), Field::Word(24, 0)]])?;
-        let icmp4 = raw(Domain::IPV4, Type::RAW, Protocol::ICMPV4, &[&[Field::Byte(20, icmp4::ECHO_REPLY), Field::Half(24, echo_id)]])?;
+        let frames = raw(
+            Domain::PACKET,
+            Type::DGRAM,
+            arp,
+            &[&[Field::Half(6, 2), Field::Word(24, 0)]],
+        )?;
+        let icmp4 = raw(
+            Domain::IPV4,
+            Type::RAW,
+            Protocol::ICMPV4,
+            &[&[Field::Byte(20, icmp4::ECHO_REPLY), Field::Half(24, echo_id)]],
+        )?;
         let wanted6: [&[Field]; 3] = [
             &[Field::Byte(0, icmp6::ECHO_REPLY), Field::Half(4, echo_id)],
             &[Field::Byte(0, icmp6::ADVERTISEMENT)],
-            &[Field::Byte(0, icmp6::TIME_EXCEEDED), Field::Half(52, echo_id)],
+            &[
+                Field::Byte(0, icmp6::TIME_EXCEEDED),
+                Field::Half(52, echo_id),
+            ],
         ];
         let icmp6 = if_supported(raw(Domain::IPV6, Type::RAW, Protocol::ICMPV6, &wanted6))?;
         for socket in [&frames, &icmp4].into_iter().chain(&icmp6) {
             wakeups.when_readable(socket)?;
         }
-        Ok(Self { frames, icmp4, icmp6, echo_id })
+        Ok(Self {
+            frames,
+            icmp4,
+            icmp6,
+            echo_id,
+        })
     }
 
     pub fn receive(&self, mut each: impl FnMut(Reply)) {
-        drain(&self.frames, |_, packet| wire::parse_arp(packet).into_iter().for_each(&mut each));
-        drain(&self.icmp4, |_, packet| wire::parse_icmp4(packet).into_iter().for_each(&mut each));
+        drain(&self.frames, |_, packet| {
+            wire::parse_arp(packet).into_iter().for_each(&mut each)
+        });
+        drain(&self.icmp4, |_, packet| {
+            wire::parse_icmp4(packet).into_iter().for_each(&mut each)
+        });
         if let Some(socket) = &self.icmp6 {
-            drain(socket, |from, message| wire::parse_icmp6(from, message).into_iter().for_each(&mut each));
+            drain(socket, |from, message| {
+                wire::parse_icmp6(from, message)
+                    .into_iter()
+                    .for_each(&mut each)
+            });
         }
     }
 
-    pub fn send_frame(&self, device: Ifindex, to: MacAddress, ethertype: u16, payload: &[u8]) -> io::Result<()> {
+    pub fn send_frame(
+        &self,
+        device: Ifindex,
+        to: MacAddress,
+        ethertype: u16,
+        payload: &[u8],
+    ) -> io::Result<()> {
         let mut storage = SockAddrStorage::zeroed();
         // SAFETY: `sockaddr_ll` is one of this platform's socket addresses.
         let link = unsafe { storage.view_as::<libc::sockaddr_ll>() };
@@ -92,11 +136,20 @@ impl Sockets {
 
     /// With `one_hop`, the first router sends it back, which is for IPv6 only.
     pub fn send_echo(&self, to: IpAddr, sequence: u16, size: u32, one_hop: bool) -> io::Result<()> {
-        let socket = if to.is_ipv4() { &self.icmp4 } else { self.icmp6.as_ref().ok_or(io::ErrorKind::Unsupported)? };
+        let socket = if to.is_ipv4() {
+            &self.icmp4
+        } else {
+            self.icmp6.as_ref().ok_or(io::ErrorKind::Unsupported)?
+        };
         if to.is_ipv6() {
             socket.set_unicast_hops_v6(if one_hop { 1 } else { 64 })?;
         }
-        socket.send_to(&wire::echo_request(to, self.echo_id, sequence, size), &SocketAddr::new(to, 0).into()).map(drop)
+        socket
+            .send_to(
+                &wire::echo_request(to, self.echo_id, sequence, size),
+                &SocketAddr::new(to, 0).into(),
+            )
+            .map(drop)
     }
 }
 
@@ -104,7 +157,10 @@ impl Sockets {
 pub fn send_encapsulated(to: SocketAddr, payload: &[u8]) -> io::Result<()> {
     let socket = Socket::new(Domain::for_address(to), Type::DGRAM.nonblocking(), None)?;
     if to.is_ipv4() {
-        rustix::net::sockopt::set_ip_mtu_discover(&socket, rustix::net::sockopt::Ipv4PathMtuDiscovery::DONT)?;
+        rustix::net::sockopt::set_ip_mtu_discover(
+            &socket,
+            rustix::net::sockopt::Ipv4PathMtuDiscovery::DONT,
+        )?;
     }
     socket.send_to(payload, &to.into()).map(drop)
 }
@@ -130,7 +186,9 @@ impl Dial {
     /// `None` while nothing has come back but ICMP errors.
     pub fn answer(&self) -> Option<Answer> {
         match self.0.take_error() {
-            Ok(Some(error)) if error.kind() == io::ErrorKind::ConnectionRefused => Some(Answer::Reset),
+            Ok(Some(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {
+                Some(Answer::Reset)
+            }
             _ => self.0.peer_addr().ok().map(|_| Answer::Accepted),
         }
     }

@@ -35,7 +35,11 @@ pub mod icmp6 {
 pub enum Reply {
     /// This address answered an ARP request or a neighbor solicitation.
     Neighbor(IpAddr),
-    Echo { from: IpAddr, id: u16, sequence: u16 },
+    Echo {
+        from: IpAddr,
+        id: u16,
+        sequence: u16,
+    },
     /// An echo request ran out of hops.
     Expired { id: u16, sequence: u16 },
 }
@@ -57,7 +61,18 @@ fn padded(mut packet: Vec<u8>, size: u32) -> Vec<u8> {
 /// With no sender address, as in duplicate detection, the peer answers without a route lookup
 /// and adds nothing to its neighbor table.
 pub fn arp_request(sender: MacAddress, target: Ipv4Addr, size: u32) -> Vec<u8> {
-    padded([&ARP_PREFIX[..], &[0, 1], &sender.0, &[0; 4], &[0; 6], &target.octets()].concat(), size)
+    padded(
+        [
+            &ARP_PREFIX[..],
+            &[0, 1],
+            &sender.0,
+            &[0; 4],
+            &[0; 6],
+            &target.octets(),
+        ]
+        .concat(),
+        size,
+    )
 }
 
 /// A whole IPv6 packet. It has no option for our MAC, which would change the peer's table, and is
@@ -65,16 +80,37 @@ pub fn arp_request(sender: MacAddress, target: Ipv4Addr, size: u32) -> Vec<u8> {
 pub fn solicitation(source: Ipv6Addr, target: Ipv6Addr, size: u32) -> Vec<u8> {
     const LENGTH: u8 = 24;
     let addresses = [source.octets(), target.octets()].concat();
-    let mut message = [&[icmp6::SOLICITATION, 0, 0, 0, 0, 0, 0, 0][..], &target.octets()].concat();
+    let mut message = [
+        &[icmp6::SOLICITATION, 0, 0, 0, 0, 0, 0, 0][..],
+        &target.octets(),
+    ]
+    .concat();
     let sum = checksum(&[&addresses[..], &[0, LENGTH, 0, ICMPV6], &message].concat());
     message[2..4].copy_from_slice(&sum);
-    padded([&[0x60, 0, 0, 0, 0, LENGTH, ICMPV6, 255][..], &addresses, &message].concat(), size)
+    padded(
+        [
+            &[0x60, 0, 0, 0, 0, LENGTH, ICMPV6, 255][..],
+            &addresses,
+            &message,
+        ]
+        .concat(),
+        size,
+    )
 }
 
 /// The ICMP message of an IP packet of `size` bytes. For IPv6 the kernel sets the checksum.
 pub fn echo_request(to: IpAddr, id: u16, sequence: u16, size: u32) -> Vec<u8> {
-    let (kind, ip_header) = if to.is_ipv4() { (icmp4::ECHO_REQUEST, 20) } else { (icmp6::ECHO_REQUEST, 40) };
-    let mut message = [&[kind, 0, 0, 0][..], &id.to_be_bytes(), &sequence.to_be_bytes()].concat();
+    let (kind, ip_header) = if to.is_ipv4() {
+        (icmp4::ECHO_REQUEST, 20)
+    } else {
+        (icmp6::ECHO_REQUEST, 40)
+    };
+    let mut message = [
+        &[kind, 0, 0, 0][..],
+        &id.to_be_bytes(),
+        &sequence.to_be_bytes(),
+    ]
+    .concat();
     if to.is_ipv4() {
         // The padding is zeros, which add nothing.
         let sum = checksum(&message);
@@ -84,13 +120,28 @@ pub fn echo_request(to: IpAddr, id: u16, sequence: u16, size: u32) -> Vec<u8> {
 }
 
 /// The payload of a tunnel packet, for a flow-based device, which gives ARP no tunnel key.
-pub fn encapsulated_arp(vni: Vni, source: MacAddress, destination: MacAddress, request: &[u8]) -> Vec<u8> {
+pub fn encapsulated_arp(
+    vni: Vni,
+    source: MacAddress,
+    destination: MacAddress,
+    request: &[u8],
+) -> Vec<u8> {
     let header = [0x0800_0000, vni.0 << 8].map(u32::to_be_bytes).concat();
-    [&header[..], &destination.0, &source.0, &ETHERTYPE_ARP.to_be_bytes(), request].concat()
+    [
+        &header[..],
+        &destination.0,
+        &source.0,
+        &ETHERTYPE_ARP.to_be_bytes(),
+        request,
+    ]
+    .concat()
 }
 
 fn checksum(bytes: &[u8]) -> [u8; 2] {
-    Sum16BitWords::new().add_slice(bytes).ones_complement().to_ne_bytes()
+    Sum16BitWords::new()
+        .add_slice(bytes)
+        .ones_complement()
+        .to_ne_bytes()
 }
 
 fn number(bytes: &[u8], at: usize) -> Option<u16> {
@@ -101,13 +152,21 @@ fn number(bytes: &[u8], at: usize) -> Option<u16> {
 fn split_ipv4(packet: &[u8]) -> Option<(IpAddr, IpAddr, u8, &[u8])> {
     let length = usize::from(packet.first()? & 0xf) * 4;
     let (header, payload) = packet.split_at_checked(length)?;
-    Some((address_from(header.get(12..16)?)?, address_from(header.get(16..20)?)?, header[9], payload))
+    Some((
+        address_from(header.get(12..16)?)?,
+        address_from(header.get(16..20)?)?,
+        header[9],
+        payload,
+    ))
 }
 
 pub fn parse_arp(packet: &[u8]) -> Option<Reply> {
     let packet: &[u8; 28] = packet.first_chunk()?;
-    let answers_a_probe = packet[..6] == ARP_PREFIX && packet[6..8] == [0, 2] && packet[24..] == [0; 4];
-    address_from(&packet[14..18]).filter(|_| answers_a_probe).map(Reply::Neighbor)
+    let answers_a_probe =
+        packet[..6] == ARP_PREFIX && packet[6..8] == [0, 2] && packet[24..] == [0; 4];
+    address_from(&packet[14..18])
+        .filter(|_| answers_a_probe)
+        .map(Reply::Neighbor)
 }
 
 /// A raw IPv4 socket gives the IP header too.
@@ -120,10 +179,21 @@ pub fn parse_icmp4(packet: &[u8]) -> Option<Reply> {
 pub fn parse_icmp6(from: IpAddr, message: &[u8]) -> Option<Reply> {
     const SOLICITED: u8 = 0x40;
     match *message.first()? {
-        icmp6::ECHO_REPLY => Some(Reply::Echo { from, id: number(message, 4)?, sequence: number(message, 6)? }),
-        icmp6::ADVERTISEMENT if message.get(4)? & SOLICITED != 0 => address_from(message.get(8..24)?).map(Reply::Neighbor),
-        icmp6::TIME_EXCEEDED if (*message.get(14)?, *message.get(48)?) == (ICMPV6, icmp6::ECHO_REQUEST) => {
-            Some(Reply::Expired { id: number(message, 52)?, sequence: number(message, 54)? })
+        icmp6::ECHO_REPLY => Some(Reply::Echo {
+            from,
+            id: number(message, 4)?,
+            sequence: number(message, 6)?,
+        }),
+        icmp6::ADVERTISEMENT if message.get(4)? & SOLICITED != 0 => {
+            address_from(message.get(8..24)?).map(Reply::Neighbor)
+        }
+        icmp6::TIME_EXCEEDED
+            if (*message.get(14)?, *message.get(48)?) == (ICMPV6, icmp6::ECHO_REQUEST) =>
+        {
+            Some(Reply::Expired {
+                id: number(message, 52)?,
+                sequence: number(message, 54)?,
+            })
         }
         _ => None,
     }
@@ -132,14 +202,25 @@ pub fn parse_icmp6(from: IpAddr, message: &[u8]) -> Option<Reply> {
 pub fn parse_rejection4(packet: &[u8]) -> Option<Rejection> {
     let (by, _, _, message) = split_ipv4(packet)?;
     let (_, host, protocol, udp) = split_ipv4(message.get(8..)?)?;
-    let is_rejection = message[0] == icmp4::UNREACHABLE && message[1] != icmp4::CODE_TOO_BIG && protocol == UDP;
-    is_rejection.then_some(Rejection { by, host, port: number(udp, 2)?, port_is_closed: message[1] == icmp4::CODE_PORT })
+    let is_rejection =
+        message[0] == icmp4::UNREACHABLE && message[1] != icmp4::CODE_TOO_BIG && protocol == UDP;
+    is_rejection.then_some(Rejection {
+        by,
+        host,
+        port: number(udp, 2)?,
+        port_is_closed: message[1] == icmp4::CODE_PORT,
+    })
 }
 
 pub fn parse_rejection6(by: IpAddr, message: &[u8]) -> Option<Rejection> {
     let (host, port) = (address_from(message.get(32..48)?)?, number(message, 50)?);
     let is_rejection = message[0] == icmp6::UNREACHABLE && message[14] == UDP;
-    is_rejection.then_some(Rejection { by, host, port, port_is_closed: message[1] == icmp6::CODE_PORT })
+    is_rejection.then_some(Rejection {
+        by,
+        host,
+        port,
+        port_is_closed: message[1] == icmp6::CODE_PORT,
+    })
 }
 
 #[cfg(test)]
@@ -155,42 +236,88 @@ mod tests {
 
     #[test]
     fn solicitation_is_valid_to_an_independent_parser_whatever_its_padding() {
-        let (source, target) = ("fd00::1".parse::<Ipv6Addr>().unwrap(), "fd00::2".parse::<Ipv6Addr>().unwrap());
+        let (source, target) = (
+            "fd00::1".parse::<Ipv6Addr>().unwrap(),
+            "fd00::2".parse::<Ipv6Addr>().unwrap(),
+        );
         let packet = solicitation(source, target, 1430);
-        let Some(TransportSlice::Icmpv6(message)) = SlicedPacket::from_ip(&packet).unwrap().transport else {
+        let Some(TransportSlice::Icmpv6(message)) =
+            SlicedPacket::from_ip(&packet).unwrap().transport
+        else {
             panic!("it is not ICMPv6");
         };
-        assert_eq!((packet.len(), message.icmp_type()), (1430, Icmpv6Type::NeighborSolicitation));
+        assert_eq!(
+            (packet.len(), message.icmp_type()),
+            (1430, Icmpv6Type::NeighborSolicitation)
+        );
         assert!(message.is_checksum_valid(source.octets(), target.octets()));
     }
 
     #[test]
     fn echo_request_makes_an_ip_packet_of_the_size_asked_for() {
         let mut expected = Vec::new();
-        PacketBuilder::ipv4(HERE, THERE, 64).icmpv4_echo_request(7, 9).write(&mut expected, &[0; 1422]).unwrap();
+        PacketBuilder::ipv4(HERE, THERE, 64)
+            .icmpv4_echo_request(7, 9)
+            .write(&mut expected, &[0; 1422])
+            .unwrap();
         assert_eq!(expected.len(), 1450);
         assert_eq!(echo_request(THERE.into(), 7, 9, 1450), expected[20..]);
     }
 
     #[test]
     fn only_a_reply_to_a_probe_is_taken_from_arp() {
-        let reply = |operation, asker: [u8; 4]| [&ARP_PREFIX[..], &[0, operation], &[2; 6], &THERE, &[4; 6], &asker].concat();
-        assert_eq!(parse_arp(&reply(2, [0; 4])), Some(Reply::Neighbor(THERE.into())));
-        assert_eq!((parse_arp(&reply(2, HERE)), parse_arp(&reply(1, [0; 4]))), (None, None));
+        let reply = |operation, asker: [u8; 4]| {
+            [
+                &ARP_PREFIX[..],
+                &[0, operation],
+                &[2; 6],
+                &THERE,
+                &[4; 6],
+                &asker,
+            ]
+            .concat()
+        };
+        assert_eq!(
+            parse_arp(&reply(2, [0; 4])),
+            Some(Reply::Neighbor(THERE.into()))
+        );
+        assert_eq!(
+            (parse_arp(&reply(2, HERE)), parse_arp(&reply(1, [0; 4]))),
+            (None, None)
+        );
     }
 
     #[test]
     fn closed_port_is_told_from_other_errors() {
-        use etherparse::icmpv4::DestUnreachableHeader::{FilterProhibited, FragmentationNeeded, Port};
+        use etherparse::icmpv4::DestUnreachableHeader::{
+            FilterProhibited, FragmentationNeeded, Port,
+        };
         let error = |code| {
             let (mut quoted, mut packet) = (Vec::new(), Vec::new());
-            PacketBuilder::ipv4(HERE, THERE, 64).udp(50_000, 8472).write(&mut quoted, &[]).unwrap();
-            PacketBuilder::ipv4(THERE, HERE, 64).icmpv4(Icmpv4Type::DestinationUnreachable(code)).write(&mut packet, &quoted).unwrap();
+            PacketBuilder::ipv4(HERE, THERE, 64)
+                .udp(50_000, 8472)
+                .write(&mut quoted, &[])
+                .unwrap();
+            PacketBuilder::ipv4(THERE, HERE, 64)
+                .icmpv4(Icmpv4Type::DestinationUnreachable(code))
+                .write(&mut packet, &quoted)
+                .unwrap();
             parse_rejection4(&packet)
         };
-        let closed = Rejection { by: THERE.into(), host: THERE.into(), port: 8472, port_is_closed: true };
+        let closed = Rejection {
+            by: THERE.into(),
+            host: THERE.into(),
+            port: 8472,
+            port_is_closed: true,
+        };
         assert_eq!(error(Port), Some(closed));
-        assert_eq!(error(FilterProhibited), Some(Rejection { port_is_closed: false, ..closed }));
+        assert_eq!(
+            error(FilterProhibited),
+            Some(Rejection {
+                port_is_closed: false,
+                ..closed
+            })
+        );
         assert_eq!(error(FragmentationNeeded { next_hop_mtu: 1400 }), None);
     }
 

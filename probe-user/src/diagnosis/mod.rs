@@ -5,6 +5,7 @@
 
 mod cause;
 pub mod etcd;
+pub mod routing;
 pub mod setup;
 mod tracker;
 

@@ -1,8 +1,11 @@
 //! Reads the state of the host: netlink, /proc and files. Every read has a bound.
 
 pub mod cni;
+pub mod flannel;
 pub mod manifests;
+pub mod netlink;
 pub mod processes;
 pub mod root;
 pub mod sockets;
 pub mod subnet_file;
+pub mod sysctls;

@@ -1,10 +1,12 @@
 //! Loads the kernel programs, and decodes their records. There is one object for each check.
 
+mod batch;
 pub mod btf;
 pub mod cni;
 pub mod etcd;
 mod hooks;
 mod loader;
+pub mod overlay;
 pub mod rights;
 
 pub use hooks::Hooks;

@@ -3,6 +3,7 @@
 
 mod context;
 pub mod etcd;
+pub mod routing;
 mod runner;
 pub mod setup;
 

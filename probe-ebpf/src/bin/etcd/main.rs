@@ -9,8 +9,6 @@
 //! Everything is summed in `SUMS`. The outcomes of connects also go to `RECORDS`, within a budget.
 #![no_std]
 #![no_main]
-#![feature(core_intrinsics)]
-#![expect(internal_features, reason = "core has no atomic add for this target")]
 
 mod output;
 mod socket;

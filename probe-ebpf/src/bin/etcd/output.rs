@@ -1,13 +1,12 @@
 //! What the daemon reads.
 
-use core::intrinsics::{AtomicOrdering, atomic_xadd};
-
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, RingBuf};
 use netvitals_common::etcd::{
     Accounts, Kind, MAX_TOPICS, RECORDS_PER_SECOND, Record, Sample, Sum, Topic,
 };
+use netvitals_ebpf::add_one;
 
 /// Shared by all CPUs: connects are too rare to contend, and the size stays the same on large hosts.
 #[map]
@@ -41,9 +40,9 @@ pub fn report(kind: Kind, topic: &Topic, sample: &Sample) {
         match SUMS.get_ptr_mut(topic) {
             Some(sum) => {
                 (*sum).latest = *sample;
-                increment(&raw mut (*sum).count);
+                add_one(&raw mut (*sum).count);
             }
-            None => increment(&raw mut (*accounts).lost_sums),
+            None => add_one(&raw mut (*accounts).lost_sums),
         }
         if !kind.ends_a_dial() {
             return;
@@ -60,14 +59,7 @@ pub fn report(kind: Kind, topic: &Topic, sample: &Sample) {
         };
         if (*accounts).records > RECORDS_PER_SECOND || RECORDS.output::<Record>(record, 0).is_err()
         {
-            increment(&raw mut (*accounts).lost_records);
+            add_one(&raw mut (*accounts).lost_records);
         }
     }
-}
-
-/// With its result unused this is a plain atomic add, which kernels before 5.12 also know.
-#[inline(always)]
-unsafe fn increment(counter: *mut u64) {
-    // SAFETY: the caller passes a counter inside a map value.
-    unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter, 1) };
 }

@@ -8,7 +8,10 @@ use netvitals_common::layout::ABSENT;
 use netvitals_common::overlay::{DropKey, DropRecord, HEADER_BYTES, Overflow, PeerKey, place};
 use netvitals_ebpf::{KernelPointer, layout};
 
-use crate::maps::{DEVICES, DROP_TOTALS, IF_ABSENT, INNER_DROPS, KNOWN, OUTER_DROPS, PORTS, add_one, overflowed, own};
+use crate::maps::{
+    DEVICES, DROP_TOTALS, IF_ABSENT, INNER_DROPS, KNOWN, OUTER_DROPS, PORTS, add_one, overflowed,
+    own,
+};
 use crate::own_ifindex;
 use crate::packet::{Bytes, ETHERNET_HEADER, Ethernet, Ip, Skb, UDP, is_multicast};
 
@@ -17,7 +20,11 @@ const LOOPBACK: u32 = 1;
 #[btf_tracepoint(function = "kfree_skb")]
 fn kfree_skb(context: BtfTracePointContext) -> i32 {
     // The verifier skips the dead branch, so this loads where the argument does not exist.
-    let reason = if layout!(unspecified_drop) == ABSENT { 0 } else { context.arg(2) };
+    let reason = if layout!(unspecified_drop) == ABSENT {
+        0
+    } else {
+        context.arg(2)
+    };
     dropped(KernelPointer(context.arg(0)), reason);
     0
 }
@@ -26,9 +33,17 @@ fn kfree_skb(context: BtfTracePointContext) -> i32 {
 fn dropped(skb: KernelPointer, reason: u32) -> Option<()> {
     // The lowest bit of the route pointer is a flag.
     let route = KernelPointer(skb.read::<u64>(layout!(skb_dst)) & !1);
-    let routed_to = if route.is_null() { 0 } else { own_ifindex(route.follow(layout!(dst_dev))).unwrap_or(0) };
+    let routed_to = if route.is_null() {
+        0
+    } else {
+        own_ifindex(route.follow(layout!(dst_dev))).unwrap_or(0)
+    };
     let device = skb.follow(layout!(skb_dev));
-    let on_device = if device.is_null() { routed_to } else { own_ifindex(device)? };
+    let on_device = if device.is_null() {
+        routed_to
+    } else {
+        own_ifindex(device)?
+    };
     if on_device == 0 {
         return None;
     }
@@ -37,14 +52,20 @@ fn dropped(skb: KernelPointer, reason: u32) -> Option<()> {
     let packet = Skb::from_header(skb, layout!(skb_network_header));
     let ip = Ip::parse(&packet, 0, skb.read(layout!(skb_protocol)));
     let is_tunnel = |ifindex: u32| DEVICES.get_ptr(ifindex).is_some();
-    let mut key = DropKey { reason, ..DropKey::zeroed() };
+    let mut key = DropKey {
+        reason,
+        ..DropKey::zeroed()
+    };
 
     let table = if is_tunnel(came_in_on) {
         // It crossed the overlay. What a local socket makes of it is not the overlay's loss.
         if routed_to == LOOPBACK && reason != layout!(netfilter_drop) {
             return None;
         }
-        (key.ifindex, key.place) = (came_in_on, place::INBOUND | forwarded_if(routed_to > LOOPBACK));
+        (key.ifindex, key.place) = (
+            came_in_on,
+            place::INBOUND | forwarded_if(routed_to > LOOPBACK),
+        );
         key.remote = ip.map_or(key.remote, |ip| ip.source.block());
         if let Some(ethernet) = ethernet_header(skb, &packet).filter(|_| on_device == came_in_on) {
             key.mac = ethernet.source;
@@ -53,11 +74,18 @@ fn dropped(skb: KernelPointer, reason: u32) -> Option<()> {
     } else if describe_outer(&packet, came_in_on != 0, &mut key).is_some() {
         &OUTER_DROPS
     } else {
-        key.ifindex = if is_tunnel(on_device) { on_device } else { is_tunnel(routed_to).then_some(routed_to)? };
+        key.ifindex = if is_tunnel(on_device) {
+            on_device
+        } else {
+            is_tunnel(routed_to).then_some(routed_to)?
+        };
         key.place = forwarded_if(came_in_on != 0);
         key.remote = ip.map_or(key.remote, |ip| ip.destination.block());
         // Only past neighbor resolution does the data start with an Ethernet header of ours.
-        let has_frame = skb.read::<u64>(layout!(skb_data)).wrapping_add(ETHERNET_HEADER.into()) == packet.start().0;
+        let has_frame = skb
+            .read::<u64>(layout!(skb_data))
+            .wrapping_add(ETHERNET_HEADER.into())
+            == packet.start().0;
         if let Some(ethernet) = ethernet_header(skb, &packet).filter(|_| has_frame) {
             key.mac = ethernet.destination;
         }
@@ -91,8 +119,10 @@ fn forwarded_if(forwarded: bool) -> u16 {
 #[inline(always)]
 fn ethernet_header(skb: KernelPointer, packet: &Skb) -> Option<Ethernet> {
     let mac_header = skb.read::<u16>(layout!(skb_mac_header));
-    let is_adjacent = u32::from(mac_header) + ETHERNET_HEADER == skb.read::<u16>(layout!(skb_network_header)).into();
-    is_adjacent.then(|| KernelPointer(packet.start().0.wrapping_sub(ETHERNET_HEADER.into())).read(0))
+    let is_adjacent = u32::from(mac_header) + ETHERNET_HEADER
+        == skb.read::<u16>(layout!(skb_network_header)).into();
+    is_adjacent
+        .then(|| KernelPointer(packet.start().0.wrapping_sub(ETHERNET_HEADER.into())).read(0))
 }
 
 /// Fills in `key` if this is a UDP packet for a tunnel's port.
@@ -100,8 +130,18 @@ fn ethernet_header(skb: KernelPointer, packet: &Skb) -> Option<Ethernet> {
 fn describe_outer(packet: &Skb, inbound: bool, key: &mut DropKey) -> Option<()> {
     // Until the outer packet has passed OUTPUT, `skb->protocol` may still be the inner one's.
     let version = packet.get::<u8>(0)? >> 4;
-    let ip = Ip::parse(packet, 0, if version == 6 { crate::packet::IPV6 } else { crate::packet::IPV4 })?;
-    let udp = ip.transport(packet, UDP).filter(|_| version == 4 || version == 6)?;
+    let ip = Ip::parse(
+        packet,
+        0,
+        if version == 6 {
+            crate::packet::IPV6
+        } else {
+            crate::packet::IPV4
+        },
+    )?;
+    let udp = ip
+        .transport(packet, UDP)
+        .filter(|_| version == 4 || version == 6)?;
     PORTS.get_ptr(udp.destination_port())?;
     key.place = place::OUTER | if inbound { place::INBOUND } else { 0 };
     let host = if inbound { ip.source } else { ip.destination };
@@ -117,7 +157,8 @@ fn remember(table: &HashMap<DropKey, DropRecord>, key: &DropKey, packet: &Skb) {
         return add_one(record);
     }
     let mut record: DropRecord = KernelPointer(packet.start().0.wrapping_sub(HEADERS_AT)).read(0);
-    (record.count, record.length, record.captured) = (1, packet.length, packet.readable.min(HEADER_BYTES as u32));
+    (record.count, record.length, record.captured) =
+        (1, packet.length, packet.readable.min(HEADER_BYTES as u32));
     if table.insert(key, &record, IF_ABSENT).is_err() {
         match table.get_ptr_mut(key) {
             Some(record) => add_one(record),

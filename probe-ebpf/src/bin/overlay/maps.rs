@@ -1,7 +1,5 @@
 //! The maps. The daemon writes `DEVICES`, `KNOWN` and `PORTS`, and reads the rest each second.
 
-use core::sync::atomic::{AtomicU64, Ordering};
-
 use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{HashMap, PerCpuArray, PerCpuHashMap};
@@ -13,7 +11,8 @@ use netvitals_common::overlay::{
 pub const IF_ABSENT: u64 = BPF_NOEXIST as u64;
 
 #[map]
-pub static DEVICES: PerCpuHashMap<u32, DeviceRecord> = PerCpuHashMap::with_max_entries(MAX_DEVICES, BPF_F_NO_PREALLOC);
+pub static DEVICES: PerCpuHashMap<u32, DeviceRecord> =
+    PerCpuHashMap::with_max_entries(MAX_DEVICES, BPF_F_NO_PREALLOC);
 
 /// The UDP ports of the devices.
 #[map]
@@ -22,7 +21,8 @@ pub static PORTS: HashMap<u16, u8> = HashMap::with_max_entries(MAX_DEVICES, 0);
 /// The peers and hosts in the kernel's tables. Only they get entries of their own in the maps
 /// below, so forged packets cannot crowd them out.
 #[map]
-pub static KNOWN: HashMap<PeerKey, u8> = HashMap::with_max_entries(2 * MAX_PEERS, BPF_F_NO_PREALLOC);
+pub static KNOWN: HashMap<PeerKey, u8> =
+    HashMap::with_max_entries(2 * MAX_PEERS, BPF_F_NO_PREALLOC);
 
 /// Peers with recent traffic. The daemon sizes it for the number of CPUs, and removes idle ones.
 #[map]
@@ -68,5 +68,5 @@ pub fn own<'a, T>(value: Option<*mut T>) -> Option<&'a mut T> {
 #[inline(always)]
 pub fn add_one<T>(value: *mut T) {
     // SAFETY: map values are 8-byte aligned, and callers pass only those that start with a count.
-    unsafe { AtomicU64::from_ptr(value.cast()) }.fetch_add(1, Ordering::Relaxed);
+    unsafe { netvitals_ebpf::add_one(value.cast()) }
 }

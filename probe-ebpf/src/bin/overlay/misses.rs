@@ -18,9 +18,14 @@ fn neigh_timer_handler(context: BtfTracePointContext) -> i32 {
         return 0;
     }
     let device = own_ifindex(neighbor.follow(layout!(neighbor_dev)));
-    let Some(ifindex) = device.filter(|ifindex| DEVICES.get_ptr(ifindex).is_some()) else { return 0 };
+    let Some(ifindex) = device.filter(|ifindex| DEVICES.get_ptr(ifindex).is_some()) else {
+        return 0;
+    };
 
-    let id = match neighbor.follow(layout!(neighbor_table)).read::<u32>(layout!(table_key_length)) {
+    let id = match neighbor
+        .follow(layout!(neighbor_table))
+        .read::<u32>(layout!(table_key_length))
+    {
         4 => Address::mapped(neighbor.read(layout!(neighbor_key))),
         _ => neighbor.read(layout!(neighbor_key)),
     };

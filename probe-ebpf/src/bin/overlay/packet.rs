@@ -29,7 +29,12 @@ impl Bytes for TcContext {
         let mut value = MaybeUninit::<T>::uninit();
         // SAFETY: the helper fills all of `value` when it succeeds, and any bytes are a `Pod`.
         unsafe {
-            let failed = bpf_skb_load_bytes(self.skb.skb.cast(), offset, value.as_mut_ptr().cast(), size_of::<T>() as u32);
+            let failed = bpf_skb_load_bytes(
+                self.skb.skb.cast(),
+                offset,
+                value.as_mut_ptr().cast(),
+                size_of::<T>() as u32,
+            );
             (failed == 0).then(|| value.assume_init())
         }
     }
@@ -51,13 +56,19 @@ impl Skb {
     /// `header` is the member that holds the header's offset, such as `mac_header`.
     #[inline(always)]
     pub fn from_header(skb: KernelPointer, header: u32) -> Self {
-        let start = skb.read::<u64>(layout!(skb_head)).wrapping_add(skb.read::<u16>(header).into());
+        let start = skb
+            .read::<u64>(layout!(skb_head))
+            .wrapping_add(skb.read::<u16>(header).into());
         let pulled = skb.read::<u64>(layout!(skb_data)).wrapping_sub(start) as u32;
         let length = skb.read::<u32>(layout!(skb_len)).wrapping_add(pulled);
         let readable = length.wrapping_sub(skb.read(layout!(skb_data_len)));
         // A header that was never set lies past the data.
         let readable = if (readable as i32) < 0 { 0 } else { readable };
-        Self { start: KernelPointer(start), readable, length }
+        Self {
+            start: KernelPointer(start),
+            readable,
+            length,
+        }
     }
 }
 
@@ -114,7 +125,11 @@ impl Ip {
                     source: Address::mapped(words[3]),
                     destination: Address::mapped(words[4]),
                     protocol: words[2].to_ne_bytes()[1],
-                    transport: if is_first && header_length >= 20 { offset + header_length } else { 0 },
+                    transport: if is_first && header_length >= 20 {
+                        offset + header_length
+                    } else {
+                        0
+                    },
                 })
             }
             IPV6 => {
@@ -184,9 +199,13 @@ pub fn outer_source(frame: &impl Bytes) -> Address {
     let words: [u32; 12] = KernelPointer(frame.start().0.wrapping_sub(IPV6_UDP_VXLAN)).read(0);
     let byte = |word: usize, n: usize| words[word].to_ne_bytes()[n];
     let udp_length = u32::from_be(words[11]) >> 16;
-    if byte(5, 0) == 0x45 && byte(7, 1) == UDP && u32::from_be(words[5]) & 0xffff == udp_length + 20 {
+    if byte(5, 0) == 0x45 && byte(7, 1) == UDP && u32::from_be(words[5]) & 0xffff == udp_length + 20
+    {
         Address::mapped(words[8])
-    } else if byte(0, 0) >> 4 == 6 && byte(1, 2) == UDP && u32::from_be(words[1]) >> 16 == udp_length {
+    } else if byte(0, 0) >> 4 == 6
+        && byte(1, 2) == UDP
+        && u32::from_be(words[1]) >> 16 == udp_length
+    {
         Address([words[2], words[3], words[4], words[5]])
     } else {
         Address::NONE

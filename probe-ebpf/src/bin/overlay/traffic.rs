@@ -8,13 +8,15 @@ use aya_ebpf::macros::{btf_tracepoint, classifier};
 use aya_ebpf::programs::{BtfTracePointContext, TcContext};
 use bytemuck::Zeroable;
 use netvitals_common::overlay::{
-    Address, ArrivalKey, ArrivalSample, DeviceRecord, Overflow, PeerKey, PeerRecord, TCP_PROBE_PORT, Volume,
+    Address, ArrivalKey, ArrivalSample, DeviceRecord, Overflow, PeerKey, PeerRecord,
+    TCP_PROBE_PORT, Volume,
 };
 use netvitals_ebpf::{KernelPointer, OWN_NETNS, layout};
 
 use crate::maps::{ARRIVALS, DEVICES, IF_ABSENT, KNOWN, PEERS, STRANGERS, overflowed, own};
 use crate::packet::{
-    Bytes, ETHERNET_HEADER, Ethernet, ICMPV6, Ip, Skb, TCP, Transport, UDP, is_multicast, outer_source, same_mac,
+    Bytes, ETHERNET_HEADER, Ethernet, ICMPV6, Ip, Skb, TCP, Transport, UDP, is_multicast,
+    outer_source, same_mac,
 };
 
 /// Goes on to the next program. `TC_ACT_OK` would skip the network plugin's.
@@ -25,10 +27,26 @@ const SAMPLE_SHIFT: u32 = 5;
 #[classifier]
 fn vxlan_egress(context: TcContext) -> i32 {
     // SAFETY: the context is valid while the program runs.
-    let (ifindex, came_in_on) = unsafe { ((*context.skb.skb).ifindex, (*context.skb.skb).ingress_ifindex) };
+    let (ifindex, came_in_on) = unsafe {
+        (
+            (*context.skb.skb).ifindex,
+            (*context.skb.skb).ingress_ifindex,
+        )
+    };
     if let Some(device) = own(DEVICES.get_ptr_mut(ifindex)) {
-        let host = if device.flow_based == 0 { Address::NONE } else { tunnel_destination(&context) };
-        sent(&context, context.len(), ifindex, device, came_in_on != 0, host);
+        let host = if device.flow_based == 0 {
+            Address::NONE
+        } else {
+            tunnel_destination(&context)
+        };
+        sent(
+            &context,
+            context.len(),
+            ifindex,
+            device,
+            came_in_on != 0,
+            host,
+        );
     }
     TCX_NEXT
 }
@@ -48,7 +66,14 @@ fn net_dev_start_xmit(context: BtfTracePointContext) -> i32 {
     let skb = KernelPointer(context.arg(0));
     if let Some((ifindex, device)) = watched(KernelPointer(context.arg(1))) {
         let frame = Skb::from_header(skb, layout!(skb_mac_header));
-        sent(&frame, frame.length, ifindex, device, skb.read::<u32>(layout!(skb_iif)) != 0, Address::NONE);
+        sent(
+            &frame,
+            frame.length,
+            ifindex,
+            device,
+            skb.read::<u32>(layout!(skb_iif)) != 0,
+            Address::NONE,
+        );
     }
     0
 }
@@ -67,7 +92,9 @@ fn netif_receive_skb(context: BtfTracePointContext) -> i32 {
 /// to another namespace.
 #[inline(always)]
 fn watched<'a>(device: KernelPointer) -> Option<(u32, &'a mut DeviceRecord)> {
-    if KernelPointer(device.load(layout!(dev_net))).load::<u32>(layout!(net_inum)) != OWN_NETNS.load() {
+    if KernelPointer(device.load(layout!(dev_net))).load::<u32>(layout!(net_inum))
+        != OWN_NETNS.load()
+    {
         return None;
     }
     let ifindex: u32 = device.load(layout!(dev_ifindex));
@@ -108,13 +135,21 @@ fn sent(
 }
 
 #[inline(always)]
-fn received(frame: &impl Bytes, length: u32, ifindex: u32, device: &mut DeviceRecord) -> Option<()> {
+fn received(
+    frame: &impl Bytes,
+    length: u32,
+    ifindex: u32,
+    device: &mut DeviceRecord,
+) -> Option<()> {
     add(&mut device.received, length);
     let ethernet: Ethernet = frame.get(0)?;
     let flow_based = device.flow_based != 0;
     let key = match flow_based {
         false => PeerKey::by_mac(ifindex, ethernet.source),
-        true => PeerKey { ifindex, id: outer_source(frame) },
+        true => PeerKey {
+            ifindex,
+            id: outer_source(frame),
+        },
     };
     let mut peer = record_of(&key, false);
     if let Some(peer) = &mut peer {
@@ -132,13 +167,23 @@ fn received(frame: &impl Bytes, length: u32, ifindex: u32, device: &mut DeviceRe
         Some(peer) => {
             let is_for_us = flow_based || same_mac(ethernet.destination, device.mac);
             peer.syn_acks_received += u32::from(handshake == Transport::SYN_ACK && is_for_us);
-            if is_for_us && ip.transport(frame, ICMPV6).is_some_and(Transport::is_solicited_advert) {
+            if is_for_us
+                && ip
+                    .transport(frame, ICMPV6)
+                    .is_some_and(Transport::is_solicited_advert)
+            {
                 peer.adverts_received = peer.adverts_received.wrapping_add(1);
             }
             let period = (jiffies >> SAMPLE_SHIFT) as u16;
-            (&ARRIVALS, core::mem::replace(&mut peer.sampled_at, period) != period)
+            (
+                &ARRIVALS,
+                core::mem::replace(&mut peer.sampled_at, period) != period,
+            )
         }
-        None => (&STRANGERS, core::mem::replace(&mut device.stranger_sampled_at, jiffies) != jiffies),
+        None => (
+            &STRANGERS,
+            core::mem::replace(&mut device.stranger_sampled_at, jiffies) != jiffies,
+        ),
     };
     // A flow that fails shows as a few SYNs among the many packets of those that work.
     if !flow_based && (is_due || handshake == Transport::SYN) {
@@ -150,7 +195,14 @@ fn received(frame: &impl Bytes, length: u32, ifindex: u32, device: &mut DeviceRe
             host: outer_source(frame),
         };
         if samples.get_ptr(&key).is_none() {
-            let _ = samples.insert(&key, &ArrivalSample { source: ip.source, destination: ip.destination }, IF_ABSENT);
+            let _ = samples.insert(
+                &key,
+                &ArrivalSample {
+                    source: ip.source,
+                    destination: ip.destination,
+                },
+                IF_ABSENT,
+            );
         }
     }
     Some(())
@@ -189,7 +241,9 @@ fn tunnel_destination(context: &TcContext) -> Address {
         let size = size_of::<bpf_tunnel_key>() as u32;
         if bpf_skb_get_tunnel_key(context.skb.skb, &mut key, size, 0) == 0 {
             Address::mapped(key.__bindgen_anon_3.local_ipv4.to_be())
-        } else if bpf_skb_get_tunnel_key(context.skb.skb, &mut key, size, BPF_F_TUNINFO_IPV6.into()) == 0 {
+        } else if bpf_skb_get_tunnel_key(context.skb.skb, &mut key, size, BPF_F_TUNINFO_IPV6.into())
+            == 0
+        {
             Address(key.__bindgen_anon_3.local_ipv6)
         } else {
             Address::NONE

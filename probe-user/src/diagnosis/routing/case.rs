@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use super::fault::tally;
 use crate::clock::{Moment, Span};
-use crate::observe::routing::{Arrival, Discord, Mishap, Overlay, PROBE_PATIENCE, Peer, PeerName, Streak, Tables};
+use crate::observe::routing::{
+    Arrival, Discord, Mishap, Overlay, PROBE_PATIENCE, Peer, PeerName, Streak, Tables,
+};
 use crate::text::some_of;
 
 #[derive(Clone, Copy)]
@@ -45,7 +47,9 @@ impl Case<'_> {
     /// The peer's underlay address where known, or else the best name that it has.
     pub fn subject(&self) -> String {
         match (self.peer.host, self.peer.name) {
-            (Some(address), _) | (None, PeerName::Gateway(address) | PeerName::Host(address)) => address.to_string(),
+            (Some(address), _) | (None, PeerName::Gateway(address) | PeerName::Host(address)) => {
+                address.to_string()
+            }
             (None, PeerName::Mac(mac)) => mac.to_string(),
         }
     }
@@ -67,13 +71,21 @@ impl Case<'_> {
 
     pub fn awaits_retrial(&self) -> bool {
         let lost = self.peer.evidence.tunnel.lost;
-        lost.zip(self.overlay.revived).is_some_and(|(lost, revived)| lost.span.last <= revived + PROBE_PATIENCE)
+        lost.zip(self.overlay.revived)
+            .is_some_and(|(lost, revived)| lost.span.last <= revived + PROBE_PATIENCE)
     }
 
     /// The first mishap that `pick` accepts, if it has happened more than by chance.
     pub fn mishap<T>(&self, pick: impl Fn(Mishap) -> Option<T>) -> Option<(T, Streak)> {
-        let repeated = self.peer.evidence.mishaps.iter().filter(|(_, streak)| streak.count >= FEW);
-        repeated.filter(|_| !self.awaits_retrial()).find_map(|&(mishap, streak)| Some((pick(mishap)?, streak)))
+        let repeated = self
+            .peer
+            .evidence
+            .mishaps
+            .iter()
+            .filter(|(_, streak)| streak.count >= FEW);
+        repeated
+            .filter(|_| !self.awaits_retrial())
+            .find_map(|&(mishap, streak)| Some((pick(mishap)?, streak)))
     }
 
     pub fn arrival<T>(&self, pick: impl Fn(Discord) -> Option<T>) -> Option<(T, Arrival, Streak)> {
@@ -88,20 +100,46 @@ impl Case<'_> {
         let evidence = &self.peer.evidence;
         let mut lines = Vec::from_iter(lines);
         lines.extend(self.peer.unanswered_syns().map(|syns| {
-            format!("{}, none answered", tally(syns, "TCP SYN", format_args!("sent to {}", self.pods())))
+            format!(
+                "{}, none answered",
+                tally(syns, "TCP SYN", format_args!("sent to {}", self.pods()))
+            )
         }));
-        if let Some(lost) = evidence.tunnel.lost.filter(|_| self.peer.silence().is_some()) {
-            lines.push(format!("{}, none answered", tally(lost, "probe", "sent through the tunnel")));
-            let lately = (lost.span.first + Duration::from_secs(2)).max(self.now - Duration::from_secs(5));
+        if let Some(lost) = evidence
+            .tunnel
+            .lost
+            .filter(|_| self.peer.silence().is_some())
+        {
+            lines.push(format!(
+                "{}, none answered",
+                tally(lost, "probe", "sent through the tunnel")
+            ));
+            let lately =
+                (lost.span.first + Duration::from_secs(2)).max(self.now - Duration::from_secs(5));
             if evidence.heard > Some(lately) {
-                lines.push("the peer's own packets still arrive, so the fault is on the way to it".into());
+                lines.push(
+                    "the peer's own packets still arrive, so the fault is on the way to it".into(),
+                );
             }
         }
-        lines.extend(evidence.mishaps.iter().filter_map(|&(mishap, streak)| match mishap {
-            Mishap::Dropped(reason) => Some(tally(streak, "packet", format_args!("dropped here as {reason}"))),
-            Mishap::Rejected { by } => Some(tally(streak, "tunnel packet", format_args!("rejected with an ICMP error by {by}"))),
-            _ => None,
-        }));
+        lines.extend(
+            evidence
+                .mishaps
+                .iter()
+                .filter_map(|&(mishap, streak)| match mishap {
+                    Mishap::Dropped(reason) => Some(tally(
+                        streak,
+                        "packet",
+                        format_args!("dropped here as {reason}"),
+                    )),
+                    Mishap::Rejected { by } => Some(tally(
+                        streak,
+                        "tunnel packet",
+                        format_args!("rejected with an ICMP error by {by}"),
+                    )),
+                    _ => None,
+                }),
+        );
         lines
     }
 }

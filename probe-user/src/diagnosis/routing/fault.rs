@@ -26,19 +26,46 @@ pub struct Words {
 
 impl<'a> Fault<'a> {
     pub fn new(cause: Cause, locus: Locus, seen: Span, words: impl Fn() -> Words + 'a) -> Self {
-        Self { cause, locus, seen, words: Box::new(words) }
+        Self {
+            cause,
+            locus,
+            seen,
+            words: Box::new(words),
+        }
     }
 
     pub fn symptom(&self, key: Key, impact: Impact) -> Symptom {
-        let Words { subject, summary, evidence, next } = (self.words)();
-        let Self { cause, locus, seen, .. } = *self;
-        Symptom { key, explains: Vec::new(), seen, impact, cause, subject, locus, summary, evidence, next }
+        let Words {
+            subject,
+            summary,
+            evidence,
+            next,
+        } = (self.words)();
+        let Self {
+            cause, locus, seen, ..
+        } = *self;
+        Symptom {
+            key,
+            explains: Vec::new(),
+            seen,
+            impact,
+            cause,
+            subject,
+            locus,
+            summary,
+            evidence,
+            next,
+        }
     }
 }
 
 /// `41 packets dropped in 15 s`.
 pub fn tally(streak: Streak, noun: &str, what: impl fmt::Display) -> String {
-    format!("{} {what} in {}", plural(streak.count, noun), roughly(streak.span.length()))
+    format!(
+        "{} {what} in {}",
+        plural(streak.count, noun),
+        roughly(streak.span.length())
+    )
 }
 
 /// The option that `ip` needs for an address's family, with its space.
@@ -48,13 +75,25 @@ pub fn family(address: IpAddr) -> &'static str {
 
 /// A route as `ip route` prints it.
 pub fn route_text(tables: &Tables, route: &Route) -> String {
-    let to = if route.to.prefix_len() == 0 { "default".into() } else { route.to.to_string() };
-    let table = if route.table == MAIN_TABLE { String::new() } else { format!(" table {}", route.table) };
+    let to = if route.to.prefix_len() == 0 {
+        "default".into()
+    } else {
+        route.to.to_string()
+    };
+    let table = if route.table == MAIN_TABLE {
+        String::new()
+    } else {
+        format!(" table {}", route.table)
+    };
     match route.action {
         Action::Blackhole => format!("blackhole {to}{table}"),
         Action::Refuse => format!("unreachable {to}{table}"),
-        Action::Forward(Hop { device, gateway, .. }) => {
-            let via = gateway.map(|gateway| format!(" via {gateway}")).unwrap_or_default();
+        Action::Forward(Hop {
+            device, gateway, ..
+        }) => {
+            let via = gateway
+                .map(|gateway| format!(" via {gateway}"))
+                .unwrap_or_default();
             format!("{to}{via} dev {}{table}", tables.name_of(device))
         }
     }
@@ -63,7 +102,10 @@ pub fn route_text(tables: &Tables, route: &Route) -> String {
 /// Where packets for `address` go, as a sentence.
 pub fn way_to(tables: &Tables, address: IpAddr) -> String {
     match tables.routes.lookup(address) {
-        Some(route) => format!("packets for {address} take the route \"{}\"", route_text(tables, route)),
+        Some(route) => format!(
+            "packets for {address} take the route \"{}\"",
+            route_text(tables, route)
+        ),
         None => format!("no route covers {address}"),
     }
 }

@@ -8,6 +8,7 @@ mod fault;
 mod node;
 mod overlay;
 mod path;
+mod steps;
 mod strays;
 mod tables;
 #[cfg(test)]
@@ -15,6 +16,8 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
+
+pub use steps::{path_test, row};
 
 use super::{Assessment, Cause, Impact, Key, Symptom};
 use crate::clock::Moment;
@@ -33,7 +36,11 @@ pub struct Policy {
 impl Policy {
     /// How long one round trip shows a peer to be healthy: longer than a sweep of probes takes.
     fn proof_lasts(self, overlay: &Overlay) -> Duration {
-        let sweep = if self.active { overlay.peers.len() as u64 } else { 0 };
+        let sweep = if self.active {
+            overlay.peers.len() as u64
+        } else {
+            0
+        };
         Duration::from_secs(300 + sweep)
     }
 }
@@ -54,21 +61,43 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
     }
 
     for gone in &observations.departed {
-        symptoms.push(node::device_deleted(gone, now).symptom(Key::Named(gone.name.clone()), Impact::Failed));
+        symptoms.push(
+            node::device_deleted(gone, now).symptom(Key::Named(gone.name.clone()), Impact::Failed),
+        );
     }
-    if let Some(expected) = observations.expected_device.as_ref().filter(|_| observations.departed.is_empty()) {
-        symptoms.push(node::device_expected(expected, now).symptom(Key::Named("flannel's device".into()), Impact::Failed));
+    if let Some(expected) = observations
+        .expected_device
+        .as_ref()
+        .filter(|_| observations.departed.is_empty())
+    {
+        symptoms.push(
+            node::device_expected(expected, now)
+                .symptom(Key::Named("flannel's device".into()), Impact::Failed),
+        );
     }
-    if let Some(fault) = node::neighbor_table_full(observations).or_else(|| node::conntrack_full(observations)) {
+    if let Some(fault) =
+        node::neighbor_table_full(observations).or_else(|| node::conntrack_full(observations))
+    {
         let mut root = fault.symptom(Key::Named("a full table".into()), Impact::Failed);
         root.absorb(&mut symptoms, |other| {
-            overlay::is_silence(other) || matches!(other.cause, Cause::LocalFirewall | Cause::ForwardDropped)
+            overlay::is_silence(other)
+                || matches!(other.cause, Cause::LocalFirewall | Cause::ForwardDropped)
         });
         symptoms.push(root);
     }
 
-    let count = |wanted| peers.values().flatten().filter(|(health, _)| *health == wanted).count();
-    let (ok, lost, unknown) = (count(Health::Ok), count(Health::Lost), count(Health::Unknown));
+    let count = |wanted| {
+        peers
+            .values()
+            .flatten()
+            .filter(|(health, _)| *health == wanted)
+            .count()
+    };
+    let (ok, lost, unknown) = (
+        count(Health::Ok),
+        count(Health::Lost),
+        count(Health::Unknown),
+    );
     let assessment = Assessment {
         summary: summary(observations, ok, lost, unknown, count(Health::Direct)),
         symptoms: one_for_each_subject(symptoms),
@@ -87,12 +116,17 @@ fn one_for_each_subject(mut symptoms: Vec<Symptom>) -> Vec<Symptom> {
     let mut kept: Vec<Symptom> = Vec::with_capacity(symptoms.len());
     let (mut by_subject, mut by_key) = (HashMap::new(), HashMap::new());
     for symptom in symptoms {
-        let earlier = by_key.get(&symptom.key).or_else(|| by_subject.get(&symptom.subject)).copied();
+        let earlier = by_key
+            .get(&symptom.key)
+            .or_else(|| by_subject.get(&symptom.subject))
+            .copied();
         if let Some(first) = earlier.map(|at: usize| &mut kept[at]) {
             if first.impact == Impact::Degraded {
                 first.impact = symptom.impact;
             }
-            first.explains.extend(symptom.explains.into_iter().chain([symptom.key]));
+            first
+                .explains
+                .extend(symptom.explains.into_iter().chain([symptom.key]));
         } else {
             by_subject.insert(symptom.subject.clone(), kept.len());
             by_key.insert(symptom.key.clone(), kept.len());
@@ -102,12 +136,25 @@ fn one_for_each_subject(mut symptoms: Vec<Symptom>) -> Vec<Symptom> {
     kept
 }
 
-fn summary(observations: &Observations, ok: usize, lost: usize, unknown: usize, direct: usize) -> String {
+fn summary(
+    observations: &Observations,
+    ok: usize,
+    lost: usize,
+    unknown: usize,
+    direct: usize,
+) -> String {
     let peers = plural(ok + lost + unknown, "peer");
     match (ok, lost, unknown) {
-        (0, 0, 0) if !observations.departed.is_empty() || observations.expected_device.is_some() => "the overlay's device is gone".into(),
+        (0, 0, 0)
+            if !observations.departed.is_empty() || observations.expected_device.is_some() =>
+        {
+            "the overlay's device is gone".into()
+        }
         (0, 0, 0) if observations.overlays.is_empty() => "no routed VXLAN overlay here".into(),
-        (0, 0, 0) if direct > 0 => format!("{} routed around the tunnel, and none through it", plural(direct, "peer")),
+        (0, 0, 0) if direct > 0 => format!(
+            "{} routed around the tunnel, and none through it",
+            plural(direct, "peer")
+        ),
         (0, 0, 0) => "no peers in the kernel's tables".into(),
         (_, 0, 0) => format!("{peers} reached"),
         (_, 0, _) => format!("{ok} of {peers} reached, {unknown} not proven"),
@@ -119,8 +166,18 @@ fn summary(observations: &Observations, ok: usize, lost: usize, unknown: usize, 
 fn notes(observations: &Observations, policy: Policy, unknown: usize) -> Vec<String> {
     let tables = &observations.tables;
     // Loading ipip makes a tunl0 everywhere, but leaves it down.
-    let others: BTreeSet<_> = tables.other_tunnels().filter(|(link, _)| link.up).map(|(link, kind)| (kind, &link.name)).take(8).collect();
-    let mut notes: Vec<_> = others.into_iter().map(|(kind, name)| format!("{name} is a tunnel of a kind that netvitals does not cover ({kind})")).collect();
+    let others: BTreeSet<_> = tables
+        .other_tunnels()
+        .filter(|(link, _)| link.up)
+        .map(|(link, kind)| (kind, &link.name))
+        .take(8)
+        .collect();
+    let mut notes: Vec<_> = others
+        .into_iter()
+        .map(|(kind, name)| {
+            format!("{name} is a tunnel of a kind that netvitals does not cover ({kind})")
+        })
+        .collect();
 
     for (index, link, vxlan) in tables.vxlans().filter(|(_, link, _)| link.up).take(8) {
         let (overlay, device) = (observations.overlays.get(&index), &link.name);
@@ -130,7 +187,9 @@ fn notes(observations: &Observations, policy: Policy, unknown: usize) -> Vec<Str
         if vxlan.flow_based {
             notes.push(format!("the peers of {device} are not in the kernel's tables, as with Cilium and Open vSwitch: its packets are counted, but not diagnosed"));
         } else if overlay.is_some() && tables.fdb_of(index).next().is_some() {
-            notes.push(format!("{device} has FDB entries, but no route or neighbor that uses them"));
+            notes.push(format!(
+                "{device} has FDB entries, but no route or neighbor that uses them"
+            ));
         }
     }
     if !policy.active && unknown > 0 {

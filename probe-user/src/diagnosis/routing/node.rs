@@ -18,20 +18,37 @@ const MAKE_DEVICE: &str = "restart the network plugin's agent on this node, whic
 pub fn device_deleted(gone: &Departed, now: Moment) -> Fault<'_> {
     fault(Cause::DeviceMissing, Span::at(now), move || Words {
         subject: gone.name.clone(),
-        summary: format!("{} was deleted, and the routes to other nodes went with it", gone.name),
-        evidence: vec![format!("it had {}, UDP {} and {}", gone.vxlan.vni, gone.vxlan.port, plural(gone.peers, "peer"))],
+        summary: format!(
+            "{} was deleted, and the routes to other nodes went with it",
+            gone.name
+        ),
+        evidence: vec![format!(
+            "it had {}, UDP {} and {}",
+            gone.vxlan.vni,
+            gone.vxlan.port,
+            plural(gone.peers, "peer")
+        )],
         next: MAKE_DEVICE.into(),
     })
 }
 
 /// flannel holds a lease for a VXLAN network, but there is no device.
 pub fn device_expected(expected: &ExpectedDevice, now: Moment) -> Fault<'_> {
-    let ExpectedDevice { agent, pid, subnet, mtu } = expected;
+    let ExpectedDevice {
+        agent,
+        pid,
+        subnet,
+        mtu,
+    } = expected;
     fault(Cause::DeviceMissing, Span::at(now), move || Words {
         subject: "flannel VXLAN device".into(),
-        summary: format!("{agent} holds the subnet {subnet}, but its VXLAN device (usually flannel.1) is gone"),
+        summary: format!(
+            "{agent} holds the subnet {subnet}, but its VXLAN device (usually flannel.1) is gone"
+        ),
         evidence: vec![
-            format!("{agent} runs as pid {pid}, and its subnet file has the MTU of a VXLAN network, {mtu}"),
+            format!(
+                "{agent} runs as pid {pid}, and its subnet file has the MTU of a VXLAN network, {mtu}"
+            ),
             "no route leads to another node's pods".into(),
         ],
         next: MAKE_DEVICE.into(),
@@ -51,22 +68,35 @@ pub fn device_down(overlay: &Overlay, now: Moment) -> Option<Fault<'_>> {
 }
 
 pub fn forwarding_disabled(overlay: &Overlay, now: Moment) -> Option<Fault<'_>> {
-    let sysctl = overlay.settings.forwarding_off.as_ref().filter(|_| !overlay.peers.is_empty())?;
-    Some(fault(Cause::ForwardingDisabled, Span::at(now), move || Words {
-        subject: sysctl.clone(),
-        summary: format!("IP forwarding is off, so packets do not pass between pods and {}", overlay.name()),
-        evidence: vec![format!("{sysctl} is 0")],
-        next: format!("sysctl -w {sysctl}=1, and find what reset it: grep -r forward /etc/sysctl.conf /etc/sysctl.d"),
+    let sysctl = overlay
+        .settings
+        .forwarding_off
+        .as_ref()
+        .filter(|_| !overlay.peers.is_empty())?;
+    Some(fault(Cause::ForwardingDisabled, Span::at(now), move || {
+        Words {
+            subject: sysctl.clone(),
+            summary: format!(
+                "IP forwarding is off, so packets do not pass between pods and {}",
+                overlay.name()
+            ),
+            evidence: vec![format!("{sysctl} is 0")],
+            next: format!(
+                "sysctl -w {sysctl}=1, and find what reset it: grep -r forward /etc/sysctl.conf /etc/sysctl.d"
+            ),
+        }
     }))
 }
 
 pub fn neighbor_table_full(observations: &Observations) -> Option<Fault<'_>> {
     let drops = observations.neighbor_overflows?;
-    Some(fault(Cause::NeighborTableFull, drops.span, move || Words {
+    Some(fault(Cause::NeighborTableFull, drops.span, move || {
+        Words {
         subject: "gc_thresh3".into(),
         summary: "the neighbor table is full, so packets for hosts that are not in it are dropped".into(),
         evidence: vec![tally(drops, "overlay packet", "dropped as NEIGH_CREATEFAIL")],
         next: "raise net.ipv4.neigh.default.gc_thresh3 and gc_thresh2, or those of ipv6; to confirm: dmesg | grep 'table overflow'".into(),
+    }
     }))
 }
 
@@ -75,8 +105,12 @@ pub fn conntrack_full(observations: &Observations) -> Option<Fault<'_>> {
     Some(fault(Cause::ConntrackFull, drops.span, move || Words {
         subject: "nf_conntrack_max".into(),
         summary: "the conntrack table is full, so the packets of new flows are dropped".into(),
-        evidence: vec![format!("it holds {} of {} entries", table.count, table.max), tally(drops, "overlay packet", "dropped by netfilter")],
-        next: "raise net.netfilter.nf_conntrack_max; to see what fills the table: conntrack -L".into(),
+        evidence: vec![
+            format!("it holds {} of {} entries", table.count, table.max),
+            tally(drops, "overlay packet", "dropped by netfilter"),
+        ],
+        next: "raise net.netfilter.nf_conntrack_max; to see what fills the table: conntrack -L"
+            .into(),
     }))
 }
 
@@ -85,7 +119,10 @@ pub fn forward_dropped(overlay: &Overlay) -> Option<Fault<'_>> {
     let unforwarded = &overlay.unforwarded;
     let (inbound, outbound) = (unforwarded.inbound?, unforwarded.outbound?);
     let first = inbound.span.first.max(outbound.span.first);
-    let seen = Span { first, last: inbound.span.last.min(outbound.span.last).max(first) };
+    let seen = Span {
+        first,
+        last: inbound.span.last.min(outbound.span.last).max(first),
+    };
     (unforwarded.peers.len() >= 2).then(|| {
         fault(Cause::ForwardDropped, seen, move || {
             let hosts = unforwarded.peers.iter().filter_map(|&name| overlay.peer(name)?.host);
@@ -108,7 +145,10 @@ pub fn forward_dropped(overlay: &Overlay) -> Option<Fault<'_>> {
 pub fn own_address_gone(overlay: &Overlay, now: Moment) -> Option<Fault<'_>> {
     let source = overlay.vxlan.source.filter(|_| overlay.source_is_gone)?;
     // A local route, with no address, makes a source valid too.
-    let works = overlay.peers.iter().any(|peer| peer.entries.routing == Routing::Tunnel && peer.working().is_some());
+    let works = overlay
+        .peers
+        .iter()
+        .any(|peer| peer.entries.routing == Routing::Tunnel && peer.working().is_some());
     (!works).then(|| {
         fault(Cause::VtepAddressWrong, Span::at(now), move || Words {
             subject: overlay.name().into(),

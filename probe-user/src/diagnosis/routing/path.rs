@@ -22,15 +22,32 @@ pub fn local_firewall(case: Case<'_>) -> Option<Fault<'_>> {
         Mishap::Firewall { inbound } => Some(inbound),
         _ => None,
     })?;
-    Some(Fault::new(Cause::LocalFirewall, Locus::Local, drops.span, move || {
-        let (host, port, way) = (case.subject(), case.port(), if inbound { "from" } else { "to" });
-        Words {
-            summary: format!("this node's firewall drops tunnel packets (UDP {port}) {way} {host}"),
-            evidence: case.evidence([tally(drops, "tunnel packet", format_args!("{way} {host} dropped by netfilter or tc"))]),
-            next: format!("allow UDP {port} {way} the other nodes; to find the rule: nft list ruleset, or iptables-save -c"),
-            subject: host,
-        }
-    }))
+    Some(Fault::new(
+        Cause::LocalFirewall,
+        Locus::Local,
+        drops.span,
+        move || {
+            let (host, port, way) = (
+                case.subject(),
+                case.port(),
+                if inbound { "from" } else { "to" },
+            );
+            Words {
+                summary: format!(
+                    "this node's firewall drops tunnel packets (UDP {port}) {way} {host}"
+                ),
+                evidence: case.evidence([tally(
+                    drops,
+                    "tunnel packet",
+                    format_args!("{way} {host} dropped by netfilter or tc"),
+                )]),
+                next: format!(
+                    "allow UDP {port} {way} the other nodes; to find the rule: nft list ruleset, or iptables-save -c"
+                ),
+                subject: host,
+            }
+        },
+    ))
 }
 
 /// The peer sends to a MAC that our device no longer has.
@@ -38,24 +55,47 @@ pub fn own_mac_mismatch(case: Case<'_>) -> Option<Fault<'_>> {
     let misaddressed = case.arrival(|discord| (discord == Discord::Misaddressed).then_some(()));
     let (_, arrival, streak) = misaddressed.filter(|(.., streak)| streak.count >= FEW)?;
     let (ours, theirs) = (case.overlay.link.mac?, arrival.destination_mac);
-    Some(Fault::new(Cause::VtepMacMismatch, Locus::Local, streak.span, move || Words {
+    Some(Fault::new(
+        Cause::VtepMacMismatch,
+        Locus::Local,
+        streak.span,
+        move || {
+            Words {
         subject: case.subject(),
         summary: format!("{} sends to {theirs}, but the MAC of {} is {ours}, so its packets are dropped", case.subject(), case.device()),
         evidence: case.evidence([format!("a packet from {} for {} was addressed to {theirs}", arrival.source, arrival.destination)]),
         next: "restart the network plugin's agent on this node, so that it publishes the MAC again; if udev changed it, set MACAddressPolicy=none for the device".into(),
-    }))
+    }
+        },
+    ))
 }
 
 /// The peer is silent, and sends from a MAC that we do not have for it.
 pub fn peer_mac_mismatch(case: Case<'_>) -> Option<Fault<'_>> {
-    let (_, arrival, _) = case.arrival(|discord| matches!(discord, Discord::OtherMac(_)).then_some(()))?;
+    let (_, arrival, _) =
+        case.arrival(|discord| matches!(discord, Discord::OtherMac(_)).then_some(()))?;
     let (silence, published) = (case.silence()?, case.peer.entries.mac?);
-    Some(Fault::new(Cause::VtepMacMismatch, Locus::Peer, silence, move || Words {
-        subject: case.subject(),
-        summary: format!("{} sends from {}, but our tables have {published} for it", case.subject(), arrival.source_mac),
-        evidence: case.evidence([format!("a packet from {} came from {}", arrival.source, arrival.source_mac)]),
-        next: format!("restart the network plugin's agent on {}, so that it publishes its MAC again", case.subject()),
-    }))
+    Some(Fault::new(
+        Cause::VtepMacMismatch,
+        Locus::Peer,
+        silence,
+        move || Words {
+            subject: case.subject(),
+            summary: format!(
+                "{} sends from {}, but our tables have {published} for it",
+                case.subject(),
+                arrival.source_mac
+            ),
+            evidence: case.evidence([format!(
+                "a packet from {} came from {}",
+                arrival.source, arrival.source_mac
+            )]),
+            next: format!(
+                "restart the network plugin's agent on {}, so that it publishes its MAC again",
+                case.subject()
+            ),
+        },
+    ))
 }
 
 /// The peer's tunnel packets carry a VNI that no device of ours has.
@@ -64,34 +104,80 @@ pub fn vni_mismatch(case: Case<'_>) -> Option<Fault<'_>> {
         Mishap::ForeignVni(vni) => Some(vni),
         _ => None,
     })?;
-    Some(Fault::new(Cause::VniMismatch, Locus::Peer, drops.span, move || Words {
-        subject: case.subject(),
-        summary: format!("{} sends with {theirs}, but {} has {}", case.subject(), case.device(), case.overlay.vxlan.vni),
-        evidence: case.evidence([tally(drops, "tunnel packet", format_args!("with {theirs} dropped"))]),
-        next: "give both nodes the same VNI; to compare them: ip -d link show type vxlan".into(),
-    }))
+    Some(Fault::new(
+        Cause::VniMismatch,
+        Locus::Peer,
+        drops.span,
+        move || Words {
+            subject: case.subject(),
+            summary: format!(
+                "{} sends with {theirs}, but {} has {}",
+                case.subject(),
+                case.device(),
+                case.overlay.vxlan.vni
+            ),
+            evidence: case.evidence([tally(
+                drops,
+                "tunnel packet",
+                format_args!("with {theirs} dropped"),
+            )]),
+            next: "give both nodes the same VNI; to compare them: ip -d link show type vxlan"
+                .into(),
+        },
+    ))
 }
 
 /// The peer's host says that nothing listens on the tunnel's port.
 pub fn peer_port_closed(case: Case<'_>) -> Option<Fault<'_>> {
     let (_, errors) = case.mishap(|mishap| (mishap == Mishap::PortClosed).then_some(()))?;
-    Some(Fault::new(Cause::PeerPortClosed, Locus::Peer, errors.span, move || Words {
-        subject: case.subject(),
-        summary: format!("{} says that UDP {} is closed: its VXLAN device is gone, down or on another port, or its firewall rejects it", case.subject(), case.port()),
-        evidence: case.evidence([tally(errors, "tunnel packet", "answered with ICMP port unreachable")]),
-        next: format!("on {}: ip -d link show type vxlan, and compare dstport with {}", case.subject(), case.port()),
-    }))
+    Some(Fault::new(
+        Cause::PeerPortClosed,
+        Locus::Peer,
+        errors.span,
+        move || Words {
+            subject: case.subject(),
+            summary: format!(
+                "{} says that UDP {} is closed: its VXLAN device is gone, down or on another port, or its firewall rejects it",
+                case.subject(),
+                case.port()
+            ),
+            evidence: case.evidence([tally(
+                errors,
+                "tunnel packet",
+                "answered with ICMP port unreachable",
+            )]),
+            next: format!(
+                "on {}: ip -d link show type vxlan, and compare dstport with {}",
+                case.subject(),
+                case.port()
+            ),
+        },
+    ))
 }
 
 /// The peer's tunnel packets keep failing their UDP checksum.
 pub fn checksum_errors(case: Case<'_>) -> Option<Fault<'_>> {
-    let (_, drops) = case.mishap(|mishap| (mishap == Mishap::BadChecksum).then_some(())).filter(|(_, drops)| drops.count >= 5)?;
-    Some(Fault::new(Cause::ChecksumErrors, Locus::Peer, drops.span, move || Words {
-        subject: case.subject(),
-        summary: format!("tunnel packets from {} arrive with a bad UDP checksum", case.subject()),
-        evidence: case.evidence([tally(drops, "tunnel packet", "dropped for their checksum")]),
-        next: format!("on {}, switch off checksum offload: ethtool -K {} tx-checksum-ip-generic off", case.subject(), case.device()),
-    }))
+    let (_, drops) = case
+        .mishap(|mishap| (mishap == Mishap::BadChecksum).then_some(()))
+        .filter(|(_, drops)| drops.count >= 5)?;
+    Some(Fault::new(
+        Cause::ChecksumErrors,
+        Locus::Peer,
+        drops.span,
+        move || Words {
+            subject: case.subject(),
+            summary: format!(
+                "tunnel packets from {} arrive with a bad UDP checksum",
+                case.subject()
+            ),
+            evidence: case.evidence([tally(drops, "tunnel packet", "dropped for their checksum")]),
+            next: format!(
+                "on {}, switch off checksum offload: ethtool -K {} tx-checksum-ip-generic off",
+                case.subject(),
+                case.device()
+            ),
+        },
+    ))
 }
 
 /// Nothing comes back, through the tunnel or from the host itself.
@@ -99,26 +185,57 @@ pub fn peer_unreachable(case: Case<'_>) -> Option<Fault<'_>> {
     let Case { peer, tables, .. } = case;
     let (host, silence) = (peer.entries.host?, case.silence()?);
     let probes = peer.evidence.host.lost.filter(|_| peer.host_is_silent())?;
-    let has_no_route = matches!(peer.entries.underlay, Some(Underlay::NoRoute | Underlay::Route(Route { action: Action::Refuse, .. })));
-    Some(Fault::new(Cause::PeerUnreachable, if has_no_route { Locus::Local } else { Locus::Peer }, silence, move || Words {
-        subject: host.to_string(),
-        summary: format!("{host} answers neither through {} nor directly", case.device()),
-        evidence: case.evidence([
-            format!("{}, by ping and TCP, none answered", tally(probes, "probe", "sent straight to the host")),
-            way_to(tables, host),
-        ]),
-        next: match has_no_route {
-            true => format!("give this node a route to {host}; to confirm: ip {}route get {host}", family(host)),
-            false => format!("see whether {host} is running (kubectl get nodes -o wide); if it is: tracepath -n {host}"),
+    let has_no_route = matches!(
+        peer.entries.underlay,
+        Some(
+            Underlay::NoRoute
+                | Underlay::Route(Route {
+                    action: Action::Refuse,
+                    ..
+                })
+        )
+    );
+    Some(Fault::new(
+        Cause::PeerUnreachable,
+        if has_no_route {
+            Locus::Local
+        } else {
+            Locus::Peer
         },
-    }))
+        silence,
+        move || Words {
+            subject: host.to_string(),
+            summary: format!(
+                "{host} answers neither through {} nor directly",
+                case.device()
+            ),
+            evidence: case.evidence([
+                format!(
+                    "{}, by ping and TCP, none answered",
+                    tally(probes, "probe", "sent straight to the host")
+                ),
+                way_to(tables, host),
+            ]),
+            next: match has_no_route {
+                true => format!(
+                    "give this node a route to {host}; to confirm: ip {}route get {host}",
+                    family(host)
+                ),
+                false => format!(
+                    "see whether {host} is running (kubectl get nodes -o wide); if it is: tracepath -n {host}"
+                ),
+            },
+        },
+    ))
 }
 
 /// The host answers directly, but nothing comes back through the tunnel.
 pub fn tunnel_blocked(case: Case<'_>) -> Option<Fault<'_>> {
     let Case { peer, .. } = case;
     let (host, silence) = (peer.entries.host?, case.silence()?);
-    let rejects = case.mishap(|mishap| (mishap == Mishap::Rejected { by: host }).then_some(())).is_some();
+    let rejects = case
+        .mishap(|mishap| (mishap == Mishap::Rejected { by: host }).then_some(()))
+        .is_some();
     peer.evidence.host.answered_since(silence.first).then(|| {
         Fault::new(Cause::TunnelBlocked, if rejects { Locus::Peer } else { Locus::Path }, silence, move || {
             let mut evidence = case.evidence([]);
@@ -137,38 +254,87 @@ pub fn tunnel_blocked(case: Case<'_>) -> Option<Fault<'_>> {
 pub fn tunnel_tcp_blocked(case: Case<'_>) -> Option<Fault<'_>> {
     let evidence = &case.peer.evidence;
     let (seen, probes) = (case.peer.tcp_silence()?, evidence.tcp.lost?);
-    Some(Fault::new(Cause::TunnelTcpBlocked, Locus::Path, seen, move || {
-        let (crosses, next) = match evidence.echo.answers() {
-            true => ("ping", format!("look for a firewall that inspects tunnelled TCP, or a checksum offload fault: ethtool -K {} tx-checksum-ip-generic off", case.device())),
-            false => ("a neighbor probe", format!("on {}: netvitals check, since its firewall or its route back to this node may be at fault", case.subject())),
-        };
-        Words {
-            subject: case.subject(),
-            summary: format!("{crosses} crosses {} to {}, but TCP does not", case.device(), case.subject()),
-            evidence: case.evidence([format!("{}, none answered", tally(probes, "TCP probe", "sent through the tunnel"))]),
-            next,
-        }
-    }))
+    Some(Fault::new(
+        Cause::TunnelTcpBlocked,
+        Locus::Path,
+        seen,
+        move || {
+            let (crosses, next) = match evidence.echo.answers() {
+                true => (
+                    "ping",
+                    format!(
+                        "look for a firewall that inspects tunnelled TCP, or a checksum offload fault: ethtool -K {} tx-checksum-ip-generic off",
+                        case.device()
+                    ),
+                ),
+                false => (
+                    "a neighbor probe",
+                    format!(
+                        "on {}: netvitals check, since its firewall or its route back to this node may be at fault",
+                        case.subject()
+                    ),
+                ),
+            };
+            Words {
+                subject: case.subject(),
+                summary: format!(
+                    "{crosses} crosses {} to {}, but TCP does not",
+                    case.device(),
+                    case.subject()
+                ),
+                evidence: case.evidence([format!(
+                    "{}, none answered",
+                    tally(probes, "TCP probe", "sent through the tunnel")
+                )]),
+                next,
+            }
+        },
+    ))
 }
 
 /// Small packets cross the tunnel, and full-size ones vanish.
 pub fn mtu_blackhole(case: Case<'_>) -> Option<Fault<'_>> {
-    let Case { peer, overlay, now, .. } = case;
+    let Case {
+        peer, overlay, now, ..
+    } = case;
     let (host, seen) = (peer.entries.host?, peer.size_silence()?);
-    Some(Fault::new(Cause::MtuBlackhole, Locus::Path, seen, move || {
-        let (device, overhead) = (case.device(), Overlay::overhead(host));
-        let needed = overlay.link.mtu + overhead;
-        let lost = format!("probes of {needed} bytes have been lost for {}, while small ones are answered", roughly(now.since(seen.first)));
-        let (summary, next) = match peer.evidence.largest {
-            Some((inner, _)) => (
-                format!("the path to {host} passes packets of at most {} bytes, but {device} sends up to {needed}", inner + overhead),
-                format!("raise the path's MTU to {needed}, or lower the network plugin's MTU from {} to {inner}", overlay.link.mtu),
-            ),
-            None => (
-                format!("the path to {host} loses packets of {needed} bytes, which {device} sends"),
-                format!("raise the path's MTU to {needed}, or lower the network plugin's; to measure it: netvitals peers {host}"),
-            ),
-        };
-        Words { subject: host.to_string(), summary, evidence: vec![lost], next }
-    }))
+    Some(Fault::new(
+        Cause::MtuBlackhole,
+        Locus::Path,
+        seen,
+        move || {
+            let (device, overhead) = (case.device(), Overlay::overhead(host));
+            let needed = overlay.link.mtu + overhead;
+            let lost = format!(
+                "probes of {needed} bytes have been lost for {}, while small ones are answered",
+                roughly(now.since(seen.first))
+            );
+            let (summary, next) = match peer.evidence.largest {
+                Some((inner, _)) => (
+                    format!(
+                        "the path to {host} passes packets of at most {} bytes, but {device} sends up to {needed}",
+                        inner + overhead
+                    ),
+                    format!(
+                        "raise the path's MTU to {needed}, or lower the network plugin's MTU from {} to {inner}",
+                        overlay.link.mtu
+                    ),
+                ),
+                None => (
+                    format!(
+                        "the path to {host} loses packets of {needed} bytes, which {device} sends"
+                    ),
+                    format!(
+                        "raise the path's MTU to {needed}, or lower the network plugin's; to measure it: netvitals peers {host}"
+                    ),
+                ),
+            };
+            Words {
+                subject: host.to_string(),
+                summary,
+                evidence: vec![lost],
+                next,
+            }
+        },
+    ))
 }

@@ -18,24 +18,41 @@ pub type OddByPeer = BTreeMap<Option<usize>, Vec<Odd>>;
 pub fn sort(tables: &Tables, overlay: &Overlay) -> OddByPeer {
     let mut sorted = OddByPeer::new();
     for &(arrival, streak) in overlay.oddities.arrivals.values() {
-        let Some(discord) = overlay.discord(tables, &arrival) else { continue };
-        let peer = match discord {
-            Discord::RoutedElsewhere { owner: at, .. } | Discord::OtherMac(at) | Discord::OtherHost(at) => Some(at),
-            Discord::Misaddressed | Discord::Unrouted => {
-                overlay.with_mac(arrival.source_mac).next().or_else(|| overlay.with_host(arrival.host?).next())
-            }
+        let Some(discord) = overlay.discord(tables, &arrival) else {
+            continue;
         };
-        sorted.entry(peer).or_default().push(Odd::Arrival(discord, arrival, streak));
+        let peer = match discord {
+            Discord::RoutedElsewhere { owner: at, .. }
+            | Discord::OtherMac(at)
+            | Discord::OtherHost(at) => Some(at),
+            Discord::Misaddressed | Discord::Unrouted => overlay
+                .with_mac(arrival.source_mac)
+                .next()
+                .or_else(|| overlay.with_host(arrival.host?).next()),
+        };
+        sorted
+            .entry(peer)
+            .or_default()
+            .push(Odd::Arrival(discord, arrival, streak));
     }
     for &(source, sender, streak) in overlay.oddities.reverse_path.values() {
-        let peer = sender.and_then(|mac| overlay.with_mac(mac).next()).or_else(|| overlay.owner_of(tables, source));
-        sorted.entry(peer).or_default().push(Odd::Filtered(source, streak));
+        let peer = sender
+            .and_then(|mac| overlay.with_mac(mac).next())
+            .or_else(|| overlay.owner_of(tables, source));
+        sorted
+            .entry(peer)
+            .or_default()
+            .push(Odd::Filtered(source, streak));
     }
     sorted
 }
 
 /// Senders that no table knows, each once.
-pub fn strangers<'a>(tables: &'a Tables, overlay: &'a Overlay, odd: &[Odd]) -> BTreeMap<Key, Fault<'a>> {
+pub fn strangers<'a>(
+    tables: &'a Tables,
+    overlay: &'a Overlay,
+    odd: &[Odd],
+) -> BTreeMap<Key, Fault<'a>> {
     let mut faults = BTreeMap::new();
     let mut unrouted = BTreeSet::new();
     for odd in odd {
@@ -43,7 +60,9 @@ pub fn strangers<'a>(tables: &'a Tables, overlay: &'a Overlay, odd: &[Odd]) -> B
             unrouted.insert(network_around(arrival.source, 26, 122));
             if streak.count >= FEW {
                 let key = Key::Host(arrival.host.unwrap_or(arrival.source));
-                faults.entry(key).or_insert_with(|| unrouted_sender(tables, overlay, arrival, streak));
+                faults
+                    .entry(key)
+                    .or_insert_with(|| unrouted_sender(tables, overlay, arrival, streak));
             }
         }
     }
@@ -54,7 +73,9 @@ pub fn strangers<'a>(tables: &'a Tables, overlay: &'a Overlay, odd: &[Odd]) -> B
             && overlay.is_like_a_pod(source)
             && !unrouted.contains(&network_around(source, 26, 122))
         {
-            faults.entry(Key::Host(source)).or_insert_with(|| filtered(tables, overlay, None, source, streak));
+            faults
+                .entry(Key::Host(source))
+                .or_insert_with(|| filtered(tables, overlay, None, source, streak));
         }
     }
     faults
@@ -63,32 +84,77 @@ pub fn strangers<'a>(tables: &'a Tables, overlay: &'a Overlay, odd: &[Odd]) -> B
 /// Where one route covers every pod, lookups of pods' addresses fail: L3 misses that no agent answers.
 pub fn unanswered_misses<'a>(tables: &'a Tables, overlay: &'a Overlay) -> Option<Fault<'a>> {
     let is_on_link = |address: &IpAddr| {
-        overlay.on_link.iter().any(|range| range.contains(address)) && overlay.position(PeerName::Gateway(*address)).is_none()
+        overlay.on_link.iter().any(|range| range.contains(address))
+            && overlay.position(PeerName::Gateway(*address)).is_none()
     };
-    let mut failing = overlay.oddities.unresolved.iter().filter(|(address, misses)| misses.count > 0 && is_on_link(address)).peekable();
+    let mut failing = overlay
+        .oddities
+        .unresolved
+        .iter()
+        .filter(|(address, misses)| misses.count > 0 && is_on_link(address))
+        .peekable();
     failing.peek()?;
 
     // The agent rightly leaves unanswered an address that no node holds. So some node must be
     // there to hold it: one with no neighbor at all, or one with another address in that subnet.
     let subnet = |address| network_around(address, 24, 64);
-    let (subnets, macs): (HashSet<_>, HashSet<_>) =
-        tables.neighbors_on(overlay.index).map(|(address, neighbor)| (subnet(address), neighbor.mac)).unzip();
-    let has_idle_node = overlay.peers.iter().any(|peer| matches!(peer.name, PeerName::Mac(mac) if !macs.contains(&mac)));
+    let (subnets, macs): (HashSet<_>, HashSet<_>) = tables
+        .neighbors_on(overlay.index)
+        .map(|(address, neighbor)| (subnet(address), neighbor.mac))
+        .unzip();
+    let has_idle_node = overlay
+        .peers
+        .iter()
+        .any(|peer| matches!(peer.name, PeerName::Mac(mac) if !macs.contains(&mac)));
     let has_agent = overlay.settings.solicits_agent || overlay.vxlan.reports_misses;
-    let failing: Vec<_> = failing.filter(|(address, _)| has_agent && (has_idle_node || subnets.contains(&subnet(**address)))).collect();
+    let failing: Vec<_> = failing
+        .filter(|(address, _)| has_agent && (has_idle_node || subnets.contains(&subnet(**address))))
+        .collect();
 
     let (&first, _) = *failing.first()?;
-    let misses = failing.iter().map(|(_, misses)| **misses).reduce(|a, b| Streak { span: a.span.join(b.span), count: a.count + b.count })?;
+    let misses = failing
+        .iter()
+        .map(|(_, misses)| **misses)
+        .reduce(|a, b| Streak {
+            span: a.span.join(b.span),
+            count: a.count + b.count,
+        })?;
     // One address must have failed for the whole hold, not several in turn.
-    let seen = failing.iter().map(|(_, misses)| misses.span).max_by_key(|span| span.length())?;
-    Some(Fault::new(Cause::NeighborMissing, Locus::Local, seen, move || {
-        let (device, addresses) = (overlay.name(), failing.iter().map(|(address, _)| **address));
-        let is_one_node = addresses.clone().all(|address| subnet(address) == subnet(first));
-        Words {
-            subject: if is_one_node { first.to_string() } else { device.into() },
-            summary: format!("the agent does not answer {device}'s L3 misses, so packets for {} never leave", some_of(addresses)),
-            evidence: vec![tally(misses, "lookup", "failed"), format!("{device} has one route for all pods, and asks an agent for each one's MAC")],
-            next: format!("restart the network plugin's agent on this node; to watch the misses: ip {}monitor neigh dev {device}", family(first)),
-        }
-    }))
+    let seen = failing
+        .iter()
+        .map(|(_, misses)| misses.span)
+        .max_by_key(|span| span.length())?;
+    Some(Fault::new(
+        Cause::NeighborMissing,
+        Locus::Local,
+        seen,
+        move || {
+            let (device, addresses) =
+                (overlay.name(), failing.iter().map(|(address, _)| **address));
+            let is_one_node = addresses
+                .clone()
+                .all(|address| subnet(address) == subnet(first));
+            Words {
+                subject: if is_one_node {
+                    first.to_string()
+                } else {
+                    device.into()
+                },
+                summary: format!(
+                    "the agent does not answer {device}'s L3 misses, so packets for {} never leave",
+                    some_of(addresses)
+                ),
+                evidence: vec![
+                    tally(misses, "lookup", "failed"),
+                    format!(
+                        "{device} has one route for all pods, and asks an agent for each one's MAC"
+                    ),
+                ],
+                next: format!(
+                    "restart the network plugin's agent on this node; to watch the misses: ip {}monitor neigh dev {device}",
+                    family(first)
+                ),
+            }
+        },
+    ))
 }

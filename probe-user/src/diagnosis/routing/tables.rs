@@ -5,73 +5,145 @@ use std::net::IpAddr;
 use super::case::{Case, FEW, Odd};
 use super::fault::{Fault, Words, family, route_text, tally, way_to};
 use crate::diagnosis::Cause;
-use crate::observe::routing::{Action, Arrival, Discord, LinkKind, Mishap, Overlay, PeerName, Routing, Streak, Tables, Underlay};
+use crate::observe::routing::{
+    Action, Arrival, Discord, LinkKind, Mishap, Overlay, PeerName, Routing, Streak, Tables,
+    Underlay,
+};
 use crate::report::Locus;
 
-pub const RESTART_AGENT: &str = "restart the network plugin's agent on this node, which rewrites its entries";
+pub const RESTART_AGENT: &str =
+    "restart the network plugin's agent on this node, which rewrites its entries";
 
 /// The FDB sends the peer's packets to this node, or to an address where the peer is not.
 pub fn vtep_address_wrong(case: Case<'_>) -> Option<Fault<'_>> {
     let Case { peer, overlay, .. } = case;
     let host = peer.entries.host.filter(|_| peer.is_programmed())?;
-    let next = move || format!("on the node that holds {}, name the right interface to the network plugin (flannel: --iface; Calico: IP_AUTODETECTION_METHOD)", case.pods());
+    let next = move || {
+        format!(
+            "on the node that holds {}, name the right interface to the network plugin (flannel: --iface; Calico: IP_AUTODETECTION_METHOD)",
+            case.pods()
+        )
+    };
     if peer.entries.underlay == Some(Underlay::Local) {
-        return Some(Fault::new(Cause::VtepAddressWrong, Locus::Peer, case.at_present(), move || Words {
+        return Some(Fault::new(
+            Cause::VtepAddressWrong,
+            Locus::Peer,
+            case.at_present(),
+            move || {
+                Words {
             subject: peer.entries.gateway.unwrap_or(host).to_string(),
             summary: format!("packets for {} are tunnelled to {host}, which is this node's own address", case.pods()),
             evidence: case.evidence([format!("the peer has published {host}, as nodes do that all pick the same NAT interface")]),
             next: next(),
-        }));
+        }
+            },
+        ));
     }
 
     let silence = case.silence()?;
-    let heard_from = case.arrival(|discord| matches!(discord, Discord::OtherHost(_)).then_some(())).and_then(|(_, arrival, _)| arrival.host);
+    let heard_from = case
+        .arrival(|discord| matches!(discord, Discord::OtherHost(_)).then_some(()))
+        .and_then(|(_, arrival, _)| arrival.host);
     let mut same_host = overlay.with_host(host).map(|at| &overlay.peers[at]);
-    let tenant = same_host.find(|other| other.mac != peer.mac && other.working().is_some_and(|at| at > silence.first));
+    let tenant = same_host.find(|other| {
+        other.mac != peer.mac && other.working().is_some_and(|at| at > silence.first)
+    });
     // A host with two interfaces may well send from one and be sent to on the other.
     let is_elsewhere = tenant.is_some() || (heard_from.is_some() && peer.host_is_silent());
     is_elsewhere.then(|| {
-        Fault::new(Cause::VtepAddressWrong, Locus::Peer, silence, move || Words {
-            subject: heard_from.or(peer.entries.gateway).unwrap_or(host).to_string(),
-            summary: format!("packets for {} are tunnelled to {host}, but that node is not there", case.pods()),
-            evidence: case.evidence(
-                [
-                    tenant.map(|other| format!("{host} answers for {}", Case { peer: other, ..case }.pods())),
-                    heard_from.map(|actual| format!("its own packets come from {actual}")),
-                ]
-                .into_iter()
-                .flatten(),
-            ),
-            next: format!("if that node is gone, delete it from the cluster; or else, {}", next()),
+        Fault::new(Cause::VtepAddressWrong, Locus::Peer, silence, move || {
+            Words {
+                subject: heard_from
+                    .or(peer.entries.gateway)
+                    .unwrap_or(host)
+                    .to_string(),
+                summary: format!(
+                    "packets for {} are tunnelled to {host}, but that node is not there",
+                    case.pods()
+                ),
+                evidence: case.evidence(
+                    [
+                        tenant.map(|other| {
+                            format!(
+                                "{host} answers for {}",
+                                Case {
+                                    peer: other,
+                                    ..case
+                                }
+                                .pods()
+                            )
+                        }),
+                        heard_from.map(|actual| format!("its own packets come from {actual}")),
+                    ]
+                    .into_iter()
+                    .flatten(),
+                ),
+                next: format!(
+                    "if that node is gone, delete it from the cluster; or else, {}",
+                    next()
+                ),
+            }
         })
     })
 }
 
 /// The way to the peer's host leads into the tunnel, a blackhole, or a local bridge.
 pub fn cidr_overlap(case: Case<'_>) -> Option<Fault<'_>> {
-    let Case { tables, overlay, peer, .. } = case;
-    let (Some(host), Some(Underlay::Route(route))) = (peer.entries.host, peer.entries.underlay) else { return None };
+    let Case {
+        tables,
+        overlay,
+        peer,
+        ..
+    } = case;
+    let (Some(host), Some(Underlay::Route(route))) = (peer.entries.host, peer.entries.underlay)
+    else {
+        return None;
+    };
     // Policy rules may send tunnel packets another way.
     if peer.working().is_some() {
         return None;
     }
-    let uplink = overlay.vxlan.uplink.or_else(|| tables.holder_of(overlay.vxlan.source?));
+    let uplink = overlay
+        .vxlan
+        .uplink
+        .or_else(|| tables.holder_of(overlay.vxlan.source?));
     let (seen, place) = match route.action {
         Action::Blackhole => (case.at_present(), "a blackhole route"),
-        Action::Forward(hop) if hop.device == overlay.index => (case.at_present(), "the tunnel itself"),
-        Action::Forward(hop) if uplink.is_some_and(|uplink| uplink != hop.device) => match tables.links.get(&hop.device)?.kind {
-            LinkKind::Bridge if hop.gateway.is_none() => (case.silence().filter(|_| peer.host_is_silent())?, "a local bridge"),
-            LinkKind::Vxlan(_) => (case.silence()?, "another tunnel"),
-            _ => return None,
-        },
+        Action::Forward(hop) if hop.device == overlay.index => {
+            (case.at_present(), "the tunnel itself")
+        }
+        Action::Forward(hop) if uplink.is_some_and(|uplink| uplink != hop.device) => {
+            match tables.links.get(&hop.device)?.kind {
+                LinkKind::Bridge if hop.gateway.is_none() => (
+                    case.silence().filter(|_| peer.host_is_silent())?,
+                    "a local bridge",
+                ),
+                LinkKind::Vxlan(_) => (case.silence()?, "another tunnel"),
+                _ => return None,
+            }
+        }
         Action::Forward(_) | Action::Refuse => return None,
     };
-    Some(Fault::new(Cause::CidrOverlap, Locus::Local, seen, move || Words {
-        subject: host.to_string(),
-        summary: format!("{} covers the host {host}, so tunnel packets for it go into {place}", route.to),
-        evidence: case.evidence([format!("packets for {host} take the route \"{}\"", route_text(tables, &route))]),
-        next: format!("give pods a range that holds no host's address; to confirm: ip {}route get {host}", family(host)),
-    }))
+    Some(Fault::new(
+        Cause::CidrOverlap,
+        Locus::Local,
+        seen,
+        move || Words {
+            subject: host.to_string(),
+            summary: format!(
+                "{} covers the host {host}, so tunnel packets for it go into {place}",
+                route.to
+            ),
+            evidence: case.evidence([format!(
+                "packets for {host} take the route \"{}\"",
+                route_text(tables, &route)
+            )]),
+            next: format!(
+                "give pods a range that holds no host's address; to confirm: ip {}route get {host}",
+                family(host)
+            ),
+        },
+    ))
 }
 
 /// Packets from the peer's range come from another node.
@@ -80,17 +152,31 @@ pub fn subnet_conflict(case: Case<'_>) -> Option<Fault<'_>> {
         Discord::RoutedElsewhere { range, .. } => Some(range),
         _ => None,
     };
-    let (range, arrival, streak) = case.arrival(routed_elsewhere).filter(|(.., streak)| streak.count >= FEW)?;
+    let (range, arrival, streak) = case
+        .arrival(routed_elsewhere)
+        .filter(|(.., streak)| streak.count >= FEW)?;
     let (heard_from, routed_to) = (arrival.host?, case.peer.entries.host?);
-    Some(Fault::new(Cause::SubnetConflict, Locus::Peer, streak.span, move || Words {
-        subject: range.to_string(),
-        summary: format!("{range} is routed to {routed_to}, but its packets come from {heard_from}"),
-        evidence: vec![
-            format!("{} sent to {} from the tunnel endpoint {}", arrival.source, arrival.destination, arrival.source_mac),
-            format!("answers go to {routed_to}, which does not have that pod"),
-        ],
-        next: format!("compare the pod ranges of {routed_to} and {heard_from}; drain the one that should not hold {range}, and let it join again"),
-    }))
+    Some(Fault::new(
+        Cause::SubnetConflict,
+        Locus::Peer,
+        streak.span,
+        move || Words {
+            subject: range.to_string(),
+            summary: format!(
+                "{range} is routed to {routed_to}, but its packets come from {heard_from}"
+            ),
+            evidence: vec![
+                format!(
+                    "{} sent to {} from the tunnel endpoint {}",
+                    arrival.source, arrival.destination, arrival.source_mac
+                ),
+                format!("answers go to {routed_to}, which does not have that pod"),
+            ],
+            next: format!(
+                "compare the pod ranges of {routed_to} and {heard_from}; drain the one that should not hold {range}, and let it join again"
+            ),
+        },
+    ))
 }
 
 /// The reverse-path filter drops the peer's packets, inner or outer.
@@ -101,95 +187,227 @@ pub fn rp_filter(case: Case<'_>) -> Option<Fault<'_>> {
     });
     let outer = || case.mishap(|mishap| case.peer.host.filter(|_| mishap == Mishap::ReversePath));
     let (source, streak) = inner.or_else(outer)?;
-    Some(filtered(case.tables, case.overlay, case.peer.host, source, streak))
+    Some(filtered(
+        case.tables,
+        case.overlay,
+        case.peer.host,
+        source,
+        streak,
+    ))
 }
 
-pub fn filtered<'a>(tables: &'a Tables, overlay: &'a Overlay, host: Option<IpAddr>, source: IpAddr, streak: Streak) -> Fault<'a> {
+pub fn filtered<'a>(
+    tables: &'a Tables,
+    overlay: &'a Overlay,
+    host: Option<IpAddr>,
+    source: IpAddr,
+    streak: Streak,
+) -> Fault<'a> {
     Fault::new(Cause::RpFilter, Locus::Local, streak.span, move || {
-        let entrance = if host == Some(source) { "the device that they come in on" } else { overlay.name() };
+        let entrance = if host == Some(source) {
+            "the device that they come in on"
+        } else {
+            overlay.name()
+        };
         Words {
             subject: host.unwrap_or(source).to_string(),
-            summary: format!("the reverse-path filter drops packets from {source}, since the route back does not use {entrance}"),
-            evidence: vec![tally(streak, "packet", "dropped as IP_RPFILTER"), way_to(tables, source)],
-            next: format!("mend the route to {source}, or loosen the filter: sysctl -w net.ipv4.conf.all.rp_filter=2"),
+            summary: format!(
+                "the reverse-path filter drops packets from {source}, since the route back does not use {entrance}"
+            ),
+            evidence: vec![
+                tally(streak, "packet", "dropped as IP_RPFILTER"),
+                way_to(tables, source),
+            ],
+            next: format!(
+                "mend the route to {source}, or loosen the filter: sysctl -w net.ipv4.conf.all.rp_filter=2"
+            ),
         }
     })
 }
 
 /// The peer is in the other tables, or its packets arrive, but no route leads to it.
 pub fn route_missing(case: Case<'_>) -> Option<Fault<'_>> {
-    let Case { tables, overlay, peer, .. } = case;
+    let Case {
+        tables,
+        overlay,
+        peer,
+        ..
+    } = case;
     let unrouted = case.arrival(|discord| (discord == Discord::Unrouted).then_some(()));
     if peer.entries.routing != Routing::Missing {
         let (_, arrival, streak) = unrouted.filter(|(.., streak)| streak.count >= FEW)?;
         return Some(unrouted_sender(tables, overlay, arrival, streak));
     }
     let gateway = peer.entries.gateway?;
-    Some(Fault::new(Cause::RouteMissing, Locus::Local, case.at_present(), move || {
-        let left = match peer.entries.mac {
-            Some(_) => format!("its neighbor ({gateway}) and its FDB entry are in place"),
-            None => format!("the kernel removed its route and neighbor when {} went down or lost its address", case.device()),
-        };
-        let heard = unrouted.map(|(_, arrival, _)| format!("packets from {} still arrive", arrival.source));
-        Words {
-            subject: case.subject(),
-            summary: format!("no route leads through {} to {} on {}", case.device(), case.pods(), case.subject()),
-            evidence: [left, way_to(tables, gateway)].into_iter().chain(heard).collect(),
-            next: format!("{RESTART_AGENT}; to confirm: ip {}route show dev {}", family(gateway), case.device()),
-        }
-    }))
+    Some(Fault::new(
+        Cause::RouteMissing,
+        Locus::Local,
+        case.at_present(),
+        move || {
+            let left = match peer.entries.mac {
+                Some(_) => format!("its neighbor ({gateway}) and its FDB entry are in place"),
+                None => format!(
+                    "the kernel removed its route and neighbor when {} went down or lost its address",
+                    case.device()
+                ),
+            };
+            let heard = unrouted
+                .map(|(_, arrival, _)| format!("packets from {} still arrive", arrival.source));
+            Words {
+                subject: case.subject(),
+                summary: format!(
+                    "no route leads through {} to {} on {}",
+                    case.device(),
+                    case.pods(),
+                    case.subject()
+                ),
+                evidence: [left, way_to(tables, gateway)]
+                    .into_iter()
+                    .chain(heard)
+                    .collect(),
+                next: format!(
+                    "{RESTART_AGENT}; to confirm: ip {}route show dev {}",
+                    family(gateway),
+                    case.device()
+                ),
+            }
+        },
+    ))
 }
 
-pub fn unrouted_sender<'a>(tables: &'a Tables, overlay: &'a Overlay, arrival: Arrival, streak: Streak) -> Fault<'a> {
+pub fn unrouted_sender<'a>(
+    tables: &'a Tables,
+    overlay: &'a Overlay,
+    arrival: Arrival,
+    streak: Streak,
+) -> Fault<'a> {
     Fault::new(Cause::RouteMissing, Locus::Local, streak.span, move || {
-        let Arrival { source, destination, source_mac, host, .. } = arrival;
-        let (sender, device) = (host.map_or(source_mac.to_string(), |host| host.to_string()), overlay.name());
+        let Arrival {
+            source,
+            destination,
+            source_mac,
+            host,
+            ..
+        } = arrival;
+        let (sender, device) = (
+            host.map_or(source_mac.to_string(), |host| host.to_string()),
+            overlay.name(),
+        );
         Words {
-            summary: format!("packets from {source} on {sender} arrive through {device}, but no route leads back"),
+            summary: format!(
+                "packets from {source} on {sender} arrive through {device}, but no route leads back"
+            ),
             subject: sender,
-            evidence: vec![format!("{source} sent to {destination} from the tunnel endpoint {source_mac}"), way_to(tables, source)],
-            next: format!("{RESTART_AGENT}; to confirm: ip {}route get {source}", family(source)),
+            evidence: vec![
+                format!("{source} sent to {destination} from the tunnel endpoint {source_mac}"),
+                way_to(tables, source),
+            ],
+            next: format!(
+                "{RESTART_AGENT}; to confirm: ip {}route get {source}",
+                family(source)
+            ),
         }
     })
 }
 
 /// The peer's routes go via an address that has no MAC: an L3 miss.
 pub fn neighbor_missing(case: Case<'_>) -> Option<Fault<'_>> {
-    let Case { tables, overlay, peer, .. } = case;
-    let PeerName::Gateway(gateway) = peer.name else { return None };
+    let Case {
+        tables,
+        overlay,
+        peer,
+        ..
+    } = case;
+    let PeerName::Gateway(gateway) = peer.name else {
+        return None;
+    };
     if peer.entries.routing != Routing::Tunnel || peer.entries.mac.is_some() {
         return None;
     }
-    let misses = overlay.oddities.unresolved.get(&gateway).copied().filter(|misses| misses.count > 0);
-    let seen = if overlay.fills_tables_on_demand(tables) { misses?.span } else { case.at_present() };
-    Some(Fault::new(Cause::NeighborMissing, Locus::Local, seen, move || Words {
-        subject: case.subject(),
-        summary: format!("{} has no neighbor entry for {gateway}, so packets for {} never leave", case.device(), case.pods()),
-        evidence: case.evidence(
-            [format!("the route via {gateway} is in place")].into_iter().chain(misses.map(|misses| tally(misses, "lookup", "failed"))),
-        ),
-        next: format!("{RESTART_AGENT}; to confirm: ip {}neigh show dev {}", family(gateway), case.device()),
-    }))
+    let misses = overlay
+        .oddities
+        .unresolved
+        .get(&gateway)
+        .copied()
+        .filter(|misses| misses.count > 0);
+    let seen = if overlay.fills_tables_on_demand(tables) {
+        misses?.span
+    } else {
+        case.at_present()
+    };
+    Some(Fault::new(
+        Cause::NeighborMissing,
+        Locus::Local,
+        seen,
+        move || Words {
+            subject: case.subject(),
+            summary: format!(
+                "{} has no neighbor entry for {gateway}, so packets for {} never leave",
+                case.device(),
+                case.pods()
+            ),
+            evidence: case.evidence(
+                [format!("the route via {gateway} is in place")]
+                    .into_iter()
+                    .chain(misses.map(|misses| tally(misses, "lookup", "failed"))),
+            ),
+            next: format!(
+                "{RESTART_AGENT}; to confirm: ip {}neigh show dev {}",
+                family(gateway),
+                case.device()
+            ),
+        },
+    ))
 }
 
 /// The peer's MAC has no host to be sent to: an L2 miss.
 pub fn fdb_missing(case: Case<'_>) -> Option<Fault<'_>> {
-    let Case { tables, overlay, peer, .. } = case;
-    let mac = peer.entries.mac.filter(|_| peer.entries.routing == Routing::Tunnel && peer.entries.host.is_none())?;
-    let misses = case.mishap(|mishap| (mishap == Mishap::NoFdbEntry).then_some(())).map(|(_, misses)| misses);
-    let needs_traffic = peer.entries.gateway.is_none() || overlay.vxlan.reports_misses || tables.floods(overlay.index);
-    let seen = if needs_traffic { misses?.span } else { case.at_present() };
-    Some(Fault::new(Cause::FdbMissing, Locus::Local, seen, move || Words {
-        subject: peer.host.map_or(mac.to_string(), |host| host.to_string()),
-        summary: format!("{} has no FDB entry for {mac}, so packets for {} are dropped", case.device(), case.pods()),
-        evidence: case.evidence(
-            [match peer.entries.gateway {
-                Some(gateway) => format!("the route and the neighbor ({gateway}) are in place"),
-                None => "a neighbor entry names that MAC".into(),
-            }]
-            .into_iter()
-            .chain(misses.map(|misses| tally(misses, "packet", "dropped for want of the entry"))),
-        ),
-        next: format!("{RESTART_AGENT}; to confirm: bridge fdb show dev {}", case.device()),
-    }))
+    let Case {
+        tables,
+        overlay,
+        peer,
+        ..
+    } = case;
+    let mac = peer
+        .entries
+        .mac
+        .filter(|_| peer.entries.routing == Routing::Tunnel && peer.entries.host.is_none())?;
+    let misses = case
+        .mishap(|mishap| (mishap == Mishap::NoFdbEntry).then_some(()))
+        .map(|(_, misses)| misses);
+    let needs_traffic = peer.entries.gateway.is_none()
+        || overlay.vxlan.reports_misses
+        || tables.floods(overlay.index);
+    let seen = if needs_traffic {
+        misses?.span
+    } else {
+        case.at_present()
+    };
+    Some(Fault::new(
+        Cause::FdbMissing,
+        Locus::Local,
+        seen,
+        move || Words {
+            subject: peer.host.map_or(mac.to_string(), |host| host.to_string()),
+            summary: format!(
+                "{} has no FDB entry for {mac}, so packets for {} are dropped",
+                case.device(),
+                case.pods()
+            ),
+            evidence: case.evidence(
+                [match peer.entries.gateway {
+                    Some(gateway) => format!("the route and the neighbor ({gateway}) are in place"),
+                    None => "a neighbor entry names that MAC".into(),
+                }]
+                .into_iter()
+                .chain(
+                    misses.map(|misses| tally(misses, "packet", "dropped for want of the entry")),
+                ),
+            ),
+            next: format!(
+                "{RESTART_AGENT}; to confirm: bridge fdb show dev {}",
+                case.device()
+            ),
+        },
+    ))
 }

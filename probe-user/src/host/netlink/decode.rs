@@ -7,13 +7,15 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 use libc::{
-    AF_BRIDGE, AF_INET, AF_INET6, AF_UNSPEC, RTM_DELADDR, RTM_DELLINK, RTM_DELNEIGH, RTM_DELROUTE, RTM_GETNEIGH, RTM_NEWADDR,
-    RTM_NEWLINK, RTM_NEWNEIGH, RTM_NEWROUTE,
+    AF_BRIDGE, AF_INET, AF_INET6, AF_UNSPEC, RTM_DELADDR, RTM_DELLINK, RTM_DELNEIGH, RTM_DELROUTE,
+    RTM_GETNEIGH, RTM_NEWADDR, RTM_NEWLINK, RTM_NEWNEIGH, RTM_NEWROUTE,
 };
 use netlink_packet_core::{NLM_F_REPLACE, NlasIterator};
 
 use crate::net::{Ifindex, MacAddress, Vni, address_from};
-use crate::observe::routing::{Action, Change, Hop, Link, LinkKind, Neighbor, Route, TunnelKey, Vxlan};
+use crate::observe::routing::{
+    Action, Change, Hop, Link, LinkKind, Neighbor, Route, TunnelKey, Vxlan,
+};
 use crate::text::printable;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,7 +52,9 @@ struct Attributes<'a>(&'a [u8]);
 
 impl<'a> Attributes<'a> {
     fn get(self, kind: u16) -> Option<&'a [u8]> {
-        let attribute = NlasIterator::new(self.0).map_while(Result::ok).find(|attribute| attribute.kind() == kind)?;
+        let attribute = NlasIterator::new(self.0)
+            .map_while(Result::ok)
+            .find(|attribute| attribute.kind() == kind)?;
         let length = usize::from(attribute.length());
         attribute.into_inner().get(4..length)
     }
@@ -82,7 +86,9 @@ impl<'a> Attributes<'a> {
 
 /// A message's fixed header, and the attributes after it.
 fn split<const N: usize>(payload: &[u8]) -> Option<([u8; N], Attributes<'_>)> {
-    payload.split_first_chunk().map(|(header, rest)| (*header, Attributes(rest)))
+    payload
+        .split_first_chunk()
+        .map(|(header, rest)| (*header, Attributes(rest)))
 }
 
 fn word(header: &[u8], at: usize) -> Option<u32> {
@@ -103,10 +109,14 @@ pub fn decode(kind: u16, flags: u16, payload: &[u8]) -> Decoded {
 
 fn link(kind: u16, payload: &[u8]) -> Option<Change> {
     // A bridge tells of its ports in messages of its own family.
-    let (header, attributes) = split::<16>(payload).filter(|(header, _)| i32::from(header[0]) == AF_UNSPEC)?;
+    let (header, attributes) =
+        split::<16>(payload).filter(|(header, _)| i32::from(header[0]) == AF_UNSPEC)?;
     let index = Ifindex(word(&header, 4)?);
     if kind == RTM_DELLINK {
-        return Some(Change::LinkGone { index, moved_away: attributes.get(libc::IFLA_NEW_NETNSID).is_some() });
+        return Some(Change::LinkGone {
+            index,
+            moved_away: attributes.get(libc::IFLA_NEW_NETNSID).is_some(),
+        });
     }
     let info = attributes.nested(libc::IFLA_LINKINFO);
     let kind = match info.text(libc::IFLA_INFO_KIND).unwrap_or_default() {
@@ -124,13 +134,17 @@ fn link(kind: u16, payload: &[u8]) -> Option<Change> {
         up: word(&header, 8)? & libc::IFF_UP as u32 != 0,
         mtu: attributes.number(libc::IFLA_MTU)?,
         mac: attributes.array(libc::IFLA_ADDRESS).map(MacAddress),
-        bridged: attributes.number(libc::IFLA_MASTER).is_some_and(|master| master != 0),
+        bridged: attributes
+            .number(libc::IFLA_MASTER)
+            .is_some_and(|master| master != 0),
     };
     Some(Change::Link(index, link))
 }
 
 fn vxlan(data: Attributes<'_>) -> Option<Vxlan> {
-    let source = data.address(number::VXLAN_LOCAL).or_else(|| data.address(number::VXLAN_LOCAL6));
+    let source = data
+        .address(number::VXLAN_LOCAL)
+        .or_else(|| data.address(number::VXLAN_LOCAL6));
     Some(Vxlan {
         vni: Vni(data.number(number::VXLAN_ID).unwrap_or_default()),
         port: u16::from_be_bytes(data.array(number::VXLAN_PORT)?),
@@ -145,9 +159,18 @@ fn vxlan(data: Attributes<'_>) -> Option<Vxlan> {
 
 fn address(kind: u16, payload: &[u8]) -> Option<Change> {
     let (header, attributes) = split::<8>(payload)?;
-    let address = attributes.address(libc::IFA_LOCAL).or_else(|| attributes.address(libc::IFA_ADDRESS))?;
-    let (index, address) = (Ifindex(word(&header, 4)?), IpNet::new(address, header[1]).ok()?);
-    Some(if kind == RTM_NEWADDR { Change::Address(index, address) } else { Change::AddressGone(index, address) })
+    let address = attributes
+        .address(libc::IFA_LOCAL)
+        .or_else(|| attributes.address(libc::IFA_ADDRESS))?;
+    let (index, address) = (
+        Ifindex(word(&header, 4)?),
+        IpNet::new(address, header[1]).ok()?,
+    );
+    Some(if kind == RTM_NEWADDR {
+        Change::Address(index, address)
+    } else {
+        Change::AddressGone(index, address)
+    })
 }
 
 fn route(kind: u16, flags: u16, payload: &[u8]) -> Option<Decoded> {
@@ -171,43 +194,82 @@ fn route(kind: u16, flags: u16, payload: &[u8]) -> Option<Decoded> {
                 hop(word(hops, 4)?, Attributes(hops.get(8..length.into())?))
             }
             // Without `nexthop_compat_mode`, a route names only its nexthop object.
-            None => hop(attributes.number(libc::RTA_OIF).unwrap_or_default(), attributes),
+            None => hop(
+                attributes.number(libc::RTA_OIF).unwrap_or_default(),
+                attributes,
+            ),
         }),
         libc::RTN_BLACKHOLE => Action::Blackhole,
         libc::RTN_UNREACHABLE | libc::RTN_PROHIBIT => Action::Refuse,
         _ => return None,
     };
-    let to = IpNet::new(attributes.address(libc::RTA_DST).unwrap_or(everything), length).ok()?.trunc();
-    let route = Route { to, table, metric: attributes.number(libc::RTA_PRIORITY).unwrap_or_default(), action };
+    let to = IpNet::new(
+        attributes.address(libc::RTA_DST).unwrap_or(everything),
+        length,
+    )
+    .ok()?
+    .trunc();
+    let route = Route {
+        to,
+        table,
+        metric: attributes.number(libc::RTA_PRIORITY).unwrap_or_default(),
+        action,
+    };
     let change = match kind {
-        RTM_NEWROUTE => Change::Route { route, replacing: flags & NLM_F_REPLACE != 0 },
+        RTM_NEWROUTE => Change::Route {
+            route,
+            replacing: flags & NLM_F_REPLACE != 0,
+        },
         _ => Change::RouteGone(route),
     };
-    Some(if several_hops.is_some() { Decoded::Partly(change) } else { Decoded::Change(change) })
+    Some(if several_hops.is_some() {
+        Decoded::Partly(change)
+    } else {
+        Decoded::Change(change)
+    })
 }
 
 fn hop(device: u32, attributes: Attributes<'_>) -> Hop {
     let via = || address_from(attributes.get(number::RTA_VIA)?.get(2..)?);
     let tunnel = || {
         let kind = u16::from_ne_bytes(attributes.array(number::RTA_ENCAP_TYPE)?);
-        let key = Some(attributes.nested(number::RTA_ENCAP)).filter(|_| matches!(kind, number::ENCAP_IP | number::ENCAP_IP6))?;
+        let key = Some(attributes.nested(number::RTA_ENCAP))
+            .filter(|_| matches!(kind, number::ENCAP_IP | number::ENCAP_IP6))?;
         let vni = key.array(number::TUNNEL_ID).map_or(0, u64::from_be_bytes) & 0xff_ffff;
-        Some(TunnelKey { host: key.address(number::TUNNEL_DESTINATION)?, vni: Vni(vni as u32) })
+        Some(TunnelKey {
+            host: key.address(number::TUNNEL_DESTINATION)?,
+            vni: Vni(vni as u32),
+        })
     };
-    Hop { device: Ifindex(device), gateway: attributes.address(libc::RTA_GATEWAY).or_else(via), tunnel: tunnel() }
+    Hop {
+        device: Ifindex(device),
+        gateway: attributes.address(libc::RTA_GATEWAY).or_else(via),
+        tunnel: tunnel(),
+    }
 }
 
 fn neighbor(kind: u16, payload: &[u8]) -> Option<Change> {
-    let (header, attributes) = split::<12>(payload).filter(|(header, _)| header[10] & libc::NTF_PROXY == 0)?;
-    let (index, state) = (Ifindex(word(&header, 4)?), u16::from_ne_bytes([header[8], header[9]]));
-    let (address, mac) = (attributes.address(libc::NDA_DST)?, attributes.array(libc::NDA_LLADDR).map(MacAddress));
-    let is_resolved = kind == RTM_NEWNEIGH && state & (libc::NUD_INCOMPLETE | libc::NUD_FAILED) == 0;
+    let (header, attributes) =
+        split::<12>(payload).filter(|(header, _)| header[10] & libc::NTF_PROXY == 0)?;
+    let (index, state) = (
+        Ifindex(word(&header, 4)?),
+        u16::from_ne_bytes([header[8], header[9]]),
+    );
+    let (address, mac) = (
+        attributes.address(libc::NDA_DST)?,
+        attributes.array(libc::NDA_LLADDR).map(MacAddress),
+    );
+    let is_resolved =
+        kind == RTM_NEWNEIGH && state & (libc::NUD_INCOMPLETE | libc::NUD_FAILED) == 0;
     Some(match (i32::from(header[0]), kind) {
         (AF_BRIDGE, RTM_NEWNEIGH) => Change::Fdb(index, mac?, address),
         (AF_BRIDGE, RTM_DELNEIGH) => Change::FdbGone(index, mac?, address),
         (AF_INET | AF_INET6, RTM_GETNEIGH) => Change::NeighborWanted(index, address),
         (AF_INET | AF_INET6, _) => {
-            let neighbor = mac.filter(|_| is_resolved).map(|mac| Neighbor { mac, permanent: state & libc::NUD_PERMANENT != 0 });
+            let neighbor = mac.filter(|_| is_resolved).map(|mac| Neighbor {
+                mac,
+                permanent: state & libc::NUD_PERMANENT != 0,
+            });
             Change::Neighbor(index, address, neighbor)
         }
         _ => return None,
@@ -222,15 +284,28 @@ mod tests {
     use super::*;
 
     fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
-        let mut bytes = [&(4 + value.len() as u16).to_ne_bytes()[..], &kind.to_ne_bytes(), value].concat();
+        let mut bytes = [
+            &(4 + value.len() as u16).to_ne_bytes()[..],
+            &kind.to_ne_bytes(),
+            value,
+        ]
+        .concat();
         bytes.resize(bytes.len().next_multiple_of(4), 0);
         bytes
     }
 
     #[test]
     fn attributes_from_a_newer_kernel_do_not_hide_a_device() {
-        let data = [attribute(900, &[1; 3]), attribute(number::VXLAN_PORT, &8472_u16.to_be_bytes())].concat();
-        let info = [attribute(libc::IFLA_INFO_KIND, b"vxlan\0"), attribute(libc::IFLA_INFO_DATA, &data)].concat();
+        let data = [
+            attribute(900, &[1; 3]),
+            attribute(number::VXLAN_PORT, &8472_u16.to_be_bytes()),
+        ]
+        .concat();
+        let info = [
+            attribute(libc::IFLA_INFO_KIND, b"vxlan\0"),
+            attribute(libc::IFLA_INFO_DATA, &data),
+        ]
+        .concat();
         let message = [
             [[0; 4], 7_u32.to_ne_bytes(), 1_u32.to_ne_bytes(), [0; 4]].concat(),
             attribute(libc::IFLA_STATS64, &[0; 999]),
@@ -238,10 +313,15 @@ mod tests {
             attribute(libc::IFLA_MTU, &1450_u32.to_ne_bytes()),
             attribute(libc::IFLA_LINKINFO, &info),
         ];
-        let Decoded::Change(Change::Link(Ifindex(7), link)) = decode(RTM_NEWLINK, 0, &message.concat()) else {
+        let Decoded::Change(Change::Link(Ifindex(7), link)) =
+            decode(RTM_NEWLINK, 0, &message.concat())
+        else {
             panic!("the link is not decoded");
         };
-        assert!(matches!(link.kind, LinkKind::Vxlan(Vxlan { port: 8472, .. })));
+        assert!(matches!(
+            link.kind,
+            LinkKind::Vxlan(Vxlan { port: 8472, .. })
+        ));
         assert_eq!(link.name, "odd\\u{1b}\u{fffd}");
     }
 

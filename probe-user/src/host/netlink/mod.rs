@@ -5,8 +5,12 @@ mod decode;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use libc::{AF_BRIDGE, AF_INET, AF_INET6, AF_UNSPEC, RTM_GETADDR, RTM_GETLINK, RTM_GETNEIGH, RTM_GETROUTE};
-use netlink_packet_core::{NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer};
+use libc::{
+    AF_BRIDGE, AF_INET, AF_INET6, AF_UNSPEC, RTM_GETADDR, RTM_GETLINK, RTM_GETNEIGH, RTM_GETROUTE,
+};
+use netlink_packet_core::{
+    NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
+};
 use rustix::io::Errno;
 use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
@@ -35,13 +39,20 @@ pub struct Gaps {
 }
 
 fn socket() -> io::Result<OwnedFd> {
-    Ok(rustix::net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None)?)
+    Ok(rustix::net::socket_with(
+        AddressFamily::NETLINK,
+        SocketType::RAW,
+        SocketFlags::CLOEXEC,
+        None,
+    )?)
 }
 
 fn messages(mut datagram: &[u8]) -> impl Iterator<Item = NetlinkBuffer<&[u8]>> {
     std::iter::from_fn(move || {
         let message = NetlinkBuffer::new_checked(datagram).ok()?;
-        datagram = datagram.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
+        datagram = datagram
+            .get((message.length() as usize).next_multiple_of(4)..)
+            .unwrap_or_default();
         Some(message)
     })
 }
@@ -58,14 +69,21 @@ impl Netlink {
         sockopt::set_socket_recv_buffer_size_force(&notifications, BACKLOG_BYTES)
             .or_else(|_| sockopt::set_socket_recv_buffer_size(&notifications, BACKLOG_BYTES))?;
         rustix::net::bind(&notifications, &SocketAddrNetlink::new(0, groups as u32))?;
-        Ok(Self { notifications, buffer: vec![0; DATAGRAM] })
+        Ok(Self {
+            notifications,
+            buffer: vec![0; DATAGRAM],
+        })
     }
 
     /// Passes on the changes that are waiting.
     pub fn receive(&mut self, mut each: impl FnMut(Change)) -> io::Result<Gaps> {
         let mut gaps = Gaps::default();
         for _ in 0..DATAGRAMS_AT_ONCE {
-            match rustix::net::recv(&self.notifications, &mut self.buffer[..], RecvFlags::DONTWAIT) {
+            match rustix::net::recv(
+                &self.notifications,
+                &mut self.buffer[..],
+                RecvFlags::DONTWAIT,
+            ) {
                 Ok((length, _)) => {
                     for message in messages(&self.buffer[..length]) {
                         match decode(message.message_type(), message.flags(), message.payload()) {
@@ -91,7 +109,9 @@ impl Netlink {
     /// those that were lost, and must not be applied to a snapshot.
     pub fn discard(&mut self) {
         for _ in 0..16 * DATAGRAMS_AT_ONCE {
-            if rustix::net::recv(&self.notifications, &mut [0; 0], RecvFlags::DONTWAIT) == Err(Errno::AGAIN) {
+            if rustix::net::recv(&self.notifications, &mut [0; 0], RecvFlags::DONTWAIT)
+                == Err(Errno::AGAIN)
+            {
                 return;
             }
         }
@@ -105,7 +125,11 @@ impl Netlink {
         const NEIGHBOR: (u16, usize) = (RTM_GETNEIGH, 12);
 
         let (socket, mut tables) = (socket()?, Tables::default());
-        sockopt::set_socket_timeout(&socket, sockopt::Timeout::Recv, Some(std::time::Duration::from_secs(10)))?;
+        sockopt::set_socket_timeout(
+            &socket,
+            sockopt::Timeout::Recv,
+            Some(std::time::Duration::from_secs(10)),
+        )?;
         let mut interrupted = self.dump(&socket, LINK, AF_UNSPEC, &mut tables)?;
         interrupted |= self.dump(&socket, ADDRESS, AF_UNSPEC, &mut tables)?;
         interrupted |= self.dump(&socket, ROUTE, AF_UNSPEC, &mut tables)?;
@@ -114,11 +138,21 @@ impl Netlink {
                 interrupted |= self.dump(&socket, NEIGHBOR, family, &mut tables)?;
             }
         }
-        let has_news = rustix::net::recv(&self.notifications, &mut [0; 0], RecvFlags::DONTWAIT | RecvFlags::PEEK) != Err(Errno::AGAIN);
+        let has_news = rustix::net::recv(
+            &self.notifications,
+            &mut [0; 0],
+            RecvFlags::DONTWAIT | RecvFlags::PEEK,
+        ) != Err(Errno::AGAIN);
         Ok((tables, interrupted || has_news))
     }
 
-    fn dump(&mut self, socket: &OwnedFd, (kind, header): (u16, usize), family: i32, tables: &mut Tables) -> io::Result<bool> {
+    fn dump(
+        &mut self,
+        socket: &OwnedFd,
+        (kind, header): (u16, usize),
+        family: i32,
+        tables: &mut Tables,
+    ) -> io::Result<bool> {
         let mut request = vec![0; 16 + header];
         let mut message = NetlinkBuffer::new(&mut request);
         message.set_length(16 + header as u32);
@@ -129,16 +163,24 @@ impl Netlink {
 
         let mut interrupted = false;
         loop {
-            let (length, _) = rustix::io::retry_on_intr(|| rustix::net::recv(socket, &mut self.buffer[..], RecvFlags::empty()))?;
+            let (length, _) = rustix::io::retry_on_intr(|| {
+                rustix::net::recv(socket, &mut self.buffer[..], RecvFlags::empty())
+            })?;
             for message in messages(&self.buffer[..length]) {
                 interrupted |= message.flags() & NLM_F_DUMP_INTR != 0;
                 if matches!(message.message_type(), NLMSG_DONE | NLMSG_ERROR) {
-                    return match message.payload().first_chunk().map_or(0, |code| i32::from_ne_bytes(*code)) {
+                    return match message
+                        .payload()
+                        .first_chunk()
+                        .map_or(0, |code| i32::from_ne_bytes(*code))
+                    {
                         0.. => Ok(interrupted),
                         code => Err(io::Error::from_raw_os_error(code.saturating_neg())),
                     };
                 }
-                if let Decoded::Change(change) | Decoded::Partly(change) = decode(message.message_type(), 0, message.payload()) {
+                if let Decoded::Change(change) | Decoded::Partly(change) =
+                    decode(message.message_type(), 0, message.payload())
+                {
                     tables.apply(change);
                 }
             }

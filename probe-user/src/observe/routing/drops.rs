@@ -41,19 +41,37 @@ pub struct Dropped {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Packet {
     /// A tunnel packet. A stranger's has no host.
-    Outer { host: Option<IpAddr>, port: u16, vni: Vni },
+    Outer {
+        host: Option<IpAddr>,
+        port: u16,
+        vni: Vni,
+    },
     /// A pod's packet, with what is known of its far end.
-    Inner { device: Ifindex, forwarded: bool, mac: Option<MacAddress>, remote: Option<IpAddr> },
+    Inner {
+        device: Ifindex,
+        forwarded: bool,
+        mac: Option<MacAddress>,
+        remote: Option<IpAddr>,
+    },
 }
 
 impl Dropped {
     /// The device and the MAC that had no FDB entry. Older kernels do not give that as the reason.
     pub fn l2_miss(&self, tables: &Tables) -> Option<(Ifindex, MacAddress)> {
-        let Packet::Inner { device, mac: Some(mac), .. } = self.packet else { return None };
-        let lacks_entry = || {
-            tables.vxlan(device).is_some_and(|vxlan| !vxlan.flow_based) && tables.host_of(device, mac).is_none()
+        let Packet::Inner {
+            device,
+            mac: Some(mac),
+            ..
+        } = self.packet
+        else {
+            return None;
         };
-        let missed = self.reason == Reason::NO_FDB_ENTRY || (self.reason == Reason::UNSPECIFIED && lacks_entry());
+        let lacks_entry = || {
+            tables.vxlan(device).is_some_and(|vxlan| !vxlan.flow_based)
+                && tables.host_of(device, mac).is_none()
+        };
+        let missed = self.reason == Reason::NO_FDB_ENTRY
+            || (self.reason == Reason::UNSPECIFIED && lacks_entry());
         (missed && !self.inbound).then_some((device, mac))
     }
 }
@@ -61,11 +79,18 @@ impl Dropped {
 impl Observations {
     /// `conntrack` is how full that table was at the time, if it was read.
     pub fn dropped(&mut self, dropped: &Dropped, conntrack: Option<Conntrack>, now: Moment) {
-        let Dropped { reason, count, inbound, packet } = *dropped;
+        let Dropped {
+            reason,
+            count,
+            inbound,
+            packet,
+        } = *dropped;
         if reason == Reason::NO_ROOM_FOR_NEIGHBOR {
             return Streak::extend(&mut self.neighbor_overflows, Span::at(now), count);
         }
-        if let Some(table) = conntrack.filter(|table| reason == Reason::NETFILTER && table.is_full()) {
+        if let Some(table) =
+            conntrack.filter(|table| reason == Reason::NETFILTER && table.is_full())
+        {
             let mut streak = self.conntrack_overflows.map(|(_, streak)| streak);
             Streak::extend(&mut streak, Span::at(now), count);
             self.conntrack_overflows = streak.map(|streak| (table, streak));
@@ -73,18 +98,34 @@ impl Observations {
         }
         match packet {
             Packet::Outer { host: None, .. } => {}
-            Packet::Outer { host: Some(host), port, vni } => {
-                let mut on_port = self.tables.vxlans().map(|(.., vxlan)| vxlan).filter(|vxlan| vxlan.port == port);
+            Packet::Outer {
+                host: Some(host),
+                port,
+                vni,
+            } => {
+                let mut on_port = self
+                    .tables
+                    .vxlans()
+                    .map(|(.., vxlan)| vxlan)
+                    .filter(|vxlan| vxlan.port == port);
                 let is_foreign = !on_port.any(|vxlan| vxlan.flow_based || vxlan.vni == vni);
                 let mishap = match reason {
                     Reason::CHECKSUM => Mishap::BadChecksum,
                     Reason::REVERSE_PATH => Mishap::ReversePath,
-                    Reason::UNKNOWN_VNI | Reason::UNSPECIFIED if is_foreign && inbound => Mishap::ForeignVni(vni),
+                    Reason::UNKNOWN_VNI | Reason::UNSPECIFIED if is_foreign && inbound => {
+                        Mishap::ForeignVni(vni)
+                    }
                     _ if reason.is_firewall() => Mishap::Firewall { inbound },
                     Reason(name) => Mishap::Dropped(name),
                 };
-                let concerns = |overlay: &Overlay| is_foreign || overlay.vxlan.flow_based || overlay.vxlan.vni == vni;
-                for overlay in self.overlays.values_mut().filter(|overlay| overlay.vxlan.port == port && concerns(overlay)) {
+                let concerns = |overlay: &Overlay| {
+                    is_foreign || overlay.vxlan.flow_based || overlay.vxlan.vni == vni
+                };
+                for overlay in self
+                    .overlays
+                    .values_mut()
+                    .filter(|overlay| overlay.vxlan.port == port && concerns(overlay))
+                {
                     overlay.befell_host(host, mishap, count, now);
                 }
             }
@@ -106,23 +147,40 @@ impl Overlay {
 
     fn dropped_inner(&mut self, tables: &Tables, dropped: &Dropped, now: Moment) {
         const PEERS_KEPT: usize = 8;
-        let Packet::Inner { forwarded, mac, remote, .. } = dropped.packet else { return };
+        let Packet::Inner {
+            forwarded,
+            mac,
+            remote,
+            ..
+        } = dropped.packet
+        else {
+            return;
+        };
         let by_mac = mac.and_then(|mac| self.with_mac(mac).next());
         let peer = by_mac.or_else(|| self.owner_of(tables, remote?));
         match (dropped.reason, remote, peer) {
             (Reason::REVERSE_PATH, Some(source), _) if dropped.inbound => {
-                self.oddities.reverse_path_dropped(source, mac, dropped.count, now);
+                self.oddities
+                    .reverse_path_dropped(source, mac, dropped.count, now);
             }
             (Reason::NETFILTER, _, Some(at)) if forwarded => {
                 let unforwarded = &mut self.unforwarded;
-                let way = if dropped.inbound { &mut unforwarded.inbound } else { &mut unforwarded.outbound };
+                let way = if dropped.inbound {
+                    &mut unforwarded.inbound
+                } else {
+                    &mut unforwarded.outbound
+                };
                 Streak::extend(way, Span::at(now), dropped.count);
                 if unforwarded.peers.len() < PEERS_KEPT {
                     unforwarded.peers.insert(self.peers[at].name);
                 }
             }
             (reason, _, Some(at)) => {
-                let mishap = if dropped.l2_miss(tables).is_some() { Mishap::NoFdbEntry } else { Mishap::Dropped(reason.0) };
+                let mishap = if dropped.l2_miss(tables).is_some() {
+                    Mishap::NoFdbEntry
+                } else {
+                    Mishap::Dropped(reason.0)
+                };
                 self.peers[at].evidence.befell(mishap, dropped.count, now);
             }
             _ => {}

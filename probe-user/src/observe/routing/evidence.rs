@@ -50,14 +50,18 @@ pub struct Probe {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mishap {
     /// Our netfilter or tc dropped tunnel packets.
-    Firewall { inbound: bool },
+    Firewall {
+        inbound: bool,
+    },
     /// Our reverse-path filter dropped tunnel packets.
     ReversePath,
     ForeignVni(Vni),
     BadChecksum,
     PortClosed,
     /// Any other ICMP error about our tunnel packets.
-    Rejected { by: IpAddr },
+    Rejected {
+        by: IpAddr,
+    },
     NoFdbEntry,
     /// Any other drop, by the kernel's name for it.
     Dropped(&'static str),
@@ -144,7 +148,8 @@ impl Evidence {
         }
         if probe.size == Size::Full {
             self.full_size.answer(now);
-            (self.oversize, self.largest, self.prefers_echo) = (None, None, probe.method == Method::Echo);
+            (self.oversize, self.largest, self.prefers_echo) =
+                (None, None, probe.method == Method::Echo);
         }
         self.forgive();
     }
@@ -159,10 +164,12 @@ impl Evidence {
             Size::Trying(_) => return,
             Size::Small => drop(small.map(|small| small.lose(waited))),
             Size::Full => {
-                let controlled =
-                    small.is_some_and(|small| small.answers() && small.answered_since(waited.first - CONTROL_AGE));
+                let controlled = small.is_some_and(|small| {
+                    small.answers() && small.answered_since(waited.first - CONTROL_AGE)
+                });
                 // The answer that counts as the control must be to a smaller packet.
-                let is_smaller = !self.full_size.answered_since(waited.first - CONTROL_AGE) || self.full_size.lost.is_some();
+                let is_smaller = !self.full_size.answered_since(waited.first - CONTROL_AGE)
+                    || self.full_size.lost.is_some();
                 if self.full_size.lose(waited) && controlled && is_smaller {
                     Streak::extend(&mut self.oversize, waited, 1);
                 }
@@ -187,7 +194,8 @@ impl Evidence {
         if activity.received.packets > 0 {
             self.heard = Some(now);
             // The peer may also be in a network that we are not.
-            self.mishaps.retain(|(mishap, _)| !matches!(mishap, Mishap::ForeignVni(_)));
+            self.mishaps
+                .retain(|(mishap, _)| !matches!(mishap, Mishap::ForeignVni(_)));
         }
         if activity.syn_acks_received > 0 {
             self.syns = None;
@@ -202,7 +210,8 @@ impl Evidence {
 
     /// A round trip ends every mishap but bad checksums, which hit only some of the traffic.
     fn forgive(&mut self) {
-        self.mishaps.retain(|(mishap, _)| *mishap == Mishap::BadChecksum);
+        self.mishaps
+            .retain(|(mishap, _)| *mishap == Mishap::BadChecksum);
     }
 
     pub fn befell(&mut self, mishap: Mishap, count: u64, now: Moment) {
@@ -217,11 +226,19 @@ impl Evidence {
     /// Ends the streaks that have paused for longer than `gap`.
     pub fn age(&mut self, gap: Duration, now: Moment) {
         // A SYN is sent again after 16 s at the latest, within its first minute.
-        self.syns.take_if(|syns| syns.has_paused(gap.max(Duration::from_secs(20)), now));
+        self.syns
+            .take_if(|syns| syns.has_paused(gap.max(Duration::from_secs(20)), now));
         // Among many lost peers each is probed seldom, and only a probe can renew its mishap.
         let last_try = self.tunnel.lost.map_or(now, |lost| lost.span.last);
         self.mishaps.retain(|(mishap, streak)| {
-            !streak.has_paused(gap, if *mishap == Mishap::BadChecksum { now } else { last_try })
+            !streak.has_paused(
+                gap,
+                if *mishap == Mishap::BadChecksum {
+                    now
+                } else {
+                    last_try
+                },
+            )
         });
     }
 }

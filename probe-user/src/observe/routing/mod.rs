@@ -26,7 +26,7 @@ pub use streak::{Streak, Trial};
 pub use tables::{Change, Link, LinkKind, Neighbor, TABLE_LIMIT, Tables, Vxlan};
 
 use crate::clock::{Moment, Span};
-use crate::net::{Ifindex, MacAddress};
+use crate::net::{Ifindex, MacAddress, network_around};
 use overlay::Unforwarded;
 use topology::{may_be_overlay, own_route_to};
 
@@ -103,7 +103,8 @@ impl Observations {
                     self.mourn(overlay);
                 }
             }
-            Change::Link(index, Link { up: false, .. }) | Change::AddressGone(index, IpNet::V4(_)) => {
+            Change::Link(index, Link { up: false, .. })
+            | Change::AddressGone(index, IpNet::V4(_)) => {
                 if let Some(overlay) = self.overlays.get_mut(index) {
                     overlay.flushed = true;
                 }
@@ -136,12 +137,22 @@ impl Observations {
         }
         before.into_values().for_each(|overlay| self.mourn(overlay));
 
-        let Self { tables, overlays, departed, .. } = self;
+        let Self {
+            tables,
+            overlays,
+            departed,
+            ..
+        } = self;
         departed.retain(|gone| {
             let succeeds = |overlay: &Overlay| {
-                overlay.name() == gone.name || overlay.addresses.iter().any(|address| gone.addresses.contains(address))
+                overlay.name() == gone.name
+                    || overlay
+                        .addresses
+                        .iter()
+                        .any(|address| gone.addresses.contains(address))
             };
-            let is_routed_again = |&pod: &IpAddr| own_route_to(tables, &gone.addresses, pod).is_some();
+            let is_routed_again =
+                |&pod: &IpAddr| own_route_to(tables, &gone.addresses, pod).is_some();
             let is_replaced = !gone.pods.is_empty() && gone.pods.iter().all(is_routed_again);
             !is_replaced && !overlays.values().any(succeeds)
         });
@@ -149,28 +160,59 @@ impl Observations {
     }
 
     fn mourn(&mut self, overlay: Overlay) {
-        let tunnelled = overlay.peers.iter().filter(|peer| peer.entries.routing != Routing::Direct);
-        let pods = tunnelled.filter_map(|peer| Some(peer.ranges.first()?.addr())).take(3).collect();
+        let tunnelled = overlay
+            .peers
+            .iter()
+            .filter(|peer| peer.entries.routing != Routing::Direct);
+        let pods = tunnelled
+            .filter_map(|peer| Some(peer.ranges.first()?.addr()))
+            .take(3)
+            .collect();
         if self.departed.len() == MAX_DEPARTED {
             self.departed.remove(0);
         }
         self.departed.retain(|gone| gone.name != overlay.link.name);
-        let Overlay { link, vxlan, peers, addresses, .. } = overlay;
-        self.departed.push(Departed { name: link.name, vxlan, peers: peers.len(), addresses, pods });
+        let Overlay {
+            link,
+            vxlan,
+            peers,
+            addresses,
+            ..
+        } = overlay;
+        self.departed.push(Departed {
+            name: link.name,
+            vxlan,
+            peers: peers.len(),
+            addresses,
+            pods,
+        });
     }
 
     /// Ends the streaks that have paused. Their gap lets a finding close within the hold and 5 s.
     pub fn age(&mut self, hold: Duration, now: Moment) {
         let gap = hold.saturating_add(Duration::from_secs(2));
-        self.neighbor_overflows.take_if(|streak| streak.has_paused(gap, now));
-        self.conntrack_overflows.take_if(|(_, streak)| streak.has_paused(gap, now));
+        self.neighbor_overflows
+            .take_if(|streak| streak.has_paused(gap, now));
+        self.conntrack_overflows
+            .take_if(|(_, streak)| streak.has_paused(gap, now));
         for overlay in self.overlays.values_mut() {
-            overlay.peers.iter_mut().for_each(|peer| peer.evidence.age(gap, now));
+            overlay
+                .peers
+                .iter_mut()
+                .for_each(|peer| peer.evidence.age(gap, now));
             overlay.age_oddities(&self.tables, gap, now);
-            for way in [&mut overlay.unforwarded.inbound, &mut overlay.unforwarded.outbound] {
+            for way in [
+                &mut overlay.unforwarded.inbound,
+                &mut overlay.unforwarded.outbound,
+            ] {
                 way.take_if(|streak| streak.has_paused(gap, now));
             }
-            if overlay.unforwarded.inbound.or(overlay.unforwarded.outbound).is_none() {
+            if overlay
+                .unforwarded
+                .inbound
+                .or(overlay.unforwarded.outbound)
+                .is_none()
+            {
                 overlay.unforwarded.peers.clear();
             }
         }
@@ -181,6 +223,32 @@ impl Observations {
         Some((overlay, overlay.peer(id.name)?))
     }
 
+    /// The peers that a host's or a pod's address leads to.
+    pub fn peers_for(&self, address: IpAddr) -> Vec<PeerId> {
+        let mut found = Vec::new();
+        for overlay in self.overlays.values() {
+            let owner = overlay
+                .owner_of(&self.tables, address)
+                .filter(|_| overlay.with_host(address).next().is_none());
+            // A peer that has lost its route is known by its gateway, or by the subnet around that.
+            let is_near = |gateway: IpAddr| network_around(gateway, 24, 64).contains(&address);
+            let is_meant = |(at, peer): &(usize, &Peer)| {
+                let is_unrouted = owner.is_none() && peer.entries.routing != Routing::Tunnel;
+                let covers = || {
+                    peer.ranges.iter().any(|range| range.contains(&address))
+                        || peer.entries.gateway.is_some_and(is_near)
+                };
+                owner == Some(*at) || peer.host == Some(address) || (is_unrouted && covers())
+            };
+            let peers = overlay.peers.iter().enumerate().filter(is_meant);
+            found.extend(peers.map(|(_, peer)| PeerId {
+                device: overlay.index,
+                name: peer.name,
+            }));
+        }
+        found
+    }
+
     pub fn evidence_mut(&mut self, id: PeerId) -> Option<&mut Evidence> {
         let overlay = self.overlays.get_mut(&id.device)?;
         let at = overlay.position(id.name)?;
@@ -188,7 +256,11 @@ impl Observations {
     }
 
     pub fn answered(&mut self, id: PeerId, probe: Probe, waited: Span) {
-        if let Some(overlay) = self.overlays.get_mut(&id.device).filter(|_| probe.method.is_tunnelled()) {
+        if let Some(overlay) = self
+            .overlays
+            .get_mut(&id.device)
+            .filter(|_| probe.method.is_tunnelled())
+        {
             overlay.note_round_trip(waited.last);
         }
         if let Some(evidence) = self.evidence_mut(id) {
@@ -196,8 +268,16 @@ impl Observations {
         }
     }
 
-    pub fn saw(&mut self, device: Ifindex, counterpart: Counterpart, activity: &Activity, now: Moment) {
-        let Some(overlay) = self.overlays.get_mut(&device) else { return };
+    pub fn saw(
+        &mut self,
+        device: Ifindex,
+        counterpart: Counterpart,
+        activity: &Activity,
+        now: Moment,
+    ) {
+        let Some(overlay) = self.overlays.get_mut(&device) else {
+            return;
+        };
         let positions: Vec<_> = match counterpart {
             Counterpart::Mac(mac) => overlay.with_mac(mac).collect(),
             Counterpart::Host(host) => overlay.with_host(host).collect(),
@@ -233,9 +313,24 @@ impl Observations {
     }
 
     /// Notes an ICMP error, sent by `by`, about a tunnel packet of ours for `host`.
-    pub fn rejected(&mut self, host: IpAddr, port: u16, by: IpAddr, port_is_closed: bool, now: Moment) {
-        let mishap = if port_is_closed && by == host { Mishap::PortClosed } else { Mishap::Rejected { by } };
-        for overlay in self.overlays.values_mut().filter(|overlay| overlay.vxlan.port == port) {
+    pub fn rejected(
+        &mut self,
+        host: IpAddr,
+        port: u16,
+        by: IpAddr,
+        port_is_closed: bool,
+        now: Moment,
+    ) {
+        let mishap = if port_is_closed && by == host {
+            Mishap::PortClosed
+        } else {
+            Mishap::Rejected { by }
+        };
+        for overlay in self
+            .overlays
+            .values_mut()
+            .filter(|overlay| overlay.vxlan.port == port)
+        {
             overlay.befell_host(host, mishap, 1, now);
         }
     }

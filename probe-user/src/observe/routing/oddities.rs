@@ -62,19 +62,33 @@ fn block(address: IpAddr) -> IpNet {
 }
 
 impl Oddities {
-    pub fn reverse_path_dropped(&mut self, source: IpAddr, sender: Option<MacAddress>, count: u64, now: Moment) {
+    pub fn reverse_path_dropped(
+        &mut self,
+        source: IpAddr,
+        sender: Option<MacAddress>,
+        count: u64,
+        now: Moment,
+    ) {
         let (span, has_room) = (Span::at(now), self.reverse_path.len() < LIMIT);
         match self.reverse_path.get_mut(&block(source)) {
             Some((.., streak)) => streak.add(span, count),
-            None if has_room => drop(self.reverse_path.insert(block(source), (source, sender, Streak { span, count }))),
+            None if has_room => drop(
+                self.reverse_path
+                    .insert(block(source), (source, sender, Streak { span, count })),
+            ),
             None => {}
         }
     }
 
     pub fn missed(&mut self, address: IpAddr, failures: u64, now: Moment) {
         let span = Span::at(now);
-        if is_routable(address) && (self.unresolved.len() < LIMIT || self.unresolved.contains_key(&address)) {
-            self.unresolved.entry(address).or_insert(Streak { span, count: 0 }).add(span, failures);
+        if is_routable(address)
+            && (self.unresolved.len() < LIMIT || self.unresolved.contains_key(&address))
+        {
+            self.unresolved
+                .entry(address)
+                .or_insert(Streak { span, count: 0 })
+                .add(span, failures);
         }
     }
 }
@@ -88,7 +102,9 @@ impl Overlay {
         }
         let arrivals = &mut self.oddities.arrivals;
         if arrivals.len() < LIMIT || arrivals.contains_key(&key) {
-            let (latest, streak) = arrivals.entry(key).or_insert((arrival, Streak { span, count: 0 }));
+            let (latest, streak) = arrivals
+                .entry(key)
+                .or_insert((arrival, Streak { span, count: 0 }));
             *latest = arrival;
             streak.add(span, 1);
         }
@@ -98,11 +114,14 @@ impl Overlay {
     fn acquit(&mut self, good: &Arrival) {
         let mut arrivals = std::mem::take(&mut self.oddities.arrivals);
         arrivals.retain(|_, (odd, _)| {
-            let is_readdressed = odd.source_mac == good.source_mac && odd.destination_mac != good.destination_mac;
+            let is_readdressed =
+                odd.source_mac == good.source_mac && odd.destination_mac != good.destination_mac;
             // A node with ranges of its own may be passing on the owner's packets, as for a service.
             let is_relayed = block(odd.source) == block(good.source)
                 && odd.source_mac != good.source_mac
-                && self.with_mac(odd.source_mac).any(|at| self.peers[at].is_programmed());
+                && self
+                    .with_mac(odd.source_mac)
+                    .any(|at| self.peers[at].is_programmed());
             !(is_readdressed || is_relayed)
         });
         self.oddities.arrivals = arrivals;
@@ -110,57 +129,98 @@ impl Overlay {
 
     /// Where a neighbor or FDB entry is gone, the peer's own packets still tell its address.
     fn learn_host(&mut self, tables: &Tables, arrival: &Arrival) {
-        let Some(owner) = self.owner_of(tables, arrival.source) else { return };
+        let Some(owner) = self.owner_of(tables, arrival.source) else {
+            return;
+        };
         let peer = &mut self.peers[owner];
-        if peer.host.is_none() && arrival.host.is_some() && peer.mac.is_none_or(|mac| mac == arrival.source_mac) {
+        if peer.host.is_none()
+            && arrival.host.is_some()
+            && peer.mac.is_none_or(|mac| mac == arrival.source_mac)
+        {
             (peer.host, peer.mac) = (arrival.host, Some(arrival.source_mac));
             self.index_peers();
         }
     }
 
     pub fn discord(&self, tables: &Tables, arrival: &Arrival) -> Option<Discord> {
-        let Arrival { source_mac, destination_mac, source, destination, host } = *arrival;
+        let Arrival {
+            source_mac,
+            destination_mac,
+            source,
+            destination,
+            host,
+        } = *arrival;
         if !is_routable(source) || !is_routable(destination) {
             return None;
         }
         let sender = self.with_mac(source_mac).next();
         if self.link.mac != Some(destination_mac) {
-            let is_known = sender.is_some() || host.is_some_and(|host| self.with_host(host).next().is_some());
-            let is_another_device = || tables.links.values().any(|link| link.mac == Some(destination_mac));
+            let is_known =
+                sender.is_some() || host.is_some_and(|host| self.with_host(host).next().is_some());
+            let is_another_device = || {
+                tables
+                    .links
+                    .values()
+                    .any(|link| link.mac == Some(destination_mac))
+            };
             // A peer may still hold the entries of a node that had our address before us.
-            return (is_known && self.leads_here(tables, destination) && !is_another_device()).then_some(Discord::Misaddressed);
+            return (is_known && self.leads_here(tables, destination) && !is_another_device())
+                .then_some(Discord::Misaddressed);
         }
 
         if let Some(at) = self.owner_of(tables, source) {
-            let Peer { entries, ranges, .. } = &self.peers[at];
+            let Peer {
+                entries, ranges, ..
+            } = &self.peers[at];
             let differs = host.zip(entries.host).map(|(from, to)| from != to);
             return match (entries.mac? == source_mac, differs?) {
                 (true, false) => None,
                 (true, true) => Some(Discord::OtherHost(at)),
                 (false, false) => Some(Discord::OtherMac(at)),
                 (false, true) => {
-                    let range = ranges.iter().filter(|range| range.contains(&source)).max_by_key(|range| range.prefix_len())?;
-                    Some(Discord::RoutedElsewhere { owner: at, range: *range })
+                    let range = ranges
+                        .iter()
+                        .filter(|range| range.contains(&source))
+                        .max_by_key(|range| range.prefix_len())?;
+                    Some(Discord::RoutedElsewhere {
+                        owner: at,
+                        range: *range,
+                    })
                 }
             };
         }
 
         let is_routed = own_route_to(tables, &self.addresses, source).is_some()
-            || tables.routes.covering(source).any(|route| route.device() == Some(self.index));
+            || tables
+                .routes
+                .covering(source)
+                .any(|route| route.device() == Some(self.index));
         // Hosts and outside clients are rightly answered by the default route. What a stranger
         // sends to our device's own address is a probe, as from a node that has been removed.
         let needs_a_route = match sender {
             Some(_) => self.is_like_a_pod(source),
-            None => tables.holder_of(destination) != Some(self.index) && self.leads_here(tables, destination),
+            None => {
+                tables.holder_of(destination) != Some(self.index)
+                    && self.leads_here(tables, destination)
+            }
         };
-        (!is_routed && needs_a_route && host != Some(source) && !self.leads_here(tables, source)).then_some(Discord::Unrouted)
+        (!is_routed && needs_a_route && host != Some(source) && !self.leads_here(tables, source))
+            .then_some(Discord::Unrouted)
     }
 
     /// Whether an address is ours, or that of a pod here.
     fn leads_here(&self, tables: &Tables, address: IpAddr) -> bool {
         let is_local_pod = || {
-            let hop = tables.routes.lookup(address).filter(|route| route.to.prefix_len() > 0).and_then(|route| route.hop());
-            hop.is_some_and(|hop| hop.gateway.is_none() && hop.device != self.index && Some(hop.device) != self.vxlan.uplink)
+            let hop = tables
+                .routes
+                .lookup(address)
+                .filter(|route| route.to.prefix_len() > 0)
+                .and_then(|route| route.hop());
+            hop.is_some_and(|hop| {
+                hop.gateway.is_none()
+                    && hop.device != self.index
+                    && Some(hop.device) != self.vxlan.uplink
+            })
         };
         tables.holder_of(address).is_some() || is_local_pod()
     }
@@ -174,10 +234,15 @@ impl Overlay {
             Some(Discord::Misaddressed) => !streak.has_paused(gap, now),
             Some(_) => !streak.has_paused(gap.max(ARRIVAL_MEMORY), now),
         });
-        let Oddities { reverse_path, unresolved, .. } = &mut self.oddities;
+        let Oddities {
+            reverse_path,
+            unresolved,
+            ..
+        } = &mut self.oddities;
         reverse_path.retain(|_, (.., streak)| !streak.has_paused(gap, now));
         unresolved.retain(|&address, streak| {
-            tables.neighbor(self.index, address).is_none() && !streak.has_paused(gap.max(MISS_MEMORY), now)
+            tables.neighbor(self.index, address).is_none()
+                && !streak.has_paused(gap.max(MISS_MEMORY), now)
         });
         self.oddities.arrivals = arrivals;
     }

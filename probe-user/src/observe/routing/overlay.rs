@@ -91,13 +91,22 @@ impl Overlay {
     /// Returns whether the device looks like a routed overlay now.
     pub fn refresh(&mut self, tables: &Tables, link: &Link, vxlan: Vxlan) -> bool {
         let addresses: Vec<_> = tables.addresses_on(self.index).collect();
-        let source_is_gone = vxlan.source.is_some_and(|source| tables.holder_of(source).is_none());
-        let is_same = (self.link.up, self.link.mac, self.link.mtu, self.vxlan, self.source_is_gone)
-            == (link.up, link.mac, link.mtu, vxlan, source_is_gone);
+        let source_is_gone = vxlan
+            .source
+            .is_some_and(|source| tables.holder_of(source).is_none());
+        let is_same = (
+            self.link.up,
+            self.link.mac,
+            self.link.mtu,
+            self.vxlan,
+            self.source_is_gone,
+        ) == (link.up, link.mac, link.mtu, vxlan, source_is_gone);
         let survey = Survey::new(tables, self.index, vxlan, &addresses);
         let mut found = survey.peers();
 
-        self.flushed &= !found.values().any(|(entries, _)| entries.routing == Routing::Tunnel);
+        self.flushed &= !found
+            .values()
+            .any(|(entries, _)| entries.routing == Routing::Tunnel);
         for peer in self.peers.iter().filter(|_| self.flushed) {
             if let (PeerName::Gateway(gateway), Some(mac)) = (peer.name, peer.mac)
                 && let Some(entries) = survey.stranded(gateway, mac)
@@ -111,44 +120,59 @@ impl Overlay {
         self.peers.reserve_exact(found.len() - self.peers_omitted);
         for (name, (entries, ranges)) in found.into_iter().take(PEER_LIMIT) {
             while before.next_if(|old| old.name < name).is_some() {}
-            let mut peer = before.next_if(|old| old.name == name).unwrap_or_else(|| Peer {
-                name,
-                entries,
-                ranges: Vec::new(),
-                mac: None,
-                host: None,
-                takes_neighbor_probes: false,
-                sent: Default::default(),
-                received: Default::default(),
-                evidence: Box::default(),
-            });
+            let mut peer = before
+                .next_if(|old| old.name == name)
+                .unwrap_or_else(|| Peer {
+                    name,
+                    entries,
+                    ranges: Vec::new(),
+                    mac: None,
+                    host: None,
+                    takes_neighbor_probes: false,
+                    sent: Default::default(),
+                    received: Default::default(),
+                    evidence: Box::default(),
+                });
             if !is_same || peer.entries != entries {
                 *peer.evidence = Evidence::default();
             }
             if !ranges.is_empty() {
                 peer.ranges = ranges;
             }
-            (peer.entries, peer.mac, peer.host) = (entries, entries.mac.or(peer.mac), entries.host.or(peer.host));
+            (peer.entries, peer.mac, peer.host) = (
+                entries,
+                entries.mac.or(peer.mac),
+                entries.host.or(peer.host),
+            );
             peer.takes_neighbor_probes = takes_neighbor_probes(vxlan, &addresses, &peer);
             self.peers.push(peer);
         }
 
         let is_overlay = !self.peers.is_empty() || survey.has_overlay_shape();
         self.on_link = survey.on_link_ranges();
-        (self.link, self.vxlan, self.source_is_gone, self.addresses) = (link.clone(), vxlan, source_is_gone, addresses);
+        (self.link, self.vxlan, self.source_is_gone, self.addresses) =
+            (link.clone(), vxlan, source_is_gone, addresses);
         self.index_peers();
         is_overlay
     }
 
     pub(super) fn index_peers(&mut self) {
         fn index<T: Ord>(peers: &[Peer], key: impl Fn(&Peer) -> Option<T>) -> Vec<(T, usize)> {
-            let mut index: Vec<_> = peers.iter().enumerate().filter_map(|(at, peer)| Some((key(peer)?, at))).collect();
+            let mut index: Vec<_> = peers
+                .iter()
+                .enumerate()
+                .filter_map(|(at, peer)| Some((key(peer)?, at)))
+                .collect();
             index.sort_unstable();
             index
         }
         self.by_mac = index(&self.peers, |peer| peer.mac);
         self.by_host = index(&self.peers, |peer| peer.host);
-        let ranges = self.peers.iter().flat_map(|peer| &peer.ranges).chain(&self.addresses);
+        let ranges = self
+            .peers
+            .iter()
+            .flat_map(|peer| &peer.ranges)
+            .chain(&self.addresses);
         self.pod_space = ranges.map(|range| surroundings(range.addr())).collect();
     }
 
@@ -157,7 +181,9 @@ impl Overlay {
     }
 
     pub fn position(&self, name: PeerName) -> Option<usize> {
-        self.peers.binary_search_by_key(&name, |peer| peer.name).ok()
+        self.peers
+            .binary_search_by_key(&name, |peer| peer.name)
+            .ok()
     }
 
     pub fn peer(&self, name: PeerName) -> Option<&Peer> {
@@ -175,11 +201,17 @@ impl Overlay {
 
     /// The peer that a packet for `address` is sent to.
     pub fn owner_of(&self, tables: &Tables, address: IpAddr) -> Option<usize> {
-        let hop = tables.routes.covering(address).find(|route| route.device() == Some(self.index))?.hop()?;
+        let hop = tables
+            .routes
+            .covering(address)
+            .find(|route| route.device() == Some(self.index))?
+            .hop()?;
         match (hop.tunnel.filter(|_| self.vxlan.flow_based), hop.gateway) {
             (Some(key), _) => self.position(PeerName::Host(key.host)),
             (None, Some(gateway)) => self.position(PeerName::Gateway(gateway)),
-            (None, None) => self.with_mac(tables.neighbor(self.index, address)?.mac).next(),
+            (None, None) => self
+                .with_mac(tables.neighbor(self.index, address)?.mac)
+                .next(),
         }
     }
 
@@ -195,8 +227,17 @@ impl Overlay {
 
     pub(super) fn note_round_trip(&mut self, now: Moment) {
         const PAUSE: Duration = Duration::from_secs(3);
-        let has_paused = self.last_round_trip.is_none_or(|last| now.since(last) > PAUSE);
-        if has_paused && self.peers.iter().filter(|peer| peer.silence().is_some()).nth(1).is_some() {
+        let has_paused = self
+            .last_round_trip
+            .is_none_or(|last| now.since(last) > PAUSE);
+        if has_paused
+            && self
+                .peers
+                .iter()
+                .filter(|peer| peer.silence().is_some())
+                .nth(1)
+                .is_some()
+        {
             self.revived = Some(now);
         }
         self.last_round_trip = Some(now);
@@ -217,7 +258,9 @@ fn takes_neighbor_probes(vxlan: Vxlan, addresses: &[IpNet], peer: &Peer) -> bool
         _ if vxlan.proxy => false,
         Some(IpAddr::V4(_)) => true,
         // The answer is routed, so it needs a source address, and finds no tunnel key.
-        Some(IpAddr::V6(_)) => !vxlan.flow_based && addresses.iter().any(|address| address.addr().is_ipv6()),
+        Some(IpAddr::V6(_)) => {
+            !vxlan.flow_based && addresses.iter().any(|address| address.addr().is_ipv6())
+        }
         None => false,
     }
 }
@@ -228,5 +271,8 @@ fn surroundings(address: IpAddr) -> IpNet {
 
 fn matching<T: Ord + Copy>(index: &[(T, usize)], key: T) -> impl Iterator<Item = usize> {
     let first = index.partition_point(|(other, _)| *other < key);
-    index[first..].iter().take_while(move |(other, _)| *other == key).map(|&(_, at)| at)
+    index[first..]
+        .iter()
+        .take_while(move |(other, _)| *other == key)
+        .map(|&(_, at)| at)
 }

@@ -87,39 +87,60 @@ impl Peer {
 
     /// Real traffic has made round trips while probes went unanswered.
     pub fn ignores_probes(&self) -> bool {
-        let Evidence { tunnel, handshake, .. } = &*self.evidence;
-        tunnel.lost.zip(*handshake).is_some_and(|(lost, handshake)| handshake > lost.span.first + REPORTING_DELAY)
+        let Evidence {
+            tunnel, handshake, ..
+        } = &*self.evidence;
+        tunnel
+            .lost
+            .zip(*handshake)
+            .is_some_and(|(lost, handshake)| handshake > lost.span.first + REPORTING_DELAY)
     }
 
     /// Since when nothing has come back through the tunnel, where an answer was due.
     pub fn silence(&self) -> Option<Span> {
         let evidence = &*self.evidence;
         let lost = evidence.tunnel.lost.filter(|lost| lost.count >= 3)?;
-        let smallest = if self.takes_neighbor_probes { evidence.neighbor } else { evidence.echo };
-        smallest.lost.filter(|small| small.span.last > lost.span.first)?;
+        let smallest = if self.takes_neighbor_probes {
+            evidence.neighbor
+        } else {
+            evidence.echo
+        };
+        smallest
+            .lost
+            .filter(|small| small.span.last > lost.span.first)?;
 
         // Without a gateway we ask for the host's address, which a peer may decline to answer for.
         let owes_an_answer = self.entries.gateway.is_some() || evidence.tunnel.answered.is_some();
         if owes_an_answer && !self.ignores_probes() {
-            let first = evidence.handshake.map_or(lost.span.first, |handshake| handshake.max(lost.span.first));
+            let first = evidence
+                .handshake
+                .map_or(lost.span.first, |handshake| handshake.max(lost.span.first));
             return Some(Span { first, ..lost.span });
         }
-        self.unanswered_syns().map(|syns| overlap(syns.span, lost.span))
+        self.unanswered_syns()
+            .map(|syns| overlap(syns.span, lost.span))
     }
 
     /// Since when both real SYNs and ours have gone unanswered, while other probes are answered.
     pub fn tcp_silence(&self) -> Option<Span> {
         let evidence = &*self.evidence;
-        let (syns, probes) = (self.unanswered_syns()?, evidence.tcp.lost.filter(|lost| lost.count >= 2)?);
+        let (syns, probes) = (
+            self.unanswered_syns()?,
+            evidence.tcp.lost.filter(|lost| lost.count >= 2)?,
+        );
         // A host firewall that lets in neither ping nor TCP must not pass for a broken tunnel.
         let controlled = evidence.echo.answers() || evidence.tcp.answered.is_some();
         let crosses = evidence.tunnel.answered_since(probes.span.first);
-        (controlled && crosses && probes.span.last > syns.span.first).then(|| overlap(syns.span, probes.span))
+        (controlled && crosses && probes.span.last > syns.span.first)
+            .then(|| overlap(syns.span, probes.span))
     }
 
     /// Since when full-size probes have been lost, while small ones are answered.
     pub fn size_silence(&self) -> Option<Span> {
-        self.evidence.oversize.filter(|lost| lost.count >= 2).map(|lost| lost.span)
+        self.evidence
+            .oversize
+            .filter(|lost| lost.count >= 2)
+            .map(|lost| lost.span)
     }
 
     /// More than one, since the answer to a single SYN may be on its way.
@@ -135,5 +156,8 @@ impl Peer {
 
 fn overlap(a: Span, b: Span) -> Span {
     let first = a.first.max(b.first);
-    Span { first, last: a.last.min(b.last).max(first) }
+    Span {
+        first,
+        last: a.last.min(b.last).max(first),
+    }
 }

@@ -76,8 +76,13 @@ impl Routes {
             *self.lengths.entry(length_of(route.to)).or_default() += 1;
             Vec::with_capacity(1)
         });
-        let is_replaced = |old: &Route| replacing && (old.table, old.metric) == (route.table, route.metric);
-        match routes.iter().position(|old| *old == route).or_else(|| routes.iter().position(is_replaced)) {
+        let is_replaced =
+            |old: &Route| replacing && (old.table, old.metric) == (route.table, route.metric);
+        match routes
+            .iter()
+            .position(|old| *old == route)
+            .or_else(|| routes.iter().position(is_replaced))
+        {
             Some(index) => routes[index] = route,
             None => {
                 routes.push(route);
@@ -87,19 +92,29 @@ impl Routes {
     }
 
     pub fn remove(&mut self, route: &Route) {
-        let Some(routes) = self.by_range.get_mut(&route.to) else { return };
-        let Some(index) = routes.iter().position(|old| old == route) else { return };
+        let Some(routes) = self.by_range.get_mut(&route.to) else {
+            return;
+        };
+        let Some(index) = routes.iter().position(|old| old == route) else {
+            return;
+        };
         routes.remove(index);
         self.count -= 1;
         if routes.is_empty() {
             self.by_range.remove(&route.to);
-            self.lengths.entry(length_of(route.to)).and_modify(|ranges| *ranges -= 1);
+            self.lengths
+                .entry(length_of(route.to))
+                .and_modify(|ranges| *ranges -= 1);
             self.lengths.retain(|_, ranges| *ranges > 0);
         }
     }
 
     pub fn remove_through(&mut self, device: Ifindex) {
-        let doomed: Vec<_> = self.iter().filter(|route| route.device() == Some(device)).copied().collect();
+        let doomed: Vec<_> = self
+            .iter()
+            .filter(|route| route.device() == Some(device))
+            .copied()
+            .collect();
         doomed.iter().for_each(|route| self.remove(route));
     }
 
@@ -109,15 +124,28 @@ impl Routes {
     pub fn covering(&self, address: IpAddr) -> impl Iterator<Item = &Route> {
         let family = address.is_ipv6();
         let lengths = self.lengths.range((family, 0)..=(family, u8::MAX)).rev();
-        lengths.filter_map(move |(&(_, length), _)| self.by_range.get(&IpNet::new(address, length).ok()?.trunc())).flatten()
+        lengths
+            .filter_map(move |(&(_, length), _)| {
+                self.by_range
+                    .get(&IpNet::new(address, length).ok()?.trunc())
+            })
+            .flatten()
     }
 
     /// The route that the main table chooses.
     pub fn lookup(&self, address: IpAddr) -> Option<&Route> {
-        let mut in_main = self.covering(address).filter(|route| route.table == MAIN_TABLE);
+        let mut in_main = self
+            .covering(address)
+            .filter(|route| route.table == MAIN_TABLE);
         let first = in_main.next()?;
         let rivals = in_main.take_while(|route| route.to == first.to);
-        Some(rivals.fold(first, |best, rival| if rival.metric < best.metric { rival } else { best }))
+        Some(rivals.fold(first, |best, rival| {
+            if rival.metric < best.metric {
+                rival
+            } else {
+                best
+            }
+        }))
     }
 }
 
@@ -130,8 +158,17 @@ mod tests {
     use super::*;
 
     fn route(to: &str, metric: u32, device: u32) -> Route {
-        let action = Action::Forward(Hop { device: Ifindex(device), gateway: None, tunnel: None });
-        Route { to: to.parse().unwrap(), table: MAIN_TABLE, metric, action }
+        let action = Action::Forward(Hop {
+            device: Ifindex(device),
+            gateway: None,
+            tunnel: None,
+        });
+        Route {
+            to: to.parse().unwrap(),
+            table: MAIN_TABLE,
+            metric,
+            action,
+        }
     }
 
     fn device_for(routes: &Routes, address: &str) -> Option<u32> {
@@ -141,10 +178,20 @@ mod tests {
     #[test]
     fn longest_prefix_wins_and_then_the_lowest_metric() {
         let mut routes = Routes::default();
-        for route in [route("0.0.0.0/0", 0, 1), route("10.1.0.0/16", 9, 2), route("10.1.0.0/16", 5, 3)] {
+        for route in [
+            route("0.0.0.0/0", 0, 1),
+            route("10.1.0.0/16", 9, 2),
+            route("10.1.0.0/16", 5, 3),
+        ] {
             routes.add(route, false);
         }
-        routes.add(Route { table: 200, ..route("10.1.2.0/24", 0, 4) }, false);
+        routes.add(
+            Route {
+                table: 200,
+                ..route("10.1.2.0/24", 0, 4)
+            },
+            false,
+        );
         assert_eq!(device_for(&routes, "10.1.2.3"), Some(3));
         assert_eq!(device_for(&routes, "10.2.0.1"), Some(1));
         assert_eq!(device_for(&routes, "fd00::1"), None);
@@ -157,7 +204,10 @@ mod tests {
         routes.add(route("10.1.0.0/16", 0, 1), false);
         routes.add(route("10.1.0.0/16", 0, 2), true);
         routes.add(route("10.1.0.0/16", 0, 2), false);
-        assert_eq!((routes.count(), device_for(&routes, "10.1.0.1")), (1, Some(2)));
+        assert_eq!(
+            (routes.count(), device_for(&routes, "10.1.0.1")),
+            (1, Some(2))
+        );
         routes.remove_through(Ifindex(2));
         assert!(routes.by_range.is_empty() && routes.lengths.is_empty());
     }

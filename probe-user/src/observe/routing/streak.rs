@@ -13,11 +13,16 @@ pub struct Streak {
 
 impl Streak {
     pub fn extend(streak: &mut Option<Self>, span: Span, count: u64) {
-        streak.get_or_insert(Self { span, count: 0 }).add(span, count);
+        streak
+            .get_or_insert(Self { span, count: 0 })
+            .add(span, count);
     }
 
     pub fn add(&mut self, span: Span, count: u64) {
-        *self = Self { span: self.span.join(span), count: self.count.saturating_add(count) };
+        *self = Self {
+            span: self.span.join(span),
+            count: self.count.saturating_add(count),
+        };
     }
 
     pub fn has_paused(&self, gap: Duration, now: Moment) -> bool {
@@ -38,7 +43,10 @@ impl Trial {
     const TOGETHER: Duration = Duration::from_millis(400);
 
     pub fn answer(&mut self, now: Moment) {
-        *self = Self { answered: Some(now), lost: None };
+        *self = Self {
+            answered: Some(now),
+            lost: None,
+        };
     }
 
     /// Returns whether the loss counts.

@@ -56,10 +56,16 @@ pub struct Neighbor {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     Link(Ifindex, Link),
-    LinkGone { index: Ifindex, moved_away: bool },
+    LinkGone {
+        index: Ifindex,
+        moved_away: bool,
+    },
     Address(Ifindex, IpNet),
     AddressGone(Ifindex, IpNet),
-    Route { route: Route, replacing: bool },
+    Route {
+        route: Route,
+        replacing: bool,
+    },
     RouteGone(Route),
     /// `None` once it is deleted or has failed.
     Neighbor(Ifindex, IpAddr, Option<Neighbor>),
@@ -102,20 +108,32 @@ impl Tables {
             }
             Change::LinkGone { index, .. } => self.remove_link(index),
             Change::Address(index, address) => {
-                return self.addresses.insert((address.addr(), index), address.prefix_len()).is_none();
+                return self
+                    .addresses
+                    .insert((address.addr(), index), address.prefix_len())
+                    .is_none();
             }
-            Change::AddressGone(index, address) => drop(self.addresses.remove(&(address.addr(), index))),
+            Change::AddressGone(index, address) => {
+                drop(self.addresses.remove(&(address.addr(), index)))
+            }
             Change::Route { route, replacing } => self.routes.add(route, replacing),
             Change::RouteGone(route) => self.routes.remove(&route),
-            Change::Neighbor(index, ..) | Change::Fdb(index, ..) if self.vxlan(index).is_none() => return false,
+            Change::Neighbor(index, ..) | Change::Fdb(index, ..) if self.vxlan(index).is_none() => {
+                return false;
+            }
             Change::Neighbor(index, address, Some(neighbor)) => {
                 return self.neighbors.insert((index, address), neighbor) != Some(neighbor);
             }
-            Change::Neighbor(index, address, None) => return self.neighbors.remove(&(index, address)).is_some(),
+            Change::Neighbor(index, address, None) => {
+                return self.neighbors.remove(&(index, address)).is_some();
+            }
             Change::NeighborWanted(..) => return false,
             Change::Fdb(index, mac, host) => {
                 // A replacement is told as the new entry alone. Only flooding has several hosts.
-                if let Some(old) = self.host_of(index, mac).filter(|old| mac.is_unicast() && *old != host) {
+                if let Some(old) = self
+                    .host_of(index, mac)
+                    .filter(|old| mac.is_unicast() && *old != host)
+                {
                     self.fdb.remove(&(index, mac, old));
                 }
                 return self.fdb.insert((index, mac, host));
@@ -155,10 +173,12 @@ impl Tables {
     }
 
     pub fn vxlans(&self) -> impl Iterator<Item = (Ifindex, &Link, Vxlan)> {
-        self.links.iter().filter_map(|(&index, link)| match link.kind {
-            LinkKind::Vxlan(vxlan) => Some((index, link, vxlan)),
-            _ => None,
-        })
+        self.links
+            .iter()
+            .filter_map(|(&index, link)| match link.kind {
+                LinkKind::Vxlan(vxlan) => Some((index, link, vxlan)),
+                _ => None,
+            })
     }
 
     /// The tunnels that we do not cover, each with the name of its kind.
@@ -170,18 +190,25 @@ impl Tables {
     }
 
     pub fn name_of(&self, index: Ifindex) -> &str {
-        self.links.get(&index).map_or("an unknown device", |link| &link.name)
+        self.links
+            .get(&index)
+            .map_or("an unknown device", |link| &link.name)
     }
 
     /// The device that holds `address`, if it is one of ours.
     pub fn holder_of(&self, address: IpAddr) -> Option<Ifindex> {
-        let mut holders = self.addresses.range((address, Ifindex(0))..=(address, Ifindex(u32::MAX)));
+        let mut holders = self
+            .addresses
+            .range((address, Ifindex(0))..=(address, Ifindex(u32::MAX)));
         holders.next().map(|(&(_, index), _)| index)
     }
 
     /// Those that are of use beyond the link.
     pub fn addresses_on(&self, index: Ifindex) -> impl Iterator<Item = IpNet> {
-        let own = self.addresses.iter().filter(move |((address, device), _)| *device == index && is_routable(*address));
+        let own = self
+            .addresses
+            .iter()
+            .filter(move |((address, device), _)| *device == index && is_routable(*address));
         own.filter_map(|(&(address, _), &length)| IpNet::new(address, length).ok())
     }
 
@@ -197,13 +224,19 @@ impl Tables {
 
     /// Where the FDB sends frames for `mac`.
     pub fn host_of(&self, index: Ifindex, mac: MacAddress) -> Option<IpAddr> {
-        self.fdb.range((index, mac, LOWEST)..=(index, mac, HIGHEST)).next().map(|&(.., host)| host)
+        self.fdb
+            .range((index, mac, LOWEST)..=(index, mac, HIGHEST))
+            .next()
+            .map(|&(.., host)| host)
     }
 
     /// The FDB's unicast entries.
     pub fn fdb_of(&self, index: Ifindex) -> impl Iterator<Item = (MacAddress, IpAddr)> {
-        let all = self.fdb.range((index, MacAddress::ZERO, LOWEST)..=(index, MacAddress([0xff; 6]), HIGHEST));
-        all.map(|&(_, mac, host)| (mac, host)).filter(|(mac, _)| mac.is_unicast())
+        let all = self
+            .fdb
+            .range((index, MacAddress::ZERO, LOWEST)..=(index, MacAddress([0xff; 6]), HIGHEST));
+        all.map(|&(_, mac, host)| (mac, host))
+            .filter(|(mac, _)| mac.is_unicast())
     }
 
     /// Whether the device floods frames that have no FDB entry of their own.

@@ -39,20 +39,33 @@ pub fn may_be_overlay(link: &Link, vxlan: Vxlan) -> bool {
 
 impl<'a> Survey<'a> {
     pub fn new(tables: &'a Tables, index: Ifindex, vxlan: Vxlan, addresses: &'a [IpNet]) -> Self {
-        Self { tables, index, vxlan, addresses }
+        Self {
+            tables,
+            index,
+            vxlan,
+            addresses,
+        }
     }
 
     /// Whether it looks like a network plugin's device, with or without peers.
     pub fn has_overlay_shape(&self) -> bool {
-        let has_lone_address = self.addresses.iter().any(|address| address.prefix_len() == address.max_prefix_len());
+        let has_lone_address = self
+            .addresses
+            .iter()
+            .any(|address| address.prefix_len() == address.max_prefix_len());
         let has_fdb = self.tables.fdb_of(self.index).next().is_some();
         !self.tables.floods(self.index) && (has_lone_address || has_fdb)
     }
 
     /// The ranges that are routed to the device itself, with no gateway.
     pub fn on_link_ranges(&self) -> Vec<IpNet> {
-        let on_link = self.routes().filter(|route| route.hop().is_some_and(|hop| hop.gateway.is_none()));
-        on_link.map(|route| route.to).filter(|to| to.prefix_len() < to.max_prefix_len()).collect()
+        let on_link = self
+            .routes()
+            .filter(|route| route.hop().is_some_and(|hop| hop.gateway.is_none()));
+        on_link
+            .map(|route| route.to)
+            .filter(|to| to.prefix_len() < to.max_prefix_len())
+            .collect()
     }
 
     pub fn peers(&self) -> Found {
@@ -67,9 +80,14 @@ impl<'a> Survey<'a> {
                 (false, _, Some(gateway)) => PeerName::Gateway(gateway),
                 _ => continue,
             };
-            let (entries, ranges) = found.entry(name).or_insert((UNROUTED, Vec::with_capacity(1)));
+            let (entries, ranges) = found
+                .entry(name)
+                .or_insert((UNROUTED, Vec::with_capacity(1)));
             // The lowest gateway, so that a dual-stack peer keeps the same one.
-            if ranges.is_empty() || (hop.gateway.is_some() && (entries.gateway.is_none() || hop.gateway < entries.gateway)) {
+            if ranges.is_empty()
+                || (hop.gateway.is_some()
+                    && (entries.gateway.is_none() || hop.gateway < entries.gateway))
+            {
                 *entries = self.routed(hop.gateway, hop.tunnel);
             }
             ranges.push(route.to);
@@ -92,23 +110,41 @@ impl<'a> Survey<'a> {
     /// The entries of a peer that has lost its routes and its neighbor, if its FDB entry is left.
     pub fn stranded(&self, gateway: IpAddr, mac: MacAddress) -> Option<Entries> {
         let host = self.tables.host_of(self.index, mac)?;
-        Some(Entries { gateway: Some(gateway), ..self.towards(Some(host), self.routing_without_a_route(gateway)) })
+        Some(Entries {
+            gateway: Some(gateway),
+            ..self.towards(Some(host), self.routing_without_a_route(gateway))
+        })
     }
 
     fn routes(&self) -> impl Iterator<Item = &Route> {
         let is_for_pods = |to: IpNet| is_routable(to.addr()) || to.prefix_len() == 0;
-        self.tables.routes.iter().filter(move |route| route.device() == Some(self.index) && is_for_pods(route.to))
+        self.tables
+            .routes
+            .iter()
+            .filter(move |route| route.device() == Some(self.index) && is_for_pods(route.to))
     }
 
     fn routed(&self, gateway: Option<IpAddr>, tunnel: Option<TunnelKey>) -> Entries {
         let tunnel = tunnel.filter(|_| self.vxlan.flow_based);
-        let mac = gateway.and_then(|gateway| self.tables.neighbor(self.index, gateway)).map(|neighbor| neighbor.mac);
-        let host = tunnel.map(|key| key.host).or_else(|| self.tables.host_of(self.index, mac?));
+        let mac = gateway
+            .and_then(|gateway| self.tables.neighbor(self.index, gateway))
+            .map(|neighbor| neighbor.mac);
+        let host = tunnel
+            .map(|key| key.host)
+            .or_else(|| self.tables.host_of(self.index, mac?));
         let way_to_gateway = gateway.and_then(|gateway| self.tables.routes.lookup(gateway)?.hop());
         let takes_ip_probes = way_to_gateway.is_some_and(|hop| {
-            hop.device == self.index && hop.tunnel == tunnel && (hop.gateway.is_none() || hop.gateway == gateway)
+            hop.device == self.index
+                && hop.tunnel == tunnel
+                && (hop.gateway.is_none() || hop.gateway == gateway)
         });
-        Entries { gateway, mac, vni: tunnel.map(|key| key.vni), takes_ip_probes, ..self.towards(host, Routing::Tunnel) }
+        Entries {
+            gateway,
+            mac,
+            vni: tunnel.map(|key| key.vni),
+            takes_ip_probes,
+            ..self.towards(host, Routing::Tunnel)
+        }
     }
 
     fn towards(&self, host: Option<IpAddr>, routing: Routing) -> Entries {
@@ -117,35 +153,82 @@ impl<'a> Survey<'a> {
             Some(route) => Underlay::Route(*route),
             None => Underlay::NoRoute,
         });
-        Entries { routing, host, underlay, ..UNROUTED }
+        Entries {
+            routing,
+            host,
+            underlay,
+            ..UNROUTED
+        }
     }
 
     fn add_on_link_peers(&self, found: &mut Found) {
-        let resolved = self.tables.neighbors_on(self.index).map(|(_, neighbor)| neighbor.mac);
-        for mac in self.tables.fdb_of(self.index).map(|(mac, _)| mac).chain(resolved).filter(|mac| !self.is_own(*mac)) {
+        let resolved = self
+            .tables
+            .neighbors_on(self.index)
+            .map(|(_, neighbor)| neighbor.mac);
+        for mac in self
+            .tables
+            .fdb_of(self.index)
+            .map(|(mac, _)| mac)
+            .chain(resolved)
+            .filter(|mac| !self.is_own(*mac))
+        {
             found.entry(PeerName::Mac(mac)).or_insert_with(|| {
                 let entries = self.towards(self.tables.host_of(self.index, mac), Routing::Tunnel);
-                (Entries { mac: Some(mac), ..entries }, Vec::new())
+                (
+                    Entries {
+                        mac: Some(mac),
+                        ..entries
+                    },
+                    Vec::new(),
+                )
             });
         }
     }
 
     /// A permanent neighbor with an FDB entry is a peer, even if no route goes via it.
     fn add_unrouted_peers(&self, found: &mut Found) {
-        let routed: HashSet<_> = found.values().filter_map(|(entries, _)| entries.mac).collect();
+        let routed: HashSet<_> = found
+            .values()
+            .filter_map(|(entries, _)| entries.mac)
+            .collect();
         for (gateway, neighbor) in self.tables.neighbors_on(self.index) {
             let same_node_in_another_family = || {
-                routed.contains(&neighbor.mac) && !self.addresses.iter().any(|own| own.addr().is_ipv4() == gateway.is_ipv4())
+                routed.contains(&neighbor.mac)
+                    && !self
+                        .addresses
+                        .iter()
+                        .any(|own| own.addr().is_ipv4() == gateway.is_ipv4())
             };
             let name = PeerName::Gateway(gateway);
-            if !neighbor.permanent || found.contains_key(&name) || self.is_own(neighbor.mac) || same_node_in_another_family() {
+            if !neighbor.permanent
+                || found.contains_key(&name)
+                || self.is_own(neighbor.mac)
+                || same_node_in_another_family()
+            {
                 continue;
             }
-            let is_on_link = || self.tables.routes.covering(gateway).any(|route| {
-                route.hop().is_some_and(|hop| hop.device == self.index && hop.gateway.is_none())
-            });
-            if let Some(entries) = self.stranded(gateway, neighbor.mac).filter(|_| !is_on_link()) {
-                found.insert(name, (Entries { mac: Some(neighbor.mac), ..entries }, Vec::new()));
+            let is_on_link = || {
+                self.tables.routes.covering(gateway).any(|route| {
+                    route
+                        .hop()
+                        .is_some_and(|hop| hop.device == self.index && hop.gateway.is_none())
+                })
+            };
+            if let Some(entries) = self
+                .stranded(gateway, neighbor.mac)
+                .filter(|_| !is_on_link())
+            {
+                found.insert(
+                    name,
+                    (
+                        Entries {
+                            mac: Some(neighbor.mac),
+                            ..entries
+                        },
+                        Vec::new(),
+                    ),
+                );
             }
         }
     }
@@ -158,13 +241,25 @@ impl<'a> Survey<'a> {
     }
 
     fn is_own(&self, mac: MacAddress) -> bool {
-        self.tables.links.get(&self.index).is_some_and(|link| link.mac == Some(mac))
+        self.tables
+            .links
+            .get(&self.index)
+            .is_some_and(|link| link.mac == Some(mac))
     }
 }
 
 /// A route, in any table, that was made for the node that holds `address`. One that also covers
 /// `our_addresses`, as the default route does, is not.
-pub fn own_route_to<'a>(tables: &'a Tables, our_addresses: &[IpNet], address: IpAddr) -> Option<&'a Route> {
-    let is_catch_all = |to: IpNet| to.prefix_len() <= 1 || our_addresses.iter().any(|ours| to.contains(&ours.addr()));
-    tables.routes.covering(address).find(|route| route.hop().is_some() && !is_catch_all(route.to))
+pub fn own_route_to<'a>(
+    tables: &'a Tables,
+    our_addresses: &[IpNet],
+    address: IpAddr,
+) -> Option<&'a Route> {
+    let is_catch_all = |to: IpNet| {
+        to.prefix_len() <= 1 || our_addresses.iter().any(|ours| to.contains(&ours.addr()))
+    };
+    tables
+        .routes
+        .covering(address)
+        .find(|route| route.hop().is_some() && !is_catch_all(route.to))
 }

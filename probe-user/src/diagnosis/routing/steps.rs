@@ -1,0 +1,223 @@
+//! One peer's row, and the steps of the way to it.
+
+use super::fault::route_text;
+use crate::diagnosis::Cause;
+use crate::observe::routing::{Action, Overlay, Peer, PeerName, Routing, Tables, Trial, Underlay};
+use crate::peers::{Entry, Health, PathTest, PeerRow, Step, StepOutcome as Outcome};
+use crate::text::{plural, roughly, some_of};
+
+pub fn row(overlay: &Overlay, peer: &Peer, (verdict, cause): (Health, Option<Cause>)) -> PeerRow {
+    let entries = peer.entries;
+    let entry = |is_there: bool, is_needed: bool| match (is_there, is_needed) {
+        (true, _) => Entry::Ok,
+        (false, true) => Entry::Missing,
+        (false, false) => Entry::None,
+    };
+    let has_gateway = matches!(peer.name, PeerName::Gateway(_));
+    PeerRow {
+        device: overlay.name().into(),
+        host: peer.host,
+        gateway: entries.gateway,
+        ranges: peer.ranges.clone(),
+        mac: peer.mac.map(|mac| mac.to_string()),
+        route: entry(entries.routing != Routing::Missing, true),
+        neighbor: entry(
+            entries.mac.is_some() && entries.gateway.is_some(),
+            has_gateway,
+        ),
+        fdb: entry(
+            entries.host.is_some() && !overlay.vxlan.flow_based,
+            entries.mac.is_some() && !overlay.vxlan.flow_based,
+        ),
+        tx_packets: peer.sent.packets,
+        tx_bytes: peer.sent.bytes,
+        rx_packets: peer.received.packets,
+        rx_bytes: peer.received.bytes,
+        rtt_seconds: peer
+            .evidence
+            .rtt
+            .filter(|_| verdict == Health::Ok)
+            .map(|rtt| rtt.as_secs_f64()),
+        verdict,
+        cause,
+    }
+}
+
+/// `is_probed` says whether probes can be sent to it.
+pub fn path_test(
+    tables: &Tables,
+    overlay: &Overlay,
+    peer: &Peer,
+    row: PeerRow,
+    is_probed: bool,
+) -> PathTest {
+    let step = |(name, (outcome, detail)): (&str, (Outcome, String))| Step {
+        name: name.into(),
+        outcome,
+        detail,
+    };
+    let mut steps: Vec<_> = table_steps(tables, overlay, peer, &row)
+        .into_iter()
+        .map(step)
+        .collect();
+    let (probe_steps, mtu) = probe_steps(overlay, peer);
+    let not_sent = |(name, _)| (name, (Outcome::Skipped, "no probe can be sent".into()));
+    steps.extend(
+        probe_steps
+            .into_iter()
+            .map(|probe| if is_probed { probe } else { not_sent(probe) })
+            .map(step),
+    );
+
+    let awaits_cause = is_probed && row.verdict == Health::Unknown && peer.silence().is_some();
+    let complete = !awaits_cause && steps.iter().all(|step| step.outcome != Outcome::Pending);
+    PathTest {
+        peer: row,
+        steps,
+        mtu,
+        complete,
+    }
+}
+
+type Steps = Vec<(&'static str, (Outcome, String))>;
+
+fn table_steps(tables: &Tables, overlay: &Overlay, peer: &Peer, row: &PeerRow) -> Steps {
+    let (entries, device) = (peer.entries, overlay.name());
+    let shown = |value: Option<String>| value.unwrap_or_default();
+    let (gateway, mac) = (
+        shown(entries.gateway.map(|gateway| gateway.to_string())),
+        shown(row.mac.clone()),
+    );
+    let of_entry = |entry, there: String, missing: String| match entry {
+        Entry::Ok => (Outcome::Passed, there),
+        Entry::Missing => (Outcome::Failed, missing),
+        Entry::None => (Outcome::Skipped, "there is none to look up".into()),
+    };
+    let link = match overlay.link.up {
+        true => (
+            Outcome::Passed,
+            format!(
+                "{device} is up, on UDP {} with MTU {}",
+                overlay.vxlan.port, overlay.link.mtu
+            ),
+        ),
+        false => (Outcome::Failed, format!("{device} is down")),
+    };
+    let route = match entries.routing {
+        Routing::Tunnel if peer.ranges.is_empty() => (
+            Outcome::Passed,
+            format!("{} dev {device}", some_of(&overlay.on_link)),
+        ),
+        Routing::Tunnel => (
+            Outcome::Passed,
+            format!("{} dev {device}", some_of(&peer.ranges)),
+        ),
+        Routing::Direct => (
+            Outcome::Skipped,
+            "its pods are routed around the tunnel".into(),
+        ),
+        Routing::Missing => (Outcome::Failed, format!("no route goes via {gateway}")),
+    };
+    let underlay = match entries.underlay {
+        None => (Outcome::Skipped, "its host is not known".into()),
+        Some(Underlay::Local) => (Outcome::Failed, "its host's address is one of ours".into()),
+        Some(Underlay::NoRoute) => (Outcome::Failed, "no route leads to its host".into()),
+        Some(Underlay::Route(route)) => {
+            let is_wrong = row.cause == Some(Cause::CidrOverlap)
+                || !matches!(route.action, Action::Forward(_));
+            (
+                if is_wrong {
+                    Outcome::Failed
+                } else {
+                    Outcome::Passed
+                },
+                route_text(tables, &route),
+            )
+        }
+    };
+    let host = shown(entries.host.map(|host| host.to_string()));
+    vec![
+        ("device", link),
+        ("route", route),
+        (
+            "neighbor",
+            of_entry(
+                row.neighbor,
+                format!("{gateway} is at {mac}"),
+                format!("{gateway} has no MAC"),
+            ),
+        ),
+        (
+            "FDB entry",
+            of_entry(
+                row.fdb,
+                format!("{mac} is on {host}"),
+                format!("{mac} has no host"),
+            ),
+        ),
+        ("route to the host", underlay),
+    ]
+}
+
+fn probe_steps(overlay: &Overlay, peer: &Peer) -> (Steps, Option<u32>) {
+    let evidence = &peer.evidence;
+    let crosses = evidence.tunnel.answered.is_some() && peer.silence().is_none();
+    let of_trial =
+        |trial: Trial, enough: u64, silence: Outcome| match (trial.answers(), trial.losses()) {
+            (true, _) => (Outcome::Passed, "answered".into()),
+            (false, losses) if losses >= enough => (
+                silence,
+                format!("{} sent, none answered", plural(losses, "probe")),
+            ),
+            _ => (Outcome::Pending, String::new()),
+        };
+    let excusable = if crosses {
+        Outcome::Unanswered
+    } else {
+        Outcome::Failed
+    };
+    let by_ip = |trial| match peer.entries.takes_ip_probes {
+        true => of_trial(trial, 2, excusable),
+        false => (
+            Outcome::Skipped,
+            "the peer has no address to send it to".into(),
+        ),
+    };
+    let tunnel = match evidence.rtt.filter(|_| crosses) {
+        Some(rtt) => (Outcome::Passed, format!("answered in {}", roughly(rtt))),
+        None => of_trial(evidence.tunnel, 6, Outcome::Failed),
+    };
+
+    let overhead = peer.host.map_or(0, Overlay::overhead);
+    let needed = overlay.link.mtu + overhead;
+    let (full_size, mtu) = match (evidence.full_size.answers(), evidence.largest) {
+        (true, _) => (
+            (Outcome::Passed, format!("{needed} bytes pass")),
+            Some(needed),
+        ),
+        (false, Some((inner, _))) => {
+            let largest = inner + overhead;
+            (
+                (
+                    Outcome::Failed,
+                    format!("{needed} bytes are needed, but at most {largest} pass"),
+                ),
+                Some(largest),
+            )
+        }
+        (false, None) if tunnel.0 == Outcome::Failed => (
+            (Outcome::Skipped, "not even small packets pass".into()),
+            None,
+        ),
+        (false, None) if evidence.oversize.is_some() => ((Outcome::Pending, String::new()), None),
+        (false, None) => (of_trial(evidence.full_size, 6, Outcome::Unanswered), None),
+    };
+    let steps = vec![
+        ("host, directly", of_trial(evidence.host, 4, excusable)),
+        ("tunnel", tunnel),
+        ("ping in the tunnel", by_ip(evidence.echo)),
+        ("TCP in the tunnel", by_ip(evidence.tcp)),
+        ("full-size packet", full_size),
+    ];
+    (steps, mtu)
+}

@@ -1,0 +1,93 @@
+//! Puts the packet programs on VXLAN devices: by TCX, or by tracepoints before Linux 6.6.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use aya::programs::tc::{SchedClassifierLink, TcAttachOptions};
+use aya::programs::{LinkOrder, SchedClassifier, TcAttachType};
+use tracing::debug;
+
+use crate::kernel::loader::briefly;
+use crate::kernel::{Loader, Object};
+use crate::net::Ifindex;
+
+const CLASSIFIERS: [(&str, TcAttachType); 2] = [
+    ("vxlan_egress", TcAttachType::Egress),
+    ("vxlan_ingress", TcAttachType::Ingress),
+];
+const TRACEPOINTS: [&str; 2] = ["net_dev_start_xmit", "netif_receive_skb"];
+
+pub enum Attachment {
+    Tcx(BTreeMap<Ifindex, Vec<SchedClassifierLink>>),
+    /// These fire on every device of the machine, so they wait until there is a VXLAN device.
+    Tracepoints {
+        attached: usize,
+    },
+}
+
+fn classifier<'a>(object: &'a mut Object, name: &str) -> Result<&'a mut SchedClassifier> {
+    Ok(object
+        .ebpf
+        .program_mut(name)
+        .with_context(|| format!("no program {name}"))?
+        .try_into()?)
+}
+
+impl Attachment {
+    /// Has the kernel verify the programs that suit it.
+    pub fn prepare(loader: &Loader, object: &mut Object) -> Result<Self> {
+        loader.permit("vxlan")?;
+        let mut tcx = || -> Result<()> {
+            loader.permit("tcx")?;
+            loader.types().answer("bpf_attach_type::BPF_TCX_INGRESS")?;
+            CLASSIFIERS
+                .iter()
+                .try_for_each(|(name, _)| classifier(object, name)?.load().map_err(briefly))
+        };
+        match tcx() {
+            Ok(()) => return Ok(Self::Tcx(BTreeMap::new())),
+            Err(reason) => {
+                debug!("counting packets with tracepoints, as there is no TCX: {reason:#}")
+            }
+        }
+        TRACEPOINTS
+            .iter()
+            .try_for_each(|name| loader.prepare(object, name))?;
+        Ok(Self::Tracepoints { attached: 0 })
+    }
+
+    pub fn attach(&mut self, object: &mut Object, index: Ifindex, device: &str) -> Result<()> {
+        match self {
+            Self::Tcx(links) if !links.contains_key(&index) => {
+                let attach = |&(name, way): &(&str, _)| {
+                    let program = classifier(object, name)?;
+                    let link = program.attach_with_options(
+                        device,
+                        way,
+                        TcAttachOptions::TcxOrder(LinkOrder::first()),
+                    );
+                    Ok(program
+                        .take_link(link.with_context(|| format!("cannot attach to {device}"))?)?)
+                };
+                links.insert(
+                    index,
+                    CLASSIFIERS.iter().map(attach).collect::<Result<_>>()?,
+                );
+            }
+            Self::Tcx(_) => {}
+            Self::Tracepoints { attached } => {
+                for name in &TRACEPOINTS[*attached..] {
+                    object.tracepoint(name)?.attach()?;
+                    *attached += 1;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn detach(&mut self, index: Ifindex) {
+        if let Self::Tcx(links) = self {
+            links.remove(&index);
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! The programs that count overlay traffic, drops and misses.
+
+mod attachment;
+mod drops;
+mod traffic;
+
+use std::collections::HashSet;
+use std::io;
+use std::mem::size_of;
+use std::net::{IpAddr, Ipv6Addr};
+
+use anyhow::Result;
+use aya::maps::{self, MapData, PerCpuArray};
+use netvitals_common::overlay::{Address, MissKey, Overflow, OverlayLayout, PeerKey, PeerRecord};
+
+pub use drops::{DropSample, decode_drop};
+pub use traffic::{DeviceTraffic, Traffic};
+
+use super::batch::{BatchMap, possible_cpus};
+use super::{Hooks, Loader, Object, Plain};
+use crate::net::Ifindex;
+use crate::observe::routing::{Observations, Routing};
+use attachment::Attachment;
+use drops::Drops;
+
+/// The first stands for whichever hooks see the packets on this kernel.
+pub const HOOKS: [&str; 3] = ["vxlan", "kfree_skb", "neigh_timer_handler"];
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/overlay.bpf.o");
+
+pub struct OverlayPrograms {
+    object: Object,
+    attachment: Option<Attachment>,
+    hooks: Hooks,
+    pub traffic: Traffic,
+    pub drops: Drops,
+    misses: BatchMap<MissKey, u64>,
+    known_map: maps::HashMap<MapData, Plain<PeerKey>, u8>,
+    known: HashSet<PeerKey>,
+    ports_map: maps::HashMap<MapData, u16, u8>,
+    ports: HashSet<u16>,
+    overflow_counts: PerCpuArray<MapData, u64>,
+    overflows: [u64; 3],
+}
+
+/// How many peers can have traffic at once. Each has a record for every CPU.
+pub fn active_peer_limit(cpus: usize) -> u32 {
+    const BUDGET: usize = 16 << 20;
+    (BUDGET / (size_of::<PeerRecord>() * cpus.max(1))).clamp(1024, 8192) as u32
+}
+
+impl OverlayPrograms {
+    pub fn load(loader: &mut Loader, hooks: &Hooks) -> Result<Self> {
+        loader.set_map_size("PEERS", active_peer_limit(possible_cpus()?));
+        let mut object = loader.load::<OverlayLayout>(OBJECT)?;
+        let attachment = hooks.record(HOOKS[0], Attachment::prepare(loader, &mut object));
+        for hook in &HOOKS[1..] {
+            hooks.record(hook, loader.attach(&mut object, hook));
+        }
+        Ok(Self {
+            traffic: Traffic::take(&mut object)?,
+            drops: Drops::take(&mut object, loader.types())?,
+            misses: BatchMap::take(&mut object, "MISSES")?,
+            known_map: object.take_map("KNOWN")?,
+            known: HashSet::new(),
+            ports_map: object.take_map("PORTS")?,
+            ports: HashSet::new(),
+            overflow_counts: object.take_map("OVERFLOW_COUNTS")?,
+            overflows: [0; 3],
+            hooks: hooks.clone(),
+            attachment,
+            object,
+        })
+    }
+
+    /// Stops watching a device, whose index may come back as another's.
+    pub fn forget(&mut self, device: Ifindex) {
+        self.traffic.forget(device);
+        if let Some(attachment) = &mut self.attachment {
+            attachment.detach(device);
+        }
+    }
+
+    /// Tells the programs which devices, ports and peers there are. Returns how many did not fit.
+    pub fn follow(&mut self, observations: &Observations) -> u64 {
+        let tables = &observations.tables;
+        let gone: Vec<_> = self
+            .traffic
+            .devices()
+            .filter(|device| tables.vxlan(*device).is_none())
+            .collect();
+        gone.into_iter().for_each(|device| self.forget(device));
+
+        let (mut attached, mut left_out) = (Ok(()), 0);
+        for (index, link, vxlan) in tables.vxlans() {
+            if self
+                .traffic
+                .watch(index, link.mac, vxlan.flow_based)
+                .is_err()
+            {
+                left_out += 1;
+            } else if let Some(attachment) = &mut self.attachment {
+                attached = attached.and(attachment.attach(&mut self.object, index, &link.name));
+            }
+        }
+        if self.attachment.is_some() {
+            self.hooks.record(HOOKS[0], attached);
+        }
+
+        let ports = tables.vxlans().map(|(.., vxlan)| vxlan.port).collect();
+        left_out += mirror(&mut self.ports_map, &mut self.ports, &ports, |port| port);
+        let mut known = HashSet::with_capacity(self.known.len());
+        for overlay in observations.overlays.values() {
+            for peer in overlay
+                .peers
+                .iter()
+                .filter(|peer| peer.entries.routing != Routing::Direct)
+            {
+                let host = peer.host.map(kernel_address);
+                known.extend(host.map(PeerKey::any_device));
+                known.extend(match overlay.vxlan.flow_based {
+                    true => host.map(|id| PeerKey {
+                        ifindex: overlay.index.0,
+                        id,
+                    }),
+                    false => peer.mac.map(|mac| PeerKey::by_mac(overlay.index.0, mac.0)),
+                });
+            }
+        }
+        left_out + mirror(&mut self.known_map, &mut self.known, &known, Plain)
+    }
+
+    /// Calls `each` with the neighbors that failed since the last call, and how often.
+    pub fn misses(&mut self, mut each: impl FnMut(Ifindex, IpAddr, u64)) -> io::Result<()> {
+        self.object.flush_log();
+        self.misses
+            .drain(|key, count| each(Ifindex(key.ifindex), plain_address(key.id), count[0]))
+    }
+
+    /// What each map turned away since the last call.
+    pub fn overflows(&mut self) -> [(&'static str, u64); 3] {
+        [
+            ("peers_map", Overflow::Peers),
+            ("drops_map", Overflow::Drops),
+            ("misses_map", Overflow::Misses),
+        ]
+        .map(|(name, slot)| {
+            let before = self.overflows[slot as usize];
+            let total = self
+                .overflow_counts
+                .get(&(slot as u32), 0)
+                .map_or(before, |counts| counts.iter().sum());
+            self.overflows[slot as usize] = total;
+            (name, total.saturating_sub(before))
+        })
+    }
+}
+
+/// Makes a map hold the `wanted` keys. Returns how many it refused.
+fn mirror<T: Copy + Eq + std::hash::Hash, K: aya::Pod>(
+    map: &mut maps::HashMap<MapData, K, u8>,
+    held: &mut HashSet<T>,
+    wanted: &HashSet<T>,
+    key: impl Fn(T) -> K,
+) -> u64 {
+    for old in held.extract_if(|item| !wanted.contains(item)) {
+        let _ = map.remove(&key(old));
+    }
+    for &item in wanted {
+        if !held.contains(&item) && map.insert(key(item), 1, 0).is_ok() {
+            held.insert(item);
+        }
+    }
+    (wanted.len() - held.len()) as u64
+}
+
+fn kernel_address(address: IpAddr) -> Address {
+    let address = match address {
+        IpAddr::V4(address) => address.to_ipv6_mapped(),
+        IpAddr::V6(address) => address,
+    };
+    bytemuck::cast(address.octets())
+}
+
+fn plain_address(address: Address) -> IpAddr {
+    Ipv6Addr::from(bytemuck::cast::<_, [u8; 16]>(address)).to_canonical()
+}
+
+fn known_address(address: Address) -> Option<IpAddr> {
+    (address != Address::NONE).then(|| plain_address(address))
+}

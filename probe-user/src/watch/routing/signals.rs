@@ -1,0 +1,110 @@
+//! Takes each second's sums from the kernel programs to the observations, metrics and events.
+
+use std::cell::LazyCell;
+
+use anyhow::Result;
+
+use super::{RoutingWatch, events};
+use crate::clock::Moment;
+use crate::event::{Layer, What};
+use crate::host::sysctls;
+use crate::observe::routing::Reason;
+use crate::settings::Purpose;
+
+/// The history needs only a few of a second's drops and misses; `trace` gets them all.
+const EVENTS_FOR_HISTORY: usize = 8;
+
+impl RoutingWatch {
+    pub(super) fn read_signals(&mut self, now: Moment) -> Result<()> {
+        let Self {
+            context,
+            observations,
+            metrics,
+            ..
+        } = self;
+        let Some(programs) = self
+            .programs
+            .as_mut()
+            .filter(|programs| programs.traffic.devices().next().is_some())
+        else {
+            return Ok(());
+        };
+        let is_traced = context.settings.purpose == Purpose::Trace;
+        let mut allowance = if is_traced {
+            usize::MAX
+        } else {
+            EVENTS_FOR_HISTORY
+        };
+        let mut emit = |event: &dyn Fn() -> What| {
+            if let Some(rest) = allowance.checked_sub(1) {
+                allowance = rest;
+                context.events.emit(now, event());
+            }
+        };
+
+        // Drops come first: a round trip or a forwarded packet in the same second outweighs them.
+        let totals = programs.drops.totals()?;
+        if !totals.is_empty() {
+            totals
+                .into_iter()
+                .for_each(|(reason, count)| metrics.dropped(reason, count));
+            let conntrack = LazyCell::new(sysctls::conntrack);
+            programs.drops.details(|dropped, sample| {
+                observations.dropped(
+                    &dropped,
+                    (dropped.reason == Reason::NETFILTER)
+                        .then(|| *conntrack)
+                        .flatten(),
+                    now,
+                );
+                if let Some((device, mac)) = dropped.l2_miss(&observations.tables) {
+                    metrics.missed(device, Layer::L2, dropped.count);
+                    emit(&|| events::l2_miss(observations, device, mac, dropped.count));
+                }
+                emit(&|| events::dropped(observations, &dropped, &sample));
+            })?;
+        }
+        programs.misses(|device, address, count| {
+            observations.missed(device, address, count, now);
+            metrics.missed(device, Layer::L3, count);
+            emit(&|| events::l3_miss(observations, device, address, count));
+        })?;
+
+        let (mut has_sent, mut has_received) = (false, false);
+        for (device, traffic) in programs.traffic.of_devices()? {
+            metrics.carried(device, traffic);
+            (has_sent, has_received) = (
+                has_sent || traffic.sent.packets > 0,
+                has_received || traffic.received.packets > 0,
+            );
+            if traffic.forwarded > 0 {
+                observations.forwarded(device);
+            }
+        }
+        if has_sent || has_received {
+            programs.traffic.of_peers(|device, peer, activity| {
+                observations.saw(device, peer, activity, now);
+                if is_traced {
+                    events::traffic(observations, device, peer, activity)
+                        .for_each(|event| context.events.emit(now, event));
+                }
+            })?;
+        }
+        if has_received {
+            programs
+                .traffic
+                .arrivals(|device, arrival| observations.arrived(device, arrival, now))?;
+        }
+
+        for (map, lost) in programs.overflows() {
+            context.losses.add(map, lost);
+            if lost > 0 {
+                self.lost_sight = Some((
+                    format!("{map} is full, so some packets are not looked at"),
+                    now,
+                ));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,122 @@
+//! Keeps the copy of the kernel's tables right, and knows when only a new snapshot can.
+
+use std::io;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use crate::clock::Moment;
+use crate::host::netlink::Netlink;
+use crate::net::Ifindex;
+use crate::observe::routing::{Change, Observations};
+use crate::watch::{Context, Losses};
+
+/// Some changes are never told, such as the routes that go with a nexthop object.
+const REFRESH: Duration = Duration::from_secs(300);
+const AFTER_A_TORN_ONE: Duration = Duration::from_secs(2);
+/// On a node whose tables never rest, a snapshot may never be whole.
+const MAX_TORN_IN_A_ROW: u8 = 2;
+
+pub struct TableReader {
+    netlink: Netlink,
+    losses: Losses,
+    next_snapshot: Moment,
+    has_overflowed: bool,
+    torn_in_a_row: u8,
+    failure: Option<io::Error>,
+}
+
+impl TableReader {
+    pub fn open(context: &Context) -> io::Result<Self> {
+        let netlink = Netlink::subscribe()?;
+        context.wakeups.when_readable(&netlink)?;
+        context.losses.add("netlink", 0);
+        let losses = context.losses.clone();
+        Ok(Self {
+            netlink,
+            losses,
+            next_snapshot: Moment::BOOT,
+            has_overflowed: false,
+            torn_in_a_row: 0,
+            failure: None,
+        })
+    }
+
+    /// Applies the notifications that are waiting, and tells `gone` of each device that has left.
+    pub fn receive(
+        &mut self,
+        observations: &mut Observations,
+        now: Moment,
+        mut gone: impl FnMut(Ifindex),
+    ) {
+        let mut is_unclear = false;
+        let received = self.netlink.receive(|change| {
+            match change {
+                Change::LinkGone { index, .. } => gone(index),
+                // Routes may go with it, untold.
+                Change::AddressGone(index, IpNet::V4(_)) => {
+                    is_unclear |= observations
+                        .tables
+                        .routes
+                        .iter()
+                        .any(|route| route.device() == Some(index));
+                }
+                _ => {}
+            }
+            observations.apply(change, now);
+        });
+        match received {
+            Ok(gaps) => {
+                if gaps.overflowed {
+                    self.losses.add("netlink", 1);
+                }
+                self.has_overflowed |= gaps.overflowed;
+                is_unclear |= gaps.overflowed || gaps.unclear;
+            }
+            Err(error) => (self.failure, is_unclear) = (Some(error), true),
+        }
+        if is_unclear {
+            self.next_snapshot = now;
+        }
+    }
+
+    /// Returns whether it took one to make up for lost notifications.
+    pub fn snapshot_if_due(&mut self, observations: &mut Observations, now: Moment) -> bool {
+        if now < self.next_snapshot {
+            return false;
+        }
+        if self.has_overflowed {
+            self.netlink.discard();
+        }
+        match self.netlink.snapshot() {
+            Ok((tables, is_torn)) => {
+                self.losses.add("tables", tables.turned_away);
+                observations.replace_tables(tables);
+                let is_retried = is_torn && self.torn_in_a_row < MAX_TORN_IN_A_ROW;
+                self.torn_in_a_row = if is_retried {
+                    self.torn_in_a_row + 1
+                } else {
+                    0
+                };
+                self.next_snapshot = now
+                    + if is_retried {
+                        AFTER_A_TORN_ONE
+                    } else {
+                        REFRESH
+                    };
+                self.failure = None;
+                std::mem::take(&mut self.has_overflowed)
+            }
+            Err(error) => {
+                self.failure = Some(error);
+                false
+            }
+        }
+    }
+
+    pub fn trouble(&self) -> Option<String> {
+        self.failure
+            .as_ref()
+            .map(|error| format!("cannot read the kernel's tables: {error}"))
+    }
+}
