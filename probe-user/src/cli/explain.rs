@@ -1,10 +1,12 @@
 //! `netvitals explain`: the runbook, offline.
 
+use std::ffi::OsStr;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Args;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::error::ContextKind;
+use clap::{Arg, Args, Command, Error};
 use strum::VariantArray;
 
 use super::stdout;
@@ -14,14 +16,38 @@ use crate::output::text::{CauseList, RunbookEntry};
 #[derive(Args)]
 pub struct Flags {
     /// A finding's cause, as tunnel_blocked [default: list them all]
-    #[arg(value_parser = causes(), hide_possible_values = true)]
+    #[arg(value_parser = CauseParser, hide_possible_values = true)]
     cause: Option<Cause>,
 }
 
 /// With the names known to clap, shells complete them and a misspelt one gets a suggestion.
-fn causes() -> impl TypedValueParser<Value = Cause> {
-    let names = Cause::VARIANTS.iter().map(<&str>::from);
-    PossibleValuesParser::new(names).try_map(|name| name.parse::<Cause>())
+#[derive(Clone)]
+struct CauseParser;
+
+impl TypedValueParser for CauseParser {
+    type Value = Cause;
+
+    fn parse_ref(
+        &self,
+        command: &Command,
+        arg: Option<&Arg>,
+        value: &OsStr,
+    ) -> Result<Cause, Error> {
+        let parser = PossibleValuesParser::new(names()).try_map(|name| name.parse::<Cause>());
+        parser.parse_ref(command, arg, value).map_err(|mut error| {
+            // The whole list would bury the suggestion.
+            error.remove(ContextKind::ValidValue);
+            error
+        })
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(names().map(PossibleValue::new)))
+    }
+}
+
+fn names() -> impl Iterator<Item = &'static str> {
+    Cause::VARIANTS.iter().map(Into::into)
 }
 
 pub fn run(flags: Flags) -> Result<ExitCode> {
