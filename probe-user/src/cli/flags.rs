@@ -90,7 +90,7 @@ pub struct NodeFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Diagnosis")]
 pub struct DiagnosisFlags {
-    /// How long a symptom must last to become a finding [default: 15s; for check, half its duration]
+    /// How long a symptom must last to become a finding [default: 15s; for check, half its duration; for top, 5s]
     #[arg(long, env = "NETVITALS_HOLD", value_name = "TIME", value_parser = positive_duration)]
     hold: Option<Duration>,
 

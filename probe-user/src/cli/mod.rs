@@ -10,10 +10,12 @@ mod interrupt;
 #[cfg_attr(not(feature = "kubernetes"), path = "no_kubernetes.rs")]
 mod kubernetes;
 mod manual;
+mod peers;
 mod schema;
 mod serve;
 mod stderr;
 mod stdout;
+mod top;
 mod trace;
 
 use std::process::ExitCode;
@@ -31,6 +33,7 @@ const EXAMPLES: &str = "\
 Start here, as root on the node:
   netvitals check                    is something broken, and why? (10 s)
   netvitals explain tunnel_blocked   what a cause means, and how to fix it
+  netvitals peers 10.244.7.12        why can I not reach this pod or host?
   netvitals history                  what went wrong before you arrived
   netvitals trace --kind miss,drop   watch packets being lost";
 
@@ -52,6 +55,11 @@ enum Command {
     /// Watch this node for a few seconds, and say what is wrong
     #[command(after_help = check::EXAMPLES)]
     Check(check::Flags),
+    /// List the overlay's peers, or test the way to one step by step
+    #[command(after_help = peers::EXAMPLES)]
+    Peers(peers::Flags),
+    /// Show checks, findings, peers and running CNI calls, live
+    Top(top::Flags),
     /// Stream overlay traffic, misses, drops, etcd connects and CNI calls
     #[command(after_help = trace::EXAMPLES)]
     Trace(trace::Flags),
@@ -90,6 +98,8 @@ pub fn main() -> ExitCode {
         .init();
     let outcome = match cli.command {
         Command::Check(flags) => check::run(flags),
+        Command::Peers(flags) => peers::run(flags),
+        Command::Top(flags) => top::run(flags),
         Command::Trace(flags) => trace::run(flags),
         Command::History(flags) => history::run(flags),
         Command::Explain(flags) => explain::run(flags),

@@ -10,6 +10,7 @@ use schemars::generate::SchemaSettings;
 use super::stdout;
 use crate::event::Event;
 use crate::history::Episode;
+use crate::peers::{PathTest, PeerRow};
 use crate::report::Report;
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -20,6 +21,10 @@ pub enum Document {
     Event,
     /// /history, and `history --output json`
     History,
+    /// `peers --output json`
+    Peers,
+    /// `peers ADDRESS --output json`
+    Paths,
 }
 
 impl Document {
@@ -30,6 +35,8 @@ impl Document {
             Self::Report => generator.into_root_schema_for::<Report>(),
             Self::Event => generator.into_root_schema_for::<Event>(),
             Self::History => generator.into_root_schema_for::<Vec<Episode>>(),
+            Self::Peers => generator.into_root_schema_for::<Vec<PeerRow>>(),
+            Self::Paths => generator.into_root_schema_for::<Vec<PathTest>>(),
         }
     }
 }

@@ -87,3 +87,29 @@ impl Cause {
         entry.split("\n##").next().unwrap_or(entry).trim()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_runbook_has_exactly_one_entry_for_each_cause_in_their_order() {
+        let headings = RUNBOOK.lines().filter_map(|line| line.strip_prefix("### "));
+        let causes: Vec<&str> = Cause::VARIANTS.iter().map(Into::into).collect();
+        assert_eq!(headings.collect::<Vec<_>>(), causes);
+    }
+
+    #[test]
+    fn each_entry_is_complete() {
+        for cause in Cause::VARIANTS {
+            let parts: Vec<_> = cause
+                .runbook()
+                .split("\n\n")
+                .filter_map(|paragraph| paragraph.strip_prefix("**")?.split_once(".**"))
+                .filter(|(_, text)| !text.trim().is_empty())
+                .map(|(heading, _)| heading)
+                .collect();
+            assert_eq!(parts, ["Meaning", "Evidence", "Confirm", "Fix"], "{cause}");
+        }
+    }
+}

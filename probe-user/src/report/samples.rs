@@ -1,8 +1,9 @@
-//! Reports for tests.
+//! Reports and peers for tests.
 
 use serde_json::json;
 
 use super::{Detail, PerCheck, Report, SCHEMA, State};
+use crate::peers::PeerRow;
 
 pub fn healthy() -> Report {
     let detail = |summary: &str| Detail {
@@ -41,4 +42,25 @@ pub fn degraded() -> Report {
     report.details.routing.summary = "1 of 118 peers lost".into();
     report.findings = vec![serde_json::from_value(finding).unwrap()];
     report
+}
+
+/// The first is the one that [`degraded`] has lost.
+pub fn peers(count: u16) -> Vec<PeerRow> {
+    let row = |index: u16| {
+        let ([high, low], is_lost) = ((index + 2).to_be_bytes(), index == 0);
+        let row = json!({
+            "device": "flannel.1", "host": format!("10.0.{high}.{low}"),
+            "ranges": [format!("100.{}.{low}.0/24", 64 + high)],
+            "mac": format!("0a:58:00:00:{high:02x}:{low:02x}"),
+            "route": "ok", "neighbor": "ok", "fdb": "ok",
+            "tx_packets": 41, "tx_bytes": 3034,
+            "rx_packets": if is_lost { 0 } else { 9000 },
+            "rx_bytes": if is_lost { 0 } else { 12_400_000 },
+            "rtt_seconds": (!is_lost).then_some(0.0004),
+            "verdict": if is_lost { "lost" } else { "ok" },
+            "cause": is_lost.then_some("tunnel_blocked"),
+        });
+        serde_json::from_value(row).unwrap()
+    };
+    (0..count).map(row).collect()
 }

@@ -4,6 +4,7 @@
 mod call_tree;
 mod event;
 mod history;
+mod peers;
 mod report;
 mod runbook;
 
@@ -15,7 +16,8 @@ use jiff::Timestamp;
 pub use call_tree::CallTrees;
 pub use event::EventLine;
 pub use history::HistoryText;
-pub use report::{FindingText, ReportText, style_of};
+pub use peers::{PathText, PeerTable, PeerWords, peer_totals};
+pub use report::{FindingText, ReportText, state_word, style_of};
 pub use runbook::{CauseList, RunbookEntry};
 
 const BOLD: Style = Style::new().bold();

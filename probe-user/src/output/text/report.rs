@@ -22,6 +22,14 @@ pub fn style_of(state: State) -> Style {
     }
 }
 
+/// Trouble stands out without colour too.
+pub fn state_word(state: State) -> String {
+    match state {
+        State::Degraded | State::Failed => state.to_string().to_uppercase(),
+        State::Ok | State::Unknown => state.to_string(),
+    }
+}
+
 impl ReportText<'_> {
     pub fn headline(&self) -> String {
         let Self { report, checks } = self;
@@ -61,11 +69,7 @@ impl Display for ReportText<'_> {
         writeln!(f, "{BOLD}{}: {}{BOLD:#}\n", report.node, self.headline())?;
         for &check in *checks {
             let (state, detail) = (report.checks[check], &report.details[check]);
-            let word = match state {
-                State::Degraded | State::Failed => state.to_string().to_uppercase(),
-                State::Ok | State::Unknown => state.to_string(),
-            };
-            let style = style_of(state);
+            let (word, style) = (state_word(state), style_of(state));
             writeln!(f, "{check:<8} {style}{word:<9}{style:#} {}", detail.summary)?;
             for remark in detail.blind.iter().chain(&detail.notes) {
                 writeln!(f, "{:19}{remark}", "")?;

@@ -8,6 +8,7 @@ use super::*;
 use crate::diagnosis::Cause;
 use crate::event::{Event, samples};
 use crate::history::Episode;
+use crate::peers::{PathTest, Step, StepOutcome};
 use crate::report::{Check, Report, samples as reports};
 
 fn plain(text: impl Display) -> String {
@@ -99,4 +100,28 @@ fn history() {
 #[test]
 fn runbook_entry() {
     assert_snapshot!(plain(RunbookEntry(Cause::EtcdClosing)));
+}
+
+#[test]
+fn table_of_peers() {
+    assert_snapshot!(plain(PeerTable(&reports::peers(3))));
+}
+
+#[test]
+fn path_step_by_step() {
+    let step = |name: &str, outcome, detail: &str| Step {
+        name: name.into(),
+        outcome,
+        detail: detail.into(),
+    };
+    assert_snapshot!(plain(PathText(&PathTest {
+        peer: reports::peers(1).remove(0),
+        steps: vec![
+            step("route", StepOutcome::Passed, "on flannel.1"),
+            step("tunnel", StepOutcome::Failed, "3 probes, no answer"),
+            step("full size", StepOutcome::Skipped, "needs the tunnel"),
+        ],
+        mtu: None,
+        complete: true,
+    })));
 }

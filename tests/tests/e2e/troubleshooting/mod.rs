@@ -1,6 +1,7 @@
 //! The commands that a person runs on a suspect node.
 
 mod history;
+mod peers;
 mod schema;
 mod terminal;
 mod trace;

@@ -1,0 +1,109 @@
+//! `netvitals peers`: every peer in a table, or the way to one of them step by step.
+
+use std::net::IpAddr;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use super::flags::{DiagnosisFlags, Format, positive_duration};
+use super::{NO_VERDICT, stderr, stdout};
+use crate::clock::Moment;
+use crate::monitor::Monitor;
+use crate::output::text::{PathText, PeerTable, peer_totals};
+use crate::peers::{Health, PeerRow};
+use crate::settings::Purpose;
+
+pub const EXAMPLES: &str = "\
+Examples:
+  netvitals peers                  one row for each peer, the worst first
+  netvitals peers 10.0.0.7         test the way to that host
+  netvitals peers 10.244.7.12      the same, for the host of that pod
+
+Exit status: 0 no peer is lost, 1 one is, 2 could not look.";
+
+const TABLE_DURATION: Duration = Duration::from_secs(6);
+const PATH_LIMIT: Duration = Duration::from_secs(15);
+
+#[derive(Args)]
+pub struct Flags {
+    /// A host's or a pod's address: test the way there now
+    address: Option<IpAddr>,
+
+    /// How long to probe [default: 6s; with an address, until done but at most 15s]
+    #[arg(long, env = "NETVITALS_DURATION", value_name = "TIME", value_parser = positive_duration)]
+    duration: Option<Duration>,
+
+    /// The form of the result
+    #[arg(long, short, env = "NETVITALS_OUTPUT", default_value = "text")]
+    output: Format,
+
+    #[command(flatten)]
+    diagnosis: DiagnosisFlags,
+}
+
+pub fn run(flags: Flags) -> Result<ExitCode> {
+    let usual_hold = Some(TABLE_DURATION / 2);
+    let monitor = Monitor::start(flags.diagnosis.settings(Purpose::Check, usual_hold)?, None)?;
+    monitor.wait_until_ready()?;
+    let rows = match flags.address {
+        None => list(&monitor, flags.duration, flags.output)?,
+        Some(address) => test(&monitor, address, flags.duration, flags.output)?,
+    };
+
+    let routing = monitor.board.report().details.routing;
+    for remark in routing.blind.iter().chain(&routing.notes) {
+        stderr::remark(remark);
+    }
+    let is_any = |verdict| rows.iter().any(|row| row.verdict == verdict);
+    let is_untested = flags.address.is_some() && is_any(Health::Unknown);
+    Ok(ExitCode::from(if is_any(Health::Lost) {
+        1
+    } else if is_untested || !routing.blind.is_empty() {
+        NO_VERDICT
+    } else {
+        0
+    }))
+}
+
+fn list(monitor: &Monitor, duration: Option<Duration>, format: Format) -> Result<Vec<PeerRow>> {
+    let rows = || monitor.routing.lock().peers(Moment::now());
+    stderr::wait(duration.unwrap_or(TABLE_DURATION), || {
+        let rows = rows();
+        (!rows.is_empty()).then(|| format!("probing; so far {}", peer_totals(&rows)))
+    });
+    let rows = rows();
+    match format {
+        Format::Text => stdout::print(PeerTable(&rows))?,
+        Format::Json => stdout::print_json(&rows)?,
+    }
+    Ok(rows)
+}
+
+fn test(
+    monitor: &Monitor,
+    address: IpAddr,
+    limit: Option<Duration>,
+    format: Format,
+) -> Result<Vec<PeerRow>> {
+    monitor.routing.lock().focus(address.to_canonical())?;
+    let paths = || monitor.routing.lock().paths(Moment::now());
+    stderr::wait(limit.unwrap_or(PATH_LIMIT), || {
+        let is_done = paths().iter().all(|path| path.complete);
+        (!is_done).then(|| format!("testing the way to {address}"))
+    });
+    let paths = paths();
+    ensure!(
+        !paths.is_empty(),
+        "the peer at {address} left the kernel's tables during the test"
+    );
+    match format {
+        Format::Text => {
+            let texts: Vec<_> = paths.iter().map(|it| PathText(it).to_string()).collect();
+            stdout::print(texts.join("\n"))?;
+        }
+        Format::Json => stdout::print_json(&paths)?,
+    }
+    Ok(paths.into_iter().map(|path| path.peer).collect())
+}
