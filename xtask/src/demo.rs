@@ -1,9 +1,12 @@
 //! `cargo xtask demo`: netvitals on a small cluster, while one thing after another breaks.
 
+use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use netvitals_lab::{Cause, Check, Daemon, HOLD, Lab, Node, SUBNET_FILE, State, Subject, repeat};
+use netvitals_lab::{
+    Cause, Check, Daemon, HOLD, Lab, Node, Process, SUBNET_FILE, State, Subject, repeat,
+};
 
 use crate::shell::{Run, cargo};
 use crate::{root, tools};
@@ -11,7 +14,10 @@ use crate::{root, tools};
 pub fn run() -> Result<()> {
     let prepare = || {
         tools::lab()?;
-        cargo().args(["build", "--package", "netvitals"]).run()?;
+        // The Kubernetes client would double the wait, and plays no part here.
+        cargo()
+            .args(["build", "--package", "netvitals", "--no-default-features"])
+            .run()?;
         Ok(std::env::current_exe()?.with_file_name("netvitals"))
     };
     root::in_lab(prepare, || {
@@ -55,20 +61,18 @@ fn play() {
     ));
     let firewall = lab.block_tunnel_to(peer);
     audience.sees(Cause::TunnelBlocked);
-    firewall.repair();
-    audience.sees_recovery("The firewall rule is removed");
+    audience.sees_recovery("The firewall rule is removed", || firewall.repair());
 
     heading("flannel's subnet file disappears, and pods stop starting");
     watched.sh(format!("rm {SUBNET_FILE}"));
     audience.sees(Cause::SubnetFileMissing);
-    watched.write_subnet_file();
-    audience.sees_recovery("The file is written again");
+    audience.sees_recovery("The file is written again", || watched.write_subnet_file());
 
     heading(&format!("etcd dies on {}", control_plane.name()));
     drop(etcd);
     audience.sees(Cause::EtcdRefused);
-    let _etcd = control_plane.start_etcd(2379);
-    audience.sees_recovery("etcd is started again");
+    let _etcd = audience.sees_recovery("etcd is started again", || control_plane.start_etcd(2379));
+    println!("\nThat is all. To look at a real node: sudo netvitals check");
 }
 
 /// Prints what an operator on the node would see.
@@ -81,23 +85,31 @@ impl Audience<'_> {
     fn sees(&self, cause: Cause) {
         let started = Instant::now();
         self.probe.expect(cause, Subject::Any);
-        print!("{:.1?} later:\n\n{}", started.elapsed(), self.report());
+        print!("{}\n\n{}", later(started), self.report());
     }
 
-    fn sees_recovery(&self, repair: &str) {
+    fn sees_recovery<T>(&self, what: &str, repair: impl FnOnce() -> T) -> T {
         let started = Instant::now();
+        let repaired = repair();
         self.probe.expect_clear();
-        let (elapsed, report) = (started.elapsed(), self.report());
-        println!(
-            "\n{repair}. {elapsed:.1?} later:\n\n{}",
-            report.lines().next().unwrap_or_default()
-        );
+        let (later, report) = (later(started), self.report());
+        let summary = report.lines().next().unwrap_or_default();
+        println!("\n-- {what} --\n\n{later}\n\n{summary}");
+        repaired
     }
 
     fn report(&self) -> String {
         let url = format!("http://{}", self.probe.address());
-        self.node.run_netvitals(&["check", "--from", &url]).stdout
+        let mut check = self.node.netvitals(&["check", "--from", &url]);
+        if io::stdout().is_terminal() {
+            check.env("CLICOLOR_FORCE", "1");
+        }
+        Process::spawn(&mut check).wait().stdout
     }
+}
+
+fn later(started: Instant) -> String {
+    format!("{:.1} s later:", started.elapsed().as_secs_f64())
 }
 
 fn heading(text: &str) {

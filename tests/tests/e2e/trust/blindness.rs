@@ -1,12 +1,31 @@
 //! When netvitals cannot see, it says so.
 
+use std::net::Ipv4Addr;
 use std::{fs, io, thread};
 
-use libbpf_rs::btf::Btf;
-use libbpf_rs::btf::types::Typedef;
+use netvitals_lab::packet::{self, ETHERTYPE_IPV4, UDP, v4};
 use netvitals_lab::{Cause, Check, Lab, PATIENCE, Process, State, eventually, wait_until};
 
-const HOOKS: &str = "netvitals_hook_attached";
+use super::packets::send_frames;
+
+/// What to disable, the hook that is then reported, and the check that needs it.
+const HOOKS: [(&str, &str, Check); 11] = [
+    ("tcx,net_dev_start_xmit", "vxlan", Check::Routing),
+    ("tcx,netif_receive_skb", "vxlan", Check::Routing),
+    same("kfree_skb", Check::Routing),
+    same("neigh_timer_handler", Check::Routing),
+    same("sched_process_exec", Check::Setup),
+    same("sched_process_fork", Check::Setup),
+    same("sched_process_exit", Check::Setup),
+    same("sys_exit", Check::Setup),
+    same("inet_sock_set_state", Check::Etcd),
+    same("tcp_retransmit_skb", Check::Etcd),
+    same("tcp_destroy_sock", Check::Etcd),
+];
+
+const fn same(hook: &str, check: Check) -> (&str, &str, Check) {
+    (hook, hook, check)
+}
 
 #[test]
 fn without_any_one_hook_the_rest_runs_and_its_check_is_never_ok() {
@@ -18,45 +37,30 @@ fn without_any_one_hook_the_rest_runs_and_its_check_is_never_ok() {
     let _session = a.connect((b.address(), 2379)).unwrap();
     let _traffic = a.chatter(&[b]);
 
-    // With TCX off, the hooks that stand in for it are in use, and so is every other.
-    let metrics = a.serve_with(&["--disable-hooks", "tcx"]).metrics();
-    let kernel = Btf::from_vmlinux().unwrap();
-    let is_tracepoint = |hook: &&str| {
-        kernel
-            .type_by_name::<Typedef>(&format!("btf_trace_{hook}"))
-            .is_some()
-    };
-    let hooks: Vec<_> = metrics
-        .select(HOOKS)
-        .filter_map(|(series, _)| series.split('"').nth(1))
-        .filter(is_tracepoint)
-        .collect();
-    assert!(hooks.len() >= 10, "{hooks:?}");
-    for hook in hooks {
-        let probe = a.serve_with(&["--disable-hooks", &format!("tcx,{hook}")]);
-        assert_eq!(probe.metric(&format!("{HOOKS}{{hook=\"{hook}\"}}")), 0.0);
-        assert!(
-            probe
-                .log()
-                .contains(&format!("hook {hook} is not attached: disabled")),
-            "{}",
-            probe.log()
-        );
+    for (disabled, hook, check) in HOOKS {
+        let probe = a.serve_with(&["--disable-hooks", disabled]);
+        let attached = format!("netvitals_hook_attached{{hook=\"{hook}\"}}");
+        let values: Vec<_> = probe
+            .metrics()
+            .select(&attached)
+            .map(|(_, value)| value)
+            .collect();
+        assert_eq!(values, [0.0], "{hook}");
+        let reason = format!("hook {hook} is not attached: ");
+        assert!(probe.log().contains(&reason), "{hook}");
+
         assert!(pod.cycle());
-        let report = probe.expect_report(&format!("two checks ok without {hook}"), |report| {
+        let report = probe.expect_report(&format!("the others ok without {hook}"), |report| {
             report
                 .checks
-                .values()
-                .filter(|state| **state == State::Ok)
-                .count()
-                >= 2
+                .iter()
+                .all(|(other, state)| *other == check || *state == State::Ok)
         });
-        let blind = report
-            .details
-            .iter()
-            .filter(|(_, detail)| detail.blind.concat().contains(hook));
-        let states: Vec<_> = blind.map(|(check, _)| report.checks[check]).collect();
-        assert_eq!(states, [State::Unknown], "without {hook}: {report:#?}");
+        assert_eq!(report.checks[&check], State::Unknown, "{report:#?}");
+        assert!(
+            report.details[&check].blind.concat().contains(&reason),
+            "{report:#?}"
+        );
         assert_eq!(probe.get("/healthz").status, 200);
     }
 }
@@ -127,4 +131,26 @@ fn netlink_overflow_is_counted_and_followed_by_a_new_snapshot() {
     });
     probe.expect_only(Cause::RouteMissing, b.address());
     probe.expect_metric(r#"netvitals_events_lost_total{source="netlink"}"#, 1.0..);
+}
+
+#[test]
+fn full_map_is_counted_and_routing_is_not_ok() {
+    let lab = Lab::flannel(2);
+    let [a, b] = lab.nodes();
+    a.firewall("forward", "udp dport 9009 drop");
+    let probe = a.serve();
+    probe.expect_state(Check::Routing, State::Ok);
+    probe.while_stopped(|| {
+        // Each source is in another block, so each drop wants an entry of its own.
+        let frames = (0..2000).map(|block| {
+            let source = Ipv4Addr::from_bits(0x0a80_0001 + (block << 8));
+            let datagram = packet::udp(9009, 0, b"scan");
+            let inner = packet::ipv4(source, v4(a.pod_address()), UDP, &datagram);
+            packet::ethernet(b.vtep().mac, a.vtep().mac, ETHERTYPE_IPV4, &inner)
+        });
+        send_frames(b, a, frames);
+    });
+    probe.expect_metric(r#"netvitals_events_lost_total{source="drops_map"}"#, 1.0..);
+    probe.expect_state(Check::Routing, State::Unknown);
+    assert!(probe.log().contains("drops_map is past its limit"));
 }

@@ -5,6 +5,7 @@ mod blindness;
 mod clients;
 mod coexistence;
 mod crash;
+mod host;
 mod offsets;
 mod packets;
 mod reuse;
