@@ -34,26 +34,36 @@ pub trait Run {
 
 impl Run for Command {
     fn run(&mut self) -> Result<()> {
+        let words = words(self);
         let status = self
             .status()
-            .with_context(|| format!("cannot start {self:?}"))?;
-        ensure!(status.success(), "{self:?} ended with {status}");
+            .with_context(|| format!("cannot start {words}"))?;
+        ensure!(status.success(), "{words} ended with {status}");
         Ok(())
     }
 
     fn read(&mut self) -> Result<String> {
+        let words = words(self);
         let output = self
             .stdin(Stdio::null())
             .output()
-            .with_context(|| format!("cannot start {self:?}"))?;
+            .with_context(|| format!("cannot start {words}"))?;
         let errors = String::from_utf8_lossy(&output.stderr);
         ensure!(
             output.status.success(),
-            "{self:?} ended with {}:\n{errors}",
+            "{words} ended with {}:\n{errors}",
             output.status
         );
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
+}
+
+/// The command as a person would have typed it, without its folder and environment.
+fn words(command: &Command) -> String {
+    let program = Path::new(command.get_program()).file_name();
+    let words = program.into_iter().chain(command.get_args());
+    let words: Vec<_> = words.map(|word| word.to_string_lossy()).collect();
+    format!("`{}`", words.join(" "))
 }
 
 /// Builds netvitals with optimisation, and returns its path.

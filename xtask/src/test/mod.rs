@@ -36,18 +36,25 @@ pub fn run(Options { words }: Options) -> Result<()> {
     );
     root::request("to make network namespaces and load kernel programs")?;
     let binary = step("installs and release build", || prepare(everything))?;
-    if everything {
-        step("lints", lint)?;
-        step("kernel objects", ebpf::check)?;
-    }
-
     let skipped = (!tools::has_kubernetes()).then_some(KUBERNETES_TESTS);
     let mut counts = Counts::default();
-    let mut outcome = step("tests", || test(&binary, &words, skipped, &mut counts));
+
+    // One step's failure does not stop the next, so that one run shows them all.
+    let mut outcomes = vec![];
+    if everything {
+        outcomes.push(step("formatting", check_formatting));
+        outcomes.push(step("clippy", clippy));
+        outcomes.push(step("lints of the kernel programs", ebpf::lint));
+        outcomes.push(step("freshness of the kernel objects", ebpf::check));
+    }
+    outcomes.push(step("tests", || {
+        test(&binary, &words, skipped, &mut counts)
+    }));
     if everything {
         let on_others = || vm::test(&binary, &vm::Options::short(), &mut counts);
-        outcome = outcome.and(step("other kernels", on_others));
+        outcomes.push(step("tests on other kernels", on_others));
     }
+
     if let Some(skipped) = skipped {
         eprintln!(
             "SKIPPED: {skipped}*; put micromamba, or kube-apiserver, kubectl and helm, on PATH"
@@ -55,7 +62,12 @@ pub fn run(Options { words }: Options) -> Result<()> {
     }
     eprintln!("== all of it took {:.0?}", started.elapsed());
     println!("total: {counts}");
-    outcome?;
+    let failures: Vec<_> = outcomes
+        .into_iter()
+        .filter_map(Result::err)
+        .map(|error| format!("{error:#}"))
+        .collect();
+    ensure!(failures.is_empty(), failures.join("\nerror: "));
     ensure!(counts.passed > 0, "no test has such a name");
     Ok(())
 }
@@ -104,13 +116,15 @@ fn install_for_tests() -> Result<()> {
     tools::lab()
 }
 
-fn lint() -> Result<()> {
-    cargo().args(["fmt", "--all", "--check"]).run()?;
+fn check_formatting() -> Result<()> {
+    cargo().args(["fmt", "--all", "--check"]).run()
+}
+
+fn clippy() -> Result<()> {
     cargo()
         .args(["clippy", "--workspace", "--all-targets", "--locked"])
         .args(["--", "--deny", "warnings"])
-        .run()?;
-    ebpf::lint()
+        .run()
 }
 
 fn test(binary: &Path, words: &[String], skipped: Option<&str>, counts: &mut Counts) -> Result<()> {
@@ -138,7 +152,8 @@ fn test(binary: &Path, words: &[String], skipped: Option<&str>, counts: &mut Cou
 fn step<T>(name: &str, action: impl FnOnce() -> Result<T>) -> Result<T> {
     eprintln!("== {name}");
     let started = Instant::now();
-    let value = action().with_context(|| format!("{name} failed"))?;
-    eprintln!("== {name}: done in {:.0?}", started.elapsed());
-    Ok(value)
+    let outcome = action();
+    let verb = if outcome.is_ok() { "done" } else { "FAILED" };
+    eprintln!("== {name}: {verb} in {:.0?}", started.elapsed());
+    outcome.context(name.to_owned())
 }

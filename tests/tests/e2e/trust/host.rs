@@ -42,7 +42,7 @@ fn process_name_stays_text_in_every_output() {
     let probe = a.serve();
     let (client, endpoint) = (a.clone(), SocketAddr::new(b.address(), 2379));
     let script = format!(
-        r#"printf '\033[2J\n"\\\377' >/proc/$$/comm; : </dev/tcp/{}/2379"#,
+        r#"printf '"\\\377\033[2J\n' >/proc/$$/comm; : </dev/tcp/{}/2379"#,
         b.address()
     );
     let _dials = repeat(Duration::from_millis(300), move || {
@@ -61,7 +61,7 @@ fn process_name_stays_text_in_every_output() {
         a.run_netvitals(&["trace", "--duration", "2s"]).stdout,
     ] {
         assert!(
-            !output.is_empty() && !output.contains('\x1b') && !output.contains("\n\""),
+            !output.is_empty() && !output.contains('\x1b') && !output.contains("[2J\n"),
             "{output:?}"
         );
     }
