@@ -10,9 +10,7 @@ use crate::event::Verb;
 use crate::host::subnet_file;
 use crate::observe::setup::{Call, Failure, Obstacle};
 use crate::report::Locus;
-
-/// Pods that are deleted while they start fail once. It takes this many to mean more than that.
-const SINGLE_FAILURES: usize = 3;
+use crate::text::roughly;
 
 /// What a finding says of its own cause.
 struct Words {
@@ -23,7 +21,15 @@ struct Words {
 
 /// One for each fault that has outlasted the hold.
 pub fn symptoms(view: &View<'_>) -> Vec<Symptom> {
-    faults(&view.troubles)
+    let mut troubles: Vec<_> = view.troubles.iter().collect();
+    // One pod that fails while others start is a bad pod, not a bad node.
+    let is_odd = |it: &Trouble<'_>| {
+        it.is_outlived && !matches!(it.cause, Cause::CniStalled | Cause::IpamExhausted)
+    };
+    if troubles.iter().filter(|it| is_odd(it)).count() == 1 {
+        troubles.retain(|it| !is_odd(it));
+    }
+    faults(&troubles)
         .iter()
         .filter_map(|fault| symptom(view, fault))
         .collect()
@@ -31,10 +37,10 @@ pub fn symptoms(view: &View<'_>) -> Vec<Symptom> {
 
 /// Troubles are one fault if they share a plugin or a pod: behind Multus, one pod's call passes
 /// through two plugins that are not parent and child.
-fn faults<'a>(troubles: &'a [Trouble<'a>]) -> Vec<Vec<&'a Trouble<'a>>> {
+fn faults<'a>(troubles: &[&'a Trouble<'a>]) -> Vec<Vec<&'a Trouble<'a>>> {
     let (mut by_plugin, mut by_pod) = (HashMap::new(), HashMap::new());
     let mut faults: Vec<Vec<_>> = Vec::new();
-    for trouble in troubles {
+    for &trouble in troubles {
         let known = by_plugin
             .get(trouble.plugin)
             .or(by_pod.get(&trouble.pod))
@@ -49,19 +55,12 @@ fn faults<'a>(troubles: &'a [Trouble<'a>]) -> Vec<Vec<&'a Trouble<'a>>> {
 }
 
 fn symptom(view: &View<'_>, fault: &[&Trouble<'_>]) -> Option<Symptom> {
-    let is_one_odd_pod = matches!(fault, [only] if only.is_outlived && !matches!(only.cause, Cause::CniStalled | Cause::IpamExhausted));
-    let persists = |it: &&Trouble<'_>| {
-        it.cause == Cause::CniStalled || it.failing().is_some_and(|pod| pod.attempts > 1)
-    };
     let seen = fault
         .iter()
         .map(|trouble| trouble.seen)
         .reduce(Span::join)?;
     // Were a young symptom passed on, a stream of unrelated ones would add up to the hold.
-    if is_one_odd_pod
-        || seen.length() < view.hold
-        || !(fault.len() >= SINGLE_FAILURES || fault.iter().any(persists))
-    {
+    if seen.length() < view.hold || !trouble::persists(fault) {
         return None;
     }
     let lead = innermost(fault)?;
@@ -191,7 +190,7 @@ fn cni_stalled(view: &View<'_>, call: &Call) -> Words {
         subject: plugin.into(),
         summary: format!(
             "{plugin} has hung in {verb}{pod} for {}{}",
-            crate::text::roughly(call.age(view.now)),
+            roughly(call.age(view.now)),
             waiting.unwrap_or_default()
         ),
         next: wording::unblock(obstacle, Some(waiter.pid), plugin),
@@ -207,7 +206,7 @@ fn cni_timed_out(failure: &Failure) -> Words {
         subject: plugin.clone(),
         summary: format!(
             "{plugin} hung in {verb} for {pod} for {}, and then {}",
-            crate::text::roughly(failure.time.length()),
+            roughly(failure.time.length()),
             failure.exit
         ),
         next: wording::unblock(failure.obstacle.as_ref(), None, plugin),

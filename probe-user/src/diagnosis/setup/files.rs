@@ -5,12 +5,10 @@
 
 use std::path::Path;
 
-use super::trouble::Trouble;
-use super::{View, wording};
+use super::{View, trouble, wording};
 use crate::clock::{Moment, Span};
 use crate::diagnosis::{Cause, Impact, Key, Symptom};
-use crate::event::Verb;
-use crate::observe::setup::{Config, Noticed, Service, Start, UnusableProgram};
+use crate::observe::setup::{Config, LOOPBACK, Noticed, Service, Start, UnusableProgram};
 use crate::report::Locus;
 use crate::text::{roughly, some_of};
 
@@ -185,11 +183,11 @@ fn cni_binary_missing(view: &View<'_>) -> Option<Fault> {
         since,
         state: unusable,
     } = installation.unusable_programs.as_ref()?;
-    // The first plugins of a chain succeed even if a later one is missing.
-    let has_run = |program: &&UnusableProgram| {
-        start_after(view, *since).is_some_and(|start| {
-            start.plugins.contains(&program.name) || !network.plugins.contains(&program.name)
-        })
+    // Plugins that the runtime runs succeed even if another of them is missing. Their delegates
+    // are proven by their success.
+    let has_run = |UnusableProgram { name, .. }: &&UnusableProgram| {
+        start_after(view, *since)
+            .is_some_and(|start| start.plugins.contains(name) || network.delegates.contains(name))
     };
     let unusable: Vec<_> = unusable
         .iter()
@@ -214,11 +212,19 @@ fn cni_binary_missing(view: &View<'_>) -> Option<Fault> {
             "in the runtime's folder of plugins".into(),
         ),
     };
-    let mut evidence = vec![format!(
-        "{} needs {}",
-        network.file.display(),
-        some_of(unusable.iter().map(|it| &it.name))
-    )];
+    let (named, implied): (Vec<_>, Vec<_>) = unusable
+        .iter()
+        .map(|it| &it.name)
+        .partition(|name| network.programs().any(|it| it == *name));
+    let mut evidence = Vec::from_iter(
+        (!named.is_empty())
+            .then(|| format!("{} needs {}", network.file.display(), some_of(&named))),
+    );
+    evidence.extend(
+        implied
+            .iter()
+            .map(|name| format!("containerd runs {name} for every pod")),
+    );
     let searched: Vec<_> = folders
         .iter()
         .map(|folder| folder.display().to_string())
@@ -247,24 +253,23 @@ fn cni_binary_missing(view: &View<'_>) -> Option<Fault> {
 
 /// A host that starts no pods needs none of these files.
 fn starts_pods(view: &View<'_>) -> bool {
-    view.setup.installation.kubelet.is_some()
-        || view
-            .troubles
-            .iter()
-            .any(|it| it.failing().is_some() && !it.is_outlived)
+    let failing = view
+        .troubles
+        .iter()
+        .filter(|it| it.failing().is_some() && !it.is_outlived);
+    view.setup.installation.kubelet.is_some() || trouble::persists(&failing.collect::<Vec<_>>())
 }
 
 /// Whether the runtime evidently has a configuration, though we found none that it could use.
 fn is_elsewhere(view: &View<'_>, config: &Noticed<Config>) -> bool {
-    let is_attempt = |trouble: &Trouble<'_>| {
-        let began = trouble
-            .failing()
-            .map_or(trouble.seen.first, |pod| pod.latest.time.first);
-        trouble.verb == Verb::Add && began >= config.since
-    };
+    let setup = view.setup;
     match config.state {
+        // A runtime that has none runs no plugin.
         Config::Absent { .. } => {
-            start_after(view, config.since).is_some() || view.troubles.iter().any(is_attempt)
+            let is_calling = setup.calls.adding().any(|call| call.plugin() != LOOPBACK);
+            is_calling
+                || setup.pods.last_attempt >= Some(config.since)
+                || setup.installation.kubelet.is_none()
         }
         Config::Invalid { .. } => start_after(view, config.since).is_some(),
         Config::Valid(_) | Config::Unreadable(_) => false,

@@ -16,6 +16,9 @@ const SLOW_RETRIES: std::ops::RangeInclusive<Duration> =
 /// How long the kubelet may take to retry a pod whose calls hang again and again.
 const RETRY_DUE: Duration = Duration::from_secs(60);
 
+/// Pods that are deleted while they start fail once. It takes this many to mean more than that.
+const SINGLE_FAILURES: usize = 3;
+
 pub struct Trouble<'a> {
     pub cause: Cause,
     pub verb: Verb,
@@ -68,11 +71,20 @@ pub fn all(setup: &Setup, hold: Duration, now: Moment) -> Vec<Trouble<'_>> {
         (
             it.verb != Verb::Add,
             it.cause,
+            it.is_outlived,
             Reverse(it.detail()),
             it.seen.first,
         )
     });
     troubles
+}
+
+/// Whether these are more than a few pods that failed once and went away.
+pub fn persists(troubles: &[&Trouble<'_>]) -> bool {
+    let lasts = |it: &&Trouble<'_>| {
+        it.cause == Cause::CniStalled || it.failing().is_some_and(|pod| pod.attempts > 1)
+    };
+    troubles.len() >= SINGLE_FAILURES || troubles.iter().any(lasts)
 }
 
 /// The pods that cannot start.

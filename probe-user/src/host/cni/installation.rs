@@ -1,19 +1,21 @@
 //! Surveys the processes and files that pod setup depends on.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::runtime::{self, Folders};
-use super::{config, programs};
+use super::folders::Folders;
+use super::{config, programs, running, runtime};
 use crate::clock::Moment;
 use crate::host::processes::{Process, ProcessScan};
 use crate::host::root::{FileError, HostRoot};
 use crate::host::subnet_file::{self, SubnetFile, SubnetFileError};
-use crate::observe::setup::{Config, Installation, Network, Noticed, Service, SubnetFault};
+use crate::observe::setup::{
+    Config, Installation, LOOPBACK, Network, Noticed, Service, SubnetFault,
+};
 use crate::settings::CniSettings;
 
 /// Processes that are or embed the kubelet, the surest first.
-const KUBELETS: [&str; 8] = [
+const KUBELETS: [&str; 7] = [
     "kubelet",
     "kubelite",
     "k3s-server",
@@ -21,61 +23,40 @@ const KUBELETS: [&str; 8] = [
     "k3s",
     "microshift",
     "rke2",
-    "hyperkube",
 ];
 /// With one of these words, such a program runs no kubelet.
-const OTHER_WORK: [&str; 8] = [
+const OTHER_WORK: [&str; 5] = [
     "kubectl",
     "crictl",
     "ctr",
+    "etcd-snapshot",
     "--disable-agent",
-    "kube-apiserver",
-    "kube-controller-manager",
-    "kube-proxy",
-    "kube-scheduler",
 ];
 const FLANNELD: &str = "flanneld";
 
-const K3S_CONFIG: &str = "/var/lib/rancher/k3s/agent/etc/cni/net.d";
-const MICROK8S_CONFIG: &str = "/var/snap/microk8s/current/args/cni-network";
-const CONFIG_FOLDERS: [&str; 4] = [
-    "/etc/cni/net.d",
-    K3S_CONFIG,
-    MICROK8S_CONFIG,
-    "/etc/kubernetes/cni/net.d",
-];
-const PROGRAM_FOLDERS: [&str; 8] = [
-    "/opt/cni/bin",
-    "/usr/lib/cni",
-    "/usr/libexec/cni",
-    "/var/lib/cni/bin",
-    "/home/kubernetes/bin",
-    "/var/lib/rancher/k3s/data/cni",
-    "/var/lib/rancher/k3s/data/current/bin",
-    "/var/snap/microk8s/current/opt/cni/bin",
-];
-
 pub struct Surveyor {
     root: HostRoot,
-    settings: CniSettings,
+    /// Whether `--host-root` was left at `/`.
+    is_default_root: bool,
+    flags: CniSettings,
     scan: ProcessScan,
     /// A runtime reads its settings once, so they are read again only for other processes.
-    runtimes: (Vec<(u32, Duration)>, Folders),
+    runtimes: Vec<runtime::Settings>,
+    runtime_processes: Vec<(u32, Duration)>,
 }
 
 impl Surveyor {
-    pub fn new(root: HostRoot, settings: &CniSettings) -> Self {
+    pub fn new(host_root: &Path, flags: &CniSettings) -> std::io::Result<Self> {
         let known = KUBELETS.into_iter().chain([FLANNELD]).chain(runtime::NAMES);
-        let given = settings
-            .kubelet_names
-            .iter()
-            .chain(&settings.flanneld_names);
-        Self {
-            root,
+        let given = flags.kubelet_names.iter().chain(&flags.flanneld_names);
+        Ok(Self {
+            root: HostRoot::open(host_root)?,
+            is_default_root: host_root == Path::new("/"),
             scan: ProcessScan::new(given.map(String::as_str).chain(known)),
-            settings: settings.clone(),
-            runtimes: Default::default(),
-        }
+            flags: flags.clone(),
+            runtimes: Vec::new(),
+            runtime_processes: Vec::new(),
+        })
     }
 
     /// `search_path` is the last seen `CNI_PATH`. Without a kubelet or flanneld, files are read
@@ -97,14 +78,14 @@ impl Surveyor {
                 .find(|it| it.name == name && !does_other_work(it))
         };
         let kubelet = self
-            .settings
+            .flags
             .kubelet_names
             .iter()
             .map(String::as_str)
             .chain(KUBELETS)
             .find_map(named);
         let flanneld = self
-            .settings
+            .flags
             .flanneld_names
             .iter()
             .map(String::as_str)
@@ -120,64 +101,68 @@ impl Surveyor {
             return found;
         }
 
-        let runtimes: Vec<_> = running
-            .iter()
-            .filter(|it| runtime::NAMES.contains(&it.name.as_str()))
-            .collect();
-        let identities: Vec<_> = runtimes.iter().map(|it| (it.pid, it.started)).collect();
-        if self.runtimes.0 != identities {
-            self.runtimes = (identities, runtime::folders(&self.root, &runtimes));
-        }
-        let config = config::find(
-            &self.root,
-            &self.config_folders(kubelet),
-            runtime::on_invalid(&runtimes),
+        self.read_runtimes(&running);
+        let folders = Folders::choose(
+            &self.flags,
+            kubelet.and_then(Folders::of_distribution),
+            &self.runtimes,
         );
-        let network = match &config {
-            Config::Valid(network) => Some(network),
-            _ => None,
-        };
-        found.program_folders = self.program_folders(search_path);
-        found.unusable_programs = network
-            .map(|network| programs::unusable(&self.root, network, &found.program_folders))
+        found.config = Some(Noticed::after(
+            earlier.config.as_ref(),
+            self.config(&folders.config, kubelet),
+            now,
+        ));
+        let seen = search_path.map(|path| {
+            path.split(':')
+                .filter(|it| it.starts_with('/'))
+                .map(PathBuf::from)
+                .collect()
+        });
+        found.program_folders = seen.unwrap_or(folders.programs);
+        let loopback = runtime::runs_loopback(&self.runtimes).then_some(LOOPBACK);
+        found.unusable_programs = found
+            .network()
+            .map(|network| {
+                programs::unusable(
+                    &self.root,
+                    network.programs().chain(loopback),
+                    &found.program_folders,
+                )
+            })
             .filter(|unusable| !unusable.is_empty())
             .map(|unusable| Noticed::after(earlier.unusable_programs.as_ref(), unusable, now));
         found.subnet_fault = self
-            .subnet_fault(network, flanneld)
+            .subnet_fault(found.network(), flanneld)
             .map(|fault| Noticed::after(earlier.subnet_fault.as_ref(), fault, now));
-        found.config = Some(Noticed::after(earlier.config.as_ref(), config, now));
         found
     }
 
-    fn config_folders(&self, kubelet: Option<&Process>) -> Vec<PathBuf> {
-        let stated = [&self.settings.config_folders, &self.runtimes.1.config];
-        if let Some(folders) = stated.into_iter().find(|folders| !folders.is_empty()) {
-            return folders.clone();
+    fn read_runtimes(&mut self, running: &[Process]) {
+        let runtimes = running
+            .iter()
+            .filter(|it| runtime::NAMES.contains(&it.name.as_str()));
+        let processes: Vec<_> = runtimes.clone().map(|it| (it.pid, it.started)).collect();
+        if processes != self.runtime_processes {
+            self.runtime_processes = processes;
+            self.runtimes = runtimes
+                .map(|it| runtime::Settings::read(&self.root, it))
+                .collect();
         }
-        let own = match kubelet.map(|kubelet| kubelet.name.as_str()) {
-            Some("k3s" | "k3s-server" | "k3s-agent") => K3S_CONFIG,
-            Some("kubelite") => MICROK8S_CONFIG,
-            _ => CONFIG_FOLDERS[0],
-        };
-        let others = CONFIG_FOLDERS.into_iter().filter(|folder| *folder != own);
-        [own].into_iter().chain(others).map(PathBuf::from).collect()
     }
 
-    fn program_folders(&self, search_path: Option<&str>) -> Vec<PathBuf> {
-        let seen = search_path.into_iter().flat_map(|path| path.split(':'));
-        let seen: Vec<_> = seen
-            .filter(|folder| folder.starts_with('/'))
-            .map(PathBuf::from)
-            .collect();
-        let stated = [
-            &seen,
-            &self.settings.program_folders,
-            &self.runtimes.1.programs,
-        ];
-        let stated = stated.into_iter().find(|folders| !folders.is_empty());
-        stated
-            .cloned()
-            .unwrap_or_else(|| PROGRAM_FOLDERS.map(PathBuf::from).into())
+    fn config(&self, folders: &[PathBuf], kubelet: Option<&Process>) -> Config {
+        let find =
+            |root: &HostRoot| config::find(root, folders, runtime::on_invalid(&self.runtimes));
+        let config = find(&self.root);
+        let is_in_a_container = self.is_default_root
+            && matches!(config, Config::Absent { .. })
+            && kubelet
+                .and_then(root_of)
+                .is_some_and(|root| matches!(find(&root), Config::Valid(_)));
+        if is_in_a_container {
+            return Config::Unreadable("the kubelet has CNI files that are not visible here; mount the host's / and name it with --host-root".into());
+        }
+        config
     }
 
     fn subnet_fault(
@@ -195,13 +180,11 @@ impl Surveyor {
         // Under Canal no plugin reads the file, and it never leaves flanneld's container.
         let flanneld = flanneld?;
         let arguments = flanneld.arguments();
-        let path = runtime::flag(&arguments, &["--subnet-file", "-subnet-file"])
-            .unwrap_or(subnet_file::DEFAULT_PATH);
-        subnet_fault(
-            &HostRoot::open(format!("/proc/{}/root", flanneld.pid)).ok()?,
-            path.into(),
-        )?;
-        subnet_fault(&self.root, path.into())
+        let path = runtime::flag(&arguments, &["--subnet-file", "-subnet-file"]).map(String::from);
+        let path = path.or_else(|| running::variable(flanneld.pid, "FLANNELD_SUBNET_FILE="));
+        let path = PathBuf::from(path.as_deref().unwrap_or(subnet_file::DEFAULT_PATH));
+        subnet_fault(&root_of(flanneld)?, path.clone())?;
+        subnet_fault(&self.root, path)
     }
 }
 
@@ -224,6 +207,11 @@ fn subnet_fault(root: &HostRoot, path: PathBuf) -> Option<SubnetFault> {
     })
 }
 
+/// The files as that process sees them.
+fn root_of(process: &Process) -> Option<HostRoot> {
+    HostRoot::open(format!("/proc/{}/root", process.pid)).ok()
+}
+
 fn does_other_work(process: &Process) -> bool {
     process
         .arguments()
@@ -235,6 +223,6 @@ fn service(process: &Process) -> Service {
     Service {
         name: process.name.clone(),
         pid: process.pid,
-        started: Moment::BOOT + process.started,
+        started: running::moment(process.started),
     }
 }

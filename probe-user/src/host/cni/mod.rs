@@ -2,6 +2,7 @@
 
 pub mod config;
 mod descriptors;
+mod folders;
 mod installation;
 mod programs;
 pub mod running;

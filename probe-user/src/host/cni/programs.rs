@@ -1,22 +1,28 @@
 //! Whether the plugins that a network needs are installed and can run.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use crate::host::processes;
 use crate::host::root::{FileError, FileKind, HostRoot};
-use crate::observe::setup::{Network, ProgramFault, UnusableProgram};
+use crate::observe::setup::{ProgramFault, UnusableProgram};
 
-/// An ELF header up to the end of `e_machine`.
-const HEADER: u64 = 20;
+/// As much of a program as the kernel reads to tell how to run it.
+const HEADER: u64 = 256;
 
 static OWN_HEADER: LazyLock<Vec<u8>> =
     LazyLock::new(|| processes::read(std::process::id(), "exe", HEADER).unwrap_or_default());
 
-/// The programs of `network` that none of `folders` can supply.
-pub fn unusable(root: &HostRoot, network: &Network, folders: &[PathBuf]) -> Vec<UnusableProgram> {
+/// Those of the programs that none of `folders` can supply.
+pub fn unusable<'a>(
+    root: &HostRoot,
+    names: impl Iterator<Item = &'a str>,
+    folders: &[PathBuf],
+) -> Vec<UnusableProgram> {
     let mut unusable: Vec<UnusableProgram> = Vec::new();
-    for name in network.programs() {
+    for name in names {
         let faults = folders.iter().map(|folder| {
             let path = folder.join(name);
             fault(root, &path).map(|fault| (path, fault))
@@ -26,9 +32,9 @@ pub fn unusable(root: &HostRoot, network: &Network, folders: &[PathBuf]) -> Vec<
         };
         // A file that is there but broken says more than the folders that lack one.
         faults.retain(|(_, fault)| *fault != ProgramFault::Absent);
-        if unusable.iter().all(|known| known.name != *name) {
+        if unusable.iter().all(|known| known.name != name) {
             unusable.push(UnusableProgram {
-                name: name.clone(),
+                name: name.into(),
                 broken: faults.into_iter().next(),
             });
         }
@@ -45,7 +51,9 @@ fn fault(root: &HostRoot, path: &Path) -> Option<ProgramFault> {
         }) => Some(ProgramFault::NotExecutable),
         Ok(FileKind::File { .. }) => {
             let header = root.read_start(path, HEADER).ok()?;
-            is_foreign(&header, &OWN_HEADER).then_some(ProgramFault::OtherProcessor)
+            let foreign = is_foreign(&header, &OWN_HEADER).then_some(ProgramFault::OtherProcessor);
+            foreign
+                .or_else(|| lacks_interpreter(root, &header).then_some(ProgramFault::NoInterpreter))
         }
         Ok(FileKind::Folder | FileKind::Special) => Some(ProgramFault::NotAFile),
         Err(FileError::Unreadable(_)) => None,
@@ -54,11 +62,23 @@ fn fault(root: &HostRoot, path: &Path) -> Option<ProgramFault> {
     }
 }
 
+/// A carriage return counts as part of the name, as it does for the kernel. A root without a shell
+/// may be a partial mount of the host, and proves nothing.
+fn lacks_interpreter(root: &HostRoot, header: &[u8]) -> bool {
+    let Some(line) = header.strip_prefix(b"#!") else {
+        return false;
+    };
+    let name = line
+        .split(|byte| b" \t\n".contains(byte))
+        .find(|word| !word.is_empty());
+    let is_missing = |name| root.kind(OsStr::from_bytes(name)) == Err(FileError::Missing);
+    name.is_some_and(is_missing) && root.kind("/bin/sh").is_ok()
+}
+
 /// Compares programs of one word size only, since a 64-bit kernel may run 32-bit ones.
 fn is_foreign(header: &[u8], own: &[u8]) -> bool {
     let (magic_and_class, machine) = (..5, 18..20);
-    header.len() == own.len()
-        && header.get(magic_and_class) == own.get(magic_and_class)
+    header.get(magic_and_class) == own.get(magic_and_class)
         && header.get(machine.clone()) != own.get(machine)
 }
 
@@ -80,24 +100,24 @@ mod tests {
         foreign[18] ^= 0xff;
         install("native", &OWN_HEADER, 0o755);
         install("script", b"#!/bin/sh\necho this is a plugin", 0o755);
+        install("crlf", b"#!/bin/sh\r\n", 0o755);
+        fs::create_dir(host.path().join("bin")).unwrap();
+        install("bin/sh", &OWN_HEADER, 0o755);
         install("foreign", &foreign, 0o755);
         install("plain", &OWN_HEADER, 0o644);
         install("empty", b"", 0o755);
         symlink("/native", host.path().join("linked")).unwrap();
         symlink("/gone", host.path().join("dangling")).unwrap();
 
-        let names = "native script linked foreign plain empty dangling gone gone";
-        let network = Network {
-            plugins: names.split(' ').map(String::from).collect(),
-            ..Network::default()
-        };
+        let names = "native script linked crlf foreign plain empty dangling gone gone";
         let folders = ["/elsewhere", "/"].map(PathBuf::from);
-        let found = unusable(&HostRoot::open(&host).unwrap(), &network, &folders);
+        let found = unusable(&HostRoot::open(&host).unwrap(), names.split(' '), &folders);
         let faults: Vec<_> = found
             .iter()
             .map(|it| (it.name.as_str(), it.broken.as_ref().map(|broken| broken.1)))
             .collect();
         let expected = [
+            ("crlf", Some(ProgramFault::NoInterpreter)),
             ("foreign", Some(ProgramFault::OtherProcessor)),
             ("plain", Some(ProgramFault::NotExecutable)),
             ("empty", Some(ProgramFault::Empty)),

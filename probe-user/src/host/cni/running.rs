@@ -20,8 +20,8 @@ use crate::text::printable;
 const MAX_ENVIRONMENT: u64 = 6 << 20;
 /// An interpreter, its one option and the script.
 const NAMING_WORDS: usize = 3;
-/// /proc counts in ticks, and rounds down.
-const START_SLACK: Duration = Duration::from_millis(50);
+/// How far two readings of one start may differ, since each compares two clocks.
+const START_SLACK: Duration = Duration::from_secs(1);
 const INIT: u32 = 1;
 
 /// A root process of our network with `CNI_COMMAND` in its environment.
@@ -129,9 +129,21 @@ fn has_ended(stat: &Stat) -> bool {
     matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1
 }
 
-/// /proc counts the time that the host was suspended, and a [`Moment`] does not.
 fn started(stat: &Stat) -> Moment {
+    moment(processes::start_of(stat))
+}
+
+/// /proc counts the time that the host was suspended, and a [`Moment`] does not.
+pub(super) fn moment(since_boot: Duration) -> Moment {
     let now = Moment::now();
     let up = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
-    now - up.saturating_sub(processes::start_of(stat))
+    now - up.saturating_sub(since_boot)
+}
+
+/// The value of one variable of a process. `name` ends with `=`.
+pub(super) fn variable(pid: u32, name: &str) -> Option<String> {
+    let environment = processes::read(pid, "environ", MAX_ENVIRONMENT)?;
+    let mut variables = environment.split(|&byte| byte == 0);
+    let value = variables.find_map(|it| it.strip_prefix(name.as_bytes()))?;
+    Some(String::from_utf8_lossy(value).into())
 }

@@ -1,59 +1,45 @@
-//! Where the container runtime looks for CNI configuration and plugins.
+//! What a container runtime's flags and files say about CNI.
 
 use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
 
 use super::config::OnInvalid;
+use super::folders::Folders;
 use crate::host::processes::Process;
 use crate::host::root::HostRoot;
 
-pub const NAMES: [&str; 3] = ["containerd", "crio", "cri-dockerd"];
+const CONTAINERD: &str = "containerd";
+const CRI_O: &str = "crio";
+pub const NAMES: [&str; 3] = [CONTAINERD, CRI_O, "cri-dockerd"];
 
 const MAX_SIZE: u64 = 256 * 1024;
 const MAX_DROP_INS: usize = 32;
 const MAX_FOLDERS: usize = 8;
 
-/// Empty lists where the runtime keeps to its defaults, or its settings cannot be read.
 #[derive(Debug, Default, PartialEq)]
-pub struct Folders {
-    pub config: Vec<PathBuf>,
-    pub programs: Vec<PathBuf>,
+pub struct Settings {
+    /// Empty lists where the runtime keeps to its defaults, or its files cannot be read.
+    pub folders: Folders,
+    is_containerd: bool,
+    has_own_loopback: bool,
 }
 
-/// CRI-O passes over a file that it rejects.
-pub fn on_invalid(runtimes: &[&Process]) -> OnInvalid {
-    if runtimes.iter().any(|runtime| runtime.name != "containerd") {
-        OnInvalid::TryNext
-    } else {
+/// containerd gives up at a file that it rejects, and the others try the next.
+pub fn on_invalid(runtimes: &[Settings]) -> OnInvalid {
+    if runtimes.iter().all(|runtime| runtime.is_containerd) {
         OnInvalid::GiveUp
+    } else {
+        OnInvalid::TryNext
     }
 }
 
-/// What the flags and settings of the running runtimes say. Docker has a containerd of its own,
-/// which says nothing.
-pub fn folders(root: &HostRoot, runtimes: &[&Process]) -> Folders {
-    let mut all = Folders::default();
-    for runtime in runtimes {
-        let arguments = runtime.arguments();
-        let mut folders = Folders::default();
-        for file in settings_files(root, &runtime.name, &arguments) {
-            folders.update(&root.read(file, MAX_SIZE).unwrap_or_default());
-        }
-        let listed = |names| {
-            flag(&arguments, names).map(|list| list.split(',').map(PathBuf::from).collect())
-        };
-        all.config
-            .extend(listed(&["--cni-conf-dir", "--cni-config-dir"]).unwrap_or(folders.config));
-        all.programs
-            .extend(listed(&["--cni-bin-dir", "--cni-plugin-dir"]).unwrap_or(folders.programs));
-    }
-    for list in [&mut all.config, &mut all.programs] {
-        list.retain(|folder| folder.is_absolute());
-        list.dedup();
-        list.truncate(MAX_FOLDERS);
-    }
-    all
+/// containerd runs the `loopback` plugin for each pod, though no network names it.
+pub fn runs_loopback(runtimes: &[Settings]) -> bool {
+    !runtimes.is_empty()
+        && runtimes
+            .iter()
+            .all(|it| it.is_containerd && !it.has_own_loopback)
 }
 
 /// The value of a flag, given after `=` or as the next word.
@@ -71,98 +57,182 @@ pub fn flag<'a>(arguments: &'a [String], names: &[&str]) -> Option<&'a str> {
         })
 }
 
-/// Later files override earlier ones.
-fn settings_files(root: &HostRoot, runtime: &str, arguments: &[String]) -> Vec<PathBuf> {
-    let given = flag(arguments, &["--config", "-c"]);
-    match runtime {
-        "containerd" => vec![given.unwrap_or("/etc/containerd/config.toml").into()],
-        "crio" => {
-            let main = Path::new(given.unwrap_or("/etc/crio/crio.conf"));
-            let drop_ins = root.list("/etc/crio/crio.conf.d").unwrap_or_default();
-            [main.into()]
-                .into_iter()
-                .chain(drop_ins.into_iter().take(MAX_DROP_INS))
-                .collect()
-        }
-        _ => Vec::new(),
-    }
-}
-
-impl Folders {
-    fn update(&mut self, settings: &[u8]) {
-        let Ok(settings) = String::from_utf8_lossy(settings)
-            .parse::<Table>()
-            .map(Value::Table)
-        else {
-            return;
+impl Settings {
+    pub fn read(root: &HostRoot, runtime: &Process) -> Self {
+        let arguments = runtime.arguments();
+        let mut settings = Self {
+            is_containerd: runtime.name == CONTAINERD,
+            ..Self::default()
         };
+        let given = flag(&arguments, &["--config", "-c"]);
+        match runtime.name.as_str() {
+            CONTAINERD => {
+                settings.read_files(root, given.unwrap_or("/etc/containerd/config.toml"), None)
+            }
+            CRI_O => settings.read_files(
+                root,
+                given.unwrap_or("/etc/crio/crio.conf"),
+                Some("crio.conf.d/*"),
+            ),
+            _ => {}
+        }
+        let Folders { config, programs } = &mut settings.folders;
+        for (folders, names) in [
+            (config, ["--cni-conf-dir", "--cni-config-dir"]),
+            (programs, ["--cni-bin-dir", "--cni-plugin-dir"]),
+        ] {
+            if let Some(list) = flag(&arguments, &names) {
+                *folders = list.split(',').map(PathBuf::from).collect();
+            }
+            folders.retain(|folder| folder.is_absolute());
+            folders.truncate(MAX_FOLDERS);
+        }
+        settings
+    }
+
+    /// Reads `main`, then the files that it imports or that match `drop_ins`, which override it.
+    fn read_files(&mut self, root: &HostRoot, main: &str, drop_ins: Option<&str>) {
+        let read = |file: &Path| {
+            let table = String::from_utf8_lossy(&root.read(file, MAX_SIZE).ok()?).parse::<Table>();
+            table.ok().map(Value::Table)
+        };
+        let first = read(main.as_ref());
+        let imports = first
+            .iter()
+            .flat_map(|first| texts(first, &["imports"]))
+            .chain(drop_ins);
+        let files = imports
+            .take(MAX_DROP_INS)
+            .flat_map(|pattern| matching(root, &Path::new(main).with_file_name(pattern)));
+        let others: Vec<_> = files.take(MAX_DROP_INS).collect();
+        for file in first
+            .into_iter()
+            .chain(others.iter().filter_map(|file| read(file)))
+        {
+            self.update(&file);
+        }
+    }
+
+    fn update(&mut self, file: &Value) {
         // containerd has renamed the plugin that holds this table twice.
-        let plugins = settings
+        let plugins = file
             .get("plugins")
             .and_then(Value::as_table)
             .into_iter()
             .flat_map(Table::values);
-        let crio = settings.get("crio").and_then(|crio| crio.get("network"));
-        for table in plugins.filter_map(|plugin| plugin.get("cni")).chain(crio) {
-            replace(&mut self.config, table, &["conf_dir", "network_dir"]);
-            replace(
-                &mut self.programs,
-                table,
-                &["bin_dir", "bin_dirs", "plugin_dirs"],
-            );
+        let cri_o = file.get("crio").and_then(|section| section.get("network"));
+        for table in plugins.filter_map(|plugin| plugin.get("cni")).chain(cri_o) {
+            let Folders { config, programs } = &mut self.folders;
+            for (folders, keys) in [
+                (config, &["conf_dir", "network_dir"][..]),
+                (programs, &["bin_dir", "bin_dirs", "plugin_dirs"]),
+            ] {
+                let stated: Vec<_> = texts(table, keys).map(PathBuf::from).collect();
+                if !stated.is_empty() {
+                    *folders = stated;
+                }
+            }
+            self.has_own_loopback |=
+                table.get("use_internal_loopback").and_then(Value::as_bool) == Some(true);
         }
     }
 }
 
-fn replace(folders: &mut Vec<PathBuf>, table: &Value, keys: &[&str]) {
+/// The strings under `keys`, alone or in lists.
+fn texts<'a>(table: &'a Value, keys: &'a [&str]) -> impl Iterator<Item = &'a str> {
     let values = keys.iter().filter_map(|key| table.get(key));
-    let paths = values.flat_map(|value| {
+    let items = values.flat_map(|value| {
         value
             .as_array()
             .map_or(std::slice::from_ref(value), Vec::as_slice)
     });
-    let found: Vec<PathBuf> = paths
+    items
         .filter_map(Value::as_str)
-        .filter(|it| !it.is_empty())
-        .map(Into::into)
-        .collect();
-    if !found.is_empty() {
-        *folders = found;
-    }
+        .filter(|text| !text.is_empty())
+}
+
+/// The files that match a path with at most one `*`, in its last part.
+fn matching(root: &HostRoot, pattern: &Path) -> Vec<PathBuf> {
+    let (Some(folder), Some((start, end))) = (
+        pattern.parent(),
+        pattern.to_str().and_then(|it| it.split_once('*')),
+    ) else {
+        return vec![pattern.into()];
+    };
+    let mut files = root.list(folder).unwrap_or_default();
+    files.retain(|file| {
+        file.to_str()
+            .is_some_and(|file| file.starts_with(start) && file.ends_with(end))
+    });
+    files
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
-    fn after(files: &[&str]) -> (Vec<PathBuf>, Vec<PathBuf>) {
-        let mut folders = Folders::default();
-        files
-            .iter()
-            .for_each(|text| folders.update(text.as_bytes()));
-        (folders.config, folders.programs)
+    fn read(name: &str, files: &[(&str, &str)]) -> Settings {
+        let host = tempfile::tempdir().unwrap();
+        for (path, text) in files {
+            let path = host.path().join("etc").join(name).join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        let runtime = Process {
+            pid: 0,
+            name: name.into(),
+            started: Default::default(),
+            is_root: true,
+        };
+        Settings::read(&HostRoot::open(&host).unwrap(), &runtime)
+    }
+
+    fn folders(config: &[&str], programs: &[&str]) -> Folders {
+        let paths = |list: &[&str]| list.iter().map(PathBuf::from).collect();
+        Folders {
+            config: paths(config),
+            programs: paths(programs),
+        }
     }
 
     #[test]
-    fn both_forms_of_containerd_settings_are_read() {
-        let two = "version = 2\r\n[plugins.\"io.containerd.grpc.v1.cri\".cni]\r\n conf_dir = \"/a\" # here\r\n bin_dir = '/b'";
-        assert_eq!(after(&[two]), (vec!["/a".into()], vec!["/b".into()]));
-        let three =
-            "[plugins.'io.containerd.cri.v1.runtime'.cni]\nbin_dir = ''\nbin_dirs = ['/b',\n'/c']";
-        assert_eq!(after(&[three]), (vec![], vec!["/b".into(), "/c".into()]));
+    fn containerd_settings_are_read_in_both_forms_and_through_imports() {
+        let two = "imports = ['conf.d/*.toml']\r\n[plugins.\"io.containerd.grpc.v1.cri\".cni]\r\n conf_dir = \"/a\" # here\r\n bin_dir = '/b'";
+        let alone = read(CONTAINERD, &[("config.toml", two)]);
+        assert_eq!(alone.folders, folders(&["/a"], &["/b"]));
+        assert!(runs_loopback(&[alone]));
+
+        let three = "[plugins.'io.containerd.cri.v1.runtime'.cni]\nuse_internal_loopback = true\nbin_dir = ''\nbin_dirs = ['/c',\n'/d']";
+        let both = read(
+            CONTAINERD,
+            &[
+                ("config.toml", two),
+                ("conf.d/a.toml", three),
+                ("conf.d/b.toml.old", two),
+            ],
+        );
+        assert_eq!(both.folders, folders(&["/a"], &["/c", "/d"]));
+        assert!(!runs_loopback(&[both]));
     }
 
     #[test]
     fn a_drop_in_of_cri_o_overrides_only_what_it_sets() {
-        let main = "[crio.network]\nnetwork_dir = '/a'\nplugin_dirs = ['/b']";
         let nested = format!("a = {}", "[".repeat(100_000));
-        let files = [
-            main,
-            "[crio.network]\nnetwork_dir = '/c'",
-            "not TOML",
-            &nested,
-        ];
-        assert_eq!(after(&files), (vec!["/c".into()], vec!["/b".into()]));
+        let settings = read(
+            CRI_O,
+            &[
+                (
+                    "crio.conf",
+                    "[crio.network]\nnetwork_dir = '/a'\nplugin_dirs = ['/b']",
+                ),
+                ("crio.conf.d/1", "[crio.network]\nnetwork_dir = '/c'"),
+                ("crio.conf.d/2", &nested),
+            ],
+        );
+        assert_eq!(settings.folders, folders(&["/c"], &["/b"]));
+        assert_eq!(on_invalid(&[settings]), OnInvalid::TryNext);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Action, Call, CallId, Record, Wait};
+use super::{Action, Call, CallId, Failure, Record, Wait};
 use crate::clock::Moment;
 use crate::event::Verb;
 
@@ -16,11 +16,14 @@ pub struct Calls {
 }
 
 /// What a record meant for its call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Change {
-    /// The record's process began to run the plugin or a delegate.
-    Started,
-    Ended,
+    /// One of the call's programs has started or ended.
+    Step,
+    /// The runtime has run a plugin.
+    Began,
+    /// That plugin has ended, with this failure if any.
+    Concluded(Option<Box<Failure>>),
     /// There was no room for the call or the process.
     Overflowed,
     /// The process has outlived its call.
@@ -43,8 +46,8 @@ impl Calls {
         calls.filter(|call| call.request.verb == Verb::Add && !call.is_orphaned())
     }
 
-    /// After [`Change::Ended`] the call stays readable until [`Self::release`].
-    pub fn apply(&mut self, record: &Record) -> Option<Change> {
+    /// Leaves it to the caller to tell a plugin's start and end from other steps.
+    pub(super) fn apply(&mut self, record: &Record) -> Option<Change> {
         let &Record {
             at,
             call: id,
@@ -62,10 +65,10 @@ impl Calls {
         match action {
             Action::Start { .. } | Action::Stray { .. } => None,
             Action::Fork { parent } => (!call.fork(*parent, pid, at)).then_some(Change::Overflowed),
-            Action::Exec { path, verb } => call
-                .exec(pid, path.clone(), *verb)
-                .then_some(Change::Started),
-            Action::Exit(exit) => call.exit(pid, at, *exit).then_some(Change::Ended),
+            Action::Exec { path, verb } => {
+                call.exec(pid, path.clone(), *verb).then_some(Change::Step)
+            }
+            Action::Exit(exit) => call.exit(pid, at, *exit).then_some(Change::Step),
             Action::Syscall(syscall) => {
                 call.syscalls.note(pid, syscall);
                 None
@@ -96,7 +99,7 @@ impl Calls {
     }
 
     /// Forgets what was orphaned before `moment`: once a pod has started, it is in nobody's way.
-    pub fn forget_orphans(&mut self, moment: Moment) {
+    pub(super) fn forget_orphans(&mut self, moment: Moment) {
         self.running
             .retain(|_, call| call.orphaned_at().is_none_or(|at| at > moment));
     }
@@ -121,6 +124,6 @@ impl Calls {
             self.search_path = Some(request.search_path.clone());
         }
         self.running.insert(id, call);
-        Some(Change::Started)
+        Some(Change::Step)
     }
 }

@@ -76,6 +76,7 @@ pub enum ProgramFault {
     NotExecutable,
     Empty,
     OtherProcessor,
+    NoInterpreter,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -116,8 +117,11 @@ impl<T: PartialEq> Noticed<T> {
 }
 
 impl Network {
-    pub fn programs(&self) -> impl Iterator<Item = &String> {
-        self.plugins.iter().chain(&self.delegates)
+    pub fn programs(&self) -> impl Iterator<Item = &str> {
+        self.plugins
+            .iter()
+            .chain(&self.delegates)
+            .map(String::as_str)
     }
 
     pub fn uses_flannel(&self) -> bool {
@@ -135,6 +139,7 @@ impl fmt::Display for ProgramFault {
             Self::NotExecutable => "is not executable",
             Self::Empty => "is empty",
             Self::OtherProcessor => "is built for another processor",
+            Self::NoInterpreter => "is a script whose interpreter does not exist",
         })
     }
 }

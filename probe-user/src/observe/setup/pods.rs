@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use super::failure::telling_syscalls;
-use super::{Call, Calls, FailedSyscall, Failure};
+use super::{Call, Calls, FailedSyscall, Failure, LOOPBACK};
 use crate::clock::{Moment, Span};
 use crate::event::Verb;
 
@@ -21,9 +21,6 @@ const MAX_TOLERATED: usize = 256;
 /// The error codes of a plugin that does not know a verb or a version.
 const NOT_UNDERSTOOD: [u64; 2] = [1, 4];
 
-/// It runs beside the network's plugin, and succeeds on a node where nothing else does.
-const LOOPBACK: &str = "loopback";
-
 #[derive(Debug, Default)]
 pub struct Pods {
     /// By pod. A plugin whose STATUS fails keeps all pods from starting, and is here too.
@@ -35,6 +32,8 @@ pub struct Pods {
     /// Once a call has named a pod, those that name none are another engine's.
     has_seen_pod: bool,
     pub last_start: Option<Start>,
+    /// When the latest ADD of a network's plugin began, whatever came of it.
+    pub last_attempt: Option<Moment>,
     /// The first failure that no start has followed, even if its pod is gone.
     pub doubted_since: Option<Moment>,
     pub started: u64,
@@ -71,8 +70,11 @@ impl Pods {
     }
 
     /// Takes note of a call that has begun.
-    pub fn begin(&mut self, call: &Call, calls: &Calls) {
+    pub(super) fn begin(&mut self, call: &Call, calls: &Calls) {
         self.has_seen_pod |= call.request.pod.is_some();
+        if call.request.verb == Verb::Add && call.plugin() != LOOPBACK && !self.is_foreign(call) {
+            self.last_attempt = self.last_attempt.max(Some(call.first().started));
+        }
         // A DEL ends the sandbox's chain, unless it is a plugin's way to undo a failing ADD.
         if call.request.verb == Verb::Del {
             self.confirm(|start| start.sandbox == call.request.sandbox && !start.goes_on(calls));
@@ -80,11 +82,11 @@ impl Pods {
     }
 
     /// Takes note of a call whose plugin has ended, and says how it failed if it did.
-    pub fn conclude(&mut self, call: &Call) -> Option<Failure> {
+    pub(super) fn conclude(&mut self, call: &Call) -> Option<Failure> {
         let failure = Failure::of(call, &self.tolerated);
         let status = || format!("STATUS of {}", call.plugin());
         match (call.request.verb, &failure) {
-            (Verb::Add, _) if self.has_seen_pod && call.request.pod.is_none() => {}
+            (Verb::Add, _) if self.is_foreign(call) => {}
             (Verb::Add, None) => self.succeed(call),
             (Verb::Add, Some(failure)) => {
                 self.starting
@@ -111,7 +113,7 @@ impl Pods {
     }
 
     /// Counts the pods whose chains have ended well, and forgets failures that are not retried.
-    pub fn advance(&mut self, calls: &Calls, now: Moment) {
+    pub(super) fn advance(&mut self, calls: &Calls, now: Moment) {
         self.confirm(|start| now.since(start.time.last) >= CHAIN_GAP && !start.goes_on(calls));
         let is_retried = |name: &str| {
             calls
@@ -129,8 +131,12 @@ impl Pods {
     }
 
     /// Drops the failures so far, once what caused them is seen to be repaired.
-    pub fn forgive(&mut self) {
+    pub(super) fn forgive(&mut self) {
         self.failing.clear();
+    }
+
+    fn is_foreign(&self, call: &Call) -> bool {
+        self.has_seen_pod && call.request.pod.is_none()
     }
 
     fn succeed(&mut self, call: &Call) {

@@ -16,10 +16,9 @@ use crate::clock::Moment;
 use crate::diagnosis::{self, Assessment};
 use crate::event::{CniResult, Verb};
 use crate::host::cni::Surveyor;
-use crate::host::root::HostRoot;
 use crate::kernel::Loader;
 use crate::kernel::cni::{CniPrograms, HOOKS};
-use crate::observe::setup::{Action, Change, Record, Setup};
+use crate::observe::setup::{Action, CallId, Change, Failure, Record, Setup};
 use crate::report::Check;
 use crate::settings::Purpose;
 use metrics::Metrics;
@@ -61,7 +60,7 @@ pub struct SetupWatch {
 impl SetupWatch {
     pub fn start(context: &Context, loader: &mut Loader, registry: &mut Registry) -> Result<Self> {
         let settings = &context.settings;
-        let root = HostRoot::open(&settings.host_root)
+        let surveyor = Surveyor::new(&settings.host_root, &settings.cni)
             .with_context(|| format!("cannot open --host-root {}", settings.host_root.display()))?;
         let mut programs =
             CniPrograms::attach(loader, &context.hooks, settings.purpose == Purpose::Trace);
@@ -76,7 +75,7 @@ impl SetupWatch {
         Ok(Self {
             context: context.clone(),
             programs,
-            surveyor: Surveyor::new(root, &settings.cni),
+            surveyor,
             metrics: Metrics::register(registry),
             setup: Setup::default(),
             syscalls_until: Moment::BOOT,
@@ -112,58 +111,53 @@ impl SetupWatch {
                 .events
                 .emit(at, events::syscall(call, pid, syscall));
         }
-        match self.setup.calls.apply(record) {
-            Some(Change::Started | Change::Ended) => self.announce(record, is_tracing),
-            Some(Change::Overflowed) => self.overflow(PROCESSES, 1, at),
-            Some(Change::Unwanted) => self.programs.iter_mut().for_each(|it| it.mute(pid, id)),
-            None => {}
+        // The history has room for a few events only, so it gets ADDs and failures.
+        let (is_notable, failure) = match self.setup.apply(record) {
+            Some(Change::Step) => (is_tracing, None),
+            Some(Change::Began) => (is_tracing || self.is_add(id), None),
+            Some(Change::Concluded(failure)) => {
+                self.account_for(id, failure.as_deref(), at);
+                (is_tracing || self.is_add(id) || failure.is_some(), failure)
+            }
+            Some(Change::Overflowed) => return self.overflow(PROCESSES, 1, at),
+            Some(Change::Unwanted) => {
+                return self.programs.iter_mut().for_each(|it| it.mute(pid, id));
+            }
+            None => (false, None),
+        };
+        let call = self.setup.calls.get(id).filter(|_| is_notable);
+        if let Some(event) = call.and_then(|call| events::step(call, pid, failure.as_deref())) {
+            self.context.events.emit(at, event);
         }
         if let Action::Exit(_) = action {
             self.setup.calls.release(id);
         }
     }
 
-    /// Passes on that a program of a call has started or ended.
-    fn announce(
-        &mut self,
-        &Record {
-            at, call: id, pid, ..
-        }: &Record,
-        is_tracing: bool,
-    ) {
-        let Setup { calls, pods, .. } = &mut self.setup;
-        let Some(call) = calls.get(id) else {
+    fn is_add(&self, id: CallId) -> bool {
+        self.setup
+            .calls
+            .get(id)
+            .is_some_and(|call| call.request.verb == Verb::Add)
+    }
+
+    /// Counts a call that has ended, and keeps the syscall hook for what may follow it.
+    fn account_for(&mut self, id: CallId, failure: Option<&Failure>, at: Moment) {
+        let Some(call) = self.setup.calls.get(id) else {
             return;
         };
-        let (verb, plugin) = (call.request.verb, call.first());
-        let is_by_runtime = pid == plugin.pid && !call.is_stray;
-        let mut failure = None;
-        match plugin.ended {
-            _ if !is_by_runtime => {}
-            None => pods.begin(call, calls),
-            Some((_, exit)) => {
-                self.metrics
-                    .count_call(call.plugin(), verb, exit.result(), call.age(at));
-                failure = pods.conclude(call);
-                failure
-                    .iter()
-                    .flat_map(|it| &it.syscalls)
-                    .for_each(|it| self.metrics.count_syscall(it));
-                let linger = match (verb, exit.result()) {
-                    (Verb::Add, CniResult::Ok) => AFTER_ADD,
-                    (Verb::Version | Verb::Other, _) | (_, CniResult::Ok) => Duration::ZERO,
-                    _ => AFTER_FAILURE,
-                };
-                self.syscalls_until = self.syscalls_until.max(at + linger);
-            }
+        let result = failure.map_or(CniResult::Ok, |failure| failure.exit.result());
+        self.metrics
+            .count_call(call.plugin(), call.request.verb, result, call.age(at));
+        for failed in failure.iter().flat_map(|failure| &failure.syscalls) {
+            self.metrics.count_syscall(failed);
         }
-        // The history has room for a few events only.
-        let is_notable = is_by_runtime && (verb == Verb::Add || failure.is_some());
-        if (is_tracing || is_notable)
-            && let Some(event) = events::step(call, pid, failure.as_ref())
-        {
-            self.context.events.emit(at, event);
-        }
+        let linger = match (call.request.verb, failure) {
+            (Verb::Add, None) => AFTER_ADD,
+            (Verb::Version | Verb::Other, _) | (_, None) => Duration::ZERO,
+            (_, Some(_)) => AFTER_FAILURE,
+        };
+        self.syscalls_until = self.syscalls_until.max(at + linger);
     }
 
     fn overflow(&mut self, source: &'static str, count: u64, now: Moment) {
@@ -194,18 +188,15 @@ impl SetupWatch {
             calls,
             pods,
             installation,
-        } = &mut self.setup;
+        } = &self.setup;
         let calls_fail = pods.failing().next().is_some();
         let found =
             self.surveyor
                 .survey(installation, calls.search_path.as_deref(), calls_fail, now);
-        if found.is_repair_of(installation) {
-            pods.forgive();
-        }
         for plugin in found.network().iter().flat_map(|network| &network.plugins) {
             self.metrics.expect(plugin);
         }
-        *installation = found;
+        self.setup.install(found);
     }
 
     fn publish_calls(&self, now: Moment) {

@@ -1,0 +1,231 @@
+//! The causes that the node's files show, and their look-alikes.
+
+use super::*;
+use crate::diagnosis::Cause::{CniBinaryMissing, CniConfigMissing, CniFailing, SubnetFileMissing};
+use crate::observe::setup::{
+    Config, Installation, Network, Noticed, Service, SubnetFault, UnusableProgram,
+};
+use crate::report::State::{Degraded, Failed, Unknown};
+
+const NO_LEASE: &str = "open /run/flannel/subnet.env: no such file or directory";
+
+fn service(name: &str) -> Option<Service> {
+    Some(Service {
+        name: name.into(),
+        pid: 9,
+        started: Moment::BOOT,
+    })
+}
+
+fn absent() -> Config {
+    Config::Absent {
+        folder: "/etc/cni/net.d".into(),
+        ignored: vec!["/etc/cni/net.d/a.bak".into()],
+    }
+}
+
+impl Node {
+    fn noticed<T>(&self, state: T) -> Option<Noticed<T>> {
+        Some(Noticed {
+            since: self.now,
+            state,
+        })
+    }
+
+    /// A kubelet, and a chain of `net`, which runs `host-local`, and `portmap`.
+    fn sound(&self) -> Installation {
+        let network = Network {
+            file: "/etc/cni/net.d/a.conflist".into(),
+            plugins: vec!["net".into(), "portmap".into()],
+            delegates: vec!["host-local".into()],
+            subnet_file: None,
+        };
+        Installation {
+            kubelet: service("kubelet"),
+            config: self.noticed(Config::Valid(network)),
+            program_folders: vec!["/cni".into()],
+            ..Installation::default()
+        }
+    }
+
+    fn with(change: impl FnOnce(&Self, &mut Installation)) -> Self {
+        let mut node = Self::new();
+        let mut installation = node.sound();
+        change(&node, &mut installation);
+        node.setup.install(installation);
+        node
+    }
+
+    fn without_lease(needs_proof: bool) -> Self {
+        let fault = SubnetFault {
+            path: "/run/flannel/subnet.env".into(),
+            fault: "is at fault".into(),
+            needs_proof,
+        };
+        Self::with(|node, it| it.subnet_fault = node.noticed(fault))
+    }
+
+    fn without_program(name: &str) -> Self {
+        Self::with(|node, it| {
+            it.unusable_programs = node.noticed(vec![UnusableProgram {
+                name: name.into(),
+                broken: None,
+            }])
+        })
+    }
+}
+
+#[test]
+fn sound_files_alone_do_not_show_that_pods_can_start() {
+    let mut node = Node::with(|_, _| {});
+    node.wait(60);
+    node.expect_never_alarmed(Unknown);
+}
+
+#[test]
+fn a_missing_lease_hides_the_failures_that_it_causes_even_after_its_repair() {
+    let mut node = Node::without_lease(false);
+    node.keep_failing(&["a", "b"], "vague", 3);
+    node.expect(
+        SubnetFileMissing,
+        Failed,
+        &["is at fault", "is not running", "a, b"],
+    );
+    node.setup.install(node.sound());
+    node.wait(30);
+    assert_eq!(node.history, [None, Some(SubnetFileMissing), None]);
+}
+
+#[test]
+fn flanneld_needs_no_kubelet_or_configuration_to_be_missed() {
+    let mut node = Node::without_lease(false);
+    let installation = &mut node.setup.installation;
+    (installation.kubelet, installation.flanneld) = (None, service("flanneld"));
+    installation.config = Some(Noticed {
+        since: node.now,
+        state: absent(),
+    });
+    node.wait(15);
+    node.expect(
+        SubnetFileMissing,
+        Failed,
+        &["flanneld (pid 9) has been running"],
+    );
+}
+
+#[test]
+fn a_quoted_lease_is_a_fault_only_once_the_plugin_rejects_it() {
+    let mut node = Node::without_lease(true);
+    node.wait(60);
+    node.expect_never_alarmed(Unknown);
+    node.keep_failing(
+        &["a"],
+        "loadFlannelSubnetEnv failed: invalid CIDR address",
+        2,
+    );
+    node.expect(SubnetFileMissing, Failed, &["is at fault"]);
+}
+
+#[test]
+fn a_better_cause_keeps_the_start_of_the_finding() {
+    let mut node = Node::with(|_, _| {});
+    node.keep_failing(&["a", "b"], "vague", 3);
+    let since = node.findings[0].since;
+    node.setup.installation.subnet_fault = node.noticed(
+        Node::without_lease(false)
+            .setup
+            .installation
+            .subnet_fault
+            .unwrap()
+            .state,
+    );
+    node.keep_failing(&["a", "b"], NO_LEASE, 2);
+    assert_eq!(
+        node.history,
+        [None, Some(CniFailing), Some(SubnetFileMissing)]
+    );
+    assert_eq!(node.findings[0].since, since);
+}
+
+#[test]
+fn no_configuration_is_a_fault_once_the_kubelet_has_had_its_grace() {
+    let mut node = Node::with(|node, it| {
+        it.config = node.noticed(absent());
+        it.kubelet.as_mut().unwrap().started = node.now;
+    });
+    node.wait(119);
+    node.expect_never_alarmed(Unknown);
+    node.wait(1);
+    assert_eq!(
+        node.expect(CniConfigMissing, Failed, &["a.bak"]).subject,
+        "/etc/cni/net.d"
+    );
+}
+
+#[test]
+fn a_runtime_that_calls_plugins_has_a_configuration_somewhere() {
+    let mut node = Node::with(|node, it| it.config = node.noticed(absent()));
+    node.keep_failing(&["a"], "Unauthorized", 3);
+    node.expect(CniFailing, Degraded, &[]);
+    node.wait(600);
+    assert_eq!(node.history, [None, Some(CniFailing), None]);
+    assert!(assess(&node.setup, HOLD, node.now).notes[0].contains("--cni-conf-dirs"));
+}
+
+#[test]
+fn a_host_without_a_kubelet_needs_no_files_until_its_calls_keep_failing() {
+    let mut node = Node::without_program("host-local");
+    node.setup.installation.kubelet = None;
+    node.fail_pod("a", "vague");
+    node.wait(100);
+    node.expect_never_alarmed(Unknown);
+    node.keep_failing(&["a"], "vague", 2);
+    node.expect(CniBinaryMissing, Failed, &["host-local is not in /cni"]);
+}
+
+#[test]
+fn a_rejected_file_is_named_with_its_fault() {
+    let invalid = Config::Invalid {
+        file: "/etc/cni/net.d/0.conf".into(),
+        fault: "is empty".into(),
+    };
+    let mut node = Node::with(|node, it| it.config = node.noticed(invalid));
+    node.wait(15);
+    node.expect(CniConfigMissing, Failed, &["0.conf is empty"]);
+}
+
+#[test]
+fn files_that_cannot_be_read_blind_the_check() {
+    let mut node =
+        Node::with(|node, it| it.config = node.noticed(Config::Unreadable("EIO".into())));
+    node.start_pod("a");
+    node.wait(30);
+    node.expect_never_alarmed(Unknown);
+}
+
+#[test]
+fn a_success_disproves_only_the_absence_of_what_it_ran() {
+    for (missing, is_disproved) in [
+        ("net", true),
+        ("host-local", true),
+        ("portmap", false),
+        ("loopback", false),
+    ] {
+        let mut node = Node::without_program(missing);
+        node.start_pod("a");
+        node.wait(20);
+        if is_disproved {
+            node.expect_never_alarmed(State::Ok);
+        } else {
+            assert_eq!(node.expect(CniBinaryMissing, Failed, &[]).subject, missing);
+        }
+    }
+}
+
+#[test]
+fn a_leftover_network_that_no_pod_uses_is_no_fault() {
+    let mut node = Node::without_program("net");
+    node.succeed(Verb::Add, "cilium-cni", "a");
+    node.wait(30);
+    node.expect_never_alarmed(State::Ok);
+}
