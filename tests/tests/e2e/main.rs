@@ -10,6 +10,7 @@ mod etcd;
 mod lab;
 mod layouts;
 mod routing;
+mod setup;
 mod signals;
 mod troubleshooting;
 mod trust;

@@ -84,6 +84,7 @@ fn failure(failure: &Failure, with_message: bool) -> Vec<String> {
         failure
             .obstacle
             .iter()
+            .filter(|it| **it < Obstacle::Busy)
             .map(|it| format!("when last seen, {} {it}", last_of(&failure.chain, plugin))),
     );
     lines

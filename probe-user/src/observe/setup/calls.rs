@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Action, Call, CallId, Failure, Record, Wait};
+use super::{Action, Call, CallId, Failure, Record, Request, Wait};
 use crate::clock::Moment;
 use crate::event::Verb;
 
@@ -110,6 +110,20 @@ impl Calls {
         }
     }
 
+    /// Another engine on the node has folders of its own. So has a daemon, such as Multus, that
+    /// runs plugins while the runtime's call for the same sandbox waits.
+    fn has_new_search_path(&self, request: &Request) -> bool {
+        request.verb == Verb::Add
+            && request.search_path.starts_with('/')
+            && self
+                .search_path
+                .as_ref()
+                .is_none_or(|known| request.pod.is_some() && *known != request.search_path)
+            && self
+                .adding()
+                .all(|call| call.request.sandbox != request.sandbox)
+    }
+
     fn start(&mut self, id: CallId, call: Call) -> Option<Change> {
         if self.running.contains_key(&id) {
             return None;
@@ -117,11 +131,8 @@ impl Calls {
         if self.running.len() == MAX_CALLS {
             return Some(Change::Overflowed);
         }
-        // Another engine on the node, such as Podman, has folders of its own.
-        let request = &call.request;
-        let is_for_us = request.pod.is_some() || self.search_path.is_none();
-        if is_for_us && request.verb == Verb::Add && request.search_path.starts_with('/') {
-            self.search_path = Some(request.search_path.clone());
+        if self.has_new_search_path(&call.request) {
+            self.search_path = Some(call.request.search_path.clone());
         }
         self.running.insert(id, call);
         Some(Change::Step)
