@@ -45,9 +45,11 @@ pub enum Role {
     Plugin,
     /// A delegate whose plugin is gone.
     Stray,
+    /// It merely inherited the variables from a call that has ended.
+    Daemon,
 }
 
-/// Parents come before their children. Daemons that merely inherited the variables are left out.
+/// Parents come before their children.
 pub fn find() -> io::Result<Vec<Found>> {
     let network = processes::own_network()?;
     let mut all: Vec<_> = processes::list()?
@@ -55,14 +57,9 @@ pub fn find() -> io::Result<Vec<Found>> {
         .collect();
     let pids: HashSet<_> = all.iter().map(|process| process.pid).collect();
     let mut files_of_parents = HashMap::new();
-    all.retain_mut(|process| {
-        let role = if pids.contains(&process.parent) {
-            Some(Role::Child)
-        } else {
-            role_of_first(process, &mut files_of_parents)
-        };
-        role.inspect(|role| process.role = *role).is_some()
-    });
+    for process in all.iter_mut().filter(|it| !pids.contains(&it.parent)) {
+        process.role = role_of_first(process, &mut files_of_parents);
+    }
     all.sort_by_key(|process| (process.role == Role::Child, process.started, process.pid));
     Ok(all)
 }
@@ -106,21 +103,26 @@ fn read(pid: u32, network: u64) -> Option<Found> {
 
 /// A runtime holds the other end of its plugin's output. An orphan's has no reader left, and a
 /// daemon has closed its own.
-fn role_of_first(process: &Found, files: &mut HashMap<u32, HashSet<PathBuf>>) -> Option<Role> {
-    let output = Descriptor::of(process.pid, 1)?;
+fn role_of_first(process: &Found, files: &mut HashMap<u32, HashSet<PathBuf>>) -> Role {
+    let Some(output) = Descriptor::of(process.pid, 1) else {
+        return Role::Daemon;
+    };
     let list = |parent: &u32| Descriptor::all_of(*parent).map(|it| it.target).collect();
-    let is_read = process.output != 0
+    // The output of a service goes to the journal, which init holds too.
+    let has_parent = process.parent != INIT;
+    let is_read = has_parent
+        && process.output != 0
         && files
             .entry(process.parent)
             .or_insert_with_key(list)
             .contains(&output.target);
-    let is_plugin = process.request.is_plugin(&process.path);
-    match (process.parent == INIT, is_read) {
-        // The output of a service goes to the journal, which init holds too.
-        (false, true) => Some(Role::Plugin),
-        _ if is_plugin && output.is_pipe() => Some(Role::Stray),
-        (false, false) if is_plugin && process.output != 0 => Some(Role::Plugin),
-        _ => None,
+    let has_input =
+        || Descriptor::of(process.pid, 0).is_some_and(|input| !input.target.starts_with("/dev"));
+    match process.request.is_plugin(&process.path) {
+        _ if is_read => Role::Plugin,
+        true if output.is_pipe() => Role::Stray,
+        true if has_parent && has_input() => Role::Plugin,
+        _ => Role::Daemon,
     }
 }
 

@@ -64,15 +64,12 @@ impl SetupWatch {
         let mut known: HashMap<_, _> = steps.collect();
         let mut outputs = HashMap::new();
         for process in found {
-            let new = CallId::new(process.pid, process.started.as_nanos());
-            let of_parent = known.get(&process.parent).copied();
-            let Some(call) = known
-                .get(&process.pid)
-                .copied()
-                .or(of_parent)
-                .or((process.role != Role::Child).then_some(new))
-            else {
-                continue;
+            let own = known.get(&process.pid).or(known.get(&process.parent));
+            let call = match own {
+                Some(call) => *call,
+                // Its parent has ended during the search.
+                None if process.role == Role::Child => continue,
+                None => CallId::new(process.pid, process.started.as_nanos()),
             };
             if call.pid() == process.pid && process.role == Role::Plugin {
                 outputs.insert(call, process.output);
@@ -83,6 +80,8 @@ impl SetupWatch {
         }
     }
 
+    /// A daemon is followed too, though it starts no call here: its first record gets it muted,
+    /// and what it runs does not pass for a plugin.
     fn adopt(&mut self, process: Found, call: CallId, output: u64) {
         let Found {
             pid,

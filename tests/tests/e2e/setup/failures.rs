@@ -104,7 +104,7 @@ fn secrets_stay_out_and_odd_text_stays_text() {
     a.install_cni("bridge", RANGE);
     network["type"] = name.into();
     network["password"] = "secret-input".into();
-    let mut pod = a.cni(&network, &format!("pod\n\x1b]0;{}", "x".repeat(100_000)));
+    let mut pod = a.cni(&network, &format!("pod\n\x1b[1m{}", "x".repeat(100_000)));
     pod.environment = (0..3000)
         .map(|n| (format!("A_{n}"), "y".repeat(100)))
         .collect();
@@ -121,7 +121,7 @@ fn secrets_stay_out_and_odd_text_stays_text() {
     let finding = probe.expect_only(Cause::CniFailing, r#"a"b\n\u{1b}[31m"#);
     finding
         .expect_mention(r"not ready \u{1b}[2J")
-        .expect_mention(r"billing/pod\n\u{1b}]0;xxx")
+        .expect_mention(r"billing/pod\n\u{1b}[1mxxx")
         .expect_mention("/var/lib/agent/nodename: ENOENT");
     assert!(finding.text().len() < 4000);
     let trace = trace.wait().stdout;

@@ -30,6 +30,8 @@ fn churn_with_one_bad_pod_is_counted_and_silent() {
     let a = lab.node(1);
     let network = a.install_cni("bridge", RANGE);
     let _kubelet = a.impersonate("kubelet");
+    // Two first calls would race to make the bridge.
+    assert!(a.cni(&network, "first").cycle());
     let mut bad = a.cni(&network, "bad");
     bad.network["runtimeConfig"] = serde_json::json!({"ips": ["203.0.113.9"]});
     let probe = a.serve();
