@@ -193,7 +193,7 @@ fn cni_stalled(view: &View<'_>, call: &Call) -> Words {
             roughly(call.age(view.now)),
             waiting.unwrap_or_default()
         ),
-        next: wording::unblock(obstacle, Some(waiter.pid), plugin),
+        next: wording::unblock(obstacle, Some(waiter.pid)),
     }
 }
 
@@ -209,7 +209,7 @@ fn cni_timed_out(failure: &Failure) -> Words {
             roughly(failure.time.length()),
             failure.exit
         ),
-        next: wording::unblock(failure.obstacle.as_ref(), None, plugin),
+        next: wording::unblock(failure.obstacle.as_ref(), None),
     }
 }
 
@@ -224,13 +224,17 @@ fn cni_failing(failure: &Failure) -> Words {
         .message
         .clone()
         .unwrap_or_else(|| format!("it {} with no message", failure.exit));
+    let advice = match (failure.syscalls.first(), &failure.message) {
+        (Some(failed), _) => format!("check {}, and {}", failed.target, wording::AGENT_LOG),
+        (None, Some(_)) => format!(
+            "check the network's configuration, and {}",
+            wording::AGENT_LOG
+        ),
+        (None, None) => "read the plugin's stderr in `kubectl describe pod`".into(),
+    };
     Words {
         subject: plugin.clone(),
         summary: format!("{plugin} {what}: {why}"),
-        next: match (&failure.message, failure.syscalls.first()) {
-            (Some(_), Some(failed)) => format!("check {}, then the log of {plugin}'s agent on this node; `netvitals trace` shows the next attempt in full", failed.target),
-            (Some(_), None) => format!("act on the message, and read the log of {plugin}'s agent on this node; `netvitals trace` shows the next attempt in full"),
-            (None, _) => "the runtime's log and `kubectl describe pod` have the plugin's stderr; `netvitals trace` shows the next attempt in full".into(),
-        },
+        next: format!("{advice}; {}", wording::TRACE),
     }
 }

@@ -6,6 +6,8 @@ use crate::diagnosis::Cause;
 use crate::observe::setup::{Call, Failure, Obstacle};
 use crate::text::{plural, roughly, some_of};
 
+pub const AGENT_LOG: &str = "the log of the network agent on this node";
+pub const TRACE: &str = "`netvitals trace` shows the next attempt in full";
 pub const READ_FLANNELD_LOG: &str = "read flanneld's log on this node: it writes the file once etcd or the API server has given it a network configuration and a lease";
 
 /// What `lead` shows, then how far the `fault` reaches.
@@ -161,7 +163,7 @@ fn hang(view: &View<'_>, call: &Call) -> Vec<String> {
 }
 
 /// What to do about an obstacle. `pid` is the waiting process, if it still runs.
-pub fn unblock(obstacle: Option<&Obstacle>, pid: Option<u32>, plugin: &str) -> String {
+pub fn unblock(obstacle: Option<&Obstacle>, pid: Option<u32>) -> String {
     match (obstacle, pid) {
         (
             Some(Obstacle::Lock {
@@ -199,12 +201,10 @@ pub fn unblock(obstacle: Option<&Obstacle>, pid: Option<u32>, plugin: &str) -> S
         (Some(Obstacle::File(path)), _) => {
             format!("find out what should be at the other end of {path}")
         }
-        (_, Some(pid)) => format!(
-            "read the log of {plugin}'s agent on this node; `strace -fp {pid}` shows what the process does"
-        ),
-        (_, None) => format!(
-            "read the log of {plugin}'s agent on this node; `netvitals trace` shows the next attempt in full"
-        ),
+        (_, Some(pid)) => {
+            format!("read {AGENT_LOG}; `strace -fp {pid}` shows what the process does")
+        }
+        (_, None) => format!("read {AGENT_LOG}; {TRACE}"),
     }
 }
 

@@ -9,7 +9,9 @@ use netlink_packet_core::{
 };
 use netlink_packet_sock_diag::unix::nlas::UnixDiagName;
 use netlink_packet_sock_diag::unix::{ShowFlags, UnixRequest, UnixResponse};
-use netlink_packet_sock_diag::{AF_INET, AF_INET6, IPPROTO_TCP, SockDiagMessage, inet, unix};
+use netlink_packet_sock_diag::{
+    AF_INET, AF_INET6, IPPROTO_TCP, IPPROTO_UDP, SockDiagMessage, inet, unix,
+};
 use netlink_sys::Socket;
 use netlink_sys::protocols::NETLINK_SOCK_DIAG;
 
@@ -24,23 +26,25 @@ pub struct FarEnd {
     pub server: Option<u32>,
 }
 
-/// `None` for all but the connected TCP and Unix sockets of our network namespace.
+/// `None` for all but the connected TCP, UDP and Unix sockets of our network namespace.
 pub fn far_end(socket: &Descriptor) -> Option<FarEnd> {
     let inode = socket.socket_inode()?;
     let mut protocol = [0; 32];
     rustix::fs::getxattr(socket.link(), "system.sockprotoname", &mut protocol).ok()?;
     match protocol.split(|&byte| byte == 0).next()? {
-        b"TCP" => tcp(inode, AF_INET),
-        b"TCPv6" => tcp(inode, AF_INET6),
+        b"TCP" => remote(inode, AF_INET, IPPROTO_TCP),
+        b"TCPv6" => remote(inode, AF_INET6, IPPROTO_TCP),
+        b"UDP" => remote(inode, AF_INET, IPPROTO_UDP),
+        b"UDPv6" => remote(inode, AF_INET6, IPPROTO_UDP),
         b"UNIX" | b"UNIX-STREAM" => local(inode),
         _ => None,
     }
 }
 
-fn tcp(inode: u32, family: u8) -> Option<FarEnd> {
+fn remote(inode: u32, family: u8, protocol: u8) -> Option<FarEnd> {
     let request = SockDiagMessage::InetRequest(inet::InetRequest {
         family,
-        protocol: IPPROTO_TCP,
+        protocol,
         extensions: inet::ExtensionFlags::empty(),
         states: inet::StateFlags::ESTABLISHED | inet::StateFlags::SYN_SENT,
         socket_id: if family == AF_INET {
@@ -138,7 +142,7 @@ fn search<T>(
 
 #[cfg(test)]
 mod tests {
-    use std::net::{TcpListener, TcpStream};
+    use std::net::{TcpListener, TcpStream, UdpSocket};
     use std::os::fd::AsRawFd;
     use std::os::unix::net::{UnixListener, UnixStream};
 
@@ -165,11 +169,17 @@ mod tests {
     }
 
     #[test]
-    fn a_tcp_server_is_named_and_a_listener_has_no_far_end() {
+    fn a_tcp_or_udp_server_is_named_and_a_listener_has_no_far_end() {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         let client = TcpStream::connect(address).unwrap();
         assert_eq!(far_end(&own(&client)).unwrap().address, address.to_string());
+        let resolver = UdpSocket::bind("127.0.0.1:0").unwrap();
+        resolver.connect(address).unwrap();
+        assert_eq!(
+            far_end(&own(&resolver)).unwrap().address,
+            address.to_string()
+        );
         assert!(far_end(&own(&listener)).is_none());
     }
 }

@@ -74,7 +74,7 @@ impl fmt::Display for Obstacle {
             }
             Self::File(path) => write!(f, "waits for {path}"),
             Self::Busy => f.write_str("is busy on a CPU"),
-            Self::Unknown => f.write_str("sleeps, on no lock or socket"),
+            Self::Unknown => f.write_str("sleeps, with no sign of what it waits for"),
         }
     }
 }
