@@ -25,7 +25,9 @@ fn one_broken_node_is_one_alert_and_every_panel_has_data() {
             .len()
             == 3
     });
-    assert_eq!(prometheus.alerts(), [] as [Value; 0]);
+    wait_until("no alert is even pending", || {
+        prometheus.alerts().is_empty()
+    });
 
     let mut empty = dashboard_queries(first);
     let mut look = || empty.retain(|query| prometheus.query(query).is_empty());

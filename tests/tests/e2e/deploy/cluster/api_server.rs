@@ -126,7 +126,8 @@ impl ApiServer {
                     "--request",
                     method,
                 ])
-                .args(["--oauth2-bearer", token, "--data", &body.to_string()])
+                .args(["--http1.1", "--oauth2-bearer", token])
+                .args((!body.is_null()).then(|| format!("-d{body}")))
                 .args([
                     "--header",
                     "Content-Type: application/strategic-merge-patch+json",

@@ -126,7 +126,10 @@ fn condition_and_taint_appear_survive_a_restart_and_clear() {
 
     wait_until("each change has one Event", || {
         let events = api.get("/api/v1/namespaces/default/events?fieldSelector=source=netvitals");
-        let reasons: Vec<_> = items(&events["items"])
+        let mut events = Vec::from_iter(items(&events["items"]));
+        events.sort_by_key(|event| string(&event["firstTimestamp"]));
+        let reasons: Vec<_> = events
+            .iter()
             .map(|event| string(&event["reason"]))
             .collect();
         reasons
