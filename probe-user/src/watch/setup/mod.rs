@@ -68,6 +68,7 @@ impl SetupWatch {
             context.wakeups.when_readable(programs.descriptor())?;
             // A kernel that refuses the hook is better known now than at the first failure.
             programs.watch_syscalls(true);
+            processes::mute_old_daemons(programs);
         }
         for source in [RECORDS, SYSCALLS, PROCESSES, PODS] {
             context.losses.add(source, 0);

@@ -1,19 +1,41 @@
 //! Compares the running calls with /proc.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use super::{PROCESSES, SetupWatch};
+use super::{PROCESSES, RECORDS_PER_DRAIN, SetupWatch};
 use crate::clock::Moment;
 use crate::event::Verb;
 use crate::host::cni::Inspection;
 use crate::host::cni::running::{self, Found, Role};
+use crate::kernel::cni::CniPrograms;
 use crate::observe::setup::{Action, Call, CallId, Record};
 
 /// A call of this age is looked into.
 const SLOW: Duration = Duration::from_secs(1);
 /// How many ADDs are looked into, and how many other calls.
 const INSPECTED: usize = 6;
+
+/// What a daemon from an earlier call runs would pass for plugins, and some already have. So the
+/// records until now go too; the calls that still run are then found in /proc.
+pub(super) fn mute_old_daemons(programs: &mut CniPrograms) {
+    let mut daemons = HashSet::new();
+    for Found {
+        pid, parent, role, ..
+    } in running::find().unwrap_or_default()
+    {
+        let call = CallId::new(pid, 0);
+        if (role == Role::Daemon || daemons.contains(&parent))
+            && programs.follow(pid, call, 0).is_ok()
+        {
+            programs.mute(pid, call);
+            daemons.insert(pid);
+        }
+    }
+    std::iter::from_fn(|| programs.next_record())
+        .take(RECORDS_PER_DRAIN)
+        .for_each(drop);
+}
 
 impl SetupWatch {
     /// The slow calls that deserve a look.
@@ -67,8 +89,7 @@ impl SetupWatch {
             let own = known.get(&process.pid).or(known.get(&process.parent));
             let call = match own {
                 Some(call) => *call,
-                // Its parent has ended during the search.
-                None if process.role == Role::Child => continue,
+                None if matches!(process.role, Role::Child | Role::Daemon) => continue,
                 None => CallId::new(process.pid, process.started.as_nanos()),
             };
             if call.pid() == process.pid && process.role == Role::Plugin {
@@ -80,8 +101,6 @@ impl SetupWatch {
         }
     }
 
-    /// A daemon is followed too, though it starts no call here: its first record gets it muted,
-    /// and what it runs does not pass for a plugin.
     fn adopt(&mut self, process: Found, call: CallId, output: u64) {
         let Found {
             pid,
