@@ -17,9 +17,9 @@ use crate::settings::Purpose;
 
 pub const EXAMPLES: &str = "\
 Examples:
-  netvitals check                          watch for 10 s; needs no daemon
-  netvitals check --duration 1m            for clients that retry slowly
-  netvitals check --from localhost -o json the daemon's verdict, at once
+  netvitals check                    watch for 10 s; needs no daemon
+  netvitals check --duration 1m      for clients that retry slowly
+  netvitals check --from localhost   the daemon's verdict, at once
 
 Exit status: 0 no finding, 1 findings, 2 could not look.";
 

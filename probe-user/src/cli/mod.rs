@@ -21,7 +21,7 @@ mod trace;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 use crate::text::printable;
@@ -35,7 +35,9 @@ Start here, as root on the node:
   netvitals explain tunnel_blocked   what a cause means, and how to fix it
   netvitals peers 10.244.7.12        why can I not reach this pod or host?
   netvitals history                  what went wrong before you arrived
-  netvitals trace --kind miss,drop   watch packets being lost";
+  netvitals trace --kind miss,drop   watch packets being lost
+
+Each --some-flag also reads the variable NETVITALS_SOME_FLAG.";
 
 /// Says why a Kubernetes node's network is broken: overlay routing, pod setup or etcd.
 #[derive(Parser)]
@@ -81,7 +83,13 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    // The variables follow one rule, which the help states once.
+    let hide_variables = |command: clap::Command| command.mut_args(|flag| flag.hide_env(true));
+    let command = hide_variables(Cli::command()).mut_subcommands(hide_variables);
+    let cli = match command
+        .try_get_matches()
+        .and_then(|it| Cli::from_arg_matches(&it))
+    {
         Ok(cli) => cli,
         Err(error) => return refuse(&error),
     };
@@ -133,4 +141,19 @@ fn refuse(error: &clap::Error) -> ExitCode {
 fn fail(message: &str) -> ExitCode {
     stderr::remark(format!("netvitals: {}", printable(message, 4000)));
     ExitCode::from(NO_VERDICT)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_flag_reads_the_variable_of_its_name() {
+        let cli = Cli::command();
+        let commands = cli.get_subcommands().chain([&cli]);
+        for flag in commands.flat_map(clap::Command::get_opts) {
+            let name = flag.get_long().unwrap().replace('-', "_").to_uppercase();
+            assert_eq!(flag.get_env(), Some(format!("NETVITALS_{name}").as_ref()));
+        }
+    }
 }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 
 use super::flags::{DiagnosisFlags, Format, positive_duration};
@@ -12,7 +12,7 @@ use super::{NO_VERDICT, stderr, stdout};
 use crate::clock::Moment;
 use crate::monitor::Monitor;
 use crate::output::text::{PathText, PeerTable, peer_totals};
-use crate::peers::{Health, PeerRow};
+use crate::peers::{Health, PathTest, PeerRow, StepOutcome};
 use crate::settings::Purpose;
 
 pub const EXAMPLES: &str = "\
@@ -29,6 +29,7 @@ const PATH_LIMIT: Duration = Duration::from_secs(15);
 #[derive(Args)]
 pub struct Flags {
     /// A host's or a pod's address: test the way there now
+    #[arg(value_parser = address)]
     address: Option<IpAddr>,
 
     /// How long to probe [default: 6s; with an address, until done but at most 15s]
@@ -41,6 +42,11 @@ pub struct Flags {
 
     #[command(flatten)]
     diagnosis: DiagnosisFlags,
+}
+
+fn address(text: &str) -> Result<IpAddr, &'static str> {
+    let advice = "give an IP address, as `kubectl get nodes,pods -o wide` shows them";
+    Ok(text.parse::<IpAddr>().or(Err(advice))?.to_canonical())
 }
 
 pub fn run(flags: Flags) -> Result<ExitCode> {
@@ -87,10 +93,21 @@ fn test(
     limit: Option<Duration>,
     format: Format,
 ) -> Result<Vec<PeerRow>> {
-    monitor.routing.lock().focus(address.to_canonical())?;
+    let focused = monitor.routing.lock().focus(address);
+    focused.map_err(|error| {
+        let rows = monitor.routing.lock().peers(Moment::now());
+        let hostless = rows.iter().find(|row| row.host.is_none());
+        match hostless.and_then(|row| row.cause.zip(row.gateway)) {
+            Some((cause, gateway)) => anyhow!(
+                "no peer is known at {address}, but one has lost the entry that names its host \
+                 ({cause}); try: netvitals peers {gateway}"
+            ),
+            None => error,
+        }
+    })?;
     let paths = || monitor.routing.lock().paths(Moment::now());
     stderr::wait(limit.unwrap_or(PATH_LIMIT), || {
-        let is_done = paths().iter().all(|path| path.complete);
+        let is_done = paths().iter().all(is_settled);
         (!is_done).then(|| format!("testing the way to {address}"))
     });
     let paths = paths();
@@ -106,4 +123,13 @@ fn test(
         Format::Json => stdout::print_json(&paths)?,
     }
     Ok(paths.into_iter().map(|path| path.peer).collect())
+}
+
+/// A step can fail a moment before the rules have enough evidence to name the cause.
+fn is_settled(path: &PathTest) -> bool {
+    let has_failed = path
+        .steps
+        .iter()
+        .any(|it| it.outcome == StepOutcome::Failed);
+    path.complete && (path.peer.cause.is_some() || !has_failed)
 }

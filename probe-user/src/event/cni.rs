@@ -10,6 +10,8 @@ pub struct CniStep {
     /// The pid of the plugin that the runtime ran. All events of one call share it.
     pub call: u32,
     pub pid: u32,
+    /// The pid of the program that ran it. Null at depth 0.
+    pub parent: Option<u32>,
     /// 0 for the plugin that the runtime ran, 1 for a program that it runs, and so on.
     pub depth: usize,
     /// The last part of `path`.

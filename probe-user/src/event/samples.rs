@@ -33,7 +33,7 @@ pub fn failed_call() -> Vec<Event> {
     vec![
         start(0, "flannel"),
         start(1, "bridge"),
-        syscall(1, "open", "/etc/localtime", Some("ENOENT"), true, 0.0),
+        syscall(1, "open", "/etc/localtime", Some("ENOENT"), true, 8e-6),
         start(2, "host-local"),
         syscall(
             2,
@@ -43,8 +43,8 @@ pub fn failed_call() -> Vec<Event> {
             false,
             1.2,
         ),
-        syscall(2, "open", reservations, Some("EROFS"), false, 0.0),
-        syscall(2, "open", reservations, Some("EROFS"), false, 0.0),
+        syscall(2, "open", reservations, Some("EROFS"), false, 2e-5),
+        syscall(2, "open", reservations, Some("EROFS"), false, 2e-5),
         end(2, "host-local", 1, None),
         end(1, "bridge", 1, None),
         start(1, "iptables"),
@@ -72,7 +72,7 @@ fn step(depth: u32, plugin: &str, mut fields: Value) -> Event {
         json!({
             "kind": "cni", "call": 900, "pid": 900 + depth, "depth": depth, "plugin": plugin,
             "path": format!("/opt/cni/bin/{plugin}"), "command": "ADD", "pod": "shop/web-0",
-            "container": "4be1",
+            "container": "4be1", "parent": (depth > 0).then(|| 899 + depth),
         }),
     );
     event(fields)

@@ -7,7 +7,7 @@ mod summary;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::mpsc::{Receiver, sync_channel};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
@@ -16,6 +16,7 @@ use jiff::Timestamp;
 use super::flags::{Format, NodeFlags, positive_duration};
 use super::interrupt::Interrupt;
 use super::{stderr, stdout};
+use crate::clock::Moment;
 use crate::event::{Event, Kind, What};
 use crate::monitor::Monitor;
 use crate::output::text::{CallTrees, EventLine};
@@ -87,8 +88,14 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
         report.node
     ));
 
-    let began = Instant::now();
-    while !interrupt.has_come() && flags.duration.is_none_or(|limit| began.elapsed() < limit) {
+    let began = Moment::now();
+    let mut end = flags.duration.map(|duration| began + duration);
+    // The kernel's sums and losses are read once a second, so the last ones come after the end.
+    while end.is_none() || monitor.board.last_evaluation() < end {
+        if interrupt.has_come() {
+            let now = Moment::now();
+            end = Some(end.map_or(now, |end| end.min(now)));
+        }
         if stdout::reader_has_left() {
             return Ok(ExitCode::SUCCESS);
         }
@@ -99,7 +106,7 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
         }
     }
     trace.show(None, &events)?;
-    trace.finish(began.elapsed(), monitor.losses.total())?;
+    trace.finish(Moment::now().since(began), monitor.losses.total())?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::event::{ending, line, pod, syscall};
+use super::event::{ending, line, pod, syscall, timed_syscall};
 use super::{EventLine, between, seconds};
 use crate::event::{CniResult, CniStep, CniSyscall, Event, Kind, Phase, What};
 use crate::text::roughly;
@@ -27,7 +27,7 @@ pub struct CallTrees(BTreeMap<u32, Call>);
 
 struct Call {
     start: Event,
-    /// In the order in which they began.
+    /// In reading order: each delegate is followed by what it did.
     branches: Vec<Branch>,
     omitted: usize,
     was_overdue: bool,
@@ -131,7 +131,17 @@ impl Call {
             self.branches.remove(oldest.unwrap_or(0));
             self.omitted += 1;
         }
-        self.branches.push(branch);
+        let parent = self.branches.iter().rposition(|it| it.bears(&branch));
+        let place = parent.map_or(self.branches.len(), |parent| {
+            let is_below = |later: &&Branch| later.level() > self.branches[parent].level();
+            parent
+                + 1
+                + self.branches[parent + 1..]
+                    .iter()
+                    .take_while(is_below)
+                    .count()
+        });
+        self.branches.insert(place, branch);
     }
 
     fn unfinished(&self, now: Timestamp) -> String {
@@ -175,20 +185,38 @@ impl Call {
 }
 
 impl Branch {
-    /// Its depth and its text. What failed on the way to a success is no news.
-    fn row(&self, call_succeeded: bool) -> Option<(usize, String)> {
-        let (depth, text) = match self {
-            Self::Delegate(step) => {
-                let mut text = format!("{} {}", step.plugin, ending(&step.phase));
-                if step.phase == Phase::Start {
-                    text += &format!(" (pid {})", step.pid);
-                }
-                (step.depth, text)
+    fn level(&self) -> usize {
+        match self {
+            Self::Delegate(step) => step.depth,
+            Self::Syscall(made) => made.depth.saturating_add(1),
+        }
+    }
+
+    /// Whether `child` hangs from this one. Programs of a pipeline run side by side, so the
+    /// order of events does not tell.
+    fn bears(&self, child: &Self) -> bool {
+        match (self, child) {
+            (Self::Syscall(_), _) => false,
+            (Self::Delegate(step), Self::Delegate(child)) => child.parent == Some(step.pid),
+            // A subshell has a pid of its own, and its program's name and depth.
+            (Self::Delegate(step), Self::Syscall(made)) => {
+                (step.depth, &step.plugin) == (made.depth, &made.plugin)
             }
-            Self::Syscall(made) if call_succeeded && !is_slow(made) => return None,
-            Self::Syscall(made) => (made.depth.saturating_add(1), syscall(made)),
+        }
+    }
+
+    /// Its level and its text. What failed on the way to a success is no news.
+    fn row(&self, call_succeeded: bool) -> Option<(usize, String)> {
+        let text = match self {
+            Self::Delegate(step) if step.phase == Phase::Start => {
+                format!("{} {} (pid {})", step.plugin, ending(&step.phase), step.pid)
+            }
+            Self::Delegate(step) => format!("{} {}", step.plugin, ending(&step.phase)),
+            Self::Syscall(made) if is_slow(made) => timed_syscall(made),
+            Self::Syscall(_) if call_succeeded => return None,
+            Self::Syscall(made) => syscall(made),
         };
-        Some((depth.clamp(1, MAX_DEPTH), text))
+        Some((self.level().clamp(1, MAX_DEPTH), text))
     }
 }
 

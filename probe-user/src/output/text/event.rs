@@ -27,7 +27,7 @@ impl Display for EventLine<'_> {
             What::Cni(step) => (pod(step.pod.as_deref()), cni(step)),
             What::Syscall(made) => (
                 pod(made.pod.as_deref()),
-                format!("{}: {}", made.plugin, syscall(made)),
+                format!("{}: {}", made.plugin, timed_syscall(made)),
             ),
         };
         f.write_str(&line(self.0.time, self.0.what.kind(), &subject, &story))
@@ -152,8 +152,14 @@ pub(super) fn syscall(made: &CniSyscall) -> String {
         Some(errno) if made.routine => errno.clone(),
         Some(errno) => paint(BAD, errno),
     };
-    let took = made.duration_seconds.map_or_else(String::new, |took| {
-        format!(" in {}", roughly(seconds(took)))
-    });
-    format!("{} {}: {result}{took}", made.syscall, made.target)
+    format!("{} {}: {result}", made.syscall, made.target)
+}
+
+pub(super) fn timed_syscall(made: &CniSyscall) -> String {
+    let took = match made.duration_seconds.map(seconds) {
+        None => return syscall(made),
+        Some(took) if took.as_millis() == 0 => format!("{} µs", took.as_micros()),
+        Some(took) => roughly(took),
+    };
+    format!("{} in {took}", syscall(made))
 }

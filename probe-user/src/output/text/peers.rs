@@ -6,6 +6,7 @@ use std::io::Write;
 use tabwriter::TabWriter;
 
 use super::{BAD, BOLD, DIM, DOUBTFUL, GOOD, paint, seconds, size};
+use crate::diagnosis::Cause;
 use crate::peers::{Entry, Health, PathTest, PeerRow, StepOutcome};
 use crate::text::{plural, roughly};
 
@@ -21,8 +22,12 @@ pub struct PathText<'a>(pub &'a PathTest);
 pub struct PeerWords<'a>(pub &'a PeerRow);
 
 impl PeerWords<'_> {
+    /// Without its entries a peer's host is not known, and it goes by its next hop.
     pub fn host(self) -> String {
-        or_nothing(self.0.host)
+        match (self.0.host, self.0.gateway) {
+            (None, Some(gateway)) => format!("via {gateway}"),
+            (host, _) => or_nothing(host),
+        }
     }
 
     /// The cause, where one is known.
@@ -137,8 +142,7 @@ impl Display for PathText<'_> {
             peer, steps, mtu, ..
         } = self.0;
         let words = PeerWords(peer);
-        let name = peer.host.or(peer.gateway);
-        let title = paint(BOLD, format!("{} on {}:", or_nothing(name), peer.device));
+        let title = paint(BOLD, format!("peer {} on {}:", words.host(), peer.device));
         writeln!(f, "{title} {}\n", words.painted_verdict())?;
         let mut table = String::new();
         for step in steps {
@@ -152,7 +156,9 @@ impl Display for PathText<'_> {
         }
         f.write_str(&aligned(&table)?)?;
         if let Some(mtu) = mtu {
-            writeln!(f, "\npackets of {mtu} bytes pass between the hosts")?;
+            let is_limit = peer.cause == Some(Cause::MtuBlackhole);
+            let bound = if is_limit { "" } else { "at least " };
+            writeln!(f, "\npath MTU between the hosts: {bound}{mtu} bytes")?;
         }
         if let Some(cause) = peer.cause {
             writeln!(f, "\n{DIM}more: netvitals explain {cause}{DIM:#}")?;

@@ -6,7 +6,7 @@ use strum::VariantArray;
 
 use super::*;
 use crate::diagnosis::Cause;
-use crate::event::{Event, samples};
+use crate::event::{Event, What, samples};
 use crate::history::Episode;
 use crate::peers::{PathTest, Step, StepOutcome};
 use crate::report::{Check, Report, samples as reports};
@@ -60,6 +60,23 @@ fn call_that_succeeds_shows_slow_syscalls_but_not_failed_ones() {
     *events.last_mut().unwrap() = samples::end(0, "flannel", 0, None);
     let text = trees_of(&mut CallTrees::default(), &events);
     assert!(text.contains("flock") && !text.contains("EROFS"), "{text}");
+}
+
+#[test]
+fn delegate_hangs_from_its_parent_not_from_the_program_that_started_last() {
+    let mut sibling = samples::start(1, "sed");
+    if let What::Cni(step) = &mut sibling.what {
+        step.pid = 950;
+    }
+    let [plugin, delegate, ipam] = [(0, "flannel"), (1, "bridge"), (2, "host-local")]
+        .map(|(depth, name)| samples::start(depth, name));
+    let mut trees = CallTrees::default();
+    trees_of(&mut trees, &[plugin, delegate, sibling, ipam]);
+    let text = plain(trees.unfinished(after(1)));
+    assert!(
+        text.contains("│  └─ host-local") && text.contains("└─ sed"),
+        "{text}"
+    );
 }
 
 #[test]

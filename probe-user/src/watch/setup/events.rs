@@ -19,10 +19,12 @@ pub fn step(call: &Call, pid: u32, failure: Option<&Failure>) -> Option<What> {
             .map(ToString::to_string)
             .collect(),
     });
+    let chain = call.chain_to(pid);
     Some(What::Cni(CniStep {
         call: call.first().pid,
         pid,
-        depth: call.chain_to(pid).len().saturating_sub(1),
+        parent: chain.iter().nth_back(1).map(|parent| parent.pid),
+        depth: chain.len().saturating_sub(1),
         plugin: step.name()?.into(),
         path: step.path.clone()?,
         command: step.verb,

@@ -25,13 +25,28 @@ fn the_table_has_the_lost_peer_first_with_its_missing_entry() {
 
     let text = with_status(&text, 1).stdout;
     let rows: Vec<_> = text.lines().skip(3).take(2).collect();
-    let starts = |row: &str, node: &Node| row.starts_with(&node.address().to_string());
-    assert!(starts(rows[0], c) && rows[0].contains("MISSING"), "{text}");
-    assert!(starts(rows[1], b) && rows[1].contains(" ms "), "{text}");
+    let (lost, healthy) = (
+        format!("via {} ", c.vtep().address),
+        b.address().to_string(),
+    );
+    assert!(
+        rows[0].starts_with(&lost) && rows[0].contains("MISSING"),
+        "{text}"
+    );
+    assert!(
+        rows[1].starts_with(&healthy) && rows[1].contains(" ms "),
+        "{text}"
+    );
 
     let json: Value = with_status(&json, 1).json();
     assert_eq!(json[0]["cause"], "neighbor_missing");
     assert_eq!(json[1]["verdict"], "ok");
+
+    let by_host = with_status(&peers(a, &[&c.address().to_string()]), 2).stderr;
+    assert!(
+        by_host.ends_with(&format!("netvitals peers {}\n", c.vtep().address)),
+        "{by_host}"
+    );
 }
 
 #[test]

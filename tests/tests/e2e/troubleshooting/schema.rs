@@ -56,7 +56,7 @@ fn real_output_of_a_node_with_three_faults_is_valid() {
         keep_being_refused(a, c, 2379),
         repeat(RETRY, move || pod.cycle()),
     );
-    let address = b.address().to_string();
+    let address = c.address().to_string();
     let listings = [("peers", &[][..]), ("paths", &[address.as_str()])].map(|(document, words)| {
         let mut command = a.netvitals(&["peers", "--output", "json"]);
         (document, Process::spawn(command.args(words)))

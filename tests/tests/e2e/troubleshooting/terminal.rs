@@ -97,7 +97,7 @@ fn top_shows_a_lost_peer_among_5000_and_a_hung_call_and_restores_the_terminal() 
 
     let terminal = Terminal::open(a);
     terminal.run("$NETVITALS top --hold 2s");
-    let lost = b.address().to_string();
+    let lost = format!("via {}", b.vtep().address);
     terminal.expect(&[
         "neighbor_missing",
         "cni_stalled",
