@@ -60,8 +60,11 @@ fn checks(report: &Report) -> Paragraph<'_> {
 
 fn draw_details(frame: &mut Frame, area: Rect, details: &mut Details) {
     let block = Block::new().borders(Borders::TOP);
-    let options = textwrap::Options::new(area.width.max(8).into()).subsequent_indent("    ");
-    let lines = textwrap::wrap(details.text.trim_end(), options);
+    let wrap = |line| {
+        let options = textwrap::Options::new(area.width.max(8).into());
+        textwrap::wrap(line, options.subsequent_indent("    "))
+    };
+    let lines: Vec<_> = details.text.lines().flat_map(wrap).collect();
     let hidden = lines.len().saturating_sub(block.inner(area).height.into());
     details.scroll = details.scroll.min(hidden);
     let shown: Vec<_> = lines

@@ -53,6 +53,14 @@ fn five_thousand_peers_at_80_by_24() {
 }
 
 #[test]
+fn details_of_a_peer() {
+    let mut view = View::new(troubled(3));
+    view.press(KeyCode::Tab.into());
+    view.press(KeyCode::Enter.into());
+    assert_snapshot!(drawn(&mut view, (50, 18), true));
+}
+
+#[test]
 fn without_colour_no_cell_has_any() {
     let mut view = View::new(troubled(3));
     for has_colour in [true, false] {

@@ -88,7 +88,7 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
         report.node
     ));
 
-    let began = Moment::now();
+    let began = monitor.board.last_evaluation().unwrap_or_else(Moment::now);
     let mut end = flags.duration.map(|duration| began + duration);
     // The kernel's sums and losses are read once a second, so the last ones come after the end.
     while end.is_none() || monitor.board.last_evaluation() < end {

@@ -85,7 +85,10 @@ fn tcpdump_reads_the_dropped_headers_and_the_file_holds_the_reason() {
     let trace = start_trace(a, &["--kind", "drop", "--pcap", "/run/drops.pcapng"]);
     let socket = b.pod().udp_socket(0);
     socket.send_to(b"private payload", sink).unwrap();
-    assert!(finish(&trace).contains("1 NETFILTER_DROP"), "the last second counts");
+    assert!(
+        finish(&trace).contains("1 NETFILTER_DROP"),
+        "the last second counts"
+    );
 
     let packets = a.sh("tcpdump -nr - </run/drops.pcapng");
     let flow = format!("> {}.{}: UDP, length 15", sink.ip(), sink.port());
