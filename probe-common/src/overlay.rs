@@ -25,6 +25,7 @@ crate::kernel_layout! {
         table_key_length: "neigh_table.key_len",
         /// Absent before Linux 5.17, where `kfree_skb` has no reason.
         unspecified_drop: "skb_drop_reason::SKB_DROP_REASON_NOT_SPECIFIED?",
+        socket_filter_drop: "skb_drop_reason::SKB_DROP_REASON_SOCKET_FILTER?",
         netfilter_drop: "skb_drop_reason::SKB_DROP_REASON_NETFILTER_DROP?",
     }
 }

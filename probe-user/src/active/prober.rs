@@ -89,7 +89,7 @@ impl Prober {
                 continue;
             }
             if let Some(evidence) = observations.evidence_mut(id) {
-                (evidence.visited, evidence.visits) = (Some(now), evidence.visits.wrapping_add(1));
+                evidence.visit(now);
             }
             self.queue
                 .extend(probes.into_iter().map(|probe| (id, probe)));

@@ -161,6 +161,7 @@ fn need(overlay: &Overlay, peer: &Peer, now: Moment) -> (Need, Duration) {
             || evidence.host.answered > evidence.tunnel.lost.map(|lost| lost.span.first);
         let is_known = knows_host
             && overlay
+                .pulse
                 .revived
                 .is_none_or(|revived| evidence.visited > Some(revived) || !is_busy(peer, now));
         return (
@@ -229,6 +230,8 @@ pub fn probes(peer: &Peer, now: Moment) -> Vec<Probe> {
     };
 
     let is_quiet = evidence.tunnel.lost.is_some();
+    // On a narrow path a lost probe is nothing new, until small ones are lost too.
+    let may_be_cut_off = evidence.tunnel.losses() > if evidence.oversize.is_some() { 2 } else { 0 };
     // Once all has been tried, one control at a time will do.
     let in_turn = |turn| evidence.tunnel.losses() < THOROUGH || evidence.visits % 4 == turn;
     if !is_quiet && evidence.full_size.lost.is_none() {
@@ -256,8 +259,11 @@ pub fn probes(peer: &Peer, now: Moment) -> Vec<Probe> {
                 full(Method::Neighbor)
             },
         );
-        add(by_ip && (in_turn(0) || !by_neighbor), small(Method::Echo));
-        if is_quiet && by_ip && evidence.oversize.is_none() {
+        add(
+            by_ip && (in_turn(0) || !by_neighbor || evidence.prefers_echo),
+            small(Method::Echo),
+        );
+        if may_be_cut_off && by_ip {
             add(in_turn(1), small(Method::Tcp));
             add(
                 in_turn(2)
@@ -270,7 +276,7 @@ pub fn probes(peer: &Peer, now: Moment) -> Vec<Probe> {
         }
     }
 
-    if is_quiet && evidence.oversize.is_none() {
+    if may_be_cut_off {
         let losses = evidence.host.losses();
         let is_thorough = losses > 4;
         add(

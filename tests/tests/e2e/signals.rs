@@ -123,6 +123,25 @@ fn only_drops_of_overlay_packets_are_counted() {
 }
 
 #[test]
+fn healthy_traffic_and_our_own_probes_are_no_drops() {
+    let lab = Lab::flannel(3);
+    let [a, b, c] = lab.nodes();
+    // The device's own IPv6 chatter has no FDB entry.
+    a.sysctl(&format!("ipv6/conf/{}/disable_ipv6", a.device()), 1);
+    let (probe, _peer) = (a.serve(), b.serve());
+    let _traffic = (a.chatter(&[b, c]), b.chatter(&[a]));
+    b.pod().sh(format!("ping -c20 -i0.05 {}", a.vtep().address));
+    a.sh(format!("ping -c20 -i0.05 {}", b.pod_address()));
+    probe.stays_quiet();
+    assert_eq!(
+        probe.metric("netvitals_drops_total"),
+        0.0,
+        "{}",
+        probe.get("/metrics").body
+    );
+}
+
+#[test]
 fn refused_connects_to_etcd_are_counted_and_named() {
     let lab = Lab::flannel(2);
     let [a, b] = lab.nodes();

@@ -25,7 +25,10 @@ fn kfree_skb(context: BtfTracePointContext) -> i32 {
     } else {
         context.arg(2)
     };
-    dropped(KernelPointer(context.arg(0)), reason);
+    // Each raw socket, ours too, gets a copy of a packet, and drops the copy if it has no use for it.
+    if reason != layout!(socket_filter_drop) {
+        dropped(KernelPointer(context.arg(0)), reason);
+    }
     0
 }
 

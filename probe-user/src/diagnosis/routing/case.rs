@@ -5,9 +5,7 @@ use std::time::Duration;
 
 use super::fault::tally;
 use crate::clock::{Moment, Span};
-use crate::observe::routing::{
-    Arrival, Discord, Mishap, Overlay, PROBE_PATIENCE, Peer, PeerName, Streak, Tables,
-};
+use crate::observe::routing::{Arrival, Discord, Mishap, Overlay, Peer, PeerName, Streak, Tables};
 use crate::text::some_of;
 
 #[derive(Clone, Copy)]
@@ -70,9 +68,11 @@ impl Case<'_> {
     }
 
     pub fn awaits_retrial(&self) -> bool {
-        let lost = self.peer.evidence.tunnel.lost;
-        lost.zip(self.overlay.revived)
-            .is_some_and(|(lost, revived)| lost.span.last <= revived + PROBE_PATIENCE)
+        self.peer
+            .evidence
+            .tunnel
+            .lost
+            .is_some_and(|lost| self.overlay.pulse.outdates(lost.span))
     }
 
     /// The first mishap that `pick` accepts, if it has happened more than by chance.

@@ -114,7 +114,7 @@ pub fn judge(
         let is_cut_off = fault
             .as_ref()
             .is_some_and(|fault| fault.cause != Cause::ChecksumErrors || case.silence().is_some());
-        let is_doubtful = is_doubtful(case, policy);
+        let is_doubtful = fault.is_none() && is_doubtful(case, policy);
         let health = match peer.working() {
             _ if is_direct => Health::Direct,
             _ if is_cut_off => Health::Lost,
@@ -245,7 +245,8 @@ fn has_trouble(Case { peer, odd, .. }: Case<'_>) -> bool {
         || !odd.is_empty()
 }
 
-/// Without probes, unanswered SYNs may be a network policy or a dead tunnel.
+/// Whether a peer may be lost though no rule fits. Without probes, unanswered SYNs may be a
+/// network policy or a dead tunnel.
 fn is_doubtful(case: Case<'_>, policy: Policy) -> bool {
     let Case {
         peer, overlay, now, ..
@@ -256,9 +257,15 @@ fn is_doubtful(case: Case<'_>, policy: Policy) -> bool {
         })
     };
     let has_just_revived = overlay
+        .pulse
         .revived
         .is_some_and(|revived| now.since(revived) <= WITNESS_AGE);
-    (!policy.active && is_unanswered()) || (has_just_revived && case.awaits_retrial())
+    let is_long_silent = case
+        .silence()
+        .is_some_and(|silence| silence.length() >= policy.hold);
+    (!policy.active && is_unanswered())
+        || is_long_silent
+        || (has_just_revived && case.awaits_retrial())
 }
 
 /// One symptom for peers that are lost in the same way. It lasts from when `needed` of them were.

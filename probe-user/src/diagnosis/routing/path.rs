@@ -53,7 +53,9 @@ pub fn local_firewall(case: Case<'_>) -> Option<Fault<'_>> {
 /// The peer sends to a MAC that our device no longer has.
 pub fn own_mac_mismatch(case: Case<'_>) -> Option<Fault<'_>> {
     let misaddressed = case.arrival(|discord| (discord == Discord::Misaddressed).then_some(()));
-    let (_, arrival, streak) = misaddressed.filter(|(.., streak)| streak.count >= FEW)?;
+    let (_, arrival, streak) = misaddressed.filter(|(.., streak)| {
+        streak.count >= FEW && Some(streak.span.last) > case.peer.evidence.returned
+    })?;
     let (ours, theirs) = (case.overlay.link.mac?, arrival.destination_mac);
     Some(Fault::new(
         Cause::VtepMacMismatch,
@@ -297,7 +299,11 @@ pub fn mtu_blackhole(case: Case<'_>) -> Option<Fault<'_>> {
     let Case {
         peer, overlay, now, ..
     } = case;
-    let (host, seen) = (peer.entries.host?, peer.size_silence()?);
+    let (host, seen) = (
+        peer.entries.host?,
+        peer.size_silence()
+            .filter(|lost| !overlay.full_size_pulse.outdates(*lost))?,
+    );
     Some(Fault::new(
         Cause::MtuBlackhole,
         Locus::Path,

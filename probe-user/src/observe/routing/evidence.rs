@@ -116,6 +116,8 @@ pub struct Evidence {
     /// Probes straight to the host.
     pub host: Trial,
     pub rtt: Option<Duration>,
+    /// When it last answered again after a time in which nothing crossed.
+    pub returned: Option<Moment>,
     pub visited: Option<Moment>,
     pub visits: u32,
 
@@ -133,18 +135,26 @@ impl Evidence {
         self.tunnel.answered.max(self.handshake)
     }
 
+    pub fn visit(&mut self, now: Moment) {
+        (self.visited, self.visits) = (Some(now), self.visits.wrapping_add(1));
+    }
+
     pub fn answered(&mut self, probe: Probe, rtt: Duration, now: Moment) {
         if !probe.method.is_tunnelled() {
             return self.host.answer(now);
         }
         // What was lost while nothing at all crossed says nothing about sizes or protocols.
         if self.neighbor.losses() >= 2 && self.echo.losses() >= 2 && self.tunnel.losses() >= 4 {
-            (self.full_size.lost, self.oversize, self.syns) = (None, None, None);
+            (self.full_size.lost, self.oversize, self.syns, self.returned) =
+                (None, None, None, Some(now));
         }
         self.tunnel.answer(now);
         self.rtt = Some(rtt);
-        if let Some(trial) = self.trial_of(probe.method) {
-            trial.answer(now);
+        match self.trial_of(probe.method) {
+            // It is no control for the next full-size probe.
+            Some(small) if probe.size == Size::Full => small.lost = None,
+            Some(small) => small.answer(now),
+            None => {}
         }
         if probe.size == Size::Full {
             self.full_size.answer(now);
@@ -167,10 +177,7 @@ impl Evidence {
                 let controlled = small.is_some_and(|small| {
                     small.answers() && small.answered_since(waited.first - CONTROL_AGE)
                 });
-                // The answer that counts as the control must be to a smaller packet.
-                let is_smaller = !self.full_size.answered_since(waited.first - CONTROL_AGE)
-                    || self.full_size.lost.is_some();
-                if self.full_size.lose(waited) && controlled && is_smaller {
+                if self.full_size.lose(waited) && controlled {
                     Streak::extend(&mut self.oversize, waited, 1);
                 }
             }

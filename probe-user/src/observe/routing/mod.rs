@@ -200,7 +200,7 @@ impl Observations {
                 .peers
                 .iter_mut()
                 .for_each(|peer| peer.evidence.age(gap, now));
-            overlay.age_oddities(&self.tables, gap, now);
+            overlay.age_oddities(&self.tables, hold, gap, now);
             for way in [
                 &mut overlay.unforwarded.inbound,
                 &mut overlay.unforwarded.outbound,
@@ -261,7 +261,7 @@ impl Observations {
             .get_mut(&id.device)
             .filter(|_| probe.method.is_tunnelled())
         {
-            overlay.note_round_trip(waited.last);
+            overlay.note_round_trip(probe.size == Size::Full, waited.last);
         }
         if let Some(evidence) = self.evidence_mut(id) {
             evidence.answered(probe, waited.length(), waited.last);
@@ -283,7 +283,7 @@ impl Observations {
             Counterpart::Host(host) => overlay.with_host(host).collect(),
         };
         if activity.syn_acks_received > 0 && !positions.is_empty() {
-            overlay.note_round_trip(now);
+            overlay.note_round_trip(false, now);
         }
         for at in positions {
             let peer = &mut overlay.peers[at];

@@ -16,8 +16,10 @@ use crate::net::{MacAddress, is_routable, network_around};
 
 /// Of each kind. Past it the ones that are kept are a sample.
 const LIMIT: usize = 256;
-/// How long an arrival is kept, while the tables still disagree with it.
-const ARRIVAL_MEMORY: Duration = Duration::from_secs(40);
+/// A sender with no route back is still there if it retries within this, as TCP does at first.
+const RETRY: Duration = Duration::from_secs(9);
+/// Once it has kept on for the hold, it is remembered across TCP's longer pauses too.
+const LATE_RETRY: Duration = Duration::from_secs(70);
 /// One resolution takes up to six seconds to fail.
 const MISS_MEMORY: Duration = Duration::from_secs(12);
 
@@ -134,7 +136,7 @@ impl Overlay {
         };
         let peer = &mut self.peers[owner];
         if peer.host.is_none()
-            && arrival.host.is_some()
+            && arrival.host.is_some_and(|host| host != arrival.source)
             && peer.mac.is_none_or(|mac| mac == arrival.source_mac)
         {
             (peer.host, peer.mac) = (arrival.host, Some(arrival.source_mac));
@@ -168,6 +170,10 @@ impl Overlay {
                 .then_some(Discord::Misaddressed);
         }
 
+        // A host's own address says nothing of pod ranges, and is rightly answered around the tunnel.
+        if host == Some(source) {
+            return None;
+        }
         if let Some(at) = self.owner_of(tables, source) {
             let Peer {
                 entries, ranges, ..
@@ -195,7 +201,7 @@ impl Overlay {
                 .routes
                 .covering(source)
                 .any(|route| route.device() == Some(self.index));
-        // Hosts and outside clients are rightly answered by the default route. What a stranger
+        // Outside clients are rightly answered by the default route. What a stranger
         // sends to our device's own address is a probe, as from a node that has been removed.
         let needs_a_route = match sender {
             Some(_) => self.is_like_a_pod(source),
@@ -204,7 +210,7 @@ impl Overlay {
                     && self.leads_here(tables, destination)
             }
         };
-        (!is_routed && needs_a_route && host != Some(source) && !self.leads_here(tables, source))
+        (!is_routed && needs_a_route && !self.leads_here(tables, source))
             .then_some(Discord::Unrouted)
     }
 
@@ -226,13 +232,26 @@ impl Overlay {
     }
 
     /// Forgets what has paused for longer than `gap`, or has been repaired.
-    pub(super) fn age_oddities(&mut self, tables: &Tables, gap: Duration, now: Moment) {
+    pub(super) fn age_oddities(
+        &mut self,
+        tables: &Tables,
+        hold: Duration,
+        gap: Duration,
+        now: Moment,
+    ) {
         let mut arrivals = std::mem::take(&mut self.oddities.arrivals);
         arrivals.retain(|_, (arrival, streak)| match self.discord(tables, arrival) {
             None => false,
-            // The repair of this one may be on the peer, where it shows only by silence.
-            Some(Discord::Misaddressed) => !streak.has_paused(gap, now),
-            Some(_) => !streak.has_paused(gap.max(ARRIVAL_MEMORY), now),
+            Some(Discord::Unrouted) => !streak.has_paused(
+                if streak.span.length() < hold {
+                    RETRY
+                } else {
+                    LATE_RETRY
+                },
+                now,
+            ),
+            // These may be repaired on the sender, which shows only in that the packets stop.
+            Some(_) => !streak.has_paused(gap, now),
         });
         let Oddities {
             reverse_path,

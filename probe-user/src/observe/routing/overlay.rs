@@ -2,17 +2,16 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::net::IpAddr;
-use std::time::Duration;
 
 use ipnet::IpNet;
 
 use super::evidence::Evidence;
 use super::oddities::Oddities;
 use super::peer::{Peer, PeerName, Routing};
-use super::streak::Streak;
+use super::streak::{Pulse, Streak};
 use super::tables::{Link, Tables, Vxlan};
 use super::topology::Survey;
-use crate::clock::Moment;
+use crate::clock::{Moment, Span};
 use crate::net::{Ifindex, MacAddress, network_around};
 
 /// The most peers that are followed on one device.
@@ -41,10 +40,9 @@ pub struct Overlay {
     pub settings: Sysctls,
     pub oddities: Oddities,
     pub unforwarded: Unforwarded,
-    /// The latest round trip with any peer.
-    pub last_round_trip: Option<Moment>,
-    /// When round trips began again after a pause in which peers were lost.
-    pub revived: Option<Moment>,
+    /// Of round trips with any peer, and of those at full size.
+    pub pulse: Pulse,
+    pub full_size_pulse: Pulse,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -82,8 +80,8 @@ impl Overlay {
             settings: Sysctls::default(),
             oddities: Oddities::default(),
             unforwarded: Unforwarded::default(),
-            last_round_trip: None,
-            revived: None,
+            pulse: Pulse::default(),
+            full_size_pulse: Pulse::default(),
         }
     }
 
@@ -225,22 +223,15 @@ impl Overlay {
         self.vxlan.reports_misses || self.settings.solicits_agent || tables.floods(self.index)
     }
 
-    pub(super) fn note_round_trip(&mut self, now: Moment) {
-        const PAUSE: Duration = Duration::from_secs(3);
-        let has_paused = self
-            .last_round_trip
-            .is_none_or(|last| now.since(last) > PAUSE);
-        if has_paused
-            && self
-                .peers
-                .iter()
-                .filter(|peer| peer.silence().is_some())
-                .nth(1)
-                .is_some()
-        {
-            self.revived = Some(now);
+    pub(super) fn note_round_trip(&mut self, is_full_size: bool, now: Moment) {
+        let several = |silence: fn(&Peer) -> Option<Span>| {
+            self.peers.iter().filter_map(silence).nth(1).is_some()
+        };
+        self.pulse.beat(now, || several(Peer::silence));
+        if is_full_size {
+            self.full_size_pulse
+                .beat(now, || several(Peer::size_silence));
         }
-        self.last_round_trip = Some(now);
     }
 
     /// The bytes around an inner packet: its Ethernet header, and VXLAN, UDP and IP.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::PROBE_PATIENCE;
 use crate::clock::{Moment, Span};
 
 /// Something that happened `count` times, with nothing to the contrary in between.
@@ -73,5 +74,33 @@ impl Trial {
 
     pub fn is_untried(&self) -> bool {
         self.answered.is_none() && self.lost.is_none()
+    }
+}
+
+/// Notices the end of an outage that hit every peer. Thousands of them cannot be probed again at
+/// once, and until they are, their old losses must not become a finding each.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pulse {
+    last: Option<Moment>,
+    pub revived: Option<Moment>,
+}
+
+impl Pulse {
+    pub fn beat(&mut self, now: Moment, peers_are_lost: impl FnOnce() -> bool) {
+        const PAUSE: Duration = Duration::from_secs(3);
+        if self
+            .last
+            .replace(now)
+            .is_none_or(|last| now.since(last) > PAUSE)
+            && peers_are_lost()
+        {
+            self.revived = Some(now);
+        }
+    }
+
+    /// Whether all of these probes were sent before the outage ended.
+    pub fn outdates(&self, lost: Span) -> bool {
+        self.revived
+            .is_some_and(|revived| lost.last <= revived + PROBE_PATIENCE)
     }
 }

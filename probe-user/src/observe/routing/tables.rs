@@ -114,7 +114,7 @@ impl Tables {
                     .is_none();
             }
             Change::AddressGone(index, address) => {
-                drop(self.addresses.remove(&(address.addr(), index)))
+                return self.addresses.remove(&(address.addr(), index)).is_some();
             }
             Change::Route { route, replacing } => self.routes.add(route, replacing),
             Change::RouteGone(route) => self.routes.remove(&route),

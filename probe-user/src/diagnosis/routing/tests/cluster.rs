@@ -1,0 +1,445 @@
+//! A flannel-like cluster as one node sees it. A second of it takes microseconds.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use crate::active::schedule::Schedule;
+use crate::clock::{Moment, Span};
+use crate::diagnosis::routing::{Policy, diagnose};
+use crate::diagnosis::{Cause, OpenFinding, Symptom, Tracker};
+use crate::net::{Ifindex, MacAddress, Vni};
+use crate::observe::routing::*;
+use crate::report::State;
+
+pub const HOLD: u64 = 15;
+pub const UPLINK: Ifindex = Ifindex(2);
+pub const DEVICE: Ifindex = Ifindex(3);
+pub const BRIDGE: Ifindex = Ifindex(4);
+pub const PORT: u16 = 8472;
+
+/// A node's number. We are 0.
+pub type Node = u16;
+
+pub fn host(node: Node) -> IpAddr {
+    Ipv4Addr::from_bits(0xac10_0010 + u32::from(node)).into()
+}
+
+pub fn gateway(node: Node) -> IpAddr {
+    Ipv4Addr::from_bits(0x0a00_0000 + (u32::from(node) << 8)).into()
+}
+
+pub fn pod(node: Node) -> IpAddr {
+    Ipv4Addr::from_bits(0x0a00_0009 + (u32::from(node) << 8)).into()
+}
+
+pub fn range(node: Node) -> IpNet {
+    IpNet::new_assert(gateway(node), 24)
+}
+
+pub fn mac(node: Node) -> MacAddress {
+    let [high, low] = node.to_be_bytes();
+    MacAddress([2, 0, 0, 0, high, low])
+}
+
+pub fn route(to: IpNet, device: Ifindex, gateway: Option<IpAddr>) -> Route {
+    Route {
+        to,
+        table: MAIN_TABLE,
+        metric: 0,
+        action: Action::Forward(Hop {
+            device,
+            gateway,
+            tunnel: None,
+        }),
+    }
+}
+
+pub fn vxlan() -> Vxlan {
+    let (source, uplink) = (Some(host(0)), Some(UPLINK));
+    Vxlan {
+        vni: Vni(1),
+        port: PORT,
+        source,
+        uplink,
+        learning: false,
+        flow_based: false,
+        proxy: false,
+        reports_misses: false,
+    }
+}
+
+pub fn link(name: &str, kind: LinkKind) -> Link {
+    Link {
+        name: name.into(),
+        kind,
+        up: true,
+        mtu: 1450,
+        mac: Some(mac(0)),
+        bridged: false,
+    }
+}
+
+pub fn device() -> Link {
+    link("overlay0", LinkKind::Vxlan(vxlan()))
+}
+
+/// A packet from a node's pod to ours.
+pub fn arrival(node: Node) -> Arrival {
+    Arrival {
+        source_mac: mac(node),
+        destination_mac: mac(0),
+        source: pod(node),
+        destination: pod(0),
+        host: Some(host(node)),
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Table {
+    Neighbor,
+    Fdb,
+    Route,
+}
+
+pub const TABLES: [Table; 3] = [Table::Neighbor, Table::Fdb, Table::Route];
+
+/// What lies between us and a peer, and what our pods ask of it.
+#[derive(Clone, Debug, Default)]
+pub struct Path {
+    /// The kinds of probe that get no answer.
+    pub ignored: Vec<Method>,
+    /// The largest inner packet that passes, if that is under the MTU.
+    pub largest: Option<u32>,
+    /// Whether our pods dial its pods each second, and whether that fails.
+    pub dialled: bool,
+    pub refuses_dials: bool,
+}
+
+pub const IP_PROBES: [Method; 2] = [Method::Echo, Method::Tcp];
+pub const TUNNEL_PROBES: [Method; 3] = [Method::Neighbor, Method::Echo, Method::Tcp];
+
+impl Path {
+    pub fn block_tunnel(&mut self) {
+        self.ignored.extend(TUNNEL_PROBES);
+        self.refuses_dials = true;
+    }
+
+    pub fn unplug(&mut self) {
+        self.block_tunnel();
+        self.ignored.extend([Method::HostEcho, Method::HostTcp]);
+    }
+
+    pub fn block_tcp(&mut self) {
+        self.ignored.push(Method::Tcp);
+        (self.dialled, self.refuses_dials) = (true, true);
+    }
+
+    pub fn repair(&mut self) {
+        *self = Self {
+            dialled: self.dialled,
+            ..Self::default()
+        };
+    }
+}
+
+pub struct Cluster {
+    pub seen: Observations,
+    pub now: Moment,
+    pub active: bool,
+    pub state: State,
+    pub findings: Vec<OpenFinding>,
+    pub notes: Vec<String>,
+    /// How many probes the last second had.
+    pub probes_sent: usize,
+    paths: BTreeMap<Node, Path>,
+    schedule: Schedule,
+    tracker: Tracker,
+}
+
+impl Cluster {
+    /// With the peers 1 to `peers`, before the first second.
+    pub fn of(peers: Node) -> Self {
+        let mut cluster = Self {
+            seen: Observations::default(),
+            now: Moment::BOOT + Duration::from_secs(1000),
+            active: true,
+            state: State::Unknown,
+            findings: Vec::new(),
+            notes: Vec::new(),
+            probes_sent: 0,
+            paths: BTreeMap::new(),
+            schedule: Schedule::default(),
+            tracker: Tracker::new(Duration::from_secs(HOLD), Duration::ZERO),
+        };
+        cluster.apply(Change::Link(UPLINK, link("eth0", LinkKind::Other)));
+        cluster.apply(Change::Address(UPLINK, host(0).into()));
+        cluster.add_route(route(
+            "0.0.0.0/0".parse().unwrap(),
+            UPLINK,
+            "172.16.0.1".parse().ok(),
+        ));
+        cluster.apply(Change::Link(BRIDGE, link("cni0", LinkKind::Bridge)));
+        cluster.add_route(route(range(0), BRIDGE, None));
+        cluster.make_device(peers);
+        cluster
+    }
+
+    /// One that has been healthy for a while.
+    pub fn running(peers: Node) -> Self {
+        let mut cluster = Self::of(peers);
+        cluster.stays_quiet(5);
+        cluster
+    }
+
+    pub fn make_device(&mut self, peers: Node) {
+        self.apply(Change::Link(DEVICE, device()));
+        self.apply(Change::Address(DEVICE, gateway(0).into()));
+        (1..=peers).for_each(|node| self.program(node, &TABLES));
+    }
+
+    pub fn apply(&mut self, change: Change) {
+        self.seen.apply(change, self.now);
+    }
+
+    pub fn add_route(&mut self, route: Route) {
+        self.apply(Change::Route {
+            route,
+            replacing: true,
+        });
+    }
+
+    pub fn program(&mut self, node: Node, tables: &[Table]) {
+        for table in tables {
+            self.apply(match table {
+                Table::Neighbor => Change::Neighbor(
+                    DEVICE,
+                    gateway(node),
+                    Some(Neighbor {
+                        mac: mac(node),
+                        permanent: true,
+                    }),
+                ),
+                Table::Fdb => Change::Fdb(DEVICE, mac(node), host(node)),
+                Table::Route => Change::Route {
+                    route: route(range(node), DEVICE, Some(gateway(node))),
+                    replacing: true,
+                },
+            });
+        }
+    }
+
+    pub fn forget(&mut self, node: Node, tables: &[Table]) {
+        for table in tables {
+            self.apply(match table {
+                Table::Neighbor => Change::Neighbor(DEVICE, gateway(node), None),
+                Table::Fdb => Change::FdbGone(DEVICE, mac(node), host(node)),
+                Table::Route => Change::RouteGone(route(range(node), DEVICE, Some(gateway(node)))),
+            });
+        }
+    }
+
+    pub fn path(&mut self, node: Node) -> &mut Path {
+        self.paths.entry(node).or_default()
+    }
+
+    pub fn sysctls(&mut self) -> &mut Sysctls {
+        self.seen.refresh();
+        &mut self.seen.overlays.get_mut(&DEVICE).unwrap().settings
+    }
+
+    pub fn hears(&mut self, arrival: Arrival) {
+        self.seen.arrived(DEVICE, arrival, self.now);
+    }
+
+    pub fn drops_outer(&mut self, reason: Reason, host: Option<IpAddr>, vni: u32) {
+        let packet = Packet::Outer {
+            host,
+            port: PORT,
+            vni: Vni(vni),
+        };
+        self.seen.dropped(
+            &Dropped {
+                reason,
+                count: 2,
+                inbound: true,
+                packet,
+            },
+            None,
+            self.now,
+        );
+    }
+
+    pub fn drops_inner(
+        &mut self,
+        reason: Reason,
+        node: Node,
+        inbound: bool,
+        conntrack: Option<Conntrack>,
+    ) {
+        let packet = Packet::Inner {
+            device: DEVICE,
+            forwarded: true,
+            mac: Some(mac(node)),
+            remote: Some(pod(node)),
+        };
+        self.seen.dropped(
+            &Dropped {
+                reason,
+                count: 2,
+                inbound,
+                packet,
+            },
+            conntrack,
+            self.now,
+        );
+    }
+
+    /// What the watch does each second, with `happen` for what the kernel programs report.
+    pub fn tick(&mut self, happen: impl FnOnce(&mut Self)) {
+        let policy = Policy {
+            hold: Duration::from_secs(HOLD),
+            active: self.active,
+        };
+        self.now = self.now + Duration::from_secs(1);
+        self.seen.refresh();
+        happen(self);
+        for (&node, path) in self.paths.iter().filter(|(_, path)| path.dialled) {
+            let (one, answers) = (
+                Volume {
+                    packets: 1,
+                    bytes: 60,
+                },
+                u64::from(!path.refuses_dials),
+            );
+            let received = Volume {
+                packets: answers,
+                ..one
+            };
+            let activity = Activity {
+                sent: one,
+                received,
+                workload: 1,
+                syns_sent: 1,
+                syn_acks_received: answers,
+                adverts_received: 0,
+            };
+            self.seen
+                .saw(DEVICE, Counterpart::Mac(mac(node)), &activity, self.now);
+        }
+        self.seen.age(policy.hold, self.now);
+        let verdict = self
+            .tracker
+            .judge(diagnose(&self.seen, policy, self.now).assessment, self.now);
+        (self.state, self.findings, self.notes) = (
+            verdict.state,
+            verdict.findings.to_vec(),
+            verdict.detail.notes,
+        );
+        if self.active {
+            self.probe();
+        }
+    }
+
+    fn probe(&mut self) {
+        let (mut answered, mut lost) = (Vec::new(), Vec::new());
+        for (id, probes) in self.schedule.next_round(&self.seen, self.now) {
+            let entries = self.seen.peer(id).unwrap().1.entries;
+            let [.., high, low] = entries.mac.unwrap().0;
+            let node = Node::from_be_bytes([high, low]);
+            let path = self.path(node).clone();
+            self.seen.evidence_mut(id).unwrap().visit(self.now);
+            for probe in probes {
+                let is_misdirected =
+                    probe.method.is_tunnelled() && entries.host != Some(host(node));
+                let is_lost = is_misdirected
+                    || path.ignored.contains(&probe.method)
+                    || (probe.size == Size::Full && path.largest.is_some());
+                if is_lost { &mut lost } else { &mut answered }.push((id, probe));
+            }
+        }
+        self.probes_sent = answered.len() + lost.len();
+        let waited = |time| Span {
+            first: self.now,
+            last: self.now + time,
+        };
+        for (id, probe) in answered {
+            self.seen
+                .answered(id, probe, waited(Duration::from_millis(1)));
+        }
+        for (id, probe) in lost {
+            self.seen
+                .evidence_mut(id)
+                .unwrap()
+                .lost(probe, waited(PROBE_PATIENCE));
+        }
+    }
+
+    pub fn brief(&self) -> Vec<(Cause, String)> {
+        self.findings
+            .iter()
+            .map(|open| (open.symptom.cause, open.symptom.subject.clone()))
+            .collect()
+    }
+
+    #[track_caller]
+    pub fn stays_quiet(&mut self, seconds: u64) {
+        self.stays_quiet_while(seconds, |_| {});
+    }
+
+    #[track_caller]
+    pub fn stays_quiet_while(&mut self, seconds: u64, mut happen: impl FnMut(&mut Self)) {
+        for _ in 0..seconds {
+            self.tick(&mut happen);
+            assert_eq!(self.brief(), [], "a false alarm");
+        }
+    }
+
+    #[track_caller]
+    pub fn finds(&mut self, cause: Cause, subject: impl ToString) -> Symptom {
+        self.finds_while(cause, subject, |_| {})
+    }
+
+    /// Nothing is found within the hold. This alone is found within 5 s of it, or up to 3 s later
+    /// on an idle link, and stays.
+    #[track_caller]
+    pub fn finds_while(
+        &mut self,
+        cause: Cause,
+        subject: impl ToString,
+        mut happen: impl FnMut(&mut Self),
+    ) -> Symptom {
+        let wanted = [(cause, subject.to_string())];
+        self.stays_quiet_while(HOLD - 1, &mut happen);
+        for _ in 0..9 {
+            self.tick(&mut happen);
+            assert!(
+                self.findings.is_empty() || self.brief() == wanted,
+                "{:?}",
+                self.brief()
+            );
+        }
+        for _ in 0..2 * HOLD {
+            assert_eq!(self.brief(), wanted);
+            self.tick(&mut happen);
+        }
+        self.findings[0].symptom.clone()
+    }
+
+    /// No other finding opens on the way.
+    #[track_caller]
+    pub fn recovers(&mut self) {
+        let before = self.brief();
+        for _ in 0..HOLD + 5 {
+            self.tick(|_| {});
+            assert!(
+                self.brief().iter().all(|open| before.contains(open)),
+                "{before:?} became {:?}",
+                self.brief()
+            );
+        }
+        self.stays_quiet(2 * HOLD);
+    }
+}

@@ -1,0 +1,7 @@
+//! The rules and the schedule of probes, together, against a simulated network and clock.
+
+mod causes;
+mod cluster;
+mod healthy;
+mod properties;
+mod scale;

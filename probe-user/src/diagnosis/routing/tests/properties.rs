@@ -1,0 +1,134 @@
+//! What holds for any order of events.
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::{select, subsequence};
+
+use super::cluster::*;
+use crate::diagnosis::Cause;
+use crate::observe::routing::{Method, Reason};
+use crate::report::State;
+
+const NODES: Node = 6;
+
+/// What happens in a healthy cluster, to one node.
+#[derive(Clone, Debug)]
+enum Step {
+    /// It joins if it is out, and leaves if it is in: one table at a time, with these pauses.
+    Move(Vec<Table>, [u64; 3]),
+    Traffic {
+        dialled: bool,
+        denied: bool,
+    },
+    /// It reboots or its cable is swapped, well within the hold.
+    Blip(u64),
+    Wait(u64),
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    prop_oneof![
+        (
+            Just(TABLES.to_vec()).prop_shuffle(),
+            [0..4_u64, 0..4_u64, 0..4_u64]
+        )
+            .prop_map(|(order, pauses)| Step::Move(order, pauses)),
+        any::<(bool, bool)>().prop_map(|(dialled, denied)| Step::Traffic { dialled, denied }),
+        (1..HOLD - 5).prop_map(Step::Blip),
+        (1..2 * HOLD).prop_map(Step::Wait),
+    ]
+}
+
+/// The probes that a healthy peer's firewall or sysctls may leave unanswered.
+fn quirks() -> impl Strategy<Value = Vec<Method>> {
+    let tunnel = select(vec![
+        vec![],
+        vec![Method::Echo],
+        vec![Method::Neighbor],
+        IP_PROBES.into(),
+    ]);
+    (
+        tunnel,
+        subsequence(vec![Method::HostEcho, Method::HostTcp], 0..=1),
+    )
+        .prop_map(|(tunnel, host)| [tunnel, host].concat())
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(300))]
+
+    #[test]
+    fn healthy_cluster_gives_no_finding(quirks in vec(quirks(), usize::from(NODES)), steps in vec((1..=NODES, step()), 1..30)) {
+        let mut cluster = Cluster::of(NODES);
+        let mut members: Vec<Node> = (1..=NODES).collect();
+        for (node, ignored) in (1..).zip(quirks) {
+            cluster.path(node).ignored = ignored;
+        }
+        let pass = |cluster: &mut Cluster, seconds, senders: &[Node]| {
+            cluster.stays_quiet_while(seconds, |cluster| {
+                for &node in senders {
+                    cluster.hears(arrival(node));
+                    if cluster.path(node).refuses_dials {
+                        cluster.drops_inner(Reason::NETFILTER, node, false, None);
+                    }
+                }
+            });
+        };
+        for (node, step) in steps {
+            match step {
+                Step::Move(order, pauses) => {
+                    let leaves = members.contains(&node);
+                    members.retain(|member| *member != node);
+                    members.push(node);
+                    for (table, pause) in order.into_iter().zip(pauses) {
+                        if leaves { cluster.forget(node, &[table]) } else { cluster.program(node, &[table]) }
+                        pass(&mut cluster, pause, &members);
+                    }
+                    members.retain(|member| !leaves || *member != node);
+                    // A node that left and came back at once would be cut off for longer than the hold.
+                    pass(&mut cluster, 10, &members);
+                }
+                Step::Traffic { dialled, denied } => (cluster.path(node).dialled, cluster.path(node).refuses_dials) = (dialled, denied),
+                Step::Blip(seconds) => {
+                    let before = cluster.path(node).clone();
+                    cluster.path(node).unplug();
+                    pass(&mut cluster, seconds, &members);
+                    *cluster.path(node) = before;
+                    pass(&mut cluster, 4, &members);
+                }
+                Step::Wait(seconds) => pass(&mut cluster, seconds, &members),
+            }
+        }
+        pass(&mut cluster, 2 * HOLD, &members);
+        prop_assert_eq!(cluster.state, if members.is_empty() { State::Unknown } else { State::Ok });
+    }
+
+    #[test]
+    fn path_fault_is_named_whenever_it_strikes_and_whatever_the_peer_ignores(
+        cause in select(vec![Cause::PeerUnreachable, Cause::TunnelBlocked, Cause::TunnelTcpBlocked, Cause::MtuBlackhole]),
+        ignored in quirks(),
+        (dialled, denied, strikes_all) in any::<(bool, bool, bool)>(),
+        healthy_for in 0..40_u64,
+    ) {
+        let mut cluster = Cluster::of(3);
+        // With neither ping nor TCP ever answered, blocked TCP looks like a firewall and a policy.
+        let ignored = if cause == Cause::TunnelTcpBlocked { Vec::new() } else { ignored };
+        let healthy = Path { ignored, dialled, refuses_dials: denied && cause != Cause::TunnelTcpBlocked, largest: None };
+        let victims = 1..=if strikes_all { 3 } else { 1 };
+        victims.clone().for_each(|node| *cluster.path(node) = healthy.clone());
+        cluster.stays_quiet(healthy_for);
+
+        for node in victims.clone() {
+            match (cause, cluster.path(node)) {
+                (Cause::PeerUnreachable, path) => path.unplug(),
+                (Cause::TunnelBlocked, path) => path.block_tunnel(),
+                (Cause::TunnelTcpBlocked, path) => path.block_tcp(),
+                (_, path) => path.largest = Some(1300),
+            }
+        }
+        cluster.finds(cause, if strikes_all { "overlay0".into() } else { host(1).to_string() });
+        prop_assert_eq!(cluster.state, if strikes_all { State::Failed } else { State::Degraded });
+        victims.for_each(|node| *cluster.path(node) = healthy.clone());
+        cluster.recovers();
+        prop_assert_eq!(cluster.state, State::Ok);
+    }
+}
