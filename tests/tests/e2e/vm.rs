@@ -95,13 +95,19 @@ fn full_neighbor_table_is_named() {
     let [a, b, c] = lab.nodes();
     let probe = a.serve();
     let _traffic = a.chatter(&[b, c]);
+    // Loopback needs an entry too, and with it our view of the daemon.
+    a.sh("ip neigh replace 0.0.0.0 lladdr 00:00:00:00:00:00 dev lo nud permanent");
     let limit = GlobalLimit::set("ipv4/neigh/default/gc_thresh3", 1);
-    a.sh("ip -4 neigh flush dev ens5");
+    // The kernel admits a new entry whenever it can evict a stale one, so one flush is not enough.
+    let node = a.clone();
+    let expiry = repeat(Duration::from_millis(500), move || {
+        node.sh("ip -4 neigh flush dev ens5")
+    });
     probe
         .expect_only(Cause::NeighborTableFull, Subject::Any)
         .expect_mention("gc_thresh3");
     probe.expect_state(Check::Routing, State::Failed);
-    drop(limit);
+    drop((expiry, limit));
     probe.expect_clear();
 }
 

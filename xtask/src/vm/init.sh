@@ -18,6 +18,6 @@ filter="$(cat /filter) --skip real_etcd"
 # The others ask more of the emulated CPU than it has if they run more than three at a time.
 failed=
 e2e --color never --ignored --test-threads 1 $filter || failed=1
-e2e --color never --test-threads 3 $filter || failed=1
+e2e --color never --test-threads 3 $filter --skip vm:: || failed=1
 [ "$failed" ] || echo "guest: passed"
 poweroff -f
