@@ -1,7 +1,8 @@
-//! What a packaged daemon must find. Between them these faults need every right that it has.
+//! What a packaged daemon must find. These faults need its probes, kernel programs, /proc and files.
 
 use netvitals_lab::{
-    CNI_BIN, Cause, Check, Daemon, HOLD, Host, Lab, Process, SUBNET_FILE, State, repeat, wait_until,
+    CNI_BIN, CNI_CONFIG, Cause, Check, Daemon, HOLD, Host, Lab, Process, SUBNET_FILE, State,
+    Subject, repeat, wait_until,
 };
 
 const LOCK: &str = "/var/lib/cni/networks/lab/lock";
@@ -57,9 +58,13 @@ pub fn expect_all_found(lab: &Lab, probe: &Daemon, hung: HungPlugin) {
         .collect();
     assert!(blind.is_empty(), "{blind:?}");
 
-    // Only an active probe finds this one.
+    // Only an active probe finds the one, and the other lies in a folder that is not root's.
     let fault = lab.block_tunnel_to(peer);
-    probe.expect_only(Cause::TunnelBlocked, peer);
+    node.write(CNI_CONFIG, "{");
+    probe.expect(Cause::TunnelBlocked, peer);
+    probe
+        .expect(Cause::CniConfigMissing, Subject::Any)
+        .expect_mention("not valid JSON");
     fault.repair();
 
     // Only the kernel programs see this call, and the finding gives the host's path.
