@@ -11,6 +11,14 @@ const FOLDERS: [&str; 2] = [
     "/etc/kubernetes/manifests",
     "/var/lib/rancher/rke2/agent/pod-manifests",
 ];
+/// etcd's own, then those of kops's etcd-manager.
+const SERVER_FLAGS: [&str; 5] = [
+    "listen-client-urls",
+    "listen-peer-urls",
+    "listen-metrics-urls",
+    "client-urls",
+    "peer-urls",
+];
 const MAX_MANIFESTS: usize = 16;
 const MAX_SIZE: u64 = 256 * 1024;
 
@@ -39,8 +47,11 @@ fn read(root: &HostRoot, path: PathBuf, watched: &[u16]) -> Option<Manifest> {
         Err(FileError::Missing | FileError::NotAFile) => return None,
         Err(_) => (Vec::new(), false),
     };
-    let mut ports = listening_ports(&String::from_utf8_lossy(&text));
-    ports.retain(|port| watched.contains(port));
+    let text = String::from_utf8_lossy(&text);
+    let mut ports = listening_ports(&text);
+    // A pod with a network of its own listens where we cannot see.
+    let is_in_sight = uses_host_network(&text);
+    ports.retain(|port| is_in_sight && watched.contains(port));
     Some(Manifest {
         path,
         link,
@@ -51,17 +62,37 @@ fn read(root: &HostRoot, path: PathBuf, watched: &[u16]) -> Option<Manifest> {
 
 /// The ports in flags such as `--listen-client-urls=https://127.0.0.1:2379`.
 ///
-/// The flags may stand in a YAML list, a JSON array or a shell command, so this looks at words.
 /// Pods that only call etcd, such as a backup's, name it with other flags.
 fn listening_ports(manifest: &str) -> BTreeSet<u16> {
+    words(manifest)
+        .filter_map(|word| word.split_once('='))
+        .filter(|(flag, _)| SERVER_FLAGS.contains(&flag.trim_start_matches(['[', '-'])))
+        .flat_map(|(_, urls)| urls.split(','))
+        .filter_map(|url| {
+            url.rsplit_once(':')?
+                .1
+                .trim_end_matches(['/', ']'])
+                .parse()
+                .ok()
+        })
+        .collect()
+}
+
+fn uses_host_network(manifest: &str) -> bool {
+    words(manifest)
+        .flat_map(|word| word.split([':', ',', '{', '}']))
+        .filter(|word| !word.is_empty())
+        .skip_while(|&word| word != "hostNetwork")
+        .nth(1)
+        .is_some_and(|value| value.eq_ignore_ascii_case("true"))
+}
+
+/// Flags may stand in a YAML list, a JSON array or a shell command, so this looks at words alone.
+fn words(manifest: &str) -> impl Iterator<Item = &str> {
     manifest
-        .lines()
+        .split(['\n', '\r'])
         .filter(|line| !line.trim_start().starts_with('#'))
         .flat_map(|line| line.split([' ', '\t', '"', '\'']))
-        .filter_map(|word| word.split_once("-urls="))
-        .flat_map(|(_, urls)| urls.split(','))
-        .filter_map(|url| url.rsplit_once(':')?.1.trim_end_matches('/').parse().ok())
-        .collect()
 }
 
 #[cfg(test)]
@@ -79,10 +110,18 @@ mod tests {
                        #   - --listen-peer-urls=https://10.0.0.1:2382\r\n\
                            - '--listen-metrics-urls=http://127.0.0.1:2381/'\r\n";
         let kops = "exec /etcd-manager --client-urls=https://__name__:4001 --grpc-port=3996";
-        let backup = "etcdctl --endpoints=https://127.0.0.1:2379 snapshot save";
+        let backup = "etcdctl --endpoints=https://127.0.0.1:2379 --etcd-urls=http://a:2379";
         assert_eq!(listening_ports(kubeadm), [2379, 2381].into());
         assert_eq!(listening_ports(kops), [4001].into());
         assert_eq!(listening_ports(backup), [].into());
+    }
+
+    #[test]
+    fn the_host_network_is_recognised_in_yaml_and_json() {
+        assert!(uses_host_network("# etcd\rspec:\r  hostNetwork: true\r\n"));
+        assert!(uses_host_network(r#"{"spec":{"hostNetwork":true}}"#));
+        assert!(!uses_host_network("hostNetwork: false\nhostPID: true"));
+        assert!(!uses_host_network("# hostNetwork: true"));
     }
 
     #[test]
@@ -90,7 +129,7 @@ mod tests {
         let host = tempfile::tempdir().unwrap();
         let folder = host.path().join("etc/kubernetes/manifests");
         fs::create_dir_all(folder.join("etcd.d")).unwrap();
-        let flags = "--listen-client-urls=http://a:2379,http://a:9";
+        let flags = "hostNetwork: true\n--listen-client-urls=http://a:2379,http://a:9";
         for name in ["etcd.yaml", ".etcd.yaml.swp", "kube-apiserver.yaml"] {
             fs::write(folder.join(name), flags).unwrap();
         }

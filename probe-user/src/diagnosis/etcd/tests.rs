@@ -221,6 +221,15 @@ fn a_stall_becomes_a_timeout_without_a_gap() {
 }
 
 #[test]
+fn an_outage_ends_when_its_stalled_connection_resumes_though_nobody_dials() {
+    let mut node = Node::new();
+    node.with(&[(B, STALLED)])
+        .hold(&[(B, TIMEOUT)])
+        .is(State::Failed, &[(Cause::EtcdTimeout, B)]);
+    node.with(&[(B, FLOWING)]).run(1, &[]).is(State::Ok, &[]);
+}
+
+#[test]
 fn a_stall_counts_beside_idle_connections_but_not_beside_flowing_ones() {
     let stalled = [(Cause::EtcdConnectionStalled, B)];
     Node::new()

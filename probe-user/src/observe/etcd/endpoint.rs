@@ -155,10 +155,14 @@ impl Endpoint {
                 }
             }
         }
-        self.stall.take_if(|stall| {
-            let is_answered = last_data.is_some_and(|at| at > stall.seen.first);
-            is_answered || stalled == 0 && now.since(stall.seen.last) > REDIAL
-        });
+        let has_data_since = |moment| last_data.is_some_and(|at| at > moment);
+        let has_resumed = self.stall.take_if(|stall| has_data_since(stall.seen.first));
+        // A client whose old connection has come back has no reason to dial again.
+        if stalled == 0 && has_resumed.is_some_and(|stall| stall.seen.length() >= REDIAL) {
+            self.failures = None;
+        }
+        self.stall
+            .take_if(|stall| stalled == 0 && now.since(stall.seen.last) > REDIAL);
     }
 
     fn fail(&mut self, at: Moment, failure: Failure, count: u64, client: Option<&Client>) {

@@ -129,7 +129,7 @@ pub struct Manifest {
     /// Where it points, if it is a link.
     pub link: Option<PathBuf>,
     pub is_dangling: bool,
-    /// The watched ports on which it has etcd listen. Empty if it does not say.
+    /// The watched ports on which it has etcd listen in the host's network. Empty if it does not say.
     pub ports: BTreeSet<u16>,
 }
 

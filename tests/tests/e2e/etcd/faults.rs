@@ -275,7 +275,7 @@ fn etcd_that_never_started_is_one_finding_about_its_manifest() {
     // The volume comes too late, and the API server sits out its own crash loop.
     node.write(
         "/opt/volume/etcd",
-        "- --listen-client-urls=http://127.0.0.1:2379\n",
+        "hostNetwork: true\n- --listen-client-urls=http://127.0.0.1:2379\n",
     );
     drop(clients);
     node.serve().expect_only(Cause::EtcdNotStarted, MANIFEST);

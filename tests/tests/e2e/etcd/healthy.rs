@@ -18,7 +18,7 @@ fn everyday_control_plane_is_ok() {
     netvitals_lab::wait_until("etcd answers", || node.etcd_answers(etcd.endpoint));
     node.write(
         "/etc/kubernetes/manifests/etcd.yaml",
-        "- --listen-client-urls=http://127.0.0.1:2379\n",
+        "hostNetwork: true\n- --listen-client-urls=http://127.0.0.1:2379\n",
     );
     let _watch = node.etcdctl(local, &["watch", "key"]);
     let probe = node.serve();
