@@ -173,7 +173,11 @@ fn need(overlay: &Overlay, peer: &Peer, now: Moment) -> (Need, Duration) {
             EACH_ROUND,
         );
     }
-    if peer.size_silence().or(peer.tcp_silence()).is_some() {
+    if peer
+        .size_silence()
+        .or(peer.tcp_silence(overlay.tcp_probes_pass))
+        .is_some()
+    {
         return (Need::Recheck, EACH_ROUND);
     }
     let is_new = |losses| (1..THOROUGH).contains(&losses);
@@ -233,7 +237,11 @@ pub fn probes(peer: &Peer, now: Moment) -> Vec<Probe> {
     // On a narrow path a lost probe is nothing new, until small ones are lost too.
     let may_be_cut_off = evidence.tunnel.losses() > if evidence.oversize.is_some() { 2 } else { 0 };
     // Once all has been tried, one control at a time will do.
-    let in_turn = |turn| evidence.tunnel.losses() < THOROUGH || evidence.visits % 4 == turn;
+    let in_turn = |turn| {
+        evidence.tunnel.losses() < THOROUGH
+            || peer.host_has_just_returned()
+            || evidence.visits % 4 == turn
+    };
     if !is_quiet && evidence.full_size.lost.is_none() {
         let method = if by_ip && (evidence.prefers_echo || !by_neighbor) {
             Method::Echo
@@ -241,9 +249,12 @@ pub fn probes(peer: &Peer, now: Moment) -> Vec<Probe> {
             Method::Neighbor
         };
         add(true, full(method));
-        // Knowing that TCP was once answered makes its later silence mean something.
+        // Whether TCP probes are answered in good times says what their silence will mean.
         add(
-            by_ip && evidence.tcp.is_untried() && is_busy(peer, now),
+            by_ip
+                && evidence.tcp.answered.is_none()
+                && evidence.tcp.losses() < 2
+                && is_busy(peer, now),
             small(Method::Tcp),
         );
     } else if by_ip && evidence.echo.lost.is_none() {
@@ -259,10 +270,7 @@ pub fn probes(peer: &Peer, now: Moment) -> Vec<Probe> {
                 full(Method::Neighbor)
             },
         );
-        add(
-            by_ip && (in_turn(0) || !by_neighbor || evidence.prefers_echo),
-            small(Method::Echo),
-        );
+        add(by_ip && (in_turn(0) || !by_neighbor), small(Method::Echo));
         if may_be_cut_off && by_ip {
             add(in_turn(1), small(Method::Tcp));
             add(

@@ -38,8 +38,14 @@ pub fn of_overlay(overlay: &Overlay) -> Sysctls {
     }
 
     // In IPv4 the device that a packet comes in on decides; `ip_forward` only writes them all.
-    if ipv4 && is_off(&format!("ipv4/conf/{device}/forwarding")) {
-        let own = || format!("net.ipv4.conf.{}.forwarding", device.replace('.', "/"));
+    let mut entrances = [device]
+        .into_iter()
+        .chain(overlay.pod_bridge.as_deref())
+        .filter(|_| ipv4);
+    if let Some(entrance) =
+        entrances.find(|entrance| is_off(&format!("ipv4/conf/{entrance}/forwarding")))
+    {
+        let own = || format!("net.ipv4.conf.{}.forwarding", entrance.replace('.', "/"));
         sysctls.forwarding_off = Some(if is_off("ipv4/ip_forward") {
             "net.ipv4.ip_forward".into()
         } else {

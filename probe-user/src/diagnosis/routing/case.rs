@@ -95,6 +95,14 @@ impl Case<'_> {
         })
     }
 
+    /// A line of evidence if the peer is silent one way only.
+    pub fn still_heard(&self, silence: Span) -> Option<String> {
+        let lately =
+            (silence.first + Duration::from_secs(2)).max(self.now - Duration::from_secs(5));
+        (self.peer.evidence.heard > Some(lately))
+            .then(|| "the peer's own packets still arrive, so the fault is on the way to it".into())
+    }
+
     /// The given lines, and then what else suffers and has been seen.
     pub fn evidence(&self, lines: impl IntoIterator<Item = String>) -> Vec<String> {
         let evidence = &self.peer.evidence;
@@ -114,13 +122,6 @@ impl Case<'_> {
                 "{}, none answered",
                 tally(lost, "probe", "sent through the tunnel")
             ));
-            let lately =
-                (lost.span.first + Duration::from_secs(2)).max(self.now - Duration::from_secs(5));
-            if evidence.heard > Some(lately) {
-                lines.push(
-                    "the peer's own packets still arrive, so the fault is on the way to it".into(),
-                );
-            }
         }
         lines.extend(
             evidence

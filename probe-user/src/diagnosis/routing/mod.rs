@@ -13,6 +13,7 @@ mod strays;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod together;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
@@ -80,7 +81,7 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
     {
         let mut root = fault.symptom(Key::Named("a full table".into()), Impact::Failed);
         root.absorb(&mut symptoms, |other| {
-            overlay::is_silence(other)
+            together::is_silence(other)
                 || matches!(other.cause, Cause::LocalFirewall | Cause::ForwardDropped)
         });
         symptoms.push(root);
@@ -98,8 +99,12 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
         count(Health::Lost),
         count(Health::Unknown),
     );
+    let mut summary = summary(observations, ok, lost, unknown, count(Health::Direct));
+    if ok > 0 && lost == 0 && !symptoms.is_empty() {
+        summary.push_str(", but some pod traffic is lost");
+    }
     let assessment = Assessment {
-        summary: summary(observations, ok, lost, unknown, count(Health::Direct)),
+        summary,
         symptoms: one_for_each_subject(symptoms),
         // A peer that was just lost is no finding yet, and takes nothing from the others.
         seen_working: ok > 0 && !in_doubt,

@@ -1,16 +1,13 @@
-//! Applies the rules to one overlay, and gives one symptom for each fault.
-
-use std::collections::BTreeMap;
-use std::time::Duration;
+//! Applies the rules to one overlay, and to each of its peers.
 
 use super::case::Case;
 use super::fault::Fault;
+use super::together::{self, Census, Lost, WITNESS_AGE, key_of, peer_key};
 use super::{Policy, node, path, strays, tables};
-use crate::clock::{Moment, Span};
+use crate::clock::Moment;
 use crate::diagnosis::{Cause, Impact, Key, Symptom};
-use crate::observe::routing::{Observations, Overlay, Peer, PeerName, Routing};
+use crate::observe::routing::{Observations, Overlay, Routing};
 use crate::peers::Health;
-use crate::report::Locus;
 
 /// In the order of their causes: the first that fits wins.
 const PEER_RULES: [for<'a> fn(Case<'a>) -> Option<Fault<'a>>; 17] = [
@@ -33,37 +30,12 @@ const PEER_RULES: [for<'a> fn(Case<'a>) -> Option<Fault<'a>>; 17] = [
     path::mtu_blackhole,
 ];
 
-/// Too many peers cannot all be tried in time. If this many, in random order, are silent and none
-/// answers, all are taken as lost; with half of them healthy that happens once in 2^24 times.
-const SAMPLE: usize = 24;
-/// How many of the sample must have a cause.
-const CONFIRMED: usize = 6;
-/// While anything is amiss, a peer that works is probed each second.
-const WITNESS_AGE: Duration = Duration::from_secs(3);
-
 pub struct Judgement {
     pub symptoms: Vec<Symptom>,
     /// For each peer, in the overlay's order.
     pub peers: Vec<(Health, Option<Cause>)>,
     /// Whether some peer may be lost, though nothing can show it yet.
     pub in_doubt: bool,
-}
-
-struct Lost<'a> {
-    peer: &'a Peer,
-    fault: Fault<'a>,
-}
-
-pub fn key_of(overlay: &Overlay) -> Key {
-    Key::Named(overlay.name().into())
-}
-
-pub fn peer_key(peer: &Peer) -> Key {
-    match (peer.name, peer.host) {
-        (PeerName::Gateway(address) | PeerName::Host(address), _)
-        | (PeerName::Mac(_), Some(address)) => Key::Host(address),
-        (PeerName::Mac(mac), None) => Key::Named(mac.to_string()),
-    }
 }
 
 pub fn judge(
@@ -96,7 +68,7 @@ pub fn judge(
     }
 
     let mut lost = Vec::new();
-    let (mut tunnelled, mut silent, mut witnessed) = (0, 0, None);
+    let mut census = Census::default();
     for (at, peer) in overlay.peers.iter().enumerate() {
         let case = Case {
             tables,
@@ -105,11 +77,13 @@ pub fn judge(
             odd: odd_of(Some(at)),
             now,
         };
-        let is_direct = peer.entries.routing == Routing::Direct;
-        let fault = PEER_RULES
-            .iter()
-            .filter(|_| !is_direct && has_trouble(case))
-            .find_map(|rule| rule(case));
+        let fault = match peer.entries.routing {
+            _ if !has_trouble(case) => None,
+            // It may still send to us through the tunnel.
+            Routing::Direct => tables::rp_filter(case),
+            Routing::Tunnel | Routing::Missing => PEER_RULES.iter().find_map(|rule| rule(case)),
+        };
+        let is_direct = peer.entries.routing == Routing::Direct && fault.is_none();
         // Bad checksums hit some of the traffic, and the rest flows.
         let is_cut_off = fault
             .as_ref()
@@ -128,78 +102,23 @@ pub fn judge(
             }
             _ => Health::Unknown,
         };
-        tunnelled += usize::from(!is_direct);
-        silent += usize::from(is_cut_off || peer.evidence.full_size.lost.is_some());
+        census.tunnelled += usize::from(!is_direct);
+        census.silent += usize::from(is_cut_off || peer.evidence.full_size.lost.is_some());
         if !is_cut_off && peer.evidence.oversize.is_none() {
-            witnessed = witnessed.max(peer.working());
+            census.witnessed = census.witnessed.max(peer.working());
         }
         judgement.in_doubt |= is_doubtful && !is_direct;
         judgement
             .peers
             .push((health, fault.as_ref().map(|fault| fault.cause)));
-        lost.extend(fault.map(|fault| (is_cut_off, Lost { peer, fault })));
+        lost.extend(fault.map(|fault| Lost {
+            peer,
+            fault,
+            is_cut_off,
+        }));
     }
 
-    let cut_off = lost.iter().filter(|(is_cut_off, _)| *is_cut_off).count();
-    let has_witness = witnessed.is_some_and(|at| now.since(at) <= WITNESS_AGE);
-    let is_sampled = policy.active && cut_off >= CONFIRMED && silent >= SAMPLE && !has_witness;
-    let all_lost = tunnelled >= 2 && (cut_off == tunnelled || is_sampled);
-
-    let mut by_cause: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for (_, lost) in lost {
-        by_cause
-            .entry((lost.fault.cause, lost.fault.locus == Locus::Local))
-            .or_default()
-            .push(lost);
-    }
-    let mut groups: Vec<_> = by_cause.into_values().collect();
-    groups.sort_by_key(|alike| std::cmp::Reverse(alike.len()));
-    for (rank, alike) in groups.iter().enumerate() {
-        let Fault { cause, locus, .. } = alike[0].fault;
-        let onset = alike
-            .iter()
-            .map(|lost| lost.fault.seen.first)
-            .min()
-            .unwrap_or(now);
-        // These two are about the node, unless some peer shows that they spare it.
-        let is_about_the_node = matches!(cause, Cause::LocalFirewall | Cause::VtepMacMismatch)
-            && locus == Locus::Local
-            && witnessed.is_none_or(|at| at <= onset + Duration::from_secs(1));
-        if is_about_the_node || (alike.len() >= 2 && (all_lost || alike.len() == tunnelled)) {
-            let key = if rank == 0 {
-                key_of(overlay)
-            } else {
-                Key::Named(format!("{} {cause} {locus}", overlay.name()))
-            };
-            let impact = match (is_about_the_node, all_lost) {
-                (true, _) => Impact::Failed,
-                (false, true) => Impact::FailedTogether,
-                (false, false) => Impact::Degraded,
-            };
-            let needed = if is_about_the_node {
-                1
-            } else if alike.len() > SAMPLE || cut_off < tunnelled {
-                CONFIRMED
-            } else {
-                alike.len()
-            };
-            judgement
-                .symptoms
-                .push(about_device(overlay, alike, tunnelled, needed, key, impact));
-        } else {
-            let impact = if all_lost {
-                Impact::FailedTogether
-            } else {
-                Impact::Degraded
-            };
-            judgement.symptoms.extend(
-                alike
-                    .iter()
-                    .map(|lost| lost.fault.symptom(peer_key(lost.peer), impact)),
-            );
-        }
-    }
-    hide_behind_the_node(&mut judgement.symptoms, overlay);
+    judgement.symptoms = together::symptoms(overlay, lost, &census, policy, now);
 
     let strangers = strays::strangers(tables, overlay, odd_of(None));
     judgement.symptoms.extend(
@@ -208,7 +127,8 @@ pub fn judge(
             .map(|(key, fault)| fault.symptom(key, Impact::Degraded)),
     );
     if let Some(fault) = strays::unanswered_misses(tables, overlay) {
-        let resolves_none = tunnelled >= 2 && tables.neighbors_on(overlay.index).next().is_none();
+        let resolves_none =
+            census.tunnelled >= 2 && tables.neighbors_on(overlay.index).next().is_none();
         let impact = if resolves_none {
             Impact::Failed
         } else {
@@ -266,82 +186,4 @@ fn is_doubtful(case: Case<'_>, policy: Policy) -> bool {
     (!policy.active && is_unanswered())
         || is_long_silent
         || (has_just_revived && case.awaits_retrial())
-}
-
-/// One symptom for peers that are lost in the same way. It lasts from when `needed` of them were.
-fn about_device(
-    overlay: &Overlay,
-    alike: &[Lost<'_>],
-    peers: usize,
-    needed: usize,
-    key: Key,
-    impact: Impact,
-) -> Symptom {
-    // The oldest is the example, so that the words hold still.
-    let example = alike
-        .iter()
-        .min_by_key(|lost| (lost.peer.evidence.largest.is_none(), lost.fault.seen.first))
-        .unwrap_or(&alike[0]);
-    let mut symptom = example.fault.symptom(key, impact);
-    let mut onsets: Vec<_> = alike.iter().map(|lost| lost.fault.seen.first).collect();
-    let first = *onsets.select_nth_unstable(needed.min(alike.len()) - 1).1;
-    let last = alike
-        .iter()
-        .map(|lost| lost.fault.seen.last)
-        .fold(first, Moment::max);
-    let device = overlay.name();
-
-    symptom.seen = Span { first, last };
-    symptom.explains = alike.iter().map(|lost| peer_key(lost.peer)).collect();
-    symptom.subject = device.into();
-    if alike.len() >= 2 {
-        let extent = match alike.len() == peers {
-            true => format!("all {peers} peers of {device} have this fault"),
-            false => format!(
-                "{} of the {peers} peers of {device} have this fault, and no other is seen to work",
-                alike.len()
-            ),
-        };
-        symptom.summary = format!("{extent}; for example, {}", symptom.summary);
-    }
-    if symptom.locus != Locus::Local {
-        symptom.evidence.push("what every peer has in common is this node and its way to the network, so look there first".into());
-    }
-    if symptom.locus == Locus::Peer {
-        symptom.locus = Locus::Local;
-    }
-    symptom
-}
-
-/// A firewall or a wrong MAC that cuts off the node also silences peers that have not shown it.
-fn hide_behind_the_node(symptoms: &mut Vec<Symptom>, overlay: &Overlay) {
-    let Some(at) = symptoms
-        .iter()
-        .position(|symptom| symptom.impact == Impact::Failed)
-    else {
-        return;
-    };
-    let mut root = symptoms.swap_remove(at);
-    root.absorb(symptoms, is_silence);
-    // It keeps the device's key, whichever cause has the most peers.
-    if !symptoms.iter().any(|other| other.key == key_of(overlay)) {
-        root.key = key_of(overlay);
-        root.explains.retain(|key| *key != key_of(overlay));
-    }
-    symptoms.push(root);
-}
-
-/// Whether a symptom rests on nothing but lost packets.
-pub fn is_silence(symptom: &Symptom) -> bool {
-    symptom.cause >= Cause::PeerUnreachable
-}
-
-impl Symptom {
-    /// Takes over those of `others` that it explains.
-    pub(super) fn absorb(&mut self, others: &mut Vec<Self>, explains: impl Fn(&Self) -> bool) {
-        for other in others.extract_if(.., |other| explains(other)) {
-            self.explains
-                .extend(other.explains.into_iter().chain([other.key]));
-        }
-    }
 }

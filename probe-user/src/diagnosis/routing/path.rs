@@ -1,5 +1,7 @@
 //! Rules about a peer whose entries are right, while its packets are lost.
 
+use netvitals_common::overlay::TCP_PROBE_PORT;
+
 use super::case::{Case, FEW};
 use super::fault::{Fault, Words, family, tally, way_to};
 use crate::diagnosis::Cause;
@@ -186,7 +188,9 @@ pub fn checksum_errors(case: Case<'_>) -> Option<Fault<'_>> {
 pub fn peer_unreachable(case: Case<'_>) -> Option<Fault<'_>> {
     let Case { peer, tables, .. } = case;
     let (host, silence) = (peer.entries.host?, case.silence()?);
-    let probes = peer.evidence.host.lost.filter(|_| peer.host_is_silent())?;
+    if !peer.host_is_silent() && !peer.host_has_just_returned() {
+        return None;
+    }
     let has_no_route = matches!(
         peer.entries.underlay,
         Some(
@@ -205,7 +209,8 @@ pub fn peer_unreachable(case: Case<'_>) -> Option<Fault<'_>> {
             Locus::Peer
         },
         silence,
-        move || Words {
+        move || {
+            Words {
             subject: host.to_string(),
             summary: format!(
                 "{host} answers neither through {} nor directly",
@@ -213,11 +218,9 @@ pub fn peer_unreachable(case: Case<'_>) -> Option<Fault<'_>> {
             ),
             evidence: case.evidence([
                 format!(
-                    "{}, by ping and TCP, none answered",
-                    tally(probes, "probe", "sent straight to the host")
+                    "neither ping nor TCP to port {TCP_PROBE_PORT} of the host itself is answered"
                 ),
-                way_to(tables, host),
-            ]),
+                way_to(tables, host)].into_iter().chain(case.still_heard(silence))),
             next: match has_no_route {
                 true => format!(
                     "give this node a route to {host}; to confirm: ip {}route get {host}",
@@ -227,6 +230,7 @@ pub fn peer_unreachable(case: Case<'_>) -> Option<Fault<'_>> {
                     "see whether {host} is running (kubectl get nodes -o wide); if it is: tracepath -n {host}"
                 ),
             },
+        }
         },
     ))
 }
@@ -242,6 +246,7 @@ pub fn tunnel_blocked(case: Case<'_>) -> Option<Fault<'_>> {
         Fault::new(Cause::TunnelBlocked, if rejects { Locus::Peer } else { Locus::Path }, silence, move || {
             let mut evidence = case.evidence([]);
             evidence.push(entries_in_place(case));
+evidence.extend(case.still_heard(silence));
             Words {
                 subject: host.to_string(),
                 summary: format!("{host} answers directly, but not through {} (UDP {})", case.device(), case.port()),
@@ -255,7 +260,10 @@ pub fn tunnel_blocked(case: Case<'_>) -> Option<Fault<'_>> {
 /// Probes cross the tunnel, but no TCP does: neither the pods' nor ours.
 pub fn tunnel_tcp_blocked(case: Case<'_>) -> Option<Fault<'_>> {
     let evidence = &case.peer.evidence;
-    let (seen, probes) = (case.peer.tcp_silence()?, evidence.tcp.lost?);
+    let (seen, probes) = (
+        case.peer.tcp_silence(case.overlay.tcp_probes_pass)?,
+        evidence.tcp.lost?,
+    );
     Some(Fault::new(
         Cause::TunnelTcpBlocked,
         Locus::Path,

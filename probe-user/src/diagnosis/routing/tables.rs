@@ -6,8 +6,7 @@ use super::case::{Case, FEW, Odd};
 use super::fault::{Fault, Words, family, route_text, tally, way_to};
 use crate::diagnosis::Cause;
 use crate::observe::routing::{
-    Action, Arrival, Discord, LinkKind, Mishap, Overlay, PeerName, Routing, Streak, Tables,
-    Underlay,
+    Action, Arrival, Discord, LinkKind, Mishap, Overlay, Routing, Streak, Tables, Underlay,
 };
 use crate::report::Locus;
 
@@ -40,13 +39,16 @@ pub fn vtep_address_wrong(case: Case<'_>) -> Option<Fault<'_>> {
         ));
     }
 
-    let silence = case.silence()?;
+    // Packets from the range that another node sends say more than this rule can.
+    let silence = case.silence().filter(|_| subnet_conflict(case).is_none())?;
     let heard_from = case
         .arrival(|discord| matches!(discord, Discord::OtherHost(_)).then_some(()))
         .and_then(|(_, arrival, _)| arrival.host);
     let mut same_host = overlay.with_host(host).map(|at| &overlay.peers[at]);
     let tenant = same_host.find(|other| {
-        other.mac != peer.mac && other.working().is_some_and(|at| at > silence.first)
+        let is_same_node = other.mac == peer.mac
+            && other.entries.gateway.map(family) != peer.entries.gateway.map(family);
+        !is_same_node && other.working().is_some_and(|at| at > silence.first)
     });
     // A host with two interfaces may well send from one and be sent to on the other.
     let is_elsewhere = tenant.is_some() || (heard_from.is_some() && peer.host_is_silent());
@@ -73,6 +75,9 @@ pub fn vtep_address_wrong(case: Case<'_>) -> Option<Fault<'_>> {
                                 .pods()
                             )
                         }),
+                        tenant
+                            .and_then(|other| other.mac.filter(|_| other.mac == peer.mac))
+                            .map(|mac| format!("both have the MAC {mac}, as cloned machines may")),
                         heard_from.map(|actual| format!("its own packets come from {actual}")),
                     ]
                     .into_iter()
@@ -318,9 +323,7 @@ pub fn neighbor_missing(case: Case<'_>) -> Option<Fault<'_>> {
         peer,
         ..
     } = case;
-    let PeerName::Gateway(gateway) = peer.name else {
-        return None;
-    };
+    let gateway = peer.entries.gateway?;
     if peer.entries.routing != Routing::Tunnel || peer.entries.mac.is_some() {
         return None;
     }

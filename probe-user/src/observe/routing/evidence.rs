@@ -94,6 +94,8 @@ impl std::ops::AddAssign for Volume {
 
 /// How long a probe is waited for. Under a second, when TCP would send its SYN again.
 pub const PROBE_PATIENCE: Duration = Duration::from_millis(900);
+/// A host is silent after this many probes, which is ping and TCP twice each.
+pub(super) const HOST_TRIES: u64 = 4;
 const MAX_MISHAPS: usize = 8;
 /// A full-size probe is held against a small one that was answered at most this long before.
 const CONTROL_AGE: Duration = Duration::from_secs(3);
@@ -115,6 +117,8 @@ pub struct Evidence {
     pub largest: Option<(u32, Moment)>,
     /// Probes straight to the host.
     pub host: Trial,
+    /// When the host last answered again after a silence.
+    pub host_returned: Option<Moment>,
     pub rtt: Option<Duration>,
     /// When it last answered again after a time in which nothing crossed.
     pub returned: Option<Moment>,
@@ -141,6 +145,9 @@ impl Evidence {
 
     pub fn answered(&mut self, probe: Probe, rtt: Duration, now: Moment) {
         if !probe.method.is_tunnelled() {
+            if self.host.losses() >= HOST_TRIES {
+                self.host_returned = Some(now);
+            }
             return self.host.answer(now);
         }
         // What was lost while nothing at all crossed says nothing about sizes or protocols.

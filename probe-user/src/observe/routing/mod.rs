@@ -261,6 +261,7 @@ impl Observations {
             .get_mut(&id.device)
             .filter(|_| probe.method.is_tunnelled())
         {
+            overlay.tcp_probes_pass |= probe.method == Method::Tcp;
             overlay.note_round_trip(probe.size == Size::Full, waited.last);
         }
         if let Some(evidence) = self.evidence_mut(id) {

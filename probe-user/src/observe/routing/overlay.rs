@@ -25,6 +25,8 @@ pub struct Overlay {
     pub addresses: Vec<IpNet>,
     /// The ranges that it reaches without a gateway.
     pub on_link: Vec<IpNet>,
+    /// The bridge of this node's pods, where their range holds the device's own address.
+    pub pod_bridge: Option<String>,
     /// Whether its fixed source address is no longer one of ours.
     pub source_is_gone: bool,
     /// Whether it has lost its routes with its link or its address, and has had none since.
@@ -39,6 +41,8 @@ pub struct Overlay {
 
     pub settings: Sysctls,
     pub oddities: Oddities,
+    /// Whether any peer has answered a TCP probe, so that no firewall on all of them drops it.
+    pub tcp_probes_pass: bool,
     pub unforwarded: Unforwarded,
     /// Of round trips with any peer, and of those at full size.
     pub pulse: Pulse,
@@ -70,6 +74,8 @@ impl Overlay {
             vxlan,
             addresses: Vec::new(),
             on_link: Vec::new(),
+            pod_bridge: None,
+            tcp_probes_pass: false,
             source_is_gone: false,
             flushed: false,
             peers: Vec::new(),
@@ -147,7 +153,7 @@ impl Overlay {
         }
 
         let is_overlay = !self.peers.is_empty() || survey.has_overlay_shape();
-        self.on_link = survey.on_link_ranges();
+        (self.on_link, self.pod_bridge) = (survey.on_link_ranges(), survey.pod_bridge());
         (self.link, self.vxlan, self.source_is_gone, self.addresses) =
             (link.clone(), vxlan, source_is_gone, addresses);
         self.index_peers();
@@ -220,7 +226,10 @@ impl Overlay {
 
     /// Whether an entry that is absent may just not have been needed yet.
     pub fn fills_tables_on_demand(&self, tables: &Tables) -> bool {
-        self.vxlan.reports_misses || self.settings.solicits_agent || tables.floods(self.index)
+        self.vxlan.flow_based
+            || self.vxlan.reports_misses
+            || self.settings.solicits_agent
+            || tables.floods(self.index)
     }
 
     pub(super) fn note_round_trip(&mut self, is_full_size: bool, now: Moment) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::evidence::{Evidence, Volume};
+use super::evidence::{Evidence, HOST_TRIES, PROBE_PATIENCE, Volume};
 use super::routes::Route;
 use super::streak::Streak;
 use crate::clock::{Moment, Span};
@@ -122,17 +122,20 @@ impl Peer {
     }
 
     /// Since when both real SYNs and ours have gone unanswered, while other probes are answered.
-    pub fn tcp_silence(&self) -> Option<Span> {
+    /// `others_answer` says whether some peer has answered a TCP probe.
+    pub fn tcp_silence(&self, others_answer: bool) -> Option<Span> {
         let evidence = &*self.evidence;
         let (syns, probes) = (
             self.unanswered_syns()?,
             evidence.tcp.lost.filter(|lost| lost.count >= 2)?,
         );
-        // A host firewall that lets in neither ping nor TCP must not pass for a broken tunnel.
-        let controlled = evidence.echo.answers() || evidence.tcp.answered.is_some();
-        let crosses = evidence.tunnel.answered_since(probes.span.first);
-        (controlled && crosses && probes.span.last > syns.span.first)
-            .then(|| overlap(syns.span, probes.span))
+        // A host firewall, together with a network policy, must not pass for a broken tunnel.
+        let is_firewalled = evidence.handshake > Some(probes.span.first + REPORTING_DELAY);
+        let controlled =
+            evidence.echo.answers() || evidence.tcp.answered.is_some() || others_answer;
+        let crosses =
+            evidence.tunnel.answered_since(probes.span.first) && probes.span.last > syns.span.first;
+        (controlled && crosses && !is_firewalled).then(|| overlap(syns.span, probes.span))
     }
 
     /// Since when full-size probes have been lost, while small ones are answered.
@@ -150,7 +153,16 @@ impl Peer {
 
     /// Neither ping nor TCP straight to the host is answered.
     pub fn host_is_silent(&self) -> bool {
-        self.evidence.host.losses() >= 4
+        self.evidence.host.losses() >= HOST_TRIES
+    }
+
+    /// The host answers again, and the tunnel has not had every kind of probe since.
+    pub fn host_has_just_returned(&self) -> bool {
+        let (returned, lost) = (self.evidence.host_returned, self.evidence.tunnel.lost);
+        returned.zip(lost).is_some_and(|(returned, lost)| {
+            (lost.span.first..lost.span.last).contains(&returned)
+                && lost.span.last <= returned + PROBE_PATIENCE
+        })
     }
 }
 

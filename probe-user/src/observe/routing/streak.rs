@@ -71,10 +71,6 @@ impl Trial {
     pub fn answers(&self) -> bool {
         self.answered.is_some() && self.lost.is_none()
     }
-
-    pub fn is_untried(&self) -> bool {
-        self.answered.is_none() && self.lost.is_none()
-    }
 }
 
 /// Notices the end of an outage that hit every peer. Thousands of them cannot be probed again at

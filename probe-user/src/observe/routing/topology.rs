@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use super::peer::{Entries, PeerName, Routing, Underlay};
 use super::routes::{Route, TunnelKey};
-use super::tables::{Link, Tables, Vxlan};
+use super::tables::{Link, LinkKind, Tables, Vxlan};
 use crate::net::{Ifindex, MacAddress, is_routable};
 
 /// One VXLAN device's view of the tables.
@@ -66,6 +66,20 @@ impl<'a> Survey<'a> {
             .map(|route| route.to)
             .filter(|to| to.prefix_len() < to.max_prefix_len())
             .collect()
+    }
+
+    pub fn pod_bridge(&self) -> Option<String> {
+        let around_us = self
+            .addresses
+            .iter()
+            .flat_map(|address| self.tables.routes.covering(address.addr()));
+        let on_link = around_us
+            .filter_map(Route::hop)
+            .filter(|hop| hop.gateway.is_none());
+        let mut links = on_link.filter_map(|hop| self.tables.links.get(&hop.device));
+        links
+            .find(|link| link.kind == LinkKind::Bridge)
+            .map(|bridge| bridge.name.clone())
     }
 
     pub fn peers(&self) -> Found {
@@ -208,16 +222,16 @@ impl<'a> Survey<'a> {
             {
                 continue;
             }
-            let is_on_link = || {
-                self.tables.routes.covering(gateway).any(|route| {
-                    route
-                        .hop()
-                        .is_some_and(|hop| hop.device == self.index && hop.gateway.is_none())
-                })
+            // Its range has passed to another peer, or the device has one route for all.
+            let takes_the_tunnel = || {
+                self.tables
+                    .routes
+                    .covering(gateway)
+                    .any(|route| route.device() == Some(self.index))
             };
             if let Some(entries) = self
                 .stranded(gateway, neighbor.mac)
-                .filter(|_| !is_on_link())
+                .filter(|_| !takes_the_tunnel())
             {
                 found.insert(
                     name,

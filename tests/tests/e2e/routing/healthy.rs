@@ -90,6 +90,16 @@ fn peer_whose_firewall_drops_probes(lab: &Lab) {
     expect_healthy(&probe);
 }
 
+on_layouts!(idle_node_that_admits_nothing_from_the_tunnel: FLANNEL, IPV6, FLOW_BASED);
+fn idle_node_that_admits_nothing_from_the_tunnel(lab: &Lab) {
+    let [a, b, _] = lab.nodes();
+    a.firewall("input", format!("iifname {} drop", a.device()));
+    for probe in [a.serve(), b.serve()] {
+        expect_healthy(&probe);
+        probe.expect_metric(r#"netvitals_peers{state="ok"}"#, 2.0..=2.0);
+    }
+}
+
 #[test]
 fn own_firewall_that_admits_only_the_tunnel() {
     let lab = Lab::flannel(3);

@@ -97,6 +97,16 @@ fn forwarding_disabled_on_the_device_alone_is_named() {
         .expect_mention(a.device());
 }
 
+#[test]
+fn forwarding_disabled_on_the_pods_bridge_alone_is_named() {
+    let lab = Lab::flannel(3);
+    let [a, b, _] = lab.nodes();
+    a.sysctl("ipv4/conf/pods/forwarding", 0);
+    assert!(!a.reaches(b));
+    a.serve()
+        .expect_only(Cause::ForwardingDisabled, "net.ipv4.conf.pods.forwarding");
+}
+
 on_layouts!(own_firewall_is_named: FLANNEL, IPV6, FLOW_BASED);
 fn own_firewall_is_named(lab: &Lab) {
     let [a, b, _] = lab.nodes();

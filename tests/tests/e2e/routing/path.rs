@@ -117,6 +117,26 @@ fn narrow_hop_is_measured_to_the_byte(lab: &Lab) {
 }
 
 #[test]
+fn narrow_hop_is_measured_whether_the_peer_ignores_ping_or_arp() {
+    let lab = Lab::flannel(4);
+    let [a, b, c] = lab.nodes();
+    b.firewall("input", format!("iifname {} drop", b.device()));
+    c.sysctl(&format!("ipv4/conf/{}/arp_ignore", c.device()), 8);
+    let probe = a.serve();
+    probe.stays_quiet();
+    for (peer, mtu) in [(b, 1411), (c, 1300)] {
+        lab.narrow_path_to(peer, mtu);
+        probe.expect(Cause::MtuBlackhole, peer.address());
+        probe.expect_report("the size", |report| {
+            report
+                .findings
+                .iter()
+                .any(|finding| finding.summary.contains(&format!("{mtu} bytes")))
+        });
+    }
+}
+
+#[test]
 fn hop_one_byte_too_narrow_is_found_on_an_idle_link() {
     let lab = Lab::new(Layout::CALICO, 3);
     let [a, b, _] = lab.nodes();

@@ -1,5 +1,7 @@
 //! What the prober sends, as the router counts it.
 
+use std::io::ErrorKind;
+use std::net::TcpListener;
 use std::time::{Duration, Instant};
 
 use netvitals_lab::{Cause, Check, Lab, Layout, Node, State, Subject, wait_until};
@@ -68,6 +70,22 @@ fn probes_go_only_to_peers_in_the_tables() {
     probe.expect_metric("netvitals_probes_total", 1.0..);
     probe.expect(Cause::RouteMissing, c);
     assert_eq!(to_others(), 0.0);
+}
+
+#[test]
+fn tcp_probe_gives_the_kubelet_no_connection() {
+    let lab = Lab::flannel(2);
+    let [a, b] = lab.nodes();
+    let kubelet = b.within(|| TcpListener::bind("0.0.0.0:10250")).unwrap();
+    kubelet.set_nonblocking(true).unwrap();
+    let probe = a.serve();
+    lab.block_tunnel_to(b);
+    lab.drop_in_transit("meta l4proto icmp");
+    probe.expect_metric(
+        r#"netvitals_probes_total{kind="host_tcp",result="ok"}"#,
+        2.0..,
+    );
+    assert_eq!(kubelet.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
 }
 
 #[test]

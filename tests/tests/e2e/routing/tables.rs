@@ -20,7 +20,7 @@ fn lost_fdb_entry_is_named_and_clears(lab: &Lab) {
     probe.expect_clear();
 }
 
-on_layouts!(lost_neighbor_is_named_and_clears: FLANNEL, CALICO, IPV6);
+on_layouts!(lost_neighbor_is_named_and_clears: FLANNEL, CALICO, IPV6, FLOW_BASED);
 fn lost_neighbor_is_named_and_clears(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let probe = a.serve();
@@ -163,6 +163,20 @@ fn host_routed_into_the_tunnel_is_an_overlap(lab: &Lab) {
         .expect_mention(range);
     fault.repair();
     probe.expect_clear();
+}
+
+#[test]
+fn two_nodes_with_one_mac_do_not_put_the_blame_on_the_one_that_works() {
+    let lab = Lab::flannel(3);
+    let [a, b, c] = lab.nodes();
+    let (address, mac) = (b.vtep().address, c.vtep().mac);
+    a.sh(format!(
+        "ip neigh replace {address} lladdr {mac} dev {}",
+        a.device()
+    ));
+    a.serve()
+        .expect_only(Cause::VtepAddressWrong, address)
+        .expect_mention(mac);
 }
 
 #[test]

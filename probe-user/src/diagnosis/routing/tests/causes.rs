@@ -408,3 +408,63 @@ fn peer_that_ignores_every_probe_is_judged_by_real_syns() {
     cluster.path(1).refuses_dials = false;
     cluster.recovers();
 }
+
+#[test]
+fn range_that_is_routed_via_another_peer_is_a_conflict_and_no_missing_route() {
+    let mut cluster = Cluster::running(2);
+    cluster.add_route(route(range(1), DEVICE, Some(gateway(2))));
+    cluster.finds_while(Cause::SubnetConflict, range(1), |cluster| {
+        cluster.hears(arrival(1))
+    });
+}
+
+#[test]
+fn filter_that_drops_a_directly_routed_peers_tunnel_packets_is_named() {
+    let mut cluster = Cluster::running(2);
+    cluster.add_route(route(range(1), UPLINK, Some(host(1))));
+    cluster.finds_while(Cause::RpFilter, host(1), |cluster| {
+        cluster.drops_inner(Reason::REVERSE_PATH, 1, true, None)
+    });
+    assert_eq!(cluster.state, State::Degraded);
+}
+
+#[test]
+fn our_own_foreign_vni_explains_the_peers_that_are_only_silent() {
+    let mut cluster = Cluster::running(3);
+    (1..=3).for_each(|node| cluster.path(node).block_tunnel());
+    cluster.finds_while(Cause::VniMismatch, "overlay0", |cluster| {
+        cluster.drops_outer(Reason::UNKNOWN_VNI, Some(host(1)), 77)
+    });
+    assert_eq!(cluster.state, State::Failed);
+}
+
+#[test]
+fn peer_that_alone_answers_only_arp_has_its_tcp_blocked() {
+    let mut cluster = Cluster::of(2);
+    *cluster.path(1) = Path {
+        ignored: IP_PROBES.into(),
+        dialled: true,
+        refuses_dials: true,
+        largest: None,
+    };
+    cluster.path(2).dialled = true;
+    cluster.finds(Cause::TunnelTcpBlocked, host(1));
+}
+
+#[test]
+fn only_other_node_of_a_dual_stack_device_is_one_lost_peer() {
+    let (mut cluster, via) = (Cluster::of(1), "fd00:1::".parse().unwrap());
+    cluster.apply(Change::Address(DEVICE, "fd00::/128".parse().unwrap()));
+    cluster.apply(Change::Neighbor(
+        DEVICE,
+        via,
+        Some(Neighbor {
+            mac: mac(1),
+            permanent: true,
+        }),
+    ));
+    cluster.add_route(route("fd00:1::/64".parse().unwrap(), DEVICE, Some(via)));
+    cluster.path(1).block_tunnel();
+    cluster.finds(Cause::TunnelBlocked, host(1));
+    assert_eq!(cluster.state, State::Degraded);
+}

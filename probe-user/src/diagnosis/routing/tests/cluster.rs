@@ -119,7 +119,8 @@ pub struct Path {
 }
 
 pub const IP_PROBES: [Method; 2] = [Method::Echo, Method::Tcp];
-pub const TUNNEL_PROBES: [Method; 3] = [Method::Neighbor, Method::Echo, Method::Tcp];
+pub const TUNNEL_PROBES: [Method; 4] =
+    [Method::Neighbor, Method::Echo, Method::Tcp, Method::Expiry];
 
 impl Path {
     pub fn block_tunnel(&mut self) {

@@ -261,6 +261,16 @@ fn policy_that_denies_the_only_traffic_with_or_without_a_host_firewall() {
 }
 
 #[test]
+fn policy_that_begins_to_deny_a_peer_whose_firewall_admits_only_ping() {
+    let mut cluster = Cluster::of(2);
+    (1..=2).for_each(|node| cluster.path(node).dialled = true);
+    cluster.path(1).ignored = vec![Method::Tcp];
+    cluster.stays_quiet(10);
+    cluster.path(1).refuses_dials = true;
+    is_healthy(cluster, |_| {});
+}
+
+#[test]
 fn without_probes_unanswered_syns_are_unknown() {
     let mut cluster = Cluster::of(2);
     cluster.active = false;

@@ -87,7 +87,11 @@ proptest! {
                     // A node that left and came back at once would be cut off for longer than the hold.
                     pass(&mut cluster, 10, &members);
                 }
-                Step::Traffic { dialled, denied } => (cluster.path(node).dialled, cluster.path(node).refuses_dials) = (dialled, denied),
+                Step::Traffic { dialled, denied } => {
+                    let path = cluster.path(node);
+                    // One firewalled peer whose every connection is denied is a known look-alike.
+                    (path.dialled, path.refuses_dials) = (dialled, denied && !path.ignored.contains(&Method::Tcp));
+                }
                 Step::Blip(seconds) => {
                     let before = cluster.path(node).clone();
                     cluster.path(node).unplug();

@@ -1,0 +1,209 @@
+//! Turns the faults of an overlay's peers into symptoms: one for each, or one for all that share it.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Policy;
+use super::fault::Fault;
+use crate::clock::{Moment, Span};
+use crate::diagnosis::{Cause, Impact, Key, Symptom};
+use crate::observe::routing::{Overlay, Peer, PeerName};
+use crate::report::Locus;
+use crate::text::some_of;
+
+/// Too many peers cannot all be tried in time. If this many, in random order, are silent and none
+/// answers, all are taken as lost; with half of them healthy that happens once in 2^24 times.
+const SAMPLE: usize = 24;
+/// How many of the sample must have a cause.
+const CONFIRMED: usize = 6;
+/// While anything is amiss, a peer that works is probed each second.
+pub const WITNESS_AGE: Duration = Duration::from_secs(3);
+
+pub struct Lost<'a> {
+    pub peer: &'a Peer,
+    pub fault: Fault<'a>,
+    pub is_cut_off: bool,
+}
+
+#[derive(Default)]
+pub struct Census {
+    /// The peers that are judged.
+    pub tunnelled: usize,
+    /// Those that are cut off, or have lost their latest probe.
+    pub silent: usize,
+    /// The latest round trip of a peer that has no fault.
+    pub witnessed: Option<Moment>,
+}
+
+pub fn key_of(overlay: &Overlay) -> Key {
+    Key::Named(overlay.name().into())
+}
+
+pub fn peer_key(peer: &Peer) -> Key {
+    match (peer.name, peer.host) {
+        (PeerName::Gateway(address) | PeerName::Host(address), _)
+        | (PeerName::Mac(_), Some(address)) => Key::Host(address),
+        (PeerName::Mac(mac), None) => Key::Named(mac.to_string()),
+    }
+}
+
+pub fn symptoms(
+    overlay: &Overlay,
+    lost: Vec<Lost<'_>>,
+    census: &Census,
+    policy: Policy,
+    now: Moment,
+) -> Vec<Symptom> {
+    let Census {
+        tunnelled,
+        silent,
+        witnessed,
+    } = *census;
+    let cut_off = lost.iter().filter(|lost| lost.is_cut_off).count();
+    let has_witness = witnessed.is_some_and(|at| now.since(at) <= WITNESS_AGE);
+    let is_sampled = policy.active && cut_off >= CONFIRMED && silent >= SAMPLE && !has_witness;
+    let all_lost = (cut_off == tunnelled || is_sampled) && are_several_nodes(&lost);
+
+    let mut by_cause: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for lost in lost {
+        by_cause
+            .entry((lost.fault.cause, lost.fault.locus == Locus::Local))
+            .or_default()
+            .push(lost);
+    }
+    let mut groups: Vec<_> = by_cause.into_values().collect();
+    groups.sort_by_key(|alike| Reverse(alike.len()));
+    let some_are_blocked = groups
+        .iter()
+        .any(|alike| alike[0].fault.cause == Cause::TunnelBlocked);
+
+    let (mut symptoms, mut root) = (Vec::new(), None);
+    for (rank, alike) in groups.iter().enumerate() {
+        let Fault { cause, locus, .. } = alike[0].fault;
+        let onset = alike
+            .iter()
+            .map(|lost| lost.fault.seen.first)
+            .min()
+            .unwrap_or(now);
+        // These show only with peers that send to us, and leave the others merely silent.
+        let is_about_the_node = match (cause, locus) {
+            (Cause::LocalFirewall | Cause::VtepMacMismatch, Locus::Local) => {
+                witnessed.is_none_or(|at| at <= onset + Duration::from_secs(1))
+            }
+            (Cause::VniMismatch, _) => all_lost && some_are_blocked,
+            _ => false,
+        };
+        let impact = if all_lost {
+            Impact::FailedTogether
+        } else {
+            Impact::Degraded
+        };
+        if is_about_the_node && root.is_none() {
+            root = Some(about_device(
+                overlay,
+                alike,
+                tunnelled,
+                1,
+                key_of(overlay),
+                Impact::Failed,
+            ));
+        } else if (all_lost || alike.len() == tunnelled) && are_several_nodes(alike) {
+            let key = if rank == 0 {
+                key_of(overlay)
+            } else {
+                Key::Named(format!("{} {cause} {locus}", overlay.name()))
+            };
+            let needed = if alike.len() > SAMPLE || is_sampled {
+                CONFIRMED
+            } else {
+                alike.len()
+            };
+            symptoms.push(about_device(overlay, alike, tunnelled, needed, key, impact));
+        } else {
+            symptoms.extend(
+                alike
+                    .iter()
+                    .map(|lost| lost.fault.symptom(peer_key(lost.peer), impact)),
+            );
+        }
+    }
+    if let Some(mut root) = root {
+        root.absorb(&mut symptoms, is_silence);
+        symptoms.push(root);
+    }
+    symptoms
+}
+
+/// On a dual-stack device one node is two peers.
+fn are_several_nodes(lost: &[Lost<'_>]) -> bool {
+    let node = |lost: &Lost<'_>| (lost.peer.mac, lost.peer.host);
+    lost.windows(2)
+        .any(|pair| node(&pair[0]) != node(&pair[1]) || pair[0].peer.mac.is_none())
+}
+
+/// One symptom for peers that are lost in the same way. It lasts from when `needed` of them were.
+fn about_device(
+    overlay: &Overlay,
+    alike: &[Lost<'_>],
+    peers: usize,
+    needed: usize,
+    key: Key,
+    impact: Impact,
+) -> Symptom {
+    // The oldest is the example, so that the words hold still.
+    let example = alike
+        .iter()
+        .min_by_key(|lost| (lost.peer.evidence.largest.is_none(), lost.fault.seen.first));
+    let mut symptom = example.unwrap_or(&alike[0]).fault.symptom(key, impact);
+    let mut onsets: Vec<_> = alike.iter().map(|lost| lost.fault.seen.first).collect();
+    let first = *onsets.select_nth_unstable(needed.min(alike.len()) - 1).1;
+    let last = alike
+        .iter()
+        .map(|lost| lost.fault.seen.last)
+        .fold(first, Moment::max);
+    let device = overlay.name();
+
+    symptom.seen = Span { first, last };
+    symptom.explains = alike.iter().map(|lost| peer_key(lost.peer)).collect();
+    symptom.subject = device.into();
+    let extent = match alike.len() {
+        1 => None,
+        2 if peers == 2 => Some(format!("both peers of {device} have this fault")),
+        all if all == peers => Some(format!("all {peers} peers of {device} have this fault")),
+        some => Some(format!(
+            "{some} of the {peers} peers of {device} have this fault, and no other is seen to work"
+        )),
+    };
+    if let Some(extent) = extent {
+        symptom.summary = format!("{extent}; for example, {}", symptom.summary);
+        let hosts = some_of(alike.iter().filter_map(|lost| lost.peer.host));
+        symptom
+            .evidence
+            .extend((!hosts.is_empty()).then(|| format!("their hosts are {hosts}")));
+    }
+    if symptom.locus != Locus::Local {
+        symptom.evidence.push(
+            "no peer is spared, so look at this node and its way to the network first".into(),
+        );
+    }
+    if symptom.locus == Locus::Peer {
+        symptom.locus = Locus::Local;
+    }
+    symptom
+}
+
+/// Whether a symptom rests on nothing but lost packets.
+pub fn is_silence(symptom: &Symptom) -> bool {
+    symptom.cause >= Cause::PeerUnreachable
+}
+
+impl Symptom {
+    /// Takes over those of `others` that it explains.
+    pub(super) fn absorb(&mut self, others: &mut Vec<Self>, explains: impl Fn(&Self) -> bool) {
+        for other in others.extract_if(.., |other| explains(other)) {
+            self.explains
+                .extend(other.explains.into_iter().chain([other.key]));
+        }
+    }
+}
