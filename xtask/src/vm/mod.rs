@@ -19,8 +19,15 @@ use crate::tools::{self, debian};
 
 /// A fault of each signal, the tests that need a kernel of their own, and the BTF offsets.
 const SHORT: &[&str] = &["vm::", "trust::offsets"];
-/// All that depends on the kernel and needs no more than the guest has.
-const FULL: &[&str] = &["vm::", "routing::", "signals::", "trust::"];
+/// What depends most on the kernel's version. An emulated CPU would take hours for every layout.
+const FULL: &[&str] = &[
+    "vm::",
+    "::FLANNEL",
+    "signals::",
+    "trust::crash",
+    "trust::offsets",
+    "trust::packets",
+];
 
 /// What `init.sh` prints when every test passed.
 const PASSED: &str = "guest: passed";
