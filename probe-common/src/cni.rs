@@ -13,8 +13,8 @@ pub const MAX_PATH: usize = 256;
 pub const MAX_VARIABLE: usize = 768;
 /// The most text that follows one [`Header`].
 pub const MAX_TEXT: usize = 4096;
-/// How many syscalls and writes one program may report.
-pub const DETAIL_BUDGET: u32 = 2048;
+/// How many syscalls one program may report, and how many writes to the runtime.
+pub const DETAIL_BUDGET: u16 = 2048;
 /// Syscall numbers from here on are never reported.
 pub const SYSCALL_NUMBERS: usize = 512;
 
@@ -56,8 +56,10 @@ pub struct Member {
     /// The inode from which the runtime reads the result. Writes to any other file stay unread:
     /// a pipe to a delegate carries the plugin's input.
     pub output: u64,
-    /// What is left of [`DETAIL_BUDGET`].
-    pub budget: u32,
+    /// What is left of [`DETAIL_BUDGET`]. The error message comes last, and must not fall to a
+    /// budget that a retry loop has spent.
+    pub syscalls_left: u16,
+    pub writes_left: u16,
     /// Nonzero for a 32-bit program, whose syscalls have other numbers.
     pub is_compat: u16,
     /// Nonzero for a daemon that a call left behind. It and its children make no records, and
@@ -70,7 +72,8 @@ impl Member {
         Self {
             call,
             output,
-            budget: DETAIL_BUDGET,
+            syscalls_left: DETAIL_BUDGET,
+            writes_left: DETAIL_BUDGET,
             is_compat: 0,
             is_muted: 0,
         }

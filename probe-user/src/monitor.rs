@@ -98,8 +98,8 @@ pub fn launch<W: watch::Watch>(
     Ok(watch::spawn(watch, context)?)
 }
 
-/// glibc keeps freed memory, and the parsed BTF was most of ours.
-fn release_freed_memory() {
+/// glibc keeps freed memory, such as the parsed BTF, which was most of ours.
+pub(crate) fn release_freed_memory() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it has no preconditions, and touches only memory that is free.
     unsafe {

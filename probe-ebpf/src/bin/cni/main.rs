@@ -56,12 +56,12 @@ fn sched_process_exit(context: BtfTracePointContext) -> i32 {
 
 #[inline(always)]
 fn on_exec(task: Task, binprm: KernelPointer) -> Option<()> {
-    let pid = task.process_id()?;
+    let pid = task.process_id();
     let known = member(pid).copied();
     let is_root = bpf_get_current_uid_gid() as u32 == 0;
     match known {
         Some(member) if member.is_muted != 0 => return None,
-        None if !(is_root && task.is_in_own_network()) => return None,
+        None if !(pid != 0 && is_root && task.is_in_own_network()) => return None,
         _ => {}
     }
     let (start, end) = task.environment();
@@ -97,8 +97,8 @@ fn on_fork(parent: Task, child: Task) -> Option<()> {
     if child.is_thread() {
         return None;
     }
-    let (parent, child) = (parent.process_id(), child.process_id()?);
-    let Some((parent, inherited)) = parent.and_then(|pid| Some((pid, *member(pid)?))) else {
+    let (parent, child) = (parent.process_id(), child.process_id());
+    let Some(&mut inherited) = member(parent) else {
         // Had we missed the exit of this pid's last owner, a stranger would inherit its call.
         if member(child).is_some() {
             let _ = CNI_MEMBERS.remove(child);
@@ -117,7 +117,7 @@ fn on_fork(parent: Task, child: Task) -> Option<()> {
 
 #[inline(always)]
 fn on_exit(task: Task) -> Option<()> {
-    let pid = task.process_id()?;
+    let pid = task.process_id();
     let Member { call, is_muted, .. } = *member(pid)?;
     if task.has_live_threads() {
         return None;

@@ -6,7 +6,7 @@ use aya_ebpf::helpers::{self, bpf_get_current_pid_tgid, bpf_ktime_get_ns};
 use aya_ebpf::macros::{btf_tracepoint, map};
 use aya_ebpf::maps::{LruHashMap, PerCpuArray};
 use aya_ebpf::programs::BtfTracePointContext;
-use netvitals_common::cni::{MAX_PATH, MAX_TEXT, Member, SYSCALL_NUMBERS, kind, lost, shape};
+use netvitals_common::cni::{MAX_PATH, MAX_TEXT, SYSCALL_NUMBERS, kind, lost, shape};
 use netvitals_common::layout::ABSENT;
 use netvitals_ebpf::{KernelPointer, layout};
 
@@ -32,7 +32,7 @@ static CNI_ENTERED: LruHashMap<u32, u64> = LruHashMap::with_max_entries(2048, 0)
 
 #[btf_tracepoint(function = "sys_enter")]
 fn sys_enter(context: BtfTracePointContext) -> i32 {
-    if shape_of(context.arg(1)).is_some() && Task::current_process_id().and_then(member).is_some() {
+    if shape_of(context.arg(1)).is_some() && member(Task::current_process_id()).is_some() {
         // SAFETY: the helper has no preconditions.
         let _ = CNI_ENTERED.insert(thread_id(), unsafe { bpf_ktime_get_ns() }, 0);
     }
@@ -49,7 +49,7 @@ fn sys_exit(context: BtfTracePointContext) -> i32 {
 fn on_return(registers: Registers, result: i64) -> Option<()> {
     let number = registers.syscall_number();
     let shape = shape_of(number)?;
-    let pid = Task::current_process_id()?;
+    let pid = Task::current_process_id();
     let member = member(pid).filter(|member| member.is_compat == 0 && member.is_muted == 0)?;
     let entered = take_entry_time();
     let [first, second, third] = registers.arguments();
@@ -57,10 +57,11 @@ fn on_return(registers: Registers, result: i64) -> Option<()> {
     if is_output && Task::current().file(first as u32).number() != member.output {
         return None;
     }
-    // The error message comes last, and must not fall to a budget that a retry loop has spent.
-    if !is_output {
-        spend(member)?;
-    }
+    spend(if is_output {
+        &mut member.writes_left
+    } else {
+        &mut member.syscalls_left
+    })?;
 
     // SAFETY: the entry is this CPU's own, and a program never runs twice at once on one CPU.
     let draft = unsafe { &mut *CNI_DRAFT.get_ptr_mut(0)? };
@@ -93,12 +94,12 @@ fn shape_of(number: u32) -> Option<u8> {
 }
 
 #[inline(always)]
-fn spend(member: &mut Member) -> Option<()> {
-    let Some(left) = member.budget.checked_sub(1) else {
+fn spend(budget: &mut u16) -> Option<()> {
+    let Some(left) = budget.checked_sub(1) else {
         count_lost(lost::DETAIL);
         return None;
     };
-    member.budget = left;
+    *budget = left;
     Some(())
 }
 

@@ -29,19 +29,22 @@ impl Task {
 
     /// The same as `current().process_id()`, and cheaper.
     #[inline(always)]
-    pub fn current_process_id() -> Option<u32> {
+    pub fn current_process_id() -> u32 {
         if OWN_PIDNS.load() == FIRST_PIDNS {
             // SAFETY: the helper has no preconditions.
-            return Some((unsafe { bpf_get_current_pid_tgid() } >> 32) as u32);
+            return (unsafe { bpf_get_current_pid_tgid() } >> 32) as u32;
         }
         Self::current().process_id()
     }
 
-    /// The pid under which the daemon sees this task's process, if it can.
+    /// The pid under which the daemon sees this task's process, or 0 if it cannot.
+    ///
+    /// No `Option`: the compiler may leave a pointer as the value of `None`, and the verifier
+    /// refuses to store half of one.
     #[inline(always)]
-    pub fn process_id(self) -> Option<u32> {
+    pub fn process_id(self) -> u32 {
         if OWN_PIDNS.load() == FIRST_PIDNS {
-            return Some(self.0.read(layout!(task_tgid)));
+            return self.0.read(layout!(task_tgid));
         }
         let leader = self.0.follow(layout!(task_leader));
         let pid = leader.follow(layout!(task_thread_pid));
@@ -50,10 +53,10 @@ impl Task {
             let entry = layout!(pid_numbers) + level * layout!(upid_size);
             let namespace = pid.follow(entry + layout!(upid_ns));
             if level <= deepest && namespace.read::<u32>(layout!(pidns_inum)) == OWN_PIDNS.load() {
-                return Some(pid.read(entry + layout!(upid_nr)));
+                return pid.read(entry + layout!(upid_nr));
             }
         }
-        None
+        0
     }
 
     #[inline(always)]

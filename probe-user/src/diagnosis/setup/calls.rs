@@ -55,15 +55,12 @@ fn faults<'a>(troubles: &[&'a Trouble<'a>]) -> Vec<Vec<&'a Trouble<'a>>> {
 }
 
 fn symptom(view: &View<'_>, fault: &[&Trouble<'_>]) -> Option<Symptom> {
-    let seen = fault
-        .iter()
-        .map(|trouble| trouble.seen)
-        .reduce(Span::join)?;
+    let (fault, seen) = trouble::latest_run(fault)?;
     // Were a young symptom passed on, a stream of unrelated ones would add up to the hold.
-    if seen.length() < view.hold || !trouble::persists(fault) {
+    if seen.length() < view.hold || !trouble::persists(&fault, view.hold) {
         return None;
     }
-    let lead = innermost(fault)?;
+    let lead = innermost(&fault)?;
     let Words {
         subject,
         summary,
@@ -80,12 +77,12 @@ fn symptom(view: &View<'_>, fault: &[&Trouble<'_>]) -> Option<Symptom> {
         key: Key::Named(lead.plugin.into()),
         explains: Vec::new(),
         seen,
-        impact: impact(view, lead),
+        impact: impact(view, lead, seen),
         cause: lead.cause,
         subject,
         locus: Locus::Local,
         summary,
-        evidence: wording::evidence(view, lead, fault),
+        evidence: wording::evidence(view, lead, &fault),
         next,
     })
 }
@@ -116,10 +113,11 @@ fn innermost<'a>(fault: &[&'a Trouble<'a>]) -> Option<&'a Trouble<'a>> {
 }
 
 /// The node fails if several pods cannot start and none has since, or a plugin says so itself.
-fn impact(view: &View<'_>, lead: &Trouble<'_>) -> Impact {
+fn impact(view: &View<'_>, lead: &Trouble<'_>, seen: Span) -> Impact {
     let unanswered = view
         .troubles
         .iter()
+        .filter(|it| it.seen.last >= seen.first)
         .filter(|it| !it.is_outlived || it.cause == Cause::IpamExhausted);
     let is_unready = lead.verb == Verb::Status && lead.failing().is_some() && !lead.is_outlived;
     let is_of_node = lead.cause == Cause::SubnetFileMissing && !lead.is_outlived;

@@ -257,7 +257,8 @@ fn starts_pods(view: &View<'_>) -> bool {
         .troubles
         .iter()
         .filter(|it| it.failing().is_some() && !it.is_outlived);
-    view.setup.installation.kubelet.is_some() || trouble::persists(&failing.collect::<Vec<_>>())
+    view.setup.installation.kubelet.is_some()
+        || trouble::persists(&failing.collect::<Vec<_>>(), view.hold)
 }
 
 /// Whether the runtime evidently has a configuration, though we found none that it could use.

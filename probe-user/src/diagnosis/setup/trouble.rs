@@ -18,6 +18,8 @@ const RETRY_DUE: Duration = Duration::from_secs(60);
 
 /// Pods that are deleted while they start fail once. It takes this many to mean more than that.
 const SINGLE_FAILURES: usize = 3;
+/// While a fault lasts, the kubelet meets it again within this.
+const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 
 pub struct Trouble<'a> {
     pub cause: Cause,
@@ -36,7 +38,8 @@ pub enum Source<'a> {
     Failing(&'a FailingPod),
 }
 
-/// ADDs first, then by cause; of equals, the one that says most, and then the oldest.
+/// ADDs first and pods that are no longer retried last, then by cause. Of equals, the one that says
+/// most; then the latest failure, or the oldest hang.
 pub fn all(setup: &Setup, hold: Duration, now: Moment) -> Vec<Trouble<'_>> {
     let last_start = setup.pods.last_start.as_ref().map(|start| start.time.first);
     let hanging = setup
@@ -70,19 +73,44 @@ pub fn all(setup: &Setup, hold: Duration, now: Moment) -> Vec<Trouble<'_>> {
     troubles.sort_by_key(|it| {
         (
             it.verb != Verb::Add,
+            now.since(it.seen.last) > LONGEST_PAUSE,
             it.cause,
             it.is_outlived,
             Reverse(it.detail()),
+            Reverse(it.seen.last),
             it.seen.first,
         )
     });
     troubles
 }
 
+/// Those that reach up to the latest without a pause, and the time that they cover. The others
+/// are of pods that are no longer retried.
+pub fn latest_run<'a>(troubles: &[&'a Trouble<'a>]) -> Option<(Vec<&'a Trouble<'a>>, Span)> {
+    let mut spans: Vec<_> = troubles.iter().map(|trouble| trouble.seen).collect();
+    spans.sort_unstable_by_key(|span| Reverse(span.last));
+    let reaches = |span: Span, run: Span| span.last + LONGEST_PAUSE >= run.first;
+    let run = spans.into_iter().reduce(|run, span| {
+        if reaches(span, run) {
+            run.join(span)
+        } else {
+            run
+        }
+    })?;
+    Some((
+        troubles
+            .iter()
+            .copied()
+            .filter(|it| reaches(it.seen, run))
+            .collect(),
+        run,
+    ))
+}
+
 /// Whether these are more than a few pods that failed once and went away.
-pub fn persists(troubles: &[&Trouble<'_>]) -> bool {
+pub fn persists(troubles: &[&Trouble<'_>], hold: Duration) -> bool {
     let lasts = |it: &&Trouble<'_>| {
-        it.cause == Cause::CniStalled || it.failing().is_some_and(|pod| pod.attempts > 1)
+        it.seen.length() >= hold || it.failing().is_some_and(|pod| pod.attempts > 1)
     };
     troubles.len() >= SINGLE_FAILURES || troubles.iter().any(lasts)
 }
@@ -125,7 +153,11 @@ fn failing<'a>(
                 Duration::ZERO
             };
         (pod.attempts > 0).then_some(Span {
-            first: pod.since,
+            first: if pod.is_odd {
+                pod.since
+            } else {
+                pod.first_attempt
+            },
             last: next_attempt.min(now),
         })?
     };

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::runtime::Settings;
 use crate::host::processes::Process;
+use crate::host::root::HostRoot;
 use crate::settings::CniSettings;
 
 const K3S_DATA: &str = "/var/lib/rancher/k3s";
@@ -34,7 +35,7 @@ pub struct Folders {
 
 impl Folders {
     /// Those of a distribution that brings its own runtime.
-    pub fn of_distribution(kubelet: &Process) -> Option<Self> {
+    pub fn of_distribution(root: &HostRoot, kubelet: &Process) -> Option<Self> {
         if kubelet.name == "kubelite" {
             return Some(Self {
                 config: vec![MICROK8S_CONFIG.into()],
@@ -43,17 +44,22 @@ impl Folders {
         }
         kubelet.name.starts_with("k3s").then(|| {
             let program = std::fs::read_link(format!("/proc/{}/exe", kubelet.pid));
-            Self::of_k3s(&program.unwrap_or_default())
+            Self::of_k3s(root, &program.unwrap_or_default())
         })
     }
 
-    /// k3s runs as `DATA/data/HASH/bin/k3s`, wherever `--data-dir` puts DATA.
-    fn of_k3s(program: &Path) -> Self {
+    /// k3s runs as `DATA/data/HASH/bin/k3s`, wherever `--data-dir` puts DATA. Its containerd is
+    /// told of the folders there only while the embedded flannel is on; old files may remain.
+    fn of_k3s(root: &HostRoot, program: &Path) -> Self {
         let unpacked = program
             .ancestors()
             .nth(3)
             .filter(|folder| folder.ends_with("data"));
         let data = unpacked.and_then(Path::parent).unwrap_or(K3S_DATA.as_ref());
+        let settings = data.join("agent/etc/containerd/config.toml");
+        if root.kind(&settings).is_ok() {
+            return Settings::of_containerd(root, &settings).folders;
+        }
         Self {
             config: vec![data.join("agent/etc/cni/net.d")],
             programs: vec![data.join("data/cni"), data.join("data/current/bin")],
@@ -123,15 +129,23 @@ mod tests {
 
     #[test]
     fn k3s_comes_before_the_settings_of_a_runtime_that_it_does_not_use() {
-        let k3s = Folders::of_k3s("/srv/k3s/data/9f2c/bin/k3s".as_ref());
-        let folders = chosen(Some(k3s), &[runtime(&["/etc/cni/net.d"])]);
+        let host = tempfile::tempdir().unwrap();
+        let root = HostRoot::open(&host).unwrap();
+        let k3s = || {
+            Some(Folders::of_k3s(
+                &root,
+                "/srv/k3s/data/9f2c/bin/k3s".as_ref(),
+            ))
+        };
+        let folders = chosen(k3s(), &[runtime(&["/etc/cni/net.d"])]);
         assert_eq!(
             folders[..2],
             ["/srv/k3s/agent/etc/cni/net.d", "/etc/cni/net.d"].map(Path::new)
         );
-        assert_eq!(
-            Folders::of_k3s("/usr/local/bin/k3s".as_ref()).config,
-            [Path::new(USUAL_CONFIG[1])]
-        );
+
+        let settings = host.path().join("srv/k3s/agent/etc/containerd");
+        std::fs::create_dir_all(&settings).unwrap();
+        std::fs::write(settings.join("config.toml"), "version = 3").unwrap();
+        assert_eq!(chosen(k3s(), &[])[0], Path::new("/etc/cni/net.d"));
     }
 }

@@ -40,9 +40,10 @@ pub struct Surveyor {
     is_default_root: bool,
     flags: CniSettings,
     scan: ProcessScan,
-    /// A runtime reads its settings once, so they are read again only for other processes.
     runtimes: Vec<runtime::Settings>,
-    runtime_processes: Vec<(u32, Duration)>,
+    folders: Folders,
+    /// These processes read their settings once, and so do we.
+    settings_of: Vec<(u32, Duration)>,
 }
 
 impl Surveyor {
@@ -55,7 +56,8 @@ impl Surveyor {
             scan: ProcessScan::new(given.map(String::as_str).chain(known)),
             flags: flags.clone(),
             runtimes: Vec::new(),
-            runtime_processes: Vec::new(),
+            folders: Folders::choose(flags, None, &[]),
+            settings_of: Vec::new(),
         })
     }
 
@@ -101,12 +103,8 @@ impl Surveyor {
             return found;
         }
 
-        self.read_runtimes(&running);
-        let folders = Folders::choose(
-            &self.flags,
-            kubelet.and_then(Folders::of_distribution),
-            &self.runtimes,
-        );
+        self.read_settings(kubelet, &running);
+        let folders = &self.folders;
         found.config = Some(Noticed::after(
             earlier.config.as_ref(),
             self.config(&folders.config, kubelet),
@@ -118,7 +116,7 @@ impl Surveyor {
                 .map(PathBuf::from)
                 .collect()
         });
-        found.program_folders = seen.unwrap_or(folders.programs);
+        found.program_folders = seen.unwrap_or_else(|| folders.programs.clone());
         let loopback = runtime::runs_loopback(&self.runtimes).then_some(LOOPBACK);
         found.unusable_programs = found
             .network()
@@ -137,16 +135,23 @@ impl Surveyor {
         found
     }
 
-    fn read_runtimes(&mut self, running: &[Process]) {
+    fn read_settings(&mut self, kubelet: Option<&Process>, running: &[Process]) {
         let runtimes = running
             .iter()
             .filter(|it| runtime::NAMES.contains(&it.name.as_str()));
-        let processes: Vec<_> = runtimes.clone().map(|it| (it.pid, it.started)).collect();
-        if processes != self.runtime_processes {
-            self.runtime_processes = processes;
+        let processes: Vec<_> = runtimes
+            .clone()
+            .chain(kubelet)
+            .map(|it| (it.pid, it.started))
+            .collect();
+        if processes != self.settings_of {
+            self.settings_of = processes;
             self.runtimes = runtimes
                 .map(|it| runtime::Settings::read(&self.root, it))
                 .collect();
+            let distribution =
+                kubelet.and_then(|kubelet| Folders::of_distribution(&self.root, kubelet));
+            self.folders = Folders::choose(&self.flags, distribution, &self.runtimes);
         }
     }
 

@@ -102,7 +102,7 @@ fn read(pid: u32, network: u64) -> Option<Found> {
 }
 
 /// A runtime holds the other end of its plugin's output. An orphan's has no reader left, and a
-/// daemon has closed its own.
+/// daemon has neither input nor output.
 fn role_of_first(process: &Found, files: &mut HashMap<u32, HashSet<PathBuf>>) -> Role {
     let Some(output) = Descriptor::of(process.pid, 1) else {
         return Role::Daemon;
@@ -118,11 +118,14 @@ fn role_of_first(process: &Found, files: &mut HashMap<u32, HashSet<PathBuf>>) ->
             .contains(&output.target);
     let has_input =
         || Descriptor::of(process.pid, 0).is_some_and(|input| !input.target.starts_with("/dev"));
-    match process.request.is_plugin(&process.path) {
-        _ if is_read => Role::Plugin,
-        true if output.is_pipe() => Role::Stray,
-        true if has_parent && has_input() => Role::Plugin,
-        _ => Role::Daemon,
+    if is_read {
+        Role::Plugin
+    } else if output.is_pipe() && process.request.is_plugin(&process.path) {
+        Role::Stray
+    } else if has_parent && !output.is_pipe() && has_input() {
+        Role::Plugin
+    } else {
+        Role::Daemon
     }
 }
 

@@ -60,20 +60,11 @@ pub fn flag<'a>(arguments: &'a [String], names: &[&str]) -> Option<&'a str> {
 impl Settings {
     pub fn read(root: &HostRoot, runtime: &Process) -> Self {
         let arguments = runtime.arguments();
-        let mut settings = Self {
-            is_containerd: runtime.name == CONTAINERD,
-            ..Self::default()
-        };
-        let given = flag(&arguments, &["--config", "-c"]);
+        let file = |usual| Path::new(flag(&arguments, &["--config", "-c"]).unwrap_or(usual));
+        let mut settings = Self::default();
         match runtime.name.as_str() {
-            CONTAINERD => {
-                settings.read_files(root, given.unwrap_or("/etc/containerd/config.toml"), None)
-            }
-            CRI_O => settings.read_files(
-                root,
-                given.unwrap_or("/etc/crio/crio.conf"),
-                Some("crio.conf.d/*"),
-            ),
+            CONTAINERD => settings = Self::of_containerd(root, file("/etc/containerd/config.toml")),
+            CRI_O => settings.read_files(root, file("/etc/crio/crio.conf"), Some("crio.conf.d/*")),
             _ => {}
         }
         let Folders { config, programs } = &mut settings.folders;
@@ -82,28 +73,35 @@ impl Settings {
             (programs, ["--cni-bin-dir", "--cni-plugin-dir"]),
         ] {
             if let Some(list) = flag(&arguments, &names) {
-                *folders = list.split(',').map(PathBuf::from).collect();
+                *folders = paths(list.split(','));
             }
-            folders.retain(|folder| folder.is_absolute());
-            folders.truncate(MAX_FOLDERS);
         }
         settings
     }
 
+    pub fn of_containerd(root: &HostRoot, file: &Path) -> Self {
+        let mut settings = Self {
+            is_containerd: true,
+            ..Self::default()
+        };
+        settings.read_files(root, file, None);
+        settings
+    }
+
     /// Reads `main`, then the files that it imports or that match `drop_ins`, which override it.
-    fn read_files(&mut self, root: &HostRoot, main: &str, drop_ins: Option<&str>) {
+    fn read_files(&mut self, root: &HostRoot, main: &Path, drop_ins: Option<&str>) {
         let read = |file: &Path| {
             let table = String::from_utf8_lossy(&root.read(file, MAX_SIZE).ok()?).parse::<Table>();
             table.ok().map(Value::Table)
         };
-        let first = read(main.as_ref());
+        let first = read(main);
         let imports = first
             .iter()
             .flat_map(|first| texts(first, &["imports"]))
             .chain(drop_ins);
         let files = imports
             .take(MAX_DROP_INS)
-            .flat_map(|pattern| matching(root, &Path::new(main).with_file_name(pattern)));
+            .flat_map(|pattern| matching(root, &main.with_file_name(pattern)));
         let others: Vec<_> = files.take(MAX_DROP_INS).collect();
         for file in first
             .into_iter()
@@ -127,7 +125,7 @@ impl Settings {
                 (config, &["conf_dir", "network_dir"][..]),
                 (programs, &["bin_dir", "bin_dirs", "plugin_dirs"]),
             ] {
-                let stated: Vec<_> = texts(table, keys).map(PathBuf::from).collect();
+                let stated = paths(texts(table, keys));
                 if !stated.is_empty() {
                     *folders = stated;
                 }
@@ -138,6 +136,11 @@ impl Settings {
     }
 }
 
+fn paths<'a>(texts: impl Iterator<Item = &'a str>) -> Vec<PathBuf> {
+    let absolute = texts.filter(|text| text.starts_with('/'));
+    absolute.take(MAX_FOLDERS).map(PathBuf::from).collect()
+}
+
 /// The strings under `keys`, alone or in lists.
 fn texts<'a>(table: &'a Value, keys: &'a [&str]) -> impl Iterator<Item = &'a str> {
     let values = keys.iter().filter_map(|key| table.get(key));
@@ -146,9 +149,7 @@ fn texts<'a>(table: &'a Value, keys: &'a [&str]) -> impl Iterator<Item = &'a str
             .as_array()
             .map_or(std::slice::from_ref(value), Vec::as_slice)
     });
-    items
-        .filter_map(Value::as_str)
-        .filter(|text| !text.is_empty())
+    items.filter_map(Value::as_str)
 }
 
 /// The files that match a path with at most one `*`, in its last part.

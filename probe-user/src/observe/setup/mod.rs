@@ -3,6 +3,7 @@
 
 mod call;
 mod calls;
+mod failing_pod;
 mod failure;
 mod installation;
 mod output;
@@ -13,13 +14,14 @@ mod wait;
 
 pub use call::{Call, Step};
 pub use calls::{Calls, Change};
+pub use failing_pod::FailingPod;
 pub use failure::Failure;
 pub use installation::{
     Config, Installation, Network, Noticed, ProgramFault, Service, SubnetFault, UnusableProgram,
 };
 pub use netvitals_common::cni::CallId;
 pub use output::Output;
-pub use pods::{FailingPod, Pods, Start};
+pub use pods::{Pods, Start};
 pub use record::{Action, Record, Request, Syscall, Target};
 pub use syscalls::{FailedSyscall, SyscallLog};
 pub use wait::{Obstacle, Owner, Wait};

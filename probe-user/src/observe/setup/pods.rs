@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use super::failure::telling_syscalls;
-use super::{Call, Calls, FailedSyscall, Failure, LOOPBACK};
+use super::{Call, Calls, FailedSyscall, FailingPod, Failure, LOOPBACK};
 use crate::clock::{Moment, Span};
 use crate::event::Verb;
 
@@ -48,20 +48,6 @@ pub struct Start {
     pub sandbox: String,
     pub plugins: Vec<String>,
     pub time: Span,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct FailingPod {
-    /// When its first attempt began.
-    pub first_attempt: Moment,
-    /// Its failures since any pod last started, and when the first of them ended.
-    pub attempts: u32,
-    pub since: Moment,
-    /// The time between its last two failures.
-    pub retry_gap: Duration,
-    /// Whether another pod has started while this one failed as it does now.
-    pub is_odd: bool,
-    pub latest: Failure,
 }
 
 impl Pods {
@@ -226,15 +212,8 @@ impl Pods {
         {
             self.failing.remove(&start.pod);
         }
-        // A start that was under way when a pod first failed says nothing about that failure.
-        for pod in self
-            .failing
-            .values_mut()
-            .filter(|pod| pod.since <= start.time.first)
-        {
-            pod.is_odd = true;
-            pod.since = pod.latest.time.last;
-            pod.attempts = u32::from(pod.since > start.time.first);
+        for pod in self.failing.values_mut() {
+            pod.note_other_start(start.time.first);
         }
         if self
             .last_start
@@ -251,46 +230,5 @@ impl Start {
         calls
             .adding()
             .any(|call| call.request.sandbox == self.sandbox)
-    }
-}
-
-impl FailingPod {
-    pub fn was_retried(&self) -> bool {
-        !self.retry_gap.is_zero()
-    }
-
-    fn new(latest: Failure) -> Self {
-        Self {
-            first_attempt: latest.time.first,
-            attempts: 1,
-            since: latest.time.last,
-            retry_gap: Duration::ZERO,
-            is_odd: false,
-            latest,
-        }
-    }
-
-    fn again(self, mut latest: Failure) -> Self {
-        let earlier = self.latest;
-        let is_unexplained = |it: &Failure| it.message.is_none() && it.syscalls.is_empty();
-        // The syscall hook can miss a call. What it saw of the same failure still holds.
-        if is_unexplained(&latest)
-            && (&earlier.plugin, earlier.exit) == (&latest.plugin, latest.exit)
-        {
-            latest.message.clone_from(&earlier.message);
-            latest.syscalls.clone_from(&earlier.syscalls);
-        }
-        Self {
-            first_attempt: self.first_attempt,
-            attempts: self.attempts.saturating_add(1),
-            since: if self.attempts == 0 {
-                latest.time.last
-            } else {
-                self.since
-            },
-            retry_gap: latest.time.last.since(earlier.time.last),
-            is_odd: self.is_odd && (is_unexplained(&earlier) || latest.is_like(&earlier)),
-            latest,
-        }
     }
 }

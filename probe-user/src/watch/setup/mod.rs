@@ -55,6 +55,8 @@ pub struct SetupWatch {
     inspections: Pace,
     resynchronizations: Pace,
     is_out_of_step: bool,
+    /// Whether enough calls have queued for their memory to be worth giving back.
+    was_crowded: bool,
 }
 
 impl SetupWatch {
@@ -85,6 +87,7 @@ impl SetupWatch {
             inspections: Pace::new(Duration::from_secs(1)),
             resynchronizations: Pace::new(Duration::from_secs(2)),
             is_out_of_step: true,
+            was_crowded: false,
         })
     }
 
@@ -200,13 +203,17 @@ impl SetupWatch {
         self.setup.install(found);
     }
 
-    fn publish_calls(&self, now: Moment) {
+    fn publish_calls(&mut self, now: Moment) {
         let running = self.setup.calls.iter().take(CALLS_POSTED);
         let running: Vec<_> = running
             .map(|(_, call)| events::running(call, now))
             .collect();
         self.metrics
             .set_oldest_call(running.first().map_or(Duration::ZERO, |call| call.age));
+        self.was_crowded |= running.len() == CALLS_POSTED;
+        if running.is_empty() && std::mem::take(&mut self.was_crowded) {
+            crate::monitor::release_freed_memory();
+        }
         self.context.events.board.post_running_calls(running);
     }
 }

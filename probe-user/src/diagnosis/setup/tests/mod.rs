@@ -1,7 +1,8 @@
 //! A node on paper: calls go in as the kernel's records would, and findings come out.
 
-mod calls;
+mod failures;
 mod files;
+mod hangs;
 
 use std::time::Duration;
 
@@ -16,6 +17,8 @@ use crate::observe::setup::{
 use crate::report::State;
 
 const HOLD: Duration = Duration::from_secs(15);
+const NO_ADDRESS: &str =
+    "failed to allocate for range 0: no IP addresses available in range set: 10.1.0.1-10.1.0.2";
 const SIGKILL: Exit = Exit::Signal(9);
 
 struct Node {
