@@ -1,17 +1,36 @@
 //! `cargo xtask demo`: netvitals on a small cluster, while one thing after another breaks.
 
+use std::fs;
 use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use netvitals_lab::{
-    Cause, Check, Daemon, HOLD, Lab, Node, Process, SUBNET_FILE, State, Subject, repeat,
+    Cause, Check, Daemon, HOLD, Lab, Layout, Node, Overlay, Process, SUBNET_FILE, State, Subject,
+    repeat,
 };
 
 use crate::shell::{Run, cargo};
 use crate::{root, tools};
 
-pub fn run() -> Result<()> {
+/// With flannel's defaults, which the tests avoid.
+const FLANNEL: Overlay = Overlay {
+    device: "flannel.1",
+    vni: 1,
+    port: 8472,
+    network: 244,
+    ..Overlay::FLANNEL
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Also draw the report of the first fault, as SVG
+    #[arg(long, value_name = "FILE")]
+    picture: Option<PathBuf>,
+}
+
+pub fn run(Options { picture }: Options) -> Result<()> {
     let prepare = || {
         tools::lab()?;
         // The Kubernetes client would double the wait, and plays no part here.
@@ -20,16 +39,13 @@ pub fn run() -> Result<()> {
             .run()?;
         Ok(std::env::current_exe()?.with_file_name("netvitals"))
     };
-    root::in_lab(prepare, || {
-        play();
-        Ok(())
-    })
+    root::in_lab(prepare, || play(picture.as_deref()))
 }
 
-fn play() {
+fn play(picture: Option<&Path>) -> Result<()> {
     println!("Making three nodes out of network namespaces, joined by VXLAN.");
     println!("They vanish when the demo ends, also on Ctrl-C.");
-    let lab = Lab::flannel(3);
+    let lab = Lab::new(Layout::of(&[FLANNEL]), 3);
     let [watched, peer, control_plane] = lab.nodes();
     watched.write_subnet_file();
     let pod = watched.cni(&watched.install_flannel_cni(), "checkout-5d9c7");
@@ -61,6 +77,11 @@ fn play() {
     ));
     let firewall = lab.block_tunnel_to(peer);
     audience.sees(Cause::TunnelBlocked);
+    if let Some(file) = picture {
+        let screen = format!("$ netvitals check\n{}", audience.report_in_colour(true));
+        fs::write(file, anstyle_svg::Term::new().render_svg(&screen))
+            .with_context(|| format!("cannot write {}", file.display()))?;
+    }
     audience.sees_recovery("The firewall rule is removed", || firewall.repair());
 
     heading("flannel's subnet file disappears, and pods stop starting");
@@ -73,6 +94,7 @@ fn play() {
     audience.sees(Cause::EtcdRefused);
     let _etcd = audience.sees_recovery("etcd is started again", || control_plane.start_etcd(2379));
     println!("\nThat is all. To look at a real node: sudo netvitals check");
+    Ok(())
 }
 
 /// Prints what an operator on the node would see.
@@ -99,9 +121,13 @@ impl Audience<'_> {
     }
 
     fn report(&self) -> String {
+        self.report_in_colour(io::stdout().is_terminal())
+    }
+
+    fn report_in_colour(&self, colour: bool) -> String {
         let url = format!("http://{}", self.probe.address());
         let mut check = self.node.netvitals(&["check", "--from", &url]);
-        if io::stdout().is_terminal() {
+        if colour {
             check.env("CLICOLOR_FORCE", "1");
         }
         Process::spawn(&mut check).wait().stdout

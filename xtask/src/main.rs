@@ -21,7 +21,7 @@ use clap::Parser;
 #[command(bin_name = "cargo xtask")]
 enum Chore {
     /// Watch netvitals find three faults in a cluster of network namespaces
-    Demo,
+    Demo(demo::Options),
     /// Run every lint and test, after installing what they need
     Test(test::Options),
     /// Compile the kernel programs into the objects that are committed in probe-user/bpf
@@ -54,7 +54,7 @@ fn main() -> ExitCode {
 
 fn run(chore: Chore) -> Result<()> {
     match chore {
-        Chore::Demo => demo::run(),
+        Chore::Demo(options) => demo::run(options),
         Chore::Test(options) => test::run(options),
         Chore::BuildEbpf { check: true } => ebpf::lint().and_then(|()| ebpf::check()),
         Chore::BuildEbpf { check: false } => ebpf::build(),

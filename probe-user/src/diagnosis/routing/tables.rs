@@ -323,7 +323,8 @@ pub fn neighbor_missing(case: Case<'_>) -> Option<Fault<'_>> {
         peer,
         ..
     } = case;
-    let gateway = peer.entries.gateway?;
+    // On a flow-based device ARP takes the route's tunnel key, so it needs no entry in advance.
+    let gateway = peer.entries.gateway.filter(|_| !overlay.vxlan.flow_based)?;
     if peer.entries.routing != Routing::Tunnel || peer.entries.mac.is_some() {
         return None;
     }

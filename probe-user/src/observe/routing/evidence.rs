@@ -127,6 +127,8 @@ pub struct Evidence {
 
     /// The latest round trip that the kernel programs saw.
     pub handshake: Option<Moment>,
+    /// The latest of those that was TCP's.
+    pub syn_ack: Option<Moment>,
     /// Real SYNs sent since the latest SYN-ACK.
     pub syns: Option<Streak>,
     pub workload: Option<Moment>,
@@ -212,7 +214,7 @@ impl Evidence {
                 .retain(|(mishap, _)| !matches!(mishap, Mishap::ForeignVni(_)));
         }
         if activity.syn_acks_received > 0 {
-            self.syns = None;
+            (self.syns, self.syn_ack) = (None, Some(now));
         } else if activity.syns_sent > 0 {
             Streak::extend(&mut self.syns, Span::at(now), activity.syns_sent);
         }

@@ -226,10 +226,7 @@ impl Overlay {
 
     /// Whether an entry that is absent may just not have been needed yet.
     pub fn fills_tables_on_demand(&self, tables: &Tables) -> bool {
-        self.vxlan.flow_based
-            || self.vxlan.reports_misses
-            || self.settings.solicits_agent
-            || tables.floods(self.index)
+        self.vxlan.reports_misses || self.settings.solicits_agent || tables.floods(self.index)
     }
 
     pub(super) fn note_round_trip(&mut self, is_full_size: bool, now: Moment) {

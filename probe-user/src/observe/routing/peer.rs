@@ -115,7 +115,15 @@ impl Peer {
             let first = evidence
                 .handshake
                 .map_or(lost.span.first, |handshake| handshake.max(lost.span.first));
-            return Some(Span { first, ..lost.span });
+            // Unanswered SYNs may have been the first sign.
+            let syns = evidence
+                .syns
+                .map(|syns| syns.span.first)
+                .filter(|syns| Some(*syns) > evidence.round_trip());
+            return Some(Span {
+                first: syns.map_or(first, |syns| syns.min(first)),
+                ..lost.span
+            });
         }
         self.unanswered_syns()
             .map(|syns| overlap(syns.span, lost.span))
@@ -130,7 +138,7 @@ impl Peer {
             evidence.tcp.lost.filter(|lost| lost.count >= 2)?,
         );
         // A host firewall, together with a network policy, must not pass for a broken tunnel.
-        let is_firewalled = evidence.handshake > Some(probes.span.first + REPORTING_DELAY);
+        let is_firewalled = evidence.syn_ack > Some(probes.span.first + REPORTING_DELAY);
         let controlled =
             evidence.echo.answers() || evidence.tcp.answered.is_some() || others_answer;
         let crosses =

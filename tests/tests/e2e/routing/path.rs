@@ -60,6 +60,16 @@ fn packets_that_still_arrive_do_not_hide_a_one_way_block() {
 }
 
 #[test]
+fn blocked_tunnel_is_no_l3_miss_where_arp_goes_through_it() {
+    let lab = Lab::new(Layout::FLOW_BASED, 3);
+    let [a, b, c] = lab.nodes();
+    a.remove_neighbor(b);
+    lab.block_tunnel_to(b);
+    let _traffic = a.chatter(&[b, c]);
+    a.serve().expect_only(Cause::TunnelBlocked, b.address());
+}
+
+#[test]
 fn blocked_return_path_is_a_blocked_tunnel() {
     let lab = Lab::flannel(3);
     let [a, b, c] = lab.nodes();

@@ -20,7 +20,7 @@ fn lost_fdb_entry_is_named_and_clears(lab: &Lab) {
     probe.expect_clear();
 }
 
-on_layouts!(lost_neighbor_is_named_and_clears: FLANNEL, CALICO, IPV6, FLOW_BASED);
+on_layouts!(lost_neighbor_is_named_and_clears: FLANNEL, CALICO, IPV6);
 fn lost_neighbor_is_named_and_clears(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let probe = a.serve();
@@ -170,6 +170,8 @@ fn two_nodes_with_one_mac_do_not_put_the_blame_on_the_one_that_works() {
     let lab = Lab::flannel(3);
     let [a, b, c] = lab.nodes();
     let (address, mac) = (b.vtep().address, c.vtep().mac);
+    b.sh(format!("ip link set {} address {mac}", b.device()));
+    b.program_all();
     a.sh(format!(
         "ip neigh replace {address} lladdr {mac} dev {}",
         a.device()
