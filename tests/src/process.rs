@@ -93,6 +93,12 @@ impl Process {
         self.status_figure("VmRSS:")
     }
 
+    /// The heap and stacks. Unlike the pages of the binary, the kernel cannot just drop them.
+    #[track_caller]
+    pub fn anonymous_kib(&self) -> u64 {
+        self.status_figure("RssAnon:") + self.status_figure("VmSwap:")
+    }
+
     #[track_caller]
     pub fn peak_resident_kib(&self) -> u64 {
         self.status_figure("VmHWM:")

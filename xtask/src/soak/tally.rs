@@ -22,6 +22,7 @@ pub struct Tally {
 
 pub struct Usage {
     resident_kib: u64,
+    anonymous_kib: u64,
     descriptors: u64,
 }
 
@@ -29,6 +30,7 @@ impl Usage {
     pub fn of(process: &Process) -> Self {
         Self {
             resident_kib: process.resident_kib(),
+            anonymous_kib: process.anonymous_kib(),
             descriptors: process.descriptors(),
         }
     }
@@ -77,7 +79,8 @@ impl Tally {
             println!("{name:15} {count}, median {typical:.1?}, slowest {slowest:.1?}");
         }
         println!("false findings  {}", self.false_findings.len());
-        let memory = self.trend("RSS in KiB", |usage| usage.resident_kib);
+        self.trend("RSS in KiB", |usage| usage.resident_kib);
+        let memory = self.trend("heap and stacks", |usage| usage.anonymous_kib);
         let descriptors = self.trend("descriptors", |usage| usage.descriptors);
 
         ensure!(

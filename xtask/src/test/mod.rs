@@ -40,20 +40,18 @@ pub fn run(Options { words }: Options) -> Result<()> {
     let mut counts = Counts::default();
 
     // One step's failure does not stop the next, so that one run shows them all.
-    let mut outcomes = vec![];
-    if everything {
-        outcomes.push(step("formatting", check_formatting));
-        outcomes.push(step("clippy", clippy));
-        outcomes.push(step("lints of the kernel programs", ebpf::lint));
-        outcomes.push(step("freshness of the kernel objects", ebpf::check));
-    }
-    outcomes.push(step("tests", || {
-        test(&binary, &words, skipped, &mut counts)
-    }));
-    if everything {
-        let on_others = || vm::test(&binary, &vm::Options::short(), &mut counts);
-        outcomes.push(step("tests on other kernels", on_others));
-    }
+    let outcomes = thread::scope(|scope| {
+        let lints = everything.then(|| scope.spawn(lint_in_idle_time));
+        let mut outcomes = vec![step("tests", || {
+            test(&binary, &words, skipped, &mut counts)
+        })];
+        if let Some(lints) = lints {
+            let on_others = || vm::test(&binary, &vm::Options::short(), &mut counts);
+            outcomes.push(step("tests on other kernels", on_others));
+            outcomes.extend(lints.join().expect("a lint returns its errors"));
+        }
+        outcomes
+    });
 
     if let Some(skipped) = skipped {
         eprintln!(
@@ -116,15 +114,30 @@ fn install_for_tests() -> Result<()> {
     tools::lab()
 }
 
-fn check_formatting() -> Result<()> {
-    cargo().args(["fmt", "--all", "--check"]).run()
-}
-
-fn clippy() -> Result<()> {
-    cargo()
-        .args(["clippy", "--workspace", "--all-targets", "--locked"])
-        .args(["--", "--deny", "warnings"])
-        .run()
+/// The tests leave the CPU idle while they wait, and the lints take only that time.
+fn lint_in_idle_time() -> [Result<()>; 4] {
+    // On Linux this is the priority of one thread, and of the programs that it starts.
+    let _ = rustix::process::nice(19);
+    [
+        step("formatting", || {
+            cargo().args(["fmt", "--all", "--check"]).run()
+        }),
+        step("lints of the kernel programs", ebpf::lint),
+        step("freshness of the kernel objects", ebpf::check),
+        // Last, as it shares cargo's lock with the build of the tests.
+        step("clippy", || {
+            cargo()
+                .args([
+                    "clippy",
+                    "--quiet",
+                    "--workspace",
+                    "--all-targets",
+                    "--locked",
+                ])
+                .args(["--", "--deny", "warnings"])
+                .run()
+        }),
+    ]
 }
 
 fn test(binary: &Path, words: &[String], skipped: Option<&str>, counts: &mut Counts) -> Result<()> {
