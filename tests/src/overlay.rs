@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use crate::layout::FIRST_SYNTHETIC;
 use crate::{Node, Overlay, Process, Style, Vtep};
 
 /// The kernel's tables that lead a packet to a peer.
@@ -173,10 +174,13 @@ impl Node {
             blocks,
             ..
         } = peer;
+        // The kernel's hash of a route leaves out its gateway, so thousands that differ in nothing
+        // else take minutes to add.
+        let metric = peer.number.saturating_sub(FIRST_SYNTHETIC);
         let routes = |path: String| {
             blocks
                 .iter()
-                .map(|block| format!("{block} {path}"))
+                .map(|block| format!("{block} metric {metric} {path}"))
                 .collect()
         };
         let same_rack = self.layout.rack(peer.number) == self.layout.rack(self.number());

@@ -11,6 +11,8 @@ use super::table::Spread;
 pub const PORT: u16 = 19480;
 const NODE_EXPORTER_PORT: u16 = 9100;
 const SCRAPES: usize = 9;
+/// node_exporter takes seconds to read the neighbors of a large cluster.
+const SCRAPING_TIME: Duration = Duration::from_secs(3);
 
 /// Starts netvitals with its default flags, but for `flags` and the boot grace.
 pub fn spawn(node: &Node, flags: &[&str]) -> Process {
@@ -128,6 +130,9 @@ pub fn scrape_times<const N: usize>(exporters: [Exporter; N]) -> [Spread; N] {
         exporter.scrape();
         started.elapsed().as_secs_f64()
     };
-    let rounds = [(); SCRAPES].map(|()| exporters.map(time));
+    let (started, mut rounds) = (Instant::now(), vec![]);
+    while rounds.len() < SCRAPES && started.elapsed() < SCRAPING_TIME {
+        rounds.push(exporters.map(time));
+    }
     std::array::from_fn(|index| rounds.iter().map(|round| round[index]).collect())
 }

@@ -95,7 +95,7 @@ fn exceed_the_limit(node: &Node, probe: &Daemon) -> Result<()> {
             "neigh add {vtep} lladdr {mac} dev {device} nud permanent"
         ));
         ip.push(format!(
-            "route add 10.251.{high}.{low} via {vtep} dev {device} onlink"
+            "route add 10.251.{high}.{low} metric {number} via {vtep} dev {device} onlink"
         ));
     }
     node.batch("bridge", &bridge);
