@@ -23,6 +23,8 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::text::printable;
 
@@ -98,11 +100,17 @@ pub fn main() -> ExitCode {
     } else {
         LevelFilter::ERROR
     };
+    // The Kubernetes client logs each failed request without its cause, just before we give that.
+    let sources = Targets::new()
+        .with_default(LevelFilter::TRACE)
+        .with_target("kube_client", LevelFilter::OFF);
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .log_internal_errors(false)
         .with_target(false)
         .with_max_level(cli.log_level.unwrap_or(usual))
+        .finish()
+        .with(sources)
         .init();
     let outcome = match cli.command {
         Command::Check(flags) => check::run(flags),

@@ -68,5 +68,6 @@ fn an_api_server_that_is_down_costs_only_a_log_line() {
             .log()
             .contains("cannot read node node-1: Connection refused")
     });
+    assert!(!probe.log().contains("ERROR"), "{}", probe.log());
     assert_eq!(probe.get("/healthz").status, 200);
 }
