@@ -4,7 +4,7 @@ use std::fs;
 use std::net::IpAddr;
 use std::process::Command;
 
-use netvitals_lab::{Host, Lab, Node, Outcome, Process, wait_until};
+use netvitals_lab::{Host, Lab, Node, PATIENCE, Process, eventually};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -64,15 +64,15 @@ impl ApiServer {
             address,
             folder,
         };
-        wait_until("the API server listens", || {
+        // Starting takes it many seconds of CPU, which the other tests want too.
+        let ready = eventually(4 * PATIENCE, || {
             assert!(server.process.is_running(), "{}", server.process.stderr());
-            server.host.connect((address, PORT)).is_ok()
+            Process::spawn(&mut server.curl(ADMIN_TOKEN, "/readyz"))
+                .wait()
+                .stdout
+                == "ok"
         });
-        wait_until("the API server is ready", || {
-            server
-                .try_kubectl(&["get", "--raw=/readyz"], "")
-                .succeeded()
-        });
+        assert!(ready, "{}", server.process.stderr());
         // The controller manager's job.
         server.kubectl(&[
             "--namespace=kube-system",
@@ -92,8 +92,14 @@ impl ApiServer {
         command
     }
 
-    fn try_kubectl(&self, arguments: &[&str], input: &str) -> Outcome {
-        Process::spawn_with_input(self.client("kubectl").args(arguments), input.as_bytes()).wait()
+    fn curl(&self, token: &str, path: &str) -> Command {
+        let mut command = self.client("curl");
+        command
+            .args(["--silent", "--show-error", "--http1.1", "--noproxy", "*"])
+            .args(["--oauth2-bearer", token, "--cacert"])
+            .arg(self.folder.path().join("apiserver.crt"))
+            .arg(format!("https://{}:{PORT}{path}", self.address));
+        command
     }
 
     #[track_caller]
@@ -109,7 +115,11 @@ impl ApiServer {
             flags,
         ]
         .concat();
-        let outcome = self.try_kubectl(&arguments, &manifest.to_string());
+        let outcome = Process::spawn_with_input(
+            self.client("kubectl").args(arguments),
+            manifest.to_string().as_bytes(),
+        )
+        .wait();
         assert!(outcome.succeeded(), "{}", outcome.stderr);
     }
 
@@ -117,24 +127,10 @@ impl ApiServer {
     #[track_caller]
     pub fn request(&self, token: &str, method: &str, path: &str, body: &Value) -> Value {
         let answer = stdout(
-            self.client("curl")
-                .args([
-                    "--silent",
-                    "--show-error",
-                    "--noproxy",
-                    "*",
-                    "--request",
-                    method,
-                ])
-                .args(["--http1.1", "--oauth2-bearer", token])
-                .args((!body.is_null()).then(|| format!("-d{body}")))
-                .args([
-                    "--header",
-                    "Content-Type: application/strategic-merge-patch+json",
-                ])
-                .arg("--cacert")
-                .arg(self.folder.path().join("apiserver.crt"))
-                .arg(format!("https://{}:{PORT}{path}", self.address)),
+            self.curl(token, path)
+                .args(["--request", method])
+                .arg("-HContent-Type: application/strategic-merge-patch+json")
+                .args((!body.is_null()).then(|| format!("-d{body}"))),
         );
         serde_json::from_str(&answer).expect("JSON")
     }
