@@ -17,13 +17,14 @@ port: 19480
 args: []
 env: []
 
+# docs/install.md derives these from measurements.
 resources:
   requests:
     cpu: 10m
     memory: 48Mi
   # No CPU limit: a throttled probe reads its own delay as the network's.
   limits:
-    memory: 128Mi
+    memory: 256Mi
 
 # Leave out the control-plane nodes, because the static pod or the systemd unit serves them.
 skipControlPlane: false
