@@ -23,6 +23,7 @@ const SHORT: &[&str] = &["vm::", "trust::offsets"];
 const FULL: &[&str] = &[
     "vm::",
     "::FLANNEL",
+    "setup::overload::the_next_owner",
     "signals::",
     "trust::crash",
     "trust::offsets",

@@ -178,11 +178,11 @@ fn cni_stalled(view: &View<'_>, call: &Call) -> Words {
         .iter()
         .map(|pod| format!(" for {pod}"))
         .collect::<String>();
-    let waiting = obstacle.map(|it| {
-        format!(
-            ": {} {it}",
-            wording::last_of(&call.names_to(waiter.pid), plugin)
-        )
+    let name = waiter.name().unwrap_or(plugin);
+    let waiting = obstacle.map(|obstacle| match obstacle {
+        Obstacle::Unknown if !call.is_plugin(waiter) => format!(": it waits for its child {name}"),
+        _ if waiter.parent.is_none() => format!(": it {obstacle}"),
+        _ => format!(": {name} {obstacle}"),
     });
     Words {
         subject: plugin.into(),

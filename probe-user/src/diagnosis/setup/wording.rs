@@ -208,6 +208,6 @@ pub fn unblock(obstacle: Option<&Obstacle>, pid: Option<u32>) -> String {
     }
 }
 
-pub fn last_of<'a>(chain: &'a [String], plugin: &'a str) -> &'a str {
+fn last_of<'a>(chain: &'a [String], plugin: &'a str) -> &'a str {
     chain.last().map_or(plugin, String::as_str)
 }

@@ -69,7 +69,9 @@ impl Inspection {
             .iter()
             .filter_map(|&thread| self.of_thread(thread))
             .collect();
-        obstacles.extend(self.polled_lock(call, pid));
+        if call.step(pid).is_some_and(|step| call.is_plugin(step)) {
+            obstacles.extend(self.polled_lock(call, pid));
+        }
         obstacles.extend(self.socket(call, pid));
         Some(obstacles.into_iter().min().unwrap_or(Obstacle::Unknown))
     }

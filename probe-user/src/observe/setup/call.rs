@@ -105,8 +105,9 @@ impl Call {
         chain.filter_map(Step::name).map(String::from).collect()
     }
 
-    fn is_delegate(&self, step: &Step) -> bool {
-        step.path.iter().any(|path| self.request.is_plugin(path))
+    /// Whether the step is a plugin, not a helper such as `iptables` or `sleep`.
+    pub fn is_plugin(&self, step: &Step) -> bool {
+        step.parent.is_none() || step.path.iter().any(|path| self.request.is_plugin(path))
     }
 
     /// Whether work for the pod is still going on. What a plugin leaves behind of its own accord
@@ -116,7 +117,7 @@ impl Call {
             None => true,
             Some((_, Exit::SUCCESS)) => false,
             Some((_, Exit::Signal(_))) => self.running().next().is_some(),
-            Some((_, Exit::Status(_))) => self.running().any(|step| self.is_delegate(step)),
+            Some((_, Exit::Status(_))) => self.running().any(|step| self.is_plugin(step)),
         }
     }
 
@@ -135,7 +136,7 @@ impl Call {
         let failed_child = |parent: &&Step| {
             let mut children = self.steps.iter().filter(|it| it.parent == Some(parent.pid));
             children.rfind(|child| {
-                has_failed(child) && child.verb == parent.verb && self.is_delegate(child)
+                has_failed(child) && child.verb == parent.verb && self.is_plugin(child)
             })
         };
         let descent = iter::successors(Some(self.first()), failed_child);
@@ -189,6 +190,12 @@ impl Call {
         };
         step.ended = Some((at, exit));
         let is_program = step.path.is_some();
+        // Those of a delegate are kept, to be known as harmless when it fails one day.
+        let is_helper =
+            step.parent.is_some() && step.path.iter().any(|it| !self.request.is_plugin(it));
+        if is_helper && exit == Exit::SUCCESS {
+            self.syscalls.excuse(pid);
+        }
         if !is_program {
             self.remove(pid);
         }

@@ -51,8 +51,10 @@ pub struct FailedSyscall {
 /// What one call's syscalls have shown so far.
 #[derive(Clone, Debug, Default)]
 pub struct SyscallLog {
-    /// Failures that nothing has made up for, the latest last.
-    failed: VecDeque<FailedSyscall>,
+    /// Failures that nothing has made up for, by pid, the latest last.
+    failed: VecDeque<(u32, FailedSyscall)>,
+    /// Where a library was last sought in vain. The loader then asks whether that folder exists.
+    library_folder: Option<(u32, String)>,
     /// The latest opens, by pid and descriptor: they name the file of a `flock` or a `setns`.
     opened: VecDeque<((u32, i32), String)>,
     last_connect: Option<String>,
@@ -91,10 +93,19 @@ impl SyscallLog {
                     target,
                     errno,
                 };
-                if !failure.is_routine() {
+                let is_loader = self
+                    .library_folder
+                    .take_if(|(by, _)| *by == pid)
+                    .is_some_and(|(_, folder)| folder == failure.target);
+                if is_library(&failure.target) {
+                    let folder = failure.target.rsplit_once('/');
+                    self.library_folder = folder.map(|(folder, _)| (pid, folder.into()));
+                }
+                if !is_loader && !failure.is_routine() {
                     // A search that finds nothing is one failure, not one for each folder.
-                    self.failed.retain(|earlier| !earlier.is_like(&failure));
-                    push_bounded(&mut self.failed, failure, MAX_FAILED);
+                    self.failed
+                        .retain(|(_, earlier)| !earlier.is_like(&failure));
+                    push_bounded(&mut self.failed, (pid, failure), MAX_FAILED);
                 }
             }
         }
@@ -103,15 +114,20 @@ impl SyscallLog {
     /// A success makes up for failures on the same file: it was made, or found further along a
     /// search path. Opening a file does not make up for failing to lock it.
     pub fn found(&mut self, name: SyscallName, target: &str) {
-        self.failed.retain(|failure| {
+        self.failed.retain(|(_, failure)| {
             let was_sought = failure.errno == Errno(libc::ENOENT) || failure.name == name;
             !(was_sought && file_name(&failure.target) == file_name(target))
         });
     }
 
+    /// Drops the failures of a process that has succeeded in spite of them.
+    pub fn excuse(&mut self, pid: u32) {
+        self.failed.retain(|(by, _)| *by != pid);
+    }
+
     /// The latest first.
     pub fn failed(&self) -> impl Iterator<Item = &FailedSyscall> {
-        self.failed.iter().rev()
+        self.failed.iter().rev().map(|(_, failure)| failure)
     }
 
     pub fn last_connect(&self) -> Option<&str> {
@@ -122,7 +138,6 @@ impl SyscallLog {
 impl FailedSyscall {
     /// Whether healthy programs meet this all the time.
     pub fn is_routine(&self) -> bool {
-        let is_library = self.target.ends_with(".so") || self.target.contains(".so.");
         let is_runtime_part = ["-linux-gnu", "/python3"]
             .iter()
             .any(|part| self.target.contains(part));
@@ -131,7 +146,7 @@ impl FailedSyscall {
             libc::EAGAIN if self.name == SyscallName::Write => true,
             libc::ENOENT if PYTHON_LANDMARKS.contains(&file_name(&self.target)) => true,
             // The loader tries a folder for each processor feature.
-            libc::ENOENT if is_library || is_runtime_part => true,
+            libc::ENOENT if is_library(&self.target) || is_runtime_part => true,
             _ => self.target.is_empty() || is_optional(&self.target),
         }
     }
@@ -142,6 +157,10 @@ impl FailedSyscall {
             && file_name(&self.target) == file_name(&other.target);
         is_same_search || (self.errno == other.errno && self.target == other.target)
     }
+}
+
+fn is_library(target: &str) -> bool {
+    target.ends_with(".so") || target.contains(".so.")
 }
 
 fn is_optional(target: &str) -> bool {
@@ -196,6 +215,8 @@ mod tests {
     fn what_every_call_meets_is_not_kept() {
         let log = log(&[
             (Open, "/etc/ld.so.preload", -ENOENT),
+            (Open, "/opt/lib/tls/libc.so.6", -ENOENT),
+            (Stat, "/opt/lib/tls", -ENOENT),
             (Mkdir, "/var/lib/cni", -EEXIST),
             (Stat, "/usr/local/sbin/iptables", -ENOENT),
             (Stat, "/usr/sbin/iptables", 0),

@@ -34,7 +34,7 @@ fn a_lock_is_named_with_its_holder_even_after_the_runtime_gives_up() {
     );
     let late = a.serve();
     late.expect_only(Cause::CniStalled, "host-local")
-        .expect_mention(&waiting)
+        .expect_mention(waiting.replace("host-local waits", "it waits"))
         .expect_mention("is gone");
     probe
         .expect(Cause::CniStalled, "bridge")
@@ -90,7 +90,7 @@ fn each_kind_of_wait_is_told_apart() {
         "exec 9>/run/xtables.lock; flock 9; exec sleep 600",
     ]);
     let held = format!(
-        "lock /run/xtables.lock, held by sleep (pid {})",
+        "it waits for the lock /run/xtables.lock, held by sleep (pid {})",
         shell.pid()
     );
     a.sh("mkfifo /run/ready");
@@ -101,7 +101,7 @@ fn each_kind_of_wait_is_told_apart() {
             "answer from 127.0.0.1:6443",
         ),
         ("fifo", "cat /run/ready", "cat waits for /run/ready"),
-        ("frozen", "kill -STOP $$", "frozen is stopped"),
+        ("frozen", "kill -STOP $$", "it is stopped"),
         (
             "poller",
             "until flock -n /run/xtables.lock true; do sleep 0.3; done",

@@ -151,6 +151,9 @@ fn only_syscalls_that_good_calls_do_not_fail_are_shown() {
     for _ in 0..3 {
         let call = node.add("net", "a");
         node.miss(call, "/var/lib/net/nodename");
+        let helper = node.run(call, "/usr/bin/jq");
+        node.miss_in(call, helper, "/root/.jq");
+        node.record(call, helper, Action::Exit(Exit::SUCCESS));
         node.miss(call, "/etc/net/optional.conf");
         node.miss(call, &format!("/var/lib/net/{:064x}", node.sandbox));
         node.refuse(call, 999, "not ready");

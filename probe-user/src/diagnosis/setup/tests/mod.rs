@@ -119,13 +119,17 @@ impl Node {
     }
 
     fn miss(&mut self, call: CallId, path: &str) {
+        self.miss_in(call, call.pid(), path);
+    }
+
+    fn miss_in(&mut self, call: CallId, pid: u32, path: &str) {
         let syscall = Syscall {
             name: SyscallName::Open,
             target: Target::Named(path.into()),
             result: Err(Errno(libc::ENOENT)),
             duration: None,
         };
-        self.record(call, call.pid(), Action::Syscall(syscall));
+        self.record(call, pid, Action::Syscall(syscall));
     }
 
     fn block(&mut self, call: CallId, pid: u32, obstacle: Obstacle) {
