@@ -85,9 +85,8 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    // The variables follow one rule, which the help states once.
-    let hide_variables = |command: clap::Command| command.mut_args(|flag| flag.hide_env(true));
-    let command = hide_variables(Cli::command()).mut_subcommands(hide_variables);
+    let adjust = |command: clap::Command| command.mut_args(with_variable_rules);
+    let command = adjust(Cli::command()).mut_subcommands(adjust);
     let cli = match command
         .try_get_matches()
         .and_then(|it| Cli::from_arg_matches(&it))
@@ -126,6 +125,17 @@ pub fn main() -> ExitCode {
         Command::Manual { folder } => manual::write_pages(&folder),
     };
     outcome.unwrap_or_else(|error| fail(&format!("{error:#}")))
+}
+
+/// The variables follow one rule, which the help states once. An empty one counts as unset, since
+/// that is what a template or an environment file makes of a value that was left out.
+fn with_variable_rules(flag: clap::Arg) -> clap::Arg {
+    let value = flag.get_env().and_then(std::env::var_os);
+    if value.is_some_and(|value| value.is_empty()) {
+        flag.env(None)
+    } else {
+        flag.hide_env(true)
+    }
 }
 
 /// Help goes out whole; a mistake gets one line.

@@ -81,6 +81,27 @@ fn bad_value_from_the_environment_is_named() {
 }
 
 #[test]
+fn empty_variables_count_as_unset() {
+    let host = Host::sandbox();
+    let _squatter = host.echo_server(19480);
+    let mut serve = host.netvitals(&["serve"]);
+    for flag in [
+        "LISTEN",
+        "HOLD",
+        "EXPOSE_FINDINGS",
+        "ETCD_PORTS",
+        "LOG_LEVEL",
+    ] {
+        serve.env(format!("NETVITALS_{flag}"), "");
+    }
+    // It gets as far as the default port.
+    expect_refusal(
+        &Process::spawn(&mut serve).wait(),
+        &["cannot listen", "19480"],
+    );
+}
+
+#[test]
 fn absent_daemon_or_another_server_is_no_verdict() {
     let host = Host::sandbox();
     let check = || host.run_netvitals(&["check", "--from", "http://127.0.0.1:7100"]);
