@@ -1,5 +1,6 @@
 //! The static pod manifests that tell the kubelet to run etcd on this host.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -19,24 +20,37 @@ const SERVER_FLAGS: [&str; 5] = [
     "client-urls",
     "peer-urls",
 ];
-const MAX_MANIFESTS: usize = 16;
+/// Words in the names of pods that only look after an etcd.
+const COMPANIONS: [&str; 9] = [
+    "backup", "cleanup", "defrag", "exporter", "metrics", "monitor", "proxy", "restore", "snapshot",
+];
+const MAX_MANIFESTS: usize = 32;
 const MAX_SIZE: u64 = 256 * 1024;
 
-/// The manifests named after etcd, each with those of `ports` on which it has etcd listen.
+/// The manifests that run etcd, each with those of `ports` on which it has etcd listen.
 pub fn find(root: &HostRoot, ports: &[u16]) -> Vec<Manifest> {
-    FOLDERS
+    // The kubelet skips hidden files, and reads all others whatever their extension.
+    let mut paths: Vec<_> = FOLDERS
         .iter()
         .flat_map(|folder| root.list(folder).unwrap_or_default())
-        .filter(|path| is_named_after_etcd(path))
+        .filter(|path| !name(path).starts_with('.'))
+        .collect();
+    paths.sort_by_key(|path| !is_named_after_etcd(path));
+    paths
+        .into_iter()
         .take(MAX_MANIFESTS)
         .filter_map(|path| read(root, path, ports))
+        .filter(|manifest| !manifest.ports.is_empty() || is_named_after_etcd(&manifest.path))
         .collect()
 }
 
-/// The kubelet skips hidden files, and reads all others whatever their extension.
 fn is_named_after_etcd(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.contains("etcd") && !name.starts_with('.')
+    let name = name(path);
+    name.contains("etcd") && !COMPANIONS.iter().any(|word| name.contains(word))
+}
+
+fn name(path: &Path) -> Cow<'_, str> {
+    path.file_name().unwrap_or_default().to_string_lossy()
 }
 
 fn read(root: &HostRoot, path: PathBuf, watched: &[u16]) -> Option<Manifest> {
@@ -130,7 +144,7 @@ mod tests {
         let folder = host.path().join("etc/kubernetes/manifests");
         fs::create_dir_all(folder.join("etcd.d")).unwrap();
         let flags = "hostNetwork: true\n--listen-client-urls=http://a:2379,http://a:9";
-        for name in ["etcd.yaml", ".etcd.yaml.swp", "kube-apiserver.yaml"] {
+        for name in ["etcd.yaml", ".etcd.yaml.swp"] {
             fs::write(folder.join(name), flags).unwrap();
         }
         symlink("/mnt/volume/events", folder.join("etcd-events.manifest")).unwrap();
@@ -149,6 +163,28 @@ mod tests {
             ports: [2379].into(),
         };
         assert_eq!(found, [dangling, plain]);
+    }
+
+    #[test]
+    fn a_server_counts_under_any_name_and_a_client_under_none() {
+        let host = tempfile::tempdir().unwrap();
+        let folder = host.path().join("etc/kubernetes/manifests");
+        fs::create_dir_all(&folder).unwrap();
+        for (name, flag) in [
+            ("store.yaml", "listen-client-urls"),
+            ("kube-apiserver.yaml", "etcd-servers"),
+            ("etcd-defrag.yaml", "endpoints"),
+        ] {
+            let text = format!("hostNetwork: true\n--{flag}=https://127.0.0.1:2379");
+            fs::write(folder.join(name), text).unwrap();
+        }
+        for name in ["etcd-backup.yaml", "kube-proxy.yaml"] {
+            symlink("/mnt/gone", folder.join(name)).unwrap();
+        }
+
+        let found = find(&HostRoot::open(&host).unwrap(), &[2379]);
+        let names: Vec<_> = found.iter().map(|it| name(&it.path)).collect();
+        assert_eq!(names, ["store.yaml"]);
     }
 
     proptest! {

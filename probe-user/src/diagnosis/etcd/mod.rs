@@ -14,6 +14,8 @@ use crate::observe::etcd::{Endpoint, Failure, HEALTH_PORT, History, Manifest, St
 const JUST_NOW: Duration = Duration::from_millis(1500);
 /// Fewer sightings than this, if far apart, may be separate restarts.
 const PATTERN: u32 = 3;
+/// Probes and pollers come back within this, however short the hold is.
+const SLOW_POLL: Duration = Duration::from_secs(30);
 
 /// What ails one endpoint.
 #[derive(Clone, Copy)]
@@ -55,7 +57,12 @@ pub fn assess(history: &History, now: Moment) -> Assessment {
 
     let mut symptoms = Vec::new();
     let refused = |lost: &Lost| lost.is_refused_here() && !history.listens_on(lost.address.port());
-    let unstarted = unstarted(history, lost.iter().any(refused));
+    let closed_ports: Vec<_> = lost
+        .iter()
+        .filter(|lost| refused(lost))
+        .map(|lost| lost.address.port())
+        .collect();
+    let unstarted = unstarted(history, &closed_ports);
     if let Some((manifest, others)) = unstarted.split_first() {
         let refusals: Vec<_> = lost.extract_if(.., |lost| refused(lost)).collect();
         symptoms.push(Symptom {
@@ -92,9 +99,9 @@ fn trouble(endpoint: &Endpoint, hold: Duration, now: Moment) -> Option<Trouble<'
     let just_connected = endpoint
         .last_success
         .is_some_and(|at| now.since(at) < JUST_NOW);
+    let one_outage = SLOW_POLL.max(hold.saturating_mul(2));
     let failing = endpoint.failures.as_ref().filter(|streak| {
-        !just_connected
-            && (streak.sightings >= PATTERN || streak.seen.length() <= hold.saturating_mul(2))
+        !just_connected && (streak.sightings >= PATTERN || streak.seen.length() <= one_outage)
     });
     let closing = endpoint
         .hang_ups
@@ -155,18 +162,27 @@ fn working(history: &History, lost: &[Lost]) -> usize {
     history.endpoints.iter().filter(works).count()
 }
 
-/// The manifests whose etcd is not running, the main one first.
-fn unstarted(history: &History, is_refused: bool) -> Vec<&Manifest> {
+/// The manifests whose etcd is not running, the main one first. Clients are refused on
+/// `closed_ports` of this host.
+fn unstarted<'a>(history: &'a History, closed_ports: &[u16]) -> Vec<&'a Manifest> {
     let Some(listeners) = &history.listeners else {
         return Vec::new();
     };
-    let is_unstarted =
-        |manifest: &&Manifest| match (manifest.ports.is_empty(), manifest.is_dangling) {
-            (false, _) => !manifest.ports.iter().any(|&port| history.listens_on(port)),
-            (true, true) => is_refused || listeners.is_empty(),
+    let is_refused = !closed_ports.is_empty();
+    let is_unstarted = |manifest: &&Manifest| {
+        if !manifest.ports.is_empty() {
+            return !manifest.ports.iter().any(|&port| history.listens_on(port));
+        }
+        if listeners.is_empty() {
             // Nothing but its name says that it runs etcd.
-            (true, false) => is_refused && listeners.is_empty(),
-        };
+            return is_refused || manifest.is_dangling;
+        }
+        // Some etcd runs here, which may be this one or another.
+        let usual = manifest.usual_ports();
+        let is_missed = usual.iter().any(|port| closed_ports.contains(port));
+        !usual.iter().any(|&port| history.listens_on(port))
+            && (is_missed || manifest.is_dangling && is_refused)
+    };
     let mut unstarted: Vec<_> = history.manifests.iter().filter(is_unstarted).collect();
     unstarted.sort_by_key(|manifest| manifest.path.as_os_str().len());
     unstarted

@@ -36,7 +36,11 @@ struct Node {
 
 impl Node {
     fn new() -> Self {
-        let hold = Duration::from_secs(HOLD);
+        Self::holding(HOLD)
+    }
+
+    fn holding(seconds: u64) -> Self {
+        let hold = Duration::from_secs(seconds);
         Self {
             history: History::new(hold),
             tracker: Tracker::new(hold, Duration::ZERO),
@@ -164,6 +168,16 @@ fn rare_failures_need_a_third() {
         .run(100, &[])
         .was_silent();
     node.run(1, &[(B, REFUSED)])
+        .is(State::Failed, &[(Cause::EtcdRefused, B)]);
+}
+
+#[test]
+fn a_slow_poller_needs_only_two_failures_however_short_the_hold() {
+    Node::holding(3)
+        .run(1, &[(B, REFUSED)])
+        .run(9, &[])
+        .was_silent()
+        .run(1, &[(B, REFUSED)])
         .is(State::Failed, &[(Cause::EtcdRefused, B)]);
 }
 
@@ -316,6 +330,24 @@ fn of_two_etcds_the_one_that_is_down_is_named() {
         .listening("0.0.0.0:4001");
     node.hold(&[("127.0.0.1:4001", OK)])
         .is(State::Degraded, &[(Cause::EtcdNotStarted, "events")]);
+}
+
+#[test]
+fn manifests_that_state_no_port_are_told_apart_by_name() {
+    let etcds = [
+        ("etcd.manifest", "127.0.0.1:4001"),
+        ("etcd-events.manifest", "127.0.0.1:4002"),
+    ];
+    for [(down, closed), (up, open)] in [etcds, [etcds[1], etcds[0]]] {
+        for is_dangling in [false, true] {
+            Node::new()
+                .manifest(down, &[], is_dangling)
+                .manifest(up, &[], is_dangling)
+                .listening(open)
+                .hold(&[(closed, REFUSED), (open, OK)])
+                .is(State::Degraded, &[(Cause::EtcdNotStarted, down)]);
+        }
+    }
 }
 
 #[test]

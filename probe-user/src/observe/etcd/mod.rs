@@ -122,7 +122,7 @@ pub enum Stall {
     Unread { queued: u32 },
 }
 
-/// A static pod manifest that is named after etcd.
+/// A static pod manifest that runs etcd, by its flags or by its name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Manifest {
     pub path: PathBuf,
@@ -131,6 +131,20 @@ pub struct Manifest {
     pub is_dangling: bool,
     /// The watched ports on which it has etcd listen in the host's network. Empty if it does not say.
     pub ports: BTreeSet<u16>,
+}
+
+impl Manifest {
+    /// The client and peer ports that its name implies: kops runs up to three etcds on a host.
+    pub fn usual_ports(&self) -> &'static [u16] {
+        let name = self.path.file_name().unwrap_or_default().to_string_lossy();
+        if name.contains("events") {
+            &[4002, 2381]
+        } else if name.contains("cilium") {
+            &[4003, 2382]
+        } else {
+            &[2379, 4001, 2380]
+        }
+    }
 }
 
 impl Progress {

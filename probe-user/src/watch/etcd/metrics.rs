@@ -11,8 +11,9 @@ use strum::VariantArray;
 
 use crate::event::ConnectResult;
 
-/// From loopback, through one zone and one continent, to a SYN that had to be sent again.
-const BUCKETS: [f64; 6] = [0.0005, 0.002, 0.01, 0.05, 0.25, 1.5];
+/// One zone, one region, another region, and a SYN that had to be sent again. Each bucket is a
+/// series for each port, and a node has 300 in all.
+const BUCKETS: [f64; 4] = [0.001, 0.01, 0.2, 1.5];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
 struct Outcome {
