@@ -23,11 +23,15 @@ Examples:
 
 Exit status: 0 no finding, 1 findings, 2 could not look.";
 
+const USUAL_DURATION: Duration = Duration::from_secs(10);
+/// A finding opens at most this long after the hold.
+const LATENCY: Duration = Duration::from_secs(5);
+
 #[derive(Args)]
 pub struct Flags {
-    /// How long to watch
-    #[arg(long, env = "NETVITALS_DURATION", value_name = "TIME", value_parser = positive_duration, default_value = "10s")]
-    duration: Duration,
+    /// How long to watch [default: 10s, or 5s more than a --hold of 10s or more]
+    #[arg(long, env = "NETVITALS_DURATION", value_name = "TIME", value_parser = positive_duration)]
+    duration: Option<Duration>,
 
     /// Read a running daemon's report at once, instead of watching
     #[arg(long, env = "NETVITALS_FROM", value_name = "URL")]
@@ -66,17 +70,18 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
     let mut report: Report = match &flags.from {
         Some(daemon) => daemon.get("/findings")?,
         None => {
-            let settings = flags
-                .diagnosis
-                .settings(Purpose::Check, Some(flags.duration / 2))?;
-            anyhow::ensure!(
-                settings.hold < flags.duration,
-                "no symptom can outlast --hold within --duration; watch for longer, or hold for less"
-            );
+            let usual_hold = flags.duration.unwrap_or(USUAL_DURATION) / 2;
+            let settings = flags.diagnosis.settings(Purpose::Check, Some(usual_hold))?;
+            let duration = flags.duration.unwrap_or(duration_for(settings.hold));
+            if duration <= settings.hold {
+                stderr::remark(
+                    "netvitals: --duration is no longer than --hold, so a new symptom cannot become a finding",
+                );
+            }
             let monitor = Monitor::start(settings, None)?;
             monitor.wait_until_ready()?;
             // The verdict of the last second is posted just after it ends.
-            let duration = flags.duration + Duration::from_millis(100);
+            let duration = duration + Duration::from_millis(100);
             stderr::wait(duration, || Some(progress(&monitor.board.report())));
             monitor.board.report()
         }
@@ -97,6 +102,15 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
         Format::Json => stdout::print_json(&report)?,
     }
     Ok(exit_status(&report, checks, flags.fail_on).into())
+}
+
+/// A shell in the daemon's container inherits its `NETVITALS_HOLD`, which may be a long one.
+fn duration_for(hold: Duration) -> Duration {
+    if hold < USUAL_DURATION {
+        USUAL_DURATION
+    } else {
+        hold + LATENCY
+    }
 }
 
 fn progress(report: &Report) -> String {
@@ -121,5 +135,16 @@ fn exit_status(report: &Report, checks: &[Check], fail_on: FailOn) -> u8 {
         NO_VERDICT
     } else {
         0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_duration_outlasts_any_hold() {
+        let seconds = |hold| duration_for(Duration::from_secs(hold)).as_secs();
+        assert_eq!([1, 5, 10, 15].map(seconds), [10, 10, 15, 20]);
     }
 }

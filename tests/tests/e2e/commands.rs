@@ -48,6 +48,16 @@ fn check_exits_2_during_the_boot_grace() {
 }
 
 #[test]
+fn check_warns_of_a_hold_that_is_longer_than_its_duration() {
+    let lab = Lab::flannel(2);
+    let outcome = lab
+        .node(1)
+        .run_netvitals(&["check", "--duration", "1s", "--hold", "1m"]);
+    assert_eq!(outcome.code(), Some(0), "{outcome:#?}");
+    assert!(outcome.stderr.contains("--hold"), "{outcome:#?}");
+}
+
+#[test]
 fn check_reads_a_daemons_report() {
     let lab = Lab::flannel(3);
     let [a, b, _] = lab.nodes();
