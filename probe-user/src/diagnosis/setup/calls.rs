@@ -112,16 +112,18 @@ fn innermost<'a>(fault: &[&'a Trouble<'a>]) -> Option<&'a Trouble<'a>> {
     )
 }
 
-/// The node fails if several pods cannot start and none has since, or a plugin says so itself.
+/// The node fails if several pods cannot start and none has since one of them first failed, or a plugin says so itself.
 fn impact(view: &View<'_>, lead: &Trouble<'_>, seen: Span) -> Impact {
-    let unanswered = view
-        .troubles
-        .iter()
-        .filter(|it| it.seen.last >= seen.first)
-        .filter(|it| !it.is_outlived || it.cause == Cause::IpamExhausted);
+    let current = view.troubles.iter().filter(|it| it.seen.last >= seen.first);
+    let is_unanswered = current
+        .clone()
+        .any(|it| it.verb == Verb::Add && (!it.is_outlived || it.cause == Cause::IpamExhausted));
     let is_unready = lead.verb == Verb::Status && lead.failing().is_some() && !lead.is_outlived;
     let is_of_node = lead.cause == Cause::SubnetFileMissing && !lead.is_outlived;
-    if is_unready || is_of_node || (lead.verb == Verb::Add && trouble::pods(unanswered).len() > 1) {
+    if is_unready
+        || is_of_node
+        || (lead.verb == Verb::Add && is_unanswered && trouble::pods(current).len() > 1)
+    {
         Impact::Failed
     } else {
         Impact::Degraded

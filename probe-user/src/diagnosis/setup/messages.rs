@@ -6,7 +6,7 @@ use crate::diagnosis::Cause;
 use crate::observe::setup::{Failure, file_name};
 
 /// How plugins say that no address is left, in lower case.
-const EXHAUSTED: [&str; 10] = [
+const EXHAUSTED: &[&str] = &[
     // host-local
     "no ip addresses available",
     // Calico
@@ -22,6 +22,13 @@ const EXHAUSTED: [&str; 10] = [
     // Amazon VPC and Azure
     "failed to assign an ip address",
     "not enough ips available",
+    "no available address",
+    // Other ways to say the same
+    "no available ip",
+    "noavailableaddress",
+    "no free ip",
+    "pool is exhausted",
+    "subnet is full",
 ];
 
 const SUBNET_FILE: &str = "subnet.env";

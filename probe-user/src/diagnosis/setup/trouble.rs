@@ -67,7 +67,8 @@ pub fn all(setup: &Setup, hold: Duration, now: Moment) -> Vec<Trouble<'_>> {
             .adding()
             .filter_map(|call| call.request.pod.as_deref())
             .collect();
-        let failing = |pod| failing(pod, &retried, hold, now);
+        let starts: Vec<_> = setup.pods.unconfirmed_starts(&setup.calls).collect();
+        let failing = |pod| failing(pod, &retried, &starts, hold, now);
         troubles.extend(setup.pods.failing().filter_map(failing));
     }
     troubles.sort_by_key(|it| {
@@ -126,6 +127,7 @@ pub fn pods<'a>(troubles: impl IntoIterator<Item = &'a Trouble<'a>>) -> BTreeSet
 fn failing<'a>(
     pod: &'a FailingPod,
     retried: &HashSet<&str>,
+    unconfirmed_starts: &[Moment],
     hold: Duration,
     now: Moment,
 ) -> Option<Trouble<'a>> {
@@ -152,13 +154,18 @@ fn failing<'a>(
             } else {
                 Duration::ZERO
             };
+        // The hold does not run out while a start that would end it awaits its confirmation.
+        let later_starts = unconfirmed_starts
+            .iter()
+            .copied()
+            .filter(|began| *began >= pod.since);
         (pod.attempts > 0).then_some(Span {
             first: if pod.is_odd {
                 pod.since
             } else {
                 pod.first_attempt
             },
-            last: next_attempt.min(now),
+            last: later_starts.fold(next_attempt.min(now), Moment::min),
         })?
     };
     Some(Trouble {

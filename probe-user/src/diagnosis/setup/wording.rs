@@ -84,6 +84,12 @@ fn failure(failure: &Failure, with_message: bool) -> Vec<String> {
     );
     lines.extend(
         failure
+            .last_connect
+            .iter()
+            .map(|address| format!("its last connect was to {address}")),
+    );
+    lines.extend(
+        failure
             .obstacle
             .iter()
             .filter(|it| **it < Obstacle::Busy)

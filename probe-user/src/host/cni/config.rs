@@ -115,6 +115,9 @@ pub fn parse(
     if bytes.trim_ascii().is_empty() {
         return Err("is empty".into());
     }
+    if bytes.starts_with("\u{feff}".as_bytes()) {
+        return Err("starts with a byte-order mark, which JSON does not allow".into());
+    }
     // Go's decoder replaces what is not UTF-8, and goes on.
     let document: Value = serde_json::from_str(&String::from_utf8_lossy(bytes))
         .map_err(|error| format!("is not valid JSON: {error}"))?;

@@ -22,6 +22,9 @@ pub struct Failure {
     pub message: Option<String>,
     /// The few that explain it, the best first.
     pub syscalls: Vec<FailedSyscall>,
+    /// Where it last connected, unless its message or failed syscalls say more. A connect that does
+    /// not block reports its failure elsewhere.
+    pub last_connect: Option<String>,
     /// What it was last seen to wait for.
     pub obstacle: Option<Obstacle>,
 }
@@ -39,6 +42,10 @@ impl Failure {
             Exit::Signal(_) => call.waiter(),
             Exit::Status(_) => call.origin_of_failure(),
         };
+        let syscalls = telling_syscalls(call, message.as_deref(), tolerated);
+        let is_news = |address: &&str| {
+            syscalls.is_empty() && !message.as_ref().is_some_and(|it| it.contains(address))
+        };
         Some(Self {
             verb: call.request.verb,
             pod: call.request.beneficiary(),
@@ -49,7 +56,12 @@ impl Failure {
                 last,
             },
             exit,
-            syscalls: telling_syscalls(call, message.as_deref(), tolerated),
+            last_connect: call
+                .syscalls
+                .last_connect()
+                .filter(is_news)
+                .map(String::from),
+            syscalls,
             message,
             obstacle: call.wait.as_ref().map(|wait| wait.obstacle.clone()),
         })

@@ -55,6 +55,12 @@ impl Pods {
         self.failing.values()
     }
 
+    /// When the setup began of each pod that has started, unless another plugin is yet run for it.
+    pub fn unconfirmed_starts(&self, calls: &Calls) -> impl Iterator<Item = Moment> {
+        let idle = self.starting.iter().filter(|start| !start.goes_on(calls));
+        idle.map(|start| start.time.first)
+    }
+
     /// Takes note of a call that has begun.
     pub(super) fn begin(&mut self, call: &Call, calls: &Calls) {
         self.has_seen_pod |= call.request.pod.is_some();
@@ -227,8 +233,8 @@ impl Pods {
 
 impl Start {
     fn goes_on(&self, calls: &Calls) -> bool {
-        calls
-            .adding()
-            .any(|call| call.request.sandbox == self.sandbox)
+        calls.adding().any(|call| {
+            call.request.sandbox == self.sandbox && call.request.beneficiary() == self.pod
+        })
     }
 }

@@ -1,6 +1,7 @@
 //! The metrics of the `setup` check.
 
 use std::collections::HashSet;
+use std::hash::Hash;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
@@ -16,9 +17,11 @@ use crate::event::{CniResult, Verb};
 use crate::observe::setup::FailedSyscall;
 
 /// From a local plugin, through one that asks an agent or the API server, to one that times out.
-const BUCKETS: [f64; 5] = [0.05, 0.25, 1.0, 5.0, 30.0];
+const BUCKETS: [f64; 4] = [0.1, 0.5, 2.5, 15.0];
 /// Plugins past this many share the label [`OTHER`].
 const MAX_PLUGINS: usize = 12;
+/// Each histogram is seven series, so fewer pairs of plugin and verb get one of their own.
+const MAX_HISTOGRAMS: usize = 6;
 const MAX_LABEL: usize = 48;
 const MAX_SYSCALL_ERRORS: usize = 48;
 const OTHER: &str = "other";
@@ -48,6 +51,7 @@ pub struct Metrics {
     oldest_call: Gauge<f64, AtomicU64>,
     syscall_errors: Family<SyscallError, Counter>,
     plugins: HashSet<String>,
+    timed: HashSet<Work>,
     errors: HashSet<SyscallError>,
 }
 
@@ -59,6 +63,7 @@ impl Metrics {
             oldest_call: Gauge::default(),
             syscall_errors: Family::default(),
             plugins: HashSet::new(),
+            timed: HashSet::new(),
             errors: HashSet::new(),
         };
         let help = "Calls of CNI plugins by the runtime, by outcome";
@@ -105,10 +110,13 @@ impl Metrics {
         let plugin = self.expect(plugin);
         // Polls would double the number of series.
         if matches!(verb, Verb::Add | Verb::Del | Verb::Check) {
-            let work = Work {
+            let mut work = Work {
                 plugin: plugin.clone(),
                 command: verb.into(),
             };
+            if !admit(&mut self.timed, &work, MAX_HISTOGRAMS) {
+                work.plugin = OTHER.into();
+            }
             self.durations
                 .get_or_create(&work)
                 .observe(took.as_secs_f64());
@@ -121,9 +129,7 @@ impl Metrics {
             syscall: failed.name.into(),
             errno: failed.errno.to_string(),
         };
-        if self.errors.len() < MAX_SYSCALL_ERRORS {
-            self.errors.insert(error.clone());
-        } else if !self.errors.contains(&error) {
+        if !admit(&mut self.errors, &error, MAX_SYSCALL_ERRORS) {
             error.errno = OTHER.into();
         }
         self.syscall_errors.get_or_create(&error).inc();
@@ -141,6 +147,11 @@ impl Metrics {
         };
         self.calls.get_or_create(&outcome).inc_by(calls);
     }
+}
+
+/// Whether `labels` are among the first `limit` that were seen.
+fn admit<T: Clone + Eq + Hash>(seen: &mut HashSet<T>, labels: &T, limit: usize) -> bool {
+    seen.contains(labels) || (seen.len() < limit && seen.insert(labels.clone()))
 }
 
 #[cfg(test)]
@@ -161,6 +172,7 @@ mod tests {
             );
         }
         let page = render(&registry).unwrap();
+        assert_eq!(page.matches("_seconds_count").count(), MAX_HISTOGRAMS + 1);
         assert!(
             page.contains(r#"{plugin="a___0",command="ADD",result="ok"} 1"#),
             "{page}"

@@ -53,6 +53,39 @@ fn one_bad_pod_stays_silent_however_seldom_others_start() {
 }
 
 #[test]
+fn a_pod_that_starts_just_before_the_hold_ends_is_in_time() {
+    let mut node = Node::new();
+    for second in 0..30 {
+        node.fail_pod("bad", "no such network");
+        if second == 14 {
+            node.start_pod("good");
+        }
+        node.wait(1);
+    }
+    node.expect_never_alarmed(State::Ok);
+    node.keep_failing(&["bad", "good"], "no such network", 3);
+    node.expect(CniFailing, Failed, &[]);
+}
+
+#[test]
+fn a_vague_failure_names_the_last_address_that_it_dialled() {
+    let mut node = Node::new();
+    for _ in 0..3 {
+        let call = node.add("net", "a");
+        let syscall = Syscall {
+            name: SyscallName::Connect,
+            target: Target::Named("127.0.0.1:6784".into()),
+            result: Err(Errno(libc::EINPROGRESS)),
+            duration: None,
+        };
+        node.record(call, call.pid(), Action::Syscall(syscall));
+        node.refuse(call, 999, "not ready");
+        node.wait(12);
+    }
+    node.expect(CniFailing, Degraded, &["127.0.0.1:6784"]);
+}
+
+#[test]
 fn several_bad_pods_never_fail_a_node_where_another_has_started() {
     let mut node = Node::new();
     node.keep_failing(&["a", "b"], "no such network", 1);
@@ -178,6 +211,10 @@ fn only_syscalls_that_good_calls_do_not_fail_are_shown() {
 fn a_message_names_its_cause_without_help_from_the_files() {
     for (message, cause) in [
         (NO_ADDRESS, IpamExhausted),
+        (
+            "Failed to allocate address: No available addresses",
+            IpamExhausted,
+        ),
         (
             "failed to request IPv4 addresses: Assigned 0 out of 1 requested IPv4 addresses",
             IpamExhausted,

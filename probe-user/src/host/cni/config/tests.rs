@@ -54,6 +54,7 @@ fn each_rejection_names_its_fault() {
     for (name, text, fault) in [
         ("a.conf", " \r\n", "is empty"),
         ("a.conf", LIST, "is not named .conflist"),
+        ("a.json", "\u{feff}{}", "byte-order mark"),
         ("a.json", "[]", "is not a JSON object"),
         ("a.json", "{}", "no \"type\""),
         ("a.json", &nested, "recursion limit"),
