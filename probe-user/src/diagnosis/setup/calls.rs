@@ -35,20 +35,23 @@ pub fn symptoms(view: &View<'_>) -> Vec<Symptom> {
         .collect()
 }
 
-/// Troubles are one fault if they share a plugin or a pod: behind Multus, one pod's call passes
-/// through two plugins that are not parent and child.
+/// Troubles are one fault if they share a plugin, a lock or socket that they wait for, or a pod:
+/// behind Multus, one pod's call passes through two plugins that are not parent and child.
 fn faults<'a>(troubles: &[&'a Trouble<'a>]) -> Vec<Vec<&'a Trouble<'a>>> {
-    let (mut by_plugin, mut by_pod) = (HashMap::new(), HashMap::new());
+    let (mut by_plugin, mut by_obstacle, mut by_pod) =
+        (HashMap::new(), HashMap::new(), HashMap::new());
     let mut faults: Vec<Vec<_>> = Vec::new();
     for &trouble in troubles {
+        let obstacle = trouble.obstacle().and_then(Obstacle::shared_thing);
         let known = by_plugin
             .get(trouble.plugin)
-            .or(by_pod.get(&trouble.pod))
-            .copied();
-        let index = known.unwrap_or(faults.len());
+            .or(obstacle.and_then(|it| by_obstacle.get(it)))
+            .or(by_pod.get(&trouble.pod));
+        let index = known.copied().unwrap_or(faults.len());
         faults.resize_with(faults.len().max(index + 1), Vec::new);
         faults[index].push(trouble);
         by_plugin.insert(trouble.plugin, index);
+        by_obstacle.extend(obstacle.map(|it| (it, index)));
         by_pod.entry(&trouble.pod).or_insert(index);
     }
     faults

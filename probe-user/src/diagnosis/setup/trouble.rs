@@ -8,7 +8,7 @@ use super::messages;
 use crate::clock::{Moment, Span};
 use crate::diagnosis::Cause;
 use crate::event::Verb;
-use crate::observe::setup::{Call, FailingPod, Setup};
+use crate::observe::setup::{Call, FailingPod, Obstacle, Setup};
 
 /// A pod that is retried at this kind of interval is still failing between two attempts.
 const SLOW_RETRIES: std::ops::RangeInclusive<Duration> =
@@ -184,6 +184,13 @@ impl<'a> Trouble<'a> {
         match self.source {
             Source::Failing(pod) => Some(pod),
             Source::Hanging(_) => None,
+        }
+    }
+
+    pub fn obstacle(&self) -> Option<&'a Obstacle> {
+        match self.source {
+            Source::Hanging(call) => call.wait.as_ref().map(|wait| &wait.obstacle),
+            Source::Failing(pod) => pod.latest.obstacle.as_ref(),
         }
     }
 

@@ -97,7 +97,7 @@ fn parse_cut(text: &str) -> Option<Error> {
 /// Refuses anything that could be the plugin's input or environment, echoed.
 fn plain_line(text: &str) -> Option<String> {
     let line = text.lines().map(str::trim).rfind(|line| !line.is_empty())?;
-    (!text.contains(['{', '"', '='])).then(|| line.into())
+    (line.contains(' ') && !text.contains(['{', '"', '='])).then(|| line.into())
 }
 
 #[cfg(test)]
@@ -129,6 +129,7 @@ mod tests {
         assert_eq!(message(&[b"starting\nno agent\n"]).unwrap(), "no agent");
         assert_eq!(message(&[br#"{"type": "x", "token": "s3cret"}"#]), None);
         assert_eq!(message(&[b"KEY=first\ns3cret\n"]), None);
+        assert_eq!(message(&[b"s3cret\n"]), None);
         assert_eq!(message(&[]), None);
     }
 

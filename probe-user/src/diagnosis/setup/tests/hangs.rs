@@ -103,6 +103,17 @@ fn behind_multus_the_inner_hang_is_the_finding() {
 }
 
 #[test]
+fn two_plugins_behind_one_lock_are_one_finding() {
+    let mut node = Node::new();
+    for (plugin, pod) in [("bridge", "a"), ("ptp", "b")] {
+        let call = node.add(plugin, pod);
+        node.block(call, call.pid(), lock());
+    }
+    node.wait(16);
+    node.expect(CniStalled, Failed, &["a, b"]);
+}
+
+#[test]
 fn a_hung_del_never_fails_the_node() {
     let mut node = Node::new();
     for pod in ["a", "b"] {
