@@ -51,8 +51,9 @@ fn clone() -> TempDir {
     folder
 }
 
+/// Through rustup, as users run it: else a dependency's own toolchain file chooses its compiler.
 fn cargo(folder: &Path, arguments: &[&str]) {
-    run(Command::new(env!("CARGO"))
+    run(Command::new("cargo")
         .current_dir(folder)
         .args(arguments)
         .env_remove("CARGO_TARGET_DIR"));
