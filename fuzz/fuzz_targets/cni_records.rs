@@ -2,16 +2,15 @@
 #![no_main]
 
 use netvitals::kernel::cni::decode;
-use netvitals::observe::setup::{Calls, Change};
+use netvitals::observe::setup::Setup;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let mut calls = Calls::default();
+    let mut setup = Setup::default();
     for record in bytes.split(|&byte| byte == b'|').filter_map(decode) {
-        if calls.apply(&record) == Some(Change::Ended) {
-            calls.release(record.call);
-        }
+        setup.apply(&record);
+        setup.calls.release(record.call);
     }
-    for (_, call) in calls.iter() {
+    for (_, call) in setup.calls.iter() {
         assert!(!call.request.beneficiary().contains(char::is_control));
     }
 });

@@ -52,6 +52,9 @@ fn soak(options: &Options) -> Result<()> {
         let is_open = |findings: &[Finding]| findings.iter().any(|finding| fault.explains(finding));
         let found = watch.until(Some(&fault), PATIENCE, is_open);
         let closed_early = watch.until(Some(&fault), seconds(&mut rng, 3), |open| !is_open(open));
+        if let Some(after) = found.and(closed_early) {
+            println!("CLOSED {after:.1?} after it was found, before the repair:");
+        }
         repair();
         let cleared = watch.until(Some(&fault), PATIENCE, <[Finding]>::is_empty);
         watch.tally.record(
