@@ -127,9 +127,15 @@ pub struct PeerRecord {
     /// Those of them that are TCP SYNs.
     pub syns_sent: u32,
     pub syn_acks_received: u32,
-    /// Answers to neighbor solicitations, counted before our own firewall can drop them.
+    /// Acknowledgements of segments that we sent and took note of.
+    pub acks_received: u16,
+    /// Answers to probes, counted before our own firewall can drop them.
     pub adverts_received: u16,
+    pub resets_received: u16,
+    /// The periods in which a packet from it, and a segment for it, were last sampled.
     pub sampled_at: u16,
+    pub noted_at: u16,
+    pub unused: u16,
 }
 
 /// Who sends from which addresses.

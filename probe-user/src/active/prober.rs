@@ -21,7 +21,7 @@ use crate::watch::Wakeups;
 
 /// An answer still counts this long after its probe was sent, as on a congested path.
 const LATE: Duration = Duration::from_secs(4);
-const SEARCH_AGAIN: Duration = Duration::from_secs(60);
+const SEARCH_AGAIN: Duration = Duration::from_secs(10);
 /// Waiting for a few tokens saves wakeups.
 const BATCH: usize = 5;
 

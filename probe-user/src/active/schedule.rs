@@ -173,11 +173,7 @@ fn need(overlay: &Overlay, peer: &Peer, now: Moment) -> (Need, Duration) {
             EACH_ROUND,
         );
     }
-    if peer
-        .size_silence()
-        .or(peer.tcp_silence(overlay.tcp_probes_pass))
-        .is_some()
-    {
+    if peer.size_silence().or(peer.tcp_silence()).is_some() {
         return (Need::Recheck, EACH_ROUND);
     }
     let is_new = |losses| (1..THOROUGH).contains(&losses);

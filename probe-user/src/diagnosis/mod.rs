@@ -20,6 +20,9 @@ use crate::report::Locus;
 pub struct Assessment {
     /// At most one for each key: the rules have already chosen the root cause.
     pub symptoms: Vec<Symptom>,
+    /// Keys whose symptom has ended, while it is not yet known whether they work. Their findings
+    /// stay open, so that a repair which uncovers another fault gives no all-clear.
+    pub undecided: Vec<Key>,
     /// Whether something is seen to work. Without that the check is never `ok`.
     pub seen_working: bool,
     /// One line, such as `1 of 118 peers lost`.

@@ -46,6 +46,7 @@ impl Tracker {
     pub fn judge(&mut self, assessment: Assessment, now: Moment) -> Verdict<'_> {
         let Assessment {
             mut symptoms,
+            undecided,
             seen_working,
             summary,
             notes,
@@ -54,13 +55,14 @@ impl Tracker {
         } = assessment;
         let expiry = EXPIRY.max(self.hold.saturating_mul(2));
         symptoms.retain(|symptom| now.since(symptom.seen.last) <= expiry);
-        self.note_onsets(&symptoms);
+        self.note_onsets(&symptoms, &undecided);
 
         let in_boot_grace = now < grace_from.unwrap_or(Moment::BOOT) + self.boot_grace;
         let (ripe, pending): (Vec<_>, Vec<_>) = symptoms
             .into_iter()
             .partition(|symptom| !in_boot_grace && self.has_lasted(symptom));
-        self.replace_findings(ripe, if in_boot_grace { &[] } else { &pending });
+        let awaited = pending.iter().flat_map(Symptom::keys).chain(&undecided);
+        self.replace_findings(ripe, &awaited.filter(|_| !in_boot_grace).collect());
 
         let state = if self.open.is_empty() {
             let withheld = in_boot_grace && !pending.is_empty();
@@ -97,8 +99,13 @@ impl Tracker {
         }
     }
 
-    fn note_onsets(&mut self, symptoms: &[Symptom]) {
+    fn note_onsets(&mut self, symptoms: &[Symptom], undecided: &[Key]) {
         let known = std::mem::take(&mut self.onsets);
+        self.onsets.extend(
+            undecided
+                .iter()
+                .filter_map(|key| Some((key.clone(), *known.get(key)?))),
+        );
         for symptom in symptoms {
             for key in symptom.keys() {
                 let first = symptom.seen.first;
@@ -116,9 +123,9 @@ impl Tracker {
 
     /// A finding outlives its symptom only while a pending one concerns the same thing, so
     /// that there is no gap between a symptom and its better cause.
-    fn replace_findings(&mut self, ripe: Vec<Symptom>, pending: &[Symptom]) {
+    fn replace_findings(&mut self, ripe: Vec<Symptom>, awaited: &HashSet<&Key>) {
         let taken_over: HashSet<_> = ripe.iter().flat_map(Symptom::keys).collect();
-        let awaited: HashSet<_> = pending.iter().flat_map(Symptom::keys).collect();
+
         self.open.retain(|OpenFinding { symptom, .. }| {
             awaited.contains(&symptom.key) && !symptom.keys().any(|key| taken_over.contains(key))
         });

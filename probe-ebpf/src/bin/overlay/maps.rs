@@ -2,7 +2,7 @@
 
 use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST};
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{HashMap, PerCpuArray, PerCpuHashMap};
+use aya_ebpf::maps::{Array, HashMap, PerCpuArray, PerCpuHashMap};
 use netvitals_common::overlay::{
     ArrivalKey, ArrivalSample, DeviceRecord, DropKey, DropRecord, MAX_DEVICES, MAX_PEERS, MissKey,
     OVERFLOWS, Overflow, PeerKey, PeerRecord,
@@ -27,6 +27,12 @@ pub static KNOWN: HashMap<PeerKey, u8> =
 /// Peers with recent traffic. The daemon sizes it for the number of CPUs, and removes idle ones.
 #[map]
 pub static PEERS: PerCpuHashMap<PeerKey, PeerRecord> = PerCpuHashMap::with_max_entries(1, 0);
+
+/// The acknowledgement numbers that some of the TCP segments which we sent call for, each in the
+/// slot that it hashes to. One that comes back proves a round trip; a retransmission cannot.
+#[map]
+static AWAITED_ACKS: Array<u32> = Array::with_max_entries(ACK_SLOTS, 0);
+const ACK_SLOTS: u32 = 4096;
 
 /// Samples from known peers, and from anyone else. When one is full it is a smaller sample.
 #[map]
@@ -69,4 +75,28 @@ pub fn own<'a, T>(value: Option<*mut T>) -> Option<&'a mut T> {
 pub fn add_one<T>(value: *mut T) {
     // SAFETY: map values are 8-byte aligned, and callers pass only those that start with a count.
     unsafe { netvitals_ebpf::add_one(value.cast()) }
+}
+
+#[inline(always)]
+pub fn await_ack(number: u32) {
+    if let Some(slot) = AWAITED_ACKS.get_ptr_mut(number % ACK_SLOTS) {
+        // SAFETY: the slot lives until the program ends. A race between CPUs only loses a sample.
+        unsafe { slot.write_volatile(number) };
+    }
+}
+
+/// Whether `number` was awaited. Each is, only once.
+#[inline(always)]
+pub fn take_ack(number: u32) -> bool {
+    let Some(slot) = AWAITED_ACKS.get_ptr_mut(number % ACK_SLOTS) else {
+        return false;
+    };
+    // SAFETY: as in `await_ack`.
+    unsafe {
+        let is_awaited = number != 0 && slot.read_volatile() == number;
+        if is_awaited {
+            slot.write_volatile(0);
+        }
+        is_awaited
+    }
 }

@@ -109,7 +109,7 @@ pub struct Ip {
     pub destination: Address,
     pub protocol: u8,
     /// Where the transport header starts; 0 in a later fragment, which has none.
-    transport: u32,
+    pub transport: u32,
 }
 
 impl Ip {
@@ -160,7 +160,9 @@ pub struct Transport([u32; 4]);
 
 impl Transport {
     pub const SYN: u8 = 0x02;
+    pub const ACK: u8 = 0x10;
     pub const SYN_ACK: u8 = 0x12;
+    pub const RESET_ACK: u8 = 0x14;
 
     #[inline(always)]
     pub fn source_port(self) -> u16 {
@@ -172,10 +174,25 @@ impl Transport {
         u32::from_be(self.0[0]) as u16
     }
 
-    /// TCP's SYN and ACK flags.
     #[inline(always)]
-    pub fn handshake(self) -> u8 {
-        self.0[3].to_ne_bytes()[1] & Self::SYN_ACK
+    pub fn sequence(self) -> u32 {
+        u32::from_be(self.0[1])
+    }
+
+    #[inline(always)]
+    pub fn acknowledgement(self) -> u32 {
+        u32::from_be(self.0[2])
+    }
+
+    #[inline(always)]
+    pub fn header_length(self) -> u32 {
+        u32::from(self.0[3].to_ne_bytes()[0] >> 4) * 4
+    }
+
+    /// TCP's SYN, RST and ACK flags.
+    #[inline(always)]
+    pub fn flags(self) -> u8 {
+        self.0[3].to_ne_bytes()[1] & (Self::SYN_ACK | Self::RESET_ACK)
     }
 
     /// Whether this ICMPv6 header is that of a neighbor advertisement which was asked for.

@@ -13,7 +13,9 @@ use netvitals_common::overlay::{
 };
 use netvitals_ebpf::{KernelPointer, OWN_NETNS, layout};
 
-use crate::maps::{ARRIVALS, DEVICES, IF_ABSENT, KNOWN, PEERS, STRANGERS, overflowed, own};
+use crate::maps::{
+    ARRIVALS, DEVICES, IF_ABSENT, KNOWN, PEERS, STRANGERS, await_ack, overflowed, own, take_ack,
+};
 use crate::packet::{
     Bytes, ETHERNET_HEADER, Ethernet, ICMPV6, Ip, Skb, TCP, Transport, UDP, is_multicast,
     outer_source, same_mac,
@@ -125,7 +127,15 @@ fn sent(
         Some(tcp) if !forwarded && tcp.destination_port() == TCP_PROBE_PORT => false,
         Some(tcp) if !forwarded && tcp.source_port() == TCP_PROBE_PORT => false,
         Some(tcp) => {
-            peer.syns_sent += u32::from(tcp.handshake() == Transport::SYN);
+            let payload = length.saturating_sub(ip.transport + tcp.header_length());
+            match tcp.flags() {
+                Transport::SYN => peer.syns_sent += 1,
+                Transport::SYN_ACK => await_ack(tcp.sequence().wrapping_add(1)),
+                Transport::ACK if payload > 0 && is_new_period(&mut peer.noted_at) => {
+                    await_ack(tcp.sequence().wrapping_add(payload))
+                }
+                _ => {}
+            }
             true
         }
         None => forwarded || ip.protocol == UDP,
@@ -160,33 +170,24 @@ fn received(
     }
 
     let ip = Ip::parse(frame, ETHERNET_HEADER, ethernet.protocol)?;
-    let handshake = ip.transport(frame, TCP).map_or(0, Transport::handshake);
-    // SAFETY: the helper has no preconditions.
-    let jiffies = unsafe { bpf_jiffies64() };
+    let tcp = ip.transport(frame, TCP);
     let (samples, is_due) = match peer {
         Some(peer) => {
-            let is_for_us = flow_based || same_mac(ethernet.destination, device.mac);
-            peer.syn_acks_received += u32::from(handshake == Transport::SYN_ACK && is_for_us);
-            if is_for_us
-                && ip
-                    .transport(frame, ICMPV6)
-                    .is_some_and(Transport::is_solicited_advert)
-            {
-                peer.adverts_received = peer.adverts_received.wrapping_add(1);
+            if flow_based || same_mac(ethernet.destination, device.mac) {
+                count_answer(peer, tcp, ip.transport(frame, ICMPV6));
             }
-            let period = (jiffies >> SAMPLE_SHIFT) as u16;
+            (&ARRIVALS, is_new_period(&mut peer.sampled_at))
+        }
+        None => {
+            let now = jiffies();
             (
-                &ARRIVALS,
-                core::mem::replace(&mut peer.sampled_at, period) != period,
+                &STRANGERS,
+                core::mem::replace(&mut device.stranger_sampled_at, now) != now,
             )
         }
-        None => (
-            &STRANGERS,
-            core::mem::replace(&mut device.stranger_sampled_at, jiffies) != jiffies,
-        ),
     };
     // A flow that fails shows as a few SYNs among the many packets of those that work.
-    if !flow_based && (is_due || handshake == Transport::SYN) {
+    if !flow_based && (is_due || tcp.is_some_and(|tcp| tcp.flags() == Transport::SYN)) {
         let key = ArrivalKey {
             ifindex,
             source_mac: ethernet.source,
@@ -206,6 +207,37 @@ fn received(
         }
     }
     Some(())
+}
+
+/// Counts a packet that can only be the answer to one of ours.
+#[inline(always)]
+fn count_answer(peer: &mut PeerRecord, tcp: Option<Transport>, icmpv6: Option<Transport>) {
+    let step = |counter: &mut u16| *counter = counter.wrapping_add(1);
+    match tcp.map(|tcp| (tcp.flags(), tcp)) {
+        Some((Transport::SYN_ACK, _)) => peer.syn_acks_received += 1,
+        Some((Transport::ACK, tcp)) if take_ack(tcp.acknowledgement()) => {
+            step(&mut peer.acks_received)
+        }
+        Some((Transport::RESET_ACK, tcp)) if tcp.source_port() == TCP_PROBE_PORT => {
+            step(&mut peer.resets_received)
+        }
+        None if icmpv6.is_some_and(Transport::is_solicited_advert) => {
+            step(&mut peer.adverts_received)
+        }
+        _ => {}
+    }
+}
+
+#[inline(always)]
+fn jiffies() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_jiffies64() }
+}
+
+#[inline(always)]
+fn is_new_period(last: &mut u16) -> bool {
+    let period = (jiffies() >> SAMPLE_SHIFT) as u16;
+    core::mem::replace(last, period) != period
 }
 
 #[inline(always)]

@@ -3,6 +3,7 @@
 
 use std::fmt;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use crate::clock::Span;
 use crate::diagnosis::{Cause, Impact, Key, Symptom};
@@ -61,11 +62,11 @@ impl<'a> Fault<'a> {
 
 /// `41 packets dropped in 15 s`.
 pub fn tally(streak: Streak, noun: &str, what: impl fmt::Display) -> String {
-    format!(
-        "{} {what} in {}",
-        plural(streak.count, noun),
-        roughly(streak.span.length())
-    )
+    let counted = format!("{} {what}", plural(streak.count, noun));
+    match streak.span.length() {
+        Duration::ZERO => counted,
+        time => format!("{counted} in {}", roughly(time)),
+    }
 }
 
 /// The option that `ip` needs for an address's family, with its space.

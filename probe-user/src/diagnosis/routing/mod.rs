@@ -54,17 +54,23 @@ pub struct Diagnosis {
 
 pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Diagnosis {
     let (mut symptoms, mut peers, mut in_doubt) = (Vec::new(), BTreeMap::new(), false);
+    let mut undecided = Vec::new();
     for overlay in observations.overlays.values() {
         let judgement = overlay::judge(observations, overlay, policy, now);
         symptoms.extend(judgement.symptoms);
         peers.insert(overlay.index, judgement.peers);
         in_doubt |= judgement.in_doubt;
+        undecided.extend(judgement.undecided);
     }
 
     for gone in &observations.departed {
-        symptoms.push(
-            node::device_deleted(gone, now).symptom(Key::Named(gone.name.clone()), Impact::Failed),
-        );
+        let symptom =
+            node::device_deleted(gone, now).symptom(Key::Named(gone.name.clone()), Impact::Failed);
+        let explains = gone.peers.iter().copied().map(Key::Host).collect();
+        symptoms.push(Symptom {
+            explains,
+            ..symptom
+        });
     }
     if let Some(expected) = observations
         .expected_device
@@ -106,6 +112,7 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
     let assessment = Assessment {
         summary,
         symptoms: one_for_each_subject(symptoms),
+        undecided,
         // A peer that was just lost is no finding yet, and takes nothing from the others.
         seen_working: ok > 0 && !in_doubt,
         notes: notes(observations, policy, unknown),
@@ -115,17 +122,29 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
     Diagnosis { assessment, peers }
 }
 
-/// A host that is lost on two overlays, or a sysctl that breaks both, is one fault.
+/// A host that is lost on two overlays, or a sysctl or firewall that breaks both, is one fault.
 fn one_for_each_subject(mut symptoms: Vec<Symptom>) -> Vec<Symptom> {
     symptoms.sort_by_key(|symptom| symptom.cause);
     let mut kept: Vec<Symptom> = Vec::with_capacity(symptoms.len());
     let (mut by_subject, mut by_key) = (HashMap::new(), HashMap::new());
     for symptom in symptoms {
+        let shares_rules =
+            |other: &Symptom| (other.cause, other.impact) == (symptom.cause, Impact::Failed);
+        let is_netfilter = symptom.impact == Impact::Failed
+            && matches!(symptom.cause, Cause::LocalFirewall | Cause::ForwardDropped);
         let earlier = by_key
             .get(&symptom.key)
             .or_else(|| by_subject.get(&symptom.subject))
             .copied();
+        let earlier = earlier.or_else(|| {
+            kept.iter()
+                .take_while(|_| is_netfilter)
+                .position(shares_rules)
+        });
         if let Some(first) = earlier.map(|at: usize| &mut kept[at]) {
+            if first.subject != symptom.subject {
+                first.evidence.push(format!("also {}", symptom.summary));
+            }
             if first.impact == Impact::Degraded {
                 first.impact = symptom.impact;
             }
@@ -198,7 +217,7 @@ fn notes(observations: &Observations, policy: Policy, unknown: usize) -> Vec<Str
         }
     }
     if !policy.active && unknown > 0 {
-        notes.push("probes are off, so only a TCP handshake from this node proves a peer".into());
+        notes.push("probes are off, so only TCP traffic proves a peer".into());
     }
     notes
 }

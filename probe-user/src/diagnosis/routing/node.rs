@@ -26,7 +26,7 @@ pub fn device_deleted(gone: &Departed, now: Moment) -> Fault<'_> {
             "it had {}, UDP {} and {}",
             gone.vxlan.vni,
             gone.vxlan.port,
-            plural(gone.peers, "peer")
+            plural(gone.peers.len(), "peer")
         )],
         next: MAKE_DEVICE.into(),
     })
@@ -60,7 +60,7 @@ pub fn device_down(overlay: &Overlay, now: Moment) -> Option<Fault<'_>> {
     (!overlay.link.up).then(|| {
         fault(Cause::DeviceDown, Span::at(now), move || Words {
             subject: device.into(),
-            summary: format!("{device} is down, so no pod reaches another node"),
+            summary: format!("{device} is down, so the pods that use it reach no other node"),
             evidence: vec![format!("it is a routed overlay on UDP {}, and the kernel removes the routes of a device that is down", overlay.vxlan.port)],
             next: format!("ip link set {device} up, and then {RESTART_AGENT}"),
         })
@@ -132,7 +132,7 @@ pub fn forward_dropped(overlay: &Overlay) -> Option<Fault<'_>> {
                 evidence: vec![
                     tally(inbound, "packet", "for pods here dropped"),
                     tally(outbound, "packet", "from pods here dropped"),
-                    format!("their peers include {}, and no packet was forwarded", some_of(hosts)),
+                    format!("their peers include {}, and no packet was forwarded into the tunnel", some_of(hosts)),
                     "a default-deny network policy with no allowed traffic looks the same".into(),
                 ],
                 next: "look at the FORWARD chain's policy, which Docker sets to DROP: iptables -S FORWARD, or nft list ruleset".into(),

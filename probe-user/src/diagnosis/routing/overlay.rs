@@ -1,12 +1,14 @@
 //! Applies the rules to one overlay, and to each of its peers.
 
+use std::time::Duration;
+
 use super::case::Case;
 use super::fault::Fault;
 use super::together::{self, Census, Lost, WITNESS_AGE, key_of, peer_key};
 use super::{Policy, node, path, strays, tables};
 use crate::clock::Moment;
 use crate::diagnosis::{Cause, Impact, Key, Symptom};
-use crate::observe::routing::{Observations, Overlay, Routing};
+use crate::observe::routing::{Observations, Overlay, Peer, Routing};
 use crate::peers::Health;
 
 /// In the order of their causes: the first that fits wins.
@@ -36,6 +38,7 @@ pub struct Judgement {
     pub peers: Vec<(Health, Option<Cause>)>,
     /// Whether some peer may be lost, though nothing can show it yet.
     pub in_doubt: bool,
+    pub undecided: Vec<Key>,
 }
 
 pub fn judge(
@@ -51,10 +54,12 @@ pub fn judge(
         symptoms: Vec::new(),
         peers: Vec::with_capacity(overlay.peers.len()),
         in_doubt: false,
+        undecided: Vec::new(),
     };
 
-    if let Some(fault) =
-        node::device_down(overlay, now).or_else(|| node::own_address_gone(overlay, now))
+    if let Some(fault) = node::device_down(overlay, now)
+        .filter(|_| !observations.is_spare(overlay))
+        .or_else(|| node::own_address_gone(overlay, now))
     {
         let explains = overlay.peers.iter().map(peer_key).collect();
         judgement.symptoms.push(Symptom {
@@ -92,6 +97,7 @@ pub fn judge(
         let health = match peer.working() {
             _ if is_direct => Health::Direct,
             _ if is_cut_off => Health::Lost,
+            _ if peer.answers_only_arp() => Health::Unknown,
             Some(at) if !is_doubtful && now.since(at) <= policy.proof_lasts(overlay) => Health::Ok,
             // One lost probe changes nothing.
             None if !is_doubtful
@@ -107,6 +113,9 @@ pub fn judge(
         if !is_cut_off && peer.evidence.oversize.is_none() {
             census.witnessed = census.witnessed.max(peer.working());
         }
+        if policy.active && fault.is_none() && is_being_tried(peer, now) {
+            judgement.undecided.push(peer_key(peer));
+        }
         judgement.in_doubt |= is_doubtful && !is_direct;
         judgement
             .peers
@@ -118,14 +127,15 @@ pub fn judge(
         }));
     }
 
+    if census.tunnelled > 0 && judgement.undecided.len() == census.tunnelled {
+        judgement.undecided.push(key_of(overlay));
+    }
     judgement.symptoms = together::symptoms(overlay, lost, &census, policy, now);
 
     let strangers = strays::strangers(tables, overlay, odd_of(None));
-    judgement.symptoms.extend(
-        strangers
-            .into_iter()
-            .map(|(key, fault)| fault.symptom(key, Impact::Degraded)),
-    );
+    judgement
+        .symptoms
+        .extend(together::of_strangers(overlay, strangers, &census));
     if let Some(fault) = strays::unanswered_misses(tables, overlay) {
         let resolves_none =
             census.tunnelled >= 2 && tables.neighbors_on(overlay.index).next().is_none();
@@ -147,6 +157,16 @@ pub fn judge(
         ));
     }
     judgement
+}
+
+/// Its entries are new, and probes have not yet had the time to prove it or to find a cause.
+fn is_being_tried(peer: &Peer, now: Moment) -> bool {
+    const TIME_TO_DIAGNOSE: Duration = Duration::from_secs(5);
+    let is_new = peer
+        .evidence
+        .changed
+        .is_some_and(|changed| now.since(changed) <= TIME_TO_DIAGNOSE);
+    is_new && peer.is_programmed() && peer.evidence.round_trip().is_none()
 }
 
 /// Spares the thousands of healthy peers the rules.

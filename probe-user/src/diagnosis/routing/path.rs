@@ -1,5 +1,7 @@
 //! Rules about a peer whose entries are right, while its packets are lost.
 
+use std::time::Duration;
+
 use netvitals_common::overlay::TCP_PROBE_PORT;
 
 use super::case::{Case, FEW};
@@ -44,7 +46,7 @@ pub fn local_firewall(case: Case<'_>) -> Option<Fault<'_>> {
                     format_args!("{way} {host} dropped by netfilter or tc"),
                 )]),
                 next: format!(
-                    "allow UDP {port} {way} the other nodes; to find the rule: nft list ruleset, or iptables-save -c"
+                    "allow UDP {port} {way} the other nodes; to find the rule: nft list ruleset, iptables-save -c, or for tc, bpftool net"
                 ),
                 subject: host,
             }
@@ -59,17 +61,34 @@ pub fn own_mac_mismatch(case: Case<'_>) -> Option<Fault<'_>> {
         streak.count >= FEW && Some(streak.span.last) > case.peer.evidence.returned
     })?;
     let (ours, theirs) = (case.overlay.link.mac?, arrival.destination_mac);
+    // If answers still reach us, the MAC is published, and this peer has missed it.
+    let is_published = case.overlay.pulse.last > Some(streak.span.first + Duration::from_secs(1));
+    let next = move || {
+        match is_published {
+        true => format!("restart the network plugin's agent on {}, whose entries for this node are out of date", case.subject()),
+        false => "restart the network plugin's agent on this node, so that it publishes the MAC again; if udev changed it, set MACAddressPolicy=none for the device".into(),
+    }
+    };
     Some(Fault::new(
         Cause::VtepMacMismatch,
-        Locus::Local,
+        if is_published {
+            Locus::Peer
+        } else {
+            Locus::Local
+        },
         streak.span,
-        move || {
-            Words {
-        subject: case.subject(),
-        summary: format!("{} sends to {theirs}, but the MAC of {} is {ours}, so its packets are dropped", case.subject(), case.device()),
-        evidence: case.evidence([format!("a packet from {} for {} was addressed to {theirs}", arrival.source, arrival.destination)]),
-        next: "restart the network plugin's agent on this node, so that it publishes the MAC again; if udev changed it, set MACAddressPolicy=none for the device".into(),
-    }
+        move || Words {
+            subject: case.subject(),
+            summary: format!(
+                "{} sends to {theirs}, but the MAC of {} is {ours}, so its packets are dropped",
+                case.subject(),
+                case.device()
+            ),
+            evidence: case.evidence([format!(
+                "a packet from {} for {} was addressed to {theirs}",
+                arrival.source, arrival.destination
+            )]),
+            next: next(),
         },
     ))
 }
@@ -223,7 +242,7 @@ pub fn peer_unreachable(case: Case<'_>) -> Option<Fault<'_>> {
                 way_to(tables, host)].into_iter().chain(case.still_heard(silence))),
             next: match has_no_route {
                 true => format!(
-                    "give this node a route to {host}; to confirm: ip {}route get {host}",
+                    "bring this node's uplink up, or give it a route to {host}; to confirm: ip -br link; ip {}route get {host}",
                     family(host)
                 ),
                 false => format!(
@@ -260,13 +279,14 @@ evidence.extend(case.still_heard(silence));
 /// Probes cross the tunnel, but no TCP does: neither the pods' nor ours.
 pub fn tunnel_tcp_blocked(case: Case<'_>) -> Option<Fault<'_>> {
     let evidence = &case.peer.evidence;
-    let (seen, probes) = (
-        case.peer.tcp_silence(case.overlay.tcp_probes_pass)?,
-        evidence.tcp.lost?,
-    );
+    let (seen, probes) = (case.peer.tcp_silence()?, evidence.tcp.lost?);
     Some(Fault::new(
         Cause::TunnelTcpBlocked,
-        Locus::Path,
+        if evidence.echo.answers() {
+            Locus::Path
+        } else {
+            Locus::Peer
+        },
         seen,
         move || {
             let (crosses, next) = match evidence.echo.answers() {

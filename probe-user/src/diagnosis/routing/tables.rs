@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use super::case::{Case, FEW, Odd};
 use super::fault::{Fault, Words, family, route_text, tally, way_to};
 use crate::diagnosis::Cause;
+use crate::net::network_around;
 use crate::observe::routing::{
     Action, Arrival, Discord, LinkKind, Mishap, Overlay, Routing, Streak, Tables, Underlay,
 };
@@ -111,7 +112,13 @@ pub fn cidr_overlap(case: Case<'_>) -> Option<Fault<'_>> {
     let uplink = overlay
         .vxlan
         .uplink
-        .or_else(|| tables.holder_of(overlay.vxlan.source?));
+        .or_else(|| tables.holder_of(overlay.vxlan.source?))
+        .or_else(|| {
+            tables
+                .routes
+                .lookup(network_around(host, 0, 0).addr())?
+                .device()
+        });
     let (seen, place) = match route.action {
         Action::Blackhole => (case.at_present(), "a blackhole route"),
         Action::Forward(hop) if hop.device == overlay.index => {

@@ -8,7 +8,7 @@ use super::Policy;
 use super::fault::Fault;
 use crate::clock::{Moment, Span};
 use crate::diagnosis::{Cause, Impact, Key, Symptom};
-use crate::observe::routing::{Overlay, Peer, PeerName};
+use crate::observe::routing::{Overlay, Peer};
 use crate::report::Locus;
 use crate::text::some_of;
 
@@ -41,11 +41,8 @@ pub fn key_of(overlay: &Overlay) -> Key {
 }
 
 pub fn peer_key(peer: &Peer) -> Key {
-    match (peer.name, peer.host) {
-        (PeerName::Gateway(address) | PeerName::Host(address), _)
-        | (PeerName::Mac(_), Some(address)) => Key::Host(address),
-        (PeerName::Mac(mac), None) => Key::Named(mac.to_string()),
-    }
+    peer.address()
+        .map_or_else(|| Key::Named(format!("{:?}", peer.name)), Key::Host)
 }
 
 pub fn symptoms(
@@ -135,6 +132,43 @@ pub fn symptoms(
     symptoms
 }
 
+/// Where several nodes send to us and the tables hold no peer at all, every peer is lost.
+pub fn of_strangers(
+    overlay: &Overlay,
+    strangers: BTreeMap<Key, Fault<'_>>,
+    census: &Census,
+) -> Vec<Symptom> {
+    let mut symptoms: Vec<_> = strangers
+        .into_iter()
+        .map(|(key, fault)| fault.symptom(key, Impact::Degraded))
+        .collect();
+    symptoms.sort_by_key(|symptom| symptom.seen.first);
+    let [first, second, ..] = &symptoms[..] else {
+        return symptoms;
+    };
+    if census.tunnelled > 0
+        || symptoms
+            .iter()
+            .any(|symptom| symptom.cause != Cause::RouteMissing)
+    {
+        return symptoms;
+    }
+    let (device, senders) = (
+        overlay.name(),
+        some_of(symptoms.iter().map(|symptom| &symptom.subject)),
+    );
+    let mut all = Symptom {
+        key: key_of(overlay),
+        subject: device.into(),
+        impact: Impact::Failed,
+        summary: format!("{device} has no route to any peer, though packets arrive from {senders}"),
+        seen: second.seen,
+        ..first.clone()
+    };
+    all.absorb(&mut symptoms, |_| true);
+    vec![all]
+}
+
 /// On a dual-stack device one node is two peers.
 fn are_several_nodes(lost: &[Lost<'_>]) -> bool {
     let node = |lost: &Lost<'_>| (lost.peer.mac, lost.peer.host);
@@ -183,8 +217,9 @@ fn about_device(
             .extend((!hosts.is_empty()).then(|| format!("their hosts are {hosts}")));
     }
     if symptom.locus != Locus::Local {
-        symptom.evidence.push(
-            "no peer is spared, so look at this node and its way to the network first".into(),
+        symptom.next = format!(
+            "no peer is spared, so look first at this node's settings, link and security group; then: {}",
+            symptom.next
         );
     }
     if symptom.locus == Locus::Peer {

@@ -49,6 +49,7 @@ pub fn assess(setup: &Setup, hold: Duration, now: Moment) -> Assessment {
         blind.push(reason.clone());
     }
     Assessment {
+        undecided: Vec::new(),
         summary: summary(&view, !symptoms.is_empty()),
         symptoms,
         seen_working: pods.last_start.is_some() && !is_doubted,

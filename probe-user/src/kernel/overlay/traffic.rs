@@ -190,6 +190,8 @@ fn sum(mut sum: PeerRecord, part: &PeerRecord) -> PeerRecord {
     sum.workload_packets = sum.workload_packets.wrapping_add(part.workload_packets);
     sum.syns_sent = sum.syns_sent.wrapping_add(part.syns_sent);
     sum.syn_acks_received = sum.syn_acks_received.wrapping_add(part.syn_acks_received);
+    sum.acks_received = sum.acks_received.wrapping_add(part.acks_received);
+    sum.resets_received = sum.resets_received.wrapping_add(part.resets_received);
     sum.adverts_received = sum.adverts_received.wrapping_add(part.adverts_received);
     sum
 }
@@ -206,6 +208,11 @@ fn activity(before: &PeerRecord, now: &PeerRecord) -> Activity {
         syn_acks_received: now
             .syn_acks_received
             .wrapping_sub(before.syn_acks_received)
+            .into(),
+        acks_received: now.acks_received.wrapping_sub(before.acks_received).into(),
+        resets_received: now
+            .resets_received
+            .wrapping_sub(before.resets_received)
             .into(),
         adverts_received: now
             .adverts_received

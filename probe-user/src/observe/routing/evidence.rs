@@ -76,7 +76,17 @@ pub struct Activity {
     pub workload: u64,
     pub syns_sent: u64,
     pub syn_acks_received: u64,
+    /// Acknowledgements of a sample of the other segments that we sent.
+    pub acks_received: u64,
+    /// Answers to probes, whether or not our firewall let them in.
     pub adverts_received: u64,
+    pub resets_received: u64,
+}
+
+impl Activity {
+    pub fn proves_tcp(&self) -> bool {
+        self.syn_acks_received + self.acks_received > 0
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -102,6 +112,8 @@ const CONTROL_AGE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
+    /// When the peer's entries last changed, or its device. Older evidence was thrown away.
+    pub changed: Option<Moment>,
     /// Every probe through the tunnel, taken together.
     pub tunnel: Trial,
     /// These three hold small probes only.
@@ -126,9 +138,9 @@ pub struct Evidence {
     pub visits: u32,
 
     /// The latest round trip that the kernel programs saw.
-    pub handshake: Option<Moment>,
+    pub acknowledged: Option<Moment>,
     /// The latest of those that was TCP's.
-    pub syn_ack: Option<Moment>,
+    pub tcp_round_trip: Option<Moment>,
     /// Real SYNs sent since the latest SYN-ACK.
     pub syns: Option<Streak>,
     pub workload: Option<Moment>,
@@ -138,7 +150,7 @@ pub struct Evidence {
 
 impl Evidence {
     pub fn round_trip(&self) -> Option<Moment> {
-        self.tunnel.answered.max(self.handshake)
+        self.tunnel.answered.max(self.acknowledged)
     }
 
     pub fn visit(&mut self, now: Moment) {
@@ -213,13 +225,23 @@ impl Evidence {
             self.mishaps
                 .retain(|(mishap, _)| !matches!(mishap, Mishap::ForeignVni(_)));
         }
+        // These sums began before the path changed.
+        if self.changed == Some(now) {
+            return;
+        }
         if activity.syn_acks_received > 0 {
-            (self.syns, self.syn_ack) = (None, Some(now));
+            self.syns = None;
         } else if activity.syns_sent > 0 {
             Streak::extend(&mut self.syns, Span::at(now), activity.syns_sent);
         }
-        if activity.syn_acks_received + activity.adverts_received > 0 {
-            self.handshake = Some(now);
+        if activity.resets_received > 0 {
+            self.tcp.answer(now);
+        }
+        if activity.proves_tcp() {
+            self.tcp_round_trip = Some(now);
+        }
+        if activity.proves_tcp() || activity.adverts_received > 0 {
+            self.acknowledged = Some(now);
             self.forgive();
         }
     }

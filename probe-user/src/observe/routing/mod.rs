@@ -53,7 +53,8 @@ pub struct Observations {
 pub struct Departed {
     pub name: String,
     pub vxlan: Vxlan,
-    pub peers: usize,
+    /// The address that named each.
+    pub peers: Vec<IpAddr>,
     addresses: Vec<IpNet>,
     /// An address in each of a few peers' ranges.
     pods: Vec<IpAddr>,
@@ -120,7 +121,7 @@ impl Observations {
     }
 
     /// Derives the overlays from the tables, if those have changed. Returns whether they had.
-    pub fn refresh(&mut self) -> bool {
+    pub fn refresh(&mut self, now: Moment) -> bool {
         if !std::mem::take(&mut self.stale) {
             return false;
         }
@@ -130,7 +131,7 @@ impl Observations {
             let was_overlay = known.is_some();
             if may_be_overlay(link, vxlan) {
                 let mut overlay = known.unwrap_or_else(|| Overlay::new(index, link, vxlan));
-                if overlay.refresh(&self.tables, link, vxlan) || was_overlay {
+                if overlay.refresh(&self.tables, link, vxlan, now) || was_overlay {
                     self.overlays.insert(index, overlay);
                 }
             }
@@ -159,7 +160,19 @@ impl Observations {
         true
     }
 
+    /// Whether it is a spare device: it has only an FDB, and another carries the pods of its family.
+    pub fn is_spare(&self, overlay: &Overlay) -> bool {
+        let family =
+            |overlay: &Overlay| Some(self.tables.fdb_of(overlay.index).next()?.1.is_ipv4());
+        let does_its_work =
+            |other: &Overlay| !other.peers.is_empty() && family(other) == family(overlay);
+        !overlay.is_vouched_for && self.overlays.values().any(does_its_work)
+    }
+
     fn mourn(&mut self, overlay: Overlay) {
+        if !overlay.is_vouched_for {
+            return;
+        }
         let tunnelled = overlay
             .peers
             .iter()
@@ -182,7 +195,7 @@ impl Observations {
         self.departed.push(Departed {
             name: link.name,
             vxlan,
-            peers: peers.len(),
+            peers: peers.iter().filter_map(Peer::address).collect(),
             addresses,
             pods,
         });
@@ -261,7 +274,6 @@ impl Observations {
             .get_mut(&id.device)
             .filter(|_| probe.method.is_tunnelled())
         {
-            overlay.tcp_probes_pass |= probe.method == Method::Tcp;
             overlay.note_round_trip(probe.size == Size::Full, waited.last);
         }
         if let Some(evidence) = self.evidence_mut(id) {
@@ -283,7 +295,7 @@ impl Observations {
             Counterpart::Mac(mac) => overlay.with_mac(mac).collect(),
             Counterpart::Host(host) => overlay.with_host(host).collect(),
         };
-        if activity.syn_acks_received > 0 && !positions.is_empty() {
+        if activity.proves_tcp() && !positions.is_empty() {
             overlay.note_round_trip(false, now);
         }
         for at in positions {
@@ -322,6 +334,10 @@ impl Observations {
         port_is_closed: bool,
         now: Moment,
     ) {
+        // Our own kernel sends one when it cannot resolve the next hop, which is a drop as well.
+        if self.tables.holder_of(by).is_some() {
+            return;
+        }
         let mishap = if port_is_closed && by == host {
             Mishap::PortClosed
         } else {
@@ -333,6 +349,13 @@ impl Observations {
             .filter(|overlay| overlay.vxlan.port == port)
         {
             overlay.befell_host(host, mishap, 1, now);
+            for at in overlay
+                .with_host(host)
+                .filter(|_| by == host)
+                .collect::<Vec<_>>()
+            {
+                overlay.peers[at].evidence.host.answer(now);
+            }
         }
     }
 }

@@ -119,7 +119,7 @@ impl Overlay {
             let is_readdressed =
                 odd.source_mac == good.source_mac && odd.destination_mac != good.destination_mac;
             // A node with ranges of its own may be passing on the owner's packets, as for a service.
-            let is_relayed = block(odd.source) == block(good.source)
+            let is_relayed = odd.source == good.source
                 && odd.source_mac != good.source_mac
                 && self
                     .with_mac(odd.source_mac)

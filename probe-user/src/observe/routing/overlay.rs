@@ -31,18 +31,19 @@ pub struct Overlay {
     pub source_is_gone: bool,
     /// Whether it has lost its routes with its link or its address, and has had none since.
     pub flushed: bool,
+    /// Whether more than its FDB has ever shown it to be a network plugin's.
+    pub is_vouched_for: bool,
     /// In the order of their names.
     pub peers: Vec<Peer>,
     pub peers_omitted: usize,
     by_mac: Vec<(MacAddress, usize)>,
     by_host: Vec<(IpAddr, usize)>,
-    /// The wide networks around the known pod ranges.
+    /// The wide networks around the pod ranges that it has or once had.
     pod_space: HashSet<IpNet>,
 
     pub settings: Sysctls,
     pub oddities: Oddities,
-    /// Whether any peer has answered a TCP probe, so that no firewall on all of them drops it.
-    pub tcp_probes_pass: bool,
+
     pub unforwarded: Unforwarded,
     /// Of round trips with any peer, and of those at full size.
     pub pulse: Pulse,
@@ -75,7 +76,7 @@ impl Overlay {
             addresses: Vec::new(),
             on_link: Vec::new(),
             pod_bridge: None,
-            tcp_probes_pass: false,
+            is_vouched_for: false,
             source_is_gone: false,
             flushed: false,
             peers: Vec::new(),
@@ -93,7 +94,7 @@ impl Overlay {
 
     /// Brings it in line with the tables. Evidence is kept only for paths that have not changed.
     /// Returns whether the device looks like a routed overlay now.
-    pub fn refresh(&mut self, tables: &Tables, link: &Link, vxlan: Vxlan) -> bool {
+    pub fn refresh(&mut self, tables: &Tables, link: &Link, vxlan: Vxlan, now: Moment) -> bool {
         let addresses: Vec<_> = tables.addresses_on(self.index).collect();
         let source_is_gone = vxlan
             .source
@@ -119,6 +120,10 @@ impl Overlay {
             }
         }
 
+        let unproven = || Evidence {
+            changed: Some(now),
+            ..Evidence::default()
+        };
         self.peers_omitted = found.len().saturating_sub(PEER_LIMIT);
         let mut before = std::mem::take(&mut self.peers).into_iter().peekable();
         self.peers.reserve_exact(found.len() - self.peers_omitted);
@@ -135,10 +140,10 @@ impl Overlay {
                     takes_neighbor_probes: false,
                     sent: Default::default(),
                     received: Default::default(),
-                    evidence: Box::default(),
+                    evidence: Box::new(unproven()),
                 });
             if !is_same || peer.entries != entries {
-                *peer.evidence = Evidence::default();
+                *peer.evidence = unproven();
             }
             if !ranges.is_empty() {
                 peer.ranges = ranges;
@@ -152,7 +157,8 @@ impl Overlay {
             self.peers.push(peer);
         }
 
-        let is_overlay = !self.peers.is_empty() || survey.has_overlay_shape();
+        self.is_vouched_for |= !self.peers.is_empty() || survey.has_lone_address();
+        let is_overlay = self.is_vouched_for || survey.has_fdb();
         (self.on_link, self.pod_bridge) = (survey.on_link_ranges(), survey.pod_bridge());
         (self.link, self.vxlan, self.source_is_gone, self.addresses) =
             (link.clone(), vxlan, source_is_gone, addresses);
@@ -177,7 +183,11 @@ impl Overlay {
             .iter()
             .flat_map(|peer| &peer.ranges)
             .chain(&self.addresses);
-        self.pod_space = ranges.map(|range| surroundings(range.addr())).collect();
+        if self.pod_space.len() > PEER_LIMIT {
+            self.pod_space.clear();
+        }
+        self.pod_space
+            .extend(ranges.map(|range| surroundings(range.addr())));
     }
 
     pub fn name(&self) -> &str {

@@ -74,6 +74,14 @@ pub struct Peer {
 const REPORTING_DELAY: Duration = Duration::from_millis(2500);
 
 impl Peer {
+    /// The address that names it for as long as it is a peer.
+    pub fn address(&self) -> Option<IpAddr> {
+        match self.name {
+            PeerName::Gateway(address) | PeerName::Host(address) => Some(address),
+            PeerName::Mac(_) => self.host,
+        }
+    }
+
     /// Whether a packet for it gets as far as the underlay.
     pub fn is_programmed(&self) -> bool {
         self.entries.routing == Routing::Tunnel && self.entries.host.is_some()
@@ -88,12 +96,14 @@ impl Peer {
     /// Real traffic has made round trips while probes went unanswered.
     pub fn ignores_probes(&self) -> bool {
         let Evidence {
-            tunnel, handshake, ..
+            tunnel,
+            acknowledged,
+            ..
         } = &*self.evidence;
         tunnel
             .lost
-            .zip(*handshake)
-            .is_some_and(|(lost, handshake)| handshake > lost.span.first + REPORTING_DELAY)
+            .zip(*acknowledged)
+            .is_some_and(|(lost, acknowledged)| acknowledged > lost.span.first + REPORTING_DELAY)
     }
 
     /// Since when nothing has come back through the tunnel, where an answer was due.
@@ -113,8 +123,10 @@ impl Peer {
         let owes_an_answer = self.entries.gateway.is_some() || evidence.tunnel.answered.is_some();
         if owes_an_answer && !self.ignores_probes() {
             let first = evidence
-                .handshake
-                .map_or(lost.span.first, |handshake| handshake.max(lost.span.first));
+                .acknowledged
+                .map_or(lost.span.first, |acknowledged| {
+                    acknowledged.max(lost.span.first)
+                });
             // Unanswered SYNs may have been the first sign.
             let syns = evidence
                 .syns
@@ -130,20 +142,28 @@ impl Peer {
     }
 
     /// Since when both real SYNs and ours have gone unanswered, while other probes are answered.
-    /// `others_answer` says whether some peer has answered a TCP probe.
-    pub fn tcp_silence(&self, others_answer: bool) -> Option<Span> {
+    pub fn tcp_silence(&self) -> Option<Span> {
         let evidence = &*self.evidence;
         let (syns, probes) = (
             self.unanswered_syns()?,
             evidence.tcp.lost.filter(|lost| lost.count >= 2)?,
         );
         // A host firewall, together with a network policy, must not pass for a broken tunnel.
-        let is_firewalled = evidence.syn_ack > Some(probes.span.first + REPORTING_DELAY);
-        let controlled =
-            evidence.echo.answers() || evidence.tcp.answered.is_some() || others_answer;
+        let is_firewalled = evidence.tcp_round_trip > Some(probes.span.first + REPORTING_DELAY);
+        let controlled = evidence.echo.answers() || evidence.tcp.answered.is_some();
         let crosses =
             evidence.tunnel.answered_since(probes.span.first) && probes.span.last > syns.span.first;
         (controlled && crosses && !is_firewalled).then(|| overlap(syns.span, probes.span))
+    }
+
+    /// Neither the pods' SYNs nor any IP probe is answered. That is a host firewall together with
+    /// a network policy, or a peer with no route back.
+    pub fn answers_only_arp(&self) -> bool {
+        let evidence = &*self.evidence;
+        let is_silent = |syns: Streak| {
+            evidence.tcp_round_trip < Some(syns.span.first) && evidence.tcp.losses() >= 2
+        };
+        self.unanswered_syns().is_some_and(is_silent) && evidence.echo.lost.is_some()
     }
 
     /// Since when full-size probes have been lost, while small ones are answered.

@@ -77,7 +77,7 @@ impl Trial {
 /// once, and until they are, their old losses must not become a finding each.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Pulse {
-    last: Option<Moment>,
+    pub last: Option<Moment>,
     pub revived: Option<Moment>,
 }
 

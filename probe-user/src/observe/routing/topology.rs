@@ -47,14 +47,15 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// Whether it looks like a network plugin's device, with or without peers.
-    pub fn has_overlay_shape(&self) -> bool {
-        let has_lone_address = self
-            .addresses
-            .iter()
-            .any(|address| address.prefix_len() == address.max_prefix_len());
-        let has_fdb = self.tables.fdb_of(self.index).next().is_some();
-        !self.tables.floods(self.index) && (has_lone_address || has_fdb)
+    /// A network plugin gives its device an address with no subnet.
+    pub fn has_lone_address(&self) -> bool {
+        let is_lone = |address: &IpNet| address.prefix_len() == address.max_prefix_len();
+        !self.tables.floods(self.index) && self.addresses.iter().any(is_lone)
+    }
+
+    /// That is all that an IPv6 overlay keeps when it goes down.
+    pub fn has_fdb(&self) -> bool {
+        !self.tables.floods(self.index) && self.tables.fdb_of(self.index).next().is_some()
     }
 
     /// The ranges that are routed to the device itself, with no gateway.

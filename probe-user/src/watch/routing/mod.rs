@@ -207,7 +207,7 @@ impl RoutingWatch {
         }
         let Context { hooks, losses, .. } = &self.context;
         let must_retry = self.programs.is_some() && !hooks.blindness(&HOOKS[..1]).is_empty();
-        if !(self.observations.refresh() || must_retry) {
+        if !(self.observations.refresh(now) || must_retry) {
             return;
         }
         let omitted: usize = self

@@ -1,5 +1,6 @@
 //! Situations that look like faults, and must raise no alarm.
 
+use std::io::Write;
 use std::time::Duration;
 
 use netvitals_lab::{Check, Daemon, Host, Lab, Layout, Overlay, State, Table, packet, repeat};
@@ -98,6 +99,28 @@ fn idle_node_that_admits_nothing_from_the_tunnel(lab: &Lab) {
         expect_healthy(&probe);
         probe.expect_metric(r#"netvitals_peers{state="ok"}"#, 2.0..=2.0);
     }
+}
+
+#[test]
+fn policy_that_denies_new_connections_while_a_firewall_hides_our_tcp_probes() {
+    let lab = Lab::flannel(3);
+    let [a, b, c] = lab.nodes();
+    // One peer's resets are dropped here. The other sends none, but an old connection goes on.
+    a.firewall(
+        "input",
+        format!("ip saddr {} meta l4proto tcp drop", b.vtep().address),
+    );
+    c.firewall("input", "meta l4proto tcp drop");
+    let _server = c.pod().echo_server(7200);
+    let session = a.pod().connect((c.pod_address(), 7200)).unwrap();
+    let _talk = repeat(Duration::from_millis(100), move || (&session).write(b"."));
+    for peer in [b, c] {
+        peer.firewall("forward", "tcp flags syn drop");
+    }
+    let probe = a.serve();
+    let _denied = a.chatter(&[b, c]);
+    probe.stays_quiet();
+    expect_healthy(&probe);
 }
 
 #[test]

@@ -107,7 +107,7 @@ fn forwarding_disabled_on_the_pods_bridge_alone_is_named() {
         .expect_only(Cause::ForwardingDisabled, "net.ipv4.conf.pods.forwarding");
 }
 
-on_layouts!(own_firewall_is_named: FLANNEL, IPV6, FLOW_BASED);
+on_layouts!(own_firewall_is_named: FLANNEL, IPV6, DUAL_STACK, FLOW_BASED);
 fn own_firewall_is_named(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     let probe = a.serve();

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use netvitals_lab::{Cause, Check, Lab, Layout, Node, State, Subject, wait_until};
 
+use crate::layouts::on_layouts;
+
 /// The limit that the documentation promises, for any size of cluster.
 const PACKETS_PER_SECOND: f64 = 50.0;
 
@@ -53,6 +55,17 @@ fn real_round_trips_prove_health_without_probes() {
     probe.expect_report("no green light", |report| {
         report.checks[&Check::Routing] != State::Ok
     });
+}
+
+on_layouts!(connections_from_a_peer_prove_it_only_if_our_answers_arrive: FLANNEL, IPV6);
+fn connections_from_a_peer_prove_it_only_if_our_answers_arrive(lab: &Lab) {
+    let [a, b, c] = lab.nodes();
+    lab.block_tunnel_to(c);
+    let probe = a.serve_with(&["--active", "off"]);
+    let _traffic = (b.chatter(&[a]), c.chatter(&[a]));
+    probe.expect_state(Check::Routing, State::Ok);
+    probe.stays_quiet();
+    assert_eq!(probe.metric(r#"netvitals_peers{state="ok"}"#), 1.0);
 }
 
 #[test]

@@ -335,17 +335,7 @@ fn blocked_tunnel_becomes_a_dead_host_and_keeps_its_start() {
     cluster.finds(Cause::TunnelBlocked, host(1));
     let since = cluster.findings[0].since;
     cluster.path(1).unplug();
-    for _ in 0..8 {
-        cluster.tick(|_| {});
-        assert_eq!(
-            cluster
-                .findings
-                .iter()
-                .map(|open| open.since)
-                .collect::<Vec<_>>(),
-            [since]
-        );
-    }
+    cluster.stays_open(8, since);
     assert_eq!(
         cluster.brief(),
         [(Cause::PeerUnreachable, host(1).to_string())]
@@ -439,16 +429,101 @@ fn our_own_foreign_vni_explains_the_peers_that_are_only_silent() {
 }
 
 #[test]
-fn peer_that_alone_answers_only_arp_has_its_tcp_blocked() {
+fn repair_that_uncovers_another_fault_gives_no_all_clear() {
+    let mut cluster = Cluster::running(2);
+    cluster.forget(1, &[Table::Fdb]);
+    cluster.path(1).block_tunnel();
+    cluster.finds(Cause::FdbMissing, host(1));
+    let since = cluster.findings[0].since;
+    cluster.program(1, &TABLES);
+    cluster.stays_open(8, since);
+    assert_eq!(
+        cluster.brief(),
+        [(Cause::TunnelBlocked, host(1).to_string())]
+    );
+    cluster.apply(Change::LinkGone {
+        index: DEVICE,
+        moved_away: false,
+    });
+    cluster.stays_open(HOLD + 2, since);
+    assert_eq!(cluster.brief(), [(Cause::DeviceMissing, "overlay0".into())]);
+}
+
+#[test]
+fn overlap_is_named_without_probes_though_the_peer_worked_a_moment_before() {
     let mut cluster = Cluster::of(2);
-    *cluster.path(1) = Path {
-        ignored: IP_PROBES.into(),
-        dialled: true,
-        refuses_dials: true,
-        largest: None,
+    (cluster.active, cluster.path(1).dialled) = (false, true);
+    cluster.stays_quiet(5);
+    cluster.add_route(route(host(1).into(), DEVICE, Some(gateway(2))));
+    cluster.stays_quiet(1);
+    cluster.path(1).unplug();
+    cluster.finds(Cause::CidrOverlap, host(1));
+}
+
+#[test]
+fn conflict_is_not_excused_by_the_owners_other_packets() {
+    let mut cluster = Cluster::running(2);
+    cluster.finds_while(Cause::SubnetConflict, range(1), |cluster| {
+        cluster.hears(Arrival {
+            source: pod(1),
+            ..arrival(2)
+        });
+        cluster.hears(Arrival {
+            source: gateway(1),
+            ..arrival(1)
+        });
+    });
+}
+
+#[test]
+fn node_that_knows_none_of_those_who_send_to_it_has_failed() {
+    let mut cluster = Cluster::of(0);
+    cluster.finds_while(Cause::RouteMissing, "overlay0", |cluster| {
+        (1..=2).for_each(|node| cluster.hears(arrival(node)))
+    });
+    assert_eq!(cluster.state, State::Failed);
+}
+
+#[test]
+fn host_that_rejects_everything_is_alive() {
+    let mut cluster = Cluster::running(2);
+    cluster.path(1).unplug();
+    let finding = cluster.finds_while(Cause::TunnelBlocked, host(1), |cluster| {
+        cluster
+            .seen
+            .rejected(host(1), PORT, host(1), false, cluster.now)
+    });
+    assert_eq!(finding.locus, Locus::Peer);
+}
+
+#[test]
+fn stale_mac_on_one_peer_is_to_be_fixed_there() {
+    let mut cluster = Cluster::running(2);
+    cluster.path(1).block_tunnel();
+    let misaddressed = Arrival {
+        destination_mac: MacAddress([2, 9, 9, 9, 9, 9]),
+        ..arrival(1)
     };
-    cluster.path(2).dialled = true;
-    cluster.finds(Cause::TunnelTcpBlocked, host(1));
+    let finding = cluster.finds_while(Cause::VtepMacMismatch, host(1), |cluster| {
+        cluster.hears(misaddressed)
+    });
+    assert_eq!(finding.locus, Locus::Peer);
+}
+
+#[test]
+fn lost_block_is_missed_though_it_lay_far_from_the_others() {
+    let mut cluster = Cluster::of(2);
+    let block = route("192.168.7.0/26".parse().unwrap(), DEVICE, Some(gateway(1)));
+    cluster.add_route(block);
+    cluster.stays_quiet(2);
+    cluster.apply(Change::RouteGone(block));
+    let from_block = Arrival {
+        source: "192.168.7.9".parse().unwrap(),
+        ..arrival(1)
+    };
+    cluster.finds_while(Cause::RouteMissing, host(1), |cluster| {
+        cluster.hears(from_block)
+    });
 }
 
 #[test]

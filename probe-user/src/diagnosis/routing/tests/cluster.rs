@@ -247,7 +247,7 @@ impl Cluster {
     }
 
     pub fn sysctls(&mut self) -> &mut Sysctls {
-        self.seen.refresh();
+        self.seen.refresh(self.now);
         &mut self.seen.overlays.get_mut(&DEVICE).unwrap().settings
     }
 
@@ -305,7 +305,7 @@ impl Cluster {
             active: self.active,
         };
         self.now = self.now + Duration::from_secs(1);
-        self.seen.refresh();
+        self.seen.refresh(self.now);
         happen(self);
         for (&node, path) in self.paths.iter().filter(|(_, path)| path.dialled) {
             let (one, answers) = (
@@ -325,7 +325,7 @@ impl Cluster {
                 workload: 1,
                 syns_sent: 1,
                 syn_acks_received: answers,
-                adverts_received: 0,
+                ..Activity::default()
             };
             self.seen
                 .saw(DEVICE, Counterpart::Mac(mac(node)), &activity, self.now);
@@ -427,6 +427,21 @@ impl Cluster {
             self.tick(&mut happen);
         }
         self.findings[0].symptom.clone()
+    }
+
+    /// There is one finding throughout, whatever its cause, and it keeps its start.
+    #[track_caller]
+    pub fn stays_open(&mut self, seconds: u64, since: Moment) {
+        for _ in 0..seconds {
+            self.tick(|_| {});
+            assert_eq!(
+                self.findings
+                    .iter()
+                    .map(|open| open.since)
+                    .collect::<Vec<_>>(),
+                [since]
+            );
+        }
     }
 
     /// No other finding opens on the way.

@@ -55,7 +55,7 @@ fn unused_learning_and_bridged_devices_that_are_down_and_then_deleted() {
     for (index, link) in (20..).zip(others) {
         cluster.apply(Change::Link(Ifindex(index), link));
     }
-    (21..23).for_each(|index| cluster.apply(Change::Fdb(Ifindex(index), mac(1), host(1))));
+    (20..23).for_each(|index| cluster.apply(Change::Fdb(Ifindex(index), mac(1), host(1))));
     cluster.stays_quiet(3 * HOLD);
     (20..23).for_each(|index| {
         cluster.apply(Change::LinkGone {
@@ -256,6 +256,7 @@ fn policy_that_denies_the_only_traffic_with_or_without_a_host_firewall() {
             refuses_dials: true,
             largest: None,
         };
+        cluster.path(2).dialled = true;
         is_healthy(cluster, |_| {});
     }
 }

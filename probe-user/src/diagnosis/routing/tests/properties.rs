@@ -88,9 +88,7 @@ proptest! {
                     pass(&mut cluster, 10, &members);
                 }
                 Step::Traffic { dialled, denied } => {
-                    let path = cluster.path(node);
-                    // One firewalled peer whose every connection is denied is a known look-alike.
-                    (path.dialled, path.refuses_dials) = (dialled, denied && !path.ignored.contains(&Method::Tcp));
+                    (cluster.path(node).dialled, cluster.path(node).refuses_dials) = (dialled, denied);
                 }
                 Step::Blip(seconds) => {
                     let before = cluster.path(node).clone();
@@ -133,6 +131,7 @@ proptest! {
         prop_assert_eq!(cluster.state, if strikes_all { State::Failed } else { State::Degraded });
         victims.for_each(|node| *cluster.path(node) = healthy.clone());
         cluster.recovers();
-        prop_assert_eq!(cluster.state, State::Ok);
+        let only_arp_crosses = strikes_all && dialled && healthy.refuses_dials && healthy.ignored.contains(&Method::Tcp);
+        prop_assert_eq!(cluster.state, if only_arp_crosses { State::Unknown } else { State::Ok });
     }
 }
