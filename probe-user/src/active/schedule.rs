@@ -246,11 +246,9 @@ pub fn probes(peer: &Peer, now: Moment) -> Vec<Probe> {
         };
         add(true, full(method));
         // Whether TCP probes are answered in good times says what their silence will mean.
+        let is_unsettled = !evidence.tcp.answers() && !evidence.ignores_tcp;
         add(
-            by_ip
-                && evidence.tcp.answered.is_none()
-                && evidence.tcp.losses() < 2
-                && is_busy(peer, now),
+            by_ip && is_unsettled && evidence.tcp_works(now),
             small(Method::Tcp),
         );
     } else if by_ip && evidence.echo.lost.is_none() {
@@ -266,7 +264,10 @@ pub fn probes(peer: &Peer, now: Moment) -> Vec<Probe> {
                 full(Method::Neighbor)
             },
         );
-        add(by_ip && (in_turn(0) || !by_neighbor), small(Method::Echo));
+        add(
+            by_ip && (in_turn(0) || !by_neighbor || evidence.prefers_echo),
+            small(Method::Echo),
+        );
         if may_be_cut_off && by_ip {
             add(in_turn(1), small(Method::Tcp));
             add(

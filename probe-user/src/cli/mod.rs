@@ -102,6 +102,7 @@ pub fn main() -> ExitCode {
     // The Kubernetes client logs each failed request without its cause, just before we give that.
     let sources = Targets::new()
         .with_default(LevelFilter::TRACE)
+        .with_target("aya_obj", LevelFilter::INFO)
         .with_target("kube_client", LevelFilter::OFF);
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)

@@ -16,7 +16,7 @@ use super::btf::KernelTypes;
 use super::rights;
 
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
-const VERIFIER_LINES_SHOWN: usize = 6;
+const VERIFIER_LINES_SHOWN: usize = 3;
 
 /// Holds the kernel's BTF, which is large: drop it once everything is loaded.
 pub struct Loader {
@@ -170,7 +170,10 @@ pub(super) fn briefly(error: ProgramError) -> anyhow::Error {
     };
     let log = verifier_log.to_string();
     tracing::debug!("verifier log:\n{log}");
-    let lines: Vec<_> = log.lines().collect();
+    let lines: Vec<_> = log
+        .lines()
+        .take_while(|line| !line.starts_with("verification time"))
+        .collect();
     let end = &lines[lines.len().saturating_sub(VERIFIER_LINES_SHOWN)..];
     anyhow!(
         "the kernel refused the program: {io_error}: {}",

@@ -45,6 +45,8 @@ fn healthy_node_with_real_etcd_has_evidence_for_every_check() {
         1.0..,
     );
     probe.stays_quiet();
+    // A program that the verifier refuses may have a fallback, but never a silent one.
+    assert!(!probe.log().contains("WARN"), "{}", probe.log());
     let report = probe.report();
     assert_eq!((report.schema, report.node), (1, a.name()));
     let series = probe.metrics().samples().count();

@@ -53,6 +53,12 @@ fn a_fault_of_each_signal_is_named_though_vxlan_loads_after_the_daemon() {
     probe.expect_metric(r#"netvitals_vxlan_packets_total{direction="tx"}"#, 10.0..);
     probe.expect_metric(r#"netvitals_vxlan_packets_total{direction="rx"}"#, 10.0..);
 
+    assert!(
+        !probe.log().contains("refused the program"),
+        "{}",
+        probe.log()
+    );
+
     let blocked = lab.block_tunnel_to(c);
     probe.expect_only(Cause::TunnelBlocked, c.address());
     blocked.repair();

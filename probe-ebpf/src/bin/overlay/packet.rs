@@ -159,6 +159,9 @@ impl Ip {
 pub struct Transport([u32; 4]);
 
 impl Transport {
+    /// In place of an `Option` that lives long: LLVM may save the unset registers of a `None`,
+    /// and the verifier refuses to read those.
+    pub const NONE: Self = Self([0; 4]);
     pub const SYN: u8 = 0x02;
     pub const ACK: u8 = 0x10;
     pub const SYN_ACK: u8 = 0x12;

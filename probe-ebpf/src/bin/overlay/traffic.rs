@@ -170,11 +170,16 @@ fn received(
     }
 
     let ip = Ip::parse(frame, ETHERNET_HEADER, ethernet.protocol)?;
-    let tcp = ip.transport(frame, TCP);
+    let tcp = ip.transport(frame, TCP).unwrap_or(Transport::NONE);
     let (samples, is_due) = match peer {
         Some(peer) => {
             if flow_based || same_mac(ethernet.destination, device.mac) {
-                count_answer(peer, tcp, ip.transport(frame, ICMPV6));
+                count_answer(
+                    peer,
+                    tcp,
+                    ip.transport(frame, ICMPV6)
+                        .is_some_and(Transport::is_solicited_advert),
+                );
             }
             (&ARRIVALS, is_new_period(&mut peer.sampled_at))
         }
@@ -187,7 +192,7 @@ fn received(
         }
     };
     // A flow that fails shows as a few SYNs among the many packets of those that work.
-    if !flow_based && (is_due || tcp.is_some_and(|tcp| tcp.flags() == Transport::SYN)) {
+    if !flow_based && (is_due || tcp.flags() == Transport::SYN) {
         let key = ArrivalKey {
             ifindex,
             source_mac: ethernet.source,
@@ -211,19 +216,15 @@ fn received(
 
 /// Counts a packet that can only be the answer to one of ours.
 #[inline(always)]
-fn count_answer(peer: &mut PeerRecord, tcp: Option<Transport>, icmpv6: Option<Transport>) {
+fn count_answer(peer: &mut PeerRecord, tcp: Transport, is_advert: bool) {
     let step = |counter: &mut u16| *counter = counter.wrapping_add(1);
-    match tcp.map(|tcp| (tcp.flags(), tcp)) {
-        Some((Transport::SYN_ACK, _)) => peer.syn_acks_received += 1,
-        Some((Transport::ACK, tcp)) if take_ack(tcp.acknowledgement()) => {
-            step(&mut peer.acks_received)
-        }
-        Some((Transport::RESET_ACK, tcp)) if tcp.source_port() == TCP_PROBE_PORT => {
+    match tcp.flags() {
+        Transport::SYN_ACK => peer.syn_acks_received += 1,
+        Transport::ACK if take_ack(tcp.acknowledgement()) => step(&mut peer.acks_received),
+        Transport::RESET_ACK if tcp.source_port() == TCP_PROBE_PORT => {
             step(&mut peer.resets_received)
         }
-        None if icmpv6.is_some_and(Transport::is_solicited_advert) => {
-            step(&mut peer.adverts_received)
-        }
+        _ if is_advert => step(&mut peer.adverts_received),
         _ => {}
     }
 }

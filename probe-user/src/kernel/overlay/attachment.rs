@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use aya::programs::tc::{SchedClassifierLink, TcAttachOptions};
 use aya::programs::{LinkOrder, SchedClassifier, TcAttachType};
-use tracing::debug;
+use tracing::warn;
 
 use crate::kernel::loader::briefly;
 use crate::kernel::{Loader, Object};
@@ -37,17 +37,20 @@ impl Attachment {
     /// Has the kernel verify the programs that suit it.
     pub fn prepare(loader: &Loader, object: &mut Object) -> Result<Self> {
         loader.permit("vxlan")?;
-        let mut tcx = || -> Result<()> {
-            loader.permit("tcx")?;
-            loader.types().answer("bpf_attach_type::BPF_TCX_INGRESS")?;
-            CLASSIFIERS
+        if loader.permit("tcx").is_ok()
+            && loader
+                .types()
+                .answer("bpf_attach_type::BPF_TCX_INGRESS")
+                .is_ok()
+        {
+            match CLASSIFIERS
                 .iter()
                 .try_for_each(|(name, _)| classifier(object, name)?.load().map_err(briefly))
-        };
-        match tcx() {
-            Ok(()) => return Ok(Self::Tcx(BTreeMap::new())),
-            Err(reason) => {
-                debug!("counting packets with tracepoints, as there is no TCX: {reason:#}")
+            {
+                Ok(()) => return Ok(Self::Tcx(BTreeMap::new())),
+                Err(error) => warn!(
+                    "counting packets with tracepoints, which cost more, since TCX failed: {error:#}"
+                ),
             }
         }
         TRACEPOINTS

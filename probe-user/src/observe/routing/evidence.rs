@@ -120,6 +120,8 @@ pub struct Evidence {
     pub neighbor: Trial,
     pub echo: Trial,
     pub tcp: Trial,
+    /// Whether TCP probes were lost even while real TCP worked, as behind a host firewall.
+    pub ignores_tcp: bool,
     pub full_size: Trial,
     /// Whether an echo, and not a neighbor probe, was the latest to pass at full size.
     pub prefers_echo: bool,
@@ -171,6 +173,7 @@ impl Evidence {
         }
         self.tunnel.answer(now);
         self.rtt = Some(rtt);
+        self.ignores_tcp &= probe.method != Method::Tcp;
         match self.trial_of(probe.method) {
             // It is no control for the next full-size probe.
             Some(small) if probe.size == Size::Full => small.lost = None,
@@ -204,6 +207,13 @@ impl Evidence {
             }
         }
         self.tunnel.lose(waited);
+        self.ignores_tcp |=
+            probe.method == Method::Tcp && self.tcp.losses() >= 2 && self.tcp_works(waited.first);
+    }
+
+    /// Whether real TCP has just made a round trip, and no SYN waits for an answer.
+    pub fn tcp_works(&self, now: Moment) -> bool {
+        self.syns.is_none() && self.tcp_round_trip > Some(now - CONTROL_AGE)
     }
 
     fn trial_of(&mut self, method: Method) -> Option<&mut Trial> {
@@ -236,6 +246,7 @@ impl Evidence {
         }
         if activity.resets_received > 0 {
             self.tcp.answer(now);
+            self.ignores_tcp = false;
         }
         if activity.proves_tcp() {
             self.tcp_round_trip = Some(now);

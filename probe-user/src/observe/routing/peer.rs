@@ -149,7 +149,8 @@ impl Peer {
             evidence.tcp.lost.filter(|lost| lost.count >= 2)?,
         );
         // A host firewall, together with a network policy, must not pass for a broken tunnel.
-        let is_firewalled = evidence.tcp_round_trip > Some(probes.span.first + REPORTING_DELAY);
+        let is_firewalled = evidence.ignores_tcp
+            || evidence.tcp_round_trip > Some(syns.span.first + REPORTING_DELAY);
         let controlled = evidence.echo.answers() || evidence.tcp.answered.is_some();
         let crosses =
             evidence.tunnel.answered_since(probes.span.first) && probes.span.last > syns.span.first;

@@ -100,7 +100,7 @@ fn isolated_node_has_one_finding_about_its_device() {
     probe.expect_clear();
 }
 
-on_layouts!(tunnel_that_drops_only_tcp_is_named: FLANNEL, CALICO, IPV6);
+on_layouts!(tunnel_that_drops_only_tcp_is_named: FLANNEL, IPV6, FLOW_BASED);
 fn tunnel_that_drops_only_tcp_is_named(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let probe = a.serve();

@@ -10,6 +10,12 @@ use crate::observe::routing::{Method, Reason};
 use crate::report::State;
 
 const NODES: Node = 6;
+const PATH_CAUSES: [Cause; 4] = [
+    Cause::PeerUnreachable,
+    Cause::TunnelBlocked,
+    Cause::TunnelTcpBlocked,
+    Cause::MtuBlackhole,
+];
 
 /// What happens in a healthy cluster, to one node.
 #[derive(Clone, Debug)]
@@ -105,33 +111,34 @@ proptest! {
     }
 
     #[test]
-    fn path_fault_is_named_whenever_it_strikes_and_whatever_the_peer_ignores(
-        cause in select(vec![Cause::PeerUnreachable, Cause::TunnelBlocked, Cause::TunnelTcpBlocked, Cause::MtuBlackhole]),
+    fn path_faults_are_named_whenever_they_strike_and_whatever_the_peer_ignores(
+        faults in vec((select(PATH_CAUSES.to_vec()), 0..20_u64, any::<bool>()), 1..4),
         ignored in quirks(),
-        (dialled, denied, strikes_all) in any::<(bool, bool, bool)>(),
-        healthy_for in 0..40_u64,
+        (dialled, denied) in any::<(bool, bool)>(),
     ) {
         let mut cluster = Cluster::of(3);
-        // With neither ping nor TCP ever answered, blocked TCP looks like a firewall and a policy.
-        let ignored = if cause == Cause::TunnelTcpBlocked { Vec::new() } else { ignored };
-        let healthy = Path { ignored, dialled, refuses_dials: denied && cause != Cause::TunnelTcpBlocked, largest: None };
-        let victims = 1..=if strikes_all { 3 } else { 1 };
-        victims.clone().for_each(|node| *cluster.path(node) = healthy.clone());
-        cluster.stays_quiet(healthy_for);
+        let healthy = Path { ignored, dialled, refuses_dials: denied, largest: None };
+        (1..=3).for_each(|node| *cluster.path(node) = healthy.clone());
+        // Where no IP probe is ever answered, blocked TCP looks like a firewall and a policy.
+        let hides_tcp = healthy.ignored.contains(&Method::Tcp);
+        let hides_fault = |cause| cause == Cause::TunnelTcpBlocked && (denied || healthy.ignored.contains(&Method::Echo));
 
-        for node in victims.clone() {
-            match (cause, cluster.path(node)) {
-                (Cause::PeerUnreachable, path) => path.unplug(),
-                (Cause::TunnelBlocked, path) => path.block_tunnel(),
-                (Cause::TunnelTcpBlocked, path) => path.block_tcp(),
-                (_, path) => path.largest = Some(1300),
+        for (cause, healthy_for, strikes_all) in faults.into_iter().filter(|(cause, ..)| !hides_fault(*cause)) {
+            cluster.stays_quiet(healthy_for);
+            let victims = 1..=if strikes_all { 3 } else { 1 };
+            for node in victims.clone() {
+                match (cause, cluster.path(node)) {
+                    (Cause::PeerUnreachable, path) => path.unplug(),
+                    (Cause::TunnelBlocked, path) => path.block_tunnel(),
+                    (Cause::TunnelTcpBlocked, path) => path.block_tcp(),
+                    (_, path) => path.largest = Some(1300),
+                }
             }
+            cluster.finds(cause, if strikes_all { "overlay0".into() } else { host(1).to_string() });
+            prop_assert_eq!(cluster.state, if strikes_all { State::Failed } else { State::Degraded });
+            victims.for_each(|node| *cluster.path(node) = healthy.clone());
+            cluster.recovers();
+            prop_assert_eq!(cluster.state, if hides_tcp && dialled && denied { State::Unknown } else { State::Ok });
         }
-        cluster.finds(cause, if strikes_all { "overlay0".into() } else { host(1).to_string() });
-        prop_assert_eq!(cluster.state, if strikes_all { State::Failed } else { State::Degraded });
-        victims.for_each(|node| *cluster.path(node) = healthy.clone());
-        cluster.recovers();
-        let only_arp_crosses = strikes_all && dialled && healthy.refuses_dials && healthy.ignored.contains(&Method::Tcp);
-        prop_assert_eq!(cluster.state, if only_arp_crosses { State::Unknown } else { State::Ok });
     }
 }
