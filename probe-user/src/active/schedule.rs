@@ -51,10 +51,6 @@ impl Schedule {
             .values()
             .filter(|overlay| overlay.link.up)
         {
-            let id = |peer: &Peer| PeerId {
-                device: overlay.index,
-                name: peer.name,
-            };
             let (mut is_amiss, mut is_fresh) = (false, false);
             for lost in overlay
                 .peers
@@ -81,7 +77,7 @@ impl Schedule {
                         .is_none_or(|visited| now.since(visited) >= period)
                 };
                 if Some(peer.name) == witness && need >= Need::Busy && is_due(EACH_ROUND) {
-                    visits.push((id(peer), probes(peer, now)));
+                    visits.push((id(overlay, peer), probes(overlay, peer, now)));
                 } else if is_due(if is_fresh && need >= Need::Busy {
                     EACH_ROUND
                 } else {
@@ -102,7 +98,7 @@ impl Schedule {
                         since,
                         self.0.hash_one(peer.name),
                     );
-                    due[need as usize].push((order, id(peer), peer));
+                    due[need as usize].push((order, overlay, peer));
                 }
             }
         }
@@ -121,7 +117,7 @@ impl Schedule {
         let leftovers = SHARES.map(|(need, _)| (need, usize::MAX));
         for (need, mut share) in SHARES.into_iter().chain(leftovers) {
             while share > 0 && budget > 0 {
-                let Some((_, id, peer)) = queues[need as usize].next() else {
+                let Some((_, overlay, peer)) = queues[need as usize].next() else {
                     break;
                 };
                 // Peers that were never probed may use all that is left.
@@ -131,15 +127,22 @@ impl Schedule {
                         break;
                     }
                 }
-                let probes = probes(peer, now);
+                let probes = probes(overlay, peer, now);
                 (share, budget) = (
                     share.saturating_sub(probes.len()),
                     budget.saturating_sub(probes.len()),
                 );
-                visits.push((id, probes));
+                visits.push((id(overlay, peer), probes));
             }
         }
         visits
+    }
+}
+
+fn id(overlay: &Overlay, peer: &Peer) -> PeerId {
+    PeerId {
+        device: overlay.index,
+        name: peer.name,
     }
 }
 
@@ -219,7 +222,7 @@ const fn full(method: Method) -> Probe {
 /// What one visit sends. An ARP reply does not say which request it answers, so a visit has one
 /// neighbor probe at most, and a small one only where echo cannot be the control: the reply to
 /// it would pass for a full-size round trip with any other netvitals on this node.
-pub fn probes(peer: &Peer, now: Moment) -> Vec<Probe> {
+fn probes(overlay: &Overlay, peer: &Peer, now: Moment) -> Vec<Probe> {
     let evidence = &peer.evidence;
     let (by_neighbor, by_ip) = (peer.takes_neighbor_probes, peer.entries.takes_ip_probes);
     let mut probes = Vec::new();
@@ -246,9 +249,10 @@ pub fn probes(peer: &Peer, now: Moment) -> Vec<Probe> {
         };
         add(true, full(method));
         // Whether TCP probes are answered in good times says what their silence will mean.
+        let is_first_of_few = evidence.visits == 0 && overlay.peers.len() <= 2 * SWEEP_RATE;
         let is_unsettled = !evidence.tcp.answers() && !evidence.ignores_tcp;
         add(
-            by_ip && is_unsettled && evidence.tcp_works(now),
+            by_ip && is_unsettled && (evidence.tcp_works(now) || is_first_of_few),
             small(Method::Tcp),
         );
     } else if by_ip && evidence.echo.lost.is_none() {
@@ -301,8 +305,8 @@ pub fn probes(peer: &Peer, now: Moment) -> Vec<Probe> {
 }
 
 /// A visit for someone who asks about this one path: it tries every step, needed or not.
-pub fn every_probe(peer: &Peer, now: Moment) -> Vec<Probe> {
-    let mut probes = probes(peer, now);
+pub fn every_probe(overlay: &Overlay, peer: &Peer, now: Moment) -> Vec<Probe> {
+    let mut probes = probes(overlay, peer, now);
     let through_tunnel = [Method::Echo, Method::Tcp]
         .into_iter()
         .filter(|_| peer.entries.takes_ip_probes);

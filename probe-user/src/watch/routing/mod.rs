@@ -177,11 +177,11 @@ impl RoutingWatch {
 
     fn begin_round(&mut self, now: Moment) {
         let visit = |id| {
-            let (_, peer) = self
+            let (overlay, peer) = self
                 .observations
                 .peer(id)
                 .filter(|(_, peer)| schedule::can_probe(peer))?;
-            Some((id, schedule::every_probe(peer, now)))
+            Some((id, schedule::every_probe(overlay, peer, now)))
         };
         let visits = match (&self.prober, self.focus) {
             (None, _) => return,
