@@ -50,6 +50,8 @@ pub struct Diagnosis {
     pub assessment: Assessment,
     /// For each peer of each overlay, in the overlay's order.
     pub peers: BTreeMap<Ifindex, Vec<(Health, Option<Cause>)>>,
+    /// For each node of each overlay.
+    pub nodes: BTreeMap<Ifindex, Vec<Health>>,
 }
 
 pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Diagnosis {
@@ -87,17 +89,23 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
     {
         let mut root = fault.symptom(Key::Named("a full table".into()), Impact::Failed);
         root.absorb(&mut symptoms, |other| {
-            together::is_silence(other)
+            other.cause >= Cause::PeerUnreachable
                 || matches!(other.cause, Cause::LocalFirewall | Cause::ForwardDropped)
         });
         symptoms.push(root);
     }
 
+    let nodes: BTreeMap<_, _> = observations
+        .overlays
+        .values()
+        .zip(peers.values())
+        .map(|(overlay, peers)| (overlay.index, nodes(overlay, peers)))
+        .collect();
     let count = |wanted| {
-        peers
+        nodes
             .values()
             .flatten()
-            .filter(|(health, _)| *health == wanted)
+            .filter(|health| **health == wanted)
             .count()
     };
     let (ok, lost, unknown) = (
@@ -119,7 +127,35 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
         blind: observations.blind.clone(),
         grace_from: None,
     };
-    Diagnosis { assessment, peers }
+    Diagnosis {
+        assessment,
+        peers,
+        nodes,
+    }
+}
+
+/// A node is two peers of a dual-stack device, and counts once, as the worse.
+fn nodes(overlay: &Overlay, peers: &[(Health, Option<Cause>)]) -> Vec<Health> {
+    let is_ipv6 = |at: usize| {
+        overlay.peers[at]
+            .entries
+            .gateway
+            .is_some_and(|gateway| gateway.is_ipv6())
+    };
+    // IPv4 gateways sort first.
+    let is_dual_stack = !peers.is_empty() && is_ipv6(0) != is_ipv6(peers.len() - 1);
+    let node = |(at, &(health, _)): (usize, &(Health, _))| {
+        let mac = overlay.peers[at].mac.filter(|_| is_dual_stack);
+        match mac.and_then(|mac| {
+            overlay
+                .with_mac(mac)
+                .find(|other| is_ipv6(*other) != is_ipv6(at))
+        }) {
+            None => Some(health),
+            Some(twin) => (!is_ipv6(at)).then(|| health.min(peers[twin].0)),
+        }
+    };
+    peers.iter().enumerate().filter_map(node).collect()
 }
 
 /// A host that is lost on two overlays, or a sysctl or firewall that breaks both, is one fault.

@@ -159,14 +159,17 @@ pub fn judge(
     judgement
 }
 
-/// Its entries are new, and probes have not yet had the time to prove it or to find a cause.
+/// Its entries are new, or it has just come back, and probes have not yet had the time to prove
+/// it or to find a cause.
 fn is_being_tried(peer: &Peer, now: Moment) -> bool {
     const TIME_TO_DIAGNOSE: Duration = Duration::from_secs(5);
-    let is_new = peer
-        .evidence
-        .changed
-        .is_some_and(|changed| now.since(changed) <= TIME_TO_DIAGNOSE);
-    is_new && peer.is_programmed() && peer.evidence.round_trip().is_none()
+    let evidence = &peer.evidence;
+    let is_recent = |moment: Moment| now.since(moment) <= TIME_TO_DIAGNOSE;
+    let is_new = evidence.changed.is_some_and(is_recent) && evidence.round_trip().is_none();
+    let is_back = evidence
+        .returned
+        .is_some_and(|at| is_recent(at) && !evidence.full_size.answered_since(at));
+    peer.is_programmed() && (is_new || is_back)
 }
 
 /// Spares the thousands of healthy peers the rules.

@@ -121,6 +121,9 @@ pub fn cidr_overlap(case: Case<'_>) -> Option<Fault<'_>> {
         });
     let (seen, place) = match route.action {
         Action::Blackhole => (case.at_present(), "a blackhole route"),
+        Action::Refuse if (1..route.to.max_prefix_len()).contains(&route.to.prefix_len()) => {
+            (case.at_present(), "a route that refuses them")
+        }
         Action::Forward(hop) if hop.device == overlay.index => {
             (case.at_present(), "the tunnel itself")
         }

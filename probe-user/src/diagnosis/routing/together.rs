@@ -126,7 +126,8 @@ pub fn symptoms(
         }
     }
     if let Some(mut root) = root {
-        root.absorb(&mut symptoms, is_silence);
+        // A host that does not answer directly has a fault of its own.
+        root.absorb(&mut symptoms, |other| other.cause > Cause::PeerUnreachable);
         symptoms.push(root);
     }
     symptoms
@@ -226,11 +227,6 @@ fn about_device(
         symptom.locus = Locus::Local;
     }
     symptom
-}
-
-/// Whether a symptom rests on nothing but lost packets.
-pub fn is_silence(symptom: &Symptom) -> bool {
-    symptom.cause >= Cause::PeerUnreachable
 }
 
 impl Symptom {

@@ -211,7 +211,7 @@ impl Metrics {
     pub fn count_peers(&self, diagnosis: &Diagnosis) {
         let mut counts = BTreeMap::<_, [i64; 3]>::new();
         for (device, peers) in diagnosis
-            .peers
+            .nodes
             .iter()
             .filter_map(|(index, peers)| Some((self.device_labels.get(index)?, peers)))
         {
@@ -221,7 +221,7 @@ impl Metrics {
                 .iter_mut()
                 .zip(PEER_STATES)
             {
-                *count += peers.iter().filter(|(health, _)| *health == state).count() as i64;
+                *count += peers.iter().filter(|health| **health == state).count() as i64;
             }
         }
         for (device, counts) in counts {

@@ -541,5 +541,56 @@ fn only_other_node_of_a_dual_stack_device_is_one_lost_peer() {
     cluster.add_route(route("fd00:1::/64".parse().unwrap(), DEVICE, Some(via)));
     cluster.path(1).block_tunnel();
     cluster.finds(Cause::TunnelBlocked, host(1));
-    assert_eq!(cluster.state, State::Degraded);
+    assert_eq!(
+        (cluster.state, &*cluster.detail.summary),
+        (State::Degraded, "1 of 1 peer lost")
+    );
+}
+
+#[test]
+fn tunnel_that_opens_onto_a_narrow_path_gives_no_all_clear() {
+    let mut cluster = Cluster::running(2);
+    cluster.path(1).block_tunnel();
+    cluster.finds(Cause::TunnelBlocked, host(1));
+    let since = cluster.findings[0].since;
+    *cluster.path(1) = Path {
+        largest: Some(1300),
+        ..Path::default()
+    };
+    cluster.stays_open(8, since);
+    assert_eq!(
+        cluster.brief(),
+        [(Cause::MtuBlackhole, host(1).to_string())]
+    );
+}
+
+#[test]
+fn own_firewall_does_not_hide_a_dead_host() {
+    let mut cluster = Cluster::running(3);
+    (1..=2).for_each(|node| cluster.path(node).block_tunnel());
+    cluster.path(3).unplug();
+    for _ in 0..2 * HOLD {
+        cluster.tick(|cluster| cluster.drops_outer(Reason::NETFILTER, Some(host(1)), 1));
+    }
+    assert_eq!(
+        cluster.brief(),
+        [
+            (Cause::LocalFirewall, "overlay0".into()),
+            (Cause::PeerUnreachable, host(3).to_string())
+        ]
+    );
+}
+
+#[test]
+fn refused_range_is_an_overlap_and_a_refused_host_is_unreachable() {
+    for (length, cause) in [(31, Cause::CidrOverlap), (32, Cause::PeerUnreachable)] {
+        let mut cluster = Cluster::running(2);
+        let to = ipnet::IpNet::new_assert(host(2), length);
+        cluster.add_route(Route {
+            action: Action::Refuse,
+            ..route(to, UPLINK, None)
+        });
+        cluster.path(2).unplug();
+        assert_eq!(cluster.finds(cause, host(2)).locus, Locus::Local);
+    }
 }

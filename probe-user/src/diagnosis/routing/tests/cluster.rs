@@ -12,7 +12,7 @@ use crate::diagnosis::routing::{Policy, diagnose};
 use crate::diagnosis::{Cause, OpenFinding, Symptom, Tracker};
 use crate::net::{Ifindex, MacAddress, Vni};
 use crate::observe::routing::*;
-use crate::report::State;
+use crate::report::{Detail, State};
 
 pub const HOLD: u64 = 15;
 pub const UPLINK: Ifindex = Ifindex(2);
@@ -152,7 +152,7 @@ pub struct Cluster {
     pub active: bool,
     pub state: State,
     pub findings: Vec<OpenFinding>,
-    pub notes: Vec<String>,
+    pub detail: Detail,
     /// How many probes the last second had.
     pub probes_sent: usize,
     paths: BTreeMap<Node, Path>,
@@ -169,7 +169,7 @@ impl Cluster {
             active: true,
             state: State::Unknown,
             findings: Vec::new(),
-            notes: Vec::new(),
+            detail: Detail::default(),
             probes_sent: 0,
             paths: BTreeMap::new(),
             schedule: Schedule::default(),
@@ -334,11 +334,8 @@ impl Cluster {
         let verdict = self
             .tracker
             .judge(diagnose(&self.seen, policy, self.now).assessment, self.now);
-        (self.state, self.findings, self.notes) = (
-            verdict.state,
-            verdict.findings.to_vec(),
-            verdict.detail.notes,
-        );
+        (self.state, self.findings, self.detail) =
+            (verdict.state, verdict.findings.to_vec(), verdict.detail);
         if self.active {
             self.probe();
         }

@@ -308,8 +308,8 @@ fn overlays_that_are_not_covered_are_named_in_words() {
         ),
     ));
     cluster.stays_quiet(1);
-    let [geneve, keyed] = &cluster.notes[..] else {
-        panic!("{:?}", cluster.notes)
+    let [geneve, keyed] = &cluster.detail.notes[..] else {
+        panic!("{:?}", cluster.detail.notes)
     };
     assert!(geneve.contains("Geneve") && keyed.contains("keyed are not in the kernel's tables"));
     assert_eq!(cluster.state, State::Unknown);
