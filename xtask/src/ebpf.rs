@@ -92,6 +92,8 @@ fn cargo(subcommand: &str) -> Result<Command> {
     );
 
     let mut command = shell::cargo();
+    // Settings that are meant for the daemon's build would change the objects too.
+    shell::remove_variables(&mut command, &["CARGO_PROFILE_", "CARGO_INCREMENTAL"]);
     command
         .current_dir(workspace().join("probe-ebpf"))
         .args([

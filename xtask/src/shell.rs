@@ -16,13 +16,18 @@ pub fn cargo() -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     command.current_dir(workspace());
     // These describe xtask, and build scripts that watch them would be run again and again.
+    remove_variables(&mut command, &["CARGO_PKG_", "CARGO_MANIFEST_"]);
+    command
+}
+
+/// Keeps from `command` each of our variables whose name starts with one of `prefixes`.
+pub fn remove_variables(command: &mut Command, prefixes: &[&str]) {
     for (name, _) in env::vars_os() {
-        let describes_us = |prefix| name.to_string_lossy().starts_with(prefix);
-        if describes_us("CARGO_PKG_") || describes_us("CARGO_MANIFEST_") {
-            command.env_remove(name);
+        let text = name.to_string_lossy();
+        if prefixes.iter().any(|prefix| text.starts_with(prefix)) {
+            command.env_remove(&name);
         }
     }
-    command
 }
 
 pub trait Run {
