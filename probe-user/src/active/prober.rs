@@ -190,8 +190,14 @@ impl Prober {
                 (Reply::Echo { from, id, sequence }, Method::Echo | Method::HostEcho) => {
                     (from, id, sequence) == (sent.to, self.sockets.echo_id, sent.sequence)
                 }
-                (Reply::Expired { id, sequence }, Method::Expiry) => {
+                (Reply::Expired { at, id, sequence }, Method::Expiry) => {
+                    // A packet that loops here, or leaves by another route, expires too.
+                    let is_the_peer = |(_, peer): (_, &Peer)| {
+                        peer.entries.gateway == Some(at)
+                            || peer.ranges.iter().any(|range| range.contains(&at))
+                    };
                     (id, sequence) == (self.sockets.echo_id, sent.sequence)
+                        && observations.peer(sent.peer).is_some_and(is_the_peer)
                 }
                 _ => false,
             };

@@ -41,7 +41,7 @@ pub enum Reply {
         sequence: u16,
     },
     /// An echo request ran out of hops.
-    Expired { id: u16, sequence: u16 },
+    Expired { at: IpAddr, id: u16, sequence: u16 },
 }
 
 /// An ICMP error about a UDP packet that we sent.
@@ -191,6 +191,7 @@ pub fn parse_icmp6(from: IpAddr, message: &[u8]) -> Option<Reply> {
             if (*message.get(14)?, *message.get(48)?) == (ICMPV6, icmp6::ECHO_REQUEST) =>
         {
             Some(Reply::Expired {
+                at: from,
                 id: number(message, 52)?,
                 sequence: number(message, 54)?,
             })

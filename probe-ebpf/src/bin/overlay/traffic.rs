@@ -183,6 +183,8 @@ fn received(
             }
             (&ARRIVALS, is_new_period(&mut peer.sampled_at))
         }
+        // A node that has left may still retransmit on its old connections.
+        None if tcp.flags() != 0 && tcp.flags() & Transport::SYN == 0 => return None,
         None => {
             let now = jiffies();
             (

@@ -117,7 +117,7 @@ impl Netlink {
         }
     }
 
-    /// The tables, and whether they changed while they were read, which can make a dump skip entries.
+    /// The tables, and whether the kernel says that they changed while they were read.
     pub fn snapshot(&mut self) -> io::Result<(Tables, bool)> {
         const LINK: (u16, usize) = (RTM_GETLINK, 16);
         const ADDRESS: (u16, usize) = (RTM_GETADDR, 8);
@@ -138,12 +138,7 @@ impl Netlink {
                 interrupted |= self.dump(&socket, NEIGHBOR, family, &mut tables)?;
             }
         }
-        let has_news = rustix::net::recv(
-            &self.notifications,
-            &mut [0; 0],
-            RecvFlags::DONTWAIT | RecvFlags::PEEK,
-        ) != Err(Errno::AGAIN);
-        Ok((tables, interrupted || has_news))
+        Ok((tables, interrupted))
     }
 
     fn dump(

@@ -165,6 +165,16 @@ impl Tables {
         self.addresses.retain(|(_, device), _| *device != index);
     }
 
+    pub fn sizes(&self) -> [usize; 5] {
+        [
+            self.links.len(),
+            self.addresses.len(),
+            self.routes.count(),
+            self.neighbors.len(),
+            self.fdb.len(),
+        ]
+    }
+
     pub fn vxlan(&self, index: Ifindex) -> Option<Vxlan> {
         match self.links.get(&index)?.kind {
             LinkKind::Vxlan(vxlan) => Some(vxlan),

@@ -13,9 +13,9 @@ use crate::watch::{Context, Losses};
 
 /// Some changes are never told, such as the routes that go with a nexthop object.
 const REFRESH: Duration = Duration::from_secs(300);
-const AFTER_A_TORN_ONE: Duration = Duration::from_secs(2);
+const AFTER_A_TORN_ONE: Duration = Duration::from_secs(1);
 /// On a node whose tables never rest, a snapshot may never be whole.
-const MAX_TORN_IN_A_ROW: u8 = 2;
+const MAX_TORN_IN_A_ROW: u8 = 4;
 
 pub struct TableReader {
     netlink: Netlink,
@@ -89,7 +89,10 @@ impl TableReader {
             self.netlink.discard();
         }
         match self.netlink.snapshot() {
-            Ok((tables, is_torn)) => {
+            Ok((tables, interrupted)) => {
+                // A dump can skip entries without saying so, as when another namespace changes the
+                // neighbor table that all share. So one that brings news is checked by another.
+                let is_torn = interrupted || tables.sizes() != observations.tables.sizes();
                 self.losses.add("tables", tables.turned_away);
                 observations.replace_tables(tables);
                 let is_retried = is_torn && self.torn_in_a_row < MAX_TORN_IN_A_ROW;

@@ -178,6 +178,19 @@ fn node_that_leaves_and_joins_table_by_table(lab: &Lab) {
 }
 
 #[test]
+fn node_that_has_left_and_retransmits_on_an_old_connection() {
+    let lab = Lab::flannel(3);
+    let [a, b, _] = lab.nodes();
+    let _server = a.pod().echo_server(7200);
+    let mut old = b.pod().connect((a.pod_address(), 7200)).unwrap();
+    let probe = a.serve();
+    a.forget(b);
+    old.write_all(b"is anyone there?").unwrap();
+    probe.stays_quiet();
+    expect_healthy(&probe);
+}
+
+#[test]
 fn fdb_entry_left_behind_by_a_dead_node() {
     let lab = Lab::flannel(3);
     let [a, b, _] = lab.nodes();
