@@ -6,7 +6,7 @@ use aya_ebpf::programs::BtfTracePointContext;
 use bytemuck::Zeroable;
 use netvitals_common::layout::ABSENT;
 use netvitals_common::overlay::{DropKey, DropRecord, HEADER_BYTES, Overflow, PeerKey, place};
-use netvitals_ebpf::{KernelPointer, layout};
+use netvitals_ebpf::{KernelPointer, OWN_NETNS, layout};
 
 use crate::maps::{
     DEVICES, DROP_TOTALS, IF_ABSENT, INNER_DROPS, KNOWN, OUTER_DROPS, PORTS, add_one, overflowed,
@@ -34,26 +34,27 @@ fn kfree_skb(context: BtfTracePointContext) -> i32 {
 
 #[inline(always)]
 fn dropped(skb: KernelPointer, reason: u32) -> Option<()> {
-    // The lowest bit of the route pointer is a flag.
-    let route = KernelPointer(skb.read::<u64>(layout!(skb_dst)) & !1);
-    let routed_to = if route.is_null() {
-        0
-    } else {
-        own_ifindex(route.follow(layout!(dst_dev))).unwrap_or(0)
-    };
-    let device = skb.follow(layout!(skb_dev));
+    let device = KernelPointer(skb.load(layout!(skb_dev)));
     let on_device = if device.is_null() {
-        routed_to
+        0
     } else {
         own_ifindex(device)?
     };
+    // The lowest bit of the route pointer is a flag.
+    let route = KernelPointer(skb.load::<u64>(layout!(skb_dst)) & !1);
+    let routed_to = if route.is_null() {
+        0
+    } else {
+        exit_of(route, on_device != 0)?
+    };
+    let on_device = if on_device == 0 { routed_to } else { on_device };
     if on_device == 0 {
         return None;
     }
 
-    let came_in_on: u32 = skb.read(layout!(skb_iif));
-    let packet = Skb::from_header(skb, layout!(skb_network_header));
-    let ip = Ip::parse(&packet, 0, skb.read(layout!(skb_protocol)));
+    let came_in_on: u32 = skb.load(layout!(skb_iif));
+    let packet = Skb::from_network_header(skb);
+    let ip = Ip::parse(&packet, 0, skb.load(layout!(skb_protocol)));
     let is_tunnel = |ifindex: u32| DEVICES.get_ptr(ifindex).is_some();
     let mut key = DropKey {
         reason,
@@ -103,6 +104,19 @@ fn dropped(skb: KernelPointer, reason: u32) -> Option<()> {
     Some(())
 }
 
+/// The device of a route, unless that is in another namespace. The verifier does not know the
+/// route's type, so this takes helper calls.
+#[inline(always)]
+fn exit_of(route: KernelPointer, is_known_as_ours: bool) -> Option<u32> {
+    let device = route.follow(layout!(dst_dev));
+    let is_ours = is_known_as_ours
+        || device
+            .follow(layout!(dev_net))
+            .read::<u32>(layout!(net_inum))
+            == OWN_NETNS.load();
+    is_ours.then(|| device.read(layout!(dev_ifindex)))
+}
+
 #[inline(always)]
 fn count(reason: u32) {
     if DROP_TOTALS.get_ptr(reason).is_none() {
@@ -121,9 +135,9 @@ fn forwarded_if(forwarded: bool) -> u16 {
 
 #[inline(always)]
 fn ethernet_header(skb: KernelPointer, packet: &Skb) -> Option<Ethernet> {
-    let mac_header = skb.read::<u16>(layout!(skb_mac_header));
+    let mac_header = skb.load::<u16>(layout!(skb_mac_header));
     let is_adjacent = u32::from(mac_header) + ETHERNET_HEADER
-        == skb.read::<u16>(layout!(skb_network_header)).into();
+        == skb.load::<u16>(layout!(skb_network_header)).into();
     is_adjacent
         .then(|| KernelPointer(packet.start().0.wrapping_sub(ETHERNET_HEADER.into())).read(0))
 }

@@ -53,15 +53,30 @@ pub struct Skb {
 }
 
 impl Skb {
-    /// `header` is the member that holds the header's offset, such as `mac_header`.
+    /// From `pulled` bytes before its data on.
     #[inline(always)]
-    pub fn from_header(skb: KernelPointer, header: u32) -> Self {
+    pub fn around_data(skb: KernelPointer, pulled: u32) -> Self {
+        let data: u64 = skb.read(layout!(skb_data));
+        Self::new(skb, data.wrapping_sub(pulled.into()), pulled)
+    }
+
+    #[inline(always)]
+    pub fn from_network_header(skb: KernelPointer) -> Self {
+        let header = skb.load::<u16>(layout!(skb_network_header));
         let start = skb
             .read::<u64>(layout!(skb_head))
-            .wrapping_add(skb.read::<u16>(header).into());
-        let pulled = skb.read::<u64>(layout!(skb_data)).wrapping_sub(start) as u32;
-        let length = skb.read::<u32>(layout!(skb_len)).wrapping_add(pulled);
-        let readable = length.wrapping_sub(skb.read(layout!(skb_data_len)));
+            .wrapping_add(header.into());
+        Self::new(
+            skb,
+            start,
+            skb.read::<u64>(layout!(skb_data)).wrapping_sub(start) as u32,
+        )
+    }
+
+    #[inline(always)]
+    fn new(skb: KernelPointer, start: u64, pulled: u32) -> Self {
+        let length = skb.load::<u32>(layout!(skb_len)).wrapping_add(pulled);
+        let readable = length.wrapping_sub(skb.load(layout!(skb_data_len)));
         // A header that was never set lies past the data.
         let readable = if (readable as i32) < 0 { 0 } else { readable };
         Self {

@@ -11,11 +11,12 @@ use netvitals_common::overlay::{
     Address, ArrivalKey, ArrivalSample, DeviceRecord, Overflow, PeerKey, PeerRecord,
     TCP_PROBE_PORT, Volume,
 };
-use netvitals_ebpf::{KernelPointer, OWN_NETNS, layout};
+use netvitals_ebpf::{KernelPointer, layout};
 
 use crate::maps::{
     ARRIVALS, DEVICES, IF_ABSENT, KNOWN, PEERS, STRANGERS, await_ack, overflowed, own, take_ack,
 };
+use crate::own_ifindex;
 use crate::packet::{
     Bytes, ETHERNET_HEADER, Ethernet, ICMPV6, Ip, Skb, TCP, Transport, UDP, is_multicast,
     outer_source, same_mac,
@@ -67,13 +68,13 @@ fn vxlan_ingress(context: TcContext) -> i32 {
 fn net_dev_start_xmit(context: BtfTracePointContext) -> i32 {
     let skb = KernelPointer(context.arg(0));
     if let Some((ifindex, device)) = watched(KernelPointer(context.arg(1))) {
-        let frame = Skb::from_header(skb, layout!(skb_mac_header));
+        let frame = Skb::around_data(skb, 0);
         sent(
             &frame,
             frame.length,
             ifindex,
             device,
-            skb.read::<u32>(layout!(skb_iif)) != 0,
+            skb.load::<u32>(layout!(skb_iif)) != 0,
             Address::NONE,
         );
     }
@@ -84,22 +85,16 @@ fn net_dev_start_xmit(context: BtfTracePointContext) -> i32 {
 fn netif_receive_skb(context: BtfTracePointContext) -> i32 {
     let skb = KernelPointer(context.arg(0));
     if let Some((ifindex, device)) = watched(KernelPointer(skb.load(layout!(skb_dev)))) {
-        let frame = Skb::from_header(skb, layout!(skb_mac_header));
+        // The device has just taken the Ethernet header off.
+        let frame = Skb::around_data(skb, ETHERNET_HEADER);
         received(&frame, frame.length, ifindex, device);
     }
     0
 }
 
-/// The tracepoints fire on every device of the machine, so this takes no helper call to say no
-/// to another namespace.
 #[inline(always)]
 fn watched<'a>(device: KernelPointer) -> Option<(u32, &'a mut DeviceRecord)> {
-    if KernelPointer(device.load(layout!(dev_net))).load::<u32>(layout!(net_inum))
-        != OWN_NETNS.load()
-    {
-        return None;
-    }
-    let ifindex: u32 = device.load(layout!(dev_ifindex));
+    let ifindex = own_ifindex(device)?;
     Some((ifindex, own(DEVICES.get_ptr_mut(ifindex))?))
 }
 
