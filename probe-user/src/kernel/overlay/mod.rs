@@ -127,7 +127,13 @@ impl OverlayPrograms {
                 });
             }
         }
-        left_out + mirror(&mut self.known_map, &mut self.known, &known, Plain)
+        let departed: Vec<_> = self.known.difference(&known).copied().collect();
+        left_out += mirror(&mut self.known_map, &mut self.known, &known, Plain);
+        // While it has a record, the programs take it for a peer.
+        departed
+            .iter()
+            .for_each(|peer| self.traffic.forget_peer(peer));
+        left_out
     }
 
     /// Calls `each` with the neighbors that failed since the last call, and how often.

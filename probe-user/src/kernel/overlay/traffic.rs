@@ -102,6 +102,11 @@ impl Traffic {
         }
     }
 
+    pub(super) fn forget_peer(&mut self, key: &PeerKey) {
+        self.peer_map.remove(key);
+        self.peers.remove(key);
+    }
+
     pub fn of_devices(&mut self) -> Result<Vec<(Ifindex, DeviceTraffic)>, MapError> {
         let read = |(&device, before): (&Ifindex, &mut DeviceRecord)| {
             let mut now = DeviceRecord {
@@ -151,10 +156,7 @@ impl Traffic {
                 _ => {}
             }
         })?;
-        for key in idle {
-            self.peer_map.remove(&key);
-            self.peers.remove(&key);
-        }
+        idle.iter().for_each(|key| self.forget_peer(key));
         Ok(())
     }
 
