@@ -49,7 +49,9 @@ pub fn vtep_address_wrong(case: Case<'_>) -> Option<Fault<'_>> {
     let tenant = same_host.find(|other| {
         let is_same_node = other.mac == peer.mac
             && other.entries.gateway.map(family) != peer.entries.gateway.map(family);
-        !is_same_node && other.working().is_some_and(|at| at > silence.first)
+        other.name != peer.name
+            && !is_same_node
+            && other.working().is_some_and(|at| at > silence.first)
     });
     // A host with two interfaces may well send from one and be sent to on the other.
     let is_elsewhere = tenant.is_some() || (heard_from.is_some() && peer.host_is_silent());

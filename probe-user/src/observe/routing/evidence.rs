@@ -170,6 +170,7 @@ impl Evidence {
         if self.neighbor.losses() >= 2 && self.echo.losses() >= 2 && self.tunnel.losses() >= 4 {
             (self.full_size.lost, self.oversize, self.syns, self.returned) =
                 (None, None, None, Some(now));
+            self.echo.lost = None;
         }
         self.tunnel.answer(now);
         self.rtt = Some(rtt);

@@ -137,8 +137,9 @@ impl Peer {
                 ..lost.span
             });
         }
-        self.unanswered_syns()
-            .map(|syns| overlap(syns.span, lost.span))
+        // After a repair, an old connection's acknowledgement may come before any other answer.
+        let silence = overlap(self.unanswered_syns()?.span, lost.span);
+        (evidence.acknowledged < Some(silence.last)).then_some(silence)
     }
 
     /// Since when both real SYNs and ours have gone unanswered, while other probes are answered.

@@ -594,3 +594,28 @@ fn refused_range_is_an_overlap_and_a_refused_host_is_unreachable() {
         assert_eq!(cluster.finds(cause, host(2)).locus, Locus::Local);
     }
 }
+
+#[test]
+fn repair_that_an_old_connection_notices_first_opens_no_other_finding() {
+    let mut cluster = Cluster::running(2);
+    cluster.path(1).dialled = true;
+    cluster.path(1).block_tunnel();
+    cluster.finds_while(Cause::PeerPortClosed, host(1), |cluster| {
+        cluster
+            .seen
+            .rejected(host(1), PORT, host(1), true, cluster.now)
+    });
+    cluster.path(1).ignored.clear();
+    let acknowledged = Activity {
+        acks_received: 1,
+        ..Activity::default()
+    };
+    cluster.tick(|cluster| {
+        cluster
+            .seen
+            .saw(DEVICE, Counterpart::Mac(mac(1)), &acknowledged, cluster.now)
+    });
+    assert_eq!(cluster.brief(), []);
+    cluster.path(1).repair();
+    cluster.recovers();
+}
