@@ -3,7 +3,10 @@
 //! Every record is `#[repr(C)]` and [`bytemuck::Pod`], so the compiler rejects padding.
 #![no_std]
 
+mod address;
 pub mod cni;
 pub mod etcd;
 pub mod layout;
 pub mod overlay;
+
+pub use address::Address;

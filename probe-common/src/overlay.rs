@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::Address;
+
 crate::kernel_layout! {
     pub struct OverlayLayout {
         skb_dev: "sk_buff.dev",
@@ -38,31 +40,6 @@ pub const HEADER_BYTES: usize = 136;
 pub const TCP_PROBE_PORT: u16 = 10250;
 
 pub type Mac = [u8; 6];
-
-/// An IPv6 address, or an IPv4 address mapped into one, in network order.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
-pub struct Address(pub [u32; 4]);
-
-impl Address {
-    pub const NONE: Self = Self([0; 4]);
-
-    #[inline(always)]
-    pub const fn mapped(ipv4: u32) -> Self {
-        Self([0, 0, 0xffff_u32.to_be(), ipv4])
-    }
-
-    /// Its block of 64 addresses: the smallest range that plugins commonly give a node.
-    #[inline(always)]
-    pub const fn block(self) -> Self {
-        Self([
-            self.0[0],
-            self.0[1],
-            self.0[2],
-            self.0[3] & (!63_u32).to_be(),
-        ])
-    }
-}
 
 /// Names a peer as packets do: by inner MAC, or by underlay address on a flow-based device.
 #[repr(C)]

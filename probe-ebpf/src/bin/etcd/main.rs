@@ -21,10 +21,11 @@ use aya_ebpf::macros::{btf_tracepoint, map};
 use aya_ebpf::maps::{HashMap, LruHashMap};
 use aya_ebpf::programs::BtfTracePointContext;
 use bytemuck::Zeroable;
+use netvitals_common::Address;
 use netvitals_common::etcd::{EtcdLayout, Kind, Process, Sample, Topic};
 use netvitals_ebpf::{KernelPointer, layout};
 
-use socket::{Address, Socket};
+use socket::Socket;
 
 netvitals_ebpf::object!(EtcdLayout);
 

@@ -1,28 +1,11 @@
 //! Reading a `struct sock`.
 
+use netvitals_common::Address;
 use netvitals_common::layout::ABSENT;
 use netvitals_ebpf::{KernelPointer, OWN_NETNS, layout};
 
 const AF_INET6: u16 = 10;
 const IPPROTO_TCP: u16 = 6;
-const MAPPED: u32 = 0xffff_u32.to_be();
-
-/// An IPv6 address, or an IPv4 address mapped into one.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Address(pub [u32; 4]);
-
-impl Address {
-    #[inline(always)]
-    fn from_ipv4(address: u32) -> Self {
-        Self([0, 0, MAPPED, address])
-    }
-
-    #[inline(always)]
-    pub fn is_ipv4(self) -> bool {
-        self.0[0] | self.0[1] == 0 && self.0[2] == MAPPED
-    }
-}
 
 /// A tracepoint's argument.
 #[derive(Clone, Copy)]
@@ -72,7 +55,7 @@ impl Socket {
     pub fn intended(self) -> (Address, u16) {
         let remote = self.remote();
         if remote.is_ipv4() {
-            let address = Address::from_ipv4(self.0.read(layout!(flow_ipv4)));
+            let address = Address::mapped(self.0.read(layout!(flow_ipv4)));
             (address, u16::from_be(self.0.read(layout!(flow_ipv4_port))))
         } else {
             (remote, u16::from_be(self.0.read(layout!(flow_ipv6_port))))
@@ -123,7 +106,7 @@ impl Socket {
         if ipv6 != ABSENT && self.0.read::<u16>(layout!(family)) == AF_INET6 {
             Address(self.0.read(ipv6))
         } else {
-            Address::from_ipv4(self.0.read(ipv4))
+            Address::mapped(self.0.read(ipv4))
         }
     }
 }

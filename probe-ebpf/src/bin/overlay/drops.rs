@@ -54,7 +54,6 @@ fn dropped(skb: KernelPointer, reason: u32) -> Option<()> {
 
     let came_in_on: u32 = skb.load(layout!(skb_iif));
     let packet = Skb::from_network_header(skb);
-    let ip = Ip::parse(&packet, 0, skb.load(layout!(skb_protocol)));
     let is_tunnel = |ifindex: u32| DEVICES.get_ptr(ifindex).is_some();
     let mut key = DropKey {
         reason,
@@ -70,7 +69,6 @@ fn dropped(skb: KernelPointer, reason: u32) -> Option<()> {
             came_in_on,
             place::INBOUND | forwarded_if(routed_to > LOOPBACK),
         );
-        key.remote = ip.map_or(key.remote, |ip| ip.source.block());
         if let Some(ethernet) = ethernet_header(skb, &packet).filter(|_| on_device == came_in_on) {
             key.mac = ethernet.source;
         }
@@ -84,7 +82,6 @@ fn dropped(skb: KernelPointer, reason: u32) -> Option<()> {
             is_tunnel(routed_to).then_some(routed_to)?
         };
         key.place = forwarded_if(came_in_on != 0);
-        key.remote = ip.map_or(key.remote, |ip| ip.destination.block());
         // Only past neighbor resolution does the data start with an Ethernet header of ours.
         let has_frame = skb
             .read::<u64>(layout!(skb_data))
@@ -96,6 +93,18 @@ fn dropped(skb: KernelPointer, reason: u32) -> Option<()> {
         &INNER_DROPS
     };
 
+    // Only now, since most drops on a node are not the overlay's.
+    if key.place & place::OUTER == 0
+        && let Some(ip) = Ip::parse(&packet, 0, skb.load(layout!(skb_protocol)))
+    {
+        let is_inbound = key.place & place::INBOUND != 0;
+        key.remote = if is_inbound {
+            ip.source
+        } else {
+            ip.destination
+        }
+        .block();
+    }
     count(reason);
     // Multicast has no FDB entry on a routed overlay, so the healthy drop it all day.
     if !is_multicast(key.mac) {

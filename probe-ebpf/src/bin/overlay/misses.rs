@@ -3,7 +3,8 @@
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use aya_log_ebpf::debug;
-use netvitals_common::overlay::{Address, MissKey, Overflow};
+use netvitals_common::Address;
+use netvitals_common::overlay::{MissKey, Overflow};
 use netvitals_ebpf::{KernelPointer, layout};
 
 use crate::maps::{DEVICES, IF_ABSENT, MISSES, add_one, overflowed};

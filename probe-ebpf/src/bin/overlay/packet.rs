@@ -5,7 +5,8 @@ use core::mem::{MaybeUninit, size_of};
 use aya_ebpf::helpers::generated::bpf_skb_load_bytes;
 use aya_ebpf::programs::TcContext;
 use bytemuck::Pod;
-use netvitals_common::overlay::{Address, Mac};
+use netvitals_common::Address;
+use netvitals_common::overlay::Mac;
 use netvitals_ebpf::{KernelPointer, layout};
 
 pub const ETHERNET_HEADER: u32 = 14;

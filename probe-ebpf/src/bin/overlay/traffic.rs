@@ -7,9 +7,9 @@ use aya_ebpf::helpers::generated::{bpf_jiffies64, bpf_skb_get_tunnel_key};
 use aya_ebpf::macros::{btf_tracepoint, classifier};
 use aya_ebpf::programs::{BtfTracePointContext, TcContext};
 use bytemuck::Zeroable;
+use netvitals_common::Address;
 use netvitals_common::overlay::{
-    Address, ArrivalKey, ArrivalSample, DeviceRecord, Overflow, PeerKey, PeerRecord,
-    TCP_PROBE_PORT, Volume,
+    ArrivalKey, ArrivalSample, DeviceRecord, Overflow, PeerKey, PeerRecord, TCP_PROBE_PORT, Volume,
 };
 use netvitals_ebpf::{KernelPointer, layout};
 

@@ -11,7 +11,8 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use anyhow::Result;
 use aya::maps::{self, MapData, PerCpuArray};
-use netvitals_common::overlay::{Address, MissKey, Overflow, OverlayLayout, PeerKey, PeerRecord};
+use netvitals_common::Address;
+use netvitals_common::overlay::{MissKey, Overflow, OverlayLayout, PeerKey, PeerRecord};
 
 pub use drops::{DropSample, decode_drop};
 pub use traffic::{DeviceTraffic, Traffic};
@@ -31,6 +32,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/overlay.bpf.o")
 pub struct OverlayPrograms {
     object: Object,
     attachment: Option<Attachment>,
+    misses_a_device: bool,
     hooks: Hooks,
     pub traffic: Traffic,
     pub drops: Drops,
@@ -69,8 +71,14 @@ impl OverlayPrograms {
             overflows: [0; 3],
             hooks: hooks.clone(),
             attachment,
+            misses_a_device: false,
             object,
         })
+    }
+
+    /// Whether the packet programs loaded, but did not attach to some device. That may pass.
+    pub fn misses_a_device(&self) -> bool {
+        self.misses_a_device
     }
 
     /// Stops watching a device, whose index may come back as another's.
@@ -104,7 +112,7 @@ impl OverlayPrograms {
             }
         }
         if self.attachment.is_some() {
-            self.hooks.record(HOOKS[0], attached);
+            self.misses_a_device = self.hooks.record(HOOKS[0], attached).is_none();
         }
 
         let ports = tables.vxlans().map(|(.., vxlan)| vxlan.port).collect();
