@@ -8,11 +8,11 @@ use std::time::Duration;
 use std::{fs, io};
 
 use bytemuck::Pod;
-use netlink_packet_core::{NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NlasIterator};
-use netlink_sys::Socket;
-use netlink_sys::protocols::NETLINK_SOCK_DIAG;
+use netlink_packet_core::NlasIterator;
+use rustix::net::netlink::SOCK_DIAG;
 use socket2::{Domain, Type};
 
+use super::netlink::Replies;
 use super::processes;
 use crate::errno::Errno;
 use crate::observe::etcd::{Client, Connection, Progress, Sockets, Stall};
@@ -31,14 +31,10 @@ const MAX_DESCRIPTORS: usize = 100_000;
 
 /// Lists the listeners on `ports`, and the connections that this host made to them.
 pub fn survey(ports: &[u16]) -> io::Result<Sockets> {
-    let socket = Socket::new(NETLINK_SOCK_DIAG)?;
-    socket.send(&diag::request(ports), 0)?;
+    let mut replies = Replies::to(Some(SOCK_DIAG), &diag::request(ports))?;
     let mut dump = Dump::default();
-    let mut datagram = Vec::with_capacity(32 * 1024);
-    while !dump.is_done {
-        datagram.clear();
-        socket.recv(&mut datagram, 0)?;
-        dump.read(&datagram)?;
+    while let Some(reply) = replies.read()? {
+        dump.add(reply.payload())?;
     }
     Ok(dump.finish(ports))
 }
@@ -94,28 +90,9 @@ struct Dump {
     /// Each with its own port.
     connections: Vec<(u16, Connection)>,
     omitted: u64,
-    is_done: bool,
 }
 
 impl Dump {
-    fn read(&mut self, mut datagram: &[u8]) -> io::Result<()> {
-        while !datagram.is_empty() {
-            let message = NetlinkBuffer::new_checked(datagram).map_err(io::Error::other)?;
-            let payload = message.payload();
-            if let NLMSG_DONE | NLMSG_ERROR = message.message_type() {
-                self.is_done = true;
-                return match prefix::<i32>(payload)? {
-                    0 => Ok(()),
-                    error => Err(io::Error::from_raw_os_error(error.saturating_neg())),
-                };
-            }
-            self.add(payload)?;
-            let next = (message.length() as usize).next_multiple_of(4);
-            datagram = datagram.get(next..).unwrap_or_default();
-        }
-        Ok(())
-    }
-
     fn add(&mut self, payload: &[u8]) -> io::Result<()> {
         let reply: Reply = prefix(payload)?;
         let source = reply.address(reply.id.source, reply.id.source_port);

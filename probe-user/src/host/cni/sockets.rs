@@ -12,10 +12,10 @@ use netlink_packet_sock_diag::unix::{ShowFlags, UnixRequest, UnixResponse};
 use netlink_packet_sock_diag::{
     AF_INET, AF_INET6, IPPROTO_TCP, IPPROTO_UDP, SockDiagMessage, inet, unix,
 };
-use netlink_sys::Socket;
-use netlink_sys::protocols::NETLINK_SOCK_DIAG;
+use rustix::net::netlink::SOCK_DIAG;
 
 use super::descriptors::Descriptor;
+use crate::host::netlink::Replies;
 use crate::text::printable;
 
 const MAX_NAME: usize = 108;
@@ -116,28 +116,16 @@ fn search<T>(
     message.finalize();
     let mut datagram = vec![0; message.buffer_len()];
     message.serialize(&mut datagram);
-    let socket = Socket::new(NETLINK_SOCK_DIAG)?;
-    socket.send(&datagram, 0)?;
-    datagram.reserve(32 * 1024);
-    loop {
-        datagram.clear();
-        // The kernel answers within the call, so there is never a reason to wait.
-        socket.recv(&mut datagram, libc::MSG_DONTWAIT)?;
-        let mut rest = datagram.as_slice();
-        while !rest.is_empty() {
-            let reply =
-                NetlinkMessage::<SockDiagMessage>::deserialize(rest).map_err(io::Error::other)?;
-            rest = rest
-                .get((reply.header.length as usize).next_multiple_of(4)..)
-                .unwrap_or_default();
-            let NetlinkPayload::InnerMessage(reply) = reply.payload else {
-                return Ok(None);
-            };
-            if let Some(picked) = pick(reply) {
-                return Ok(Some(picked));
-            }
+    let mut replies = Replies::to(Some(SOCK_DIAG), &datagram)?;
+    while let Some(reply) = replies.read()? {
+        let reply = NetlinkMessage::deserialize(reply.into_inner()).map_err(io::Error::other)?;
+        if let NetlinkPayload::InnerMessage(reply) = reply.payload
+            && let Some(picked) = pick(reply)
+        {
+            return Ok(Some(picked));
         }
     }
+    Ok(None)
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Links, addresses, routes, neighbors and the FDB: one snapshot, and then notifications.
 
 mod decode;
+mod replies;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -8,18 +9,16 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use libc::{
     AF_BRIDGE, AF_INET, AF_INET6, AF_UNSPEC, RTM_GETADDR, RTM_GETLINK, RTM_GETNEIGH, RTM_GETROUTE,
 };
-use netlink_packet_core::{
-    NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
-};
+use netlink_packet_core::{NLM_F_DUMP, NLM_F_REQUEST, NetlinkBuffer};
 use rustix::io::Errno;
 use rustix::net::netlink::SocketAddrNetlink;
-use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
+use rustix::net::{RecvFlags, sockopt};
 
 use crate::observe::routing::{Change, Tables};
 pub use decode::{Decoded, decode};
+pub use replies::Replies;
+use replies::{DATAGRAM, socket, split_first};
 
-/// The kernel fills a datagram of a dump up to 32 KiB.
-const DATAGRAM: usize = 64 * 1024;
 /// About 5,000 notifications. Past that a snapshot is the cheaper way.
 const BACKLOG_BYTES: usize = 2 << 20;
 const DATAGRAMS_AT_ONCE: usize = 4096;
@@ -38,25 +37,6 @@ pub struct Gaps {
     pub unclear: bool,
 }
 
-fn socket() -> io::Result<OwnedFd> {
-    Ok(rustix::net::socket_with(
-        AddressFamily::NETLINK,
-        SocketType::RAW,
-        SocketFlags::CLOEXEC,
-        None,
-    )?)
-}
-
-fn messages(mut datagram: &[u8]) -> impl Iterator<Item = NetlinkBuffer<&[u8]>> {
-    std::iter::from_fn(move || {
-        let message = NetlinkBuffer::new_checked(datagram).ok()?;
-        datagram = datagram
-            .get((message.length() as usize).next_multiple_of(4)..)
-            .unwrap_or_default();
-        Some(message)
-    })
-}
-
 impl Netlink {
     pub fn subscribe() -> io::Result<Self> {
         let groups = libc::RTMGRP_LINK
@@ -65,7 +45,7 @@ impl Netlink {
             | libc::RTMGRP_IPV6_IFADDR
             | libc::RTMGRP_IPV4_ROUTE
             | libc::RTMGRP_IPV6_ROUTE;
-        let notifications = socket()?;
+        let notifications = socket(None)?;
         sockopt::set_socket_recv_buffer_size_force(&notifications, BACKLOG_BYTES)
             .or_else(|_| sockopt::set_socket_recv_buffer_size(&notifications, BACKLOG_BYTES))?;
         rustix::net::bind(&notifications, &SocketAddrNetlink::new(0, groups as u32))?;
@@ -85,7 +65,9 @@ impl Netlink {
                 RecvFlags::DONTWAIT,
             ) {
                 Ok((length, _)) => {
-                    for message in messages(&self.buffer[..length]) {
+                    let mut datagram = &self.buffer[..length];
+                    while let Ok((message, rest)) = split_first(datagram) {
+                        datagram = rest;
                         match decode(message.message_type(), message.flags(), message.payload()) {
                             Decoded::Change(change) => each(change),
                             Decoded::Partly(change) => {
@@ -116,71 +98,44 @@ impl Netlink {
             }
         }
     }
+}
 
-    /// The tables, and whether the kernel says that they changed while they were read.
-    pub fn snapshot(&mut self) -> io::Result<(Tables, bool)> {
-        const LINK: (u16, usize) = (RTM_GETLINK, 16);
-        const ADDRESS: (u16, usize) = (RTM_GETADDR, 8);
-        const ROUTE: (u16, usize) = (RTM_GETROUTE, 12);
-        const NEIGHBOR: (u16, usize) = (RTM_GETNEIGH, 12);
+/// The tables, and whether the kernel says that they changed while they were read.
+pub fn snapshot() -> io::Result<(Tables, bool)> {
+    const LINK: (u16, usize) = (RTM_GETLINK, 16);
+    const ADDRESS: (u16, usize) = (RTM_GETADDR, 8);
+    const ROUTE: (u16, usize) = (RTM_GETROUTE, 12);
+    const NEIGHBOR: (u16, usize) = (RTM_GETNEIGH, 12);
 
-        let (socket, mut tables) = (socket()?, Tables::default());
-        sockopt::set_socket_timeout(
-            &socket,
-            sockopt::Timeout::Recv,
-            Some(std::time::Duration::from_secs(10)),
-        )?;
-        let mut interrupted = self.dump(&socket, LINK, AF_UNSPEC, &mut tables)?;
-        interrupted |= self.dump(&socket, ADDRESS, AF_UNSPEC, &mut tables)?;
-        interrupted |= self.dump(&socket, ROUTE, AF_UNSPEC, &mut tables)?;
-        if tables.vxlans().next().is_some() {
-            for family in [AF_INET, AF_INET6, AF_BRIDGE] {
-                interrupted |= self.dump(&socket, NEIGHBOR, family, &mut tables)?;
-            }
-        }
-        Ok((tables, interrupted))
+    let (mut tables, mut interrupted) = (Tables::default(), false);
+    for table in [LINK, ADDRESS, ROUTE] {
+        interrupted |= dump(table, AF_UNSPEC, &mut tables)?;
     }
-
-    fn dump(
-        &mut self,
-        socket: &OwnedFd,
-        (kind, header): (u16, usize),
-        family: i32,
-        tables: &mut Tables,
-    ) -> io::Result<bool> {
-        let mut request = vec![0; 16 + header];
-        let mut message = NetlinkBuffer::new(&mut request);
-        message.set_length(16 + header as u32);
-        message.set_message_type(kind);
-        message.set_flags(NLM_F_REQUEST | NLM_F_DUMP);
-        message.payload_mut()[0] = family as u8;
-        rustix::net::send(socket, &request, SendFlags::empty())?;
-
-        let mut interrupted = false;
-        loop {
-            let (length, _) = rustix::io::retry_on_intr(|| {
-                rustix::net::recv(socket, &mut self.buffer[..], RecvFlags::empty())
-            })?;
-            for message in messages(&self.buffer[..length]) {
-                interrupted |= message.flags() & NLM_F_DUMP_INTR != 0;
-                if matches!(message.message_type(), NLMSG_DONE | NLMSG_ERROR) {
-                    return match message
-                        .payload()
-                        .first_chunk()
-                        .map_or(0, |code| i32::from_ne_bytes(*code))
-                    {
-                        0.. => Ok(interrupted),
-                        code => Err(io::Error::from_raw_os_error(code.saturating_neg())),
-                    };
-                }
-                if let Decoded::Change(change) | Decoded::Partly(change) =
-                    decode(message.message_type(), 0, message.payload())
-                {
-                    tables.apply(change);
-                }
-            }
+    if tables.vxlans().next().is_some() {
+        for family in [AF_INET, AF_INET6, AF_BRIDGE] {
+            interrupted |= dump(NEIGHBOR, family, &mut tables)?;
         }
     }
+    Ok((tables, interrupted))
+}
+
+fn dump((kind, header): (u16, usize), family: i32, tables: &mut Tables) -> io::Result<bool> {
+    let mut request = vec![0; 16 + header];
+    let mut message = NetlinkBuffer::new(&mut request);
+    message.set_length(16 + header as u32);
+    message.set_message_type(kind);
+    message.set_flags(NLM_F_REQUEST | NLM_F_DUMP);
+    message.payload_mut()[0] = family as u8;
+
+    let mut replies = Replies::to(None, &request)?;
+    while let Some(reply) = replies.read()? {
+        if let Decoded::Change(change) | Decoded::Partly(change) =
+            decode(reply.message_type(), 0, reply.payload())
+        {
+            tables.apply(change);
+        }
+    }
+    Ok(replies.was_interrupted())
 }
 
 impl AsFd for Netlink {

@@ -72,15 +72,4 @@ proptest! {
         let is_whole = header[1] == TCP_LISTEN || info.len() >= size_of::<TcpInfo>();
         prop_assert_eq!(Dump::default().add(&payload).is_ok(), is_whole);
     }
-
-    #[test]
-    fn a_datagram_of_noise_lists_no_more_than_it_has_room_for(
-        length in 0u32..400,
-        rest in prop::collection::vec(any::<u8>(), 0..400),
-    ) {
-        let mut dump = Dump::default();
-        let _ = dump.read(&[&length.to_ne_bytes()[..], &rest].concat());
-        let listed = dump.listeners.len() + dump.connections.len();
-        prop_assert!(listed <= rest.len() / size_of::<Reply>());
-    }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use crate::clock::Moment;
-use crate::host::netlink::Netlink;
+use crate::host::netlink::{self, Netlink};
 use crate::net::Ifindex;
 use crate::observe::routing::{Change, Observations};
 use crate::watch::{Context, Losses};
@@ -88,7 +88,7 @@ impl TableReader {
         if self.has_overflowed {
             self.netlink.discard();
         }
-        match self.netlink.snapshot() {
+        match netlink::snapshot() {
             Ok((tables, interrupted)) => {
                 // A dump can skip entries without saying so, as when another namespace changes the
                 // neighbor table that all share. So one that brings news is checked by another.
