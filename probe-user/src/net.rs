@@ -57,6 +57,11 @@ pub fn network_around(address: IpAddr, v4: u8, v6: u8) -> IpNet {
     IpNet::new_assert(address, length).trunc()
 }
 
+/// The block of 64 addresses by which the kernel programs sum odd packets.
+pub fn block_around(address: IpAddr) -> IpNet {
+    network_around(address, 26, 122)
+}
+
 /// An address from 4 or 16 bytes in network order.
 pub fn address_from(bytes: &[u8]) -> Option<IpAddr> {
     match <[u8; 4]>::try_from(bytes) {

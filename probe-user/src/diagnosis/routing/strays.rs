@@ -7,7 +7,7 @@ use super::case::{FEW, Odd};
 use super::fault::{Fault, Words, family, tally};
 use super::tables::{filtered, unrouted_sender};
 use crate::diagnosis::{Cause, Key};
-use crate::net::network_around;
+use crate::net::{block_around, network_around};
 use crate::observe::routing::{Discord, Overlay, PeerName, Streak, Tables};
 use crate::report::Locus;
 use crate::text::some_of;
@@ -57,7 +57,7 @@ pub fn strangers<'a>(
     let mut unrouted = BTreeSet::new();
     for odd in odd {
         if let Odd::Arrival(Discord::Unrouted, arrival, streak) = *odd {
-            unrouted.insert(network_around(arrival.source, 26, 122));
+            unrouted.insert(block_around(arrival.source));
             if streak.count >= FEW {
                 let key = Key::Host(arrival.host.unwrap_or(arrival.source));
                 faults
@@ -71,7 +71,7 @@ pub fn strangers<'a>(
         if let Odd::Filtered(source, streak) = *odd
             && streak.count >= FEW
             && overlay.is_like_a_pod(source)
-            && !unrouted.contains(&network_around(source, 26, 122))
+            && !unrouted.contains(&block_around(source))
         {
             faults
                 .entry(Key::Host(source))

@@ -12,7 +12,7 @@ use super::streak::Streak;
 use super::tables::Tables;
 use super::topology::own_route_to;
 use crate::clock::{Moment, Span};
-use crate::net::{MacAddress, is_routable, network_around};
+use crate::net::{MacAddress, block_around, is_routable};
 
 /// Of each kind. Past it the ones that are kept are a sample.
 const LIMIT: usize = 256;
@@ -59,10 +59,6 @@ pub struct Oddities {
     pub unresolved: BTreeMap<IpAddr, Streak>,
 }
 
-fn block(address: IpAddr) -> IpNet {
-    network_around(address, 26, 122)
-}
-
 impl Oddities {
     pub fn reverse_path_dropped(
         &mut self,
@@ -72,12 +68,12 @@ impl Oddities {
         now: Moment,
     ) {
         let (span, has_room) = (Span::at(now), self.reverse_path.len() < LIMIT);
-        match self.reverse_path.get_mut(&block(source)) {
+        match self.reverse_path.get_mut(&block_around(source)) {
             Some((.., streak)) => streak.add(span, count),
-            None if has_room => drop(
-                self.reverse_path
-                    .insert(block(source), (source, sender, Streak { span, count })),
-            ),
+            None if has_room => drop(self.reverse_path.insert(
+                block_around(source),
+                (source, sender, Streak { span, count }),
+            )),
             None => {}
         }
     }
@@ -98,7 +94,10 @@ impl Oddities {
 impl Overlay {
     pub(super) fn arrived(&mut self, tables: &Tables, arrival: Arrival, now: Moment) {
         self.learn_host(tables, &arrival);
-        let (key, span) = ((arrival.source_mac, block(arrival.source)), Span::at(now));
+        let (key, span) = (
+            (arrival.source_mac, block_around(arrival.source)),
+            Span::at(now),
+        );
         if self.discord(tables, &arrival).is_none() {
             return self.acquit(&arrival);
         }

@@ -206,7 +206,10 @@ impl RoutingWatch {
                 .for_each(|device| programs.forget(device));
         }
         let Context { hooks, losses, .. } = &self.context;
-        let must_retry = self.programs.is_some() && !hooks.blindness(&HOOKS[..1]).is_empty();
+        let must_retry = self
+            .programs
+            .as_ref()
+            .is_some_and(OverlayPrograms::misses_a_device);
         if !(self.observations.refresh(now) || must_retry) {
             return;
         }
