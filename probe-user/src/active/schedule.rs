@@ -191,7 +191,10 @@ fn need(overlay: &Overlay, peer: &Peer, now: Moment) -> (Need, Duration) {
     {
         (Need::Diagnosis, EACH_ROUND)
     } else if evidence.full_size.lost.is_some() {
-        (Need::Recheck, SELDOM)
+        // Real traffic often notices a repair first, and the probes must confirm it.
+        let may_be_repaired = evidence.visited < evidence.resumed.map(|at| at + ROUTINE);
+        let period = if may_be_repaired { EACH_ROUND } else { SELDOM };
+        (Need::Recheck, period)
     } else if is_busy(peer, now) || !evidence.mishaps.is_empty() {
         (Need::Busy, ROUTINE)
     } else {

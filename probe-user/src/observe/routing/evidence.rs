@@ -106,6 +106,8 @@ impl std::ops::AddAssign for Volume {
 pub const PROBE_PATIENCE: Duration = Duration::from_millis(900);
 /// A host is silent after this many probes, which is ping and TCP twice each.
 pub(super) const HOST_TRIES: u64 = 4;
+/// A round trip that the kernel reports may be this much older than its report.
+pub(super) const REPORTING_DELAY: Duration = Duration::from_millis(2500);
 const MAX_MISHAPS: usize = 8;
 /// A full-size probe is held against a small one that was answered at most this long before.
 const CONTROL_AGE: Duration = Duration::from_secs(3);
@@ -141,6 +143,8 @@ pub struct Evidence {
 
     /// The latest round trip that the kernel programs saw.
     pub acknowledged: Option<Moment>,
+    /// The first of those since probes began to be lost: a repair, or a peer that ignores them.
+    pub resumed: Option<Moment>,
     /// The latest of those that was TCP's.
     pub tcp_round_trip: Option<Moment>,
     /// Real SYNs sent since the latest SYN-ACK.
@@ -153,6 +157,13 @@ pub struct Evidence {
 impl Evidence {
     pub fn round_trip(&self) -> Option<Moment> {
         self.tunnel.answered.max(self.acknowledged)
+    }
+
+    /// Real traffic has made round trips while probes went unanswered.
+    pub fn outlives_probes(&self) -> bool {
+        let is_outlived =
+            |lost: Streak| self.acknowledged > Some(lost.span.first + REPORTING_DELAY);
+        self.tunnel.lost.is_some_and(is_outlived)
     }
 
     pub fn visit(&mut self, now: Moment) {
@@ -253,6 +264,9 @@ impl Evidence {
             self.tcp_round_trip = Some(now);
         }
         if activity.proves_tcp() || activity.adverts_received > 0 {
+            if self.tunnel.lost.is_some() && !self.outlives_probes() {
+                self.resumed = Some(now);
+            }
             self.acknowledged = Some(now);
             self.forgive();
         }

@@ -1,11 +1,10 @@
 //! One other node, as one overlay device reaches it.
 
 use std::net::IpAddr;
-use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::evidence::{Evidence, HOST_TRIES, PROBE_PATIENCE, Volume};
+use super::evidence::{Evidence, HOST_TRIES, PROBE_PATIENCE, REPORTING_DELAY, Volume};
 use super::routes::Route;
 use super::streak::Streak;
 use crate::clock::{Moment, Span};
@@ -70,9 +69,6 @@ pub struct Peer {
     pub evidence: Box<Evidence>,
 }
 
-/// A round trip that the kernel reports may be this much older than its report.
-const REPORTING_DELAY: Duration = Duration::from_millis(2500);
-
 impl Peer {
     /// The address that names it for as long as it is a peer.
     pub fn address(&self) -> Option<IpAddr> {
@@ -90,20 +86,8 @@ impl Peer {
     /// When it last made a round trip, unless the probes since then were lost.
     pub fn working(&self) -> Option<Moment> {
         let round_trip = self.evidence.round_trip()?;
-        (self.evidence.tunnel.lost.is_none() || self.ignores_probes()).then_some(round_trip)
-    }
-
-    /// Real traffic has made round trips while probes went unanswered.
-    pub fn ignores_probes(&self) -> bool {
-        let Evidence {
-            tunnel,
-            acknowledged,
-            ..
-        } = &*self.evidence;
-        tunnel
-            .lost
-            .zip(*acknowledged)
-            .is_some_and(|(lost, acknowledged)| acknowledged > lost.span.first + REPORTING_DELAY)
+        (self.evidence.tunnel.lost.is_none() || self.evidence.outlives_probes())
+            .then_some(round_trip)
     }
 
     /// Since when nothing has come back through the tunnel, where an answer was due.
@@ -121,7 +105,7 @@ impl Peer {
 
         // Without a gateway we ask for the host's address, which a peer may decline to answer for.
         let owes_an_answer = self.entries.gateway.is_some() || evidence.tunnel.answered.is_some();
-        if owes_an_answer && !self.ignores_probes() {
+        if owes_an_answer && !self.evidence.outlives_probes() {
             let first = evidence
                 .acknowledged
                 .map_or(lost.span.first, |acknowledged| {

@@ -59,6 +59,15 @@ fn quirks() -> impl Strategy<Value = Vec<Method>> {
         .prop_map(|(tunnel, host)| [tunnel, host].concat())
 }
 
+fn strike(path: &mut Path, cause: Cause) {
+    match cause {
+        Cause::PeerUnreachable => path.unplug(),
+        Cause::TunnelBlocked => path.block_tunnel(),
+        Cause::TunnelTcpBlocked => path.block_tcp(),
+        _ => path.largest = Some(1300),
+    }
+}
+
 proptest! {
     #![proptest_config(crate::seeded(300))]
 
@@ -127,12 +136,7 @@ proptest! {
             cluster.stays_quiet(healthy_for);
             let victims = 1..=if strikes_all { 3 } else { 1 };
             for node in victims.clone() {
-                match (cause, cluster.path(node)) {
-                    (Cause::PeerUnreachable, path) => path.unplug(),
-                    (Cause::TunnelBlocked, path) => path.block_tunnel(),
-                    (Cause::TunnelTcpBlocked, path) => path.block_tcp(),
-                    (_, path) => path.largest = Some(1300),
-                }
+                strike(cluster.path(node), cause);
             }
             cluster.finds(cause, if strikes_all { "overlay0".into() } else { host(1).to_string() });
             prop_assert_eq!(cluster.state, if strikes_all { State::Failed } else { State::Degraded });
@@ -140,5 +144,37 @@ proptest! {
             cluster.recovers();
             prop_assert_eq!(cluster.state, if hides_tcp && dialled && denied { State::Unknown } else { State::Ok });
         }
+    }
+
+    #[test]
+    fn fault_on_the_heels_of_a_repair_is_found_as_soon_as_any(
+        (first, second) in (select(PATH_CAUSES.to_vec()), select(PATH_CAUSES.to_vec())),
+        (lasts, pause) in (1..3 * HOLD, 1..6_u64),
+        ignored in quirks(),
+        (dialled, strikes_all) in any::<(bool, bool)>(),
+    ) {
+        prop_assume!(second != Cause::TunnelTcpBlocked || !ignored.contains(&Method::Echo));
+        let mut cluster = Cluster::of(3);
+        let healthy = Path { ignored, dialled, ..Path::default() };
+        (1..=3).for_each(|node| *cluster.path(node) = healthy.clone());
+        cluster.stays_quiet(5);
+
+        let victims = 1..=if strikes_all { 3 } else { 1 };
+        victims.clone().for_each(|node| strike(cluster.path(node), first));
+        (0..lasts).for_each(|_| cluster.tick(|_| {}));
+        victims.for_each(|node| *cluster.path(node) = healthy.clone());
+        // The first report after a repair is still made of the evidence from before it.
+        cluster.tick(|_| {});
+        for _ in 0..HOLD + 5 {
+            if !cluster.findings.is_empty() {
+                cluster.tick(|_| {});
+            }
+        }
+        cluster.stays_quiet(pause);
+
+        // It may be found sooner, as the sequel of a fault whose end no probe has seen.
+        strike(cluster.path(1), second);
+        (0..HOLD + 8).for_each(|_| cluster.tick(|_| {}));
+        prop_assert_eq!(cluster.brief(), [(second, host(1).to_string())]);
     }
 }
