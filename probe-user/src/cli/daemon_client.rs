@@ -7,6 +7,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::{Request, Uri, header};
 use hyper_util::rt::TokioIo;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::net::TcpStream;
@@ -16,7 +17,8 @@ use crate::text::printable;
 const DEFAULT_PORT: u16 = 19480;
 /// Under node-problem-detector's default timeout of 5 s.
 const TIMEOUT: Duration = Duration::from_secs(3);
-const MAX_BODY_BYTES: usize = 16 << 20;
+/// Room for a report with 100 findings of every cause.
+const MAX_BODY_BYTES: usize = 4 << 20;
 
 /// Where a daemon listens.
 #[derive(Clone, Debug)]
@@ -62,7 +64,7 @@ impl std::str::FromStr for Daemon {
 }
 
 impl Daemon {
-    pub fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
+    pub fn get<T: DeserializeOwned + Serialize>(&self, route: &str) -> Result<T> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
@@ -77,7 +79,11 @@ impl Daemon {
             .map_err(|error| {
                 anyhow!("cannot read {url}: {error:#}; see that `netvitals serve` runs there")
             })?;
-        let parse = || serde_json::from_value(made_printable(serde_json::from_slice(&body)?));
+        // By its type first, so that no tree is built of what is not a report.
+        let parse = || {
+            let answer: T = serde_json::from_slice(&body)?;
+            serde_json::from_value(made_printable(serde_json::to_value(answer)?))
+        };
         parse().with_context(|| format!("{url} does not answer as this version of netvitals does"))
     }
 

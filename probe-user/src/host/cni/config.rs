@@ -1,14 +1,17 @@
 //! The CNI network configuration, read as a container runtime reads it.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use serde_json::{Map, Value};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use crate::host::root::{FileError, FileKind, HostRoot};
 use crate::observe::setup::{Config, Network};
 
 /// Real files have a few hundred bytes.
 const MAX_SIZE: u64 = 1 << 20;
+const MAX_INVALID_FILES: usize = 32;
 const MAX_PLUGINS: usize = 32;
 const MAX_NAME: usize = 255;
 
@@ -23,6 +26,9 @@ const RUN_THEIR_IPAM: [&str; 8] = [
     "ptp",
     "vlan",
 ];
+
+/// Its values stay text until they are asked for: as a tree, a file can take 100 times its size.
+type Object<'a> = BTreeMap<String, &'a RawValue>;
 
 /// What a runtime does when the first file is invalid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +54,9 @@ pub fn find(root: &HostRoot, folders: &[PathBuf], on_invalid: OnInvalid) -> Conf
         if let Some(first) = configs.next() {
             return match (&first, on_invalid) {
                 (Config::Invalid { .. }, OnInvalid::TryNext) => configs
-                    .find(|config| matches!(config, Config::Valid(_)))
+                    .take(MAX_INVALID_FILES)
+                    .find(|config| !matches!(config, Config::Invalid { .. }))
+                    .or_else(|| (files.len() > MAX_INVALID_FILES + 1).then(|| too_many(folder)))
                     .unwrap_or(first),
                 _ => first,
             };
@@ -92,8 +100,15 @@ fn unreadable(path: &Path, error: FileError) -> Config {
     Config::Unreadable(format!("{} {error}", path.display()))
 }
 
+fn too_many(folder: &Path) -> Config {
+    let folder = folder.display();
+    Config::Unreadable(format!(
+        "{folder} begins with more than {MAX_INVALID_FILES} invalid files"
+    ))
+}
+
 /// Since CNI 1.1, a list's plugins may also lie in a folder beside it, named for the network.
-fn plugin_files(root: &HostRoot, list: &Path, network: &str) -> Vec<Value> {
+fn plugin_files(root: &HostRoot, list: &Path, network: &str) -> Vec<Box<RawValue>> {
     let files = root.list(list.with_file_name(network)).unwrap_or_default();
     files
         .iter()
@@ -110,7 +125,7 @@ fn plugin_files(root: &HostRoot, list: &Path, network: &str) -> Vec<Value> {
 pub fn parse(
     file: &Path,
     bytes: &[u8],
-    more_plugins: impl FnOnce(&str) -> Vec<Value>,
+    more_plugins: impl FnOnce(&str) -> Vec<Box<RawValue>>,
 ) -> Result<Network, String> {
     if bytes.trim_ascii().is_empty() {
         return Err("is empty".into());
@@ -119,23 +134,22 @@ pub fn parse(
         return Err("starts with a byte-order mark, which JSON does not allow".into());
     }
     // Go's decoder replaces what is not UTF-8, and goes on.
-    let document: Value = serde_json::from_str(&String::from_utf8_lossy(bytes))
-        .map_err(|error| format!("is not valid JSON: {error}"))?;
-    let Value::Object(document) = document else {
-        return Err("is not a JSON object".into());
-    };
+    let text = String::from_utf8_lossy(bytes);
+    let whole: &RawValue =
+        serde_json::from_str(&text).map_err(|error| format!("is not valid JSON: {error}"))?;
+    let document: Object<'_> = decode(whole).ok_or("is not a JSON object")?;
     let plugins = if file.to_string_lossy().ends_with(".conflist") {
-        listed_plugins(document, more_plugins)?
-    } else if document.contains_key("plugins") && field(&document, "type").is_none() {
+        listed_plugins(&document, more_plugins)?
+    } else if document.contains_key("plugins") && field::<&RawValue>(&document, "type").is_none() {
         return Err("holds a list of plugins, but is not named .conflist".into());
     } else {
-        vec![Value::Object(document)]
+        vec![whole.to_owned()]
     };
     let mut network = Network {
         file: file.into(),
         ..Network::default()
     };
-    for (index, plugin) in plugins.iter().take(MAX_PLUGINS).enumerate() {
+    for (index, plugin) in plugins.iter().enumerate() {
         add_plugin(&mut network, plugin)
             .ok_or_else(|| format!("gives plugin {} no \"type\"", index + 1))?;
     }
@@ -143,18 +157,26 @@ pub fn parse(
 }
 
 fn listed_plugins(
-    mut list: Map<String, Value>,
-    more_plugins: impl FnOnce(&str) -> Vec<Value>,
-) -> Result<Vec<Value>, String> {
-    if list.get("cniVersion").is_some_and(|it| !it.is_string()) {
+    list: &Object<'_>,
+    more_plugins: impl FnOnce(&str) -> Vec<Box<RawValue>>,
+) -> Result<Vec<Box<RawValue>>, String> {
+    let text = |key| list.get(key).map(|value| decode::<String>(value));
+    if text("cniVersion") == Some(None) {
         return Err("has a \"cniVersion\" that is not a string".into());
     }
-    let Some(Value::String(name)) = list.remove("name") else {
-        return Err("gives the network no \"name\"".into());
-    };
-    let plugins = match list.remove("plugins") {
-        Some(Value::Array(plugins)) => plugins,
-        Some(_) => return Err("has \"plugins\" that are not a list".into()),
+    let name = text("name")
+        .flatten()
+        .ok_or("gives the network no \"name\"")?;
+    let plugins = match list.get("plugins") {
+        Some(plugins) => {
+            let plugins: Vec<&RawValue> =
+                decode(plugins).ok_or("has \"plugins\" that are not a list")?;
+            plugins
+                .into_iter()
+                .take(MAX_PLUGINS)
+                .map(ToOwned::to_owned)
+                .collect()
+        }
         None => more_plugins(&name),
     };
     if plugins.is_empty() {
@@ -163,17 +185,18 @@ fn listed_plugins(
     Ok(plugins)
 }
 
-fn add_plugin(network: &mut Network, plugin: &Value) -> Option<()> {
-    let name = program(plugin)?;
-    let part = |key| field(plugin.as_object()?, key);
-    let ipam = part("ipam").and_then(program);
+fn add_plugin(network: &mut Network, plugin: &RawValue) -> Option<()> {
+    let plugin = decode(plugin)?;
+    let name = program(&plugin)?;
+    let program_of = |part| program(&field(&plugin, part)?);
+    let ipam = program_of("ipam");
     if name == "flannel" {
-        let delegate = part("delegate").and_then(program);
+        let delegate = program_of("delegate");
         network.delegates.extend([
             delegate.unwrap_or_else(|| "bridge".into()),
             ipam.unwrap_or_else(|| "host-local".into()),
         ]);
-        network.subnet_file = part("subnetFile").and_then(Value::as_str).map(Into::into);
+        network.subnet_file = field(&plugin, "subnetFile");
     } else if RUN_THEIR_IPAM.contains(&name.as_str()) {
         network.delegates.extend(ipam);
     }
@@ -181,15 +204,21 @@ fn add_plugin(network: &mut Network, plugin: &Value) -> Option<()> {
     Some(())
 }
 
-fn program(plugin: &Value) -> Option<String> {
-    let name = field(plugin.as_object()?, "type")?.as_str()?;
+fn program(plugin: &Object<'_>) -> Option<String> {
+    let name: String = field(plugin, "type")?;
     (!name.is_empty()).then(|| name.chars().take(MAX_NAME).collect())
 }
 
 /// Go matches the fields of a struct without regard to case.
-fn field<'a>(object: &'a Map<String, Value>, wanted: &str) -> Option<&'a Value> {
-    let mut fields = object.iter();
-    fields.find_map(|(key, value)| key.eq_ignore_ascii_case(wanted).then_some(value))
+fn field<'a, T: Deserialize<'a>>(object: &Object<'a>, wanted: &str) -> Option<T> {
+    let (_, value) = object
+        .iter()
+        .find(|(key, _)| key.eq_ignore_ascii_case(wanted))?;
+    decode(value)
+}
+
+fn decode<'a, T: Deserialize<'a>>(value: &'a RawValue) -> Option<T> {
+    serde_json::from_str(value.get()).ok()
 }
 
 #[cfg(test)]

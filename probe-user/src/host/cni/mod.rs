@@ -8,6 +8,7 @@ mod programs;
 pub mod running;
 mod runtime;
 mod sockets;
+pub mod toml;
 mod waits;
 
 pub use installation::Surveyor;

@@ -2,10 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use toml::{Table, Value};
-
 use super::config::OnInvalid;
 use super::folders::Folders;
+use super::toml;
 use crate::host::processes::Process;
 use crate::host::root::HostRoot;
 
@@ -73,7 +72,8 @@ impl Settings {
             (programs, ["--cni-bin-dir", "--cni-plugin-dir"]),
         ] {
             if let Some(list) = flag(&arguments, &names) {
-                *folders = paths(list.split(','));
+                folders.clear();
+                list.split(',').for_each(|path| add_folder(folders, path));
             }
         }
         settings
@@ -90,66 +90,70 @@ impl Settings {
 
     /// Reads `main`, then the files that it imports or that match `drop_ins`, which override it.
     fn read_files(&mut self, root: &HostRoot, main: &Path, drop_ins: Option<&str>) {
-        let read = |file: &Path| {
-            let table = String::from_utf8_lossy(&root.read(file, MAX_SIZE).ok()?).parse::<Table>();
-            table.ok().map(Value::Table)
-        };
-        let first = read(main);
-        let imports = first
-            .iter()
-            .flat_map(|first| texts(first, &["imports"]))
-            .chain(drop_ins);
-        let files = imports
-            .take(MAX_DROP_INS)
-            .flat_map(|pattern| matching(root, &main.with_file_name(pattern)));
+        let read =
+            |file: &Path| Stated::parse(&String::from_utf8_lossy(&root.read(file, MAX_SIZE).ok()?));
+        let first = read(main).unwrap_or_default();
+        let patterns = first.imports.iter().map(String::as_str).chain(drop_ins);
+        let files = patterns.flat_map(|pattern| matching(root, &main.with_file_name(pattern)));
         let others: Vec<_> = files.take(MAX_DROP_INS).collect();
-        for file in first
-            .into_iter()
-            .chain(others.iter().filter_map(|file| read(file)))
-        {
-            self.update(&file);
+        self.update(first);
+        for stated in others.iter().filter_map(|file| read(file)) {
+            self.update(stated);
         }
     }
 
-    fn update(&mut self, file: &Value) {
-        // containerd has renamed the plugin that holds this table twice.
-        let plugins = file
-            .get("plugins")
-            .and_then(Value::as_table)
-            .into_iter()
-            .flat_map(Table::values);
-        let cri_o = file.get("crio").and_then(|section| section.get("network"));
-        for table in plugins.filter_map(|plugin| plugin.get("cni")).chain(cri_o) {
-            let Folders { config, programs } = &mut self.folders;
-            for (folders, keys) in [
-                (config, &["conf_dir", "network_dir"][..]),
-                (programs, &["bin_dir", "bin_dirs", "plugin_dirs"]),
-            ] {
-                let stated = paths(texts(table, keys));
-                if !stated.is_empty() {
-                    *folders = stated;
+    fn update(&mut self, stated: Stated) {
+        let Folders { config, programs } = stated.folders;
+        if !config.is_empty() {
+            self.folders.config = config;
+        }
+        if !programs.is_empty() {
+            self.folders.programs = programs;
+        }
+        self.has_own_loopback |= stated.has_own_loopback;
+    }
+}
+
+/// What one file of containerd or CRI-O says.
+#[derive(Default)]
+struct Stated {
+    imports: Vec<String>,
+    folders: Folders,
+    has_own_loopback: bool,
+}
+
+impl Stated {
+    fn parse(text: &str) -> Option<Self> {
+        let mut stated = Self::default();
+        let is_valid = toml::values(text, |keys, value| {
+            // One more than the longest that matters, so that no longer one matches.
+            let keys: Vec<&str> = keys.iter().take(5).map(AsRef::as_ref).collect();
+            match keys[..] {
+                ["imports"] if stated.imports.len() < MAX_DROP_INS => {
+                    stated.imports.push(value.into())
                 }
+                // containerd has renamed the plugin that holds this table twice.
+                ["plugins", _, "cni", key] | ["crio", "network", key] => stated.set(key, value),
+                _ => {}
             }
-            self.has_own_loopback |=
-                table.get("use_internal_loopback").and_then(Value::as_bool) == Some(true);
+        });
+        is_valid.then_some(stated)
+    }
+
+    fn set(&mut self, key: &str, value: &str) {
+        match key {
+            "conf_dir" | "network_dir" => add_folder(&mut self.folders.config, value),
+            "bin_dir" | "bin_dirs" | "plugin_dirs" => add_folder(&mut self.folders.programs, value),
+            "use_internal_loopback" => self.has_own_loopback |= value == "true",
+            _ => {}
         }
     }
 }
 
-fn paths<'a>(texts: impl Iterator<Item = &'a str>) -> Vec<PathBuf> {
-    let absolute = texts.filter(|text| text.starts_with('/'));
-    absolute.take(MAX_FOLDERS).map(PathBuf::from).collect()
-}
-
-/// The strings under `keys`, alone or in lists.
-fn texts<'a>(table: &'a Value, keys: &'a [&str]) -> impl Iterator<Item = &'a str> {
-    let values = keys.iter().filter_map(|key| table.get(key));
-    let items = values.flat_map(|value| {
-        value
-            .as_array()
-            .map_or(std::slice::from_ref(value), Vec::as_slice)
-    });
-    items.filter_map(Value::as_str)
+fn add_folder(folders: &mut Vec<PathBuf>, path: &str) {
+    if path.starts_with('/') && folders.len() < MAX_FOLDERS {
+        folders.push(path.into());
+    }
 }
 
 /// The files that match a path with at most one `*`, in its last part.

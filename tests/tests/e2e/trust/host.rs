@@ -36,6 +36,38 @@ fn no_file_blocks_a_check_or_takes_its_memory() {
 }
 
 #[test]
+fn files_within_their_limits_take_neither_the_stack_nor_the_memory() {
+    let lab = Lab::flannel(1);
+    let node = lab.node(1);
+    node.install_flannel_cni();
+    let _agents = ["kubelet", "containerd"].map(|name| node.impersonate(name));
+    let memory = node.serve().process().peak_resident_kib();
+
+    let ballast = r#"{"":0},"#.repeat(140_000);
+    node.write(
+        CNI_CONFIG,
+        format!(r#"{{"name": "a", "plugins": [{{"type": "flannel", "a": [{ballast}0]}}]}}"#),
+    );
+    let dotted = "a.".repeat(50);
+    for settings in [
+        format!(
+            "a={}1{}",
+            format!("{{{dotted}a=").repeat(50),
+            "}".repeat(50)
+        ),
+        (0..2000)
+            .map(|key| format!("{key}.{}a=1\n", &dotted[..60]))
+            .collect(),
+    ] {
+        node.write("/etc/containerd/config.toml", settings);
+        let probe = node.serve_with(&["--hold", "1s"]);
+        probe.expect(Cause::SubnetFileMissing, Subject::Any);
+        let growth = probe.process().peak_resident_kib().saturating_sub(memory);
+        assert!(growth < 8 * 1024, "the peak grew by {growth} KiB");
+    }
+}
+
+#[test]
 fn process_name_stays_text_in_every_output() {
     let lab = Lab::flannel(2);
     let [a, b] = lab.nodes();

@@ -57,7 +57,7 @@ fn each_rejection_names_its_fault() {
         ("a.json", "\u{feff}{}", "byte-order mark"),
         ("a.json", "[]", "is not a JSON object"),
         ("a.json", "{}", "no \"type\""),
-        ("a.json", &nested, "recursion limit"),
+        ("a.json", &nested, "EOF while parsing"),
         ("a.conflist", &LIST[..70], "at line 2"),
         ("a.conflist", r#"{"type": "ptp"}"#, "no \"name\""),
         ("a.conflist", r#"{"name": "n"}"#, "no \"plugins\""),
@@ -87,6 +87,28 @@ fn only_some_runtimes_get_past_an_invalid_file() {
     let (strict, lenient) = (OnInvalid::GiveUp, OnInvalid::TryNext);
     assert!(matches!(found(&files, strict), Config::Invalid { .. }));
     assert!(chosen(found(&files, lenient)).ends_with("2.conflist"));
+}
+
+#[test]
+fn a_valid_file_behind_too_many_invalid_ones_is_not_said_to_be_missing() {
+    let behind = |invalid: usize| {
+        let names: Vec<_> = (0..invalid).map(|n| format!("first/{n}.conf")).collect();
+        let mut files: Vec<_> = names.iter().map(|name| (name.as_str(), "{")).collect();
+        files.push(("first/z.conflist", LIST));
+        found(&files, OnInvalid::TryNext)
+    };
+    assert!(chosen(behind(MAX_INVALID_FILES)).ends_with("z.conflist"));
+    assert!(matches!(
+        behind(MAX_INVALID_FILES + 1),
+        Config::Unreadable(_)
+    ));
+}
+
+#[test]
+fn what_only_a_plugin_reads_may_be_any_json() {
+    let deep = format!("{}{}", "[".repeat(5000), "]".repeat(5000));
+    let text = format!(r#"{{"type": "ptp", "a": {deep}, "b": "\ud800"}}"#);
+    assert_eq!(parsed("a.conf", &text).unwrap().plugins, ["ptp"]);
 }
 
 #[test]
