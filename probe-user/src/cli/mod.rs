@@ -9,6 +9,7 @@ mod history;
 mod interrupt;
 #[cfg_attr(not(feature = "kubernetes"), path = "no_kubernetes.rs")]
 mod kubernetes;
+mod log;
 mod manual;
 mod peers;
 mod schema;
@@ -23,8 +24,6 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use crate::text::printable;
 
@@ -99,19 +98,9 @@ pub fn main() -> ExitCode {
     } else {
         LevelFilter::ERROR
     };
-    // The Kubernetes client logs each failed request without its cause, just before we give that.
-    let sources = Targets::new()
-        .with_default(LevelFilter::TRACE)
-        .with_target("aya_obj", LevelFilter::INFO)
-        .with_target("kube_client", LevelFilter::OFF);
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .log_internal_errors(false)
-        .with_target(false)
-        .with_max_level(cli.log_level.unwrap_or(usual))
-        .finish()
-        .with(sources)
-        .init();
+    if let Err(error) = log::start(cli.log_level.unwrap_or(usual)) {
+        return fail(&format!("cannot start the log: {error}"));
+    }
     let outcome = match cli.command {
         Command::Check(flags) => check::run(flags),
         Command::Peers(flags) => peers::run(flags),
@@ -125,6 +114,7 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => manual::print_completions(shell),
         Command::Manual { folder } => manual::write_pages(&folder),
     };
+    log::flush();
     outcome.unwrap_or_else(|error| fail(&format!("{error:#}")))
 }
 
