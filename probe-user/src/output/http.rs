@@ -1,8 +1,8 @@
 //! The daemon's HTTP server.
 
-use std::collections::VecDeque;
+use std::collections::HashMap;
 use std::convert::Infallible;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::AbortHandle;
@@ -22,8 +23,8 @@ use tracing::debug;
 use super::metrics;
 use crate::monitor::Monitor;
 
-/// Past this, each new client evicts the oldest, so that idle ones cannot keep a scrape out.
-const MAX_CLIENTS: usize = 128;
+/// Past this, each new client evicts another, so that idle ones cannot keep a scrape out.
+const MAX_CLIENTS: u64 = 128;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const CLIENT_LIFETIME: Duration = Duration::from_secs(30);
 const MAX_REQUEST_BYTES: usize = 16 * 1024;
@@ -36,22 +37,53 @@ pub struct Server {
     pub expose_findings: bool,
 }
 
+/// The open connections, the oldest first.
+struct Clients {
+    open: Vec<(IpAddr, AbortHandle)>,
+    limit: usize,
+}
+
+impl Clients {
+    /// Most descriptors are kept for the checks, however few this process may have.
+    fn new() -> Self {
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        Self {
+            open: Vec::new(),
+            limit: (descriptors / 8).clamp(1, MAX_CLIENTS) as usize,
+        }
+    }
+
+    /// The host with the most connections makes room, so that one host's flood spares the others.
+    fn admit(&mut self, host: IpAddr, task: AbortHandle) {
+        self.open.retain(|(_, task)| !task.is_finished());
+        self.open.push((host, task));
+        if self.open.len() <= self.limit {
+            return;
+        }
+        let mut counts = HashMap::<IpAddr, usize>::new();
+        for (host, _) in &self.open {
+            *counts.entry(*host).or_default() += 1;
+        }
+        let most = counts.values().max();
+        if let Some(at) = self
+            .open
+            .iter()
+            .position(|(host, _)| counts.get(host) == most)
+        {
+            self.open.remove(at).1.abort();
+        }
+    }
+}
+
 impl Server {
     pub async fn run(self, listener: TcpListener) -> Infallible {
         let server = Arc::new(self);
-        let mut clients: VecDeque<AbortHandle> = VecDeque::new();
+        let mut clients = Clients::new();
         loop {
             match listener.accept().await {
                 Ok((stream, client)) => {
-                    clients.retain(|client| !client.is_finished());
-                    if clients.len() == MAX_CLIENTS
-                        && let Some(oldest) = clients.pop_front()
-                    {
-                        oldest.abort();
-                    }
-                    clients.push_back(
-                        tokio::spawn(Arc::clone(&server).attend(stream, client)).abort_handle(),
-                    );
+                    let task = tokio::spawn(Arc::clone(&server).attend(stream, client));
+                    clients.admit(client.ip(), task.abort_handle());
                     // A request that has already arrived is answered before a flood can evict it.
                     tokio::task::yield_now().await;
                 }

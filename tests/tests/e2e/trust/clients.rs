@@ -1,10 +1,10 @@
 //! HTTP clients that misbehave must not starve the scrape.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use netvitals_lab::{Cause, Lab, http, repeat, wait_until};
+use netvitals_lab::{Cause, Lab, PATIENCE, http, repeat, wait_until};
 
 const LISTEN: [&str; 2] = ["--listen", "0.0.0.0:7100"];
 
@@ -42,6 +42,30 @@ fn idle_and_slow_clients_are_bounded_and_shed() {
     wait_until("they are all disconnected", || {
         probe.process().descriptors() < at_rest + 10
     });
+}
+
+#[test]
+fn flood_from_one_host_evicts_no_client_of_another() {
+    let lab = Lab::flannel(3);
+    let [a, nuisance, prometheus] = lab.nodes();
+    let probe = a.serve_with(&LISTEN);
+    let server = SocketAddr::new(a.address(), 7100);
+    // They wait in the listener's queue, so that no timeout runs while the flood is made.
+    let mut clients = Vec::new();
+    probe.while_stopped(|| {
+        clients.push(prometheus.connect(server).unwrap());
+        clients.extend((0..200).map(|_| nuisance.connect(server).unwrap()));
+    });
+    wait_until("the flood's first is evicted", || {
+        clients[1].read(&mut [0]).is_ok()
+    });
+    let mut answer = String::new();
+    clients[0].set_read_timeout(Some(PATIENCE)).unwrap();
+    clients[0]
+        .write_all(b"GET /healthz HTTP/1.0\r\n\r\n")
+        .unwrap();
+    clients[0].read_to_string(&mut answer).unwrap();
+    assert!(answer.starts_with("HTTP/1.0 200"), "{answer:?}");
 }
 
 #[test]
