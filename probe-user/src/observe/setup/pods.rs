@@ -179,13 +179,27 @@ impl Pods {
             self.doubted_since.get_or_insert(pod.latest.time.last);
         }
         if self.failing.len() == MAX_PODS {
-            // The newest goes, so that the oldest can still outlast the hold.
-            let newest = self.failing.iter().max_by_key(|(_, pod)| pod.first_attempt);
-            self.failing
-                .remove(&newest.map(|(key, _)| key.clone()).unwrap_or_default());
+            self.thin_out();
             self.evicted += 1;
         }
         self.failing.insert(key, pod);
+    }
+
+    /// Forgets the pod that began to fail soonest after another. Those left still cover the whole
+    /// time without a pause, from the oldest on, and so outlast the hold.
+    fn thin_out(&mut self) {
+        let mut pods: Vec<_> = self
+            .failing
+            .iter()
+            .map(|(key, pod)| (pod.first_attempt, key))
+            .collect();
+        pods.sort_unstable();
+        let closest = pods
+            .windows(2)
+            .min_by_key(|pair| pair[1].0.since(pair[0].0));
+        if let Some(key) = closest.map(|pair| pair[1].1.clone()) {
+            self.failing.remove(&key);
+        }
     }
 
     fn confirm(&mut self, is_over: impl Fn(&Start) -> bool) {

@@ -286,6 +286,17 @@ fn a_status_poll_counts_if_the_plugin_understood_it() {
     assert_eq!(node.findings, []);
 }
 
+#[test]
+fn more_failing_pods_than_are_remembered_keep_their_finding_open() {
+    let mut node = Node::new();
+    for second in 0..60 {
+        (0..40).for_each(|job| node.fail_pod(&format!("jobs/{second}-{job}"), "no"));
+        node.wait(1);
+    }
+    assert!(node.setup.pods.evicted > 0);
+    assert_eq!(node.history, [None, Some(CniFailing)]);
+}
+
 proptest! {
     #![proptest_config(crate::seeded(64))]
 
