@@ -189,7 +189,7 @@ fn received(
         }
     };
     // A flow that fails shows as a few SYNs among the many packets of those that work.
-    if !flow_based && (is_due || tcp.flags() == Transport::SYN) {
+    if is_due || tcp.flags() == Transport::SYN {
         let key = ArrivalKey {
             ifindex,
             source_mac: ethernet.source,

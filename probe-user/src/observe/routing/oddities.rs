@@ -8,6 +8,7 @@ use ipnet::IpNet;
 
 use super::overlay::Overlay;
 use super::peer::Peer;
+use super::routes::Route;
 use super::streak::Streak;
 use super::tables::Tables;
 use super::topology::own_route_to;
@@ -154,6 +155,14 @@ impl Overlay {
         if !is_routable(source) || !is_routable(destination) {
             return None;
         }
+        if self.vxlan.flow_based {
+            // Its MACs mean nothing, and where no route names a peer, BPF programs may find them.
+            let is_for_pods =
+                self.is_like_a_pod(source) && self.is_for_our_pods(tables, destination);
+            let is_unrouted =
+                is_for_pods && host != Some(source) && self.has_no_way_to(tables, source);
+            return (is_unrouted && !self.peers.is_empty()).then_some(Discord::Unrouted);
+        }
         let sender = self.with_mac(source_mac).next();
         if self.link.mac != Some(destination_mac) {
             let is_known =
@@ -195,22 +204,25 @@ impl Overlay {
             };
         }
 
-        let is_routed = own_route_to(tables, &self.addresses, source).is_some()
-            || tables
-                .routes
-                .covering(source)
-                .any(|route| route.device() == Some(self.index));
-        // Outside clients are rightly answered by the default route. What a stranger
-        // sends to our device's own address is a probe, as from a node that has been removed.
+        // Outside clients are rightly answered by the default route.
         let needs_a_route = match sender {
             Some(_) => self.is_like_a_pod(source),
-            None => {
-                tables.holder_of(destination) != Some(self.index)
-                    && self.leads_here(tables, destination)
-            }
+            None => self.is_for_our_pods(tables, destination),
         };
-        (!is_routed && needs_a_route && !self.leads_here(tables, source))
-            .then_some(Discord::Unrouted)
+        (needs_a_route && self.has_no_way_to(tables, source)).then_some(Discord::Unrouted)
+    }
+
+    fn has_no_way_to(&self, tables: &Tables, address: IpAddr) -> bool {
+        let takes_the_tunnel = |route: &Route| route.device() == Some(self.index);
+        own_route_to(tables, &self.addresses, address).is_none()
+            && !tables.routes.covering(address).any(takes_the_tunnel)
+            && !self.leads_here(tables, address)
+    }
+
+    /// What a stranger sends to our device's own address is a probe, as from a node that has
+    /// been removed.
+    fn is_for_our_pods(&self, tables: &Tables, destination: IpAddr) -> bool {
+        tables.holder_of(destination) != Some(self.index) && self.leads_here(tables, destination)
     }
 
     /// Whether an address is ours, or that of a pod here.

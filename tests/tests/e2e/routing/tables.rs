@@ -63,7 +63,7 @@ fn tables_that_were_wrong_before_the_start_need_neither_traffic_nor_probes() {
     probe.expect_clear();
 }
 
-on_layouts!(peer_that_was_never_programmed_shows_by_its_packets: FLANNEL, CALICO, IPV6);
+on_layouts!(peer_that_was_never_programmed_shows_by_its_packets: FLANNEL, CALICO, IPV6, FLOW_BASED);
 fn peer_that_was_never_programmed_shows_by_its_packets(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     a.forget(b);
