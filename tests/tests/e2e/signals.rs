@@ -58,27 +58,28 @@ fn traffic_is_counted_as_the_device_counts_it(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let probes = [&[][..], &["--disable-hooks", "tcx"]]
         .map(|hooks| a.serve_with(&[&["--active", "off"], hooks].concat()));
-    let counts = || {
-        [
-            ("tx", "packets"),
-            ("tx", "bytes"),
-            ("rx", "packets"),
-            ("rx", "bytes"),
-        ]
-        .map(|(way, unit)| (way, unit, device_count(a, &format!("{way}_{unit}"))))
-    };
-    let before = counts();
+    let before = [
+        ("tx", "packets"),
+        ("tx", "bytes"),
+        ("rx", "packets"),
+        ("rx", "bytes"),
+    ]
+    .map(|(way, unit)| (way, unit, device_count(a, &format!("{way}_{unit}"))));
     send_datagrams(a, b, 3000);
     send_datagrams(b, a, 2000);
     send_datagrams(c, b, 1000);
 
-    for ((way, unit, before), (.., after)) in before.into_iter().zip(counts()) {
-        let (counted, device) = (after - before, a.device());
+    for (way, unit, before) in before {
+        let device = a.device();
         let series =
             format!(r#"netvitals_vxlan_{unit}_total{{device="{device}",direction="{way}"}}"#);
         for probe in &probes {
-            // The margin is for the device's own IPv6 chatter.
-            probe.expect_metric(&series, counted * 0.99..counted * 1.01);
+            // Read afresh, since some datagrams may still wait for a neighbor. The margin is for
+            // the device's own IPv6 chatter.
+            wait_until(&format!("{series} agrees with the device"), || {
+                let counted = device_count(a, &format!("{way}_{unit}")) - before;
+                (counted * 0.99..counted * 1.01).contains(&probe.metric(&series))
+            });
         }
     }
 }

@@ -91,8 +91,8 @@ fn secrets_stay_out_and_odd_text_stays_text() {
     let a = lab.node(1);
     let script = r#"input=$(cat)
         echo "$input $A_TOKEN" >&2; echo "{\"msg\": \"$A_TOKEN\"}" | cat >/dev/null
-        head -c 300000 /dev/zero | tr '\0' x
         test -e /var/lib/agent/nodename
+        head -c 300000 /dev/zero | tr '\0' x
         printf '{"code": 7, "msg": "not\nready \\u001b[2J\377"}'; exit 1"#;
     let mut network = install_script(a, "odd", script);
     let name = "a\"b\n\x1b[31m";
