@@ -136,7 +136,9 @@ pub mod lost {
     /// A syscall or write met a ring that was filling up, or a spent budget.
     pub const DETAIL: u32 = 1;
     pub const MEMBER: u32 = 2;
-    pub const KINDS: u32 = 3;
+    /// A plugin of our network ran outside our PID namespace, where it has no pid to follow.
+    pub const HIDDEN: u32 = 3;
+    pub const KINDS: u32 = 4;
 }
 
 kernel_layout! {

@@ -103,14 +103,18 @@ impl Board {
                 post.omitted.insert(first.symptom.cause, omitted.len());
             }
         }
-        (post.state, post.detail, post.posted) =
-            (verdict.state, printable_detail(verdict.detail), Some(now));
+        let detail = printable_detail(verdict.detail);
+        match (&post.detail.blind[..], &detail.blind[..]) {
+            ([], [reason, ..]) => warn!("{check} is blind: {reason}"),
+            ([_, ..], []) => info!("{check} can see again"),
+            _ => {}
+        }
+        (post.state, post.detail, post.posted) = (verdict.state, detail, Some(now));
 
         let (closed, opened) = (
             absent_from(&before, &post.findings),
             absent_from(&post.findings, &before),
         );
-        // The log may block on a full pipe; scrapes must not wait for it.
         drop(post);
         for finding in closed {
             self.history.lock().close(&finding, now.wall_time());

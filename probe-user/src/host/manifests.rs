@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use anyhow::{Result, bail};
+
 use super::root::{FileError, HostRoot};
 use crate::observe::etcd::Manifest;
 
@@ -28,20 +30,23 @@ const MAX_MANIFESTS: usize = 32;
 const MAX_SIZE: u64 = 256 * 1024;
 
 /// The manifests that run etcd, each with those of `ports` on which it has etcd listen.
-pub fn find(root: &HostRoot, ports: &[u16]) -> Vec<Manifest> {
+pub fn find(root: &HostRoot, ports: &[u16]) -> Result<Vec<Manifest>> {
+    let mut paths = Vec::new();
+    for folder in FOLDERS {
+        match root.list(folder) {
+            Err(error @ FileError::Unreadable(_)) => bail!("{folder} {error}"),
+            listed => paths.extend(listed.unwrap_or_default()),
+        }
+    }
     // The kubelet skips hidden files, and reads all others whatever their extension.
-    let mut paths: Vec<_> = FOLDERS
-        .iter()
-        .flat_map(|folder| root.list(folder).unwrap_or_default())
-        .filter(|path| !name(path).starts_with('.'))
-        .collect();
+    paths.retain(|path| !name(path).starts_with('.'));
     paths.sort_by_key(|path| !is_named_after_etcd(path));
-    paths
-        .into_iter()
-        .take(MAX_MANIFESTS)
-        .filter_map(|path| read(root, path, ports))
-        .filter(|manifest| !manifest.ports.is_empty() || is_named_after_etcd(&manifest.path))
-        .collect()
+    let mut found = Vec::new();
+    for path in paths.into_iter().take(MAX_MANIFESTS) {
+        found.extend(read(root, path, ports)?);
+    }
+    found.retain(|manifest| !manifest.ports.is_empty() || is_named_after_etcd(&manifest.path));
+    Ok(found)
 }
 
 fn is_named_after_etcd(path: &Path) -> bool {
@@ -53,48 +58,56 @@ fn name(path: &Path) -> Cow<'_, str> {
     path.file_name().unwrap_or_default().to_string_lossy()
 }
 
-fn read(root: &HostRoot, path: PathBuf, watched: &[u16]) -> Option<Manifest> {
+fn read(root: &HostRoot, path: PathBuf, watched: &[u16]) -> Result<Option<Manifest>> {
     let link = root.link_target(&path);
     let (text, is_dangling) = match root.read(&path, MAX_SIZE) {
         Ok(bytes) => (bytes, false),
         Err(FileError::Missing | FileError::LinkLoop) if link.is_some() => (Vec::new(), true),
-        Err(FileError::Missing | FileError::NotAFile) => return None,
-        Err(_) => (Vec::new(), false),
+        Err(FileError::Missing | FileError::NotAFile) => return Ok(None),
+        Err(error @ FileError::Unreadable(_)) => bail!("{} {error}", path.display()),
+        Err(FileError::LinkLoop | FileError::TooLarge { .. }) => (Vec::new(), false),
     };
     let text = String::from_utf8_lossy(&text);
     let mut ports = listening_ports(&text);
     // A pod with a network of its own listens where we cannot see.
     let is_in_sight = uses_host_network(&text);
     ports.retain(|port| is_in_sight && watched.contains(port));
-    Some(Manifest {
+    Ok(Some(Manifest {
         path,
         link,
         is_dangling,
         ports,
-    })
+    }))
 }
 
 /// The ports in flags such as `--listen-client-urls=https://127.0.0.1:2379`.
 ///
 /// Pods that only call etcd, such as a backup's, name it with other flags.
 fn listening_ports(manifest: &str) -> BTreeSet<u16> {
-    words(manifest)
-        .filter_map(|word| word.split_once('='))
-        .filter(|(flag, _)| SERVER_FLAGS.contains(&flag.trim_start_matches(['[', '-'])))
-        .flat_map(|(_, urls)| urls.split(','))
-        .filter_map(|url| {
-            url.rsplit_once(':')?
-                .1
-                .trim_end_matches(['/', ']'])
-                .parse()
-                .ok()
-        })
-        .collect()
+    let port_of = |url: &str| {
+        url.rsplit_once(':')?
+            .1
+            .trim_end_matches(['/', ']', '}'])
+            .parse::<u16>()
+            .ok()
+    };
+    let (mut ports, mut is_listening) = (BTreeSet::new(), false);
+    for word in words(manifest) {
+        if word.contains("://") {
+            ports.extend(port_of(word).filter(|_| is_listening));
+        } else if word != "-" {
+            // A dash alone only begins the next item of a list, which may be the flag's value.
+            let flag = word.trim_start_matches('[').strip_prefix('-');
+            is_listening =
+                flag.is_some_and(|flag| SERVER_FLAGS.contains(&flag.trim_start_matches('-')));
+        }
+    }
+    ports
 }
 
 fn uses_host_network(manifest: &str) -> bool {
     words(manifest)
-        .flat_map(|word| word.split([':', ',', '{', '}']))
+        .flat_map(|word| word.split([':', '{', '}']))
         .filter(|word| !word.is_empty())
         .skip_while(|&word| word != "hostNetwork")
         .nth(1)
@@ -105,8 +118,22 @@ fn uses_host_network(manifest: &str) -> bool {
 fn words(manifest: &str) -> impl Iterator<Item = &str> {
     manifest
         .split(['\n', '\r'])
-        .filter(|line| !line.trim_start().starts_with('#'))
-        .flat_map(|line| line.split([' ', '\t', '"', '\'']))
+        .map(without_comment)
+        .flat_map(|line| line.split([' ', '\t', '"', '\'', '\\', '=', ',']))
+        .filter(|word| !word.is_empty())
+}
+
+/// In YAML and in a shell, a comment begins at a `#` that starts a word outside quotes.
+fn without_comment(line: &str) -> &str {
+    let (mut is_quoted, mut starts_word) = (false, true);
+    for (at, letter) in line.char_indices() {
+        if letter == '#' && starts_word && !is_quoted {
+            return &line[..at];
+        }
+        is_quoted ^= letter == '"';
+        starts_word = letter.is_whitespace();
+    }
+    line
 }
 
 #[cfg(test)]
@@ -117,6 +144,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::host::root::MAX_ENTRIES;
 
     #[test]
     fn ports_come_from_the_flags_of_a_server() {
@@ -128,6 +156,43 @@ mod tests {
         assert_eq!(listening_ports(kubeadm), [2379, 2381].into());
         assert_eq!(listening_ports(kops), [4001].into());
         assert_eq!(listening_ports(backup), [].into());
+    }
+
+    #[test]
+    fn a_value_is_found_however_it_is_written() {
+        for flag in [
+            r#"- --listen-client-urls="https://a:2379" # not https://a:1"#,
+            "- --listen-client-urls\n- https://a:2379\n- --endpoints\n- https://a:1",
+            "etcd -listen-client-urls \\\n 'https://a:2379' --endpoints https://a:1",
+            r#"{"note": "a #1", "args": ["--listen-client-urls","https://a:2379"]}"#,
+            "args: [--listen-client-urls=https://a:2379]",
+        ] {
+            assert_eq!(listening_ports(flag), [2379].into(), "{flag}");
+        }
+    }
+
+    #[test]
+    fn a_comment_at_the_end_of_a_line_says_nothing() {
+        let client = "- --etcd-servers=https://a:2379 # has --listen-client-urls=https://a:2379";
+        assert_eq!(listening_ports(client), [].into());
+        assert!(uses_host_network(
+            "spec: # hostNetwork is needed\n  hostNetwork: true"
+        ));
+    }
+
+    #[test]
+    fn a_folder_that_cannot_be_listed_is_not_an_empty_one() {
+        let host = tempfile::tempdir().unwrap();
+        let folder = host.path().join("etc/kubernetes/manifests");
+        fs::create_dir_all(&folder).unwrap();
+        for number in 0..=MAX_ENTRIES {
+            fs::write(folder.join(number.to_string()), "").unwrap();
+        }
+        let error = find(&HostRoot::open(&host).unwrap(), &[2379]).unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "/etc/kubernetes/manifests has more than 4096 entries"
+        );
     }
 
     #[test]
@@ -149,7 +214,7 @@ mod tests {
         }
         symlink("/mnt/volume/events", folder.join("etcd-events.manifest")).unwrap();
 
-        let found = find(&HostRoot::open(&host).unwrap(), &[2379]);
+        let found = find(&HostRoot::open(&host).unwrap(), &[2379]).unwrap();
         let dangling = Manifest {
             path: "/etc/kubernetes/manifests/etcd-events.manifest".into(),
             link: Some("/mnt/volume/events".into()),
@@ -182,7 +247,7 @@ mod tests {
             symlink("/mnt/gone", folder.join(name)).unwrap();
         }
 
-        let found = find(&HostRoot::open(&host).unwrap(), &[2379]);
+        let found = find(&HostRoot::open(&host).unwrap(), &[2379]).unwrap();
         let names: Vec<_> = found.iter().map(|it| name(&it.path)).collect();
         assert_eq!(names, ["store.yaml"]);
     }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use procfs::FromRead;
 use procfs::process::Stat;
+use rustix::thread::{CapabilitySet, capabilities};
 
 /// A new process may yet exec its real program, so its name is read at every scan for this long.
 const SETTLING: Duration = Duration::from_secs(5);
@@ -16,6 +17,9 @@ const RECHECK: Duration = Duration::from_secs(60);
 const MAX_COMMAND_LINE: u64 = 64 * 1024;
 /// The kernel keeps this much of a name.
 const NAME_LENGTH: usize = 15;
+
+pub const OWN_PID_NAMESPACE: &str =
+    "the host's processes are outside this PID namespace; set hostPID: true";
 
 /// A live process.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -106,6 +110,18 @@ impl Process {
     /// Its command line, without the program. Empty once it has ended.
     pub fn arguments(&self) -> Vec<String> {
         command_line(self.pid).into_iter().skip(1).collect()
+    }
+}
+
+/// Why /proc hides the host's processes, where that is certain. It gives no error for them.
+pub fn blindness() -> Option<String> {
+    let may_look = |held: CapabilitySet| held.contains(CapabilitySet::SYS_PTRACE);
+    if std::process::id() == 1 {
+        Some(OWN_PID_NAMESPACE.into())
+    } else if capabilities(None).is_ok_and(|held| !may_look(held.effective)) {
+        Some("cannot inspect other processes; this needs CAP_SYS_PTRACE".into())
+    } else {
+        None
     }
 }
 

@@ -17,6 +17,8 @@ use rustix::io::Errno;
 
 /// The most names that [`HostRoot::list`] returns.
 pub const MAX_ENTRIES: usize = 4096;
+/// No read of a file or a folder fails with this.
+const TOO_MANY_ENTRIES: Errno = Errno::FBIG;
 
 /// `openat2` gives up when a rename anywhere on the host races with a `..` in the path.
 const RESOLVE_ATTEMPTS: usize = 8;
@@ -67,6 +69,20 @@ impl HostRoot {
         Ok(root)
     }
 
+    /// Whether this is the same folder as `other`, whatever is mounted below each.
+    pub fn is_same_folder(&self, other: &Self) -> bool {
+        let identity =
+            |root: &Self| rustix::fs::fstat(&root.folder).map(|it| (it.st_dev, it.st_ino));
+        identity(self).is_ok_and(|ours| identity(other) == Ok(ours))
+    }
+
+    /// Whether it has none of the folders that every host has.
+    pub fn is_bare(&self) -> bool {
+        ["/etc", "/run"]
+            .iter()
+            .all(|folder| self.kind(folder) == Err(FileError::Missing))
+    }
+
     pub fn kind(&self, path: impl AsRef<Path>) -> Result<FileKind, FileError> {
         let handle = self.resolve(path.as_ref(), OFlags::PATH)?;
         Ok(FileKind::of(&rustix::fs::fstat(handle)?))
@@ -103,7 +119,9 @@ impl HostRoot {
         for entry in Dir::new(handle)? {
             match entry?.file_name().to_bytes() {
                 b"." | b".." => {}
-                _ if paths.len() == MAX_ENTRIES => return Err(FileError::Unreadable(Errno::FBIG)),
+                _ if paths.len() == MAX_ENTRIES => {
+                    return Err(FileError::Unreadable(TOO_MANY_ENTRIES));
+                }
                 name => paths.push(folder.join(OsStr::from_bytes(name))),
             }
         }
@@ -168,6 +186,7 @@ impl fmt::Display for FileError {
             Self::LinkLoop => f.write_str("is a loop of links"),
             Self::NotAFile => f.write_str("is not a regular file"),
             Self::TooLarge { limit } => write!(f, "is larger than {limit} bytes"),
+            Self::Unreadable(TOO_MANY_ENTRIES) => write!(f, "has more than {MAX_ENTRIES} entries"),
             Self::Unreadable(errno) => write!(f, "cannot be read: {errno}"),
         }
     }

@@ -1,73 +1,85 @@
 //! The network sysctls that routing depends on, as this network namespace has them.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{ErrorKind, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result};
 
 use crate::observe::routing::{Conntrack, Overlay, Sysctls};
 
-/// `name` is a path under /proc/sys/net.
-fn read(name: &str) -> Option<u64> {
-    let mut buffer = [0; 32];
-    let length = File::open(format!("/proc/sys/net/{name}"))
-        .ok()?
-        .read(&mut buffer)
-        .ok()?;
-    std::str::from_utf8(&buffer[..length])
-        .ok()?
+const FOLDER: &str = "/proc/sys/net";
+
+/// `name` is a path under /proc/sys/net. `None` if this kernel or that device has no such sysctl.
+fn read(name: &str) -> Result<Option<u64>> {
+    let (path, mut buffer) = (Path::new(FOLDER).join(name), [0; 32]);
+    let length = match File::open(&path).and_then(|mut file| file.read(&mut buffer)) {
+        Err(error) if error.kind() == ErrorKind::NotFound && Path::new(FOLDER).exists() => {
+            return Ok(None);
+        }
+        length => length.with_context(|| format!("cannot read {}", path.display()))?,
+    };
+    Ok(String::from_utf8_lossy(&buffer[..length])
         .trim()
         .parse()
-        .ok()
+        .ok())
 }
 
-pub fn of_overlay(overlay: &Overlay) -> Sysctls {
-    let device = overlay.name();
-    let is_off = |name: &str| read(name) == Some(0);
-    let mut sysctls = Sysctls::default();
-    let (mut ipv4, mut ipv6) = (false, false);
+/// Fails if none can be read, as where /proc is mounted with `subset=pid`.
+pub fn require_sight() -> Result<()> {
+    read("ipv4/ip_forward").map(drop)
+}
+
+pub fn of_overlay(overlay: &Overlay) -> Result<Sysctls> {
     let ends = overlay
         .peers
         .first()
         .into_iter()
         .chain(overlay.peers.last());
-    for range in ends.flat_map(|peer| &peer.ranges).chain(&overlay.on_link) {
-        *(if range.addr().is_ipv4() {
-            &mut ipv4
-        } else {
-            &mut ipv6
-        }) = true;
-    }
+    let ranges = ends.flat_map(|peer| &peer.ranges).chain(&overlay.on_link);
+    let has_ipv4 = ranges.clone().any(|range| range.addr().is_ipv4());
+    let has_ipv6 = ranges.clone().any(|range| range.addr().is_ipv6());
 
-    // In IPv4 the device that a packet comes in on decides; `ip_forward` only writes them all.
-    let mut entrances = [device]
-        .into_iter()
-        .chain(overlay.pod_bridge.as_deref())
-        .filter(|_| ipv4);
-    if let Some(entrance) =
-        entrances.find(|entrance| is_off(&format!("ipv4/conf/{entrance}/forwarding")))
-    {
-        let own = || format!("net.ipv4.conf.{}.forwarding", entrance.replace('.', "/"));
-        sysctls.forwarding_off = Some(if is_off("ipv4/ip_forward") {
-            "net.ipv4.ip_forward".into()
-        } else {
-            own()
-        });
-    } else if ipv6
-        && is_off("ipv6/conf/all/forwarding")
-        && read(&format!("ipv6/conf/{device}/force_forwarding")) != Some(1)
-    {
-        sysctls.forwarding_off = Some("net.ipv6.conf.all.forwarding".into());
+    let mut sysctls = Sysctls::default();
+    if has_ipv4 {
+        sysctls.forwarding_off = ipv4_forwarding_off(overlay)?;
+    }
+    if has_ipv6 && sysctls.forwarding_off.is_none() {
+        sysctls.forwarding_off = ipv6_forwarding_off(overlay)?;
     }
     if !overlay.on_link.is_empty() || overlay.peers.iter().any(|peer| peer.entries.mac.is_none()) {
-        let family = if ipv4 { "ipv4" } else { "ipv6" };
-        sysctls.solicits_agent =
-            read(&format!("{family}/neigh/{device}/app_solicit")).is_some_and(|tries| tries > 0);
+        let family = if has_ipv4 { "ipv4" } else { "ipv6" };
+        let tries = read(&format!("{family}/neigh/{}/app_solicit", overlay.name()))?;
+        sysctls.solicits_agent = tries > Some(0);
     }
-    sysctls
+    Ok(sysctls)
+}
+
+/// The device that a packet comes in on decides; `ip_forward` only writes them all.
+fn ipv4_forwarding_off(overlay: &Overlay) -> Result<Option<String>> {
+    for entrance in [overlay.name()]
+        .into_iter()
+        .chain(overlay.pod_bridge.as_deref())
+    {
+        if read(&format!("ipv4/conf/{entrance}/forwarding"))? == Some(0) {
+            return Ok(Some(match read("ipv4/ip_forward")? {
+                Some(0) => "net.ipv4.ip_forward".into(),
+                _ => format!("net.ipv4.conf.{}.forwarding", entrance.replace('.', "/")),
+            }));
+        }
+    }
+    Ok(None)
+}
+
+fn ipv6_forwarding_off(overlay: &Overlay) -> Result<Option<String>> {
+    let is_off = read("ipv6/conf/all/forwarding")? == Some(0)
+        && read(&format!("ipv6/conf/{}/force_forwarding", overlay.name()))? != Some(1);
+    Ok(is_off.then(|| "net.ipv6.conf.all.forwarding".into()))
 }
 
 pub fn conntrack() -> Option<Conntrack> {
     Some(Conntrack {
-        count: read("netfilter/nf_conntrack_count")?,
-        max: read("netfilter/nf_conntrack_max")?,
+        count: read("netfilter/nf_conntrack_count").ok()??,
+        max: read("netfilter/nf_conntrack_max").ok()??,
     })
 }

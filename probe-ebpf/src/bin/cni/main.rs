@@ -61,7 +61,7 @@ fn on_exec(task: Task, binprm: KernelPointer) -> Option<()> {
     let is_root = bpf_get_current_uid_gid() as u32 == 0;
     match known {
         Some(member) if member.is_muted != 0 => return None,
-        None if !(pid != 0 && is_root && task.is_in_own_network()) => return None,
+        None if !(is_root && task.is_in_own_network()) => return None,
         _ => {}
     }
     let (start, end) = task.environment();
@@ -69,6 +69,10 @@ fn on_exec(task: Task, binprm: KernelPointer) -> Option<()> {
     let (kind, call, output) = match known {
         Some(member) => (kind::EXEC, member.call, member.output),
         None if scan.has_command() && !is_terminal(task.file(STANDARD_INPUT).device_major()) => {
+            if pid == 0 {
+                count_lost(lost::HIDDEN);
+                return None;
+            }
             // SAFETY: the helper has no preconditions.
             let call = CallId::new(pid, unsafe { bpf_ktime_get_ns() });
             // A plugin may send anything to /dev/null, its input included.

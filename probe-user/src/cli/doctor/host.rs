@@ -4,14 +4,16 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use netvitals_common::cni::FIRST_PIDNS;
+
 use super::Item;
 use crate::host::root::{FileKind, HostRoot};
+use crate::host::sysctls;
 
-/// `PROC_PID_INIT_INO`, which is fixed.
-const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
+const FIRST_PID_NAMESPACE: u64 = FIRST_PIDNS as u64;
 
-pub fn view(host_root: &Path) -> [Item; 3] {
-    [processes(), network(), files(host_root)]
+pub fn view(host_root: &Path) -> [Item; 4] {
+    [processes(), network(), sysctls(), files(host_root)]
 }
 
 fn processes() -> Item {
@@ -36,6 +38,14 @@ fn network() -> Item {
         }
         Some(_) => item("not in the network namespace of PID 1; only this one is watched")
             .warning("set hostNetwork: true, unless this is the one that you mean"),
+    }
+}
+
+fn sysctls() -> Item {
+    match sysctls::require_sight() {
+        Ok(()) => Item::ok("host", "sysctls", "/proc/sys/net can be read"),
+        Err(error) => Item::ok("host", "sysctls", format!("{error:#}"))
+            .problem("mount /proc without subset=pid; under systemd, set ProcSubset=all"),
     }
 }
 

@@ -6,11 +6,11 @@ use std::time::Duration;
 use super::folders::Folders;
 use super::{config, programs, running, runtime};
 use crate::clock::Moment;
-use crate::host::processes::{Process, ProcessScan};
+use crate::host::processes::{self, Process, ProcessScan};
 use crate::host::root::{FileError, HostRoot};
 use crate::host::subnet_file::{self, SubnetFile, SubnetFileError};
 use crate::observe::setup::{
-    Config, Installation, LOOPBACK, Network, Noticed, Service, SubnetFault,
+    Config, Installation, LOOPBACK, Network, Noticed, Service, SubnetFault, UnusableProgram,
 };
 use crate::settings::CniSettings;
 
@@ -71,7 +71,7 @@ impl Surveyor {
         now: Moment,
     ) -> Installation {
         let scan = self.scan.running();
-        let blind = scan.as_ref().err().map(ToString::to_string);
+        let blind = processes::blindness().or(scan.as_ref().err().map(ToString::to_string));
         let mut running = scan.unwrap_or_default();
         running.retain(|process| process.is_root);
         let named = |name: &str| {
@@ -104,33 +104,27 @@ impl Surveyor {
         }
 
         self.read_settings(kubelet, &running);
-        let folders = &self.folders;
-        found.config = Some(Noticed::after(
-            earlier.config.as_ref(),
-            self.config(&folders.config, kubelet),
-            now,
-        ));
         let seen = search_path.map(|path| {
             path.split(':')
                 .filter(|it| it.starts_with('/'))
                 .map(PathBuf::from)
                 .collect()
         });
-        found.program_folders = seen.unwrap_or_else(|| folders.programs.clone());
-        let loopback = runtime::runs_loopback(&self.runtimes).then_some(LOOPBACK);
-        found.unusable_programs = found
-            .network()
-            .map(|network| {
-                programs::unusable(
-                    &self.root,
-                    network.programs().chain(loopback),
-                    &found.program_folders,
-                )
-            })
+        found.program_folders = seen.unwrap_or_else(|| self.folders.programs.clone());
+        let read = |root: &HostRoot| self.files(root, &found.program_folders, flanneld);
+        let mut files = read(&self.root);
+        if files.has_faults()
+            && let Some(root) = kubelet.and_then(|kubelet| self.truer_root(kubelet))
+            && read(&root).faults() < files.faults()
+        {
+            files = Files::out_of_sight();
+        }
+        found.config = Some(Noticed::after(earlier.config.as_ref(), files.config, now));
+        found.unusable_programs = Some(files.unusable_programs)
             .filter(|unusable| !unusable.is_empty())
             .map(|unusable| Noticed::after(earlier.unusable_programs.as_ref(), unusable, now));
-        found.subnet_fault = self
-            .subnet_fault(found.network(), flanneld)
+        found.subnet_fault = files
+            .subnet_fault
             .map(|fault| Noticed::after(earlier.subnet_fault.as_ref(), fault, now));
         found
     }
@@ -155,42 +149,88 @@ impl Surveyor {
         }
     }
 
-    fn config(&self, folders: &[PathBuf], kubelet: Option<&Process>) -> Config {
-        let find =
-            |root: &HostRoot| config::find(root, folders, runtime::on_invalid(&self.runtimes));
-        let config = find(&self.root);
-        let is_in_a_container = self.is_default_root
-            && matches!(config, Config::Absent { .. })
-            && kubelet
-                .and_then(root_of)
-                .is_some_and(|root| matches!(find(&root), Config::Valid(_)));
-        if is_in_a_container {
-            return Config::Unreadable("the kubelet has CNI files that are not visible here; mount the host's / and name it with --host-root".into());
+    fn files(
+        &self,
+        root: &HostRoot,
+        program_folders: &[PathBuf],
+        flanneld: Option<&Process>,
+    ) -> Files {
+        let config = config::find(
+            root,
+            &self.folders.config,
+            runtime::on_invalid(&self.runtimes),
+        );
+        let loopback = runtime::runs_loopback(&self.runtimes).then_some(LOOPBACK);
+        let unusable = |network: &Network| {
+            programs::unusable(root, network.programs().chain(loopback), program_folders)
+        };
+        Files {
+            unusable_programs: config.network().map(unusable).unwrap_or_default(),
+            subnet_fault: lease_fault(root, config.network(), flanneld),
+            config,
         }
-        config
     }
 
-    fn subnet_fault(
-        &self,
-        network: Option<&Network>,
-        flanneld: Option<&Process>,
-    ) -> Option<SubnetFault> {
-        if let Some(network) = network.filter(|network| network.uses_flannel()) {
-            let path = network.subnet_file.clone();
-            return subnet_fault(
-                &self.root,
-                path.unwrap_or_else(|| subnet_file::DEFAULT_PATH.into()),
-            );
-        }
-        // Under Canal no plugin reads the file, and it never leaves flanneld's container.
-        let flanneld = flanneld?;
-        let arguments = flanneld.arguments();
-        let path = runtime::flag(&arguments, &["--subnet-file", "-subnet-file"]).map(String::from);
-        let path = path.or_else(|| running::variable(flanneld.pid, "FLANNELD_SUBNET_FILE="));
-        let path = PathBuf::from(path.as_deref().unwrap_or(subnet_file::DEFAULT_PATH));
-        subnet_fault(&root_of(flanneld)?, path.clone())?;
-        subnet_fault(&self.root, path)
+    /// The kubelet's files, where ours may be a container's own, an empty folder, or the host's
+    /// without the mounts below it. Any other `--host-root` was meant, and is believed.
+    fn truer_root(&self, kubelet: &Process) -> Option<HostRoot> {
+        root_of(kubelet).filter(|theirs| {
+            self.is_default_root || self.root.is_bare() || self.root.is_same_folder(theirs)
+        })
     }
+}
+
+/// What one view of the host's files shows.
+struct Files {
+    config: Config,
+    unusable_programs: Vec<UnusableProgram>,
+    subnet_fault: Option<SubnetFault>,
+}
+
+impl Files {
+    fn out_of_sight() -> Self {
+        let reason = "the kubelet has CNI files that are not visible here; mount the host's / with the mounts below it, and name it with --host-root";
+        Self {
+            config: Config::Unreadable(reason.into()),
+            unusable_programs: Vec::new(),
+            subnet_fault: None,
+        }
+    }
+
+    /// Each hides those after it, so these compare in order.
+    fn faults(&self) -> [bool; 3] {
+        [
+            self.config.network().is_none(),
+            !self.unusable_programs.is_empty(),
+            self.subnet_fault.is_some(),
+        ]
+    }
+
+    fn has_faults(&self) -> bool {
+        self.faults().contains(&true)
+    }
+}
+
+fn lease_fault(
+    root: &HostRoot,
+    network: Option<&Network>,
+    flanneld: Option<&Process>,
+) -> Option<SubnetFault> {
+    if let Some(network) = network.filter(|network| network.uses_flannel()) {
+        let path = network.subnet_file.clone();
+        return subnet_fault(
+            root,
+            path.unwrap_or_else(|| subnet_file::DEFAULT_PATH.into()),
+        );
+    }
+    // Under Canal no plugin reads the file, and it never leaves flanneld's container.
+    let flanneld = flanneld?;
+    let arguments = flanneld.arguments();
+    let path = runtime::flag(&arguments, &["--subnet-file", "-subnet-file"]).map(String::from);
+    let path = path.or_else(|| running::variable(flanneld.pid, "FLANNELD_SUBNET_FILE="));
+    let path = PathBuf::from(path.as_deref().unwrap_or(subnet_file::DEFAULT_PATH));
+    subnet_fault(&root_of(flanneld)?, path.clone())?;
+    subnet_fault(root, path)
 }
 
 fn subnet_fault(root: &HostRoot, path: PathBuf) -> Option<SubnetFault> {

@@ -57,6 +57,8 @@ pub struct Lost {
     /// Syscalls and output.
     pub details: u64,
     pub processes: u64,
+    /// Plugins that ran outside our PID namespace.
+    pub hidden: u64,
 }
 
 impl CniPrograms {
@@ -171,12 +173,14 @@ impl CniPrograms {
             lifecycle: total(lost::LIFECYCLE),
             details: total(lost::DETAIL),
             processes: total(lost::MEMBER),
+            hidden: total(lost::HIDDEN),
         };
         let before = std::mem::replace(&mut self.reported, now);
         Lost {
             lifecycle: now.lifecycle.saturating_sub(before.lifecycle),
             details: now.details.saturating_sub(before.details),
             processes: now.processes.saturating_sub(before.processes),
+            hidden: now.hidden.saturating_sub(before.hidden),
         }
     }
 

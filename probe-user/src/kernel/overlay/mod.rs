@@ -99,7 +99,7 @@ impl OverlayPrograms {
             .collect();
         gone.into_iter().for_each(|device| self.forget(device));
 
-        let (mut attached, mut left_out) = (Ok(()), 0);
+        let (mut attached, mut ports, mut left_out) = (Ok(()), HashSet::new(), 0);
         for (index, link, vxlan) in tables.vxlans() {
             if self
                 .traffic
@@ -107,7 +107,10 @@ impl OverlayPrograms {
                 .is_err()
             {
                 left_out += 1;
-            } else if let Some(attachment) = &mut self.attachment {
+                continue;
+            }
+            ports.insert(vxlan.port);
+            if let Some(attachment) = &mut self.attachment {
                 attached = attached.and(attachment.attach(&mut self.object, index, &link.name));
             }
         }
@@ -115,7 +118,6 @@ impl OverlayPrograms {
             self.misses_a_device = self.hooks.record(HOOKS[0], attached).is_none();
         }
 
-        let ports = tables.vxlans().map(|(.., vxlan)| vxlan.port).collect();
         left_out += mirror(&mut self.ports_map, &mut self.ports, &ports, |port| port);
         let mut known = HashSet::with_capacity(self.known.len());
         for overlay in observations.overlays.values() {

@@ -90,10 +90,7 @@ pub struct SubnetFault {
 
 impl Installation {
     pub fn network(&self) -> Option<&Network> {
-        match &self.config.as_ref()?.state {
-            Config::Valid(network) => Some(network),
-            _ => None,
-        }
+        self.config.as_ref()?.state.network()
     }
 
     /// Whether some fault that `earlier` had is gone.
@@ -102,6 +99,15 @@ impl Installation {
         (earlier.subnet_fault.is_some() && self.subnet_fault.is_none())
             || (earlier.unusable_programs.is_some() && self.unusable_programs.is_none())
             || (had_no_network && self.network().is_some())
+    }
+}
+
+impl Config {
+    pub fn network(&self) -> Option<&Network> {
+        match self {
+            Self::Valid(network) => Some(network),
+            _ => None,
+        }
     }
 }
 

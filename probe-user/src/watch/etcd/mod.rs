@@ -49,6 +49,8 @@ pub struct EtcdWatch {
     next_routine: Moment,
     blind_until: Moment,
     is_survey_partial: bool,
+    /// Why the manifests could not be read again. Those from before still stand.
+    unread_manifests: Option<String>,
 }
 
 impl EtcdWatch {
@@ -80,6 +82,7 @@ impl EtcdWatch {
             next_routine: Moment::BOOT,
             blind_until: Moment::BOOT,
             is_survey_partial: false,
+            unread_manifests: None,
         })
     }
 
@@ -186,7 +189,10 @@ impl Watch for EtcdWatch {
         let is_routine = now >= self.next_routine;
         if is_routine {
             self.next_routine = now + ROUTINE;
-            self.history.manifests = manifests::find(&self.root, &self.context.settings.etcd_ports);
+            self.unread_manifests = manifests::find(&self.root, &self.context.settings.etcd_ports)
+                .map(|found| self.history.manifests = found)
+                .err()
+                .map(|error| error.to_string());
         }
         let is_urgent = matches!(sums, Ok(true))
             || !self.waiting.is_empty()
@@ -204,6 +210,7 @@ impl Watch for EtcdWatch {
             sums.err()
                 .map(|error| format!("cannot read the kernel's sums: {error:#}")),
         );
+        blind.extend(self.unread_manifests.clone());
         if now < self.blind_until || self.is_survey_partial {
             blind.push("there are more connections to etcd's ports than can be followed".into());
         }

@@ -43,7 +43,7 @@ pub struct RoutingWatch {
     focus: Option<IpAddr>,
     flannel: Flannel,
     metrics: Metrics,
-    /// The latest map to be full or unreadable.
+    /// The latest map to be full, or map or sysctl to be unreadable.
     lost_sight: Option<(String, Moment)>,
     /// Devices and peers that the kernel's maps have no room for.
     left_out: u64,
@@ -243,7 +243,11 @@ impl RoutingWatch {
     fn read_host(&mut self, now: Moment) {
         let observations = &mut self.observations;
         for overlay in observations.overlays.values_mut() {
-            overlay.settings = sysctls::of_overlay(overlay);
+            // The last that were read still stand, so that a finding does not close for lack of sight.
+            match sysctls::of_overlay(overlay) {
+                Ok(settings) => overlay.settings = settings,
+                Err(error) => self.lost_sight = Some((format!("{error:#}"), now)),
+            }
         }
         let has_no_overlay = observations.overlays.is_empty();
         observations.expected_device = has_no_overlay

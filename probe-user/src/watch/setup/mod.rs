@@ -16,6 +16,7 @@ use crate::clock::Moment;
 use crate::diagnosis::{self, Assessment};
 use crate::event::{CniResult, Verb};
 use crate::host::cni::Surveyor;
+use crate::host::processes::OWN_PID_NAMESPACE;
 use crate::kernel::Loader;
 use crate::kernel::cni::{CniPrograms, HOOKS};
 use crate::observe::setup::{Action, CallId, Change, Failure, Record, Setup};
@@ -34,6 +35,8 @@ const LONGEST_ADD: Duration = Duration::from_secs(300);
 const SURVEY_PERIOD: Duration = Duration::from_millis(2500);
 /// The check counts as blind for this long after calls went unrecorded.
 const OVERFLOW_MEMORY: Duration = Duration::from_secs(30);
+/// And this long after a plugin ran out of its sight, which outlasts the kubelet's retries.
+const HIDDEN_MEMORY: Duration = Duration::from_secs(600);
 /// More than the ring holds, and few enough that a flood cannot keep a verdict from being given.
 const RECORDS_PER_DRAIN: usize = 20_000;
 const CALLS_POSTED: usize = 100;
@@ -51,6 +54,7 @@ pub struct SetupWatch {
     setup: Setup,
     syscalls_until: Moment,
     blind_until: Moment,
+    hidden_until: Moment,
     next_survey: Moment,
     inspections: Pace,
     resynchronizations: Pace,
@@ -83,6 +87,7 @@ impl SetupWatch {
             setup: Setup::default(),
             syscalls_until: Moment::BOOT,
             blind_until: Moment::BOOT,
+            hidden_until: Moment::BOOT,
             next_survey: Moment::BOOT,
             inspections: Pace::new(Duration::from_secs(1)),
             resynchronizations: Pace::new(Duration::from_secs(2)),
@@ -179,6 +184,9 @@ impl SetupWatch {
             .unwrap_or_default();
         self.overflow(RECORDS, lost.lifecycle, now);
         self.overflow(PROCESSES, lost.processes, now);
+        if lost.hidden > 0 {
+            self.hidden_until = now + HIDDEN_MEMORY;
+        }
         self.context.losses.add(SYSCALLS, lost.details);
         self.context
             .losses
@@ -264,6 +272,9 @@ impl Watch for SetupWatch {
             assessment
                 .blind
                 .push("CNI calls came faster than they could be recorded".into());
+        }
+        if now < self.hidden_until && !assessment.blind.iter().any(|it| it == OWN_PID_NAMESPACE) {
+            assessment.blind.push(OWN_PID_NAMESPACE.into());
         }
         assessment
     }

@@ -4,8 +4,10 @@
 mod blindness;
 mod clients;
 mod coexistence;
+mod confinement;
 mod crash;
 mod host;
+mod log;
 mod offsets;
 mod packets;
 mod reuse;
