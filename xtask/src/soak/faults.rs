@@ -1,18 +1,215 @@
-//! A busy cluster, and the faults that can strike its first node.
+//! The faults that can strike a cluster's first node, each with its repair.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use fastrand::Rng;
 use netvitals_lab::{
-    Cause, Etcd, Fault, Finding, Lab, Repeat, SUBNET_FILE, Subject, repeat, wait_until,
+    CNI_BIN, CNI_CONFIG, Cause, Family, Fault, Finding, Lab, Node, Overlay, SUBNET_FILE, Style,
+    Subject, packet, repeat, wait_until,
 };
 
-const IPAM_LOCK: &str = "/var/lib/cni/networks/lab/lock";
+use super::cluster::Cluster;
 
-pub struct Cluster<'a> {
+const IPAM_FOLDER: &str = "/var/lib/cni/networks/lab";
+
+pub type Repair<'a> = Box<dyn FnOnce() + 'a>;
+type Strike = for<'a> fn(&Target<'a>) -> (Subject, Repair<'a>);
+
+struct Target<'a> {
     lab: &'a Lab,
-    _workload: Vec<Repeat>,
-    etcd: Etcd,
+    node: &'a Node,
+    peer: &'a Node,
+    etcd: SocketAddr,
+    narrow_mtu: u16,
+}
+
+const STRIKES: [(Cause, Strike); 28] = [
+    (Cause::DeviceMissing, |&Target { node, .. }| {
+        node.delete_device();
+        (node.device().into(), Box::new(|| node.create_device()))
+    }),
+    (Cause::DeviceDown, |&Target { node, .. }| {
+        let Overlay { device, .. } = node.overlay();
+        // An IPv6 address goes with the link.
+        let up = format!(
+            "ip link set {device} up; ip address replace {} dev {device}",
+            node.vtep().address
+        );
+        let down = node.fault(format!("ip link set {device} down"), up);
+        (device.into(), undo_and_program(down, node))
+    }),
+    (Cause::ForwardingDisabled, |&Target { node, .. }| {
+        let sysctl = match node.overlay().family {
+            // The bridge plugin would set `ip_forward` again with the next pod.
+            Family::V4 => node.sysctl(&format!("ipv4/conf/{}/forwarding", node.device()), 0),
+            Family::V6 => node.disable_forwarding(),
+        };
+        (Subject::Any, undo(sysctl))
+    }),
+    (Cause::LocalFirewall, |&Target { node, .. }| {
+        let rule = node.firewall("input", format!("{} drop", node.tunnel_packets()));
+        (Subject::Any, undo(rule))
+    }),
+    (Cause::VtepMacMismatch, |&Target { node, .. }| {
+        let set = |mac: &str| format!("ip link set {} address {mac}", node.device());
+        let change = node.fault(set("3e:d1:9c:04:77:b2"), set(&node.vtep().mac.to_string()));
+        node.program_all();
+        (Subject::Any, undo_and_program(change, node))
+    }),
+    (Cause::ForwardDropped, |it| {
+        let policy = it.node.firewall("forward", "policy drop");
+        (Subject::Any, undo(policy))
+    }),
+    (Cause::VtepAddressWrong, |&Target { node, peer, .. }| {
+        let (mac, device, ours) = (peer.vtep().mac, node.device(), node.address());
+        node.sh(format!(
+            "bridge fdb replace {mac} dev {device} dst {ours} self permanent"
+        ));
+        (Subject::Any, program(node))
+    }),
+    (Cause::CidrOverlap, |&Target { node, peer, .. }| {
+        let route = node.add_route(format!("blackhole {}", peer.address()));
+        (peer.into(), undo(route))
+    }),
+    (Cause::RpFilter, |&Target { node, peer, .. }| {
+        let strict = node.sysctl(&format!("ipv4/conf/{}/rp_filter", node.device()), 1);
+        let detour = node.add_route(format!("{} via {}", peer.pod_address(), node.gateway()));
+        let repair = || [detour, strict].into_iter().for_each(Fault::repair);
+        (peer.into(), Box::new(repair))
+    }),
+    (Cause::RouteMissing, |&Target { node, peer, .. }| {
+        node.remove_route(peer);
+        (peer.into(), program(node))
+    }),
+    (Cause::NeighborMissing, |&Target { node, peer, .. }| {
+        node.remove_neighbor(peer);
+        (peer.into(), program(node))
+    }),
+    (Cause::FdbMissing, |&Target { node, peer, .. }| {
+        node.remove_fdb_entry(peer);
+        (peer.into(), program(node))
+    }),
+    (Cause::VniMismatch, |&Target { peer, .. }| {
+        let ours = peer.overlay();
+        let remake = move |vni| {
+            peer.delete_device();
+            peer.create_device_as(Overlay { vni, ..ours }, "");
+        };
+        remake(ours.vni + 1);
+        (peer.into(), Box::new(move || remake(ours.vni)))
+    }),
+    (Cause::PeerPortClosed, |&Target { peer, .. }| {
+        peer.delete_device();
+        (peer.into(), Box::new(|| peer.create_device()))
+    }),
+    (Cause::ChecksumErrors, |&Target { node, peer, .. }| {
+        let Overlay { vni, port, .. } = node.overlay();
+        let corrupt = packet::udp(port, 0x1234, &packet::vxlan(vni, &[0; 200]));
+        let (sender, ours) = (peer.clone(), node.address());
+        let stream = repeat(Duration::from_millis(100), move || {
+            sender.send_raw_udp(ours, &corrupt)
+        });
+        (peer.into(), Box::new(|| drop(stream)))
+    }),
+    (Cause::PeerUnreachable, |&Target { lab, peer, .. }| {
+        (peer.into(), undo(lab.unplug(peer)))
+    }),
+    (Cause::TunnelBlocked, |&Target { lab, peer, .. }| {
+        (peer.into(), undo(lab.block_tunnel_to(peer)))
+    }),
+    (Cause::TunnelTcpBlocked, |&Target { lab, peer, .. }| {
+        (peer.into(), undo(lab.block_tunnelled_tcp_to(peer)))
+    }),
+    (Cause::MtuBlackhole, |it| {
+        let hop = it.lab.narrow_path_to(it.peer, it.narrow_mtu);
+        (it.peer.into(), undo(hop))
+    }),
+    (Cause::SubnetFileMissing, |it| {
+        (SUBNET_FILE.into(), hide(it.node, SUBNET_FILE))
+    }),
+    (Cause::CniConfigMissing, |it| {
+        (Subject::Any, hide(it.node, CNI_CONFIG))
+    }),
+    (Cause::CniBinaryMissing, |it| {
+        let delegate = format!("{CNI_BIN}/host-local");
+        ("host-local".into(), hide(it.node, &delegate))
+    }),
+    (Cause::IpamExhausted, |it| {
+        let leak = it.node.fault(
+            format!(
+                "cd {IPAM_FOLDER}
+                 flock lock sh -c 'for n in $(seq 2 254); do echo gone >192.168.77.$n; done'"
+            ),
+            format!("cd {IPAM_FOLDER}; flock lock sh -c 'rm -f 192.168.77.*'"),
+        );
+        (Subject::Any, undo(leak))
+    }),
+    (Cause::CniStalled, |it| {
+        let lock = format!("{IPAM_FOLDER}/lock");
+        let holder = it
+            .node
+            .spawn(&["flock", &lock, "sh", "-c", "echo held; sleep 600"]);
+        wait_until("the lock is held", || !holder.stdout().is_empty());
+        (Subject::Any, Box::new(|| drop(holder)))
+    }),
+    (Cause::CniFailing, |it| {
+        let stale_address = it.node.fault(
+            "ip address add 192.168.78.1/24 dev cni0; ip address del 192.168.77.1/24 dev cni0",
+            "ip address del 192.168.78.1/24 dev cni0",
+        );
+        (Subject::Any, undo(stale_address))
+    }),
+    (Cause::EtcdUnroutable, |it| {
+        refuse_etcd(it, "reject with icmpx type admin-prohibited")
+    }),
+    (Cause::EtcdRefused, |it| {
+        refuse_etcd(it, "reject with tcp reset")
+    }),
+    (Cause::EtcdTimeout, |it| refuse_etcd(it, "drop")),
+];
+
+fn undo<'a>(fault: Fault) -> Repair<'a> {
+    Box::new(|| fault.repair())
+}
+
+fn program(node: &Node) -> Repair<'_> {
+    Box::new(|| node.program_all())
+}
+
+/// For a fault whose repair makes the kernel flush the device's entries.
+fn undo_and_program(fault: Fault, node: &Node) -> Repair<'_> {
+    Box::new(|| {
+        fault.repair();
+        node.program_all();
+    })
+}
+
+fn hide<'a>(node: &Node, path: &str) -> Repair<'a> {
+    undo(node.fault(
+        format!("mv {path} /opt/hidden"),
+        format!("mv /opt/hidden {path}"),
+    ))
+}
+
+fn refuse_etcd<'a>(target: &Target<'a>, verdict: &str) -> (Subject, Repair<'a>) {
+    let rule = format!("tcp dport {} {verdict}", target.etcd.port());
+    let rule = target.lab.router().firewall("forward", rule);
+    (target.etcd.into(), undo(rule))
+}
+
+/// Whether this fault exists on such an overlay.
+fn can_strike(cause: Cause, overlay: Overlay) -> bool {
+    match cause {
+        Cause::RpFilter => overlay.family == Family::V4,
+        // It has no FDB, needs no neighbor, takes every VNI, and does not look at MACs.
+        Cause::FdbMissing
+        | Cause::VtepAddressWrong
+        | Cause::NeighborMissing
+        | Cause::VniMismatch
+        | Cause::VtepMacMismatch => overlay.style != Style::FlowBased,
+        _ => true,
+    }
 }
 
 /// The one finding that a fault should give.
@@ -21,129 +218,33 @@ pub struct Injected {
     subject: Subject,
 }
 
-pub type Repair<'a> = Box<dyn FnOnce() + 'a>;
-
 impl Injected {
     pub fn explains(&self, finding: &Finding) -> bool {
         finding.cause == self.cause && self.subject.matches(&finding.subject)
     }
 }
 
-impl<'a> Cluster<'a> {
-    /// Starts traffic in both directions, pod churn, and an etcd client.
-    pub fn start(lab: &'a Lab) -> Self {
-        let [node, b, c, d, control_plane] = lab.nodes();
-        let etcd = control_plane.start_etcd(2379);
-        node.write_subnet_file();
-        let network = node.install_flannel_cni();
-        assert!(node.cni(&network, "first").cycle(), "a pod starts");
+/// Deals every fault once, in a shuffled order, before it deals any again.
+#[derive(Default)]
+pub struct Deck(Vec<(Cause, Strike)>);
 
-        let mut workload = node.chatter(&[b, c, d]);
-        workload.extend([b, c, d].into_iter().flat_map(|peer| peer.chatter(&[node])));
-        let (kubelet, mut pods) = (node.clone(), (0..).map(|number| format!("job-{number}")));
-        workload.push(repeat(Duration::from_secs(1), move || {
-            pods.next().map(|pod| kubelet.cni(&network, &pod).cycle())
-        }));
-        let (client, endpoint) = (node.clone(), etcd.endpoint);
-        workload.push(repeat(Duration::from_millis(500), move || {
-            client.connect(endpoint)
-        }));
-        Self {
-            lab,
-            _workload: workload,
-            etcd,
+impl Deck {
+    pub fn strike<'a>(&mut self, cluster: &Cluster<'a>, rng: &mut Rng) -> (Injected, Repair<'a>) {
+        let (lab, node) = (cluster.lab, cluster.lab.node(1));
+        if self.0.is_empty() {
+            self.0.extend(STRIKES);
+            self.0
+                .retain(|&(cause, _)| can_strike(cause, node.overlay()));
+            rng.shuffle(&mut self.0);
         }
-    }
-
-    pub fn inject(&self, rng: &mut Rng) -> (Injected, Repair<'a>) {
-        let lab = self.lab;
-        let (node, peer) = (lab.node(1), lab.node(rng.u16(2..=4)));
-        let etcd = self.etcd.endpoint;
-        let undo = |fault: Fault| -> Repair { Box::new(|| fault.repair()) };
-        let reprogram: Repair = Box::new(|| node.program_all());
-
-        let (cause, subject, repair): (Cause, Subject, Repair) = match rng.u8(0..16) {
-            0 => (
-                Cause::TunnelBlocked,
-                peer.into(),
-                undo(lab.block_tunnel_to(peer)),
-            ),
-            1 => (
-                Cause::TunnelTcpBlocked,
-                peer.into(),
-                undo(lab.block_tunnelled_tcp_to(peer)),
-            ),
-            2 => (Cause::PeerUnreachable, peer.into(), undo(lab.unplug(peer))),
-            3 => (
-                Cause::MtuBlackhole,
-                peer.into(),
-                undo(lab.narrow_path_to(peer, rng.u16(1300..1500))),
-            ),
-            4 => {
-                node.remove_route(peer);
-                (Cause::RouteMissing, peer.into(), reprogram)
-            }
-            5 => {
-                node.remove_neighbor(peer);
-                (Cause::NeighborMissing, peer.into(), reprogram)
-            }
-            6 => {
-                node.remove_fdb_entry(peer);
-                (Cause::FdbMissing, peer.into(), reprogram)
-            }
-            7 => {
-                peer.delete_device();
-                (
-                    Cause::PeerPortClosed,
-                    peer.into(),
-                    Box::new(|| peer.create_device()),
-                )
-            }
-            8 => {
-                let route = node.add_route(format!("blackhole {}", peer.address()));
-                (Cause::CidrOverlap, peer.into(), undo(route))
-            }
-            9 => {
-                node.delete_device();
-                (
-                    Cause::DeviceMissing,
-                    node.device().into(),
-                    Box::new(|| node.create_device()),
-                )
-            }
-            10 => {
-                let rule = node.firewall("input", format!("{} drop", node.tunnel_packets()));
-                (Cause::LocalFirewall, Subject::Any, undo(rule))
-            }
-            11 => {
-                let rule = node.firewall("forward", "policy drop");
-                (Cause::ForwardDropped, Subject::Any, undo(rule))
-            }
-            12 => {
-                node.sh(format!("rm {SUBNET_FILE}"));
-                (
-                    Cause::SubnetFileMissing,
-                    Subject::Any,
-                    Box::new(|| node.write_subnet_file()),
-                )
-            }
-            13 => {
-                let holder = node.spawn(&["flock", IPAM_LOCK, "sh", "-c", "echo held; sleep 600"]);
-                wait_until("the lock is held", || !holder.stdout().is_empty());
-                (Cause::CniStalled, Subject::Any, Box::new(|| drop(holder)))
-            }
-            14 => {
-                let rule = lab
-                    .router()
-                    .firewall("forward", "tcp dport 2379 reject with tcp reset");
-                (Cause::EtcdRefused, etcd.into(), undo(rule))
-            }
-            _ => (
-                Cause::EtcdTimeout,
-                etcd.into(),
-                undo(lab.drop_in_transit("tcp dport 2379")),
-            ),
-        };
+        let (cause, strike) = self.0.pop().expect("some fault strikes any overlay");
+        let (subject, repair) = strike(&Target {
+            lab,
+            node,
+            peer: lab.node(rng.u16(2..=4)),
+            etcd: cluster.etcd.endpoint,
+            narrow_mtu: rng.u16(1300..1500),
+        });
         (Injected { cause, subject }, repair)
     }
 }

@@ -1,5 +1,6 @@
 //! `cargo xtask soak`: one daemon lives through a long, seeded run of faults and repairs.
 
+mod cluster;
 mod faults;
 mod tally;
 
@@ -8,9 +9,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use fastrand::Rng;
-use netvitals_lab::{Daemon, Finding, Lab, PATIENCE, eventually};
+use netvitals_lab::{Daemon, Lab, Layout, PATIENCE, Report, State, eventually};
 
-use self::faults::{Cluster, Injected};
+use self::cluster::{Cluster, NODES};
+use self::faults::{Deck, Injected};
 use self::tally::{Tally, Usage};
 use crate::{root, tools};
 
@@ -21,9 +23,31 @@ pub struct Options {
     /// The same seed gives the same faults in the same order
     #[arg(long, default_value_t = 1)]
     seed: u64,
+    /// The kind of overlay
+    #[arg(long, value_enum, default_value_t = Network::Flannel)]
+    network: Network,
     /// Test this program rather than a fresh release build
     #[arg(long)]
     binary: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Network {
+    Flannel,
+    Calico,
+    Ipv6,
+    FlowBased,
+}
+
+impl From<Network> for Layout {
+    fn from(network: Network) -> Self {
+        match network {
+            Network::Flannel => Self::FLANNEL,
+            Network::Calico => Self::CALICO,
+            Network::Ipv6 => Self::IPV6,
+            Network::FlowBased => Self::FLOW_BASED,
+        }
+    }
 }
 
 pub fn run(options: Options) -> Result<()> {
@@ -37,8 +61,9 @@ pub fn run(options: Options) -> Result<()> {
 fn soak(options: &Options) -> Result<()> {
     let end = Instant::now() + Duration::from_secs(60) * options.minutes;
     let mut rng = Rng::with_seed(options.seed);
-    let lab = Lab::flannel(5);
+    let lab = Lab::new(options.network.into(), NODES);
     let cluster = Cluster::start(&lab);
+    let mut deck = Deck::default();
     let mut watch = Watch {
         probe: lab.node(1).serve(),
         tally: Tally::default(),
@@ -48,15 +73,25 @@ fn soak(options: &Options) -> Result<()> {
         watch.until(None, seconds(&mut rng, 4), |_| false);
         watch.tally.usage.push(Usage::of(watch.probe.process()));
 
-        let (fault, repair) = cluster.inject(&mut rng);
-        let is_open = |findings: &[Finding]| findings.iter().any(|finding| fault.explains(finding));
+        let (fault, repair) = deck.strike(&cluster, &mut rng);
+        let is_open = |report: &Report| {
+            report
+                .findings
+                .iter()
+                .any(|finding| fault.explains(finding))
+        };
         let found = watch.until(Some(&fault), PATIENCE, is_open);
-        let closed_early = watch.until(Some(&fault), seconds(&mut rng, 3), |open| !is_open(open));
+        let closed_early = watch.until(Some(&fault), seconds(&mut rng, 3), |report| {
+            !is_open(report)
+        });
         if let Some(after) = found.and(closed_early) {
             println!("CLOSED {after:.1?} after it was found, before the repair:");
         }
         repair();
-        let cleared = watch.until(Some(&fault), PATIENCE, <[Finding]>::is_empty);
+        let cleared = watch.until(Some(&fault), PATIENCE, is_healthy);
+        if cleared.is_none() {
+            println!("NOT HEALTHY after the repair: {:#?}", watch.probe.report());
+        }
         watch.tally.record(
             fault.cause,
             found.filter(|_| closed_early.is_none()),
@@ -64,6 +99,11 @@ fn soak(options: &Options) -> Result<()> {
         );
     }
     watch.tally.verdict()
+}
+
+/// No finding is not enough: a check must not be left `unknown` either.
+fn is_healthy(report: &Report) -> bool {
+    report.findings.is_empty() && report.checks.values().all(|state| *state == State::Ok)
 }
 
 fn seconds(rng: &mut Rng, most: u64) -> Duration {
@@ -77,23 +117,23 @@ struct Watch {
 }
 
 impl Watch {
-    /// How long it took until the findings were as `wanted`, if that happened within `limit`.
+    /// How long it took until the report was as `wanted`, if that happened within `limit`.
     /// Meanwhile, any finding that `fault` does not explain counts as false.
     fn until(
         &mut self,
         fault: Option<&Injected>,
         limit: Duration,
-        wanted: impl Fn(&[Finding]) -> bool,
+        wanted: impl Fn(&Report) -> bool,
     ) -> Option<Duration> {
         let started = Instant::now();
         let happened = eventually(limit, || {
-            let findings = self.probe.report().findings;
-            for finding in &findings {
+            let report = self.probe.report();
+            for finding in &report.findings {
                 if !fault.is_some_and(|fault| fault.explains(finding)) {
                     self.tally.false_finding(finding);
                 }
             }
-            wanted(&findings)
+            wanted(&report)
         });
         happened.then(|| started.elapsed())
     }

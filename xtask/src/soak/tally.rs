@@ -87,7 +87,7 @@ impl Tally {
             self.found.len() == faults,
             "a fault was missed, or closed before its repair"
         );
-        ensure!(self.cleared.len() == faults, "a finding did not close");
+        ensure!(self.cleared.len() == faults, "a check did not return to ok");
         ensure!(self.false_findings.is_empty(), "there were false findings");
         ensure!(memory <= FLAT_KIB, "memory grew by {memory} KiB");
         ensure!(descriptors == 0, "{descriptors} descriptors leaked");
