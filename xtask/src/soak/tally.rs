@@ -28,10 +28,15 @@ pub struct Usage {
 
 impl Usage {
     pub fn of(process: &Process) -> Self {
+        // The sockets of a request or a probe come and go, and a leaked one stays.
+        let readings = (0..10).map(|_| {
+            std::thread::sleep(Duration::from_millis(20));
+            process.descriptors()
+        });
         Self {
             resident_kib: process.resident_kib(),
             anonymous_kib: process.anonymous_kib(),
-            descriptors: process.descriptors(),
+            descriptors: readings.min().unwrap_or_default(),
         }
     }
 }
