@@ -103,6 +103,7 @@ pub struct PeerRecord {
     pub workload_packets: u32,
     /// Those of them that are TCP SYNs.
     pub syns_sent: u32,
+    /// Only the first for each SYN that we sent.
     pub syn_acks_received: u32,
     /// Acknowledgements of segments that we sent and took note of.
     pub acks_received: u16,

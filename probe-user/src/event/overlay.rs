@@ -70,7 +70,7 @@ pub struct Traffic {
     pub direction: Direction,
     pub packets: u64,
     pub bytes: u64,
-    /// TCP SYNs among those sent; SYN-ACKs among those received.
+    /// TCP SYNs among those sent; among those received, the first SYN-ACK for each.
     pub handshakes: u64,
 }
 

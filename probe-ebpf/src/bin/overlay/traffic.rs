@@ -119,19 +119,29 @@ fn sent(
 
     let ip = Ip::parse(frame, ETHERNET_HEADER, ethernet.protocol)?;
     let is_workload = match ip.transport(frame, TCP) {
-        Some(tcp) if !forwarded && tcp.destination_port() == TCP_PROBE_PORT => false,
-        Some(tcp) if !forwarded && tcp.source_port() == TCP_PROBE_PORT => false,
         Some(tcp) => {
             let payload = length.saturating_sub(ip.transport + tcp.header_length());
+            let is_probe = !forwarded
+                && (tcp.destination_port() == TCP_PROBE_PORT
+                    || tcp.source_port() == TCP_PROBE_PORT);
+            let after_syn = tcp.sequence().wrapping_add(1);
             match tcp.flags() {
-                Transport::SYN => peer.syns_sent += 1,
-                Transport::SYN_ACK => await_ack(tcp.sequence().wrapping_add(1)),
+                Transport::SYN => {
+                    peer.syns_sent += u32::from(!is_probe);
+                    await_ack(after_syn);
+                    // With Fast Open, the server may take the data too.
+                    if payload > 0 {
+                        await_ack(after_syn.wrapping_add(payload));
+                    }
+                }
+                _ if is_probe => {}
+                Transport::SYN_ACK => await_ack(after_syn),
                 Transport::ACK if payload > 0 && is_new_period(&mut peer.noted_at) => {
                     await_ack(tcp.sequence().wrapping_add(payload))
                 }
                 _ => {}
             }
-            true
+            !is_probe
         }
         None => forwarded || ip.protocol == UDP,
     };
@@ -216,7 +226,8 @@ fn received(
 fn count_answer(peer: &mut PeerRecord, tcp: Transport, is_advert: bool) {
     let step = |counter: &mut u16| *counter = counter.wrapping_add(1);
     match tcp.flags() {
-        Transport::SYN_ACK => peer.syn_acks_received += 1,
+        // A server repeats its SYN-ACK for half a minute when nothing of ours reaches it any more.
+        Transport::SYN_ACK if take_ack(tcp.acknowledgement()) => peer.syn_acks_received += 1,
         Transport::ACK if take_ack(tcp.acknowledgement()) => step(&mut peer.acks_received),
         Transport::RESET_ACK if tcp.source_port() == TCP_PROBE_PORT => {
             step(&mut peer.resets_received)
