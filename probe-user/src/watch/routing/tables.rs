@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use crate::clock::Moment;
 use crate::host::netlink::{self, Netlink};
 use crate::net::Ifindex;
-use crate::observe::routing::{Change, Observations};
+use crate::observe::routing::{Change, Link, LinkKind, Observations};
 use crate::watch::{Context, Losses};
 
 /// Some changes are never told, such as the routes that go with a nexthop object.
@@ -53,6 +53,16 @@ impl TableReader {
         let received = self.netlink.receive(|change| {
             match change {
                 Change::LinkGone { index, .. } => gone(index),
+                // One that comes from another namespace brings its FDB along, untold.
+                Change::Link(
+                    index,
+                    Link {
+                        kind: LinkKind::Vxlan(_),
+                        ..
+                    },
+                ) => {
+                    is_unclear |= observations.tables.vxlan(index).is_none();
+                }
                 // Routes may go with it, untold.
                 Change::AddressGone(index, IpNet::V4(_)) => {
                     is_unclear |= observations

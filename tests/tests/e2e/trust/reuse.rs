@@ -1,7 +1,7 @@
 //! Interface indexes are reused, and names change. The daemon is stopped during each swap, so that
 //! it cannot count on seeing the steps one by one.
 
-use netvitals_lab::{Cause, Check, Lab, Layout, State};
+use netvitals_lab::{Cause, Check, Host, Lab, Layout, State};
 
 use crate::signals::send_datagrams;
 
@@ -60,4 +60,21 @@ fn renamed_device_is_not_missing() {
     });
     probe.expect_only(Cause::RouteMissing, b);
     probe.expect_metric(r#"netvitals_peers{device="renamed"}"#, 1.0..=1.0);
+}
+
+#[test]
+fn device_that_comes_back_from_another_namespace_still_has_its_fdb() {
+    let lab = Lab::flannel(3);
+    let (a, elsewhere) = (lab.node(1), Host::sandbox());
+    let (device, address) = (a.device(), a.vtep().address);
+    let probe = a.serve();
+    probe.expect_state(Check::Routing, State::Ok);
+    a.sh(format!("ip link set {device} netns {}", elsewhere.pid()));
+    elsewhere.sh(format!("ip link set {device} netns {}", a.pid()));
+    a.sh(format!(
+        "ip address add {address} dev {device}; ip link set {device} up"
+    ));
+    a.program_all();
+    probe.stays_quiet();
+    probe.expect_state(Check::Routing, State::Ok);
 }
