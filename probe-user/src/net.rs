@@ -62,6 +62,14 @@ pub fn block_around(address: IpAddr) -> IpNet {
     network_around(address, 26, 122)
 }
 
+/// An IPv4 address mapped into IPv6, which `to_canonical` undoes.
+pub fn as_ipv6(address: IpAddr) -> Ipv6Addr {
+    match address {
+        IpAddr::V4(address) => address.to_ipv6_mapped(),
+        IpAddr::V6(address) => address,
+    }
+}
+
 /// An address from 4 or 16 bytes in network order.
 pub fn address_from(bytes: &[u8]) -> Option<IpAddr> {
     match <[u8; 4]>::try_from(bytes) {

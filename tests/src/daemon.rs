@@ -206,6 +206,12 @@ impl Daemon {
         self.expect_metric("netvitals_finding", 0.0..=0.0);
     }
 
+    /// Requires that this is the one finding for all of `time`.
+    #[track_caller]
+    pub fn stays_open(&self, cause: Cause, time: Duration) {
+        self.keeps_causes(&[cause], time);
+    }
+
     /// Requires that no finding opens in the time that one would take.
     #[track_caller]
     pub fn stays_quiet(&self) {
@@ -214,12 +220,20 @@ impl Daemon {
 
     #[track_caller]
     pub fn stays_quiet_for(&self, time: Duration) {
+        self.keeps_causes(&[], time);
+    }
+
+    #[track_caller]
+    fn keeps_causes(&self, causes: &[Cause], time: Duration) {
         let mut report = self.report();
-        let alarmed = eventually(time, || {
+        let changed = eventually(time, || {
             report = self.report();
-            !report.findings.is_empty()
+            report.causes() != causes
         });
-        assert!(!alarmed, "false alarm: {report:#?}");
+        assert!(
+            !changed,
+            "expected {causes:?} throughout, but got {report:#?}"
+        );
     }
 }
 

@@ -9,6 +9,7 @@ mod mtu;
 mod prober;
 mod rejections;
 pub mod schedule;
+mod siblings;
 mod sockets;
 pub mod wire;
 

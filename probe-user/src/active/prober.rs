@@ -10,6 +10,7 @@ use tracing::debug;
 use super::bucket::Bucket;
 use super::mtu::Search;
 use super::schedule::Visit;
+use super::siblings::Siblings;
 use super::sockets::{Answer, Dial, Sockets, send_encapsulated};
 use super::wire::{self, ETHERTYPE_ARP, ETHERTYPE_IPV6, Reply};
 use crate::clock::{Moment, Span};
@@ -34,6 +35,7 @@ pub struct Outcome {
 
 pub struct Prober {
     sockets: Sockets,
+    siblings: Siblings,
     wakeups: Wakeups,
     bucket: Bucket,
     queue: VecDeque<(PeerId, Probe)>,
@@ -58,8 +60,10 @@ struct Sent {
 
 impl Prober {
     pub fn open(wakeups: &Wakeups) -> io::Result<Self> {
+        let sockets = Sockets::open(wakeups)?;
         Ok(Self {
-            sockets: Sockets::open(wakeups)?,
+            siblings: Siblings::open(sockets.echo_id, wakeups)?,
+            sockets,
             wakeups: wakeups.clone(),
             bucket: Bucket::new(),
             queue: VecDeque::new(),
@@ -184,6 +188,7 @@ impl Prober {
         let mut replies = Vec::new();
         self.sockets.receive(|reply| replies.push(reply));
         let now = Moment::now();
+        self.siblings.listen(now);
         for reply in replies {
             let matches = |sent: &Sent| match (reply, sent.probe.method) {
                 (Reply::Neighbor(from), Method::Neighbor) => from == sent.to,
@@ -201,7 +206,14 @@ impl Prober {
                 }
                 _ => false,
             };
-            if let Some(at) = self.sent.iter().rposition(matches) {
+            let ours = self.sent.iter().rposition(matches);
+            if let Reply::Neighbor(from) = reply {
+                let size = ours.and_then(|at| self.sent[at].probe.size.short_of_full());
+                if self.siblings.claim(from, size.unwrap_or(u32::MAX)) {
+                    continue;
+                }
+            }
+            if let Some(at) = ours {
                 let sent = self.sent.remove(at);
                 self.answered(&sent, observations, now);
             }
@@ -319,11 +331,11 @@ impl Prober {
         probe: Probe,
         to: IpAddr,
     ) -> io::Result<Option<Dial>> {
-        let size = match probe.size {
-            Size::Small => 0,
-            Size::Full => overlay.link.mtu,
-            Size::Trying(size) => size,
-        };
+        let short = probe.size.short_of_full();
+        if let (Method::Neighbor, Some(size)) = (probe.method, short) {
+            self.siblings.announce(to, size);
+        }
+        let size = short.unwrap_or(overlay.link.mtu);
         match probe.method {
             Method::Neighbor => self
                 .send_neighbor_probe(overlay, peer, to, size)

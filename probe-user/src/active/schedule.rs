@@ -195,6 +195,8 @@ fn need(overlay: &Overlay, peer: &Peer, now: Moment) -> (Need, Duration) {
         let may_be_repaired = evidence.visited < evidence.resumed.map(|at| at + ROUTINE);
         let period = if may_be_repaired { EACH_ROUND } else { SELDOM };
         (Need::Recheck, period)
+    } else if evidence.awaits_full_size() {
+        (Need::Recheck, EACH_ROUND)
     } else if is_busy(peer, now) || !evidence.mishaps.is_empty() {
         (Need::Busy, ROUTINE)
     } else {
@@ -223,8 +225,7 @@ const fn full(method: Method) -> Probe {
 }
 
 /// What one visit sends. An ARP reply does not say which request it answers, so a visit has one
-/// neighbor probe at most, and a small one only where echo cannot be the control: the reply to
-/// it would pass for a full-size round trip with any other netvitals on this node.
+/// neighbor probe at most, and a small one only where echo cannot be the control.
 fn probes(overlay: &Overlay, peer: &Peer, now: Moment) -> Vec<Probe> {
     let evidence = &peer.evidence;
     let (by_neighbor, by_ip) = (peer.takes_neighbor_probes, peer.entries.takes_ip_probes);
@@ -265,7 +266,7 @@ fn probes(overlay: &Overlay, peer: &Peer, now: Moment) -> Vec<Probe> {
     } else {
         add(
             by_neighbor,
-            if is_quiet {
+            if is_quiet || !evidence.neighbor.answered_since(now - 2 * EACH_ROUND) {
                 small(Method::Neighbor)
             } else {
                 full(Method::Neighbor)

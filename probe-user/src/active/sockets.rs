@@ -63,6 +63,24 @@ pub fn drain(socket: &Socket, mut each: impl FnMut(IpAddr, &[u8])) {
     }
 }
 
+pub fn send_frame(
+    socket: &Socket,
+    device: Ifindex,
+    to: MacAddress,
+    ethertype: u16,
+    payload: &[u8],
+) -> io::Result<()> {
+    let mut storage = SockAddrStorage::zeroed();
+    // SAFETY: `sockaddr_ll` is one of this platform's socket addresses.
+    let link = unsafe { storage.view_as::<libc::sockaddr_ll>() };
+    (link.sll_family, link.sll_protocol) = (libc::AF_PACKET as u16, ethertype.to_be());
+    (link.sll_ifindex, link.sll_halen) = (device.0 as i32, 6);
+    link.sll_addr[..6].copy_from_slice(&to.0);
+    // SAFETY: the storage holds an address of the family that it names, and of this length.
+    let address = unsafe { SockAddr::new(storage, size_of::<libc::sockaddr_ll>() as u32) };
+    socket.send_to(payload, &address).map(drop)
+}
+
 impl Sockets {
     pub fn open(wakeups: &Wakeups) -> io::Result<Self> {
         // A pid would be the same in two containers.
@@ -123,15 +141,7 @@ impl Sockets {
         ethertype: u16,
         payload: &[u8],
     ) -> io::Result<()> {
-        let mut storage = SockAddrStorage::zeroed();
-        // SAFETY: `sockaddr_ll` is one of this platform's socket addresses.
-        let link = unsafe { storage.view_as::<libc::sockaddr_ll>() };
-        (link.sll_family, link.sll_protocol) = (libc::AF_PACKET as u16, ethertype.to_be());
-        (link.sll_ifindex, link.sll_halen) = (device.0 as i32, 6);
-        link.sll_addr[..6].copy_from_slice(&to.0);
-        // SAFETY: the storage holds an address of the family that it names, and of this length.
-        let address = unsafe { SockAddr::new(storage, size_of::<libc::sockaddr_ll>() as u32) };
-        self.frames.send_to(payload, &address).map(drop)
+        send_frame(&self.frames, device, to, ethertype, payload)
     }
 
     /// With `one_hop`, the first router sends it back, which is for IPv6 only.

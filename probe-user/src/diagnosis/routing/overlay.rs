@@ -166,9 +166,12 @@ fn is_being_tried(peer: &Peer, now: Moment) -> bool {
     let evidence = &peer.evidence;
     let is_recent = |moment: Moment| now.since(moment) <= TIME_TO_DIAGNOSE;
     let is_new = evidence.changed.is_some_and(is_recent) && evidence.round_trip().is_none();
-    let is_back = evidence
-        .returned
-        .is_some_and(|at| is_recent(at) && !evidence.full_size.answered_since(at));
+    // Where only neighbor probes are answered, they take turns, and a narrow path shows later.
+    let is_suspect = |at| evidence.oversize.is_some() && now.since(at) <= 2 * TIME_TO_DIAGNOSE;
+    let is_back = evidence.awaits_full_size()
+        && evidence
+            .returned
+            .is_some_and(|at| is_recent(at) || is_suspect(at));
     peer.is_programmed() && (is_new || is_back)
 }
 

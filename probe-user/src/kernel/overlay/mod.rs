@@ -19,7 +19,7 @@ pub use traffic::{DeviceTraffic, Traffic};
 
 use super::batch::{BatchMap, possible_cpus};
 use super::{Hooks, Loader, Object, Plain};
-use crate::net::Ifindex;
+use crate::net::{Ifindex, as_ipv6};
 use crate::observe::routing::{Observations, Routing};
 use attachment::Attachment;
 use drops::Drops;
@@ -191,11 +191,7 @@ fn mirror<T: Copy + Eq + std::hash::Hash, K: aya::Pod>(
 }
 
 fn kernel_address(address: IpAddr) -> Address {
-    let address = match address {
-        IpAddr::V4(address) => address.to_ipv6_mapped(),
-        IpAddr::V6(address) => address,
-    };
-    bytemuck::cast(address.octets())
+    bytemuck::cast(as_ipv6(address).octets())
 }
 
 fn plain_address(address: Address) -> IpAddr {

@@ -40,6 +40,17 @@ pub enum Size {
     Trying(u32),
 }
 
+impl Size {
+    /// The bytes that a probe is padded to, unless that is the device's MTU.
+    pub fn short_of_full(self) -> Option<u32> {
+        match self {
+            Self::Small => Some(0),
+            Self::Trying(size) => Some(size),
+            Self::Full => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Probe {
     pub method: Method,
@@ -159,11 +170,25 @@ impl Evidence {
         self.tunnel.answered.max(self.acknowledged)
     }
 
-    /// Real traffic has made round trips while probes went unanswered.
+    /// Real traffic has made round trips while probes went unanswered. Where those used to be
+    /// answered, a moment of it is a brief repair, and no proof that the peer now ignores them.
     pub fn outlives_probes(&self) -> bool {
-        let is_outlived =
-            |lost: Streak| self.acknowledged > Some(lost.span.first + REPORTING_DELAY);
-        self.tunnel.lost.is_some_and(is_outlived)
+        let Some(lost) = self.tunnel.lost.filter(|_| self.has_resumed()) else {
+            return false;
+        };
+        let has_gone_on = self.acknowledged > self.resumed.map(|at| at + REPORTING_DELAY);
+        let is_fresh = self.acknowledged > Some(lost.span.last - REPORTING_DELAY);
+        self.tunnel.answered.is_none() || has_gone_on || is_fresh
+    }
+
+    fn has_resumed(&self) -> bool {
+        let is_after = |lost: Streak| self.resumed > Some(lost.span.first + REPORTING_DELAY);
+        self.tunnel.lost.is_some_and(is_after)
+    }
+
+    /// It answers again after a time in which nothing crossed, and no full-size probe has passed since.
+    pub fn awaits_full_size(&self) -> bool {
+        self.returned > self.full_size.answered
     }
 
     pub fn visit(&mut self, now: Moment) {
@@ -264,7 +289,7 @@ impl Evidence {
             self.tcp_round_trip = Some(now);
         }
         if activity.proves_tcp() || activity.adverts_received > 0 {
-            if self.tunnel.lost.is_some() && !self.outlives_probes() {
+            if self.tunnel.lost.is_some() && !self.has_resumed() {
                 self.resumed = Some(now);
             }
             self.acknowledged = Some(now);

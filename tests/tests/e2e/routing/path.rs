@@ -1,6 +1,8 @@
 //! Faults in the network between two hosts.
 
-use netvitals_lab::{Cause, Check, Lab, Layout, Locus, State};
+use std::time::Duration;
+
+use netvitals_lab::{Cause, Check, ECHO_PORT, Lab, Layout, Locus, State};
 
 use crate::layouts::on_layouts;
 
@@ -57,6 +59,21 @@ fn packets_that_still_arrive_do_not_hide_a_one_way_block() {
     let _inbound = (b.pod().stream_udp(sink), b.chatter(&[a]));
     lab.block_tunnel_to(b);
     probe.expect_only(Cause::TunnelBlocked, b.address());
+}
+
+#[test]
+fn repeated_syn_ack_does_not_hide_a_one_way_block() {
+    let lab = Lab::flannel(3);
+    let [a, b, _] = lab.nodes();
+    let probe = a.serve();
+    probe.expect_state(Check::Routing, State::Ok);
+    // The cut falls inside a handshake, which the server then tries to finish for minutes.
+    b.pod().sysctl("ipv4/tcp_synack_retries", 10);
+    b.pod().firewall("input", "tcp flags == ack drop");
+    let _half_open = a.pod().connect((b.pod_address(), ECHO_PORT)).unwrap();
+    lab.block_tunnel_to(b);
+    probe.expect_only(Cause::TunnelBlocked, b.address());
+    probe.stays_open(Cause::TunnelBlocked, Duration::from_secs(15));
 }
 
 #[test]
@@ -154,4 +171,41 @@ fn hop_one_byte_too_narrow_is_found_on_an_idle_link() {
     a.serve()
         .expect_only(Cause::MtuBlackhole, b.address())
         .expect_mention(1499);
+}
+
+#[test]
+fn narrow_hop_stays_open_across_an_outage() {
+    let lab = Lab::flannel(3);
+    let [a, b, c] = lab.nodes();
+    let probe = a.serve();
+    let _traffic = a.chatter(&[b, c]);
+    lab.narrow_path_to(b, 1400);
+    let since = probe.expect(Cause::MtuBlackhole, b.address()).since;
+    let outage = lab.block_tunnel_to(b);
+    probe.expect(Cause::TunnelBlocked, b.address());
+    outage.repair();
+    probe.expect(Cause::MtuBlackhole, b.address());
+    probe.stays_open(Cause::MtuBlackhole, Duration::from_secs(10));
+    assert_eq!(probe.report().findings[0].since, since);
+}
+
+on_layouts!(two_processes_both_see_a_narrow_hop_to_a_peer_that_ignores_ping: FLANNEL, IPV6);
+fn two_processes_both_see_a_narrow_hop_to_a_peer_that_ignores_ping(lab: &Lab) {
+    let [a, b, _] = lab.nodes();
+    b.firewall(
+        "input",
+        "icmp type echo-request drop; icmpv6 type echo-request drop",
+    );
+    lab.narrow_path_to(b, 1400);
+    let probes = [a.serve(), a.serve()];
+    for probe in &probes {
+        probe.expect(Cause::MtuBlackhole, b.address());
+    }
+    let path = a.run_netvitals(&["peers", &b.address().to_string()]);
+    assert_eq!(path.code(), Some(1), "{path:#?}");
+    assert!(path.stdout.contains("mtu_blackhole"), "{path:#?}");
+    for probe in &probes {
+        probe.stays_open(Cause::MtuBlackhole, Duration::from_secs(5));
+        assert!(!probe.log().contains("closed: "), "{}", probe.log());
+    }
 }

@@ -619,3 +619,19 @@ fn repair_that_an_old_connection_notices_first_opens_no_other_finding() {
     cluster.path(1).repair();
     cluster.recovers();
 }
+
+#[test]
+fn one_round_trip_amid_an_outage_does_not_excuse_the_rest_of_it() {
+    let mut cluster = Cluster::running(2);
+    cluster.path(1).block_tunnel();
+    cluster.stays_quiet(10);
+    let lucky = Activity {
+        acks_received: 1,
+        ..Activity::default()
+    };
+    cluster.tick(|it| {
+        it.seen
+            .saw(DEVICE, Counterpart::Mac(mac(1)), &lucky, it.now)
+    });
+    cluster.finds(Cause::TunnelBlocked, host(1));
+}
