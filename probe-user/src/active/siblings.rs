@@ -23,7 +23,7 @@ const MAGIC: u32 = u32::from_be_bytes(*b"nvp1");
 const LOOPBACK: Ifindex = Ifindex(1);
 /// Where a filter reads the index of the device that a frame came in on.
 const ARRIVED_ON: u32 = (libc::SKF_AD_OFF + libc::SKF_AD_IFINDEX) as u32;
-/// More than five processes can send while their probes are waited for.
+/// Five other processes send fewer than this in the time that a probe is waited for.
 const MAX_AWAITED: usize = 256;
 
 #[repr(C)]
