@@ -135,6 +135,8 @@ pub struct Evidence {
     pub tcp: Trial,
     /// Whether TCP probes were lost even while real TCP worked, as behind a host firewall.
     pub ignores_tcp: bool,
+    /// Whether the latest was. One is no proof: it may have left just before a repair.
+    pub ignored_last_tcp: bool,
     pub full_size: Trial,
     /// Whether an echo, and not a neighbor probe, was the latest to pass at full size.
     pub prefers_echo: bool,
@@ -210,7 +212,9 @@ impl Evidence {
         }
         self.tunnel.answer(now);
         self.rtt = Some(rtt);
-        self.ignores_tcp &= probe.method != Method::Tcp;
+        if probe.method == Method::Tcp {
+            (self.ignores_tcp, self.ignored_last_tcp) = (false, false);
+        }
         match self.trial_of(probe.method) {
             // It is no control for the next full-size probe.
             Some(small) if probe.size == Size::Full => small.lost = None,
@@ -244,8 +248,13 @@ impl Evidence {
             }
         }
         self.tunnel.lose(waited);
-        self.ignores_tcp |=
-            probe.method == Method::Tcp && self.tcp.losses() >= 2 && self.tcp_works(waited.first);
+        if probe.method == Method::Tcp {
+            // At the start of an outage real TCP has also just worked, but other probes fail too.
+            let is_ignored = self.tcp_works(waited.first)
+                && self.tunnel.answered_since(waited.first - Trial::TOGETHER);
+            self.ignores_tcp |= is_ignored && self.ignored_last_tcp;
+            self.ignored_last_tcp = is_ignored;
+        }
     }
 
     /// Whether real TCP has just made a round trip, and no SYN waits for an answer.
@@ -283,7 +292,7 @@ impl Evidence {
         }
         if activity.resets_received > 0 {
             self.tcp.answer(now);
-            self.ignores_tcp = false;
+            (self.ignores_tcp, self.ignored_last_tcp) = (false, false);
         }
         if activity.proves_tcp() {
             self.tcp_round_trip = Some(now);

@@ -41,7 +41,7 @@ pub struct Trial {
 
 impl Trial {
     /// Probes that leave together count as one try: one answer outweighs its companions' loss.
-    const TOGETHER: Duration = Duration::from_millis(400);
+    pub(super) const TOGETHER: Duration = Duration::from_millis(400);
 
     pub fn answer(&mut self, now: Moment) {
         *self = Self {

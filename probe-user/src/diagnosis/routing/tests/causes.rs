@@ -1,6 +1,7 @@
 //! Each cause opens alone, in time, and closes on repair.
 
 use super::cluster::*;
+use crate::clock::Span;
 use crate::diagnosis::Cause;
 use crate::net::{Ifindex, MacAddress};
 use crate::observe::routing::*;
@@ -634,4 +635,31 @@ fn one_round_trip_amid_an_outage_does_not_excuse_the_rest_of_it() {
             .saw(DEVICE, Counterpart::Mac(mac(1)), &lucky, it.now)
     });
     cluster.finds(Cause::TunnelBlocked, host(1));
+}
+
+#[test]
+fn tcp_probe_that_left_just_before_a_repair_does_not_excuse_the_next_block() {
+    let mut cluster = Cluster::running(2);
+    cluster.path(1).block_tcp();
+    cluster.finds(Cause::TunnelTcpBlocked, host(1));
+
+    // The probe is given up only after the pods' SYNs are seen to be answered again.
+    let waited = Span {
+        first: cluster.now,
+        last: cluster.now + PROBE_PATIENCE,
+    };
+    cluster.path(1).repair();
+    cluster.active = false;
+    cluster.tick(|_| {});
+    cluster.active = true;
+    let id = cluster.seen.peers_for(host(1))[0];
+    let probe = Probe {
+        method: Method::Tcp,
+        size: Size::Small,
+    };
+    cluster.seen.evidence_mut(id).unwrap().lost(probe, waited);
+    cluster.recovers();
+
+    cluster.path(1).block_tcp();
+    cluster.finds(Cause::TunnelTcpBlocked, host(1));
 }
