@@ -222,6 +222,15 @@ impl Injected {
     pub fn explains(&self, finding: &Finding) -> bool {
         finding.cause == self.cause && self.subject.matches(&finding.subject)
     }
+
+    /// Some repairs write the tables again one by one, and a verdict in between is right to name
+    /// the one that is still missing.
+    pub fn explains_amid_repair(&self, finding: &Finding) -> bool {
+        use Cause::*;
+        let rewrites_tables = matches!(self.cause, DeviceMissing | DeviceDown | VtepMacMismatch);
+        let is_about_a_table = matches!(finding.cause, RouteMissing | NeighborMissing | FdbMissing);
+        self.explains(finding) || (rewrites_tables && is_about_a_table)
+    }
 }
 
 /// Deals every fault once, in a shuffled order, before it deals any again.

@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use fastrand::Rng;
-use netvitals_lab::{Daemon, Lab, Layout, PATIENCE, Report, State, eventually};
+use netvitals_lab::{Daemon, Finding, Lab, Layout, PATIENCE, Report, State, eventually};
 
 use self::cluster::{Cluster, NODES};
-use self::faults::{Deck, Injected};
+use self::faults::Deck;
 use self::tally::{Tally, Usage};
 use crate::{root, tools};
 
@@ -70,25 +70,19 @@ fn soak(options: &Options) -> Result<()> {
     };
 
     while Instant::now() < end {
-        watch.until(None, seconds(&mut rng, 4), |_| false);
+        watch.until(|_| false, seconds(&mut rng, 4), |_| false);
         watch.tally.usage.push(Usage::of(watch.probe.process()));
 
         let (fault, repair) = deck.strike(&cluster, &mut rng);
-        let is_open = |report: &Report| {
-            report
-                .findings
-                .iter()
-                .any(|finding| fault.explains(finding))
-        };
-        let found = watch.until(Some(&fault), PATIENCE, is_open);
-        let closed_early = watch.until(Some(&fault), seconds(&mut rng, 3), |report| {
-            !is_open(report)
-        });
+        let is_true = |finding: &Finding| fault.explains(finding);
+        let is_open = |report: &Report| report.findings.iter().any(is_true);
+        let found = watch.until(is_true, PATIENCE, is_open);
+        let closed_early = watch.until(is_true, seconds(&mut rng, 3), |report| !is_open(report));
         if let Some(after) = found.and(closed_early) {
             println!("CLOSED {after:.1?} after it was found, before the repair:");
         }
         repair();
-        let cleared = watch.until(Some(&fault), PATIENCE, is_healthy);
+        let cleared = watch.until(|it| fault.explains_amid_repair(it), PATIENCE, is_healthy);
         if cleared.is_none() {
             println!("NOT HEALTHY after the repair: {:#?}", watch.probe.report());
         }
@@ -118,10 +112,10 @@ struct Watch {
 
 impl Watch {
     /// How long it took until the report was as `wanted`, if that happened within `limit`.
-    /// Meanwhile, any finding that `fault` does not explain counts as false.
+    /// Meanwhile, each finding that is not true is tallied.
     fn until(
         &mut self,
-        fault: Option<&Injected>,
+        is_true: impl Fn(&Finding) -> bool,
         limit: Duration,
         wanted: impl Fn(&Report) -> bool,
     ) -> Option<Duration> {
@@ -129,7 +123,7 @@ impl Watch {
         let happened = eventually(limit, || {
             let report = self.probe.report();
             for finding in &report.findings {
-                if !fault.is_some_and(|fault| fault.explains(finding)) {
+                if !is_true(finding) {
                     self.tally.false_finding(finding);
                 }
             }
