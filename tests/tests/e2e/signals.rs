@@ -65,17 +65,21 @@ fn traffic_is_counted_as_the_device_counts_it(lab: &Lab) {
         ("rx", "bytes"),
     ]
     .map(|(way, unit)| (way, unit, device_count(a, &format!("{way}_{unit}"))));
-    send_datagrams(a, b, 3000);
-    send_datagrams(b, a, 2000);
-    send_datagrams(c, b, 1000);
+    // A round trip empties the kernel's backlog. What overflows that is handed to the device, and
+    // so counted here, but is an error to the device.
+    for _ in 0..10 {
+        for (from, to, count) in [(a, b, 300), (b, a, 200), (c, b, 100)] {
+            send_datagrams(from, to, count);
+        }
+        wait_until("the pods talk", || a.reaches(b));
+    }
 
     for (way, unit, before) in before {
         let device = a.device();
         let series =
             format!(r#"netvitals_vxlan_{unit}_total{{device="{device}",direction="{way}"}}"#);
         for probe in &probes {
-            // Read afresh, since some datagrams may still wait for a neighbor. The margin is for
-            // the device's own IPv6 chatter.
+            // The margin is for the device's own IPv6 chatter.
             wait_until(&format!("{series} agrees with the device"), || {
                 let counted = device_count(a, &format!("{way}_{unit}")) - before;
                 (counted * 0.99..counted * 1.01).contains(&probe.metric(&series))
