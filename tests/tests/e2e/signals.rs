@@ -67,9 +67,14 @@ fn traffic_is_counted_as_the_device_counts_it(lab: &Lab) {
     .map(|(way, unit)| (way, unit, device_count(a, &format!("{way}_{unit}"))));
     // A round trip empties the kernel's backlog. What overflows that is handed to the device, and
     // so counted here, but is an error to the device.
+    let [(_at_a, to_a), (_at_b, to_b)] = [a, b].map(Node::udp_sink);
+    let flows = [(a, to_b, 300), (b, to_a, 200), (c, to_b, 100)]
+        .map(|(from, sink, count)| (from.pod().udp_socket(0), sink, count));
     for _ in 0..10 {
-        for (from, to, count) in [(a, b, 300), (b, a, 200), (c, b, 100)] {
-            send_datagrams(from, to, count);
+        for (socket, sink, count) in &flows {
+            for _ in 0..*count {
+                socket.send_to(&[0; 200], sink).unwrap();
+            }
         }
         wait_until("the pods talk", || a.reaches(b));
     }
