@@ -21,6 +21,8 @@ pub struct Host(Arc<Namespaces>);
 
 struct Namespaces {
     holder: Child,
+    pid: u32,
+    is_machine: bool,
     network: File,
     mounts: File,
 }
@@ -36,7 +38,31 @@ impl Host {
         Self::start("private")
     }
 
+    /// A host with its own processes, name and cgroups, and with files of its own in memory, apart
+    /// from a view of /usr. `programs` appear in /usr/local/bin.
+    pub(crate) fn machine(name: &str, programs: &[PathBuf]) -> Self {
+        let mut unshare = Command::new("unshare");
+        unshare
+            .args(["--mount", "--cgroup", "sh", "-c"])
+            .args([include_str!("kube/machine.sh"), "lab-holder"])
+            .args([include_str!("kube/boot.sh"), name])
+            .args(programs);
+        Self::hold(&mut unshare, true)
+    }
+
     fn start(files: &str) -> Self {
+        let mut unshare = Command::new("unshare");
+        unshare.args(["--net", "--mount", "sh", "-c"]).args([
+            include_str!("host.sh"),
+            "lab-host",
+            files,
+        ]);
+        Self::hold(&mut unshare, false)
+    }
+
+    /// Starts a script that prints the pid of a process in the new namespaces, and cleans up when
+    /// its input closes.
+    fn hold(unshare: &mut Command, is_machine: bool) -> Self {
         assert!(
             geteuid().is_root(),
             "the lab needs root; run `cargo xtask test`"
@@ -52,16 +78,7 @@ impl Host {
         )
         .expect("a soft limit may be raised");
         // Its own process group keeps Ctrl-C from the holder, which has to clean up afterwards.
-        let mut holder = Command::new("unshare")
-            .args([
-                "--net",
-                "--mount",
-                "sh",
-                "-c",
-                include_str!("host.sh"),
-                "lab-host",
-                files,
-            ])
+        let mut holder = unshare
             .env("PATH", search_path())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -70,25 +87,23 @@ impl Host {
             .expect("unshare, from util-linux, is installed");
         let output = BufReader::new(holder.stdout.take().expect("stdout is piped"));
         let greeting = output.lines().next().and_then(Result::ok);
-        assert_eq!(
-            greeting.as_deref(),
-            Some("ready"),
-            "cannot make a host; see stderr"
-        );
+        let pid: u32 = greeting
+            .and_then(|line| line.parse().ok())
+            .expect("cannot make a host; see stderr");
 
-        let open = |kind| {
-            File::open(format!("/proc/{}/ns/{kind}", holder.id())).expect("the holder is alive")
-        };
+        let open = |kind| File::open(format!("/proc/{pid}/ns/{kind}")).expect("the host is alive");
         Self(Arc::new(Namespaces {
             network: open("net"),
             mounts: open("mnt"),
             holder,
+            pid,
+            is_machine,
         }))
     }
 
     /// A process of this host, for `ip link set netns` and the like.
     pub fn pid(&self) -> u32 {
-        self.0.holder.id()
+        self.0.pid
     }
 
     /// The network namespace, as a container runtime names it.
@@ -101,8 +116,18 @@ impl Host {
         format!("/proc/{}/root{}", self.pid(), path.as_ref().display()).into()
     }
 
-    /// A command that runs on this host, with no wrapper process before it.
+    /// A command that runs on this host. Only on a machine is there a wrapper process before it,
+    /// since it takes a fork to enter a PID namespace.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        if self.0.is_machine {
+            let mut command = Command::new("nsenter");
+            command
+                .args(["--all", &format!("--target={}", self.pid())])
+                .arg(program)
+                .env_clear()
+                .env("PATH", "/usr/local/bin:/usr/sbin:/usr/bin");
+            return command;
+        }
         let namespaces = Arc::clone(&self.0);
         let enter = move || {
             move_into_link_name_space(namespaces.network.as_fd(), None)?;

@@ -21,7 +21,7 @@ echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad
 for scope in all default; do
     echo 0 >/proc/sys/net/ipv4/conf/$scope/rp_filter
 done
-echo ready
+echo $$
 
 set +e
 read -r _

@@ -26,6 +26,7 @@ mod etcd;
 mod fault;
 mod host;
 pub mod http;
+pub mod kube;
 mod layout;
 mod metrics;
 mod node;

@@ -145,6 +145,19 @@ impl Process {
         }
     }
 
+    /// Waits for the end, which must be a success, and returns the standard output.
+    #[track_caller]
+    pub fn output(&self) -> String {
+        let Outcome {
+            status,
+            stdout,
+            stderr,
+        } = self.wait();
+        let description = &self.description;
+        assert!(status.success(), "{description}: {stdout}{stderr}");
+        stdout
+    }
+
     fn status(&self) -> Option<ExitStatus> {
         self.child().try_wait().expect("the process is our child")
     }

@@ -1,11 +1,13 @@
 //! The project's chores.
 
 mod bench;
+mod cluster;
 mod demo;
 mod dist;
 mod ebpf;
 mod fuzz;
 mod root;
+mod root_folder;
 mod shell;
 mod soak;
 mod test;
@@ -24,6 +26,8 @@ enum Chore {
     Demo(demo::Options),
     /// Run every lint and test, after installing what they need
     Test(test::Options),
+    /// Start a Kubernetes cluster with real kubelets and the chart on it, or run its tests
+    Cluster(cluster::Options),
     /// Compile the kernel programs into the objects that are committed in probe-user/bpf
     BuildEbpf {
         /// Change nothing; lint the programs, and fail if a committed object is stale
@@ -56,6 +60,7 @@ fn run(chore: Chore) -> Result<()> {
     match chore {
         Chore::Demo(options) => demo::run(options),
         Chore::Test(options) => test::run(options),
+        Chore::Cluster(options) => cluster::run(options),
         Chore::BuildEbpf { check: true } => ebpf::lint().and_then(|()| ebpf::check()),
         Chore::BuildEbpf { check: false } => ebpf::build(),
         Chore::Dist(options) => dist::run(options),

@@ -1,5 +1,5 @@
-//! An OCI image archive that holds the binary and nothing else. It needs no container engine, and
-//! the same binary always gives the same digest.
+//! OCI image archives, such as the one that holds the binary and nothing else. They need no
+//! container engine, and the same files always give the same digest.
 
 use std::fs;
 use std::path::Path;
@@ -12,33 +12,61 @@ use super::{VERSION, architecture, install, read};
 use crate::shell::Run;
 
 /// Every node pulls the image, perhaps over a network that is already in trouble.
-const MAX_COMPRESSED_BYTES: usize = 15_000_000;
+const MAX_BYTES: u64 = 15_000_000;
+
+/// How an image's one layer is stored.
+#[derive(Clone, Copy)]
+pub enum Layer {
+    Compressed,
+    /// Larger, and faster to make and to import.
+    Plain,
+}
 
 pub fn pack(binary: &Path, archive: &Path) -> Result<()> {
-    let scratch = tempfile::tempdir()?;
-    let [root, layer, layout] = ["root", "layer", "layout"].map(|name| scratch.path().join(name));
-
-    install(&read(binary)?, &root.join("usr/bin/netvitals"), 0o755)?;
-    tar(&root, &layer)?;
-    Command::new("gzip")
-        .args(["-9n", "--keep"])
-        .arg(&layer)
-        .run()?;
-    let compressed = read(&layer.with_extension("gz"))?;
+    let root = tempfile::tempdir()?;
+    install(
+        &read(binary)?,
+        &root.path().join("usr/bin/netvitals"),
+        0o755,
+    )?;
+    let name = format!("localhost/netvitals:{VERSION}");
+    let config =
+        json!({"Entrypoint": ["/usr/bin/netvitals"], "Cmd": ["serve"], "Env": ["PATH=/usr/bin"]});
+    pack_folder(root.path(), &name, &config, Layer::Compressed, archive)?;
+    let size = fs::metadata(archive)?.len();
     ensure!(
-        compressed.len() <= MAX_COMPRESSED_BYTES,
-        "the image takes {} bytes, and may take {MAX_COMPRESSED_BYTES}",
-        compressed.len()
+        size <= MAX_BYTES,
+        "the image takes {size} bytes, and may take {MAX_BYTES}"
     );
+    Ok(())
+}
 
+/// Makes an image of the files under `root`. `config` says what it runs.
+pub fn pack_folder(
+    root: &Path,
+    name: &str,
+    config: &Value,
+    form: Layer,
+    archive: &Path,
+) -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let [layer, layout] = ["layer", "layout"].map(|name| scratch.path().join(name));
+    tar(root, &layer)?;
     let config = json!({
         "architecture": architecture()?,
         "os": "linux",
-        "config": {"Entrypoint": ["/usr/bin/netvitals"], "Cmd": ["serve"], "Env": ["PATH=/usr/bin"]},
+        "config": config,
         "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", sha256(&layer)?)]},
     });
     let config = Blob::store(&layout, "config.v1+json", config.to_string().as_bytes())?;
-    let layer = Blob::store(&layout, "layer.v1.tar+gzip", &compressed)?;
+    let layer = match form {
+        Layer::Plain => Blob::store(&layout, "layer.v1.tar", &read(&layer)?)?,
+        Layer::Compressed => {
+            Command::new("gzip").arg("-9n").arg(&layer).run()?;
+            let compressed = read(&layer.with_extension("gz"))?;
+            Blob::store(&layout, "layer.v1.tar+gzip", &compressed)?
+        }
+    };
     let manifest = json!({
         "schemaVersion": 2,
         "mediaType": "application/vnd.oci.image.manifest.v1+json",
@@ -48,7 +76,6 @@ pub fn pack(binary: &Path, archive: &Path) -> Result<()> {
     let mut manifest =
         Blob::store(&layout, "manifest.v1+json", manifest.to_string().as_bytes())?.descriptor;
 
-    let name = format!("localhost/netvitals:{VERSION}");
     manifest["annotations"] =
         json!({"org.opencontainers.image.ref.name": name, "io.containerd.image.name": name});
     let index = json!({"schemaVersion": 2, "manifests": [manifest]});

@@ -1,7 +1,7 @@
 //! `cargo xtask dist`: a static binary, an OCI image and a Debian package, in target/dist.
 
 mod deb;
-mod image;
+pub mod image;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;

@@ -12,17 +12,19 @@ use anyhow::{Context, Result, ensure};
 pub use self::counts::Counts;
 use crate::shell::{Run, cargo};
 use crate::tools::{self, debian};
-use crate::{dist, ebpf, root, vm};
+use crate::{cluster, dist, ebpf, root, vm};
 
 /// End-to-end tests spend most of their time waiting out a hold, so many share a core.
 const TESTS_PER_CORE: usize = 6;
 const MAX_TESTS_AT_ONCE: usize = 32;
-/// The tests that need kube-apiserver, kubectl or helm.
+/// The end-to-end tests that need kube-apiserver, kubectl or helm.
 const KUBERNETES_TESTS: &str = "deploy::cluster::";
+/// The tests with real kubelets. They are a program of their own, which `cargo test` leaves out.
+const CLUSTER_TESTS: &str = "--test=cluster";
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Run only the tests whose names hold one of these words, and no lints or VMs
+    /// Run only the tests whose names hold one of these words, and no lints, kubelets or VMs
     words: Vec<String>,
 }
 
@@ -36,16 +38,22 @@ pub fn run(Options { words }: Options) -> Result<()> {
     );
     root::request("to make network namespaces and load kernel programs")?;
     let binary = step("installs and release build", || prepare(everything))?;
-    let skipped = (!tools::has_kubernetes()).then_some(KUBERNETES_TESTS);
+    let has_kubernetes = tools::has_kubernetes();
+    let skipped = (!has_kubernetes).then(|| format!("--skip={KUBERNETES_TESTS}"));
+    let filter: Vec<_> = words.iter().cloned().chain(skipped).collect();
     let mut counts = Counts::default();
 
     // One step's failure does not stop the next, so that one run shows them all.
     let outcomes = thread::scope(|scope| {
         let lints = everything.then(|| scope.spawn(lint_in_idle_time));
-        let mut outcomes = vec![step("tests", || {
-            test(&binary, &words, skipped, &mut counts)
-        })];
+        let mut outcomes = vec![step("tests", || test(&binary, None, &filter, &mut counts))];
         if let Some(lints) = lints {
+            if has_kubernetes {
+                outcomes.push(step("tests with real kubelets", || {
+                    cluster::install()?;
+                    test(&binary, Some(CLUSTER_TESTS), &[], &mut counts)
+                }));
+            }
             let on_others = || vm::test(&binary, &vm::Options::short(), &mut counts);
             outcomes.push(step("tests on other kernels", on_others));
             outcomes.extend(lints.join().expect("a lint returns its errors"));
@@ -53,9 +61,10 @@ pub fn run(Options { words }: Options) -> Result<()> {
         outcomes
     });
 
-    if let Some(skipped) = skipped {
+    if !has_kubernetes {
         eprintln!(
-            "SKIPPED: {skipped}*; put micromamba, or kube-apiserver, kubectl and helm, on PATH"
+            "SKIPPED: {KUBERNETES_TESTS}* and `cargo xtask cluster test`; put micromamba on PATH, or else these: {}",
+            tools::KUBERNETES_PROGRAMS.join(" ")
         );
     }
     eprintln!("== all of it took {:.0?}", started.elapsed());
@@ -66,6 +75,15 @@ pub fn run(Options { words }: Options) -> Result<()> {
         .map(|error| format!("{error:#}"))
         .collect();
     ensure!(failures.is_empty(), failures.join("\nerror: "));
+    ensure!(counts.passed > 0, "no test has such a name");
+    Ok(())
+}
+
+/// `cargo xtask cluster test`.
+pub fn run_on_cluster(binary: &Path, words: &[String]) -> Result<()> {
+    tools::test_build()?;
+    let mut counts = Counts::default();
+    test(binary, Some(CLUSTER_TESTS), words, &mut counts)?;
     ensure!(counts.passed > 0, "no test has such a name");
     Ok(())
 }
@@ -140,18 +158,24 @@ fn lint_in_idle_time() -> [Result<()>; 4] {
     ]
 }
 
-fn test(binary: &Path, words: &[String], skipped: Option<&str>, counts: &mut Counts) -> Result<()> {
+/// Runs the tests of one `program`, or else the usual ones. `filter` is for the test harness.
+fn test(
+    binary: &Path,
+    program: Option<&str>,
+    filter: &[String],
+    counts: &mut Counts,
+) -> Result<()> {
     let threads = TESTS_PER_CORE * thread::available_parallelism()?.get();
     let mut tests = cargo()
         .args(["test", "--workspace", "--locked", "--no-fail-fast"])
+        .args(program)
         .arg(format!(
             "--config=target.'cfg(unix)'.runner = {:?}",
             root::prefix()
         ))
         .arg("--")
         .arg(format!("--test-threads={}", threads.min(MAX_TESTS_AT_ONCE)))
-        .args(skipped.map(|name| format!("--skip={name}")))
-        .args(words)
+        .args(filter)
         .env("NETVITALS_BINARY", binary)
         .stdout(Stdio::piped())
         .spawn()

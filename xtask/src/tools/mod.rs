@@ -16,6 +16,17 @@ use crate::shell::{Run, cargo};
 /// The linker decides the bytes of the committed object, so everyone needs the same one.
 const BPF_LINKER_VERSION: &str = "0.13.0";
 pub const LLVM_BIN: &str = "/usr/lib/llvm-22/bin";
+/// What the tests need of Kubernetes, none of which is in Debian.
+pub const KUBERNETES_PROGRAMS: [&str; 8] = [
+    "helm",
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-proxy",
+    "kube-scheduler",
+    "kubeadm",
+    "kubectl",
+    "kubelet",
+];
 
 /// What the lab needs to make hosts, faults, pods and etcd.
 pub fn lab() -> Result<()> {
@@ -28,6 +39,13 @@ pub fn lab() -> Result<()> {
         "nftables",
     ])?;
     debian::server("etcd-server", "etcd")
+}
+
+/// What the nodes of `cargo xtask cluster` need from Debian.
+pub fn cluster_nodes() -> Result<()> {
+    lab()?;
+    debian::install(&["busybox-static", "iptables", "jq", "runc"])?;
+    debian::server("containerd", "containerd-shim-runc-v2")
 }
 
 /// What libbpf, the tests' independent witness, is built with.
@@ -145,19 +163,24 @@ pub fn rust_src() -> Result<PathBuf> {
 }
 
 pub fn has_kubernetes() -> bool {
-    ["kube-apiserver", "kubectl", "helm"]
+    KUBERNETES_PROGRAMS
         .iter()
         .all(|program| find(program).is_some())
 }
 
-/// kube-apiserver, kubectl and helm, which Debian does not have. Without micromamba, does nothing.
+/// Installs [`KUBERNETES_PROGRAMS`]. Without micromamba, does nothing.
 pub fn kubernetes() -> Result<()> {
     if has_kubernetes() || find("micromamba").is_none() {
         return Ok(());
     }
     conda_forge(
         &cache("kubernetes"),
-        &["kubernetes-server", "kubernetes-client", "kubernetes-helm"],
+        &[
+            "kubernetes-server",
+            "kubernetes-node",
+            "kubernetes-client",
+            "kubernetes-helm",
+        ],
     )
 }
 

@@ -5,12 +5,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tempfile::NamedTempFile;
 
 use super::kernel::Kernel;
+use crate::root_folder::RootFolder;
 use crate::shell::Run;
-use crate::tools;
 
 /// Those that busybox lacks, or has in too plain a form.
 const PROGRAMS: &[&str] = &[
@@ -46,13 +46,10 @@ pub fn pack(
     filter: &str,
 ) -> Result<NamedTempFile> {
     let folder = tempfile::tempdir()?;
-    let guest = Guest(folder.path());
+    let guest = RootFolder(folder.path());
     guest.add_program(netvitals, "bin/netvitals")?;
     guest.add_program(tests, "bin/e2e")?;
-    for name in PROGRAMS {
-        let program = tools::find(name).with_context(|| format!("{name} is not installed"))?;
-        guest.add_program(&program, &format!("bin/{name}"))?;
-    }
+    guest.add_installed(PROGRAMS)?;
     for name in CNI_PLUGINS {
         guest.add_program(
             &Path::new("/usr/lib/cni").join(name),
@@ -81,29 +78,4 @@ pub fn pack(
         .stdout(File::create(&archive)?)
         .read()?;
     Ok(archive)
-}
-
-struct Guest<'a>(&'a Path);
-
-impl Guest<'_> {
-    fn add(&self, file: &Path, place: &Path) -> Result<()> {
-        let copy = self.0.join(place);
-        if !copy.exists() {
-            fs::create_dir_all(copy.parent().expect("the guest's root is above it"))?;
-            fs::copy(file, copy).with_context(|| format!("cannot copy {}", file.display()))?;
-        }
-        Ok(())
-    }
-
-    fn add_program(&self, program: &Path, place: &str) -> Result<()> {
-        // ldd fails on a static program, which needs no library.
-        let libraries = Command::new("ldd").arg(program).read().unwrap_or_default();
-        for library in libraries
-            .split_whitespace()
-            .filter_map(|word| word.strip_prefix('/'))
-        {
-            self.add(&Path::new("/").join(library), Path::new(library))?;
-        }
-        self.add(program, Path::new(place))
-    }
 }
