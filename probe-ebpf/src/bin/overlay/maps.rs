@@ -1,6 +1,7 @@
 //! The maps. The daemon writes `DEVICES`, `KNOWN` and `PORTS`, and reads the rest each second.
 
 use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST};
+use aya_ebpf::helpers::bpf_ktime_get_ns;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray, PerCpuHashMap};
 use netvitals_common::overlay::{
@@ -30,8 +31,9 @@ pub static PEERS: PerCpuHashMap<PeerKey, PeerRecord> = PerCpuHashMap::with_max_e
 
 /// The acknowledgement numbers that some of the TCP segments which we sent call for, each in the
 /// slot that it hashes to. One that comes back proves a round trip; a retransmission cannot.
+/// The upper half of a slot says when the segment was sent.
 #[map]
-static AWAITED_ACKS: Array<u32> = Array::with_max_entries(ACK_SLOTS, 0);
+static AWAITED_ACKS: Array<u64> = Array::with_max_entries(ACK_SLOTS, 0);
 const ACK_SLOTS: u32 = 4096;
 
 /// Samples from known peers, and from anyone else. When one is full it is a smaller sample.
@@ -81,22 +83,30 @@ pub fn add_one<T>(value: *mut T) {
 pub fn await_ack(number: u32) {
     if let Some(slot) = AWAITED_ACKS.get_ptr_mut(number % ACK_SLOTS) {
         // SAFETY: the slot lives until the program ends. A race between CPUs only loses a sample.
-        unsafe { slot.write_volatile(number) };
+        unsafe { slot.write_volatile(seconds() << 32 | u64::from(number)) };
     }
 }
 
-/// Whether `number` was awaited. Each is, only once.
+/// Whether `number` was awaited. Each is, only once, and for one or two seconds: a server repeats
+/// its SYN-ACK for half a minute, and one that then gets through says nothing of the way there now.
 #[inline(always)]
 pub fn take_ack(number: u32) -> bool {
     let Some(slot) = AWAITED_ACKS.get_ptr_mut(number % ACK_SLOTS) else {
         return false;
     };
     // SAFETY: as in `await_ack`.
-    unsafe {
-        let is_awaited = number != 0 && slot.read_volatile() == number;
-        if is_awaited {
-            slot.write_volatile(0);
-        }
-        is_awaited
+    let awaited = unsafe { slot.read_volatile() };
+    if number == 0 || awaited as u32 != number {
+        return false;
     }
+    // SAFETY: as in `await_ack`.
+    unsafe { slot.write_volatile(0) };
+    seconds() <= (awaited >> 32) + 1
+}
+
+/// Since boot, in units of 1.07 s.
+#[inline(always)]
+fn seconds() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_ktime_get_ns() >> 30 }
 }

@@ -24,6 +24,21 @@ fn blocked_tunnel_is_named_and_clears(lab: &Lab) {
     probe.expect_state(Check::Routing, State::Ok);
 }
 
+/// A kubelet listens on the port of our TCP probes, and repeats each SYN-ACK that is lost.
+#[test]
+fn late_answers_to_earlier_probes_do_not_hide_a_block_the_other_way() {
+    let lab = Lab::flannel(2);
+    let [a, b] = lab.nodes();
+    let _kubelet = b.echo_server(10250);
+    let probe = a.serve();
+    probe.expect_state(Check::Routing, State::Ok);
+    let way_back = lab.block_tunnel_to(a);
+    probe.expect_only(Cause::TunnelBlocked, b.address());
+    lab.block_tunnel_to(b);
+    way_back.repair();
+    probe.stays_open(Cause::TunnelBlocked, Duration::from_secs(20));
+}
+
 on_layouts!(idle_tunnel_blocked_before_the_start_is_named: CROSS_SUBNET, IPV6, FLOW_BASED);
 fn idle_tunnel_blocked_before_the_start_is_named(lab: &Lab) {
     let [a, _, far] = lab.nodes();
