@@ -10,6 +10,13 @@ image:
 # false: only the capabilities that docs/security.md lists. That needs Kubernetes 1.30.
 privileged: true
 
+# GKE admits this class outside kube-system only with a ResourceQuota. "" sets none.
+priorityClassName: system-node-critical
+
+# None, where the host's / is a private mount and the runtime refuses the pod, as in Docker Desktop.
+# The probe then misses file systems that are mounted after it has started.
+mountPropagation: HostToContainer
+
 # Metrics and health checks, on the host's network.
 port: 19480
 

@@ -30,3 +30,8 @@ namespace: {{ .Release.Namespace | quote }}
   {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
+
+{{/* `helm upgrade --reuse-values` leaves out a value that the earlier chart did not have. */}}
+{{- define "netvitals.priorityClass" -}}
+{{ hasKey .Values "priorityClassName" | ternary .Values.priorityClassName "system-node-critical" }}
+{{- end }}

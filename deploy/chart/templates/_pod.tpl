@@ -5,7 +5,9 @@ hostPID: true
 # The host's resolver: cluster DNS runs on the network under watch.
 dnsPolicy: Default
 enableServiceLinks: false
-priorityClassName: system-node-critical
+{{- with include "netvitals.priorityClass" . }}
+priorityClassName: {{ . }}
+{{- end }}
 terminationGracePeriodSeconds: 10
 tolerations:
   - operator: Exists
@@ -80,7 +82,7 @@ containers:
         mountPath: /host
         readOnly: true
         # etcd's volume may be mounted after the probe has started.
-        mountPropagation: HostToContainer
+        mountPropagation: {{ .Values.mountPropagation | default "HostToContainer" }}
 volumes:
   - name: host
     hostPath:

@@ -12,7 +12,9 @@ metadata:
     app.kubernetes.io/name: netvitals
 spec:
   automountServiceAccountToken: false
+  {{- if eq (include "netvitals.priorityClass" .) "system-node-critical" }}
   # The kubelet does not look up a static pod's priority class.
   priority: 2000001000
+  {{- end }}
   {{- include "netvitals.pod" . | nindent 2 }}
 {{- end }}

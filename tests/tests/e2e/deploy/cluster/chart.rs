@@ -37,6 +37,7 @@ fn mistaken_values_are_refused_by_name() {
     for (settings, name) in [
         ("priviliged=false", "priviliged"),
         ("port=metrics", "port"),
+        ("mountPropagation=private", "mountPropagation"),
         ("kubernetes.taint=true", "taint"),
         (
             "kubernetes.enabled=true,kubernetes.startupTaint=a=b:NoSchedule",
@@ -62,6 +63,18 @@ fn by_default_it_runs_everywhere_without_credentials() {
         pod["containers"][0]["livenessProbe"]["httpGet"]["host"],
         "127.0.0.1"
     );
+}
+
+#[test]
+fn the_priority_class_and_the_mount_propagation_can_be_changed() {
+    let settings = "priorityClassName=,mountPropagation=None";
+    let set = rendered("DaemonSet", settings);
+    let static_pod = rendered("Pod", &format!("{settings},staticPod=true"));
+    for pod in [&set["spec"]["template"]["spec"], &static_pod["spec"]] {
+        assert!(pod["priorityClassName"].is_null() && pod["priority"].is_null());
+        let mount = &pod["containers"][0]["volumeMounts"][0];
+        assert_eq!(mount["mountPropagation"], "None");
+    }
 }
 
 #[test]
