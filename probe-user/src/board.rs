@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use crate::clock::Moment;
-use crate::diagnosis::{Cause, Key, OpenFinding, Verdict};
+use crate::diagnosis::{Cause, Impact, Key, OpenFinding, Verdict};
 use crate::event::{Event, Verb};
 use crate::history::{Episode, History};
 use crate::report::{Check, Detail, Finding, PerCheck, Report, SCHEMA, State};
@@ -48,6 +48,7 @@ pub struct RunningCall {
 #[derive(Debug)]
 struct Post {
     state: State,
+    is_unproven: bool,
     detail: Detail,
     findings: Vec<Posted>,
     omitted: BTreeMap<Cause, usize>,
@@ -69,6 +70,7 @@ impl Board {
         let post = |_| {
             Mutex::new(Post {
                 state: State::Unknown,
+                is_unproven: false,
                 detail: Detail {
                     summary: "starting".into(),
                     ..Detail::default()
@@ -103,6 +105,13 @@ impl Board {
                 post.omitted.insert(first.symptom.cause, omitted.len());
             }
         }
+        let has = |impact| {
+            verdict
+                .findings
+                .iter()
+                .any(|it| it.symptom.impact == impact)
+        };
+        post.is_unproven = has(Impact::FailedUnproven) && !has(Impact::Failed);
         let detail = printable_detail(verdict.detail);
         match (&post.detail.blind[..], &detail.blind[..]) {
             ([], [reason, ..]) => warn!("{check} is blind: {reason}"),
@@ -154,6 +163,12 @@ impl Board {
     }
 
     pub fn report(&self) -> Report {
+        self.report_with_doubts().0
+    }
+
+    /// The report, and which of its checks have failed only as [`Impact::FailedUnproven`].
+    pub(crate) fn report_with_doubts(&self) -> (Report, PerCheck<bool>) {
+        let mut unproven = PerCheck::default();
         let mut report = Report {
             schema: SCHEMA,
             node: self.node.clone(),
@@ -178,8 +193,9 @@ impl Board {
                 .findings
                 .extend(post.findings.iter().map(|posted| posted.finding.clone()));
             report.omitted.extend(&post.omitted);
+            unproven[check] = post.is_unproven;
         }
-        report
+        (report, unproven)
     }
 
     /// When the stalest check last posted; `None` until each one has.

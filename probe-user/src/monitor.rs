@@ -23,6 +23,7 @@ pub struct Monitor {
     pub board: Arc<Board>,
     pub registry: Registry,
     pub routing: Arc<parking_lot::Mutex<RoutingWatch>>,
+    setup: Arc<parking_lot::Mutex<SetupWatch>>,
     pub hooks: Hooks,
     pub losses: Losses,
     /// What was looked up in the kernel's BTF.
@@ -58,7 +59,7 @@ impl Monitor {
         let routing = launch(context()?, |context| {
             RoutingWatch::start(context, &mut loader, own_metrics)
         })?;
-        launch(context()?, |context| {
+        let setup = launch(context()?, |context| {
             SetupWatch::start(context, &mut loader, own_metrics)
         })?;
         launch(context()?, |context| {
@@ -72,10 +73,17 @@ impl Monitor {
             board,
             registry,
             routing,
+            setup,
             hooks,
             losses,
             offsets,
         })
+    }
+
+    /// True as well while the watch is busy, which a hung host file can make it for good.
+    pub(crate) fn may_have_kubelet(&self) -> bool {
+        let setup = self.setup.try_lock_for(Duration::from_millis(200));
+        setup.is_none_or(|setup| setup.has_kubelet())
     }
 
     /// Waits until each check has given its first verdict.

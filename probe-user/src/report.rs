@@ -11,6 +11,8 @@ use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 use crate::diagnosis::Cause;
 
 pub const SCHEMA: u32 = 1;
+/// How the summary of `setup` speaks of pods that cannot start.
+pub(crate) const WAITING_FOR_A_NETWORK: &str = "waiting for a network";
 
 /// The health of one node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -132,6 +134,14 @@ pub struct Detail {
     pub blind: Vec<String>,
     /// Whether findings are withheld because the node has just started.
     pub in_boot_grace: bool,
+}
+
+impl Detail {
+    /// The part of the summary that names waiting pods. Every release has worded it alike.
+    pub(crate) fn waiting_pods(&self) -> Option<&str> {
+        let mut parts = self.summary.split("; ");
+        parts.find(|part| part.contains(WAITING_FOR_A_NETWORK))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -54,5 +54,5 @@ pub use process::{Outcome, Process};
 pub use product::binary;
 pub use prometheus::Prometheus;
 pub use report::{Cause, Check, Detail, Finding, Locus, Report, State, Subject};
-pub use timing::{PATIENCE, Repeat, eventually, repeat, wait_until};
+pub use timing::{KUBELET_PACE, PATIENCE, Repeat, eventually, repeat, wait_until};
 pub use traffic::{ECHO_PORT, Server};

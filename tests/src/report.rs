@@ -64,12 +64,14 @@ pub enum Cause {
     TunnelBlocked,
     TunnelTcpBlocked,
     MtuBlackhole,
+    RuntimeDown,
     SubnetFileMissing,
     CniConfigMissing,
     CniBinaryMissing,
     IpamExhausted,
     CniStalled,
     CniFailing,
+    NetworkNotReady,
     EtcdNotStarted,
     EtcdUnroutable,
     EtcdRefused,
@@ -90,6 +92,7 @@ pub struct Report {
 #[derive(Clone, Debug, Deserialize)]
 pub struct Detail {
     pub summary: String,
+    pub notes: Vec<String>,
     /// Why the check cannot see all that it should.
     pub blind: Vec<String>,
 }

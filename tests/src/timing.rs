@@ -8,6 +8,9 @@ use std::time::{Duration, Instant};
 /// generous enough for a loaded machine and for an emulated CPU.
 pub const PATIENCE: Duration = Duration::from_secs(45);
 
+/// How long a kubelet waits before it tries a failed pod again.
+pub const KUBELET_PACE: Duration = Duration::from_secs(13);
+
 const LONGEST_PAUSE: Duration = Duration::from_millis(300);
 
 /// Whether `condition` comes true `within` the given time.

@@ -1,5 +1,6 @@
 //! Reads JSON from a running daemon.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -60,6 +61,19 @@ impl std::str::FromStr for Daemon {
                 .trim_end_matches("/history")
                 .into(),
         })
+    }
+}
+
+impl From<SocketAddr> for Daemon {
+    fn from(address: SocketAddr) -> Self {
+        Self {
+            host: match address {
+                SocketAddr::V4(address) => address.ip().to_string(),
+                SocketAddr::V6(address) => format!("[{}]", address.ip()),
+            },
+            port: address.port(),
+            prefix: String::new(),
+        }
     }
 }
 

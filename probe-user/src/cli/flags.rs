@@ -8,6 +8,7 @@ use clap::{Args, ValueEnum};
 
 use crate::settings::{CniSettings, Purpose, Settings};
 
+pub const DEFAULT_HOLD: Duration = Duration::from_secs(15);
 const MAX_ETCD_PORTS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -141,7 +142,7 @@ impl NodeFlags {
                 .filter(|name| !name.is_empty())
                 .unwrap_or_else(host_name),
             purpose,
-            hold: Duration::from_secs(15),
+            hold: DEFAULT_HOLD,
             boot_grace: Duration::ZERO,
             active: false,
             etcd_ports,

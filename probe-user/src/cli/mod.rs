@@ -3,12 +3,14 @@
 mod check;
 mod daemon_client;
 mod doctor;
+mod exec_session;
 mod explain;
 mod flags;
 mod history;
 mod interrupt;
 #[cfg_attr(not(feature = "kubernetes"), path = "no_kubernetes.rs")]
 mod kubernetes;
+mod local_daemon;
 mod log;
 mod manual;
 mod peers;
@@ -32,7 +34,7 @@ const NO_VERDICT: u8 = 2;
 
 const EXAMPLES: &str = "\
 Start here, as root on the node:
-  netvitals check                    is something broken, and why? (10 s)
+  netvitals check                    is something broken, and why? (10 to 35 s)
   netvitals explain tunnel_blocked   what a cause means, and how to fix it
   netvitals peers 10.244.7.12        why can I not reach this pod or host?
   netvitals history                  what went wrong before you arrived

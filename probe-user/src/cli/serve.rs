@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow};
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use socket2::{Domain, Socket, Type};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::info;
 
 use super::flags::DiagnosisFlags;
@@ -17,10 +17,12 @@ use crate::monitor::Monitor;
 use crate::output::http::Server;
 use crate::settings::Purpose;
 
+pub const DEFAULT_LISTEN: &str = ":19480";
+
 #[derive(Args)]
 pub struct Flags {
     /// Where to serve: ADDRESS:PORT, or :PORT for all addresses
-    #[arg(long, env = "NETVITALS_LISTEN", value_name = "ADDRESS", value_parser = listen_address, default_value = ":19480")]
+    #[arg(long, env = "NETVITALS_LISTEN", value_name = "ADDRESS", value_parser = listen_address, default_value = DEFAULT_LISTEN)]
     listen: SocketAddr,
 
     /// Let other hosts read /findings and /history, which hold pod names and error texts
@@ -44,6 +46,7 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
                 signal(SignalKind::terminate())?,
                 signal(SignalKind::interrupt())?,
             );
+            tokio::spawn(outlive(signal(SignalKind::hangup())?));
             let listener = listen(flags.listen).map_err(|error| {
                 anyhow!(
                     "cannot listen on {}: {error}; choose another address with --listen",
@@ -73,7 +76,14 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
         })
 }
 
-fn listen_address(text: &str) -> Result<SocketAddr, String> {
+/// Log rotation and service managers send SIGHUP to have a daemon read its settings again.
+async fn outlive(mut hangups: Signal) {
+    while hangups.recv().await.is_some() {
+        info!("ignoring SIGHUP: settings are read only at the start; SIGTERM stops the daemon");
+    }
+}
+
+pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
     let on_all = |port| SocketAddr::new(Ipv6Addr::UNSPECIFIED.into(), port);
     let port_alone = text.strip_prefix(':').unwrap_or(text).parse().map(on_all);
     let address = port_alone.or_else(|_| text.replacen("localhost:", "127.0.0.1:", 1).parse());

@@ -14,9 +14,13 @@ pub fn remark(text: impl Display) {
     let _ = writeln!(stderr(), "{text}");
 }
 
+pub fn shows_progress() -> bool {
+    stderr().is_terminal() && std::env::var("TERM").as_deref() != Ok("dumb")
+}
+
 /// Waits for `duration`, or until `progress` gives `None`. A terminal shows that text meanwhile.
 pub fn wait(duration: Duration, mut progress: impl FnMut() -> Option<String>) {
-    let is_shown = stderr().is_terminal() && std::env::var("TERM").as_deref() != Ok("dumb");
+    let is_shown = shows_progress();
     let began = Instant::now();
     while let Some(left) = duration.checked_sub(began.elapsed())
         && let Some(text) = progress()

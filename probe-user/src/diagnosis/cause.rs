@@ -53,12 +53,14 @@ pub enum Cause {
     TunnelTcpBlocked,
     MtuBlackhole,
 
+    RuntimeDown,
     SubnetFileMissing,
     CniConfigMissing,
     CniBinaryMissing,
     IpamExhausted,
     CniStalled,
     CniFailing,
+    NetworkNotReady,
 
     EtcdNotStarted,
     EtcdUnroutable,
@@ -70,7 +72,7 @@ pub enum Cause {
 
 impl Cause {
     pub fn check(self) -> Check {
-        if self < Self::SubnetFileMissing {
+        if self < Self::RuntimeDown {
             Check::Routing
         } else if self < Self::EtcdNotStarted {
             Check::Setup

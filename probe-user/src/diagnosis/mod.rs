@@ -69,4 +69,7 @@ pub enum Impact {
     /// `failed` once every symptom with this impact is a finding, as when each of the
     /// endpoints is lost; `degraded` until then.
     FailedTogether,
+    /// `failed`, but the pods that show it may be at fault themselves. Only another pod can tell,
+    /// so the node must not be kept from getting one.
+    FailedUnproven,
 }

@@ -57,7 +57,9 @@ impl Tracker {
         symptoms.retain(|symptom| now.since(symptom.seen.last) <= expiry);
         self.note_onsets(&symptoms, &undecided);
 
-        let in_boot_grace = now < grace_from.unwrap_or(Moment::BOOT) + self.boot_grace;
+        // Grace only delays a first finding. It closes none.
+        let in_boot_grace =
+            self.open.is_empty() && now < grace_from.unwrap_or(Moment::BOOT) + self.boot_grace;
         let (ripe, pending): (Vec<_>, Vec<_>) = symptoms
             .into_iter()
             .partition(|symptom| !in_boot_grace && self.has_lasted(symptom));
@@ -77,7 +79,7 @@ impl Tracker {
                 .all(|symptom| symptom.impact != Impact::FailedTogether);
             let fails = |finding: &OpenFinding| match finding.symptom.impact {
                 Impact::Degraded => false,
-                Impact::Failed => true,
+                Impact::Failed | Impact::FailedUnproven => true,
                 Impact::FailedTogether => together,
             };
             if self.open.iter().any(fails) {

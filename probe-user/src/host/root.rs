@@ -69,6 +69,11 @@ impl HostRoot {
         Ok(root)
     }
 
+    /// The files as that process sees them.
+    pub fn of_process(pid: u32) -> io::Result<Self> {
+        Self::open(format!("/proc/{pid}/root"))
+    }
+
     /// Whether this is the same folder as `other`, whatever is mounted below each.
     pub fn is_same_folder(&self, other: &Self) -> bool {
         let identity =
@@ -84,8 +89,12 @@ impl HostRoot {
     }
 
     pub fn kind(&self, path: impl AsRef<Path>) -> Result<FileKind, FileError> {
-        let handle = self.resolve(path.as_ref(), OFlags::PATH)?;
-        Ok(FileKind::of(&rustix::fs::fstat(handle)?))
+        Ok(FileKind::of(&rustix::fs::fstat(self.locate(path)?)?))
+    }
+
+    /// A handle that leads to `path` through /proc/self/fd, and opens nothing.
+    pub fn locate(&self, path: impl AsRef<Path>) -> Result<OwnedFd, FileError> {
+        Ok(self.resolve(path.as_ref(), OFlags::PATH)?)
     }
 
     /// Reads a regular file of at most `limit` bytes.

@@ -116,6 +116,15 @@ fn daemon_ends_cleanly_on_sigterm_and_sigint() {
 }
 
 #[test]
+fn daemon_outlives_sighup_and_says_so() {
+    let lab = Lab::flannel(1);
+    let probe = lab.node(1).serve();
+    probe.process().signal(Signal::HUP);
+    wait_until("the log tells of it", || probe.log().contains("SIGHUP"));
+    assert_eq!(probe.get("/healthz").status, 200);
+}
+
+#[test]
 fn trace_shows_every_kind_of_event_and_exits_0_on_ctrl_c() {
     let lab = Lab::flannel(4);
     let [a, b, c, d] = lab.nodes();

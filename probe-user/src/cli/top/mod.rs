@@ -12,6 +12,7 @@ use clap::Args;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event};
 
+use super::exec_session::{ExecSession, LONGEST_SESSION};
 use super::flags::DiagnosisFlags;
 use super::interrupt::Interrupt;
 use crate::clock::Moment;
@@ -35,6 +36,9 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
         "top needs a terminal (with kubectl exec, add -it); for a pipe, use netvitals check or peers"
     );
     let interrupt = Interrupt::catch()?;
+    if let Some(session) = ExecSession::find() {
+        session.end_with_client(Some(LONGEST_SESSION))?;
+    }
     let monitor = Monitor::start(flags.diagnosis.settings(Purpose::Check, Some(HOLD))?, None)?;
     monitor.wait_until_ready()?;
 

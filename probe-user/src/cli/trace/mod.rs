@@ -13,6 +13,7 @@ use anyhow::Result;
 use clap::Args;
 use jiff::Timestamp;
 
+use super::exec_session::{ExecSession, LONGEST_SESSION};
 use super::flags::{Format, NodeFlags, positive_duration};
 use super::interrupt::Interrupt;
 use super::{stderr, stdout};
@@ -40,7 +41,7 @@ const TICK: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
 pub struct Flags {
-    /// Stop after this long [default: at Ctrl-C]
+    /// Stop after this long [default: at Ctrl-C; under kubectl exec, after 1h at most]
     #[arg(long, env = "NETVITALS_DURATION", value_name = "TIME", value_parser = positive_duration)]
     duration: Option<Duration>,
 
@@ -69,6 +70,9 @@ struct Trace {
 
 pub fn run(flags: Flags) -> Result<ExitCode> {
     let interrupt = Interrupt::catch()?;
+    if let Some(session) = ExecSession::find() {
+        session.end_with_client(flags.duration.is_none().then_some(LONGEST_SESSION))?;
+    }
     let (sender, events) = sync_channel(QUEUE);
     let monitor = Monitor::start(flags.node.settings(Purpose::Trace)?, Some(sender))?;
     let mut trace = Trace {

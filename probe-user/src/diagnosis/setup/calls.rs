@@ -3,14 +3,13 @@
 use std::collections::HashMap;
 
 use super::trouble::{self, Source, Trouble};
-use super::{View, messages, wording};
-use crate::clock::Span;
+use super::{View, impact, messages, pool, wording};
 use crate::diagnosis::{Cause, Impact, Key, Symptom};
 use crate::event::Verb;
 use crate::host::subnet_file;
 use crate::observe::setup::{Call, Failure, Obstacle};
 use crate::report::Locus;
-use crate::text::roughly;
+use crate::text::{plural, roughly, some_of};
 
 /// What a finding says of its own cause.
 struct Words {
@@ -64,6 +63,11 @@ fn symptom(view: &View<'_>, fault: &[&Trouble<'_>]) -> Option<Symptom> {
         return None;
     }
     let lead = innermost(&fault)?;
+    let impact = impact::of_calls(view, lead, seen);
+    // What may have been the pods' own fault has left with them.
+    if impact != Impact::Failed && !fault.iter().any(|it| it.is_waiting) {
+        return None;
+    }
     let Words {
         subject,
         summary,
@@ -72,7 +76,7 @@ fn symptom(view: &View<'_>, fault: &[&Trouble<'_>]) -> Option<Symptom> {
         (Source::Hanging(call), _) => cni_stalled(view, call),
         (Source::Failing(pod), Cause::SubnetFileMissing) => subnet_file_missing(&pod.latest),
         (Source::Failing(pod), Cause::CniBinaryMissing) => cni_binary_missing(&pod.latest),
-        (Source::Failing(pod), Cause::IpamExhausted) => ipam_exhausted(&pod.latest),
+        (Source::Failing(pod), Cause::IpamExhausted) => ipam_exhausted(view, &pod.latest),
         (Source::Failing(pod), Cause::CniStalled) => cni_timed_out(&pod.latest),
         (Source::Failing(pod), _) => cni_failing(&pod.latest),
     };
@@ -80,7 +84,7 @@ fn symptom(view: &View<'_>, fault: &[&Trouble<'_>]) -> Option<Symptom> {
         key: Key::Named(lead.plugin.into()),
         explains: Vec::new(),
         seen,
-        impact: impact(view, lead, seen),
+        impact,
         cause: lead.cause,
         subject,
         locus: Locus::Local,
@@ -115,24 +119,6 @@ fn innermost<'a>(fault: &[&'a Trouble<'a>]) -> Option<&'a Trouble<'a>> {
     )
 }
 
-/// The node fails if several pods cannot start and none has since one of them first failed, or a plugin says so itself.
-fn impact(view: &View<'_>, lead: &Trouble<'_>, seen: Span) -> Impact {
-    let current = view.troubles.iter().filter(|it| it.seen.last >= seen.first);
-    let is_unanswered = current
-        .clone()
-        .any(|it| it.verb == Verb::Add && (!it.is_outlived || it.cause == Cause::IpamExhausted));
-    let is_unready = lead.verb == Verb::Status && lead.failing().is_some() && !lead.is_outlived;
-    let is_of_node = lead.cause == Cause::SubnetFileMissing && !lead.is_outlived;
-    if is_unready
-        || is_of_node
-        || (lead.verb == Verb::Add && is_unanswered && trouble::pods(current).len() > 1)
-    {
-        Impact::Failed
-    } else {
-        Impact::Degraded
-    }
-}
-
 fn subnet_file_missing(failure: &Failure) -> Words {
     let path = messages::subnet_file(failure).unwrap_or(subnet_file::DEFAULT_PATH);
     Words {
@@ -156,7 +142,20 @@ fn cni_binary_missing(failure: &Failure) -> Words {
     }
 }
 
-fn ipam_exhausted(failure: &Failure) -> Words {
+fn ipam_exhausted(view: &View<'_>, failure: &Failure) -> Words {
+    if let Some(pool) = pool::named_by(view.setup, failure)
+        && let Some(leases) = pool::all_in_use(view.setup, pool)
+    {
+        return Words {
+            subject: failure.plugin.clone(),
+            summary: format!(
+                "host-local has no address left for new pods: {} holds {}, and none has leaked",
+                some_of(&pool.ranges),
+                plural(leases.len(), "pod")
+            ),
+            next: "the node takes more pods than it has addresses: lower the kubelet's maxPods, or give the node a larger range".into(),
+        };
+    }
     let allocator = failure.chain.last().unwrap_or(&failure.plugin);
     let is_host_local = failure
         .message

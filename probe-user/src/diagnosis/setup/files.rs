@@ -5,59 +5,16 @@
 
 use std::path::Path;
 
-use super::{View, trouble, wording};
-use crate::clock::{Moment, Span};
-use crate::diagnosis::{Cause, Impact, Key, Symptom};
-use crate::observe::setup::{Config, LOOPBACK, Noticed, Service, Start, UnusableProgram};
-use crate::report::Locus;
-use crate::text::{roughly, some_of};
+use super::wording::{self, running};
+use super::{NodeFault, View};
+use crate::diagnosis::Cause;
+use crate::observe::setup::{Config, LOOPBACK, Noticed, UnusableProgram};
+use crate::text::some_of;
 
-struct Fault {
-    cause: Cause,
-    since: Moment,
-    subject: String,
-    summary: String,
-    evidence: Vec<String>,
-    next: String,
-}
-
-pub fn symptom(view: &View<'_>) -> Option<Symptom> {
-    let Fault {
-        cause,
-        since,
-        subject,
-        summary,
-        mut evidence,
-        next,
-    } = subnet_file_missing(view)
+pub fn fault(view: &View<'_>) -> Option<NodeFault> {
+    subnet_file_missing(view)
         .or_else(|| cni_config_missing(view))
-        .or_else(|| cni_binary_missing(view))?;
-    let troubles: Vec<_> = view.troubles.iter().collect();
-    evidence.extend(
-        troubles
-            .first()
-            .into_iter()
-            .flat_map(|lead| wording::evidence(view, lead, &troubles)),
-    );
-    let explained = troubles.iter().filter(|trouble| trouble.cause == cause);
-    let first = explained
-        .map(|trouble| trouble.seen.first)
-        .fold(since, Moment::min);
-    Some(Symptom {
-        key: Key::Named("the node's files".into()),
-        explains: Vec::new(),
-        seen: Span {
-            first,
-            last: view.now,
-        },
-        impact: Impact::Failed,
-        cause,
-        subject,
-        locus: Locus::Local,
-        summary,
-        evidence,
-        next,
-    })
+        .or_else(|| cni_binary_missing(view))
 }
 
 /// Says so if calls show that the runtime reads other files than we do.
@@ -73,7 +30,7 @@ pub fn note(view: &View<'_>) -> Option<String> {
 }
 
 /// flanneld runs or its plugin is configured, and there is no lease that the plugin would accept.
-fn subnet_file_missing(view: &View<'_>) -> Option<Fault> {
+fn subnet_file_missing(view: &View<'_>) -> Option<NodeFault> {
     let installation = &view.setup.installation;
     let Noticed {
         since,
@@ -83,8 +40,8 @@ fn subnet_file_missing(view: &View<'_>) -> Option<Fault> {
         .troubles
         .iter()
         .any(|trouble| trouble.cause == Cause::SubnetFileMissing);
-    let matters = installation.flanneld.is_some() || starts_pods(view);
-    if !is_blamed && (fault.needs_proof || !matters || start_after(view, *since).is_some()) {
+    let matters = installation.flanneld.is_some() || view.starts_pods();
+    if !is_blamed && (fault.needs_proof || !matters || view.start_after(*since).is_some()) {
         return None;
     }
     let path = fault.path.display();
@@ -108,9 +65,9 @@ fn subnet_file_missing(view: &View<'_>) -> Option<Fault> {
             network.file.display()
         )
     });
-    Some(Fault {
+    Some(NodeFault {
         cause: Cause::SubnetFileMissing,
-        since: *since,
+        seen: view.until_now(*since),
         subject: path.to_string(),
         summary: format!(
             "flannel has no usable lease on this node: {path} {}",
@@ -122,12 +79,12 @@ fn subnet_file_missing(view: &View<'_>) -> Option<Fault> {
 }
 
 /// The runtime has no network to put pods in, or rejects the one that it would take.
-fn cni_config_missing(view: &View<'_>) -> Option<Fault> {
+fn cni_config_missing(view: &View<'_>) -> Option<NodeFault> {
     let installation = &view.setup.installation;
     let config = installation
         .config
         .as_ref()
-        .filter(|config| starts_pods(view) && !is_elsewhere(view, config))?;
+        .filter(|config| view.starts_pods() && !is_elsewhere(view, config))?;
     let mut evidence = Vec::from_iter(
         installation
             .kubelet
@@ -163,9 +120,9 @@ fn cni_config_missing(view: &View<'_>) -> Option<Fault> {
             )
         }
     };
-    Some(Fault {
+    Some(NodeFault {
         cause: Cause::CniConfigMissing,
-        since: config.since,
+        seen: view.until_now(config.since),
         subject: subject.display().to_string(),
         summary,
         evidence,
@@ -174,11 +131,11 @@ fn cni_config_missing(view: &View<'_>) -> Option<Fault> {
 }
 
 /// The configuration names a plugin that cannot be run.
-fn cni_binary_missing(view: &View<'_>) -> Option<Fault> {
+fn cni_binary_missing(view: &View<'_>) -> Option<NodeFault> {
     let installation = &view.setup.installation;
     let network = installation
         .network()
-        .filter(|_| starts_pods(view) && !uses_other_network(view))?;
+        .filter(|_| view.starts_pods() && !uses_other_network(view))?;
     let Noticed {
         since,
         state: unusable,
@@ -186,7 +143,7 @@ fn cni_binary_missing(view: &View<'_>) -> Option<Fault> {
     // Plugins that the runtime runs succeed even if another of them is missing. Their delegates
     // are proven by their success.
     let has_run = |UnusableProgram { name, .. }: &&UnusableProgram| {
-        start_after(view, *since)
+        view.start_after(*since)
             .is_some_and(|start| start.plugins.contains(name) || network.delegates.contains(name))
     };
     let unusable: Vec<_> = unusable
@@ -239,9 +196,9 @@ fn cni_binary_missing(view: &View<'_>) -> Option<Fault> {
             .iter()
             .map(|kubelet| running(view, kubelet)),
     );
-    Some(Fault {
+    Some(NodeFault {
         cause: Cause::CniBinaryMissing,
-        since: *since,
+        seen: view.until_now(*since),
         subject: name.clone(),
         summary,
         evidence,
@@ -249,16 +206,6 @@ fn cni_binary_missing(view: &View<'_>) -> Option<Fault> {
             "install {name} {place}, or restart the network agent's pod if it installs its own plugins"
         ),
     })
-}
-
-/// A host that starts no pods needs none of these files.
-fn starts_pods(view: &View<'_>) -> bool {
-    let failing = view
-        .troubles
-        .iter()
-        .filter(|it| it.failing().is_some() && !it.is_outlived);
-    view.setup.installation.kubelet.is_some()
-        || trouble::persists(&failing.collect::<Vec<_>>(), view.hold)
 }
 
 /// Whether the runtime evidently has a configuration, though we found none that it could use.
@@ -272,7 +219,7 @@ fn is_elsewhere(view: &View<'_>, config: &Noticed<Config>) -> bool {
                 || setup.pods.last_attempt >= Some(config.since)
                 || setup.installation.kubelet.is_none()
         }
-        Config::Invalid { .. } => start_after(view, config.since).is_some(),
+        Config::Invalid { .. } => view.start_after(config.since).is_some(),
         Config::Valid(_) | Config::Unreadable(_) => false,
     }
 }
@@ -283,29 +230,12 @@ fn uses_other_network(view: &View<'_>) -> bool {
     let start = installation
         .config
         .as_ref()
-        .and_then(|config| start_after(view, config.since));
+        .and_then(|config| view.start_after(config.since));
     start
         .zip(installation.network())
         .is_some_and(|(start, network)| {
             !start.plugins.iter().any(|it| network.plugins.contains(it))
         })
-}
-
-fn start_after<'a>(view: &View<'a>, moment: Moment) -> Option<&'a Start> {
-    view.setup
-        .pods
-        .last_start
-        .as_ref()
-        .filter(|start| start.time.first >= moment)
-}
-
-fn running(view: &View<'_>, service: &Service) -> String {
-    format!(
-        "{} (pid {}) has been running for {}",
-        service.name,
-        service.pid,
-        roughly(view.now.since(service.started))
-    )
 }
 
 fn paths(paths: &[impl AsRef<Path>]) -> String {

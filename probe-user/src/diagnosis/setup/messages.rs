@@ -31,6 +31,24 @@ const EXHAUSTED: &[&str] = &[
     "subnet is full",
 ];
 
+/// How plugins reject what a pod has asked for, in lower case.
+const OF_POD: &[&str] = &[
+    // Multus, Calico and the bandwidth plugin
+    "annotation",
+    "network-attachment-definition",
+    "networkattachmentdefinition",
+    // host-local, for a fixed address
+    "requested ip address",
+    "requested ips",
+];
+/// And how they say that something is wrong which no pod can change.
+const OF_NODE: &[&str] = &[
+    // The bridge plugin
+    "already has an ip address",
+    // A plugin's own credentials for the API server
+    "unauthorized",
+];
+
 const SUBNET_FILE: &str = "subnet.env";
 
 /// The first cause that fits.
@@ -39,7 +57,7 @@ pub fn cause(failure: &Failure, hold: Duration) -> Cause {
         Cause::SubnetFileMissing
     } else if missing_plugin(failure).is_some() {
         Cause::CniBinaryMissing
-    } else if says_exhausted(failure) {
+    } else if says(failure, EXHAUSTED) {
         Cause::IpamExhausted
     } else if failure.time.length() >= hold {
         Cause::CniStalled
@@ -65,9 +83,17 @@ fn blames_subnet_file(failure: &Failure) -> bool {
     subnet_file(failure).is_some() || message(failure).contains("loadFlannelSubnetEnv")
 }
 
-fn says_exhausted(failure: &Failure) -> bool {
+pub fn blames_pod(failure: &Failure) -> bool {
+    says(failure, OF_POD) && !blames_node(failure)
+}
+
+pub fn blames_node(failure: &Failure) -> bool {
+    says(failure, OF_NODE)
+}
+
+fn says(failure: &Failure, any_of: &[&str]) -> bool {
     let message = message(failure).to_lowercase();
-    EXHAUSTED.iter().any(|words| message.contains(words))
+    any_of.iter().any(|words| message.contains(words))
 }
 
 fn message(failure: &Failure) -> &str {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
-use super::messages;
+use super::{messages, pool};
 use crate::clock::{Moment, Span};
 use crate::diagnosis::Cause;
 use crate::event::Verb;
@@ -21,6 +21,11 @@ const SINGLE_FAILURES: usize = 3;
 /// While a fault lasts, the kubelet meets it again within this.
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 
+/// A pod whose retry is this late, and twice as late as its last one, has been deleted.
+const RETRY_OVERDUE: Duration = Duration::from_secs(25);
+/// Runtimes give up on a call after four minutes, so a queue that takes half of that is too slow.
+const LONGEST_QUEUE: Duration = Duration::from_secs(120);
+
 pub struct Trouble<'a> {
     pub cause: Cause,
     pub verb: Verb,
@@ -29,6 +34,8 @@ pub struct Trouble<'a> {
     pub seen: Span,
     /// Whether another pod has started since this trouble began.
     pub is_outlived: bool,
+    /// False once the kubelet has stopped trying.
+    pub is_waiting: bool,
     pub source: Source<'a>,
 }
 
@@ -42,11 +49,13 @@ pub enum Source<'a> {
 /// most; then the latest failure, or the oldest hang.
 pub fn all(setup: &Setup, hold: Duration, now: Moment) -> Vec<Trouble<'_>> {
     let last_start = setup.pods.last_start.as_ref().map(|start| start.time.first);
+    let queue_moves = queue_moves(setup, hold, now);
+    let patience = if queue_moves { LONGEST_QUEUE } else { hold };
     let hanging = setup
         .calls
         .iter()
         .map(|(_, call)| call)
-        .filter(|call| call.age(now) >= hold && call.request.verb != Verb::Other);
+        .filter(|call| call.age(now) >= patience.max(hold) && call.request.verb != Verb::Other);
     let mut troubles: Vec<_> = hanging
         .map(|call| Trouble {
             cause: Cause::CniStalled,
@@ -58,6 +67,9 @@ pub fn all(setup: &Setup, hold: Duration, now: Moment) -> Vec<Trouble<'_>> {
                 last: now,
             },
             is_outlived: last_start > Some(call.first().started),
+            is_waiting: call
+                .orphaned_at()
+                .is_none_or(|at| is_retry_awaited(setup, at, RETRY_OVERDUE, now)),
             source: Source::Hanging(call),
         })
         .collect();
@@ -68,7 +80,7 @@ pub fn all(setup: &Setup, hold: Duration, now: Moment) -> Vec<Trouble<'_>> {
             .filter_map(|call| call.request.pod.as_deref())
             .collect();
         let starts: Vec<_> = setup.pods.unconfirmed_starts(&setup.calls).collect();
-        let failing = |pod| failing(pod, &retried, &starts, hold, now);
+        let failing = |pod| failing(setup, pod, &retried, &starts, hold, now);
         troubles.extend(setup.pods.failing().filter_map(failing));
     }
     troubles.sort_by_key(|it| {
@@ -83,6 +95,12 @@ pub fn all(setup: &Setup, hold: Duration, now: Moment) -> Vec<Trouble<'_>> {
         )
     });
     troubles
+}
+
+/// Whether slow calls keep succeeding. Those that still run are then waiting for their turn.
+pub fn queue_moves(setup: &Setup, hold: Duration, now: Moment) -> bool {
+    let last = setup.pods.last_success_taking(hold / 2);
+    last.is_some_and(|ended| now.since(ended) < hold)
 }
 
 /// Those that reach up to the latest without a pause, and the time that they cover. The others
@@ -116,7 +134,7 @@ pub fn persists(troubles: &[&Trouble<'_>], hold: Duration) -> bool {
     troubles.len() >= SINGLE_FAILURES || troubles.iter().any(lasts)
 }
 
-/// The pods that cannot start.
+/// The pods that could not start, even if they have been deleted since.
 pub fn pods<'a>(troubles: impl IntoIterator<Item = &'a Trouble<'a>>) -> BTreeSet<&'a str> {
     let adds = troubles
         .into_iter()
@@ -124,7 +142,24 @@ pub fn pods<'a>(troubles: impl IntoIterator<Item = &'a Trouble<'a>>) -> BTreeSet
     adds.map(|trouble| trouble.pod.as_str()).collect()
 }
 
+/// The pods that cannot start, and are still being tried.
+pub fn waiting_pods<'a>(troubles: impl IntoIterator<Item = &'a Trouble<'a>>) -> BTreeSet<&'a str> {
+    pods(troubles.into_iter().filter(|trouble| trouble.is_waiting))
+}
+
+/// No retry is late while the kubelet restarts.
+fn is_retry_awaited(setup: &Setup, last: Moment, patience: Duration, now: Moment) -> bool {
+    let installation = &setup.installation;
+    let since = match &installation.kubelet {
+        Some(_) if installation.kubelet_ended.is_some() => now,
+        Some(kubelet) => last.max(kubelet.started),
+        None => last,
+    };
+    now.since(since) <= patience
+}
+
 fn failing<'a>(
+    setup: &Setup,
     pod: &'a FailingPod,
     retried: &HashSet<&str>,
     unconfirmed_starts: &[Moment],
@@ -135,6 +170,12 @@ fn failing<'a>(
         latest, retry_gap, ..
     } = pod;
     let cause = messages::cause(latest, hold);
+    // The pool that it found empty has been repaired.
+    let has_room = pool::named_by(setup, latest).is_some_and(|pool| pool.free > 0);
+    if has_room && setup.pool_repaired > Some(latest.time.first) {
+        return None;
+    }
+    let overdue = RETRY_OVERDUE.max(2 * retry_gap.saturating_sub(latest.time.length()));
     let is_being_retried = retried.contains(latest.pod.as_str());
     let seen = if cause == Cause::CniStalled {
         // It bridges the time from one hang to the next.
@@ -175,6 +216,7 @@ fn failing<'a>(
         pod: latest.pod.clone(),
         seen,
         is_outlived: pod.is_odd,
+        is_waiting: is_being_retried || is_retry_awaited(setup, latest.time.last, overdue, now),
         source: Source::Failing(pod),
     })
 }
@@ -191,6 +233,14 @@ impl<'a> Trouble<'a> {
         match self.source {
             Source::Hanging(call) => call.wait.as_ref().map(|wait| &wait.obstacle),
             Source::Failing(pod) => pod.latest.obstacle.as_ref(),
+        }
+    }
+
+    /// Whether both hang, or both fail with the same words.
+    pub fn is_like(&self, other: &Self) -> bool {
+        match (self.failing(), other.failing()) {
+            (Some(this), Some(that)) => this.latest.is_like(&that.latest),
+            _ => self.cause == other.cause,
         }
     }
 

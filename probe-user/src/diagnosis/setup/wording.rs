@@ -3,7 +3,7 @@
 use super::View;
 use super::trouble::{self, Source, Trouble};
 use crate::diagnosis::Cause;
-use crate::observe::setup::{Call, Failure, Obstacle};
+use crate::observe::setup::{Call, Failure, Obstacle, Service};
 use crate::text::{plural, roughly, some_of};
 
 pub const AGENT_LOG: &str = "the log of the network agent on this node";
@@ -34,7 +34,8 @@ pub fn evidence(view: &View<'_>, lead: &Trouble<'_>, fault: &[&Trouble<'_>]) -> 
             )
         }
     }));
-    let pods = trouble::pods(fault.iter().copied());
+    let pods = trouble::waiting_pods(fault.iter().copied());
+    let deleted = trouble::pods(fault.iter().copied()).len() - pods.len();
     if !pods.is_empty() {
         let attempts: u32 = fault
             .iter()
@@ -50,6 +51,12 @@ pub fn evidence(view: &View<'_>, lead: &Trouble<'_>, fault: &[&Trouble<'_>]) -> 
             "{} cannot start{after}: {}",
             plural(pods.len(), "pod"),
             some_of(&pods)
+        ));
+    }
+    if deleted > 0 {
+        lines.push(format!(
+            "the kubelet no longer tries {} that failed",
+            plural(deleted, "pod")
         ));
     }
     lines.push(match &view.setup.pods.last_start {
@@ -211,6 +218,19 @@ pub fn unblock(obstacle: Option<&Obstacle>, pid: Option<u32>) -> String {
             format!("read {AGENT_LOG}; `strace -fp {pid}` shows what the process does")
         }
         (_, None) => format!("read {AGENT_LOG}; {TRACE}"),
+    }
+}
+
+pub fn running(view: &View<'_>, service: &Service) -> String {
+    let Service { name, pid, .. } = service;
+    let installation = &view.setup.installation;
+    let is_kubelet = installation.kubelet.as_ref() == Some(service);
+    match installation.kubelet_ended.filter(|_| is_kubelet) {
+        Some(ended) => format!("{name} ended {} ago", roughly(view.now.since(ended))),
+        None => {
+            let age = roughly(view.now.since(service.started));
+            format!("{name} (pid {pid}) has been running for {age}")
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! The CNI network configuration, read as a container runtime reads it.
 
+mod ipam;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -68,6 +70,16 @@ pub fn find(root: &HostRoot, folders: &[PathBuf], on_invalid: OnInvalid) -> Conf
     Config::Absent {
         folder: folder.unwrap_or_default(),
         ignored,
+    }
+}
+
+/// The network that Multus gives to pods that ask for no other: the next one in its folder.
+pub(super) fn behind_multus(root: &HostRoot, multus: &Network) -> Option<Network> {
+    let files = root.list(multus.file.parent()?).ok()?;
+    let mut later = files.iter().filter(|file| **file > multus.file);
+    match read(root, later.find(|file| is_config(root, file))?) {
+        Config::Valid(network) => Some(network),
+        _ => None,
     }
 }
 
@@ -149,8 +161,9 @@ pub fn parse(
         file: file.into(),
         ..Network::default()
     };
+    let name: String = field(&document, "name").unwrap_or_default();
     for (index, plugin) in plugins.iter().enumerate() {
-        add_plugin(&mut network, plugin)
+        add_plugin(&mut network, &name, plugin)
             .ok_or_else(|| format!("gives plugin {} no \"type\"", index + 1))?;
     }
     Ok(network)
@@ -185,12 +198,21 @@ fn listed_plugins(
     Ok(plugins)
 }
 
-fn add_plugin(network: &mut Network, plugin: &RawValue) -> Option<()> {
+fn add_plugin(network: &mut Network, network_name: &str, plugin: &RawValue) -> Option<()> {
     let plugin = decode(plugin)?;
     let name = program(&plugin)?;
     let program_of = |part| program(&field(&plugin, part)?);
     let ipam = program_of("ipam");
-    if name == "flannel" {
+    let is_flannel = name == "flannel";
+    if ipam
+        .as_ref()
+        .map_or(is_flannel, |ipam| ipam == "host-local")
+        && network.pool.is_none()
+    {
+        let section = field(&plugin, "ipam").unwrap_or_default();
+        network.pool = Some(ipam::pool(network_name, &section, is_flannel));
+    }
+    if is_flannel {
         let delegate = program_of("delegate");
         network.delegates.extend([
             delegate.unwrap_or_else(|| "bridge".into()),

@@ -4,13 +4,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::folders::Folders;
-use super::{config, programs, running, runtime};
+use super::pools::PoolReader;
+use super::{config, endpoint, programs, running, runtime};
 use crate::clock::Moment;
 use crate::host::processes::{self, Process, ProcessScan};
 use crate::host::root::{FileError, HostRoot};
 use crate::host::subnet_file::{self, SubnetFile, SubnetFileError};
 use crate::observe::setup::{
-    Config, Installation, LOOPBACK, Network, Noticed, Service, SubnetFault, UnusableProgram,
+    AddressRange, Config, Endpoint, Installation, LOOPBACK, Network, Noticed, Service, SubnetFault,
+    UnusableProgram,
 };
 use crate::settings::CniSettings;
 
@@ -33,6 +35,8 @@ const OTHER_WORK: [&str; 5] = [
     "--disable-agent",
 ];
 const FLANNELD: &str = "flanneld";
+/// A kubelet that has ended still counts for this long. systemd restarts one after 10 s.
+const KUBELET_RESTART: Duration = Duration::from_secs(90);
 
 pub struct Surveyor {
     root: HostRoot,
@@ -42,6 +46,9 @@ pub struct Surveyor {
     scan: ProcessScan,
     runtimes: Vec<runtime::Settings>,
     folders: Folders,
+    pools: PoolReader,
+    /// The latest kubelet, and where it reaches its runtime.
+    kubelet: Option<(Process, Endpoint)>,
     /// These processes read their settings once, and so do we.
     settings_of: Vec<(u32, Duration)>,
 }
@@ -57,8 +64,14 @@ impl Surveyor {
             flags: flags.clone(),
             runtimes: Vec::new(),
             folders: Folders::choose(flags, None, &[]),
+            pools: PoolReader::default(),
+            kubelet: None,
             settings_of: Vec::new(),
         })
+    }
+
+    pub(crate) fn root(&self) -> &HostRoot {
+        &self.root
     }
 
     /// `search_path` is the last seen `CNI_PATH`. Without a kubelet or flanneld, files are read
@@ -93,8 +106,19 @@ impl Surveyor {
             .map(String::as_str)
             .chain([FLANNELD])
             .find_map(named);
+        let kubelet_ended = earlier
+            .kubelet_ended
+            .or(earlier.kubelet.as_ref().map(|_| now));
+        let kubelet_ended = kubelet_ended.filter(|_| kubelet.is_none());
+        let is_restarting = kubelet_ended.is_some_and(|ended| now < ended + KUBELET_RESTART);
+        let (kubelet, endpoint) = self.follow_kubelet(kubelet, is_restarting).unzip();
+        let kubelet = kubelet.as_ref();
         let mut found = Installation {
+            surveyed: Some(now),
             kubelet: kubelet.map(service),
+            kubelet_ended,
+            runtime: runtime_of(&running, endpoint.as_ref()).map(service),
+            endpoint,
             flanneld: flanneld.map(service),
             blind,
             ..Installation::default()
@@ -129,6 +153,37 @@ impl Surveyor {
         found
     }
 
+    /// The pools of the network that `survey` has found. `reported` are the ranges that failing
+    /// calls have found empty.
+    pub(crate) fn count_addresses(&mut self, found: &mut Installation, reported: &[AddressRange]) {
+        let flanneld = found
+            .flanneld
+            .as_ref()
+            .and_then(|it| HostRoot::of_process(it.pid).ok());
+        let pools = found
+            .network()
+            .and_then(|network| self.pools.read(&self.root, network, flanneld, reported));
+        found.pools = pools.unwrap_or_default();
+    }
+
+    fn follow_kubelet(
+        &mut self,
+        running: Option<&Process>,
+        is_restarting: bool,
+    ) -> Option<(Process, Endpoint)> {
+        let known = self.kubelet.take();
+        self.kubelet = match running {
+            None => known.filter(|_| is_restarting),
+            Some(kubelet) => known.filter(|(it, _)| it == kubelet).or_else(|| {
+                // Its own view holds its files even where it runs in a container.
+                let files = HostRoot::of_process(kubelet.pid).unwrap_or_else(|_| self.root.clone());
+                let endpoint = endpoint::of_kubelet(&files, &kubelet.name, &kubelet.arguments());
+                Some((kubelet.clone(), endpoint))
+            }),
+        };
+        self.kubelet.clone()
+    }
+
     fn read_settings(&mut self, kubelet: Option<&Process>, running: &[Process]) {
         let runtimes = running
             .iter()
@@ -138,7 +193,9 @@ impl Surveyor {
             .chain(kubelet)
             .map(|it| (it.pid, it.started))
             .collect();
-        if processes != self.settings_of {
+        // The settings of a runtime that has ended still hold for its next start.
+        let has_ended = runtimes.clone().next().is_none() && !self.runtimes.is_empty();
+        if processes != self.settings_of && !has_ended {
             self.settings_of = processes;
             self.runtimes = runtimes
                 .map(|it| runtime::Settings::read(&self.root, it))
@@ -174,7 +231,7 @@ impl Surveyor {
     /// The kubelet's files, where ours may be a container's own, an empty folder, or the host's
     /// without the mounts below it. Any other `--host-root` was meant, and is believed.
     fn truer_root(&self, kubelet: &Process) -> Option<HostRoot> {
-        root_of(kubelet).filter(|theirs| {
+        HostRoot::of_process(kubelet.pid).ok().filter(|theirs| {
             self.is_default_root || self.root.is_bare() || self.root.is_same_folder(theirs)
         })
     }
@@ -229,7 +286,7 @@ fn lease_fault(
     let path = runtime::flag(&arguments, &["--subnet-file", "-subnet-file"]).map(String::from);
     let path = path.or_else(|| running::variable(flanneld.pid, "FLANNELD_SUBNET_FILE="));
     let path = PathBuf::from(path.as_deref().unwrap_or(subnet_file::DEFAULT_PATH));
-    subnet_fault(&root_of(flanneld)?, path.clone())?;
+    subnet_fault(&HostRoot::of_process(flanneld.pid).ok()?, path.clone())?;
     subnet_fault(root, path)
 }
 
@@ -252,9 +309,13 @@ fn subnet_fault(root: &HostRoot, path: PathBuf) -> Option<SubnetFault> {
     })
 }
 
-/// The files as that process sees them.
-fn root_of(process: &Process) -> Option<HostRoot> {
-    HostRoot::open(format!("/proc/{}/root", process.pid)).ok()
+/// Of several runtimes, the one that the kubelet's socket is named after.
+fn runtime_of<'a>(running: &'a [Process], endpoint: Option<&Endpoint>) -> Option<&'a Process> {
+    let socket = endpoint?.socket.to_string_lossy();
+    let runtimes = running
+        .iter()
+        .filter(|it| runtime::NAMES.contains(&it.name.as_str()));
+    runtimes.min_by_key(|it| !socket.contains(&it.name))
 }
 
 fn does_other_work(process: &Process) -> bool {

@@ -139,14 +139,14 @@ fn started(stat: &Stat) -> Moment {
 }
 
 /// /proc counts the time that the host was suspended, and a [`Moment`] does not.
-pub(super) fn moment(since_boot: Duration) -> Moment {
+pub(crate) fn moment(since_boot: Duration) -> Moment {
     let now = Moment::now();
     let up = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
     now - up.saturating_sub(since_boot)
 }
 
 /// The value of one variable of a process. `name` ends with `=`.
-pub(super) fn variable(pid: u32, name: &str) -> Option<String> {
+pub(crate) fn variable(pid: u32, name: &str) -> Option<String> {
     let environment = processes::read(pid, "environ", MAX_ENVIRONMENT)?;
     let mut variables = environment.split(|&byte| byte == 0);
     let value = variables.find_map(|it| it.strip_prefix(name.as_bytes()))?;

@@ -105,10 +105,10 @@ fn unix_socket(inode: u32, wanted: impl Fn(&UnixResponse) -> bool) -> Option<Uni
 }
 
 /// Reads the replies to `request` until one is picked.
-fn search<T>(
+pub(super) fn search<T>(
     request: SockDiagMessage,
     flags: u16,
-    pick: impl Fn(SockDiagMessage) -> Option<T>,
+    mut pick: impl FnMut(SockDiagMessage) -> Option<T>,
 ) -> io::Result<Option<T>> {
     let mut header = NetlinkHeader::default();
     header.flags = NLM_F_REQUEST | flags;

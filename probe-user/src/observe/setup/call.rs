@@ -4,7 +4,7 @@ use std::iter;
 use std::time::Duration;
 
 use super::{Output, Request, SyscallLog, Wait, file_name};
-use crate::clock::Moment;
+use crate::clock::{Moment, Span};
 use crate::event::{Exit, SyscallName, Verb};
 
 const MAX_STEPS: usize = 32;
@@ -70,6 +70,15 @@ impl Call {
 
     pub fn age(&self, now: Moment) -> Duration {
         now.since(self.first().started)
+    }
+
+    /// From the plugin's start to its end, or only its start while it runs.
+    pub fn time(&self) -> Span {
+        let Step { started, ended, .. } = *self.first();
+        Span {
+            first: started,
+            last: ended.map_or(started, |(at, _)| at),
+        }
     }
 
     /// The latest process of that pid.

@@ -68,7 +68,7 @@ impl Failure {
     }
 
     /// Whether the two say the same, but for ids, addresses and numbers.
-    pub(super) fn is_like(&self, other: &Self) -> bool {
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
         (&self.plugin, self.exit) == (&other.plugin, other.exit) && self.gist().eq(other.gist())
     }
 

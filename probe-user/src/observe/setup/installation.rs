@@ -3,11 +3,19 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use super::{Endpoint, Pool, PoolConfig};
 use crate::clock::Moment;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Installation {
+    /// When all this was read.
+    pub surveyed: Option<Moment>,
+    /// One that has just ended is kept, since it is probably being restarted.
     pub kubelet: Option<Service>,
+    /// Since when no kubelet has run, if one did before.
+    pub kubelet_ended: Option<Moment>,
+    pub runtime: Option<Service>,
+    pub endpoint: Option<Endpoint>,
     pub flanneld: Option<Service>,
     /// `None` while nothing here has a use for it.
     pub config: Option<Noticed<Config>>,
@@ -15,6 +23,8 @@ pub struct Installation {
     pub program_folders: Vec<PathBuf>,
     pub unusable_programs: Option<Noticed<Vec<UnusableProgram>>>,
     pub subnet_fault: Option<Noticed<SubnetFault>>,
+    /// The pools of the network that pods get unless they ask for another.
+    pub pools: Vec<Pool>,
     /// Why processes cannot be looked for.
     pub blind: Option<String>,
 }
@@ -59,6 +69,8 @@ pub struct Network {
     pub delegates: Vec<String>,
     /// flannel's `subnetFile`.
     pub subnet_file: Option<PathBuf>,
+    /// Set if its addresses come from host-local.
+    pub pool: Option<PoolConfig>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -91,6 +103,10 @@ pub struct SubnetFault {
 impl Installation {
     pub fn network(&self) -> Option<&Network> {
         self.config.as_ref()?.state.network()
+    }
+
+    pub fn full_pool(&self) -> Option<&Pool> {
+        self.pools.iter().find(|pool| pool.free == 0)
     }
 
     /// Whether some fault that `earlier` had is gone.

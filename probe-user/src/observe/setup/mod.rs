@@ -8,7 +8,9 @@ mod failure;
 mod installation;
 mod output;
 mod pods;
+mod pool;
 mod record;
+mod runtime;
 mod syscalls;
 mod wait;
 
@@ -22,7 +24,9 @@ pub use installation::{
 pub use netvitals_common::cni::CallId;
 pub use output::Output;
 pub use pods::{Pods, Start};
+pub use pool::{AddressRange, FullPool, Lease, Pool, PoolConfig};
 pub use record::{Action, Record, Request, Syscall, Target};
+pub use runtime::{Answer, Endpoint, RuntimeStatus};
 pub use syscalls::{FailedSyscall, SyscallLog};
 pub use wait::{Obstacle, Owner, Wait};
 
@@ -36,6 +40,14 @@ pub struct Setup {
     pub calls: Calls,
     pub pods: Pods,
     pub installation: Installation,
+    pub runtime: Option<RuntimeStatus>,
+    /// The runtime's last process, while none runs.
+    pub ended_runtime: Option<Noticed<Service>>,
+    pub full_pool: Option<FullPool>,
+    /// When a full pool was last found to have room again.
+    pub pool_repaired: Option<Moment>,
+    /// The earliest sign that this host ran pods. A kubelet's restart does not move it.
+    pub node_since: Option<Moment>,
 }
 
 impl Setup {
@@ -65,7 +77,43 @@ impl Setup {
         if found.is_repair_of(&self.installation) {
             self.pods.forgive();
         }
-        self.installation = found;
+        let earlier = std::mem::replace(&mut self.installation, found);
+        let found = &self.installation;
+        if earlier.full_pool().is_some() && found.full_pool().is_none() {
+            self.pool_repaired = found.surveyed;
+        }
+        self.full_pool
+            .take_if(|full| found.full_pool() != Some(&full.pool));
+        let Some(kubelet) = &found.kubelet else {
+            (self.runtime, self.ended_runtime, self.node_since) = (None, None, None);
+            return;
+        };
+        if found.runtime.is_some() || found.blind.is_some() {
+            self.ended_runtime = None;
+        } else if let Some(state) = earlier.runtime {
+            let since = found.surveyed.unwrap_or(Moment::BOOT);
+            self.ended_runtime = Some(Noticed { since, state });
+        }
+        self.note_node_was_up(kubelet.started);
+    }
+
+    pub fn note_node_was_up(&mut self, at: Moment) {
+        self.node_since = Some(self.node_since.map_or(at, |since| since.min(at)));
+    }
+
+    pub fn note_runtime(&mut self, endpoint: Endpoint, answer: Answer, at: Moment) {
+        self.runtime = Some(RuntimeStatus::after(
+            self.runtime.take(),
+            endpoint,
+            answer,
+            at,
+        ));
+    }
+
+    pub fn note_leases(&mut self, pool: Pool, leases: Vec<Lease>, at: Moment) {
+        if self.installation.full_pool() == Some(&pool) {
+            self.full_pool = Some(FullPool::after(self.full_pool.take(), pool, leases, at));
+        }
     }
 
     /// Lets time pass.
@@ -80,4 +128,9 @@ impl Setup {
 /// The last part of a path.
 pub fn file_name(path: &str) -> &str {
     path.rsplit_once('/').map_or(path, |(_, name)| name)
+}
+
+/// The namespace of `namespace/name`. A container that is no pod shares one with nothing else.
+pub fn namespace_of(pod: &str) -> &str {
+    pod.split_once('/').map_or(pod, |(namespace, _)| namespace)
 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use super::failure::telling_syscalls;
-use super::{Call, Calls, FailedSyscall, FailingPod, Failure, LOOPBACK};
+use super::{Call, Calls, FailedSyscall, FailingPod, Failure, LOOPBACK, namespace_of};
 use crate::clock::{Moment, Span};
 use crate::event::Verb;
 
@@ -17,6 +17,7 @@ const CHAIN_GAP: Duration = Duration::from_secs(2);
 const RETRY_DUE: Duration = Duration::from_secs(60);
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(180);
 const MAX_PODS: usize = 512;
+const MAX_SUCCESSES: usize = 64;
 const MAX_TOLERATED: usize = 256;
 /// The error codes of a plugin that does not know a verb or a version.
 const NOT_UNDERSTOOD: [u64; 2] = [1, 4];
@@ -31,7 +32,11 @@ pub struct Pods {
     tolerated: HashSet<FailedSyscall>,
     /// Once a call has named a pod, those that name none are another engine's.
     has_seen_pod: bool,
+    /// The latest ADDs and DELs that succeeded, each shorter than the one before it.
+    successes: VecDeque<Span>,
     pub last_start: Option<Start>,
+    /// The latest start in another namespace than that of `last_start`.
+    last_start_elsewhere: Option<Start>,
     /// When the latest ADD of a network's plugin began, whatever came of it.
     pub last_attempt: Option<Moment>,
     /// The first failure that no start has followed, even if its pod is gone.
@@ -61,6 +66,17 @@ impl Pods {
         idle.map(|start| start.time.first)
     }
 
+    pub fn last_start_outside(&self, namespace: &str) -> Option<&Start> {
+        let mut starts = self.last_start.iter().chain(&self.last_start_elsewhere);
+        starts.find(|start| namespace_of(&start.pod) != namespace)
+    }
+
+    /// When the latest call ended that took at least `length`, and succeeded.
+    pub fn last_success_taking(&self, length: Duration) -> Option<Moment> {
+        let success = self.successes.iter().rfind(|it| it.length() >= length)?;
+        Some(success.last)
+    }
+
     /// Takes note of a call that has begun.
     pub(super) fn begin(&mut self, call: &Call, calls: &Calls) {
         self.has_seen_pod |= call.request.pod.is_some();
@@ -76,6 +92,9 @@ impl Pods {
     /// Takes note of a call whose plugin has ended, and says how it failed if it did.
     pub(super) fn conclude(&mut self, call: &Call) -> Option<Failure> {
         let failure = Failure::of(call, &self.tolerated);
+        if failure.is_none() && matches!(call.request.verb, Verb::Add | Verb::Del) {
+            self.note_success(call.time());
+        }
         let status = || format!("STATUS of {}", call.plugin());
         match (call.request.verb, &failure) {
             (Verb::Add, _) if self.is_foreign(call) => {}
@@ -127,6 +146,14 @@ impl Pods {
         self.failing.clear();
     }
 
+    fn note_success(&mut self, time: Span) {
+        self.successes.retain(|it| it.length() > time.length());
+        if self.successes.len() == MAX_SUCCESSES {
+            self.successes.pop_front();
+        }
+        self.successes.push_back(time);
+    }
+
     fn is_foreign(&self, call: &Call) -> bool {
         self.has_seen_pod && call.request.pod.is_none()
     }
@@ -136,11 +163,7 @@ impl Pods {
             self.tolerated.clear();
         }
         self.tolerated.extend(call.syscalls.failed().cloned());
-        let first = call.first().started;
-        let time = Span {
-            first,
-            last: call.first().ended.map_or(first, |(at, _)| at),
-        };
+        let time = call.time();
         let (pod, plugin) = (call.request.beneficiary(), call.plugin());
         if plugin == LOOPBACK {
             return;
@@ -240,6 +263,10 @@ impl Pods {
             .as_ref()
             .is_none_or(|last| last.time.last <= start.time.last)
         {
+            let is_elsewhere = |it: &Start| namespace_of(&it.pod) != namespace_of(&start.pod);
+            if let Some(earlier) = self.last_start.take().filter(is_elsewhere) {
+                self.last_start_elsewhere = Some(earlier);
+            }
             self.last_start = Some(start);
         }
     }

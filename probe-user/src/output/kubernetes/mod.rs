@@ -4,12 +4,14 @@
 //! report ─> stance (what to say) ─> plan (what differs from the Node) ─> api
 //! ```
 //!
-//! The Node is the only memory, so a restart loses nothing.
+//! The Node is the only memory, so a restart loses nothing. It repeats one Event at most for each
+//! degraded check.
 
 mod api;
 mod pace;
 mod plan;
 mod stance;
+mod warnings;
 
 use std::convert::Infallible;
 use std::path::Path;
@@ -17,6 +19,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
+use strum::VariantArray;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
@@ -24,8 +27,9 @@ use self::api::NodeApi;
 use self::pace::Pace;
 pub use self::plan::{FAILURE_TAINT, TaintPolicy};
 use self::stance::{Deliberation, Stance};
+use self::warnings::Warnings;
 use crate::board::Board;
-use crate::report::Report;
+use crate::report::{Check, Report};
 use crate::settings::Settings;
 use crate::text::{printable, roughly};
 
@@ -36,6 +40,7 @@ pub struct Writer {
     taints: TaintPolicy,
     deliberation: Deliberation,
     pace: Pace<Stance>,
+    warnings: Warnings,
 }
 
 impl Writer {
@@ -51,6 +56,7 @@ impl Writer {
             taints,
             deliberation: Deliberation::new(settings.hold, settings.boot_grace),
             pace: Pace::new(jitter),
+            warnings: Warnings::default(),
         })
     }
 
@@ -58,12 +64,12 @@ impl Writer {
         let started = Instant::now();
         loop {
             sleep(TICK).await;
-            let report = board.report();
-            let stance = self.deliberation.on(&report, started.elapsed());
+            let (report, unproven) = board.report_with_doubts();
+            let stance = self.deliberation.on(&report, &unproven, started.elapsed());
             if !self.pace.is_due(&stance, started.elapsed()) {
                 continue;
             }
-            match self.write(&stance, &report).await {
+            match self.write(&stance, &report, started.elapsed()).await {
                 Ok(()) => self.pace.succeeded(stance, started.elapsed()),
                 Err(error) => {
                     let pause = roughly(self.pace.failed(started.elapsed()));
@@ -76,7 +82,7 @@ impl Writer {
         }
     }
 
-    async fn write(&self, stance: &Stance, report: &Report) -> Result<()> {
+    async fn write(&mut self, stance: &Stance, report: &Report, now: Duration) -> Result<()> {
         let mut node = self.api.read().await?;
         let changes = plan::conditions(&node, stance, Timestamp::now());
         if !changes.is_empty() {
@@ -98,6 +104,14 @@ impl Writer {
                 "node taints: {:?}",
                 Vec::from_iter(taints.iter().map(|taint| &taint.key))
             );
+        }
+        for &check in Check::VARIANTS {
+            let notice = self.warnings.notice(check, stance, report, now);
+            let announced_at = notice.as_ref().map(|_| now);
+            if let Some(notice) = notice {
+                self.api.announce(&node, notice).await?;
+            }
+            self.warnings.settle(check, stance, announced_at);
         }
         Ok(())
     }

@@ -4,8 +4,8 @@ use k8s_openapi::api::core::v1::{Node, NodeCondition, Taint};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 
-use super::stance::{Claim, Stance};
-use crate::report::Report;
+use super::stance::{Claim, NO_TAINT, Stance};
+use crate::report::{Finding, Report};
 
 pub const FAILURE_TAINT: &str = "netvitals/failed";
 
@@ -72,7 +72,7 @@ pub fn taints(node: &Node, stance: &Stance, policy: &TaintPolicy) -> Option<Vec<
     let failed = stance
         .claims
         .iter()
-        .any(|claim| recorded(node, claim).is_some_and(is_true));
+        .any(|claim| recorded(node, claim).is_some_and(brings_taint));
     let tainted = failed && policy.on_failure;
     let lifted = policy.startup.as_ref().filter(|_| stance.routing_proven);
 
@@ -88,12 +88,27 @@ pub fn taints(node: &Node, stance: &Stance, policy: &TaintPolicy) -> Option<Vec<
     (after != before).then_some(after)
 }
 
+impl Notice {
+    pub fn warning(reason: String, finding: &Finding) -> Self {
+        let Finding {
+            cause,
+            summary,
+            next,
+            ..
+        } = finding;
+        Self {
+            warning: true,
+            reason,
+            message: format!("{cause}: {summary}; next: {next}"),
+        }
+    }
+}
+
 impl Change<'_> {
     /// Only the start and the end of a failure are news.
     pub fn notice(&self, report: &Report) -> Option<Notice> {
         let Claim {
             check,
-            topic,
             failed,
             message,
             ..
@@ -104,19 +119,11 @@ impl Change<'_> {
                     .findings
                     .iter()
                     .find(|finding| finding.check == *check)?;
-                let message = format!(
-                    "{}: {}; next: {}",
-                    finding.cause, finding.summary, finding.next
-                );
-                Some(Notice {
-                    warning: true,
-                    reason: self.claim.condition_type(),
-                    message,
-                })
+                Some(Notice::warning(self.claim.condition_type(), finding))
             }
             (true, false) => Some(Notice {
                 warning: false,
-                reason: format!("{topic}Cleared"),
+                reason: format!("{}Cleared", Stance::topic(*check)),
                 message: message.clone(),
             }),
             (false, false) | (true, true) => None,
@@ -138,9 +145,14 @@ fn is_true(condition: &NodeCondition) -> bool {
     condition.status == "True"
 }
 
+fn brings_taint(condition: &NodeCondition) -> bool {
+    let message = condition.message.as_deref().unwrap_or_default();
+    is_true(condition) && !message.ends_with(NO_TAINT)
+}
+
 #[cfg(test)]
 mod tests {
-    use super::super::stance::tests::{report, stance};
+    use super::super::stance::tests::{report, stance, unproven_failure};
     use super::*;
     use crate::report::State;
 
@@ -232,6 +244,16 @@ mod tests {
             keys(&node(State::Ok, &[FAILURE_TAINT, "gpu"]), true, false).unwrap(),
             ["gpu"]
         );
+    }
+
+    #[test]
+    fn a_failure_that_needs_a_new_pod_keeps_its_condition_and_lifts_the_taint() {
+        let (mut node, stance) = (node(State::Failed, &[FAILURE_TAINT]), unproven_failure());
+        let change = conditions(&node, &stance, LATER).remove(0);
+        assert_eq!(change.condition.status, "True");
+        assert_eq!(change.notice(&report(State::Failed)), None);
+        node.status.get_or_insert_default().conditions = Some(vec![change.condition]);
+        assert_eq!(keys(&node, true, false), Some(vec![]));
     }
 
     #[test]

@@ -2,28 +2,39 @@
 
 use std::time::Duration;
 
-use crate::report::{Check, Report, State};
+use crate::diagnosis::Cause;
+use crate::report::{Check, PerCheck, Report, State};
 
 /// How long after the hold a finding may take to open.
 const OPENING_TIME: Duration = Duration::from_secs(5);
 
-/// The checks that have a condition, and the stem of its name. etcd has none: its failure is no
-/// reason to keep pods away, and could not be written anyway.
-const TOPICS: [(Check, &str); 2] = [
-    (Check::Routing, "OverlayRouting"),
-    (Check::Setup, "PodNetworkSetup"),
-];
+/// etcd has none: its failure is no reason to keep pods away.
+const WITH_CONDITION: [Check; 2] = [Check::Routing, Check::Setup];
+/// Ends the message of a true condition that brings no taint.
+pub const NO_TAINT: &str = "; the pods may be at fault, so new ones are let in";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stance {
     pub claims: [Claim; 2],
     pub routing_proven: bool,
+    /// The first cause of each check that has findings, and no true condition.
+    pub warnings: PerCheck<Option<Cause>>,
+}
+
+impl Stance {
+    /// The stem of the names of a check's condition and Events.
+    pub fn topic(check: Check) -> &'static str {
+        match check {
+            Check::Routing => "OverlayRouting",
+            Check::Setup => "PodNetworkSetup",
+            Check::Etcd => "Etcd",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
     pub check: Check,
-    pub topic: &'static str,
     /// `None` where there is no evidence.
     pub failed: Option<bool>,
     pub reason: String,
@@ -48,8 +59,9 @@ impl Deliberation {
         }
     }
 
-    /// `age` is how long the daemon has run.
-    pub fn on(&mut self, report: &Report, age: Duration) -> Stance {
+    /// `unproven` marks the failures that only a new pod can disprove. `age` is how long the daemon
+    /// has run.
+    pub fn on(&mut self, report: &Report, unproven: &PerCheck<bool>, age: Duration) -> Stance {
         // One dead peer must not keep every new node out of service.
         let works = match report.checks.routing {
             State::Ok => true,
@@ -57,8 +69,14 @@ impl Deliberation {
             State::Failed | State::Unknown => false,
         };
         self.routing_works_since = works.then(|| self.routing_works_since.unwrap_or(age));
+        let warning = |check| {
+            let finding = report.findings.iter().find(|it| it.check == check)?;
+            let is_told = report.checks[check] == State::Failed && WITH_CONDITION.contains(&check);
+            (!is_told).then_some(finding.cause)
+        };
         Stance {
-            claims: TOPICS.map(|(check, topic)| self.claim(report, check, topic, age)),
+            warnings: PerCheck::from_fn(warning),
+            claims: WITH_CONDITION.map(|check| self.claim(report, check, unproven[check], age)),
             // A check still reads ok while a symptom waits out the hold.
             routing_proven: self
                 .routing_works_since
@@ -66,7 +84,7 @@ impl Deliberation {
         }
     }
 
-    fn claim(&self, report: &Report, check: Check, topic: &'static str, age: Duration) -> Claim {
+    fn claim(&self, report: &Report, check: Check, is_unproven: bool, age: Duration) -> Claim {
         // One hold for the evidence to come again, and one for it to last.
         let refound = 2 * self.hold + OPENING_TIME;
         let root_cause = report
@@ -76,8 +94,9 @@ impl Deliberation {
         let (failed, reason, message, settled) = match (report.checks[check], root_cause) {
             (State::Failed, Some(finding)) => {
                 let cause = finding.cause.to_string();
+                let ending = if is_unproven { NO_TAINT } else { "" };
                 let message = format!(
-                    "{cause} ({}); see `netvitals explain {cause}`",
+                    "{cause} ({}); see `netvitals explain {cause}`{ending}",
                     finding.subject
                 );
                 (Some(true), camel_case(&cause), message, true)
@@ -103,7 +122,6 @@ impl Deliberation {
         };
         Claim {
             check,
-            topic,
             failed,
             reason,
             message,
@@ -114,11 +132,11 @@ impl Deliberation {
 
 impl Claim {
     pub fn condition_type(&self) -> String {
-        format!("{}Failed", self.topic)
+        format!("{}Failed", Stance::topic(self.check))
     }
 }
 
-fn camel_case(snake_case: &str) -> String {
+pub fn camel_case(snake_case: &str) -> String {
     let capitalise = |word: &str| {
         let mut letters = word.chars();
         letters
@@ -135,7 +153,6 @@ fn camel_case(snake_case: &str) -> String {
 pub(super) mod tests {
     use super::*;
     use crate::board::Board;
-    use crate::diagnosis::Cause;
     use crate::report::{Finding, Locus};
 
     fn deliberation() -> Deliberation {
@@ -161,7 +178,16 @@ pub(super) mod tests {
     }
 
     pub fn stance(routing: State, seconds: u64) -> Stance {
-        deliberation().on(&report(routing), Duration::from_secs(seconds))
+        deliberation().on(
+            &report(routing),
+            &PerCheck::default(),
+            Duration::from_secs(seconds),
+        )
+    }
+
+    pub fn unproven_failure() -> Stance {
+        let unproven = PerCheck::from_fn(|_| true);
+        deliberation().on(&report(State::Failed), &unproven, Duration::from_secs(600))
     }
 
     /// Whether routing is proven after a report of each state, ten seconds apart.
@@ -170,7 +196,11 @@ pub(super) mod tests {
         let stances = states.iter().zip(0..).map(|(&state, step)| {
             let mut report = report(state);
             report.details.routing.seen_working = seen_working;
-            deliberation.on(&report, Duration::from_secs(10 * step))
+            deliberation.on(
+                &report,
+                &PerCheck::default(),
+                Duration::from_secs(10 * step),
+            )
         });
         Vec::from_iter(stances).pop().unwrap().routing_proven
     }

@@ -57,6 +57,11 @@ impl ReportText<'_> {
             .any(|&check| report.details[check].in_boot_grace)
         {
             "no verdict: the node has just started (see --boot-grace)".into()
+        } else if let Some(waiting) = checks
+            .iter()
+            .find_map(|&check| report.details[check].waiting_pods())
+        {
+            format!("{waiting}, and no finding about the node")
         } else {
             "no fault found".into()
         }

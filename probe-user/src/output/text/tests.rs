@@ -30,6 +30,21 @@ fn trees_of(trees: &mut CallTrees, events: &[Event]) -> String {
 }
 
 #[test]
+fn the_headline_is_no_all_clear_above_waiting_pods() {
+    let mut report = crate::board::Board::new("worker-7").report();
+    report.details.setup.summary = "2 pods waiting for a network (a/b, a/c); 1 pod started".into();
+    let headline = |checks| {
+        let report = &report;
+        ReportText { report, checks }.headline()
+    };
+    assert_eq!(
+        headline(&[Check::Routing, Check::Setup]),
+        "2 pods waiting for a network (a/b, a/c), and no finding about the node"
+    );
+    assert_eq!(headline(&[Check::Routing]), "no fault found");
+}
+
+#[test]
 fn report_with_a_finding() {
     assert_snapshot!(report_text(&reports::degraded()));
 }

@@ -14,7 +14,7 @@ use prometheus_client::registry::Registry;
 use strum::VariantArray;
 
 use crate::event::{CniResult, Verb};
-use crate::observe::setup::FailedSyscall;
+use crate::observe::setup::{FailedSyscall, Pool};
 
 /// From a local plugin, through one that asks an agent or the API server, to one that times out.
 const BUCKETS: [f64; 4] = [0.1, 0.5, 2.5, 15.0];
@@ -45,7 +45,15 @@ struct SyscallError {
     errno: String,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct PoolName {
+    network: String,
+    family: &'static str,
+}
+
 pub struct Metrics {
+    free_addresses: Family<PoolName, Gauge<f64, AtomicU64>>,
+    pools: Vec<PoolName>,
     calls: Family<Outcome, Counter>,
     durations: Family<Work, Histogram>,
     oldest_call: Gauge<f64, AtomicU64>,
@@ -58,6 +66,8 @@ pub struct Metrics {
 impl Metrics {
     pub fn register(registry: &mut Registry) -> Self {
         let metrics = Self {
+            free_addresses: Family::default(),
+            pools: Vec::new(),
             calls: Family::default(),
             durations: Family::new_with_constructor(|| Histogram::new(BUCKETS)),
             oldest_call: Gauge::default(),
@@ -78,19 +88,36 @@ impl Metrics {
         );
         let help = "Failed syscalls that explain failed CNI calls";
         registry.register("cni_syscall_errors", help, metrics.syscall_errors.clone());
+        let help = "Addresses that host-local can still give to pods";
+        registry.register("ipam_free_addresses", help, metrics.free_addresses.clone());
         metrics
+    }
+
+    /// A pod needs an address from each pool, so of one family's the emptiest counts.
+    pub fn set_free_addresses(&mut self, pools: &[Pool]) {
+        let mut emptiest_first: Vec<_> = pools.iter().collect();
+        emptiest_first.sort_by_key(|pool| pool.free);
+        let earlier = std::mem::take(&mut self.pools);
+        for pool in emptiest_first {
+            let is_ipv4 = pool.ranges.iter().any(|range| range.first.is_ipv4());
+            let name = PoolName {
+                network: label(&pool.network),
+                family: if is_ipv4 { "ipv4" } else { "ipv6" },
+            };
+            if !self.pools.contains(&name) {
+                let gauge = self.free_addresses.get_or_create_owned(&name);
+                gauge.set(pool.free as f64);
+                self.pools.push(name);
+            }
+        }
+        for gone in earlier.iter().filter(|name| !self.pools.contains(name)) {
+            self.free_addresses.remove(gone);
+        }
     }
 
     /// Starts a plugin's counters at 0 if it is new, and returns its label.
     pub fn expect(&mut self, plugin: &str) -> String {
-        let plain = |it: char| {
-            if it.is_ascii_alphanumeric() || "-.".contains(it) {
-                it
-            } else {
-                '_'
-            }
-        };
-        let label: String = plugin.chars().take(MAX_LABEL).map(plain).collect();
+        let label = label(plugin);
         if self.plugins.contains(&label) {
             return label;
         }
@@ -147,6 +174,17 @@ impl Metrics {
         };
         self.calls.get_or_create(&outcome).inc_by(calls);
     }
+}
+
+fn label(name: &str) -> String {
+    let plain = |it: char| {
+        if it.is_ascii_alphanumeric() || "-.".contains(it) {
+            it
+        } else {
+            '_'
+        }
+    };
+    name.chars().take(MAX_LABEL).map(plain).collect()
 }
 
 /// Whether `labels` are among the first `limit` that were seen.

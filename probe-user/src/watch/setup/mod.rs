@@ -5,6 +5,7 @@ mod events;
 mod metrics;
 mod pace;
 mod processes;
+mod questions;
 
 use std::time::Duration;
 
@@ -19,11 +20,12 @@ use crate::host::cni::Surveyor;
 use crate::host::processes::OWN_PID_NAMESPACE;
 use crate::kernel::Loader;
 use crate::kernel::cni::{CniPrograms, HOOKS};
-use crate::observe::setup::{Action, CallId, Change, Failure, Record, Setup};
+use crate::observe::setup::{Action, AddressRange, CallId, Change, Failure, Record, Setup};
 use crate::report::Check;
 use crate::settings::Purpose;
 use metrics::Metrics;
 use pace::Pace;
+use questions::Questions;
 
 /// How long the syscall hook stays attached after an ADD, for the rest of its chain.
 const AFTER_ADD: Duration = Duration::from_secs(5);
@@ -50,6 +52,7 @@ pub struct SetupWatch {
     context: Context,
     programs: Option<CniPrograms>,
     surveyor: Surveyor,
+    questions: Questions,
     metrics: Metrics,
     setup: Setup,
     syscalls_until: Moment,
@@ -82,6 +85,7 @@ impl SetupWatch {
         Ok(Self {
             context: context.clone(),
             programs,
+            questions: Questions::start(surveyor.root().clone(), settings.hold)?,
             surveyor,
             metrics: Metrics::register(registry),
             setup: Setup::default(),
@@ -94,6 +98,10 @@ impl SetupWatch {
             is_out_of_step: true,
             was_crowded: false,
         })
+    }
+
+    pub(crate) fn has_kubelet(&self) -> bool {
+        self.setup.installation.kubelet.is_some()
     }
 
     fn drain(&mut self) {
@@ -200,11 +208,18 @@ impl SetupWatch {
             calls,
             pods,
             installation,
+            ..
         } = &self.setup;
         let calls_fail = pods.failing().next().is_some();
-        let found =
+        let mut found =
             self.surveyor
                 .survey(installation, calls.search_path.as_deref(), calls_fail, now);
+        let messages = pods
+            .failing()
+            .filter_map(|pod| pod.latest.message.as_deref());
+        let reported: Vec<_> = messages.filter_map(AddressRange::in_message).collect();
+        self.surveyor.count_addresses(&mut found, &reported);
+        self.metrics.set_free_addresses(&found.pools);
         for plugin in found.network().iter().flat_map(|network| &network.plugins) {
             self.metrics.expect(plugin);
         }
@@ -262,6 +277,7 @@ impl Watch for SetupWatch {
             self.next_survey = now + SURVEY_PERIOD;
             self.survey(now);
         }
+        self.questions.exchange(&mut self.setup, now);
         self.publish_calls(now);
 
         let mut assessment = diagnosis::setup::assess(&self.setup, self.context.settings.hold, now);

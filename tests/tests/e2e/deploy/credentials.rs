@@ -1,6 +1,9 @@
 //! `serve --kubernetes` with flags and credentials that lead nowhere.
 
-use netvitals_lab::{Cause, Host, Lab, Subject, wait_until};
+use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
+
+use netvitals_lab::{Cause, Host, Lab, Process, Subject, wait_until};
 use serde_json::{Value, json};
 
 /// Nothing listens at this file's server.
@@ -70,4 +73,33 @@ fn an_api_server_that_is_down_costs_only_a_log_line() {
     });
     assert!(!probe.log().contains("ERROR"), "{}", probe.log());
     assert_eq!(probe.get("/healthz").status, 200);
+}
+
+#[test]
+fn a_proxy_is_used_unless_no_proxy_names_the_server() {
+    let host = Host::with_private_files();
+    host.write("/run/kubeconfig", kubeconfig(json!({"token": "lab"})));
+    let [server, proxy] = ["127.0.0.1:6443", "127.0.0.1:3128"].map(|address| {
+        let listener = host.within(|| TcpListener::bind(address)).unwrap();
+        listener.set_nonblocking(true).unwrap();
+        listener
+    });
+    for (no_proxy, listener, request) in [
+        (".corp, 127.0.0.0/8,", &server, "GET /api/v1/nodes/"),
+        (".corp", &proxy, "CONNECT 127.0.0.1:6443 "),
+    ] {
+        let flags = "serve --kubernetes --kubeconfig=/run/kubeconfig --kubernetes-jitter=0s";
+        let daemon = Process::spawn(
+            host.netvitals(&Vec::from_iter(flags.split(' ')))
+                .env("HTTPS_PROXY", "http://127.0.0.1:3128")
+                .env("NO_PROXY", no_proxy),
+        );
+        let mut line = String::new();
+        wait_until("a request arrives", || {
+            assert!(daemon.is_running(), "{}", daemon.stderr());
+            let client = listener.accept();
+            client.is_ok_and(|(client, _)| BufReader::new(client).read_line(&mut line).is_ok())
+        });
+        assert!(line.starts_with(request), "{line}");
+    }
 }

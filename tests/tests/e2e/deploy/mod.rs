@@ -12,19 +12,15 @@ mod source;
 
 use std::fs;
 use std::net::Ipv4Addr;
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use netvitals_lab::kube::in_repository;
 use netvitals_lab::{Daemon, Host, Process, binary};
 use serde_json::Value;
 
 /// The daemon's default port, which every packaging keeps.
 const PORT: u16 = 19480;
 const RULES: &str = "deploy/chart/files/rules.yaml";
-
-fn in_repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
-}
 
 fn text(path: &str) -> String {
     fs::read_to_string(in_repository(path)).unwrap_or_else(|error| panic!("{path}: {error}"))
@@ -52,9 +48,7 @@ fn adopt(process: Process, host: &Host) -> Daemon {
 /// The standard output of a command that must succeed.
 #[track_caller]
 fn stdout(command: &mut Command) -> String {
-    let outcome = Process::spawn(command).wait();
-    assert!(outcome.succeeded(), "{}{}", outcome.stdout, outcome.stderr);
-    outcome.stdout
+    Process::spawn(command).output()
 }
 
 #[track_caller]

@@ -12,7 +12,7 @@ fn leaked_addresses_exhaust_the_range_until_one_is_released() {
     let leaked = a.cni(&network, "gone");
     assert!(leaked.run("ADD").succeeded());
     let probe = a.serve();
-    let _kubelet = keep_trying(two_pods(a, &network));
+    let _kubelet = keep_trying_every(KUBELET_PACE, two_pods(a, &network));
     probe
         .expect_only(Cause::IpamExhausted, "bridge")
         .expect_mention("bridge > host-local")
@@ -38,7 +38,7 @@ fn a_bridge_with_an_old_address_is_explained_by_its_message_alone() {
     );
     let network = a.install_cni("bridge", "192.168.78.0/24");
     let probe = a.serve();
-    let _kubelet = keep_trying([a.cni(&network, "api-0")]);
+    let _kubelet = keep_trying_every(KUBELET_PACE, [a.cni(&network, "api-0")]);
     let finding = probe.expect_only(Cause::CniFailing, "bridge");
     finding.expect_mention("already has an IP address");
     assert!(!finding.text().contains("syscall"), "{finding:#?}");
@@ -55,7 +55,7 @@ fn the_second_plugin_of_a_chain_fails_on_an_agent_that_is_down() {
     let mut second = plugin(&first, "dhcp");
     second.network["ipam"]["daemonSocketPath"] = "/run/agent.sock".into();
     let probe = a.serve();
-    let _kubelet = repeat(Duration::from_millis(500), move || {
+    let _kubelet = repeat(KUBELET_PACE, move || {
         assert!(first.run("ADD").succeeded());
         second.run("ADD");
         first.run("DEL");

@@ -19,7 +19,7 @@ fn a_node_without_a_lease_fails_until_it_has_a_whole_one() {
     let a = lab.node(1);
     let network = a.install_flannel_cni();
     let probe = a.serve();
-    let _kubelet = keep_trying(two_pods(a, &network));
+    let _kubelet = keep_trying_every(KUBELET_PACE, two_pods(a, &network));
     probe
         .expect_only(Cause::SubnetFileMissing, SUBNET_FILE)
         .expect_mention("open /run/flannel/subnet.env: ENOENT")

@@ -35,17 +35,35 @@ fn churn_with_one_bad_pod_is_counted_and_silent() {
     let mut bad = a.cni(&network, "bad");
     bad.network["runtimeConfig"] = serde_json::json!({"ips": ["203.0.113.9"]});
     let probe = a.serve();
-    let _retries = keep_trying([bad]);
+    let _retries = keep_trying_every(KUBELET_PACE, [bad]);
     probe.expect_metric(r#"netvitals_cni_calls_total{result="error"}"#, 1.0..);
     for name in ["a", "b", "c"] {
         assert!(a.cni(&network, name).cycle());
     }
-    probe.stays_quiet();
+    probe.stays_quiet_for(2 * KUBELET_PACE);
     probe.expect_state(Check::Setup, State::Ok);
     probe.expect_metric(
         r#"netvitals_cni_calls_total{plugin="bridge",command="ADD",result="ok"}"#,
         3.0..=3.0,
     );
+}
+
+#[test]
+fn a_burst_of_pods_that_queue_on_a_lock_is_silent() {
+    let lab = one_node();
+    let a = lab.node(1);
+    let network = install_script(a, "slow", "flock /run/ipam.lock sleep 0.4");
+    let mut pod = a.cni(&network, "web");
+    let probe = a.serve();
+    let calls: Vec<_> = (0..30)
+        .map(|number| {
+            pod.pod = format!("web-{number}");
+            pod.start("ADD")
+        })
+        .collect();
+    probe.stays_quiet_for(Duration::from_secs(12));
+    assert!(calls.iter().all(|call| call.wait().succeeded()));
+    probe.expect_state(Check::Setup, State::Ok);
 }
 
 #[test]

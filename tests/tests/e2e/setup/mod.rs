@@ -5,10 +5,14 @@ mod files;
 mod hangs;
 mod healthy;
 mod overload;
+mod pools;
+mod waiting;
 
 use std::time::Duration;
 
-use netvitals_lab::{CNI_BIN, CniCall, Lab, Layout, Node, Process, Repeat, repeat, wait_until};
+use netvitals_lab::{
+    CNI_BIN, CniCall, KUBELET_PACE, Lab, Layout, Node, Process, Repeat, repeat, wait_until,
+};
 use serde_json::Value;
 
 const RANGE: &str = "192.168.77.0/24";
@@ -18,9 +22,14 @@ fn one_node() -> Lab {
     Lab::without_overlay(Layout::FLANNEL, 1)
 }
 
-/// Tries to start each pod again and again, as the kubelet does through containerd.
+/// Like [`keep_trying_every`], and far more often than a kubelet, to keep a test short.
 fn keep_trying<const N: usize>(pods: [CniCall; N]) -> Repeat {
-    repeat(Duration::from_millis(500), move || {
+    keep_trying_every(Duration::from_millis(500), pods)
+}
+
+/// Tries to start each pod again and again, with the calls that containerd makes.
+fn keep_trying_every<const N: usize>(pause: Duration, pods: [CniCall; N]) -> Repeat {
+    repeat(pause, move || {
         for pod in &pods {
             pod.run("ADD");
             plugin(pod, "loopback").run("ADD");

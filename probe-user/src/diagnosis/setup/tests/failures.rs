@@ -246,25 +246,13 @@ fn a_message_names_its_cause_without_help_from_the_files() {
     ] {
         let mut node = Node::new();
         node.keep_failing(&["a", "b"], message, 3);
-        node.expect(cause, Failed, &[message]);
+        let is_pods_own = message.starts_with("requested IP address");
+        node.expect(
+            cause,
+            if is_pods_own { Degraded } else { Failed },
+            &[message],
+        );
     }
-}
-
-#[test]
-fn a_pool_stays_exhausted_after_one_address_was_freed_and_taken() {
-    let mut node = Node::new();
-    node.keep_failing(&["a", "b"], NO_ADDRESS, 1);
-    node.start_pod("c");
-    for pod in ["a", "b", "a", "b"] {
-        let call = node.add("net", pod);
-        for (program, status) in [("/cni/host-local", 1), ("/usr/sbin/iptables", 1)] {
-            let pid = node.run(call, program);
-            node.record(call, pid, Action::Exit(Exit::Status(status)));
-        }
-        node.refuse(call, 999, NO_ADDRESS);
-        node.wait(7);
-    }
-    node.expect(IpamExhausted, Failed, &["host-local has no address"]);
 }
 
 #[test]

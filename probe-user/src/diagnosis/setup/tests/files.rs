@@ -9,7 +9,7 @@ use crate::report::State::{Degraded, Failed, Unknown};
 
 const NO_LEASE: &str = "open /run/flannel/subnet.env: no such file or directory";
 
-fn service(name: &str) -> Option<Service> {
+pub(super) fn service(name: &str) -> Option<Service> {
     Some(Service {
         name: name.into(),
         pid: 9,
@@ -17,7 +17,7 @@ fn service(name: &str) -> Option<Service> {
     })
 }
 
-fn absent() -> Config {
+pub(super) fn absent() -> Config {
     Config::Absent {
         folder: "/etc/cni/net.d".into(),
         ignored: vec!["/etc/cni/net.d/a.bak".into()],
@@ -25,7 +25,7 @@ fn absent() -> Config {
 }
 
 impl Node {
-    fn noticed<T>(&self, state: T) -> Option<Noticed<T>> {
+    pub(super) fn noticed<T>(&self, state: T) -> Option<Noticed<T>> {
         Some(Noticed {
             since: self.now,
             state,
@@ -33,12 +33,12 @@ impl Node {
     }
 
     /// A kubelet, and a chain of `net`, which runs `host-local`, and `portmap`.
-    fn sound(&self) -> Installation {
+    pub(super) fn sound(&self) -> Installation {
         let network = Network {
             file: "/etc/cni/net.d/a.conflist".into(),
             plugins: vec!["net".into(), "portmap".into()],
             delegates: vec!["host-local".into()],
-            subnet_file: None,
+            ..Network::default()
         };
         Installation {
             kubelet: service("kubelet"),
@@ -48,7 +48,7 @@ impl Node {
         }
     }
 
-    fn with(change: impl FnOnce(&Self, &mut Installation)) -> Self {
+    pub(super) fn with(change: impl FnOnce(&Self, &mut Installation)) -> Self {
         let mut node = Self::new();
         let mut installation = node.sound();
         change(&node, &mut installation);
@@ -56,7 +56,7 @@ impl Node {
         node
     }
 
-    fn without_lease(needs_proof: bool) -> Self {
+    pub(super) fn without_lease(needs_proof: bool) -> Self {
         let fault = SubnetFault {
             path: "/run/flannel/subnet.env".into(),
             fault: "is at fault".into(),

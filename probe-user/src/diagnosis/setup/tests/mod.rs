@@ -3,12 +3,15 @@
 mod failures;
 mod files;
 mod hangs;
+mod impact;
+mod pools;
+mod runtime;
 
 use std::time::Duration;
 
 use super::assess;
 use crate::clock::Moment;
-use crate::diagnosis::{Cause, OpenFinding, Symptom, Tracker};
+use crate::diagnosis::{Cause, Impact, OpenFinding, Symptom, Tracker};
 use crate::errno::Errno;
 use crate::event::{Exit, SyscallName, Verb};
 use crate::observe::setup::{
@@ -29,6 +32,7 @@ struct Node {
     /// Attempts so far; each has a sandbox of its own.
     sandbox: u32,
     state: State,
+    summary: String,
     findings: Vec<OpenFinding>,
     /// Every cause that was ever reported, without repeats in a row; `None` for no finding.
     history: Vec<Option<Cause>>,
@@ -43,6 +47,7 @@ impl Node {
             last_pid: 100,
             sandbox: 0,
             state: State::Unknown,
+            summary: String::new(),
             findings: Vec::new(),
             history: vec![None],
         }
@@ -57,6 +62,7 @@ impl Node {
                 .tracker
                 .judge(assess(&self.setup, HOLD, self.now), self.now);
             (self.state, self.findings) = (verdict.state, verdict.findings.to_vec());
+            self.summary = verdict.detail.summary;
             self.history
                 .push(self.findings.first().map(|it| it.symptom.cause));
             self.history.dedup();

@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use tempfile::TempDir;
 
 use super::*;
+use crate::observe::setup::{AddressRange, PoolConfig};
 
 const LIST: &str = r#"{"cniVersion": "1.0.0", "name": "cbr0", "plugins": [
     {"type": "flannel", "subnetFile": "/run/lease.env", "delegate": {"hairpinMode": true}},
@@ -143,4 +144,38 @@ proptest! {
             Err(fault) => prop_assert!(!fault.contains("SECRET")),
         }
     }
+}
+
+fn pool(ipam: &str) -> PoolConfig {
+    let text =
+        format!(r#"{{"name": "pods", "type": "ptp", "ipam": {{"type": "host-local", {ipam}}}}}"#);
+    parsed("a.conf", &text).unwrap().pool.unwrap()
+}
+
+#[test]
+fn a_pool_is_read_in_each_of_host_locals_forms() {
+    let sizes = |pool: PoolConfig| -> Vec<Vec<u64>> {
+        let sets = pool.range_sets.iter();
+        sets.map(|set| set.iter().map(AddressRange::size).collect())
+            .collect()
+    };
+    let old = r#""subnet": "10.1.0.0/24", "rangeStart": "10.1.0.10", "RANGEEND": "10.1.0.12""#;
+    assert_eq!(sizes(pool(old)), [[3]]);
+    let dual = r#""ranges": [[{"subnet": "10.1.0.0/29"}, {"subnet": "10.2.0.0/30"}], [{"subnet": "fd00::/126"}]]"#;
+    assert_eq!(sizes(pool(dual)), [vec![5, 1], vec![2]]);
+    let in_part = r#""ranges": [[{"subnet": "10.1.0.0/29"}, {"subnet": "?"}], []]"#;
+    assert!(pool(in_part).range_sets.is_empty());
+    assert_eq!(
+        pool(r#""dataDir": "/run/ipam""#).folder,
+        Path::new("/run/ipam/pods")
+    );
+}
+
+#[test]
+fn flannel_and_canal_take_the_nodes_range() {
+    let flannel = parsed("a.conflist", LIST).unwrap().pool.unwrap();
+    assert_eq!(flannel.folder, Path::new("/var/lib/cni/networks/cbr0"));
+    assert!(flannel.uses_node_ranges);
+    assert!(pool(r#""ranges": [[{"subnet": "usePodCidr"}]]"#).uses_node_ranges);
+    assert!(!pool(r#""subnet": "10.1.0.0/24""#).uses_node_ranges);
 }

@@ -3,7 +3,8 @@
 use std::thread;
 
 use netvitals_lab::{
-    Cause, Check, Daemon, HOLD, Lab, Node, Process, SUBNET_FILE, State, repeat, wait_until,
+    Cause, Check, Daemon, HOLD, KUBELET_PACE, Lab, Node, Process, SUBNET_FILE, State, repeat,
+    wait_until,
 };
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -114,7 +115,7 @@ fn condition_and_taint_appear_survive_a_restart_and_clear() {
 
     let network = node.install_flannel_cni();
     let call = node.cni(&network, "web-0");
-    let _kubelet = repeat(HOLD / 6, move || call.cycle());
+    let _kubelet = repeat(KUBELET_PACE, move || call.cycle());
     probe.expect(Cause::SubnetFileMissing, SUBNET_FILE);
     expect(SETUP, "True", &[OTHER_TAINT, OUR_TAINT]);
 

@@ -1,5 +1,7 @@
 //! `netvitals check`: one report, and an exit status that says what it holds.
 
+mod watching;
+
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -10,14 +12,14 @@ use strum::VariantArray;
 use super::daemon_client::Daemon;
 use super::flags::{DiagnosisFlags, Format, positive_duration};
 use super::{NO_VERDICT, stderr, stdout};
-use crate::monitor::Monitor;
 use crate::output::text::ReportText;
 use crate::report::{Check, Report, State};
 use crate::settings::Purpose;
+use watching::Watching;
 
 pub const EXAMPLES: &str = "\
 Examples:
-  netvitals check                    watch for 10 s; needs no daemon
+  netvitals check                    watch for 10 to 35 s, and ask the daemon if one runs
   netvitals check --duration 1m      for clients that retry slowly
   netvitals check --from localhost   the daemon's verdict, at once
 
@@ -29,7 +31,7 @@ const LATENCY: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub struct Flags {
-    /// How long to watch [default: 10s, or 5s more than a --hold of 10s or more]
+    /// Watch for exactly this long, and ask no daemon [default: 10s, and up to 35s while pods may be waiting]
     #[arg(long, env = "NETVITALS_DURATION", value_name = "TIME", value_parser = positive_duration)]
     duration: Option<Duration>,
 
@@ -67,6 +69,11 @@ enum FailOn {
 }
 
 pub fn run(flags: Flags) -> Result<ExitCode> {
+    let checks = if flags.only.is_empty() {
+        Check::VARIANTS
+    } else {
+        &flags.only
+    };
     let mut report: Report = match &flags.from {
         Some(daemon) => daemon.get("/findings")?,
         None => {
@@ -78,18 +85,12 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
                     "netvitals: --duration is no longer than --hold, so a new symptom cannot become a finding",
                 );
             }
-            let monitor = Monitor::start(settings, None)?;
-            monitor.wait_until_ready()?;
-            // The verdict of the last second is posted just after it ends.
-            let duration = duration + Duration::from_millis(100);
-            stderr::wait(duration, || Some(progress(&monitor.board.report())));
-            monitor.board.report()
+            let watching = Watching::start(settings)?;
+            match flags.duration {
+                Some(_) => watching.for_exactly(duration),
+                None => watching.for_at_least(duration, checks),
+            }
         }
-    };
-    let checks = if flags.only.is_empty() {
-        Check::VARIANTS
-    } else {
-        &flags.only
     };
     report
         .findings
@@ -111,14 +112,6 @@ fn duration_for(hold: Duration) -> Duration {
     } else {
         hold + LATENCY
     }
-}
-
-fn progress(report: &Report) -> String {
-    let states = report.checks.iter();
-    let states: Vec<_> = states
-        .map(|(check, state)| format!("{check} {state}"))
-        .collect();
-    format!("watching; so far {}", states.join(", "))
 }
 
 fn exit_status(report: &Report, checks: &[Check], fail_on: FailOn) -> u8 {

@@ -1,0 +1,54 @@
+//! Commands that `kubectl exec` runs in the daemon's container, under the daemon's memory limit.
+
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use signal_hook::consts::SIGTERM;
+use signal_hook::low_level::raise;
+
+use super::local_daemon::LocalDaemon;
+use crate::host::cni::streams::Stream;
+
+/// For when the client's departure cannot be seen.
+pub const LONGEST_SESSION: Duration = Duration::from_secs(3600);
+const POLL: Duration = Duration::from_secs(1);
+/// For the command to finish its output, which nobody may be reading.
+const LAST_WORDS: Duration = Duration::from_secs(3);
+
+pub struct ExecSession {
+    /// This session's stream is one of these.
+    streams: Vec<Stream>,
+}
+
+impl ExecSession {
+    pub fn find() -> Option<Self> {
+        env::var_os("KUBERNETES_SERVICE_HOST")?;
+        let mounts = |pid| fs::read_link(format!("/proc/{pid}/ns/mnt")).ok();
+        let own = mounts(std::process::id())?;
+        let mut daemons = LocalDaemon::all().into_iter();
+        daemons.find(|daemon| mounts(daemon.pid).as_ref() == Some(&own))?;
+        Some(Self {
+            streams: Stream::all(),
+        })
+    }
+
+    /// Ends this process once its client has left, or else after `limit`.
+    pub fn end_with_client(mut self, limit: Option<Duration>) -> std::io::Result<()> {
+        let (began, has_streams) = (Instant::now(), !self.streams.is_empty());
+        let watch = move || {
+            while limit.is_none_or(|limit| began.elapsed() < limit) {
+                self.streams.retain(Stream::is_open);
+                if has_streams && self.streams.is_empty() {
+                    break;
+                }
+                thread::sleep(POLL);
+            }
+            // The first signal lets the command finish, and the second ends it.
+            for _ in 0..2 {
+                let _ = raise(SIGTERM);
+                thread::sleep(LAST_WORDS);
+            }
+        };
+        thread::Builder::new().spawn(watch).map(drop)
+    }
+}

@@ -1,0 +1,115 @@
+//! Whether calls that fail or hang show a fault of the node, or only of some pods.
+//!
+//! `failed` pages, and may taint the node. Anyone who can create a pod can make calls fail.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::trouble::{self, Trouble};
+use super::{View, messages, pool};
+use crate::clock::{Moment, Span};
+use crate::diagnosis::{Cause, Impact};
+use crate::event::Verb;
+use crate::observe::setup::{AddressRange, Obstacle, namespace_of};
+
+/// Failures that may be the pods' own keep others away for this long after the last new pod
+/// failed. Then the next pod gets its chance to disprove them.
+const TAINT_TERM: Duration = Duration::from_secs(120);
+
+pub fn of_calls(view: &View<'_>, lead: &Trouble<'_>, seen: Span) -> Impact {
+    let is_unready = lead.verb == Verb::Status && lead.failing().is_some();
+    if !lead.is_outlived && (is_unready || lead.cause == Cause::SubnetFileMissing) {
+        return Impact::Failed;
+    }
+    let blocked = blocked(view, seen);
+    let pods = trouble::pods(blocked.iter().copied());
+    if lead.verb != Verb::Add || pods.len() < 2 || view.queue_moves() {
+        return Impact::Degraded;
+    }
+    if blocked.iter().any(|it| is_of_node(view, it)) {
+        return Impact::Failed;
+    }
+    let namespaces: BTreeSet<_> = pods.iter().map(|pod| namespace_of(pod)).collect();
+    match namespaces.first() {
+        Some(_) if namespaces.len() > 1 && view.now < last_arrival(&blocked) + TAINT_TERM => {
+            Impact::Failed
+        }
+        Some(only) if namespaces.len() == 1 && works_for_others(view, lead, only) => {
+            Impact::Degraded
+        }
+        _ => Impact::FailedUnproven,
+    }
+}
+
+/// The pods that no other pod's start has shown to be at fault, and those that fail like them.
+fn blocked<'a>(view: &'a View<'_>, seen: Span) -> Vec<&'a Trouble<'a>> {
+    let suspects = view.troubles.iter().filter(|it| {
+        it.verb == Verb::Add && it.seen.last >= seen.first && !has_own_reason(view, it)
+    });
+    let (mut blocked, outlived): (Vec<_>, Vec<_>) =
+        suspects.partition(|it| !it.is_outlived || is_pool_full(view, it));
+    let Some(&first) = blocked.first() else {
+        return blocked;
+    };
+    if !trouble::persists(&blocked, view.hold) {
+        return Vec::new();
+    }
+    blocked.extend(outlived.into_iter().filter(|it| it.is_like(first)));
+    blocked
+}
+
+/// The plugin blames something that the pod asked for, or a pool that other pods do not use.
+fn has_own_reason(view: &View<'_>, trouble: &Trouble<'_>) -> bool {
+    trouble.failing().is_some_and(|pod| {
+        let message = pod.latest.message.as_deref();
+        let is_other_pool = message.and_then(AddressRange::in_message).is_some()
+            && !view.setup.installation.pools.is_empty()
+            && pool::named_by(view.setup, &pod.latest).is_none();
+        is_other_pool || messages::blames_pod(&pod.latest)
+    })
+}
+
+/// Something that every pod needs, and that the waiting pods' own retries will show repaired.
+fn is_of_node(view: &View<'_>, trouble: &Trouble<'_>) -> bool {
+    let is_stuck = trouble.obstacle().is_some_and(|obstacle| match obstacle {
+        Obstacle::Lock { .. } | Obstacle::Stopped | Obstacle::Kernel { .. } => true,
+        Obstacle::Socket { server, .. } => server.as_ref().is_some_and(|it| it.is_stopped),
+        Obstacle::File(_) | Obstacle::Busy | Obstacle::Unknown => false,
+    });
+    let failure = trouble.failing().map(|pod| &pod.latest);
+    (is_stuck && trouble.cause == Cause::CniStalled)
+        || is_pool_full(view, trouble)
+        || failure.is_some_and(messages::blames_node)
+}
+
+fn is_pool_full(view: &View<'_>, trouble: &Trouble<'_>) -> bool {
+    let pool = trouble
+        .failing()
+        .and_then(|pod| pool::named_by(view.setup, &pod.latest));
+    pool.is_some_and(|pool| pool.free == 0)
+}
+
+/// Whether a pod of another namespace has started with this plugin and these files. That excuses
+/// no hang: pods do not choose to wait.
+fn works_for_others(view: &View<'_>, lead: &Trouble<'_>, namespace: &str) -> bool {
+    let installation = &view.setup.installation;
+    // Without a kubelet the files are first read when calls fail, so their age is unknown.
+    let config = installation.config.as_ref();
+    let changed = config.filter(|_| installation.kubelet.is_some());
+    let start = view.setup.pods.last_start_outside(namespace);
+    lead.cause != Cause::CniStalled
+        && start.is_some_and(|start| {
+            start.plugins.iter().any(|plugin| plugin == lead.plugin)
+                && changed.is_none_or(|config| config.since <= start.time.first)
+        })
+}
+
+/// When the newest of these pods first failed or hung.
+fn last_arrival(troubles: &[&Trouble<'_>]) -> Moment {
+    let mut arrivals = BTreeMap::new();
+    for trouble in troubles {
+        let first = arrivals.entry(&trouble.pod).or_insert(trouble.seen.first);
+        *first = trouble.seen.first.min(*first);
+    }
+    arrivals.into_values().max().unwrap_or(Moment::BOOT)
+}
