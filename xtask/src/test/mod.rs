@@ -150,6 +150,7 @@ fn lint_in_idle_time() -> [Result<()>; 4] {
                     "--quiet",
                     "--workspace",
                     "--all-targets",
+                    CLUSTER_TESTS,
                     "--locked",
                 ])
                 .args(["--", "--deny", "warnings"])

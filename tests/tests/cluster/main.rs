@@ -1,0 +1,44 @@
+//! netvitals as its chart installs it, beside real kubelets, and with its default hold.
+//!
+//! `cargo xtask cluster test` prepares and runs these. There are two clusters. In one, each test
+//! breaks a worker of its own. The other is for tests that need every node, one at a time.
+
+mod etcd;
+mod installs;
+mod probe;
+mod routing;
+mod runtime;
+mod setup;
+mod workload;
+
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+
+use netvitals_lab::kube::{Cluster, Cni, KubeNode};
+
+/// The boot grace is in the environment, so that `kubectl exec` gets it too.
+const SETTINGS: &str = "kubernetes.enabled=true,kubernetes.taint=true,\
+    args={--kubernetes-jitter=1s},env[0].name=NETVITALS_BOOT_GRACE,env[0].value=30s";
+
+struct Whole {
+    cluster: Cluster,
+    workers: Vec<KubeNode>,
+}
+
+/// The cluster that tests share. Each joins a worker, and looks at nothing else.
+fn shared() -> &'static Cluster {
+    static SHARED: LazyLock<Whole> = LazyLock::new(|| start(0));
+    &SHARED.cluster
+}
+
+/// A cluster with two workers, for one test at a time. Each leaves it healthy.
+fn whole() -> MutexGuard<'static, Whole> {
+    static WHOLE: LazyLock<Mutex<Whole>> = LazyLock::new(|| Mutex::new(start(2)));
+    WHOLE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn start(workers: u8) -> Whole {
+    let cluster = Cluster::start(Cni::StandIn);
+    let workers = cluster.join_several(workers);
+    cluster.install_chart(&[SETTINGS.into()]);
+    Whole { cluster, workers }
+}

@@ -1,0 +1,56 @@
+//! containerd itself: stopped, frozen, or unaware of its network.
+
+use netvitals_lab::{Cause, Check, State};
+
+use crate::probe::Probe;
+use crate::setup::CONDITION;
+use crate::shared;
+use crate::workload::Deployment;
+
+/// `kubectl exec` needs the runtime, so only its history can be read that way.
+#[test]
+fn a_runtime_that_has_ended_or_is_frozen_fails_the_node() {
+    let cluster = shared();
+    let node = &cluster.join();
+    let probe = Probe::on(cluster, node);
+    Deployment::start(cluster, node, "shop", 1).wait_until_running(1);
+    probe.wait_for_state(Check::Setup, State::Ok);
+    let signal = |name| node.sh(format!("kill -{name} $(cat /run/containerd.pid)"));
+
+    node.stop_service("containerd");
+    probe.wait_for_finding(Check::Setup, Cause::RuntimeDown, State::Failed);
+    probe.expect_taint(CONDITION, "RuntimeDown");
+    node.start_service("containerd");
+    probe.wait_for_state(Check::Setup, State::Ok);
+
+    signal("STOP");
+    probe.wait_for_finding(Check::Setup, Cause::RuntimeDown, State::Failed);
+    signal("CONT");
+    probe.wait_for_state(Check::Setup, State::Ok);
+    probe.expect_no_taint(CONDITION);
+    let history = probe.exec(&["history"]).stdout;
+    for words in ["containerd cannot be reached", "containerd does not answer"] {
+        assert!(history.contains(words), "{history}");
+    }
+}
+
+#[test]
+fn a_network_that_containerd_has_not_noticed_is_named_until_a_restart() {
+    let cluster = shared();
+    let node = &cluster.join_with(|node| drop(node.sh("mv /etc/cni/net.d/* /root")));
+    let probe = Probe::on(cluster, node);
+    node.sh("mv /root/*.conflist /etc/cni/net.d");
+    probe
+        .expect(Check::Setup, Cause::NetworkNotReady, State::Failed)
+        .expect_mention("cni plugin not initialized")
+        .expect_mention("restart containerd");
+    probe.expect_taint(CONDITION, "NetworkNotReady");
+    let ready = probe.condition("Ready").to_string();
+    assert!(ready.contains("cni plugin not initialized"), "{ready}");
+
+    node.stop_service("containerd");
+    node.start_service("containerd");
+    probe.wait_until_clear(Check::Setup);
+    probe.expect_no_taint(CONDITION);
+    Deployment::start(cluster, node, "shop", 1).wait_until_running(1);
+}
