@@ -1,20 +1,18 @@
-//! The kernel's word on its tables, in any order, and the routing verdict that rests on them.
+//! The kernel's messages about its tables, in any order, and the routing verdict that rests on them.
 #![no_main]
 
 use std::time::Duration;
 
 use netvitals::clock::Moment;
-use netvitals::diagnosis::routing::{Policy, diagnose};
 use netvitals::host::netlink::{Decoded, decode};
-use netvitals::observe::routing::Observations;
+use netvitals::observe::routing::Input;
+use netvitals::step::{Routing, Step};
 
-const POLICY: Policy = Policy {
-    hold: Duration::from_secs(1),
-    active: true,
-};
+const HOLD: Duration = Duration::from_secs(1);
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let (mut seen, mut now) = (Observations::default(), Moment::BOOT);
+    let (mut step, mut now) = (Step::<Routing>::new(HOLD, HOLD), Moment::BOOT);
+    step.apply(now, Input::Probing(true));
     for message in bytes.split(|&byte| byte == b'|') {
         let [kind, flags, payload @ ..] = message else {
             continue;
@@ -22,13 +20,12 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         if let Decoded::Change(change) | Decoded::Partly(change) =
             decode((*kind).into(), u16::from(*flags) << 8, payload)
         {
-            now = now + POLICY.hold;
-            seen.apply(change, now);
-            seen.refresh(now);
-            assert_eq!(
-                diagnose(&seen, POLICY, now).peers.len(),
-                seen.overlays.len()
-            );
+            now = now + HOLD;
+            step.apply(now, Input::Change(change));
+            step.apply(now, Input::Refresh);
+            step.assess(now);
+            let routing = step.model();
+            assert_eq!(routing.paths.len(), routing.observations.overlays.len());
         }
     }
 });

@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
-use crate::clock::Moment;
+use crate::clock::{Moment, Stamp};
 use crate::diagnosis::{Cause, Impact, Key, OpenFinding, Verdict};
 use crate::event::{Event, Verb};
-use crate::history::{Episode, History};
+use crate::history::{CLOSED_EPISODES, Episode, History};
 use crate::report::{Check, Detail, Finding, PerCheck, Report, SCHEMA, State};
 use crate::text::printable;
 
@@ -67,6 +67,10 @@ struct Posted {
 
 impl Board {
     pub fn new(node: &str) -> Self {
+        Self::with_history_of(node, CLOSED_EPISODES)
+    }
+
+    pub(crate) fn with_history_of(node: &str, closed_episodes: usize) -> Self {
         let post = |_| {
             Mutex::new(Post {
                 state: State::Unknown,
@@ -85,12 +89,16 @@ impl Board {
         Self {
             node: printable(node, 253),
             posts: PerCheck::from_fn(post),
-            history: Mutex::default(),
+            history: Mutex::new(History::with_room_for(closed_episodes)),
             calls: Mutex::default(),
         }
     }
 
     pub fn post(&self, check: Check, verdict: Verdict<'_>, now: Moment) {
+        self.post_at(check, verdict, Stamp::of(now));
+    }
+
+    pub(crate) fn post_at(&self, check: Check, verdict: Verdict<'_>, now: Stamp) {
         let mut post = self.posts[check].lock();
         let before = std::mem::take(&mut post.findings);
         post.omitted.clear();
@@ -100,7 +108,7 @@ impl Board {
         {
             let (shown, omitted) = alike.split_at(alike.len().min(FINDINGS_PER_CAUSE));
             post.findings
-                .extend(shown.iter().map(|open| Posted::new(open, &before)));
+                .extend(shown.iter().map(|open| Posted::new(open, &before, now)));
             if let Some(first) = omitted.first() {
                 post.omitted.insert(first.symptom.cause, omitted.len());
             }
@@ -118,7 +126,7 @@ impl Board {
             ([_, ..], []) => info!("{check} can see again"),
             _ => {}
         }
-        (post.state, post.detail, post.posted) = (verdict.state, detail, Some(now));
+        (post.state, post.detail, post.posted) = (verdict.state, detail, Some(now.moment));
 
         let (closed, opened) = (
             absent_from(&before, &post.findings),
@@ -126,7 +134,7 @@ impl Board {
         );
         drop(post);
         for finding in closed {
-            self.history.lock().close(&finding, now.wall_time());
+            self.history.lock().close(&finding, now.time);
             info!("closed: {} {}", finding.cause, finding.subject);
         }
         for finding in opened {
@@ -163,16 +171,16 @@ impl Board {
     }
 
     pub fn report(&self) -> Report {
-        self.report_with_doubts().0
+        self.report_at(Stamp::of(Moment::now())).0
     }
 
     /// The report, and which of its checks have failed only as [`Impact::FailedUnproven`].
-    pub(crate) fn report_with_doubts(&self) -> (Report, PerCheck<bool>) {
+    pub(crate) fn report_at(&self, now: Stamp) -> (Report, PerCheck<bool>) {
         let mut unproven = PerCheck::default();
         let mut report = Report {
             schema: SCHEMA,
             node: self.node.clone(),
-            time: Timestamp::now(),
+            time: now.time,
             checks: PerCheck::default(),
             details: PerCheck::default(),
             findings: Vec::new(),
@@ -180,7 +188,7 @@ impl Board {
         };
         for (check, post) in self.posts.iter() {
             let post = post.lock();
-            if let Some(trouble) = post.trouble(check) {
+            if let Some(trouble) = post.trouble(check, now.moment) {
                 report.details[check] = Detail {
                     summary: "not watched".into(),
                     blind: vec![trouble],
@@ -211,16 +219,16 @@ impl Board {
     pub fn trouble(&self) -> Option<String> {
         self.posts
             .iter()
-            .find_map(|(check, post)| post.lock().trouble(check))
+            .find_map(|(check, post)| post.lock().trouble(check, Moment::now()))
     }
 }
 
 impl Post {
-    fn trouble(&self, check: Check) -> Option<String> {
+    fn trouble(&self, check: Check, now: Moment) -> Option<String> {
         if let Some(reason) = &self.death {
             return Some(format!("the {check} watch has ended: {reason}"));
         }
-        let silence = Moment::now().since(self.posted.unwrap_or(self.started));
+        let silence = now.since(self.posted.unwrap_or(self.started));
         (silence > STUCK_AFTER).then(|| {
             format!(
                 "the {check} watch has been stuck for {} s",
@@ -231,14 +239,14 @@ impl Post {
 }
 
 impl Posted {
-    fn new(OpenFinding { since, symptom }: &OpenFinding, before: &[Self]) -> Self {
+    fn new(OpenFinding { since, symptom }: &OpenFinding, before: &[Self], now: Stamp) -> Self {
         // Converted once, so that it holds still when the wall clock jumps.
         let known = before
             .iter()
             .find(|posted| posted.since == *since)
             .map(|posted| posted.finding.since);
         let whole_seconds =
-            || Timestamp::from_second(since.wall_time().as_second()).unwrap_or_default();
+            || Timestamp::from_second(now.time_at(*since).as_second()).unwrap_or_default();
         let finding = Finding {
             check: symptom.cause.check(),
             cause: symptom.cause,

@@ -5,9 +5,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+
+/// No setting may be longer, so that sums and multiples of settings cannot overflow.
+pub(crate) const LONGEST_SETTING: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// A reading of `CLOCK_MONOTONIC`, as `bpf_ktime_get_ns` gives it: the time since boot.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Moment(u64);
 
 impl Moment {
@@ -38,6 +42,26 @@ impl Moment {
     }
 }
 
+/// A moment, and what the wall clock read then.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub moment: Moment,
+    pub time: Timestamp,
+}
+
+impl Stamp {
+    pub fn of(moment: Moment) -> Self {
+        let time = moment.wall_time();
+        Self { moment, time }
+    }
+
+    /// What that clock read at an `earlier` moment.
+    pub fn time_at(self, earlier: Moment) -> Timestamp {
+        let ago = self.moment.since(earlier);
+        self.time.saturating_sub(ago).unwrap_or(self.time)
+    }
+}
+
 fn nanos(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }
@@ -59,7 +83,7 @@ impl Sub<Duration> for Moment {
 }
 
 /// When something was first and last seen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     pub first: Moment,
     pub last: Moment,

@@ -10,7 +10,10 @@ use serde::{Deserialize, Serialize};
 use crate::event::Event;
 use crate::report::{Finding, PerCheck};
 
-const EPISODES: usize = 64;
+/// Open findings come on top. The board bounds those.
+pub(crate) const CLOSED_EPISODES: usize = 64;
+/// An outage may open thousands of findings. Those past this many get no events.
+const EPISODES_WITH_EVENTS: usize = 2 * CLOSED_EPISODES;
 const RECENT_EVENTS: usize = 128;
 /// Kept from before a finding opens, and again from before it closes.
 const FAILURES_AT_EACH_END: usize = 6;
@@ -29,9 +32,11 @@ pub struct Episode {
     pub events: Vec<Event>,
 }
 
-#[derive(Debug, Default)]
+#[doc(hidden)]
+#[derive(Debug)]
 pub struct History {
     episodes: VecDeque<Episode>,
+    room_for_closed: usize,
     recent: PerCheck<Recent>,
 }
 
@@ -42,7 +47,21 @@ struct Recent {
     others: VecDeque<Event>,
 }
 
+impl Default for History {
+    fn default() -> Self {
+        Self::with_room_for(CLOSED_EPISODES)
+    }
+}
+
 impl History {
+    pub(crate) fn with_room_for(closed: usize) -> Self {
+        Self {
+            episodes: VecDeque::new(),
+            room_for_closed: closed,
+            recent: PerCheck::default(),
+        }
+    }
+
     pub fn remember(&mut self, event: Event) {
         let Recent { failures, others } = &mut self.recent[event.what.check()];
         let recent = if event.what.is_failure() {
@@ -57,18 +76,16 @@ impl History {
     }
 
     pub fn open(&mut self, finding: Finding) {
-        if self.episodes.len() == EPISODES {
-            self.episodes.pop_front();
-        }
         let from = finding
             .since
             .saturating_sub(LEAD_IN)
             .unwrap_or(finding.since);
-        let events = self.recent[finding.check].about(&finding, from);
+        let has_room = self.episodes.len() < EPISODES_WITH_EVENTS;
+        let events = has_room.then(|| self.recent[finding.check].about(&finding, from));
         self.episodes.push_back(Episode {
             finding,
             closed: None,
-            events,
+            events: events.unwrap_or_default(),
         });
     }
 
@@ -87,6 +104,13 @@ impl History {
                 .events
                 .extend(self.recent[finding.check].about(finding, from));
             (episode.finding, episode.closed) = (finding.clone(), Some(time));
+        }
+        let closed = self.episodes.iter().enumerate();
+        let closed = closed.filter_map(|(at, episode)| Some((episode.closed?, at)));
+        if closed.clone().count() > self.room_for_closed
+            && let Some((_, earliest)) = closed.min()
+        {
+            self.episodes.remove(earliest);
         }
     }
 
@@ -114,5 +138,30 @@ impl Recent {
         events.reverse();
         events.sort_by_key(|event| event.time);
         events
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::samples;
+
+    #[test]
+    fn an_open_finding_outlasts_any_number_that_come_and_go() {
+        let lasting = samples::degraded().findings.remove(0);
+        let mut history = History::default();
+        history.open(lasting.clone());
+        for second in 0..1000 {
+            let passing = Finding {
+                subject: second.to_string(),
+                ..lasting.clone()
+            };
+            history.open(passing.clone());
+            history.close(&passing, Timestamp::constant(second, 0));
+        }
+        let episodes = history.episodes();
+        assert_eq!((&episodes[0].finding, episodes[0].closed), (&lasting, None));
+        assert_eq!(episodes.len(), 1 + CLOSED_EPISODES);
+        assert_eq!(episodes[CLOSED_EPISODES].finding.subject, "999");
     }
 }

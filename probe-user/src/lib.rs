@@ -1,31 +1,50 @@
 //! An eBPF network health probe for Kubernetes nodes.
 //!
-//! Data flows one way:
-//!
-//! ```text
-//! kernel, host, active ─> watch ─> observe ─> diagnosis ─> board ─> output, cli
-//! ```
-//!
-//! The stable interface is the `netvitals` command. This library exists for it and its tests.
+//! This library is the `netvitals` command: [`cli::main`] runs it. [`report`], [`event`], [`history`]
+//! and [`peers`] hold the types of its JSON outputs. Everything else is internal.
 
-pub mod active;
-pub mod board;
 pub mod cli;
-pub mod clock;
-pub mod diagnosis;
-pub mod errno;
 pub mod event;
 pub mod history;
-pub mod host;
-pub mod kernel;
-pub mod monitor;
-pub mod net;
-pub mod observe;
-pub mod output;
 pub mod peers;
 pub mod report;
+
+mod losses;
+mod memory;
+mod wakeups;
+
+// Earlier releases had these public, and the fuzz targets use some.
+#[doc(hidden)]
+pub mod active;
+#[doc(hidden)]
+pub mod board;
+#[doc(hidden)]
+pub mod clock;
+#[doc(hidden)]
+pub mod diagnosis;
+#[doc(hidden)]
+pub mod errno;
+#[doc(hidden)]
+pub mod host;
+#[doc(hidden)]
+pub mod kernel;
+#[doc(hidden)]
+pub mod monitor;
+#[doc(hidden)]
+pub mod net;
+#[doc(hidden)]
+pub mod observe;
+#[doc(hidden)]
+pub mod output;
+#[doc(hidden)]
+pub mod recording;
+#[doc(hidden)]
 pub mod settings;
+#[doc(hidden)]
+pub mod step;
+#[doc(hidden)]
 pub mod text;
+#[doc(hidden)]
 pub mod watch;
 
 /// Property tests draw the same cases on every run; `PROPTEST_RNG_SEED` picks others.

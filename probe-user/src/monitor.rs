@@ -11,12 +11,16 @@ use prometheus_client::registry::Registry;
 use crate::board::Board;
 use crate::event::Event;
 use crate::kernel::{Hooks, Loader};
+use crate::losses::Losses;
+use crate::memory;
 use crate::output::metrics;
+use crate::recording::Recorder;
 use crate::settings::Settings;
+use crate::wakeups::Wakeups;
 use crate::watch::etcd::EtcdWatch;
 use crate::watch::routing::RoutingWatch;
 use crate::watch::setup::SetupWatch;
-use crate::watch::{self, Context, Events, Losses, Wakeups};
+use crate::watch::{self, Context, Events};
 
 /// The running probe. Its threads end with the process, and the kernel then frees every program.
 pub struct Monitor {
@@ -33,6 +37,14 @@ pub struct Monitor {
 impl Monitor {
     /// Events go to `stream` if there is one, and else to the history.
     pub fn start(settings: Settings, stream: Option<SyncSender<Event>>) -> Result<Self> {
+        Self::start_recording(settings, stream, None)
+    }
+
+    pub(crate) fn start_recording(
+        settings: Settings,
+        stream: Option<SyncSender<Event>>,
+        recorder: Option<Recorder>,
+    ) -> Result<Self> {
         let settings = Arc::new(settings);
         let board = Arc::new(Board::new(&settings.node_name));
         let (hooks, losses) = (Hooks::default(), Losses::default());
@@ -49,6 +61,7 @@ impl Monitor {
                     losses: losses.clone(),
                 },
                 wakeups: Wakeups::new()?,
+                recorder: recorder.clone(),
             })
         };
 
@@ -68,7 +81,7 @@ impl Monitor {
 
         let offsets = loader.answers().clone();
         drop(loader);
-        release_freed_memory();
+        memory::release_freed();
         Ok(Self {
             board,
             registry,
@@ -104,13 +117,4 @@ pub fn launch<W: watch::Watch>(
 ) -> Result<Arc<parking_lot::Mutex<W>>> {
     let watch = start(&context).with_context(|| format!("cannot start the {} check", W::CHECK))?;
     Ok(watch::spawn(watch, context)?)
-}
-
-/// glibc keeps freed memory, such as the parsed BTF, which was most of ours.
-pub(crate) fn release_freed_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it has no preconditions, and touches only memory that is free.
-    unsafe {
-        libc::malloc_trim(0);
-    }
 }

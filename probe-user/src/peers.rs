@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr};
 
-use crate::diagnosis::Cause;
+use crate::report::Cause;
 
 /// In the order in which they are shown.
 #[derive(

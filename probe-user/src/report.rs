@@ -1,5 +1,9 @@
 //! The report: what `/findings` and `check --output json` print. Its fields are a contract.
 
+mod cause;
+pub(crate) mod lenient;
+pub(crate) mod merge;
+
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
@@ -8,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
-use crate::diagnosis::Cause;
+pub use self::cause::Cause;
 
 pub const SCHEMA: u32 = 1;
 /// How the summary of `setup` speaks of pods that cannot start.

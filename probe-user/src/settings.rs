@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-#[derive(Clone, Debug)]
+use serde::Serialize;
+
+#[derive(Clone, Debug, Serialize)]
 pub struct Settings {
     pub node_name: String,
     pub purpose: Purpose,
@@ -13,6 +15,7 @@ pub struct Settings {
     /// Whether probes may be sent.
     pub active: bool,
     pub etcd_ports: Vec<u16>,
+    #[serde(serialize_with = "crate::text::lossy")]
     pub host_root: PathBuf,
     pub cni: CniSettings,
     /// Hooks that are treated as if the kernel refused them.
@@ -20,11 +23,13 @@ pub struct Settings {
 }
 
 /// Where a node differs from the distributions that netvitals knows.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct CniSettings {
     /// Unless empty, the only folders of network configuration.
+    #[serde(serialize_with = "crate::text::lossy")]
     pub config_folders: Vec<PathBuf>,
     /// Unless empty, the only folders of plugins until a call names its own.
+    #[serde(serialize_with = "crate::text::lossy")]
     pub program_folders: Vec<PathBuf>,
     /// More names of processes that are or embed the kubelet.
     pub kubelet_names: Vec<String>,
@@ -33,7 +38,8 @@ pub struct CniSettings {
 }
 
 /// What the process is for. Short runs may spend more to see more.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Purpose {
     Serve,
     /// A person waits for a verdict: `check`, `peers` or `top`.

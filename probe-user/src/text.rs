@@ -1,7 +1,12 @@
 //! Text for people: host bytes made harmless, and amounts written out.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
+use std::path::PathBuf;
 use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Bytes from the host as one line of at most `limit` characters and an ellipsis.
 ///
@@ -66,6 +71,54 @@ pub fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
     match items.count() {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// A name from a small set, such as the kernel's drop reasons. serde would borrow a plain `&str`.
+pub type StaticName = &'static str;
+
+/// Reads a [`StaticName`]. Each is kept for good, so past a limit they all read `unknown`.
+pub(crate) fn static_name<'de, D: Deserializer<'de>>(from: D) -> Result<StaticName, D::Error> {
+    const MAX_NAMES: usize = 1024;
+    static NAMES: Mutex<BTreeSet<StaticName>> = Mutex::new(BTreeSet::new());
+    let name = printable(String::deserialize(from)?, 128);
+    let mut names = NAMES.lock();
+    if !names.contains(name.as_str()) && names.len() < MAX_NAMES {
+        names.insert(name.clone().leak());
+    }
+    Ok(names.get(name.as_str()).copied().unwrap_or("unknown"))
+}
+
+/// Writes paths as they are shown. serde refuses one that is not UTF-8.
+pub(crate) fn lossy<S: Serializer>(paths: &impl Lossy, to: S) -> Result<S::Ok, S::Error> {
+    paths.shown().serialize(to)
+}
+
+pub(crate) trait Lossy {
+    fn shown(&self) -> impl Serialize;
+}
+
+impl Lossy for PathBuf {
+    fn shown(&self) -> impl Serialize {
+        self.to_string_lossy()
+    }
+}
+
+impl<T: Lossy> Lossy for Option<T> {
+    fn shown(&self) -> impl Serialize {
+        self.as_ref().map(T::shown)
+    }
+}
+
+impl<T: Lossy> Lossy for Vec<T> {
+    fn shown(&self) -> impl Serialize {
+        Vec::from_iter(self.iter().map(T::shown))
+    }
+}
+
+impl<T: Serialize> Lossy for (PathBuf, T) {
+    fn shown(&self) -> impl Serialize {
+        (self.0.shown(), &self.1)
     }
 }
 

@@ -3,9 +3,10 @@
 use std::fmt::Debug;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::RangeBounds;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU16, Ordering};
-use std::thread;
 use std::time::Duration;
+use std::{env, thread};
 
 use rustix::process::Signal;
 
@@ -54,13 +55,21 @@ impl Node {
                 .args(flags)
                 .env("NETVITALS_LISTEN", address.to_string())
                 .env("NETVITALS_HOLD", format!("{}s", HOLD.as_secs()))
-                .env("NETVITALS_NODE_NAME", self.name()),
+                .env("NETVITALS_NODE_NAME", self.name())
+                .envs(recording(address).map(|file| ("NETVITALS_RECORD", file))),
         );
         if address.ip().is_unspecified() {
             address.set_ip(Ipv4Addr::LOCALHOST.into());
         }
         Daemon::adopt(process, self, address)
     }
+}
+
+/// With `NETVITALS_RECORDINGS` set to a folder, each daemon records there under its test's name.
+fn recording(address: SocketAddr) -> Option<PathBuf> {
+    let folder = PathBuf::from(env::var_os("NETVITALS_RECORDINGS")?);
+    let test = thread::current().name()?.replace("::", ".");
+    Some(folder.join(format!("{test}.{}.rec", address.port())))
 }
 
 impl Daemon {
@@ -241,6 +250,10 @@ impl Drop for Daemon {
     fn drop(&mut self) {
         if thread::panicking() {
             eprintln!("log of the daemon at {}:\n{}", self.address, self.log());
+        } else if recording(self.address).is_some() && self.process.is_running() {
+            // A daemon that is killed would leave its recording cut short.
+            self.process.signal(Signal::TERM);
+            eventually(PATIENCE, || !self.process.is_running());
         }
     }
 }

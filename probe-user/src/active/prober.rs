@@ -16,9 +16,9 @@ use super::wire::{self, ETHERTYPE_ARP, ETHERTYPE_IPV6, Reply};
 use crate::clock::{Moment, Span};
 use crate::net::MacAddress;
 use crate::observe::routing::{
-    Method, Observations, Overlay, PROBE_PATIENCE, Peer, PeerId, Probe, Size,
+    Input, Method, Observations, Overlay, PROBE_PATIENCE, Peer, PeerId, Probe, Size,
 };
-use crate::watch::Wakeups;
+use crate::wakeups::Wakeups;
 
 /// An answer still counts this long after its probe was sent, as on a congested path.
 const LATE: Duration = Duration::from_secs(4);
@@ -45,6 +45,8 @@ pub struct Prober {
     /// One at a time.
     search: Option<(PeerId, Method, Search)>,
     outcomes: Vec<Outcome>,
+    /// What it has learned, until the watch takes that.
+    inputs: Vec<(Moment, Input)>,
 }
 
 struct Sent {
@@ -71,16 +73,16 @@ impl Prober {
             sequence: 0,
             search: None,
             outcomes: Vec::new(),
+            inputs: Vec::new(),
         })
     }
 
+    pub(crate) fn take_inputs(&mut self) -> impl Iterator<Item = (Moment, Input)> {
+        self.inputs.drain(..)
+    }
+
     /// Queues a round's visits, unless the last round is still far from done.
-    pub fn begin_round(
-        &mut self,
-        visits: Vec<Visit>,
-        observations: &mut Observations,
-        now: Moment,
-    ) {
+    pub fn begin_round(&mut self, visits: Vec<Visit>, observations: &Observations, now: Moment) {
         const BACKLOG: usize = 48;
         for (id, probes) in visits {
             let is_searched_by_neighbor =
@@ -92,16 +94,14 @@ impl Prober {
             if is_searched_by_neighbor || is_queued || self.queue.len() >= BACKLOG {
                 continue;
             }
-            if let Some(evidence) = observations.evidence_mut(id) {
-                evidence.visit(now);
-            }
+            self.inputs.push((now, Input::Visited(id)));
             self.queue
                 .extend(probes.into_iter().map(|probe| (id, probe)));
             self.consider_search(id, observations, now);
         }
     }
 
-    fn consider_search(&mut self, id: PeerId, observations: &mut Observations, now: Moment) {
+    fn consider_search(&mut self, id: PeerId, observations: &Observations, now: Moment) {
         let Some((overlay, peer)) = observations.peer(id).filter(|_| self.search.is_none()) else {
             return;
         };
@@ -120,17 +120,15 @@ impl Prober {
         }
     }
 
-    fn continue_search(&mut self, observations: &mut Observations, now: Moment) {
+    fn continue_search(&mut self, observations: &Observations, now: Moment) {
         let Some((id, method, search)) = self.search else {
             return;
         };
-        match (
-            search.step(),
-            observations
-                .evidence_mut(id)
-                .filter(|evidence| evidence.oversize.is_some()),
-        ) {
-            (Ok(size), Some(_)) => {
+        let is_narrow = observations
+            .peer(id)
+            .is_some_and(|(_, peer)| peer.evidence.oversize.is_some());
+        match (search.step(), is_narrow) {
+            (Ok(size), true) => {
                 return self.queue.push_back((
                     id,
                     Probe {
@@ -139,8 +137,8 @@ impl Prober {
                     },
                 ));
             }
-            (Err(largest), Some(evidence)) => evidence.largest = Some((largest, now)),
-            (_, None) => {}
+            (Err(largest), true) => self.inputs.push((now, Input::LargestPacket(id, largest))),
+            (_, false) => {}
         }
         self.search = None;
     }
@@ -148,7 +146,7 @@ impl Prober {
     /// Takes in replies, gives up on late probes, and sends what is due. Returns when to be called again.
     pub fn run(
         &mut self,
-        observations: &mut Observations,
+        observations: &Observations,
         mut report: impl FnMut(Outcome),
     ) -> Option<Moment> {
         self.receive(observations);
@@ -184,7 +182,7 @@ impl Prober {
         })
     }
 
-    fn receive(&mut self, observations: &mut Observations) {
+    fn receive(&mut self, observations: &Observations) {
         let mut replies = Vec::new();
         self.sockets.receive(|reply| replies.push(reply));
         let now = Moment::now();
@@ -233,21 +231,19 @@ impl Prober {
         }
     }
 
-    fn answered(&mut self, sent: &Sent, observations: &mut Observations, now: Moment) {
-        observations.answered(
-            sent.peer,
-            sent.probe,
-            Span {
-                first: sent.at,
-                last: now,
-            },
-        );
+    fn answered(&mut self, sent: &Sent, observations: &Observations, now: Moment) {
+        let waited = Span {
+            first: sent.at,
+            last: now,
+        };
+        self.inputs
+            .push((now, Input::Answered(sent.peer, sent.probe, waited)));
         if sent.deadline.is_some() {
             self.ended(sent.probe, Some(now.since(sent.at)), observations, now);
         }
     }
 
-    fn give_up(&mut self, observations: &mut Observations, now: Moment) {
+    fn give_up(&mut self, observations: &Observations, now: Moment) {
         self.sent
             .retain(|sent| sent.deadline.is_some() || now.since(sent.at) < LATE);
         for at in 0..self.sent.len() {
@@ -264,9 +260,7 @@ impl Prober {
                     last: deadline,
                 },
             );
-            if let Some(evidence) = observations.evidence_mut(peer) {
-                evidence.lost(probe, waited);
-            }
+            self.inputs.push((now, Input::Lost(peer, probe, waited)));
             self.ended(probe, None, observations, now);
         }
     }
@@ -275,7 +269,7 @@ impl Prober {
         &mut self,
         probe: Probe,
         rtt: Option<Duration>,
-        observations: &mut Observations,
+        observations: &Observations,
         now: Moment,
     ) {
         self.outcomes.push(Outcome {

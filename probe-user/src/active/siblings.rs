@@ -15,7 +15,7 @@ use super::sockets::{drain, raw, send_frame};
 use crate::clock::Moment;
 use crate::net::{Ifindex, MacAddress, as_ipv6};
 use crate::observe::routing::PROBE_PATIENCE;
-use crate::watch::Wakeups;
+use crate::wakeups::Wakeups;
 
 /// IEEE 802's first for local use.
 const ETHERTYPE: u16 = 0x88b5;

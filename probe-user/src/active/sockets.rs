@@ -11,7 +11,7 @@ use socket2::{Domain, Protocol, SockAddr, SockAddrStorage, Socket, Type};
 use super::filter::{self, Field, KEPT_BYTES};
 use super::wire::{self, ETHERTYPE_ARP, Reply, icmp4, icmp6};
 use crate::net::{Ifindex, MacAddress};
-use crate::watch::Wakeups;
+use crate::wakeups::Wakeups;
 
 /// From one socket at a time, so that a flood cannot hold up the watch.
 const MOST_AT_ONCE: usize = 256;

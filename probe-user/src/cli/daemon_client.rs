@@ -8,18 +8,18 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::{Request, Uri, header};
 use hyper_util::rt::TokioIo;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use tokio::net::TcpStream;
 
+use crate::report::lenient;
 use crate::text::printable;
 
 const DEFAULT_PORT: u16 = 19480;
 /// Under node-problem-detector's default timeout of 5 s.
 const TIMEOUT: Duration = Duration::from_secs(3);
-/// Room for a report with 100 findings of every cause.
 const MAX_BODY_BYTES: usize = 4 << 20;
+/// As a tree, a small JSON value takes many times its size.
+const MAX_VALUES: usize = 200_000;
 
 /// Where a daemon listens.
 #[derive(Clone, Debug)]
@@ -78,7 +78,7 @@ impl From<SocketAddr> for Daemon {
 }
 
 impl Daemon {
-    pub fn get<T: DeserializeOwned + Serialize>(&self, route: &str) -> Result<T> {
+    pub fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
@@ -93,12 +93,12 @@ impl Daemon {
             .map_err(|error| {
                 anyhow!("cannot read {url}: {error:#}; see that `netvitals serve` runs there")
             })?;
-        // By its type first, so that no tree is built of what is not a report.
         let parse = || {
-            let answer: T = serde_json::from_slice(&body)?;
-            serde_json::from_value(made_printable(serde_json::to_value(answer)?))
+            let values = body.iter().filter(|byte| b",[{".contains(byte)).count();
+            ensure!(values <= MAX_VALUES, "it has more than {MAX_VALUES} values");
+            Ok(lenient::from_untrusted(serde_json::from_slice(&body)?)?)
         };
-        parse().with_context(|| format!("{url} does not answer as this version of netvitals does"))
+        parse().with_context(|| format!("{url} does not answer as netvitals does"))
     }
 
     async fn fetch(&self, route: &str) -> Result<Bytes> {
@@ -125,18 +125,5 @@ impl Daemon {
             printable(body.trim_ascii(), 200)
         );
         Ok(body)
-    }
-}
-
-/// Whatever answers on that port, its text goes to a terminal.
-fn made_printable(value: Value) -> Value {
-    match value {
-        Value::String(text) => printable(text, 4000).into(),
-        Value::Array(items) => items.into_iter().map(made_printable).collect(),
-        Value::Object(fields) => fields
-            .into_iter()
-            .map(|(name, value)| (name, made_printable(value)))
-            .collect(),
-        other => other,
     }
 }

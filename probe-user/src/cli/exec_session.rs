@@ -1,13 +1,14 @@
 //! Commands that `kubectl exec` runs in the daemon's container, under the daemon's memory limit.
 
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{env, thread};
 
 use signal_hook::consts::SIGTERM;
 use signal_hook::low_level::raise;
 
 use super::local_daemon::LocalDaemon;
 use crate::host::cni::streams::Stream;
+use crate::host::processes;
 
 /// For when the client's departure cannot be seen.
 pub const LONGEST_SESSION: Duration = Duration::from_secs(3600);
@@ -23,10 +24,8 @@ pub struct ExecSession {
 impl ExecSession {
     pub fn find() -> Option<Self> {
         env::var_os("KUBERNETES_SERVICE_HOST")?;
-        let mounts = |pid| fs::read_link(format!("/proc/{pid}/ns/mnt")).ok();
-        let own = mounts(std::process::id())?;
         let mut daemons = LocalDaemon::all().into_iter();
-        daemons.find(|daemon| mounts(daemon.pid).as_ref() == Some(&own))?;
+        daemons.find(|daemon| processes::shares_our_mounts(daemon.pid))?;
         Some(Self {
             streams: Stream::all(),
         })

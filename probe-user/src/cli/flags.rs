@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 
+use crate::clock::LONGEST_SETTING;
 use crate::settings::{CniSettings, Purpose, Settings};
 
 pub const DEFAULT_HOLD: Duration = Duration::from_secs(15);
@@ -178,9 +179,8 @@ fn host_path(text: &str) -> Result<PathBuf, &'static str> {
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {
-    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
     match humantime::parse_duration(text) {
-        Ok(duration) if duration <= 100 * YEAR => Ok(duration),
+        Ok(duration) if duration <= LONGEST_SETTING => Ok(duration),
         Ok(_) => Err("it must be under 100 years".into()),
         Err(_) => Err("write a number and a unit, as 15s or 2m".into()),
     }

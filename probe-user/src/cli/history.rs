@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use super::daemon_client::Daemon;
 use super::flags::Format;
 use super::stdout;
-use crate::history::Episode;
-use crate::output::text::HistoryText;
+use crate::output::text::AnyHistoryText;
+use crate::report::lenient::AnyEpisode;
 
 #[derive(Args)]
 pub struct Flags {
@@ -33,11 +33,11 @@ pub struct Flags {
 }
 
 pub fn run(flags: Flags) -> Result<ExitCode> {
-    let all: Vec<Episode> = flags.from.get("/history")?;
+    let all: Vec<AnyEpisode> = flags.from.get("/history")?;
     let wanted = flags.last.map_or(all.len(), usize::from);
     let episodes = &all[all.len().saturating_sub(wanted)..];
     match flags.output {
-        Format::Text => stdout::print(HistoryText {
+        Format::Text => stdout::print(AnyHistoryText {
             episodes,
             now: Timestamp::now(),
         })?,

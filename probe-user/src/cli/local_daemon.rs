@@ -10,7 +10,7 @@ use crate::clock::Moment;
 use crate::host::cni::running;
 use crate::host::cni::runtime::flag;
 use crate::host::processes::{self, Process, ProcessScan};
-use crate::report::Report;
+use crate::report::lenient::AnyReport;
 
 pub struct LocalDaemon {
     pub pid: u32,
@@ -58,7 +58,7 @@ impl LocalDaemon {
         Moment::now().since(self.started)
     }
 
-    pub fn report(&self) -> Option<Report> {
+    pub fn report(&self) -> Option<AnyReport> {
         Daemon::from(self.address).get("/findings").ok()
     }
 }

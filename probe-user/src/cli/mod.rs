@@ -13,13 +13,17 @@ mod kubernetes;
 mod local_daemon;
 mod log;
 mod manual;
+mod no_proxy;
 mod peers;
+mod record;
+mod replay;
 mod schema;
 mod serve;
 mod stderr;
 mod stdout;
 mod top;
 mod trace;
+mod verdict;
 
 use std::process::ExitCode;
 
@@ -43,6 +47,7 @@ Start here, as root on the node:
 Each --some-flag also reads the variable NETVITALS_SOME_FLAG.";
 
 /// Says why a Kubernetes node's network is broken: overlay routing, pod setup or etcd.
+#[doc(hidden)]
 #[derive(Parser)]
 #[command(name = "netvitals", version, after_help = EXAMPLES, max_term_width = 100)]
 pub struct Cli {
@@ -70,6 +75,9 @@ enum Command {
     Trace(trace::Flags),
     /// Show the daemon's recent findings, with the events around them
     History(history::Flags),
+    /// Print the report that a recording holds; needs no rights
+    #[command(after_help = replay::EXAMPLES)]
+    Replay(replay::Flags),
     /// Say what a cause means, how to confirm it and how to fix it
     Explain(explain::Flags),
     /// Run the daemon: metrics and findings over HTTP
@@ -85,7 +93,9 @@ enum Command {
     Manual { folder: std::path::PathBuf },
 }
 
+/// Runs the `netvitals` command with this process's arguments.
 pub fn main() -> ExitCode {
+    no_proxy::drop_unusable_entries();
     let adjust = |command: clap::Command| command.mut_args(with_variable_rules);
     let command = adjust(Cli::command()).mut_subcommands(adjust);
     let cli = match command
@@ -109,6 +119,7 @@ pub fn main() -> ExitCode {
         Command::Top(flags) => top::run(flags),
         Command::Trace(flags) => trace::run(flags),
         Command::History(flags) => history::run(flags),
+        Command::Replay(flags) => replay::run(flags),
         Command::Explain(flags) => explain::run(flags),
         Command::Schema { document } => schema::print(document),
         Command::Serve(flags) => serve::run(flags),

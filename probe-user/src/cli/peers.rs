@@ -74,7 +74,7 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
 }
 
 fn list(monitor: &Monitor, duration: Option<Duration>, format: Format) -> Result<Vec<PeerRow>> {
-    let rows = || monitor.routing.lock().peers(Moment::now());
+    let rows = || monitor.routing.lock().peers();
     stderr::wait(duration.unwrap_or(TABLE_DURATION), || {
         let rows = rows();
         (!rows.is_empty()).then(|| format!("probing; so far {}", peer_totals(&rows)))
@@ -95,7 +95,7 @@ fn test(
 ) -> Result<Vec<PeerRow>> {
     let focused = monitor.routing.lock().focus(address);
     focused.map_err(|error| {
-        let rows = monitor.routing.lock().peers(Moment::now());
+        let rows = monitor.routing.lock().peers();
         let hostless = rows.iter().find(|row| row.host.is_none());
         match hostless.and_then(|row| row.cause.zip(row.gateway)) {
             Some((cause, gateway)) => anyhow!(
@@ -105,9 +105,14 @@ fn test(
             None => error,
         }
     })?;
-    let paths = || monitor.routing.lock().paths(Moment::now());
+    let paths = || monitor.routing.lock().paths();
+    let mut settled = None;
     stderr::wait(limit.unwrap_or(PATH_LIMIT), || {
-        let is_done = paths().iter().all(is_settled);
+        let is_done = paths().iter().all(is_settled) && {
+            // The steps are live, and the peer's verdict comes once a second.
+            let settled = *settled.get_or_insert_with(Moment::now);
+            monitor.board.last_evaluation() > Some(settled)
+        };
         (!is_done).then(|| format!("testing the way to {address}"))
     });
     let paths = paths();

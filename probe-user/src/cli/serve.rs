@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::Args;
@@ -13,11 +14,13 @@ use tracing::info;
 
 use super::flags::DiagnosisFlags;
 use super::kubernetes::KubernetesFlags;
-use crate::monitor::Monitor;
+use super::record::RecordFlag;
 use crate::output::http::Server;
 use crate::settings::Purpose;
 
 pub const DEFAULT_LISTEN: &str = ":19480";
+/// How long the exit waits for a recording's file.
+const WRITING: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub struct Flags {
@@ -28,6 +31,9 @@ pub struct Flags {
     /// Let other hosts read /findings and /history, which hold pod names and error texts
     #[arg(long, env = "NETVITALS_EXPOSE_FINDINGS", value_parser = BoolishValueParser::new())]
     expose_findings: bool,
+
+    #[command(flatten)]
+    record: RecordFlag,
 
     #[command(flatten)]
     diagnosis: DiagnosisFlags,
@@ -54,7 +60,7 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
                 )
             })?;
             let kubernetes = flags.kubernetes.output(&settings).await?;
-            let monitor = Monitor::start(settings, None)?;
+            let (monitor, recording) = flags.record.start_monitor(settings)?;
             let kubernetes = kubernetes(monitor.board.clone());
             info!(
                 "netvitals {} serves on {}",
@@ -63,7 +69,8 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
             );
 
             let server = Server {
-                monitor,
+                board: monitor.board,
+                registry: monitor.registry,
                 expose_findings: flags.expose_findings,
             };
             tokio::select! {
@@ -71,6 +78,9 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
                 never = kubernetes => match never {},
                 _ = terminate.recv() => info!("stopping on SIGTERM"),
                 _ = interrupt.recv() => info!("stopping on SIGINT"),
+            }
+            if let Some(recording) = recording {
+                recording.finish(None, drop, WRITING);
             }
             Ok(ExitCode::SUCCESS)
         })

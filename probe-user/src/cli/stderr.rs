@@ -14,6 +14,11 @@ pub fn remark(text: impl Display) {
     let _ = writeln!(stderr(), "{text}");
 }
 
+/// For a result whose stdout is taken. Prints with colour only where that is wanted.
+pub fn print(text: impl Display) {
+    let _ = write!(anstream::stderr(), "{text}");
+}
+
 pub fn shows_progress() -> bool {
     stderr().is_terminal() && std::env::var("TERM").as_deref() != Ok("dumb")
 }

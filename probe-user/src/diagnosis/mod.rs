@@ -3,16 +3,16 @@
 //! Each check's rules give an [`Assessment`] of the present. A [`Tracker`] follows assessments
 //! over time, and turns the symptoms that last into findings.
 
-mod cause;
 pub mod etcd;
 pub mod routing;
 pub mod setup;
 mod tracker;
 
-pub use cause::Cause;
 pub use tracker::{OpenFinding, Tracker, Verdict};
 
 use crate::clock::{Moment, Span};
+#[doc(hidden)]
+pub use crate::report::Cause;
 use crate::report::Locus;
 
 /// What one check makes of the observations at one moment.

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use procfs::FromRead;
 use procfs::process::Stat;
-use rustix::thread::{CapabilitySet, capabilities};
+
+use crate::kernel::rights;
 
 /// A new process may yet exec its real program, so its name is read at every scan for this long.
 const SETTLING: Duration = Duration::from_secs(5);
@@ -115,10 +116,9 @@ impl Process {
 
 /// Why /proc hides the host's processes, where that is certain. It gives no error for them.
 pub fn blindness() -> Option<String> {
-    let may_look = |held: CapabilitySet| held.contains(CapabilitySet::SYS_PTRACE);
     if std::process::id() == 1 {
         Some(OWN_PID_NAMESPACE.into())
-    } else if capabilities(None).is_ok_and(|held| !may_look(held.effective)) {
+    } else if rights::SYS_PTRACE.is_held().is_ok_and(|is_held| !is_held) {
         Some("cannot inspect other processes; this needs CAP_SYS_PTRACE".into())
     } else {
         None
@@ -176,6 +176,11 @@ pub fn is_root(pid: u32) -> bool {
 /// The inode of a process's network namespace. A zombie has none.
 pub fn network_of(pid: u32) -> io::Result<u64> {
     Ok(fs::metadata(format!("/proc/{pid}/ns/net"))?.ino())
+}
+
+pub(crate) fn shares_our_mounts(pid: u32) -> bool {
+    let namespace = |folder: &str| fs::read_link(format!("/proc/{folder}/ns/mnt")).ok();
+    namespace("self").is_some_and(|ours| namespace(&pid.to_string()) == Some(ours))
 }
 
 pub fn own_network() -> io::Result<u64> {

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use super::root::{FileError, HostRoot};
 
-pub const DEFAULT_PATH: &str = "/run/flannel/subnet.env";
+pub const DEFAULT_PATH: &str = crate::observe::setup::FLANNEL_SUBNET_FILE;
 
 /// The plugin's line reader gives up at this length, and a real file has some 200 bytes.
 const MAX_SIZE: u64 = 64 * 1024;

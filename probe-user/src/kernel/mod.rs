@@ -19,3 +19,9 @@ pub struct Plain<T>(pub T);
 
 // SAFETY: `bytemuck::Pod` promises all that `aya::Pod` asks for, and the wrapper is transparent.
 unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
+
+/// As `uname -r` prints it.
+pub(crate) fn release() -> String {
+    let names = rustix::system::uname();
+    names.release().to_string_lossy().into_owned()
+}

@@ -12,6 +12,13 @@ pub struct Right {
     granted_by: CapabilitySet,
 }
 
+pub(crate) const SYS_PTRACE: Right = Right {
+    name: "CAP_SYS_PTRACE",
+    purpose: "read other processes in /proc",
+    essential: false,
+    granted_by: CapabilitySet::SYS_PTRACE,
+};
+
 pub const RIGHTS: [Right; 6] = [
     Right {
         name: "CAP_BPF",
@@ -37,12 +44,7 @@ pub const RIGHTS: [Right; 6] = [
         essential: false,
         granted_by: CapabilitySet::NET_RAW,
     },
-    Right {
-        name: "CAP_SYS_PTRACE",
-        purpose: "read other processes in /proc",
-        essential: false,
-        granted_by: CapabilitySet::SYS_PTRACE,
-    },
+    SYS_PTRACE,
     Right {
         name: "CAP_DAC_READ_SEARCH",
         purpose: "read host files of any owner",
@@ -60,7 +62,7 @@ impl Right {
     }
 }
 
-pub(super) fn require_essential() -> Result<()> {
+pub(crate) fn require_essential() -> Result<()> {
     for right in RIGHTS.iter().filter(|right| right.essential) {
         ensure!(right.is_held()?, "{} is missing; {REMEDY}", right.name);
     }

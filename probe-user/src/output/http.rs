@@ -14,6 +14,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use prometheus_client::registry::Registry;
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 use tokio::net::{TcpListener, TcpStream};
@@ -21,7 +22,7 @@ use tokio::task::AbortHandle;
 use tracing::debug;
 
 use super::metrics;
-use crate::monitor::Monitor;
+use crate::board::Board;
 
 /// Past this, each new client evicts another, so that idle ones cannot keep a scrape out.
 const MAX_CLIENTS: u64 = 128;
@@ -32,7 +33,8 @@ const MAX_REQUEST_BYTES: usize = 16 * 1024;
 type Reply = Response<Full<Bytes>>;
 
 pub struct Server {
-    pub monitor: Monitor,
+    pub board: Arc<Board>,
+    pub registry: Registry,
     /// Whether clients on other hosts may read pod names and error texts.
     pub expose_findings: bool,
 }
@@ -119,10 +121,10 @@ impl Server {
                 .insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
             return reply;
         }
-        let board = &self.monitor.board;
+        let board = &self.board;
         let trusted = self.expose_findings || client.ip().to_canonical().is_loopback();
         match request.uri().path() {
-            "/metrics" => match metrics::render(&self.monitor.registry) {
+            "/metrics" => match metrics::render(&self.registry) {
                 Ok(text) => reply(StatusCode::OK, metrics::CONTENT_TYPE, text),
                 Err(error) => plain(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
             },

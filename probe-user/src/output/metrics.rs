@@ -11,9 +11,9 @@ use prometheus_client::registry::Registry;
 use strum::VariantArray;
 
 use crate::board::Board;
-use crate::kernel::Hooks;
+use crate::kernel::{self, Hooks};
+use crate::losses::Losses;
 use crate::report::{Report, State};
-use crate::watch::Losses;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 const SUBJECTS_PER_CAUSE: usize = 20;
@@ -21,14 +21,10 @@ const SUBJECTS_PER_CAUSE: usize = 20;
 pub fn register(registry: &mut Registry, board: &Arc<Board>, hooks: &Hooks, losses: &Losses) {
     let help = "Records that did not fit in a map, queue or table";
     registry.register("netvitals_events_lost", help, losses.by_source.clone());
-    let kernel = rustix::system::uname()
-        .release()
-        .to_string_lossy()
-        .into_owned();
     registry.register_collector(Box::new(Verdicts {
         board: Arc::clone(board),
         hooks: hooks.clone(),
-        kernel,
+        kernel: kernel::release(),
     }));
     registry.register_collector(Box::new(OwnCost));
 }

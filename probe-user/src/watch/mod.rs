@@ -1,18 +1,21 @@
 //! The watches: one for each check, each on a thread of its own, so that a hung host file
-//! cannot delay a routing verdict. A watch does the I/O that keeps its observations current.
+//! cannot delay a routing verdict. A watch does the I/O, and turns what it reads into inputs.
 
 mod context;
 pub mod etcd;
+mod feed;
+mod helper;
 pub mod routing;
 mod runner;
 pub mod setup;
 
-pub use context::{Context, Events, Losses, Wakeups};
+pub use context::{Context, Events};
 pub use runner::spawn;
 
 use crate::clock::Moment;
-use crate::diagnosis::Assessment;
 use crate::report::Check;
+#[doc(hidden)]
+pub use crate::{losses::Losses, wakeups::Wakeups};
 
 pub trait Watch: Send + 'static {
     const CHECK: Check;
@@ -22,6 +25,6 @@ pub trait Watch: Send + 'static {
     /// for the next assessment.
     fn collect(&mut self, now: Moment) -> Option<Moment>;
 
-    /// Called each second: does the periodic reading, and applies the check's rules.
-    fn assess(&mut self, now: Moment) -> Assessment;
+    /// Called each second: does the periodic reading, and posts the check's verdict.
+    fn assess(&mut self, now: Moment);
 }

@@ -11,7 +11,6 @@ use tracing::error;
 
 use super::{Context, Watch};
 use crate::clock::Moment;
-use crate::diagnosis::Tracker;
 
 const ASSESSMENT_PERIOD: Duration = Duration::from_secs(1);
 
@@ -33,18 +32,13 @@ pub fn spawn<W: Watch>(watch: W, context: Context) -> io::Result<Arc<Mutex<W>>> 
 }
 
 fn run<W: Watch>(watch: &Mutex<W>, context: &Context) -> io::Result<Infallible> {
-    let settings = &context.settings;
-    let mut tracker = Tracker::new(settings.hold, settings.boot_grace);
     let mut next_assessment = Moment::now();
     loop {
         let mut watch = watch.lock();
         let now = Moment::now();
         let mut wanted = watch.collect(now);
         if now >= next_assessment {
-            context
-                .events
-                .board
-                .post(W::CHECK, tracker.judge(watch.assess(now), now), now);
+            watch.assess(now);
             // Counted from now, so that n assessments always span at least n - 1 whole periods.
             next_assessment = now + ASSESSMENT_PERIOD;
             wanted = watch.collect(Moment::now());

@@ -6,14 +6,15 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{Args, ValueEnum};
-use strum::VariantArray;
+use clap::Args;
 
 use super::daemon_client::Daemon;
-use super::flags::{DiagnosisFlags, Format, positive_duration};
-use super::{NO_VERDICT, stderr, stdout};
-use crate::output::text::ReportText;
-use crate::report::{Check, Report, State};
+use super::flags::{DiagnosisFlags, positive_duration};
+use super::record::RecordFlag;
+use super::verdict::VerdictFlags;
+use super::{stderr, stdout};
+use crate::report::Check;
+use crate::report::lenient::{AnyReport, Name};
 use crate::settings::Purpose;
 use watching::Watching;
 
@@ -22,6 +23,7 @@ Examples:
   netvitals check                    watch for 10 to 35 s, and ask the daemon if one runs
   netvitals check --duration 1m      for clients that retry slowly
   netvitals check --from localhost   the daemon's verdict, at once
+  netvitals check --record node.rec  also save it all, for `netvitals replay`
 
 Exit status: 0 no finding, 1 findings, 2 could not look.";
 
@@ -36,45 +38,26 @@ pub struct Flags {
     duration: Option<Duration>,
 
     /// Read a running daemon's report at once, instead of watching
-    #[arg(long, env = "NETVITALS_FROM", value_name = "URL")]
-    from: Option<Daemon>,
-
-    /// What makes the exit status 1
-    #[arg(long, env = "NETVITALS_FAIL_ON", default_value = "degraded")]
-    fail_on: FailOn,
-
-    /// Judge and list findings by these checks alone
     #[arg(
         long,
-        env = "NETVITALS_ONLY",
-        value_name = "CHECKS",
-        value_delimiter = ','
+        env = "NETVITALS_FROM",
+        value_name = "URL",
+        conflicts_with = "record"
     )]
-    only: Vec<Check>,
+    from: Option<Daemon>,
 
-    /// The form of the report
-    #[arg(long, short, env = "NETVITALS_OUTPUT", default_value = "text")]
-    output: Format,
+    #[command(flatten)]
+    verdict: VerdictFlags,
+
+    #[command(flatten)]
+    record: RecordFlag,
 
     #[command(flatten)]
     diagnosis: DiagnosisFlags,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum FailOn {
-    /// Any finding
-    Degraded,
-    /// Only a failed check
-    Failed,
-}
-
 pub fn run(flags: Flags) -> Result<ExitCode> {
-    let checks = if flags.only.is_empty() {
-        Check::VARIANTS
-    } else {
-        &flags.only
-    };
-    let mut report: Report = match &flags.from {
+    let report: AnyReport = match &flags.from {
         Some(daemon) => daemon.get("/findings")?,
         None => {
             let usual_hold = flags.duration.unwrap_or(USUAL_DURATION) / 2;
@@ -85,24 +68,25 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
                     "netvitals: --duration is no longer than --hold, so a new symptom cannot become a finding",
                 );
             }
-            let watching = Watching::start(settings)?;
-            match flags.duration {
-                Some(_) => watching.for_exactly(duration),
-                None => watching.for_at_least(duration, checks),
+            let mut watching = Watching::start(settings, &flags.record)?;
+            watching.wait(duration);
+            if flags.duration.is_none() {
+                watching.find_daemon();
+                if flags.verdict.wants(&Name::Known(Check::Setup)) {
+                    watching.wait_while_pods_may_be_waiting();
+                }
             }
+            watching.finish()
         }
     };
-    report
-        .findings
-        .retain(|finding| checks.contains(&finding.check));
-    match flags.output {
-        Format::Text => stdout::print(ReportText {
-            report: &report,
-            checks,
-        })?,
-        Format::Json => stdout::print_json(&report)?,
+    let status = flags.verdict.exit_status(&report);
+    let text = flags.verdict.render(report)?;
+    if flags.record.takes_stdout() {
+        stderr::print(text);
+    } else {
+        stdout::print(text)?;
     }
-    Ok(exit_status(&report, checks, flags.fail_on).into())
+    Ok(status)
 }
 
 /// A shell in the daemon's container inherits its `NETVITALS_HOLD`, which may be a long one.
@@ -111,23 +95,6 @@ fn duration_for(hold: Duration) -> Duration {
         USUAL_DURATION
     } else {
         hold + LATENCY
-    }
-}
-
-fn exit_status(report: &Report, checks: &[Check], fail_on: FailOn) -> u8 {
-    let fails = |&check| match report.checks[check] {
-        State::Failed => true,
-        State::Degraded => matches!(fail_on, FailOn::Degraded),
-        State::Ok | State::Unknown => false,
-    };
-    let could_not_look =
-        |&check| report.details[check].in_boot_grace || !report.details[check].blind.is_empty();
-    if checks.iter().any(fails) {
-        1
-    } else if checks.iter().any(could_not_look) {
-        NO_VERDICT
-    } else {
-        0
     }
 }
 

@@ -9,10 +9,7 @@ use crate::kernel::rights::{REMEDY, RIGHTS, Right};
 use crate::kernel::{BTF_PATH, Hooks};
 
 pub fn version() -> Item {
-    let release = rustix::system::uname()
-        .release()
-        .to_string_lossy()
-        .into_owned();
+    let release = crate::kernel::release();
     let item = |remark| Item::ok("kernel", "version", format!("Linux {release}{remark}"));
     let version = release
         .parse::<KernelVersion>()

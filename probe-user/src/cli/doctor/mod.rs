@@ -5,6 +5,7 @@ mod kernel;
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -30,7 +31,7 @@ pub struct Flags {
 }
 
 #[derive(Serialize)]
-struct Examination {
+pub struct Examination {
     items: Vec<Item>,
     /// Each query that the kernel's BTF answered.
     offsets: BTreeMap<&'static str, u32>,
@@ -58,24 +59,25 @@ enum Status {
 
 pub fn run(flags: Flags) -> Result<ExitCode> {
     let settings = flags.node.settings(Purpose::Check)?;
-    let mut items = vec![kernel::version(), kernel::types()];
-    items.extend(kernel::rights()?);
-    items.extend(host::view(&settings.host_root));
-
+    let host_root = settings.host_root.clone();
     // The only sure test of a hook is to attach it, as the daemon would. Nothing is sent.
     let started = Monitor::start(settings, None)
         .and_then(|monitor| monitor.wait_until_ready().map(|()| monitor));
-    items.extend(kernel::hooks(
-        started.as_ref().map(|monitor| &monitor.hooks),
-    ));
-    let offsets = started.map(|monitor| monitor.offsets).unwrap_or_default();
-
-    let examination = Examination { items, offsets };
+    let examination = examine(&host_root, started.as_ref())?;
     match flags.output {
         Format::Text => stdout::print(&examination)?,
         Format::Json => stdout::print_json(&examination)?,
     }
     Ok(u8::from(examination.count(Status::Problem) > 0).into())
+}
+
+pub fn examine(host_root: &Path, started: Result<&Monitor, &anyhow::Error>) -> Result<Examination> {
+    let mut items = vec![kernel::version(), kernel::types()];
+    items.extend(kernel::rights()?);
+    items.extend(host::view(host_root));
+    items.extend(kernel::hooks(started.map(|monitor| &monitor.hooks)));
+    let offsets = started.map(|it| it.offsets.clone()).unwrap_or_default();
+    Ok(Examination { items, offsets })
 }
 
 impl Item {

@@ -15,7 +15,6 @@ use ratatui::crossterm::event::{self, Event};
 use super::exec_session::{ExecSession, LONGEST_SESSION};
 use super::flags::DiagnosisFlags;
 use super::interrupt::Interrupt;
-use crate::clock::Moment;
 use crate::monitor::Monitor;
 use crate::settings::Purpose;
 use view::{Snapshot, View};
@@ -70,7 +69,7 @@ fn show(mut terminal: DefaultTerminal, monitor: &Monitor, interrupt: &Interrupt)
 fn snapshot(monitor: &Monitor) -> Snapshot {
     Snapshot {
         report: monitor.board.report(),
-        peers: monitor.routing.lock().peers(Moment::now()),
+        peers: monitor.routing.lock().peers(),
         calls: monitor.board.running_calls(),
     }
 }

@@ -91,6 +91,7 @@ pub fn assess(history: &History, now: Moment) -> Assessment {
         symptoms,
         seen_working: working > 0,
         summary,
+        blind: history.blind.clone(),
         ..Assessment::default()
     }
 }

@@ -1,10 +1,10 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::diagnosis::Tracker;
 use crate::errno::Errno;
-use crate::observe::etcd::{Activity, Client, Connection, Happening, Progress, Sockets};
+use crate::observe::etcd::{Activity, Client, Connection, Happening, Input, Progress, Sockets};
 use crate::report::State;
+use crate::step::Step;
 
 const HOLD: u64 = 15;
 const B: &str = "10.0.0.2:2379";
@@ -23,10 +23,10 @@ const STALLED: Progress = Progress::Stalled(Stall::Unacknowledged {
     silence: Duration::ZERO,
 });
 
-/// The watch's loop without its I/O.
+/// A node's sockets and manifests, and the check that is told of them.
 struct Node {
-    history: History,
-    tracker: Tracker,
+    step: Step<History>,
+    manifests: Vec<Manifest>,
     sockets: Sockets,
     now: Moment,
     state: State,
@@ -42,8 +42,8 @@ impl Node {
     fn holding(seconds: u64) -> Self {
         let hold = Duration::from_secs(seconds);
         Self {
-            history: History::new(hold),
-            tracker: Tracker::new(hold, Duration::ZERO),
+            step: Step::new(hold, Duration::ZERO),
+            manifests: Vec::new(),
             sockets: Sockets::default(),
             now: Moment::BOOT + Duration::from_secs(1000),
             state: State::Unknown,
@@ -57,7 +57,7 @@ impl Node {
         for _ in 0..seconds {
             for (index, &(address, happening)) in (1..).zip(happenings) {
                 let endpoint: SocketAddr = address.parse().unwrap();
-                self.history.record(&Activity {
+                let activity = Activity {
                     endpoint,
                     is_local: endpoint.ip().is_loopback(),
                     happening,
@@ -68,14 +68,18 @@ impl Node {
                     }),
                     at: self.now + Duration::from_millis(index),
                     elapsed: Duration::from_millis(1),
-                });
+                };
+                self.step.apply(self.now, Input::Activity(activity));
             }
             self.now = self.now + Duration::from_secs(1);
-            self.history.survey(&self.sockets, self.now);
-            self.history.expire(self.now);
-            let verdict = self
-                .tracker
-                .judge(assess(&self.history, self.now), self.now);
+            let sockets = Input::Sockets {
+                sockets: self.sockets.clone(),
+                held_by_server: Default::default(),
+            };
+            self.step.apply(self.now, sockets);
+            self.step
+                .apply(self.now, Input::Manifests(self.manifests.clone()));
+            let verdict = self.step.assess(self.now);
             self.state = verdict.state;
             self.findings = verdict
                 .findings
@@ -114,7 +118,7 @@ impl Node {
 
     fn manifest(&mut self, path: &str, ports: &[u16], is_dangling: bool) -> &mut Self {
         let ports = ports.iter().copied().collect();
-        self.history.manifests.push(Manifest {
+        self.manifests.push(Manifest {
             path: path.into(),
             link: None,
             is_dangling,
@@ -378,7 +382,7 @@ fn a_port_scan_neither_alarms_nor_pushes_out_a_real_fault() {
         node.run(1, &happenings);
     }
     assert_eq!(node.findings, [(Cause::EtcdRefused, B.into())]);
-    assert!(node.history.endpoints.len() <= 256);
+    assert!(node.step.model().endpoints.len() <= 256);
 }
 
 proptest! {

@@ -74,8 +74,8 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
             ..symptom
         });
     }
-    if let Some(expected) = observations
-        .expected_device
+    let expected_device = node::expected_device(observations);
+    if let Some(expected) = expected_device
         .as_ref()
         .filter(|_| observations.departed.is_empty())
     {
@@ -113,7 +113,11 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
         count(Health::Lost),
         count(Health::Unknown),
     );
-    let mut summary = summary(observations, ok, lost, unknown, count(Health::Direct));
+    let is_device_gone = !observations.departed.is_empty() || expected_device.is_some();
+    let mut summary = match ok + lost + unknown {
+        0 if is_device_gone => "the overlay's device is gone".into(),
+        _ => summary(observations, ok, lost, unknown, count(Health::Direct)),
+    };
     if ok > 0 && lost == 0 && !symptoms.is_empty() {
         summary.push_str(", but some pod traffic is lost");
     }
@@ -205,11 +209,6 @@ fn summary(
 ) -> String {
     let peers = plural(ok + lost + unknown, "peer");
     match (ok, lost, unknown) {
-        (0, 0, 0)
-            if !observations.departed.is_empty() || observations.expected_device.is_some() =>
-        {
-            "the overlay's device is gone".into()
-        }
         (0, 0, 0) if observations.overlays.is_empty() => "no routed VXLAN overlay here".into(),
         (0, 0, 0) if direct > 0 => format!(
             "{} routed around the tunnel, and none through it",

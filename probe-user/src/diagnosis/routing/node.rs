@@ -33,6 +33,32 @@ pub fn device_deleted(gone: &Departed, now: Moment) -> Fault<'_> {
 }
 
 /// flannel holds a lease for a VXLAN network, but there is no device.
+pub fn expected_device(observations: &Observations) -> Option<ExpectedDevice> {
+    /// What VXLAN takes from the MTU, over IPv4 and IPv6. No other backend takes either amount.
+    const OVERHEADS: [u32; 2] = [50, 70];
+    let lease = observations.flannel.as_ref();
+    let lease = lease.filter(|_| observations.overlays.is_empty())?;
+    let (tables, mtu) = (&observations.tables, lease.mtu);
+    let mut links = tables.links.values();
+    let is_for_vxlan = links.any(|link| OVERHEADS.contains(&link.mtu.wrapping_sub(mtu)));
+    let reaches_peers = tables.routes.iter().any(|route| {
+        let is_ours = lease
+            .subnets
+            .iter()
+            .any(|it| it.trunc().contains(&route.to));
+        let has_gateway = route.hop().is_some_and(|hop| hop.gateway.is_some());
+        has_gateway && !is_ours && lease.networks.iter().any(|it| it.contains(&route.to))
+    });
+    let mut other_tunnels = tables.other_tunnels();
+    let has_other_tunnel = other_tunnels.any(|(link, _)| link.up && link.mtu == mtu);
+    (is_for_vxlan && !reaches_peers && !has_other_tunnel).then_some(ExpectedDevice {
+        agent: lease.agent.clone(),
+        pid: lease.pid,
+        subnet: lease.subnets.first()?.trunc(),
+        mtu,
+    })
+}
+
 pub fn device_expected(expected: &ExpectedDevice, now: Moment) -> Fault<'_> {
     let ExpectedDevice {
         agent,

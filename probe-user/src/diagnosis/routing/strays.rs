@@ -117,7 +117,7 @@ pub fn unanswered_misses<'a>(tables: &'a Tables, overlay: &'a Overlay) -> Option
         .map(|(_, misses)| **misses)
         .reduce(|a, b| Streak {
             span: a.span.join(b.span),
-            count: a.count + b.count,
+            count: a.count.saturating_add(b.count),
         })?;
     // One address must have failed for the whole hold, not several in turn.
     let seen = failing

@@ -6,8 +6,7 @@ use super::trouble::{self, Source, Trouble};
 use super::{View, impact, messages, pool, wording};
 use crate::diagnosis::{Cause, Impact, Key, Symptom};
 use crate::event::Verb;
-use crate::host::subnet_file;
-use crate::observe::setup::{Call, Failure, Obstacle};
+use crate::observe::setup::{Call, FLANNEL_SUBNET_FILE, Failure, Obstacle};
 use crate::report::Locus;
 use crate::text::{plural, roughly, some_of};
 
@@ -120,7 +119,7 @@ fn innermost<'a>(fault: &[&'a Trouble<'a>]) -> Option<&'a Trouble<'a>> {
 }
 
 fn subnet_file_missing(failure: &Failure) -> Words {
-    let path = messages::subnet_file(failure).unwrap_or(subnet_file::DEFAULT_PATH);
+    let path = messages::subnet_file(failure).unwrap_or(FLANNEL_SUBNET_FILE);
     Words {
         subject: path.into(),
         summary: format!(

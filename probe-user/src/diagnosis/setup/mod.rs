@@ -80,6 +80,11 @@ pub fn assess(setup: &Setup, hold: Duration, now: Moment) -> Assessment {
     if let Some(Config::Unreadable(reason)) = installation.config.as_ref().map(|it| &it.state) {
         blind.push(reason.clone());
     }
+    let from_watch = setup
+        .blind
+        .iter()
+        .filter(|it| installation.blind.as_ref() != Some(it));
+    blind.extend(from_watch.cloned());
     Assessment {
         undecided: Vec::new(),
         summary: summary(&view, !symptoms.is_empty()),

@@ -3,6 +3,7 @@
 mod decode;
 mod replies;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -14,7 +15,7 @@ use rustix::io::Errno;
 use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{RecvFlags, sockopt};
 
-use crate::observe::routing::{Change, Tables};
+use crate::observe::routing::{Change, LinkKind, Tables};
 pub use decode::{Decoded, decode};
 pub use replies::Replies;
 use replies::{DATAGRAM, socket, split_first};
@@ -102,24 +103,51 @@ impl Netlink {
 
 /// The tables, and whether the kernel says that they changed while they were read.
 pub fn snapshot() -> io::Result<(Tables, bool)> {
+    let mut tables = Tables::default();
+    let interrupted = read_tables(|entry| _ = tables.apply(entry))?;
+    Ok((tables, interrupted))
+}
+
+/// Passes on each entry, but for the neighbors of devices that are no tunnels. Returns whether the
+/// kernel says that the tables changed meanwhile.
+pub(crate) fn read_tables(mut each: impl FnMut(Change)) -> io::Result<bool> {
     const LINK: (u16, usize) = (RTM_GETLINK, 16);
     const ADDRESS: (u16, usize) = (RTM_GETADDR, 8);
     const ROUTE: (u16, usize) = (RTM_GETROUTE, 12);
     const NEIGHBOR: (u16, usize) = (RTM_GETNEIGH, 12);
 
-    let (mut tables, mut interrupted) = (Tables::default(), false);
+    let (mut tunnels, mut interrupted) = (BTreeSet::new(), false);
     for table in [LINK, ADDRESS, ROUTE] {
-        interrupted |= dump(table, AF_UNSPEC, &mut tables)?;
+        interrupted |= dump(table, AF_UNSPEC, |entry| {
+            if let Change::Link(index, link) = &entry
+                && matches!(link.kind, LinkKind::Vxlan(_))
+            {
+                tunnels.insert(*index);
+            }
+            each(entry);
+        })?;
     }
-    if tables.vxlans().next().is_some() {
-        for family in [AF_INET, AF_INET6, AF_BRIDGE] {
-            interrupted |= dump(NEIGHBOR, family, &mut tables)?;
-        }
+    if tunnels.is_empty() {
+        return Ok(interrupted);
     }
-    Ok((tables, interrupted))
+    for family in [AF_INET, AF_INET6, AF_BRIDGE] {
+        interrupted |= dump(NEIGHBOR, family, |entry| {
+            if entry
+                .neighbor_device()
+                .is_some_and(|it| tunnels.contains(&it))
+            {
+                each(entry);
+            }
+        })?;
+    }
+    Ok(interrupted)
 }
 
-fn dump((kind, header): (u16, usize), family: i32, tables: &mut Tables) -> io::Result<bool> {
+fn dump(
+    (kind, header): (u16, usize),
+    family: i32,
+    mut each: impl FnMut(Change),
+) -> io::Result<bool> {
     let mut request = vec![0; 16 + header];
     let mut message = NetlinkBuffer::new(&mut request);
     message.set_length(16 + header as u32);
@@ -132,7 +160,7 @@ fn dump((kind, header): (u16, usize), family: i32, tables: &mut Tables) -> io::R
         if let Decoded::Change(change) | Decoded::Partly(change) =
             decode(reply.message_type(), 0, reply.payload())
         {
-            tables.apply(change);
+            each(change);
         }
     }
     Ok(replies.was_interrupted())

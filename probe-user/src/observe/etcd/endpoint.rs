@@ -114,13 +114,17 @@ impl Endpoint {
             Happening::HungUp if client.is_some_and(|client| client.name == "kubelet") => {}
             Happening::HungUp => {
                 let streak = Streak::extend(&mut self.hang_ups, at, activity.elapsed, client);
-                streak.count += count;
+                streak.count = streak.count.saturating_add(count);
                 streak.detail = activity.elapsed;
-                self.hang_up_lead = (self.hang_up_lead + count).min(MAX_HANG_UP_LEAD);
+                self.hang_up_lead = self
+                    .hang_up_lead
+                    .saturating_add(count)
+                    .min(MAX_HANG_UP_LEAD);
             }
             Happening::Served => {
                 self.last_served = Some(at);
-                self.hang_up_lead = self.hang_up_lead.saturating_sub(SERVED_WEIGHT * count);
+                let weight = count.saturating_mul(SERVED_WEIGHT);
+                self.hang_up_lead = self.hang_up_lead.saturating_sub(weight);
                 if self.hang_up_lead == 0 {
                     self.hang_ups = None;
                 }
@@ -167,7 +171,7 @@ impl Endpoint {
 
     fn fail(&mut self, at: Moment, failure: Failure, count: u64, client: Option<&Client>) {
         let streak = Streak::extend(&mut self.failures, at, failure, client);
-        streak.count += count;
+        streak.count = streak.count.saturating_add(count);
         if rank(failure) <= rank(streak.detail) || at.since(streak.detailed) > TELLING {
             (streak.detail, streak.detailed) = (failure, at);
         }

@@ -21,6 +21,7 @@ pub struct History {
     pub listeners: Option<BTreeSet<SocketAddr>>,
     pub manifests: Vec<Manifest>,
     pub hold: Duration,
+    pub blind: Vec<String>,
     first_seen: HashMap<u64, Moment>,
 }
 
@@ -31,6 +32,7 @@ impl History {
             listeners: None,
             manifests: Vec::new(),
             hold,
+            blind: Vec::new(),
             first_seen: HashMap::new(),
         }
     }

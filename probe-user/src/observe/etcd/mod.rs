@@ -5,24 +5,28 @@
 
 mod endpoint;
 mod history;
+mod input;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::clock::Moment;
 use crate::errno::Errno;
 
 pub use endpoint::{Endpoint, Streak};
 pub use history::History;
+pub use input::Input;
 
 /// kubeadm's etcd answers health checks and scrapes here, without TLS and whether or not it serves
 /// clients. Such a connection says nothing about the other ports.
 pub const HEALTH_PORT: u16 = 2381;
 
 /// The process that opened a connection.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Client {
     pub pid: u32,
     pub name: String,
@@ -30,7 +34,7 @@ pub struct Client {
 
 /// One thing that happened `count` times to connections to one endpoint. The details are those of
 /// the last time.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Activity {
     pub endpoint: SocketAddr,
     /// Whether the endpoint's address is this host's own.
@@ -43,7 +47,8 @@ pub struct Activity {
     pub elapsed: Duration,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Happening {
     Connected,
     Failed(Failure),
@@ -58,7 +63,8 @@ pub enum Happening {
 }
 
 /// Why a connect failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Failure {
     /// `connect` failed before it sent anything, with the error that a route lookup gives now.
     NeverSent(Option<Errno>),
@@ -75,7 +81,7 @@ pub enum Failure {
 }
 
 /// The sockets on etcd's ports at one moment.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sockets {
     pub listeners: BTreeSet<SocketAddr>,
     pub connections: Vec<Connection>,
@@ -84,7 +90,7 @@ pub struct Sockets {
 }
 
 /// A client's socket.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Connection {
     /// The kernel's cookie, which is never used again.
     pub id: u64,
@@ -96,7 +102,8 @@ pub struct Connection {
     pub client: Option<Client>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Progress {
     /// Overdue once the first SYN has gone unanswered.
     Dialing {
@@ -110,7 +117,8 @@ pub enum Progress {
 }
 
 /// How an established connection stands still, with the bytes that wait in it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Stall {
     /// Retransmissions or keepalive probes get no acknowledgement.
     Unacknowledged {
@@ -123,10 +131,12 @@ pub enum Stall {
 }
 
 /// A static pod manifest that runs etcd, by its flags or by its name.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {
+    #[serde(serialize_with = "crate::text::lossy")]
     pub path: PathBuf,
     /// Where it points, if it is a link.
+    #[serde(serialize_with = "crate::text::lossy")]
     pub link: Option<PathBuf>,
     pub is_dangling: bool,
     /// The watched ports on which it has etcd listen in the host's network. Empty if it does not say.

@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use serde::{Deserialize, Serialize};
+
 use super::evidence::Mishap;
 use super::overlay::Overlay;
 use super::streak::Streak;
@@ -9,10 +11,11 @@ use super::tables::Tables;
 use super::{Conntrack, Observations};
 use crate::clock::{Moment, Span};
 use crate::net::{Ifindex, MacAddress, Vni};
+use crate::text::{StaticName, static_name};
 
 /// The kernel's name for why it dropped a packet, as `NETFILTER_DROP`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Reason(pub &'static str);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Reason(#[serde(deserialize_with = "static_name")] pub StaticName);
 
 impl Reason {
     /// Older kernels give this for most drops.
@@ -30,7 +33,7 @@ impl Reason {
 }
 
 /// Overlay packets that were dropped for one reason, at one place.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dropped {
     pub reason: Reason,
     pub count: u64,
@@ -38,7 +41,8 @@ pub struct Dropped {
     pub packet: Packet,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Packet {
     /// A tunnel packet. A stranger's has no host.
     Outer {

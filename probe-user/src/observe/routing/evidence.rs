@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};
 
 use super::streak::{Streak, Trial};
@@ -10,7 +11,10 @@ use crate::clock::{Moment, Span};
 use crate::net::Vni;
 
 /// A way to ask a peer for an answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray, Serialize, Deserialize,
+)]
+#[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Method {
     /// A unicast ARP request or neighbor solicitation through the tunnel.
@@ -31,7 +35,8 @@ impl Method {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Size {
     Small,
     /// As large as the device's MTU.
@@ -51,7 +56,7 @@ impl Size {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Probe {
     pub method: Method,
     pub size: Size,
@@ -79,7 +84,8 @@ pub enum Mishap {
 }
 
 /// One second of a peer's traffic.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "RecordedActivity", from = "RecordedActivity")]
 pub struct Activity {
     pub sent: Volume,
     pub received: Volume,
@@ -92,6 +98,50 @@ pub struct Activity {
     /// Answers to probes, whether or not our firewall let them in.
     pub adverts_received: u64,
     pub resets_received: u64,
+}
+
+/// What a verdict needs of it. With every count, a recording of 5,000 busy peers would double.
+#[derive(Serialize, Deserialize)]
+struct RecordedActivity {
+    syns_sent: u64,
+    workload: bool,
+    heard: bool,
+    syn_acks: bool,
+    acks: bool,
+    adverts: bool,
+    resets: bool,
+}
+
+impl From<Activity> for RecordedActivity {
+    fn from(activity: Activity) -> Self {
+        Self {
+            syns_sent: activity.syns_sent,
+            workload: activity.workload > 0,
+            heard: activity.received.packets > 0,
+            syn_acks: activity.syn_acks_received > 0,
+            acks: activity.acks_received > 0,
+            adverts: activity.adverts_received > 0,
+            resets: activity.resets_received > 0,
+        }
+    }
+}
+
+impl From<RecordedActivity> for Activity {
+    fn from(recorded: RecordedActivity) -> Self {
+        Self {
+            sent: Volume::default(),
+            received: Volume {
+                packets: recorded.heard.into(),
+                bytes: 0,
+            },
+            workload: recorded.workload.into(),
+            syns_sent: recorded.syns_sent,
+            syn_acks_received: recorded.syn_acks.into(),
+            acks_received: recorded.acks.into(),
+            adverts_received: recorded.adverts.into(),
+            resets_received: recorded.resets.into(),
+        }
+    }
 }
 
 impl Activity {

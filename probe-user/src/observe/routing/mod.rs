@@ -2,6 +2,7 @@
 
 mod drops;
 mod evidence;
+mod input;
 mod oddities;
 mod overlay;
 mod peer;
@@ -15,9 +16,11 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 pub use drops::{Dropped, Packet, Reason};
 pub use evidence::{Activity, Evidence, Method, Mishap, PROBE_PATIENCE, Probe, Size, Volume};
+pub use input::{FlannelLease, Input};
 pub use oddities::{Arrival, Discord};
 pub use overlay::{Overlay, PEER_LIMIT, Sysctls};
 pub use peer::{Entries, Peer, PeerName, Routing, Underlay};
@@ -40,8 +43,10 @@ pub struct Observations {
     stale: bool,
     /// Overlays whose device was deleted, and that nothing has replaced.
     pub departed: Vec<Departed>,
-    /// Set while flannel's agent and its subnet file call for a VXLAN device that is not there.
-    pub expected_device: Option<ExpectedDevice>,
+    /// A reading of the tables that is not whole yet.
+    snapshot: Tables,
+    pub flannel: Option<FlannelLease>,
+    pub is_probing: bool,
     /// Overlay packets that were dropped for want of room in the neighbor table.
     pub neighbor_overflows: Option<Streak>,
     /// Those that netfilter dropped while the conntrack table was full.
@@ -68,7 +73,7 @@ pub struct ExpectedDevice {
     pub mtu: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Conntrack {
     pub count: u64,
     pub max: u64,
@@ -77,19 +82,20 @@ pub struct Conntrack {
 impl Conntrack {
     /// Entries come and go, so a table that turns packets away may read a little under its limit.
     fn is_full(self) -> bool {
-        self.max > 0 && self.count + 2 + self.max / 200 >= self.max
+        self.max > 0 && self.count.saturating_add(2 + self.max / 200) >= self.max
     }
 }
 
 /// Names a peer across overlays.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PeerId {
     pub device: Ifindex,
     pub name: PeerName,
 }
 
 /// Names a peer as its packets do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Counterpart {
     Mac(MacAddress),
     /// On a flow-based device.
@@ -118,6 +124,10 @@ impl Observations {
 
     pub fn replace_tables(&mut self, tables: Tables) {
         (self.tables, self.stale) = (tables, true);
+    }
+
+    pub(crate) fn needs_refresh(&self) -> bool {
+        self.stale
     }
 
     /// Derives the overlays from the tables, if those have changed. Returns whether they had.

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use super::overlay::Overlay;
 use super::peer::Peer;
@@ -25,7 +26,7 @@ const LATE_RETRY: Duration = Duration::from_secs(70);
 const MISS_MEMORY: Duration = Duration::from_secs(12);
 
 /// A sample of an inner packet that came out of the tunnel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Arrival {
     pub source_mac: MacAddress,
     pub destination_mac: MacAddress,

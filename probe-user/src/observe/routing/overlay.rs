@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use super::evidence::Evidence;
 use super::oddities::Oddities;
@@ -50,7 +51,7 @@ pub struct Overlay {
     pub full_size_pulse: Pulse,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sysctls {
     /// The name of the one that keeps its packets from being forwarded.
     pub forwarding_off: Option<String>,

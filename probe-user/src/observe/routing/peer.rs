@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use super::evidence::{Evidence, HOST_TRIES, PROBE_PATIENCE, REPORTING_DELAY, Volume};
 use super::routes::Route;
@@ -11,7 +12,8 @@ use crate::clock::{Moment, Span};
 use crate::net::{MacAddress, Vni};
 
 /// What tells a peer from the others on its device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum PeerName {
     /// The address that its routes go via, as with flannel and Calico.
     Gateway(IpAddr),

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use crate::net::{Ifindex, Vni};
 
 pub const MAIN_TABLE: u32 = 254;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Route {
     pub to: IpNet,
     pub table: u32,
@@ -17,7 +18,8 @@ pub struct Route {
     pub action: Action,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Action {
     /// Of a route with several next hops, the first.
     Forward(Hop),
@@ -26,7 +28,7 @@ pub enum Action {
     Refuse,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hop {
     pub device: Ifindex,
     pub gateway: Option<IpAddr>,
@@ -34,7 +36,7 @@ pub struct Hop {
 }
 
 /// Where a flow-based device is to send a route's packets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TunnelKey {
     pub host: IpAddr,
     pub vni: Vni,

@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use super::routes::{Route, Routes};
 use crate::net::{Ifindex, MacAddress, Vni, is_routable};
+use crate::text::{StaticName, static_name};
 
 /// The most entries that one table may have.
 pub const TABLE_LIMIT: usize = 262_144;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Link {
     pub name: String,
     pub kind: LinkKind,
@@ -22,16 +24,17 @@ pub struct Link {
     pub bridged: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum LinkKind {
     Vxlan(Vxlan),
     /// A kind of overlay that we do not cover, by the name that people know.
-    OtherTunnel(&'static str),
+    OtherTunnel(#[serde(deserialize_with = "static_name")] StaticName),
     Bridge,
     Other,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Vxlan {
     pub vni: Vni,
     pub port: u16,
@@ -46,14 +49,15 @@ pub struct Vxlan {
     pub reports_misses: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Neighbor {
     pub mac: MacAddress,
     pub permanent: bool,
 }
 
 /// What netlink tells. Applying one twice does no harm.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Change {
     Link(Ifindex, Link),
     LinkGone {
@@ -73,6 +77,19 @@ pub enum Change {
     NeighborWanted(Ifindex, IpAddr),
     Fdb(Ifindex, MacAddress, IpAddr),
     FdbGone(Ifindex, MacAddress, IpAddr),
+}
+
+impl Change {
+    /// The device, if this is about a neighbor or an FDB entry.
+    pub(crate) fn neighbor_device(&self) -> Option<Ifindex> {
+        match *self {
+            Self::Neighbor(index, ..)
+            | Self::NeighborWanted(index, _)
+            | Self::Fdb(index, ..)
+            | Self::FdbGone(index, ..) => Some(index),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -3,7 +3,7 @@
 use std::iter;
 use std::time::Duration;
 
-use super::{Output, Request, SyscallLog, Wait, file_name};
+use super::{Request, SyscallLog, Wait, file_name};
 use crate::clock::{Moment, Span};
 use crate::event::{Exit, SyscallName, Verb};
 
@@ -15,7 +15,9 @@ pub struct Call {
     /// The plugin first, and each parent before its children.
     steps: Vec<Step>,
     pub syscalls: SyscallLog,
-    pub output: Output,
+    /// Of the error that its plugin printed.
+    pub message: Option<String>,
+    pub code: Option<u64>,
     /// Known only for the oldest of the slow calls.
     pub wait: Option<Wait>,
     /// Whether the first step is no plugin, but a delegate that had outlived its plugin when it
@@ -50,7 +52,8 @@ impl Call {
             request,
             steps: vec![plugin],
             syscalls: SyscallLog::default(),
-            output: Output::default(),
+            message: None,
+            code: None,
             wait: None,
             is_stray: false,
         }

@@ -73,8 +73,9 @@ impl Calls {
                 call.syscalls.note(pid, syscall);
                 None
             }
-            Action::Output(bytes) => {
-                call.output.push(bytes);
+            Action::Output(_) => None,
+            Action::Error { message, code } => {
+                (call.message, call.code) = (message.clone(), *code);
                 None
             }
         }

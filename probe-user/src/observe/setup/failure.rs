@@ -37,7 +37,7 @@ impl Failure {
             .first()
             .ended
             .filter(|(_, exit)| *exit != Exit::SUCCESS)?;
-        let message = call.output.message();
+        let message = call.message.clone();
         let culprit = match exit {
             Exit::Signal(_) => call.waiter(),
             Exit::Status(_) => call.origin_of_failure(),

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use super::{Endpoint, Pool, PoolConfig};
+use serde::{Deserialize, Serialize};
+
+use super::{AddressRange, Endpoint, Pool, PoolConfig};
 use crate::clock::Moment;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -25,6 +27,8 @@ pub struct Installation {
     pub subnet_fault: Option<Noticed<SubnetFault>>,
     /// The pools of the network that pods get unless they ask for another.
     pub pools: Vec<Pool>,
+    /// The node's pod range, where only host-local's error has told it.
+    pub learned_range: Option<AddressRange>,
     /// Why processes cannot be looked for.
     pub blind: Option<String>,
 }
@@ -36,51 +40,59 @@ pub struct Noticed<T> {
     pub state: T,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Service {
     pub name: String,
     pub pid: u32,
     pub started: Moment,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Config {
     Valid(Network),
     /// The runtime would reject the file that it takes first.
     Invalid {
+        #[serde(serialize_with = "crate::text::lossy")]
         file: PathBuf,
         fault: String,
     },
     /// `ignored` holds a few files whose names the runtime passes over.
     Absent {
+        #[serde(serialize_with = "crate::text::lossy")]
         folder: PathBuf,
+        #[serde(serialize_with = "crate::text::lossy")]
         ignored: Vec<PathBuf>,
     },
     /// We could not look, for this reason.
     Unreadable(String),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Network {
+    #[serde(serialize_with = "crate::text::lossy")]
     pub file: PathBuf,
     /// What the runtime runs, in order.
     pub plugins: Vec<String>,
     /// What those are known to run.
     pub delegates: Vec<String>,
     /// flannel's `subnetFile`.
+    #[serde(serialize_with = "crate::text::lossy")]
     pub subnet_file: Option<PathBuf>,
     /// Set if its addresses come from host-local.
     pub pool: Option<PoolConfig>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UnusableProgram {
     pub name: String,
     /// The file of that name, if there is one, and what is wrong with it.
+    #[serde(serialize_with = "crate::text::lossy")]
     pub broken: Option<(PathBuf, ProgramFault)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum ProgramFault {
     Absent,
     BrokenLink,

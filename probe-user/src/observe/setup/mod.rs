@@ -5,12 +5,14 @@ mod call;
 mod calls;
 mod failing_pod;
 mod failure;
+mod input;
 mod installation;
 mod output;
 mod pods;
 mod pool;
 mod record;
 mod runtime;
+mod survey;
 mod syscalls;
 mod wait;
 
@@ -18,15 +20,17 @@ pub use call::{Call, Step};
 pub use calls::{Calls, Change};
 pub use failing_pod::FailingPod;
 pub use failure::Failure;
+pub use input::Input;
 pub use installation::{
     Config, Installation, Network, Noticed, ProgramFault, Service, SubnetFault, UnusableProgram,
 };
 pub use netvitals_common::cni::CallId;
 pub use output::Output;
 pub use pods::{Pods, Start};
-pub use pool::{AddressRange, FullPool, Lease, Pool, PoolConfig};
+pub use pool::{AddressRange, FullPool, Lease, LeaseFolder, Pool, PoolConfig};
 pub use record::{Action, Record, Request, Syscall, Target};
 pub use runtime::{Answer, Endpoint, RuntimeStatus};
+pub use survey::{Files, SubnetReading, SubnetState, Survey};
 pub use syscalls::{FailedSyscall, SyscallLog};
 pub use wait::{Obstacle, Owner, Wait};
 
@@ -34,6 +38,7 @@ use crate::clock::Moment;
 
 /// It runs beside the network's plugin, and succeeds on a node where nothing else does.
 pub const LOOPBACK: &str = "loopback";
+pub const FLANNEL_SUBNET_FILE: &str = "/run/flannel/subnet.env";
 
 #[derive(Debug, Default)]
 pub struct Setup {
@@ -48,6 +53,8 @@ pub struct Setup {
     pub pool_repaired: Option<Moment>,
     /// The earliest sign that this host ran pods. A kubelet's restart does not move it.
     pub node_since: Option<Moment>,
+    pub blind: Vec<String>,
+    just_ended: Option<CallId>,
 }
 
 impl Setup {
@@ -97,11 +104,11 @@ impl Setup {
         self.note_node_was_up(kubelet.started);
     }
 
-    pub fn note_node_was_up(&mut self, at: Moment) {
+    fn note_node_was_up(&mut self, at: Moment) {
         self.node_since = Some(self.node_since.map_or(at, |since| since.min(at)));
     }
 
-    pub fn note_runtime(&mut self, endpoint: Endpoint, answer: Answer, at: Moment) {
+    fn note_runtime(&mut self, endpoint: Endpoint, answer: Answer, at: Moment) {
         self.runtime = Some(RuntimeStatus::after(
             self.runtime.take(),
             endpoint,
@@ -110,7 +117,7 @@ impl Setup {
         ));
     }
 
-    pub fn note_leases(&mut self, pool: Pool, leases: Vec<Lease>, at: Moment) {
+    fn note_leases(&mut self, pool: Pool, leases: Vec<Lease>, at: Moment) {
         if self.installation.full_pool() == Some(&pool) {
             self.full_pool = Some(FullPool::after(self.full_pool.take(), pool, leases, at));
         }
@@ -118,6 +125,7 @@ impl Setup {
 
     /// Lets time pass.
     pub fn advance(&mut self, now: Moment) {
+        self.release_ended();
         self.pods.advance(&self.calls, now);
         if let Some(start) = &self.pods.last_start {
             self.calls.forget_orphans(start.time.first);

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::Action;
 use crate::text::printable;
 
 const MAX_OUTPUT: usize = 8 * 1024;
@@ -43,6 +44,14 @@ impl Output {
             .map(|error| error.words())
             .or_else(|| plain_line(&text))?;
         Some(printable(without_request(&message), MAX_MESSAGE)).filter(|it| !it.is_empty())
+    }
+
+    /// All that is kept of it.
+    pub(crate) fn error(&self) -> Action {
+        Action::Error {
+            message: self.message(),
+            code: self.code(),
+        }
     }
 
     /// The `code` of a CNI error.

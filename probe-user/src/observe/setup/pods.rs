@@ -107,8 +107,7 @@ impl Pods {
             (Verb::Status, None) => drop(self.failing.remove(&status())),
             (Verb::Status, Some(failure))
                 if call
-                    .output
-                    .code()
+                    .code
                     .is_some_and(|code| !NOT_UNDERSTOOD.contains(&code)) =>
             {
                 self.fail(status(), failure.clone());

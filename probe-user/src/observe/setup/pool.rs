@@ -5,13 +5,15 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use crate::clock::{Moment, Span};
 
 /// Where a network keeps its leases, and which addresses it gives out.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PoolConfig {
     pub network: String,
+    #[serde(serialize_with = "crate::text::lossy")]
     pub folder: PathBuf,
     /// A pod needs one address from each set.
     pub range_sets: Vec<Vec<AddressRange>>,
@@ -19,7 +21,7 @@ pub struct PoolConfig {
     pub uses_node_ranges: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AddressRange {
     pub first: IpAddr,
     pub last: IpAddr,
@@ -27,16 +29,26 @@ pub struct AddressRange {
     pub gateway: IpAddr,
 }
 
+/// One reading of a network's leases.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LeaseFolder {
+    pub config: PoolConfig,
+    /// From flannel's subnet file, if the network uses the node's ranges.
+    pub node_subnets: Vec<IpNet>,
+    pub leased: Vec<IpAddr>,
+}
+
 /// One set of ranges, as its folder of leases shows it now.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pool {
     pub network: String,
+    #[serde(serialize_with = "crate::text::lossy")]
     pub folder: PathBuf,
     pub ranges: Vec<AddressRange>,
     pub free: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lease {
     pub address: IpAddr,
     /// The id of the sandbox that it was given to.
@@ -104,20 +116,43 @@ impl fmt::Display for AddressRange {
     }
 }
 
-impl Pool {
-    pub fn new(config: &PoolConfig, ranges: Vec<AddressRange>, leased: &[IpAddr]) -> Self {
+impl LeaseFolder {
+    /// `reported` are the ranges that failing calls have found empty. Where no file holds the
+    /// node's range, it is `learned` from those.
+    pub(super) fn pools(
+        &self,
+        mut reported: impl Iterator<Item = AddressRange>,
+        learned: &mut Option<AddressRange>,
+    ) -> Vec<Pool> {
+        let subnets = self.node_subnets.iter().copied();
+        let mut node_ranges: Vec<_> = subnets.filter_map(AddressRange::of_subnet).collect();
+        if self.config.uses_node_ranges && node_ranges.is_empty() {
+            // A range that is not full in this folder is another network's.
+            *learned = reported
+                .find(|&it| self.pool(vec![it]).free == 0)
+                .or(*learned);
+            node_ranges.extend(*learned);
+        }
+        let stated = self.config.range_sets.iter().cloned();
+        let sets = stated.chain(node_ranges.into_iter().map(|range| vec![range]));
+        sets.map(|ranges| self.pool(ranges)).collect()
+    }
+
+    fn pool(&self, ranges: Vec<AddressRange>) -> Pool {
         let size = ranges.iter().map(AddressRange::size);
-        let mut pool = Self {
-            network: config.network.clone(),
-            folder: config.folder.clone(),
+        let mut pool = Pool {
+            network: self.config.network.clone(),
+            folder: self.config.folder.clone(),
             free: size.fold(0, u64::saturating_add),
             ranges,
         };
-        let taken = leased.iter().filter(|&&address| pool.offers(address));
+        let taken = self.leased.iter().filter(|&&address| pool.offers(address));
         pool.free = pool.free.saturating_sub(taken.count() as u64);
         pool
     }
+}
 
+impl Pool {
     pub fn offers(&self, address: IpAddr) -> bool {
         self.ranges.iter().any(|range| range.offers(address))
     }

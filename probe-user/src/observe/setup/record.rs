@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::CallId;
 use crate::clock::Moment;
 use crate::errno::Errno;
@@ -13,15 +15,17 @@ const MAX_POD: usize = 63 + 1 + 253;
 const MAX_SANDBOX: usize = 128;
 const MAX_VALUE: usize = 768;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     pub at: Moment,
+    #[serde(with = "call_id")]
     pub call: CallId,
     pub pid: u32,
     pub action: Action,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Action {
     /// The runtime ran a plugin.
     Start {
@@ -42,12 +46,19 @@ pub enum Action {
     },
     Exit(Exit),
     Syscall(Syscall),
-    /// It wrote this to the runtime.
+    /// It wrote this to the runtime. That may echo secrets, so it never becomes an input: the watch
+    /// gathers it, and passes on only the `Error` in it.
+    #[serde(skip)]
     Output(Vec<u8>),
+    /// The error that the plugin printed before it failed.
+    Error {
+        message: Option<String>,
+        code: Option<u64>,
+    },
 }
 
 /// What the runtime asks of a plugin, from its `CNI_*` variables.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Request {
     pub verb: Verb,
     /// `namespace/name`.
@@ -58,7 +69,7 @@ pub struct Request {
     pub search_path: String,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Syscall {
     pub name: SyscallName,
     pub target: Target,
@@ -66,7 +77,8 @@ pub struct Syscall {
     pub duration: Option<Duration>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Target {
     /// A path or a socket address.
     Named(String),
@@ -114,4 +126,19 @@ fn pod_in(arguments: &[u8]) -> Option<String> {
         Some(namespace) => printable([namespace, b"/", name].concat(), MAX_POD),
         None => printable(name, MAX_POD),
     })
+}
+
+/// `CallId` belongs to the kernel programs' crate, which has no serde.
+pub(super) mod call_id {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::CallId;
+
+    pub fn serialize<S: Serializer>(id: &CallId, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_u64(bytemuck::cast(*id))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<CallId, D::Error> {
+        u64::deserialize(from).map(bytemuck::cast)
+    }
 }

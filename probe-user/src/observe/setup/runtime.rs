@@ -3,18 +3,22 @@
 use std::mem::discriminant;
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 use crate::clock::{Moment, Span};
 
 /// Where the kubelet reaches its runtime.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Endpoint {
+    #[serde(serialize_with = "crate::text::lossy")]
     pub socket: PathBuf,
     /// False for a default, which is believed only once something has answered there.
     pub is_stated: bool,
 }
 
 /// Each text is printable.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Answer {
     Ready,
     /// It runs, but has no pod network, for this reason.

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wait {
     /// The process of the call that waits; the others wait for it.
     pub pid: u32,
@@ -10,7 +12,8 @@ pub struct Wait {
 }
 
 /// In the order of how much each explains, the most first.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Obstacle {
     Lock {
         path: String,
@@ -36,7 +39,7 @@ pub enum Obstacle {
 }
 
 /// A process outside the call.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Owner {
     pub pid: u32,
     pub name: String,

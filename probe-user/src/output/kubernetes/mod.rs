@@ -29,6 +29,7 @@ pub use self::plan::{FAILURE_TAINT, TaintPolicy};
 use self::stance::{Deliberation, Stance};
 use self::warnings::Warnings;
 use crate::board::Board;
+use crate::clock::{Moment, Stamp};
 use crate::report::{Check, Report};
 use crate::settings::Settings;
 use crate::text::{printable, roughly};
@@ -64,7 +65,7 @@ impl Writer {
         let started = Instant::now();
         loop {
             sleep(TICK).await;
-            let (report, unproven) = board.report_with_doubts();
+            let (report, unproven) = board.report_at(Stamp::of(Moment::now()));
             let stance = self.deliberation.on(&report, &unproven, started.elapsed());
             if !self.pace.is_due(&stance, started.elapsed()) {
                 continue;

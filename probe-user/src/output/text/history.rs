@@ -3,9 +3,14 @@
 use std::fmt::{self, Display};
 
 use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::{BAD, BOLD, EventLine, FindingText, GOOD, between, paint};
+use super::report::{write_finding, write_other_fields};
+use super::{BAD, BOLD, EventLine, GOOD, between, paint};
+use crate::event::Event;
 use crate::history::Episode;
+use crate::report::lenient::{AnyEpisode, OtherFields};
 use crate::text::roughly;
 
 pub struct HistoryText<'a> {
@@ -13,7 +18,21 @@ pub struct HistoryText<'a> {
     pub now: Timestamp,
 }
 
+/// A history that may be a newer daemon's.
+pub struct AnyHistoryText<'a> {
+    pub episodes: &'a [AnyEpisode],
+    pub now: Timestamp,
+}
+
 impl Display for HistoryText<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let episodes = &Vec::deserialize(json!(self.episodes)).map_err(|_| fmt::Error)?;
+        let now = self.now;
+        AnyHistoryText { episodes, now }.fmt(f)
+    }
+}
+
+impl Display for AnyHistoryText<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.episodes.is_empty() {
             return writeln!(f, "no finding since the daemon started");
@@ -29,17 +48,29 @@ impl Display for HistoryText<'_> {
                     roughly(between(closed, self.now))
                 ),
             };
-            let (cause, subject) = (paint(BOLD, finding.cause), &finding.subject);
+            let (cause, subject) = (paint(BOLD, &finding.cause), &finding.subject);
             writeln!(f, "{gap}{cause}  {subject}, {fate}")?;
             writeln!(f, "  began {}", finding.since.strftime("%F %T UTC"))?;
-            write!(f, "{}", FindingText(finding))?;
+            write_finding(f, finding)?;
+            write_other_fields(f, 2, &episode.other)?;
             if !episode.events.is_empty() {
                 writeln!(f, "  events:")?;
             }
             for event in &episode.events {
-                write!(f, "    {}", EventLine(event))?;
+                write_event(f, event)?;
             }
         }
         Ok(())
     }
+}
+
+fn write_event(f: &mut fmt::Formatter<'_>, value: &Value) -> fmt::Result {
+    let Ok(event) = Event::deserialize(value) else {
+        return writeln!(f, "    {value}");
+    };
+    write!(f, "    {}", EventLine(&event))?;
+    let known = json!(event);
+    let fields = value.as_object().cloned().into_iter().flatten();
+    let other = OtherFields::from_iter(fields.filter(|(name, _)| known.get(name).is_none()));
+    write_other_fields(f, 6, &other)
 }

@@ -15,8 +15,10 @@ use jiff::Timestamp;
 
 pub use call_tree::CallTrees;
 pub use event::EventLine;
+pub(crate) use history::AnyHistoryText;
 pub use history::HistoryText;
 pub use peers::{PathText, PeerTable, PeerWords, peer_totals};
+pub(crate) use report::AnyReportText;
 pub use report::{FindingText, ReportText, state_word, style_of};
 pub use runbook::{CauseList, RunbookEntry};
 

@@ -5,6 +5,7 @@ use std::fmt::{self, Display};
 use anstyle::Style;
 
 use super::{BAD, BOLD, DIM, DOUBTFUL, GOOD, between};
+use crate::report::lenient::{AnyFinding, AnyReport, Name, OtherFields};
 use crate::report::{Check, Finding, Report, State};
 use crate::text::roughly;
 
@@ -30,37 +31,54 @@ pub fn state_word(state: State) -> String {
     }
 }
 
+/// A report that may be a newer daemon's.
+pub struct AnyReportText<'a> {
+    pub report: &'a AnyReport,
+    pub checks: Vec<Name<Check>>,
+}
+
 impl ReportText<'_> {
     pub fn headline(&self) -> String {
+        self.as_any(|text| text.headline())
+    }
+
+    fn as_any<T>(&self, write: impl FnOnce(AnyReportText<'_>) -> T) -> T {
+        write(AnyReportText {
+            report: &self.report.into(),
+            checks: self.checks.iter().copied().map(Name::Known).collect(),
+        })
+    }
+}
+
+impl Display for ReportText<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_any(|text| text.fmt(f))
+    }
+}
+
+impl AnyReportText<'_> {
+    fn headline(&self) -> String {
         let Self { report, checks } = self;
-        let troubled = checks.iter().filter_map(|&check| {
-            let mut causes: Vec<&str> = report
-                .findings
-                .iter()
-                .filter(|found| found.check == check)
-                .map(|found| found.cause.into())
-                .collect();
+        let troubled = checks.iter().filter_map(|check| {
+            let causes = report.findings_of(check).map(|it| it.cause.to_string());
+            let mut causes: Vec<_> = causes.collect();
             causes.dedup();
-            (!causes.is_empty())
-                .then(|| format!("{check} {} ({})", report.checks[check], causes.join(", ")))
+            let state = &report.checks[check];
+            match state {
+                _ if !causes.is_empty() => Some(format!("{check} {state} ({})", causes.join(", "))),
+                Name::Other(_) => Some(format!("{check} {state}")),
+                Name::Known(_) => None,
+            }
         });
         let troubled: Vec<_> = troubled.collect();
+        let details = || checks.iter().map(|check| report.detail(check));
         if !troubled.is_empty() {
             troubled.join("; ")
-        } else if checks
-            .iter()
-            .any(|&check| !report.details[check].blind.is_empty())
-        {
+        } else if checks.is_empty() || details().any(|detail| !detail.blind.is_empty()) {
             "no verdict: netvitals cannot see everything here".into()
-        } else if checks
-            .iter()
-            .any(|&check| report.details[check].in_boot_grace)
-        {
+        } else if details().any(|detail| detail.in_boot_grace) {
             "no verdict: the node has just started (see --boot-grace)".into()
-        } else if let Some(waiting) = checks
-            .iter()
-            .find_map(|&check| report.details[check].waiting_pods())
-        {
+        } else if let Some(waiting) = details().find_map(|detail| detail.waiting_pods()) {
             format!("{waiting}, and no finding about the node")
         } else {
             "no fault found".into()
@@ -68,45 +86,48 @@ impl ReportText<'_> {
     }
 }
 
-impl Display for ReportText<'_> {
+impl Display for AnyReportText<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { report, checks } = self;
-        writeln!(f, "{BOLD}{}: {}{BOLD:#}\n", report.node, self.headline())?;
-        for &check in *checks {
-            let (state, detail) = (report.checks[check], &report.details[check]);
-            let (word, style) = (state_word(state), style_of(state));
+        writeln!(f, "{BOLD}{}: {}{BOLD:#}", report.node, self.headline())?;
+        write_other_fields(f, 0, &report.other)?;
+        writeln!(f)?;
+        for check in checks {
+            let (word, style) = match &report.checks[check] {
+                Name::Known(state) => (state_word(*state), style_of(*state)),
+                Name::Other(state) => (state.clone(), DOUBTFUL),
+            };
+            let detail = report.detail(check);
             writeln!(f, "{check:<8} {style}{word:<9}{style:#} {}", detail.summary)?;
             for remark in detail.blind.iter().chain(&detail.notes) {
                 writeln!(f, "{:19}{remark}", "")?;
             }
+            if let Some(detail) = report.details.get(check) {
+                write_other_fields(f, 19, &detail.other)?;
+            }
         }
-        for finding in report
-            .findings
-            .iter()
-            .filter(|finding| checks.contains(&finding.check))
-        {
-            let age = between(finding.since, report.time);
-            writeln!(
-                f,
-                "\n{BOLD}{}{BOLD:#}  {}, for {}",
-                finding.cause,
-                finding.subject,
-                roughly(age)
-            )?;
-            write!(f, "{}", FindingText(finding))?;
+        let findings = report.findings.iter();
+        let mut findings = findings.filter(|finding| checks.contains(&finding.check));
+        for finding in findings.clone() {
+            let AnyFinding { cause, subject, .. } = finding;
+            let age = roughly(between(finding.since, report.time));
+            writeln!(f, "\n{BOLD}{cause}{BOLD:#}  {subject}, for {age}")?;
+            write_finding(f, finding)?;
         }
-        for (cause, count) in report
-            .omitted
-            .iter()
-            .filter(|(cause, _)| checks.contains(&cause.check()))
-        {
-            writeln!(f, "\n{BOLD}{cause}{BOLD:#}  {count} more, not shown")?;
+        for (cause, count) in &report.omitted {
+            if findings.clone().any(|finding| finding.cause == *cause) {
+                writeln!(f, "\n{BOLD}{cause}{BOLD:#}  {count} more, not shown")?;
+            }
         }
-        let mut causes = report.findings.iter().map(|finding| finding.cause);
-        if let Some(cause) = causes.find(|cause| checks.contains(&cause.check())) {
-            writeln!(f, "\n{DIM}more: netvitals explain {cause}{DIM:#}")?;
+        match findings.next().map(|finding| &finding.cause) {
+            Some(Name::Known(cause)) => {
+                writeln!(f, "\n{DIM}more: netvitals explain {cause}{DIM:#}")
+            }
+            Some(Name::Other(_)) => {
+                writeln!(f, "\n{DIM}a newer netvitals explains this cause{DIM:#}")
+            }
+            None => Ok(()),
         }
-        Ok(())
     }
 }
 
@@ -115,10 +136,31 @@ pub struct FindingText<'a>(pub &'a Finding);
 
 impl Display for FindingText<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "  {}", self.0.summary)?;
-        for line in &self.0.evidence {
-            writeln!(f, "  - {line}")?;
-        }
-        writeln!(f, "  next: {}", self.0.next)
+        write_finding(f, &self.0.into())
     }
+}
+
+pub(super) fn write_finding(f: &mut fmt::Formatter<'_>, finding: &AnyFinding) -> fmt::Result {
+    writeln!(f, "  {}", finding.summary)?;
+    for line in &finding.evidence {
+        writeln!(f, "  - {line}")?;
+    }
+    if let Name::Other(locus) = &finding.locus {
+        writeln!(f, "  locus: {locus}")?;
+    }
+    write_other_fields(f, 2, &finding.other)?;
+    writeln!(f, "  next: {}", finding.next)
+}
+
+pub(super) fn write_other_fields(
+    f: &mut fmt::Formatter<'_>,
+    indent: usize,
+    fields: &OtherFields,
+) -> fmt::Result {
+    fields
+        .iter()
+        .try_for_each(|(name, value)| match value.as_str() {
+            Some(text) => writeln!(f, "{:indent$}{name}: {text}", ""),
+            None => writeln!(f, "{:indent$}{name}: {value}", ""),
+        })
 }

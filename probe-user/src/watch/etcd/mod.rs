@@ -2,16 +2,16 @@
 
 mod metrics;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use prometheus_client::registry::Registry;
 
+use super::feed::Feed;
 use super::{Context, Watch};
 use crate::clock::Moment;
-use crate::diagnosis::{self, Assessment};
 use crate::errno::Errno;
 use crate::event::{Connect, ConnectResult, What};
 use crate::host::processes::ProcessScan;
@@ -19,7 +19,7 @@ use crate::host::root::HostRoot;
 use crate::host::{manifests, sockets};
 use crate::kernel::Loader;
 use crate::kernel::etcd::{EtcdPrograms, HOOKS};
-use crate::observe::etcd::{Activity, Client, Failure, Happening, History, Sockets};
+use crate::observe::etcd::{Activity, Client, Failure, Happening, History, Input, Sockets};
 use crate::report::Check;
 use crate::settings::Purpose;
 use metrics::Metrics;
@@ -27,8 +27,6 @@ use metrics::Metrics;
 /// How often manifests are read, and connections that give no cause for worry are surveyed. An
 /// unanswered keepalive, or a packet that cannot leave, shows in no tracepoint.
 const ROUTINE: Duration = Duration::from_secs(3);
-/// With a shorter hold, no connection would ever be young.
-const MIN_YOUTH: Duration = Duration::from_secs(1);
 /// The check counts as blind for this long after the map of sums was full.
 const OVERFLOW_MEMORY: Duration = Duration::from_secs(30);
 
@@ -42,7 +40,7 @@ pub struct EtcdWatch {
     root: HostRoot,
     programs: Option<EtcdPrograms>,
     metrics: Metrics,
-    history: History,
+    history: Feed<History>,
     servers: ProcessScan,
     /// Who waits on each endpoint that has a connection in trouble; `None` if the search failed.
     waiting: HashMap<SocketAddr, Option<Client>>,
@@ -60,8 +58,8 @@ impl EtcdWatch {
         let root = HostRoot::open(&settings.host_root)
             .with_context(|| format!("cannot open --host-root {}", settings.host_root.display()))?;
 
-        let youth = settings.hold.max(MIN_YOUTH);
-        let programs = EtcdPrograms::attach(loader, hooks, ports, youth)
+        let history = Feed::<History>::new(context);
+        let programs = EtcdPrograms::attach(loader, hooks, ports, history.hold)
             .inspect_err(|error| hooks.record_all(&HOOKS, error))
             .ok();
         // Nobody waits for a daemon's events, so it takes them once a second.
@@ -76,7 +74,7 @@ impl EtcdWatch {
             root,
             programs,
             metrics: Metrics::register(registry, ports),
-            history: History::new(youth),
+            history,
             servers: ProcessScan::new(["etcd"]),
             waiting: HashMap::new(),
             next_routine: Moment::BOOT,
@@ -103,7 +101,7 @@ impl EtcdWatch {
                 self.metrics
                     .count(activity.endpoint.port(), result, activity.count);
             }
-            self.history.record(&activity);
+            self.history.apply(now, Input::Activity(activity.clone()));
             if activity.happening == Happening::Retransmitted {
                 has_retransmitted = true;
                 self.waiting.extend(
@@ -121,28 +119,35 @@ impl EtcdWatch {
             .context("cannot list TCP sockets, which needs the kernel's tcp_diag module");
         let Some(mut found) = self.context.hooks.record(SOCK_DIAG, found) else {
             self.waiting.clear();
-            return self.history.forget_sockets();
+            return self.history.apply(now, Input::SocketsUnknown);
         };
         self.context.losses.add(SOCKETS, found.omitted);
         self.is_survey_partial = found.omitted > 0;
-        if self.history.is_client_rejected_here() {
-            self.drop_servers_own(&mut found);
-        }
         self.name_clients(&mut found);
-        self.history.survey(&found, now);
+        let input = Input::Sockets {
+            sockets: found,
+            held_by_server: self.sockets_of_a_rejecting_server(),
+        };
+        self.history.apply(now, input);
     }
 
-    /// etcd's HTTP gateway keeps a connection to etcd itself, made with the server's certificate.
-    /// That it lasts says nothing about the certificate of a client.
-    fn drop_servers_own(&mut self, found: &mut Sockets) {
+    fn sockets_of_a_rejecting_server(&mut self) -> BTreeSet<u32> {
+        if !self.history.is_client_rejected_here() {
+            return BTreeSet::new();
+        }
         let servers = self.servers.running().unwrap_or_default();
-        let own: HashSet<_> = servers
+        servers
             .iter()
-            .flat_map(|server| sockets::held_by(server.pid))
-            .collect();
-        found
-            .connections
-            .retain(|connection| !(connection.is_local && own.contains(&connection.inode)));
+            .flat_map(|it| sockets::held_by(it.pid))
+            .collect()
+    }
+
+    fn read_manifests(&mut self, now: Moment) {
+        let found = manifests::find(&self.root, &self.context.settings.etcd_ports);
+        self.unread_manifests = found.as_ref().err().map(ToString::to_string);
+        if let Some(found) = found.ok().filter(|found| *found != self.history.manifests) {
+            self.history.apply(now, Input::Manifests(found));
+        }
     }
 
     /// Searches /proc at most once a survey, and only where no retransmission named the client.
@@ -184,15 +189,12 @@ impl Watch for EtcdWatch {
         None
     }
 
-    fn assess(&mut self, now: Moment) -> Assessment {
+    fn assess(&mut self, now: Moment) {
         let sums = self.read_sums(now);
         let is_routine = now >= self.next_routine;
         if is_routine {
             self.next_routine = now + ROUTINE;
-            self.unread_manifests = manifests::find(&self.root, &self.context.settings.etcd_ports)
-                .map(|found| self.history.manifests = found)
-                .err()
-                .map(|error| error.to_string());
+            self.read_manifests(now);
         }
         let is_urgent = matches!(sums, Ok(true))
             || !self.waiting.is_empty()
@@ -200,7 +202,6 @@ impl Watch for EtcdWatch {
         if is_urgent || is_routine && self.history.has_sockets_to_watch() {
             self.survey(now);
         }
-        self.history.expire(now);
 
         let mut blind = self
             .context
@@ -214,10 +215,10 @@ impl Watch for EtcdWatch {
         if now < self.blind_until || self.is_survey_partial {
             blind.push("there are more connections to etcd's ports than can be followed".into());
         }
-        Assessment {
-            blind,
-            ..diagnosis::etcd::assess(&self.history, now)
+        if blind != self.history.blind {
+            self.history.apply(now, Input::Blind(blind));
         }
+        self.history.assess(now);
     }
 }
 

@@ -11,13 +11,13 @@ use prometheus_client::registry::Registry;
 use strum::VariantArray;
 
 use crate::active::Outcome;
-use crate::diagnosis::routing::Diagnosis;
 use crate::event::{Direction, Layer};
 use crate::kernel::overlay::DeviceTraffic;
 use crate::net::Ifindex;
 use crate::observe::routing::{MAIN_TABLE, Method, Observations, Reason};
 use crate::peers::Health;
 use crate::settings::Settings;
+use crate::step::Routing;
 use crate::text::printable;
 
 const RTT_BUCKETS: [f64; 5] = [0.0005, 0.002, 0.01, 0.05, 0.25];
@@ -208,9 +208,9 @@ impl Metrics {
         self.addresses = addresses;
     }
 
-    pub fn count_peers(&self, diagnosis: &Diagnosis) {
+    pub fn count_peers(&self, routing: &Routing) {
         let mut counts = BTreeMap::<_, [i64; 3]>::new();
-        for (device, peers) in diagnosis
+        for (device, peers) in routing
             .nodes
             .iter()
             .filter_map(|(index, peers)| Some((self.device_labels.get(index)?, peers)))

@@ -11,29 +11,34 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, ensure};
 use prometheus_client::registry::Registry;
 
+use super::feed::Feed;
+use super::helper::Helper;
 use super::{Context, Watch};
 use crate::active::schedule::{self, Schedule};
 use crate::active::{Prober, Rejections};
 use crate::clock::Moment;
-use crate::diagnosis::Assessment;
-use crate::diagnosis::routing::{self as rules, Policy};
+use crate::diagnosis::routing as rules;
 use crate::host::flannel::Flannel;
 use crate::host::root::HostRoot;
 use crate::host::sysctls;
 use crate::kernel::Loader;
 use crate::kernel::overlay::{HOOKS, OverlayPrograms};
-use crate::observe::routing::{Observations, Overlay, PEER_LIMIT, Peer, PeerId, TABLE_LIMIT};
+use crate::observe::routing::{
+    FlannelLease, Input, Overlay, PEER_LIMIT, Peer, PeerId, TABLE_LIMIT,
+};
 use crate::peers::{PathTest, PeerRow};
 use crate::report::Check;
+use crate::step::Routing;
 use metrics::Metrics;
 use tables::TableReader;
 
 /// The raw sockets count as hooks: without them the check sees less.
 const SOCKET_HOOKS: [&str; 2] = ["icmp", "probes"];
+const FLANNEL_PERIOD: Duration = Duration::from_millis(1500);
 
 pub struct RoutingWatch {
     context: Context,
-    observations: Observations,
+    routing: Feed<Routing>,
     tables: TableReader,
     programs: Option<OverlayPrograms>,
     rejections: Option<Rejections>,
@@ -41,7 +46,8 @@ pub struct RoutingWatch {
     schedule: Schedule,
     /// The one address that a person asks about.
     focus: Option<IpAddr>,
-    flannel: Flannel,
+    /// It reads a host file, which may hang.
+    flannel: Helper<(), Option<FlannelLease>>,
     metrics: Metrics,
     /// The latest map to be full, or map or sysctl to be unreadable.
     lost_sight: Option<(String, Moment)>,
@@ -76,15 +82,19 @@ impl RoutingWatch {
                 open_raw(probes).and_then(|why| Prober::open(wakeups).context(why)),
             )
         };
+        let prober = settings.active.then(prober).flatten();
+        let mut routing = Feed::<Routing>::new(context);
+        routing.apply(Moment::now(), Input::Probing(prober.is_some()));
+        let mut flannel = Flannel::new(HostRoot::open(&settings.host_root)?);
         Ok(Self {
-            observations: Observations::default(),
+            routing,
             tables: TableReader::open(context).context("cannot listen to netlink")?,
             programs,
             rejections,
-            prober: settings.active.then(prober).flatten(),
+            prober,
             schedule: Schedule::default(),
             focus: None,
-            flannel: Flannel::new(HostRoot::open(&settings.host_root)?),
+            flannel: Helper::start("flannel", FLANNEL_PERIOD, move |()| flannel.lease())?,
             metrics: Metrics::register(registry, settings),
             lost_sight: None,
             left_out: 0,
@@ -92,16 +102,9 @@ impl RoutingWatch {
         })
     }
 
-    fn policy(&self) -> Policy {
-        Policy {
-            hold: self.context.settings.hold,
-            active: self.prober.is_some(),
-        }
-    }
-
-    /// Every peer, the worst first.
-    pub fn peers(&self, now: Moment) -> Vec<PeerRow> {
-        let mut rows = self.describe(now, |_, _| true, |_, _, row| row);
+    /// Every peer as the latest verdict has it, the worst first.
+    pub fn peers(&self) -> Vec<PeerRow> {
+        let mut rows = self.describe(|_, _| true, |_, _, row| row);
         rows.sort_by_key(|row| (row.cause.is_none(), row.verdict, row.host, row.gateway));
         rows
     }
@@ -109,7 +112,12 @@ impl RoutingWatch {
     /// From now on probes only the peers that a host's or a pod's address leads to, and in every way.
     pub fn focus(&mut self, address: IpAddr) -> Result<()> {
         self.focus = Some(address);
-        let is_ours = self.observations.tables.holder_of(address).is_some();
+        let is_ours = self
+            .routing
+            .observations
+            .tables
+            .holder_of(address)
+            .is_some();
         let hint = if is_ours {
             "it is this node's own"
         } else {
@@ -124,10 +132,9 @@ impl RoutingWatch {
     }
 
     /// The ways to the peers in focus, as far as they are tested.
-    pub fn paths(&self, now: Moment) -> Vec<PathTest> {
-        let (focused, tables) = (self.focused(), &self.observations.tables);
+    pub fn paths(&self) -> Vec<PathTest> {
+        let (focused, tables) = (self.focused(), &self.routing.observations.tables);
         self.describe(
-            now,
             |overlay, peer| {
                 focused.contains(&PeerId {
                     device: overlay.index,
@@ -144,18 +151,13 @@ impl RoutingWatch {
 
     fn describe<T>(
         &self,
-        now: Moment,
         wanted: impl Fn(&Overlay, &Peer) -> bool,
         make: impl Fn(&Overlay, &Peer, PeerRow) -> T,
     ) -> Vec<T> {
-        let verdicts = rules::diagnose(&self.observations, self.policy(), now).peers;
         let mut described = Vec::new();
-        for (overlay, verdicts) in self
-            .observations
-            .overlays
-            .values()
-            .zip(verdicts.into_values())
-        {
+        for overlay in self.routing.observations.overlays.values() {
+            let verdicts = self.routing.paths.get(&overlay.index);
+            let verdicts = verdicts.into_iter().flatten().copied();
             let peers = overlay
                 .peers
                 .iter()
@@ -171,13 +173,14 @@ impl RoutingWatch {
 
     fn focused(&self) -> Vec<PeerId> {
         self.focus
-            .map(|address| self.observations.peers_for(address))
+            .map(|address| self.routing.observations.peers_for(address))
             .unwrap_or_default()
     }
 
     fn begin_round(&mut self, now: Moment) {
         let visit = |id| {
             let (overlay, peer) = self
+                .routing
                 .observations
                 .peer(id)
                 .filter(|(_, peer)| schedule::can_probe(peer))?;
@@ -185,16 +188,23 @@ impl RoutingWatch {
         };
         let visits = match (&self.prober, self.focus) {
             (None, _) => return,
-            (Some(_), None) => self.schedule.next_round(&self.observations, now),
+            (Some(_), None) => self.schedule.next_round(&self.routing.observations, now),
             (Some(_), Some(_)) => self.focused().into_iter().filter_map(visit).collect(),
         };
         if let Some(prober) = &mut self.prober {
-            prober.begin_round(visits, &mut self.observations, now);
+            prober.begin_round(visits, &self.routing.observations, now);
+        }
+        self.take_probe_results();
+    }
+
+    fn take_probe_results(&mut self) {
+        for (at, input) in self.prober.iter_mut().flat_map(Prober::take_inputs) {
+            self.routing.apply(at, input);
         }
     }
 
     fn follow_tables(&mut self, now: Moment) {
-        if self.tables.snapshot_if_due(&mut self.observations, now)
+        if self.tables.snapshot_if_due(&mut self.routing, now)
             && let Some(programs) = &mut self.programs
         {
             // Devices may have been made anew, unseen, with their old indexes.
@@ -210,10 +220,13 @@ impl RoutingWatch {
             .programs
             .as_ref()
             .is_some_and(OverlayPrograms::misses_a_device);
-        if !(self.observations.refresh(now) || must_retry) {
+        if self.routing.observations.needs_refresh() {
+            self.routing.apply(now, Input::Refresh);
+        } else if !must_retry {
             return;
         }
         let omitted: usize = self
+            .routing
             .observations
             .overlays
             .values()
@@ -223,11 +236,12 @@ impl RoutingWatch {
             + self
                 .programs
                 .as_mut()
-                .map_or(0, |programs| programs.follow(&self.observations));
+                .map_or(0, |programs| programs.follow(&self.routing.observations));
         losses.add("peers", left_out.saturating_sub(self.left_out));
         self.left_out = left_out;
         if let Some(rejections) = &mut self.rejections {
             let ports = self
+                .routing
                 .observations
                 .overlays
                 .values()
@@ -237,25 +251,47 @@ impl RoutingWatch {
                 rejections.listen_for(ports).map_err(Into::into),
             );
         }
-        self.metrics.follow(&self.observations);
+        self.metrics.follow(&self.routing.observations);
     }
 
-    fn read_host(&mut self, now: Moment) {
-        let observations = &mut self.observations;
-        for overlay in observations.overlays.values_mut() {
+    fn read_sysctls(&mut self, now: Moment) {
+        let mut changed = Vec::new();
+        for overlay in self.routing.observations.overlays.values() {
             // The last that were read still stand, so that a finding does not close for lack of sight.
             match sysctls::of_overlay(overlay) {
-                Ok(settings) => overlay.settings = settings,
+                Ok(sysctls) if sysctls == overlay.settings => {}
+                Ok(sysctls) => changed.push(Input::Sysctls(overlay.index, sysctls)),
                 Err(error) => self.lost_sight = Some((format!("{error:#}"), now)),
             }
         }
-        let has_no_overlay = observations.overlays.is_empty();
-        observations.expected_device = has_no_overlay
-            .then(|| self.flannel.expected_device(&observations.tables))
-            .flatten();
+        (changed.into_iter()).for_each(|input| self.routing.apply(now, input));
+    }
+
+    /// Its lease matters only while there is no overlay.
+    fn follow_flannel(&mut self, now: Moment) {
+        let observations = &self.routing.observations;
+        let is_wanted = observations.overlays.is_empty();
+        let known = observations.flannel.clone();
+        let lease = self.flannel.reply().map_or(known, |(_, lease)| lease);
+        let lease = lease.filter(|_| is_wanted);
+        if lease != observations.flannel {
+            self.routing.apply(now, Input::Flannel(lease));
+        }
+        if is_wanted {
+            self.flannel.ask_if_due(now, || ());
+        }
+    }
+
+    fn read_rejections(&mut self, now: Moment) {
         if let Some(rejections) = &self.rejections {
             rejections.receive(|error| {
-                observations.rejected(error.host, error.port, error.by, error.port_is_closed, now)
+                let input = Input::Rejected {
+                    host: error.host,
+                    port: error.port,
+                    by: error.by,
+                    port_is_closed: error.port_is_closed,
+                };
+                self.routing.apply(now, input);
             });
         }
     }
@@ -270,7 +306,7 @@ impl RoutingWatch {
             .take_if(|(_, at)| now.since(*at) > AFTERMATH);
         blind.extend(self.lost_sight.iter().map(|(why, _)| why.clone()));
         blind.extend(self.tables.trouble());
-        if self.observations.tables.turned_away > 0 {
+        if self.routing.observations.tables.turned_away > 0 {
             blind.push(format!(
                 "one of the kernel's tables has more than {TABLE_LIMIT} entries"
             ));
@@ -286,33 +322,36 @@ impl Watch for RoutingWatch {
     const CHECK: Check = Check::Routing;
 
     fn collect(&mut self, now: Moment) -> Option<Moment> {
-        self.tables.receive(&mut self.observations, now, |gone| {
+        self.tables.receive(&mut self.routing, now, |gone| {
             self.programs
                 .iter_mut()
                 .for_each(|programs| programs.forget(gone));
         });
-        self.prober
-            .as_mut()?
-            .run(&mut self.observations, |outcome| {
-                self.metrics.probed(outcome)
-            })
+        let prober = self.prober.as_mut()?;
+        let next = prober.run(&self.routing.observations, |outcome| {
+            self.metrics.probed(outcome)
+        });
+        self.take_probe_results();
+        next
     }
 
-    fn assess(&mut self, now: Moment) -> Assessment {
+    fn assess(&mut self, now: Moment) {
         self.follow_tables(now);
-        self.read_host(now);
+        self.read_sysctls(now);
+        self.follow_flannel(now);
+        self.read_rejections(now);
         if let Err(error) = self.read_signals(now) {
             self.lost_sight = Some((
                 format!("cannot read the kernel programs' maps: {error}"),
                 now,
             ));
         }
-        self.observations.age(self.context.settings.hold, now);
-        self.observations.blind = self.blindness(now);
-
-        let diagnosis = rules::diagnose(&self.observations, self.policy(), now);
-        self.metrics.count_peers(&diagnosis);
+        let blind = self.blindness(now);
+        if blind != self.routing.observations.blind {
+            self.routing.apply(now, Input::Blind(blind));
+        }
+        self.routing.assess(now);
+        self.metrics.count_peers(&self.routing);
         self.begin_round(now);
-        diagnosis.assessment
     }
 }

@@ -8,7 +8,7 @@ use super::{RoutingWatch, events};
 use crate::clock::Moment;
 use crate::event::{Layer, What};
 use crate::host::sysctls;
-use crate::observe::routing::Reason;
+use crate::observe::routing::{Input, Reason};
 use crate::settings::Purpose;
 
 /// The history needs only a few of a second's drops and misses; `trace` gets them all.
@@ -18,7 +18,7 @@ impl RoutingWatch {
     pub(super) fn read_signals(&mut self, now: Moment) -> Result<()> {
         let Self {
             context,
-            observations,
+            routing,
             metrics,
             ..
         } = self;
@@ -50,13 +50,10 @@ impl RoutingWatch {
                 .for_each(|(reason, count)| metrics.dropped(reason, count));
             let conntrack = LazyCell::new(sysctls::conntrack);
             programs.drops.details(|dropped, sample| {
-                observations.dropped(
-                    &dropped,
-                    (dropped.reason == Reason::NETFILTER)
-                        .then(|| *conntrack)
-                        .flatten(),
-                    now,
-                );
+                let is_netfilter = dropped.reason == Reason::NETFILTER;
+                let conntrack = is_netfilter.then(|| *conntrack).flatten();
+                routing.apply(now, Input::Dropped(dropped, conntrack));
+                let observations = &routing.observations;
                 if let Some((device, mac)) = dropped.l2_miss(&observations.tables) {
                     metrics.missed(device, Layer::L2, dropped.count);
                     emit(&|| events::l2_miss(observations, device, mac, dropped.count));
@@ -65,9 +62,9 @@ impl RoutingWatch {
             })?;
         }
         programs.misses(|device, address, count| {
-            observations.missed(device, address, count, now);
+            routing.apply(now, Input::Missed(device, address, count));
             metrics.missed(device, Layer::L3, count);
-            emit(&|| events::l3_miss(observations, device, address, count));
+            emit(&|| events::l3_miss(&routing.observations, device, address, count));
         })?;
 
         let (mut has_sent, mut has_received) = (false, false);
@@ -78,14 +75,14 @@ impl RoutingWatch {
                 has_received || traffic.received.packets > 0,
             );
             if traffic.forwarded > 0 {
-                observations.forwarded(device);
+                routing.apply(now, Input::Forwarded(device));
             }
         }
         if has_sent || has_received {
             programs.traffic.of_peers(|device, peer, activity| {
-                observations.saw(device, peer, activity, now);
+                routing.apply(now, Input::Traffic(device, peer, *activity));
                 if is_traced {
-                    events::traffic(observations, device, peer, activity)
+                    events::traffic(&routing.observations, device, peer, activity)
                         .for_each(|event| context.events.emit(now, event));
                 }
             })?;
@@ -93,7 +90,7 @@ impl RoutingWatch {
         if has_received {
             programs
                 .traffic
-                .arrivals(|device, arrival| observations.arrived(device, arrival, now))?;
+                .arrivals(|device, arrival| routing.apply(now, Input::Arrival(device, arrival)))?;
         }
 
         for (map, lost) in programs.overflows() {

@@ -7,9 +7,12 @@ use ipnet::IpNet;
 
 use crate::clock::Moment;
 use crate::host::netlink::{self, Netlink};
+use crate::losses::Losses;
 use crate::net::Ifindex;
-use crate::observe::routing::{Change, Link, LinkKind, Observations};
-use crate::watch::{Context, Losses};
+use crate::observe::routing::{Change, Input, Link, LinkKind};
+use crate::step::Routing;
+use crate::watch::Context;
+use crate::watch::feed::Feed;
 
 /// Some changes are never told, such as the routes that go with a nexthop object.
 const REFRESH: Duration = Duration::from_secs(300);
@@ -45,12 +48,20 @@ impl TableReader {
     /// Applies the notifications that are waiting, and tells `gone` of each device that has left.
     pub fn receive(
         &mut self,
-        observations: &mut Observations,
+        routing: &mut Feed<Routing>,
         now: Moment,
         mut gone: impl FnMut(Ifindex),
     ) {
         let mut is_unclear = false;
         let received = self.netlink.receive(|change| {
+            let tables = &routing.observations.tables;
+            // The neighbors of other devices change all the time, and mean nothing here.
+            if change
+                .neighbor_device()
+                .is_some_and(|it| tables.vxlan(it).is_none())
+            {
+                return;
+            }
             match change {
                 Change::LinkGone { index, .. } => gone(index),
                 // One that comes from another namespace brings its FDB along, untold.
@@ -61,19 +72,18 @@ impl TableReader {
                         ..
                     },
                 ) => {
-                    is_unclear |= observations.tables.vxlan(index).is_none();
+                    is_unclear |= tables.vxlan(index).is_none();
                 }
                 // Routes may go with it, untold.
                 Change::AddressGone(index, IpNet::V4(_)) => {
-                    is_unclear |= observations
-                        .tables
+                    is_unclear |= tables
                         .routes
                         .iter()
                         .any(|route| route.device() == Some(index));
                 }
                 _ => {}
             }
-            observations.apply(change, now);
+            routing.apply(now, Input::Change(change));
         });
         match received {
             Ok(gaps) => {
@@ -91,20 +101,23 @@ impl TableReader {
     }
 
     /// Returns whether it took one to make up for lost notifications.
-    pub fn snapshot_if_due(&mut self, observations: &mut Observations, now: Moment) -> bool {
+    pub fn snapshot_if_due(&mut self, routing: &mut Feed<Routing>, now: Moment) -> bool {
         if now < self.next_snapshot {
             return false;
         }
         if self.has_overflowed {
             self.netlink.discard();
         }
-        match netlink::snapshot() {
-            Ok((tables, interrupted)) => {
+        routing.apply(now, Input::SnapshotBegan);
+        match netlink::read_tables(|entry| routing.apply(now, Input::SnapshotEntry(entry))) {
+            Ok(interrupted) => {
+                let before = routing.observations.tables.sizes();
+                routing.apply(now, Input::SnapshotEnded);
+                let tables = &routing.observations.tables;
                 // A dump can skip entries without saying so, as when another namespace changes the
                 // neighbor table that all share. So one that brings news is checked by another.
-                let is_torn = interrupted || tables.sizes() != observations.tables.sizes();
+                let is_torn = interrupted || tables.sizes() != before;
                 self.losses.add("tables", tables.turned_away);
-                observations.replace_tables(tables);
                 let is_retried = is_torn && self.torn_in_a_row < MAX_TORN_IN_A_ROW;
                 self.torn_in_a_row = if is_retried {
                     self.torn_in_a_row + 1

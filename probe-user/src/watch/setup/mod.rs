@@ -7,20 +7,22 @@ mod pace;
 mod processes;
 mod questions;
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use prometheus_client::registry::Registry;
 
+use super::feed::Feed;
 use super::{Context, Watch};
 use crate::clock::Moment;
-use crate::diagnosis::{self, Assessment};
-use crate::event::{CniResult, Verb};
+use crate::event::{CniResult, Exit, Verb};
 use crate::host::cni::Surveyor;
 use crate::host::processes::OWN_PID_NAMESPACE;
 use crate::kernel::Loader;
 use crate::kernel::cni::{CniPrograms, HOOKS};
-use crate::observe::setup::{Action, AddressRange, CallId, Change, Failure, Record, Setup};
+use crate::memory;
+use crate::observe::setup::{Action, CallId, Change, Failure, Input, Output, Record, Setup};
 use crate::report::Check;
 use crate::settings::Purpose;
 use metrics::Metrics;
@@ -54,7 +56,11 @@ pub struct SetupWatch {
     surveyor: Surveyor,
     questions: Questions,
     metrics: Metrics,
-    setup: Setup,
+    setup: Feed<Setup>,
+    /// What each running call has printed.
+    outputs: HashMap<CallId, Output>,
+    /// Of the failing pods that were forgotten, how many are counted as lost.
+    evicted_pods: u64,
     syscalls_until: Moment,
     blind_until: Moment,
     hidden_until: Moment,
@@ -88,7 +94,9 @@ impl SetupWatch {
             questions: Questions::start(surveyor.root().clone(), settings.hold)?,
             surveyor,
             metrics: Metrics::register(registry),
-            setup: Setup::default(),
+            setup: Feed::new(context),
+            outputs: HashMap::new(),
+            evicted_pods: 0,
             syscalls_until: Moment::BOOT,
             blind_until: Moment::BOOT,
             hidden_until: Moment::BOOT,
@@ -109,27 +117,35 @@ impl SetupWatch {
             let Some(record) = self.programs.as_mut().and_then(CniPrograms::next_record) else {
                 return;
             };
-            self.take(&record);
+            self.take(record);
         }
     }
 
-    fn take(&mut self, record: &Record) {
-        let &Record {
-            at,
-            call: id,
-            pid,
-            ref action,
+    fn take(&mut self, record: Record) {
+        let Record {
+            at, call: id, pid, ..
         } = record;
         let is_tracing = self.context.settings.purpose == Purpose::Trace;
-        if let (true, Action::Syscall(syscall), Some(call)) =
-            (is_tracing, action, self.setup.calls.get(id))
-        {
-            self.context
-                .events
-                .emit(at, events::syscall(call, pid, syscall));
+        match (&record.action, self.setup.calls.get(id)) {
+            (Action::Output(bytes), Some(_)) => {
+                return self.outputs.entry(id).or_default().push(bytes);
+            }
+            (Action::Output(_), None) => return self.mute(pid, id),
+            (Action::Syscall(syscall), Some(call)) if is_tracing => {
+                let event = events::syscall(call, pid, syscall);
+                self.context.events.emit(at, event);
+            }
+            (&Action::Exit(exit), Some(call)) if call.first().pid == pid => {
+                if let Some(output) = self.outputs.remove(&id).filter(|_| exit != Exit::SUCCESS) {
+                    let action = output.error();
+                    self.setup
+                        .apply(at, Input::Process(Record { action, ..record }));
+                }
+            }
+            _ => {}
         }
         // The history has room for a few events only, so it gets ADDs and failures.
-        let (is_notable, failure) = match self.setup.apply(record) {
+        let (is_notable, failure) = match self.setup.apply(at, Input::Process(record)) {
             Some(Change::Step) => (is_tracing, None),
             Some(Change::Began) => (is_tracing || self.is_add(id), None),
             Some(Change::Concluded(failure)) => {
@@ -137,18 +153,17 @@ impl SetupWatch {
                 (is_tracing || self.is_add(id) || failure.is_some(), failure)
             }
             Some(Change::Overflowed) => return self.overflow(PROCESSES, 1, at),
-            Some(Change::Unwanted) => {
-                return self.programs.iter_mut().for_each(|it| it.mute(pid, id));
-            }
+            Some(Change::Unwanted) => return self.mute(pid, id),
             None => (false, None),
         };
         let call = self.setup.calls.get(id).filter(|_| is_notable);
         if let Some(event) = call.and_then(|call| events::step(call, pid, failure.as_deref())) {
             self.context.events.emit(at, event);
         }
-        if let Action::Exit(_) = action {
-            self.setup.calls.release(id);
-        }
+    }
+
+    fn mute(&mut self, pid: u32, id: CallId) {
+        self.programs.iter_mut().for_each(|it| it.mute(pid, id));
     }
 
     fn is_add(&self, id: CallId) -> bool {
@@ -196,34 +211,34 @@ impl SetupWatch {
             self.hidden_until = now + HIDDEN_MEMORY;
         }
         self.context.losses.add(SYSCALLS, lost.details);
-        self.context
-            .losses
-            .add(PODS, std::mem::take(&mut self.setup.pods.evicted));
+        let evicted = self.setup.pods.evicted;
+        self.context.losses.add(PODS, evicted - self.evicted_pods);
+        self.evicted_pods = evicted;
         // Without the programs, /proc is all there is, and it still shows a call that hangs.
         self.is_out_of_step |= lost.lifecycle + lost.processes > 0 || self.programs.is_none();
     }
 
     fn survey(&mut self, now: Moment) {
-        let Setup {
-            calls,
-            pods,
-            installation,
-            ..
-        } = &self.setup;
-        let calls_fail = pods.failing().next().is_some();
-        let mut found =
-            self.surveyor
-                .survey(installation, calls.search_path.as_deref(), calls_fail, now);
-        let messages = pods
-            .failing()
-            .filter_map(|pod| pod.latest.message.as_deref());
-        let reported: Vec<_> = messages.filter_map(AddressRange::in_message).collect();
-        self.surveyor.count_addresses(&mut found, &reported);
-        self.metrics.set_free_addresses(&found.pools);
-        for plugin in found.network().iter().flat_map(|network| &network.plugins) {
+        let search_path = self.setup.calls.search_path.as_deref();
+        let are_files_wanted = self.setup.pods.failing().next().is_some() || self.has_kubelet();
+        let found = self.surveyor.survey(search_path, are_files_wanted);
+        self.setup.apply(now, Input::Survey(Box::new(found)));
+        let installation = &self.setup.installation;
+        self.metrics.set_free_addresses(&installation.pools);
+        for plugin in installation.network().iter().flat_map(|it| &it.plugins) {
             self.metrics.expect(plugin);
         }
-        self.setup.install(found);
+    }
+
+    fn blindness(&self, now: Moment) -> Vec<String> {
+        let mut blind = self.context.hooks.blindness(&HOOKS);
+        if now < self.blind_until {
+            blind.push("CNI calls came faster than they could be recorded".into());
+        }
+        if now < self.hidden_until {
+            blind.push(OWN_PID_NAMESPACE.into());
+        }
+        blind
     }
 
     fn publish_calls(&mut self, now: Moment) {
@@ -235,7 +250,8 @@ impl SetupWatch {
             .set_oldest_call(running.first().map_or(Duration::ZERO, |call| call.age));
         self.was_crowded |= running.len() == CALLS_POSTED;
         if running.is_empty() && std::mem::take(&mut self.was_crowded) {
-            crate::monitor::release_freed_memory();
+            self.outputs.shrink_to_fit();
+            memory::release_freed();
         }
         self.context.events.board.post_running_calls(running);
     }
@@ -259,7 +275,7 @@ impl Watch for SetupWatch {
         None
     }
 
-    fn assess(&mut self, now: Moment) -> Assessment {
+    fn assess(&mut self, now: Moment) {
         self.count_losses(now);
         if self.is_out_of_step {
             self.resynchronizations = self.resynchronizations.run(now, || {
@@ -271,27 +287,19 @@ impl Watch for SetupWatch {
         if !slow.is_empty() {
             self.inspections = self.inspections.run(now, || self.inspect(&slow));
         }
-        self.setup.advance(now);
         // A failure is worded by what the files show, so they are read at once.
         if now >= self.next_survey || self.setup.pods.failing().next().is_some() {
             self.next_survey = now + SURVEY_PERIOD;
             self.survey(now);
         }
         self.questions.exchange(&mut self.setup, now);
+        let blind = self.blindness(now);
+        if blind != self.setup.blind {
+            self.setup.apply(now, Input::Blind(blind));
+        }
+        self.setup.assess(now);
+        let calls = &self.setup.calls;
+        self.outputs.retain(|&id, _| calls.get(id).is_some());
         self.publish_calls(now);
-
-        let mut assessment = diagnosis::setup::assess(&self.setup, self.context.settings.hold, now);
-        assessment
-            .blind
-            .extend(self.context.hooks.blindness(&HOOKS));
-        if now < self.blind_until {
-            assessment
-                .blind
-                .push("CNI calls came faster than they could be recorded".into());
-        }
-        if now < self.hidden_until && !assessment.blind.iter().any(|it| it == OWN_PID_NAMESPACE) {
-            assessment.blind.push(OWN_PID_NAMESPACE.into());
-        }
-        assessment
     }
 }

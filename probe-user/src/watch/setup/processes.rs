@@ -9,7 +9,7 @@ use crate::event::Verb;
 use crate::host::cni::Inspection;
 use crate::host::cni::running::{self, Found, Role};
 use crate::kernel::cni::CniPrograms;
-use crate::observe::setup::{Action, Call, CallId, Record};
+use crate::observe::setup::{Action, Call, CallId, Input, Record};
 
 /// A call of this age is looked into.
 const SLOW: Duration = Duration::from_secs(1);
@@ -66,7 +66,7 @@ impl SetupWatch {
                 .get(id)
                 .and_then(|call| inspection.wait_of(call))
             {
-                self.setup.calls.set_wait(id, wait);
+                self.setup.apply(Moment::now(), Input::Waits(id, wait));
             }
         }
     }
@@ -132,7 +132,7 @@ impl SetupWatch {
             ],
         };
         for action in actions {
-            self.take(&Record {
+            self.take(Record {
                 at,
                 call,
                 pid,
@@ -165,7 +165,7 @@ impl SetupWatch {
                 .get(id)
                 .is_some_and(|call| call.running().any(|step| step.pid == pid))
             {
-                self.setup.calls.forget(id, pid);
+                self.setup.apply(Moment::now(), Input::Vanished(id, pid));
                 self.programs
                     .iter_mut()
                     .for_each(|programs| programs.unfollow(pid, id));

@@ -1,38 +1,26 @@
 //! Asks the runtime for its status, and finds out who holds the leases of a full pool. Either can
-//! take seconds, so a thread of its own does it.
+//! take seconds, so a helper does it.
 
 use std::io;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Duration;
 
 use super::pace::Pace;
 use crate::clock::Moment;
 use crate::host::cni::{cri, leases};
 use crate::host::root::HostRoot;
-use crate::observe::setup::{Answer, Endpoint, Lease, Pool, Setup};
+use crate::observe::setup::{Endpoint, Input, Pool, Setup};
+use crate::watch::feed::Feed;
+use crate::watch::helper::Helper;
 
 /// The kubelet's own period.
 const LONGEST_PERIOD: Duration = Duration::from_secs(5);
 
-pub struct Questions {
-    questions: SyncSender<Question>,
-    replies: Receiver<Reply>,
-    period: Duration,
-    /// `None` while a question is out.
-    next: Option<Moment>,
-}
+pub struct Questions(Helper<Question, Vec<Input>>);
 
 struct Question {
     kubelet: Option<u32>,
     endpoint: Option<Endpoint>,
     full_pool: Option<Pool>,
-}
-
-struct Reply {
-    at: Moment,
-    status: Option<(Endpoint, Answer)>,
-    oldest_sandbox: Option<Moment>,
-    leases: Option<(Pool, Vec<Lease>)>,
 }
 
 struct Asker {
@@ -43,46 +31,35 @@ struct Asker {
 
 impl Questions {
     pub fn start(root: HostRoot, hold: Duration) -> io::Result<Self> {
-        let (questions, asked) = sync_channel(1);
-        let (replier, replies) = sync_channel(1);
         let mut asker = Asker {
             root,
             knows_oldest_sandbox: false,
             lease_readings: Pace::new(Duration::ZERO),
         };
-        std::thread::Builder::new()
-            .name("runtime".into())
-            .spawn(move || asked.iter().try_for_each(|it| replier.send(asker.ask(it))))?;
-        Ok(Self {
-            questions,
-            replies,
-            period: LONGEST_PERIOD.min(hold / 3),
-            next: Some(Moment::BOOT),
-        })
+        let period = LONGEST_PERIOD.min(hold / 3);
+        Helper::start("runtime", period, move |question| asker.ask(question)).map(Self)
     }
 
     /// Gives `setup` the reply that has come, and asks again when it is time.
-    pub fn exchange(&mut self, setup: &mut Setup, now: Moment) {
-        if let Ok(reply) = self.replies.try_recv() {
-            self.next = Some(reply.at + self.period);
-            reply.apply(setup);
+    pub fn exchange(&mut self, setup: &mut Feed<Setup>, now: Moment) {
+        if let Some((at, inputs)) = self.0.reply() {
+            for input in inputs {
+                setup.apply(at, input);
+            }
         }
         let installation = &setup.installation;
-        let question = || Question {
-            kubelet: installation.kubelet.as_ref().map(|it| it.pid),
-            endpoint: installation.endpoint.clone(),
-            full_pool: installation.full_pool().cloned(),
-        };
-        let has_subject = installation.endpoint.is_some() || installation.full_pool().is_some();
-        if has_subject && self.next.take_if(|next| *next <= now).is_some() {
-            // The thread ends only by a panic, which the log shows.
-            let _ = self.questions.try_send(question());
+        if installation.endpoint.is_some() || installation.full_pool().is_some() {
+            self.0.ask_if_due(now, || Question {
+                kubelet: installation.kubelet.as_ref().map(|it| it.pid),
+                endpoint: installation.endpoint.clone(),
+                full_pool: installation.full_pool().cloned(),
+            });
         }
     }
 }
 
 impl Asker {
-    fn ask(&mut self, question: Question) -> Reply {
+    fn ask(&mut self, question: Question) -> Vec<Input> {
         let root = &self.root;
         // The socket's path is the kubelet's, which may see other mounts than we do.
         let kubelets = question
@@ -97,39 +74,21 @@ impl Asker {
             let (endpoint, _) = status.as_ref().filter(|(_, answer)| answer.is_status())?;
             cri::sandboxes(sockets, &endpoint.socket)
         };
-        let mut oldest_sandbox = None;
+        let mut inputs = Vec::new();
         if !self.knows_oldest_sandbox
             && let Some(all) = sandboxes()
         {
             self.knows_oldest_sandbox = true;
-            oldest_sandbox = all.iter().map(|it| Moment::now() - it.age).min();
+            let oldest = all.iter().map(|it| Moment::now() - it.age).min();
+            inputs.extend(oldest.map(Input::OldestSandbox));
         }
-        let mut leases = None;
         if let Some(pool) = question.full_pool {
             self.lease_readings = self.lease_readings.run(Moment::now(), || {
                 let read = leases::read(root, &pool, || sandboxes().unwrap_or_default());
-                leases = read.map(|read| (pool, read));
+                inputs.extend(read.map(|read| Input::Leases(pool, read)));
             });
         }
-        Reply {
-            at: Moment::now(),
-            status,
-            oldest_sandbox,
-            leases,
-        }
-    }
-}
-
-impl Reply {
-    fn apply(self, setup: &mut Setup) {
-        if let Some((endpoint, answer)) = self.status {
-            setup.note_runtime(endpoint, answer, self.at);
-        }
-        if let Some(started) = self.oldest_sandbox {
-            setup.note_node_was_up(started);
-        }
-        if let Some((pool, leases)) = self.leases {
-            setup.note_leases(pool, leases, self.at);
-        }
+        inputs.extend(status.map(|(endpoint, answer)| Input::Runtime(endpoint, answer)));
+        inputs
     }
 }

@@ -48,7 +48,8 @@ fn a_full_pool_is_a_fault_only_once_a_lease_has_lost_its_pod() {
 fn a_range_that_only_an_error_has_named_is_remembered_behind_multus() {
     let lab = one_node();
     let a = lab.node(1);
-    let network = a.install_cni("ptp", SMALL_RANGE);
+    // Every test's pods are processes of this machine, and would seem to hold the same addresses.
+    let network = a.install_cni("ptp", "192.168.78.0/29");
     drop(fill(a, &network));
     let canal = json!({"type": "ptp", "ipam": {"type": "host-local", "subnet": "usePodCidr"}});
     let list = json!({"name": "lab", "plugins": [canal]});

@@ -48,10 +48,10 @@ fn device_that_comes_up_without_its_routes_is_not_repaired() {
 #[test]
 fn disabled_forwarding_fails_the_node_though_probes_are_answered() {
     let mut cluster = Cluster::running(2);
-    cluster.sysctls().forwarding_off = Some("net.ipv4.ip_forward".into());
+    cluster.set_sysctls(|it| it.forwarding_off = Some("net.ipv4.ip_forward".into()));
     cluster.finds(Cause::ForwardingDisabled, "net.ipv4.ip_forward");
     assert_eq!(cluster.state, State::Failed);
-    cluster.sysctls().forwarding_off = None;
+    cluster.set_sysctls(|it| it.forwarding_off = None);
     cluster.recovers();
 }
 
@@ -147,7 +147,7 @@ fn forward_chain_that_drops_both_ways_is_named_until_a_packet_passes() {
         cluster.drops_inner(Reason::NETFILTER, 1, true, None);
         cluster.drops_inner(Reason::NETFILTER, 2, false, None);
     });
-    cluster.tick(|cluster| cluster.seen.forwarded(DEVICE));
+    cluster.tick(|cluster| cluster.give(Input::Forwarded(DEVICE)));
     assert_eq!(cluster.brief(), []);
 }
 
@@ -274,9 +274,9 @@ fn misses_that_no_agent_answers_are_named() {
     let mut cluster = Cluster::of(2);
     (1..=2).for_each(|node| cluster.forget(node, &[Table::Route, Table::Neighbor]));
     cluster.add_route(route("10.0.0.0/16".parse().unwrap(), DEVICE, None));
-    cluster.sysctls().solicits_agent = true;
+    cluster.set_sysctls(|it| it.solicits_agent = true);
     cluster.finds_while(Cause::NeighborMissing, pod(1), |cluster| {
-        cluster.seen.missed(DEVICE, pod(1), 1, cluster.now)
+        cluster.give(Input::Missed(DEVICE, pod(1), 1))
     });
     cluster.apply(Change::Neighbor(
         DEVICE,
@@ -311,9 +311,7 @@ fn port_is_closed_only_if_the_peer_itself_says_so() {
     ] {
         let mut cluster = Cluster::running(2);
         cluster.path(1).block_tunnel();
-        cluster.finds_while(cause, host(1), |cluster| {
-            cluster.seen.rejected(host(1), PORT, by, true, cluster.now)
-        });
+        cluster.finds_while(cause, host(1), |cluster| cluster.is_rejected(1, by, true));
         cluster.path(1).repair();
         cluster.recovers();
     }
@@ -490,9 +488,7 @@ fn host_that_rejects_everything_is_alive() {
     let mut cluster = Cluster::running(2);
     cluster.path(1).unplug();
     let finding = cluster.finds_while(Cause::TunnelBlocked, host(1), |cluster| {
-        cluster
-            .seen
-            .rejected(host(1), PORT, host(1), false, cluster.now)
+        cluster.is_rejected(1, host(1), false)
     });
     assert_eq!(finding.locus, Locus::Peer);
 }
@@ -602,20 +598,14 @@ fn repair_that_an_old_connection_notices_first_opens_no_other_finding() {
     cluster.path(1).dialled = true;
     cluster.path(1).block_tunnel();
     cluster.finds_while(Cause::PeerPortClosed, host(1), |cluster| {
-        cluster
-            .seen
-            .rejected(host(1), PORT, host(1), true, cluster.now)
+        cluster.is_rejected(1, host(1), true)
     });
     cluster.path(1).ignored.clear();
     let acknowledged = Activity {
         acks_received: 1,
         ..Activity::default()
     };
-    cluster.tick(|cluster| {
-        cluster
-            .seen
-            .saw(DEVICE, Counterpart::Mac(mac(1)), &acknowledged, cluster.now)
-    });
+    cluster.tick(|cluster| cluster.sees(1, acknowledged));
     assert_eq!(cluster.brief(), []);
     cluster.path(1).repair();
     cluster.recovers();
@@ -630,10 +620,7 @@ fn one_round_trip_amid_an_outage_does_not_excuse_the_rest_of_it() {
         acks_received: 1,
         ..Activity::default()
     };
-    cluster.tick(|it| {
-        it.seen
-            .saw(DEVICE, Counterpart::Mac(mac(1)), &lucky, it.now)
-    });
+    cluster.tick(|it| it.sees(1, lucky));
     cluster.finds(Cause::TunnelBlocked, host(1));
 }
 
@@ -652,12 +639,12 @@ fn tcp_probe_that_left_just_before_a_repair_does_not_excuse_the_next_block() {
     cluster.active = false;
     cluster.tick(|_| {});
     cluster.active = true;
-    let id = cluster.seen.peers_for(host(1))[0];
+    let id = cluster.seen().peers_for(host(1))[0];
     let probe = Probe {
         method: Method::Tcp,
         size: Size::Small,
     };
-    cluster.seen.evidence_mut(id).unwrap().lost(probe, waited);
+    cluster.give(Input::Lost(id, probe, waited));
     cluster.recovers();
 
     cluster.path(1).block_tcp();

@@ -8,11 +8,11 @@ use ipnet::IpNet;
 
 use crate::active::schedule::Schedule;
 use crate::clock::{Moment, Span};
-use crate::diagnosis::routing::{Policy, diagnose};
-use crate::diagnosis::{Cause, OpenFinding, Symptom, Tracker};
+use crate::diagnosis::{Cause, OpenFinding, Symptom};
 use crate::net::{Ifindex, MacAddress, Vni};
 use crate::observe::routing::*;
 use crate::report::{Detail, State};
+use crate::step::{self, Step};
 
 pub const HOLD: u64 = 15;
 pub const UPLINK: Ifindex = Ifindex(2);
@@ -147,7 +147,6 @@ impl Path {
 }
 
 pub struct Cluster {
-    pub seen: Observations,
     pub now: Moment,
     pub active: bool,
     pub state: State,
@@ -157,14 +156,13 @@ pub struct Cluster {
     pub probes_sent: usize,
     paths: BTreeMap<Node, Path>,
     schedule: Schedule,
-    tracker: Tracker,
+    step: Step<step::Routing>,
 }
 
 impl Cluster {
     /// With the peers 1 to `peers`, before the first second.
     pub fn of(peers: Node) -> Self {
         let mut cluster = Self {
-            seen: Observations::default(),
             now: Moment::BOOT + Duration::from_secs(1000),
             active: true,
             state: State::Unknown,
@@ -173,7 +171,7 @@ impl Cluster {
             probes_sent: 0,
             paths: BTreeMap::new(),
             schedule: Schedule::default(),
-            tracker: Tracker::new(Duration::from_secs(HOLD), Duration::ZERO),
+            step: Step::new(Duration::from_secs(HOLD), Duration::ZERO),
         };
         cluster.apply(Change::Link(UPLINK, link("eth0", LinkKind::Other)));
         cluster.apply(Change::Address(UPLINK, host(0).into()));
@@ -201,8 +199,16 @@ impl Cluster {
         (1..=peers).for_each(|node| self.program(node, &TABLES));
     }
 
+    pub fn seen(&self) -> &Observations {
+        &self.step.model().observations
+    }
+
+    pub fn give(&mut self, input: Input) {
+        self.step.apply(self.now, input);
+    }
+
     pub fn apply(&mut self, change: Change) {
-        self.seen.apply(change, self.now);
+        self.give(Input::Change(change));
     }
 
     pub fn add_route(&mut self, route: Route) {
@@ -246,13 +252,33 @@ impl Cluster {
         self.paths.entry(node).or_default()
     }
 
-    pub fn sysctls(&mut self) -> &mut Sysctls {
-        self.seen.refresh(self.now);
-        &mut self.seen.overlays.get_mut(&DEVICE).unwrap().settings
+    pub fn set_sysctls(&mut self, change: impl FnOnce(&mut Sysctls)) {
+        self.give(Input::Refresh);
+        let mut sysctls = self.seen().overlays[&DEVICE].settings.clone();
+        change(&mut sysctls);
+        self.give(Input::Sysctls(DEVICE, sysctls));
     }
 
     pub fn hears(&mut self, arrival: Arrival) {
-        self.seen.arrived(DEVICE, arrival, self.now);
+        self.give(Input::Arrival(DEVICE, arrival));
+    }
+
+    pub fn sees(&mut self, node: Node, activity: Activity) {
+        self.give(Input::Traffic(
+            DEVICE,
+            Counterpart::Mac(mac(node)),
+            activity,
+        ));
+    }
+
+    /// An ICMP error about our tunnel packets for `node`.
+    pub fn is_rejected(&mut self, node: Node, by: IpAddr, port_is_closed: bool) {
+        self.give(Input::Rejected {
+            host: host(node),
+            port: PORT,
+            by,
+            port_is_closed,
+        });
     }
 
     pub fn drops_outer(&mut self, reason: Reason, host: Option<IpAddr>, vni: u32) {
@@ -261,16 +287,15 @@ impl Cluster {
             port: PORT,
             vni: Vni(vni),
         };
-        self.seen.dropped(
-            &Dropped {
+        self.give(Input::Dropped(
+            Dropped {
                 reason,
                 count: 2,
                 inbound: true,
                 packet,
             },
             None,
-            self.now,
-        );
+        ));
     }
 
     pub fn drops_inner(
@@ -286,28 +311,24 @@ impl Cluster {
             mac: Some(mac(node)),
             remote: Some(pod(node)),
         };
-        self.seen.dropped(
-            &Dropped {
+        self.give(Input::Dropped(
+            Dropped {
                 reason,
                 count: 2,
                 inbound,
                 packet,
             },
             conntrack,
-            self.now,
-        );
+        ));
     }
 
-    /// What the watch does each second, with `happen` for what the kernel programs report.
+    /// One second, with `happen` for what the kernel programs report in it.
     pub fn tick(&mut self, happen: impl FnOnce(&mut Self)) {
-        let policy = Policy {
-            hold: Duration::from_secs(HOLD),
-            active: self.active,
-        };
         self.now = self.now + Duration::from_secs(1);
-        self.seen.refresh(self.now);
+        self.give(Input::Probing(self.active));
+        self.give(Input::Refresh);
         happen(self);
-        for (&node, path) in self.paths.iter().filter(|(_, path)| path.dialled) {
+        for (node, path) in self.paths.clone().into_iter().filter(|(_, it)| it.dialled) {
             let (one, answers) = (
                 Volume {
                     packets: 1,
@@ -327,13 +348,9 @@ impl Cluster {
                 syn_acks_received: answers,
                 ..Activity::default()
             };
-            self.seen
-                .saw(DEVICE, Counterpart::Mac(mac(node)), &activity, self.now);
+            self.sees(node, activity);
         }
-        self.seen.age(policy.hold, self.now);
-        let verdict = self
-            .tracker
-            .judge(diagnose(&self.seen, policy, self.now).assessment, self.now);
+        let verdict = self.step.assess(self.now);
         (self.state, self.findings, self.detail) =
             (verdict.state, verdict.findings.to_vec(), verdict.detail);
         if self.active {
@@ -343,12 +360,13 @@ impl Cluster {
 
     fn probe(&mut self) {
         let (mut answered, mut lost) = (Vec::new(), Vec::new());
-        for (id, probes) in self.schedule.next_round(&self.seen, self.now) {
-            let entries = self.seen.peer(id).unwrap().1.entries;
+        let seen = &self.step.model().observations;
+        for (id, probes) in self.schedule.next_round(seen, self.now) {
+            let entries = self.seen().peer(id).unwrap().1.entries;
             let [.., high, low] = entries.mac.unwrap().0;
             let node = Node::from_be_bytes([high, low]);
             let path = self.path(node).clone();
-            self.seen.evidence_mut(id).unwrap().visit(self.now);
+            self.give(Input::Visited(id));
             for probe in probes {
                 let is_misdirected =
                     probe.method.is_tunnelled() && entries.host != Some(host(node));
@@ -359,19 +377,16 @@ impl Cluster {
             }
         }
         self.probes_sent = answered.len() + lost.len();
+        let sent = self.now;
         let waited = |time| Span {
-            first: self.now,
-            last: self.now + time,
+            first: sent,
+            last: sent + time,
         };
         for (id, probe) in answered {
-            self.seen
-                .answered(id, probe, waited(Duration::from_millis(1)));
+            self.give(Input::Answered(id, probe, waited(Duration::from_millis(1))));
         }
         for (id, probe) in lost {
-            self.seen
-                .evidence_mut(id)
-                .unwrap()
-                .lost(probe, waited(PROBE_PATIENCE));
+            self.give(Input::Lost(id, probe, waited(PROBE_PATIENCE)));
         }
     }
 

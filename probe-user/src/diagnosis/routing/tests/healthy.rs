@@ -69,7 +69,7 @@ fn unused_learning_and_bridged_devices_that_are_down_and_then_deleted() {
 #[test]
 fn forwarding_that_is_off_on_a_node_with_no_peer() {
     let mut cluster = Cluster::of(0);
-    cluster.sysctls().forwarding_off = Some("net.ipv4.ip_forward".into());
+    cluster.set_sysctls(|it| it.forwarding_off = Some("net.ipv4.ip_forward".into()));
     cluster.stays_quiet(3 * HOLD);
 }
 
@@ -113,7 +113,7 @@ fn policy_that_drops_one_way_or_for_one_peer_or_beside_allowed_traffic() {
     });
     is_healthy(Cluster::running(2), |cluster| {
         drops(cluster, [(1, true), (2, false)]);
-        cluster.seen.forwarded(DEVICE);
+        cluster.give(Input::Forwarded(DEVICE));
     });
 }
 
@@ -131,9 +131,7 @@ fn peer_that_works_while_some_of_its_packets_are_dropped() {
     is_healthy(Cluster::running(2), |cluster| {
         cluster.drops_outer(Reason::NETFILTER, Some(host(1)), 1);
         cluster.drops_outer(Reason::UNKNOWN_VNI, Some(host(2)), 77);
-        cluster
-            .seen
-            .rejected(host(1), PORT, host(1), true, cluster.now);
+        cluster.is_rejected(1, host(1), true);
     });
 }
 
@@ -240,9 +238,9 @@ fn misses_for_a_subnet_that_no_node_holds() {
     let mut cluster = Cluster::of(1);
     cluster.forget(1, &[Table::Route]);
     cluster.add_route(route("10.0.0.0/16".parse().unwrap(), DEVICE, None));
-    cluster.sysctls().solicits_agent = true;
+    cluster.set_sysctls(|it| it.solicits_agent = true);
     is_healthy(cluster, |cluster| {
-        cluster.seen.missed(DEVICE, pod(9), 1, cluster.now)
+        cluster.give(Input::Missed(DEVICE, pod(9), 1))
     });
 }
 

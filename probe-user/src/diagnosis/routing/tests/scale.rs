@@ -17,7 +17,7 @@ fn swept() -> Cluster {
 fn at_rest_every_peer_is_proven_with_few_probes() {
     let mut cluster = swept();
     assert!(
-        cluster.seen.overlays[&DEVICE]
+        cluster.seen().overlays[&DEVICE]
             .peers
             .iter()
             .all(|peer| peer.working().is_some())

@@ -138,7 +138,7 @@ fn the_first_plugin_of_a_chain_does_not_clear_the_second() {
         node.wait(8);
     }
     assert_eq!(node.expect(CniFailing, Degraded, &[]).subject, "portmap");
-    assert_eq!(node.setup.pods.started, 0);
+    assert_eq!(node.step.model().pods.started, 0);
 }
 
 #[test]
@@ -281,7 +281,7 @@ fn more_failing_pods_than_are_remembered_keep_their_finding_open() {
         (0..40).for_each(|job| node.fail_pod(&format!("jobs/{second}-{job}"), "no"));
         node.wait(1);
     }
-    assert!(node.setup.pods.evicted > 0);
+    assert!(node.step.model().pods.evicted > 0);
     assert_eq!(node.history, [None, Some(CniFailing)]);
 }
 

@@ -3,18 +3,18 @@
 use super::*;
 use crate::diagnosis::Cause::{CniBinaryMissing, CniConfigMissing, CniFailing, SubnetFileMissing};
 use crate::observe::setup::{
-    Config, Installation, Network, Noticed, Service, SubnetFault, UnusableProgram,
+    Config, Endpoint, Files, Network, Service, SubnetReading, SubnetState, UnusableProgram,
 };
 use crate::report::State::{Degraded, Failed, Unknown};
 
 const NO_LEASE: &str = "open /run/flannel/subnet.env: no such file or directory";
 
-pub(super) fn service(name: &str) -> Option<Service> {
-    Some(Service {
+pub(super) fn service(name: &str) -> Service {
+    Service {
         name: name.into(),
         pid: 9,
         started: Moment::BOOT,
-    })
+    }
 }
 
 pub(super) fn absent() -> Config {
@@ -24,86 +24,106 @@ pub(super) fn absent() -> Config {
     }
 }
 
+/// A kubelet, and a chain of `net`, which runs `host-local`, and `portmap`.
+fn sound() -> Survey {
+    let network = Network {
+        file: "/etc/cni/net.d/a.conflist".into(),
+        plugins: vec!["net".into(), "portmap".into()],
+        delegates: vec!["host-local".into()],
+        ..Network::default()
+    };
+    let endpoint = Endpoint {
+        socket: "/run/cri.sock".into(),
+        is_stated: true,
+    };
+    Survey {
+        kubelet: Some((service("kubelet"), endpoint)),
+        files: Some(Files {
+            config: Config::Valid(network),
+            unusable_programs: Vec::new(),
+            subnet_file: None,
+        }),
+        program_folders: vec!["/cni".into()],
+        ..Survey::default()
+    }
+}
+
+fn files(survey: &mut Survey) -> &mut Files {
+    survey.files.as_mut().unwrap()
+}
+
+fn spoil_subnet_file(survey: &mut Survey, on_host: SubnetState) {
+    files(survey).subnet_file = Some(SubnetReading {
+        path: "/run/flannel/subnet.env".into(),
+        on_host,
+        in_flanneld: None,
+    });
+}
+
+fn invalid() -> SubnetState {
+    SubnetState::Invalid("is at fault".into())
+}
+
 impl Node {
-    pub(super) fn noticed<T>(&self, state: T) -> Option<Noticed<T>> {
-        Some(Noticed {
-            since: self.now,
-            state,
-        })
-    }
-
-    /// A kubelet, and a chain of `net`, which runs `host-local`, and `portmap`.
-    pub(super) fn sound(&self) -> Installation {
-        let network = Network {
-            file: "/etc/cni/net.d/a.conflist".into(),
-            plugins: vec!["net".into(), "portmap".into()],
-            delegates: vec!["host-local".into()],
-            ..Network::default()
-        };
-        Installation {
-            kubelet: service("kubelet"),
-            config: self.noticed(Config::Valid(network)),
-            program_folders: vec!["/cni".into()],
-            ..Installation::default()
-        }
-    }
-
-    pub(super) fn with(change: impl FnOnce(&Self, &mut Installation)) -> Self {
+    /// A sound node, but for `change`.
+    pub(super) fn with(change: impl FnOnce(&mut Survey)) -> Self {
         let mut node = Self::new();
-        let mut installation = node.sound();
-        change(&node, &mut installation);
-        node.setup.install(installation);
+        node.survey = sound();
+        node.change(change);
         node
     }
 
-    pub(super) fn without_lease(needs_proof: bool) -> Self {
-        let fault = SubnetFault {
-            path: "/run/flannel/subnet.env".into(),
-            fault: "is at fault".into(),
-            needs_proof,
-        };
-        Self::with(|node, it| it.subnet_fault = node.noticed(fault))
+    pub(super) fn with_config(config: Config) -> Self {
+        Self::with(|it| files(it).config = config)
+    }
+
+    pub(super) fn without_lease() -> Self {
+        Self::with(|it| spoil_subnet_file(it, invalid()))
     }
 
     fn without_program(name: &str) -> Self {
-        Self::with(|node, it| {
-            it.unusable_programs = node.noticed(vec![UnusableProgram {
-                name: name.into(),
-                broken: None,
-            }])
-        })
+        Self::with(|it| lose_program(it, name))
     }
+
+    pub(super) fn repair_files(&mut self) {
+        self.change(|it| it.files = sound().files);
+    }
+}
+
+fn lose_program(survey: &mut Survey, name: &str) {
+    files(survey).unusable_programs = vec![UnusableProgram {
+        name: name.into(),
+        broken: None,
+    }];
 }
 
 #[test]
 fn sound_files_alone_do_not_show_that_pods_can_start() {
-    let mut node = Node::with(|_, _| {});
+    let mut node = Node::with(|_| {});
     node.wait(60);
     node.expect_never_alarmed(Unknown);
 }
 
 #[test]
 fn a_missing_lease_hides_the_failures_that_it_causes_even_after_its_repair() {
-    let mut node = Node::without_lease(false);
+    let mut node = Node::without_lease();
     node.keep_failing(&["a", "b"], "vague", 3);
     node.expect(
         SubnetFileMissing,
         Failed,
         &["is at fault", "is not running", "a, b"],
     );
-    node.setup.install(node.sound());
+    node.repair_files();
     node.wait(30);
     assert_eq!(node.history, [None, Some(SubnetFileMissing), None]);
 }
 
 #[test]
 fn flanneld_needs_no_kubelet_or_configuration_to_be_missed() {
-    let mut node = Node::without_lease(false);
-    let installation = &mut node.setup.installation;
-    (installation.kubelet, installation.flanneld) = (None, service("flanneld"));
-    installation.config = Some(Noticed {
-        since: node.now,
-        state: absent(),
+    let mut node = Node::with(|it| {
+        spoil_subnet_file(it, invalid());
+        (it.kubelet, it.flanneld) = (None, Some(service("flanneld")));
+        files(it).config = absent();
     });
     node.wait(15);
     node.expect(
@@ -115,7 +135,7 @@ fn flanneld_needs_no_kubelet_or_configuration_to_be_missed() {
 
 #[test]
 fn a_quoted_lease_is_a_fault_only_once_the_plugin_rejects_it() {
-    let mut node = Node::without_lease(true);
+    let mut node = Node::with(|it| spoil_subnet_file(it, SubnetState::Quoted { line: 2 }));
     node.wait(60);
     node.expect_never_alarmed(Unknown);
     node.keep_failing(
@@ -123,22 +143,19 @@ fn a_quoted_lease_is_a_fault_only_once_the_plugin_rejects_it() {
         "loadFlannelSubnetEnv failed: invalid CIDR address",
         2,
     );
-    node.expect(SubnetFileMissing, Failed, &["is at fault"]);
+    node.expect(
+        SubnetFileMissing,
+        Failed,
+        &["quotes or spaces around the value on line 2"],
+    );
 }
 
 #[test]
 fn a_better_cause_keeps_the_start_of_the_finding() {
-    let mut node = Node::with(|_, _| {});
+    let mut node = Node::with(|_| {});
     node.keep_failing(&["a", "b"], "vague", 3);
     let since = node.findings[0].since;
-    node.setup.installation.subnet_fault = node.noticed(
-        Node::without_lease(false)
-            .setup
-            .installation
-            .subnet_fault
-            .unwrap()
-            .state,
-    );
+    node.change(|it| spoil_subnet_file(it, invalid()));
     node.keep_failing(&["a", "b"], NO_LEASE, 2);
     assert_eq!(
         node.history,
@@ -149,9 +166,10 @@ fn a_better_cause_keeps_the_start_of_the_finding() {
 
 #[test]
 fn no_configuration_is_a_fault_once_the_kubelet_has_had_its_grace() {
-    let mut node = Node::with(|node, it| {
-        it.config = node.noticed(absent());
-        it.kubelet.as_mut().unwrap().started = node.now;
+    let now = Node::new().now;
+    let mut node = Node::with(|it| {
+        files(it).config = absent();
+        it.kubelet.as_mut().unwrap().0.started = now;
     });
     node.wait(119);
     node.expect_never_alarmed(Unknown);
@@ -164,18 +182,20 @@ fn no_configuration_is_a_fault_once_the_kubelet_has_had_its_grace() {
 
 #[test]
 fn a_runtime_that_calls_plugins_has_a_configuration_somewhere() {
-    let mut node = Node::with(|node, it| it.config = node.noticed(absent()));
+    let mut node = Node::with_config(absent());
     node.keep_failing(&["a"], "Unauthorized", 3);
     node.expect(CniFailing, Degraded, &[]);
     node.wait(600);
     assert_eq!(node.history, [None, Some(CniFailing), None]);
-    assert!(assess(&node.setup, HOLD, node.now).notes[0].contains("--cni-conf-dirs"));
+    assert!(node.notes[0].contains("--cni-conf-dirs"));
 }
 
 #[test]
 fn a_host_without_a_kubelet_needs_no_files_until_its_calls_keep_failing() {
-    let mut node = Node::without_program("host-local");
-    node.setup.installation.kubelet = None;
+    let mut node = Node::with(|it| {
+        lose_program(it, "host-local");
+        it.kubelet = None;
+    });
     node.fail_pod("a", "vague");
     node.wait(100);
     node.expect_never_alarmed(Unknown);
@@ -189,15 +209,14 @@ fn a_rejected_file_is_named_with_its_fault() {
         file: "/etc/cni/net.d/0.conf".into(),
         fault: "is empty".into(),
     };
-    let mut node = Node::with(|node, it| it.config = node.noticed(invalid));
+    let mut node = Node::with_config(invalid);
     node.wait(15);
     node.expect(CniConfigMissing, Failed, &["0.conf is empty"]);
 }
 
 #[test]
 fn files_that_cannot_be_read_blind_the_check() {
-    let mut node =
-        Node::with(|node, it| it.config = node.noticed(Config::Unreadable("EIO".into())));
+    let mut node = Node::with_config(Config::Unreadable("EIO".into()));
     node.start_pod("a");
     node.wait(30);
     node.expect_never_alarmed(Unknown);

@@ -9,15 +9,15 @@ mod runtime;
 
 use std::time::Duration;
 
-use super::assess;
 use crate::clock::Moment;
-use crate::diagnosis::{Cause, Impact, OpenFinding, Symptom, Tracker};
+use crate::diagnosis::{Cause, Impact, OpenFinding, Symptom};
 use crate::errno::Errno;
 use crate::event::{Exit, SyscallName, Verb};
 use crate::observe::setup::{
-    Action, CallId, Obstacle, Record, Request, Setup, Syscall, Target, Wait,
+    Action, CallId, Input, Obstacle, Output, Record, Request, Setup, Survey, Syscall, Target, Wait,
 };
 use crate::report::State;
+use crate::step::Step;
 
 const HOLD: Duration = Duration::from_secs(15);
 const NO_ADDRESS: &str =
@@ -25,14 +25,16 @@ const NO_ADDRESS: &str =
 const SIGKILL: Exit = Exit::Signal(9);
 
 struct Node {
-    setup: Setup,
-    tracker: Tracker,
+    step: Step<Setup>,
+    /// Its processes and files.
+    survey: Survey,
     now: Moment,
     last_pid: u32,
     /// Attempts so far; each has a sandbox of its own.
     sandbox: u32,
     state: State,
     summary: String,
+    notes: Vec<String>,
     findings: Vec<OpenFinding>,
     /// Every cause that was ever reported, without repeats in a row; `None` for no finding.
     history: Vec<Option<Cause>>,
@@ -41,13 +43,14 @@ struct Node {
 impl Node {
     fn new() -> Self {
         Self {
-            setup: Setup::default(),
-            tracker: Tracker::new(HOLD, Duration::from_secs(120)),
+            survey: Survey::default(),
+            step: Step::new(HOLD, Duration::from_secs(120)),
             now: Moment::BOOT + Duration::from_secs(3600),
             last_pid: 100,
             sandbox: 0,
             state: State::Unknown,
             summary: String::new(),
+            notes: Vec::new(),
             findings: Vec::new(),
             history: vec![None],
         }
@@ -57,30 +60,33 @@ impl Node {
     fn wait(&mut self, seconds: u32) {
         for _ in 0..seconds {
             self.now = self.now + Duration::from_secs(1);
-            self.setup.advance(self.now);
-            let verdict = self
-                .tracker
-                .judge(assess(&self.setup, HOLD, self.now), self.now);
+            let verdict = self.step.assess(self.now);
             (self.state, self.findings) = (verdict.state, verdict.findings.to_vec());
-            self.summary = verdict.detail.summary;
+            (self.summary, self.notes) = (verdict.detail.summary, verdict.detail.notes);
             self.history
                 .push(self.findings.first().map(|it| it.symptom.cause));
             self.history.dedup();
         }
     }
 
+    fn give(&mut self, input: Input) {
+        self.step.apply(self.now, input);
+    }
+
+    /// Changes its processes or files, which are then surveyed.
+    fn change(&mut self, change: impl FnOnce(&mut Survey)) {
+        change(&mut self.survey);
+        self.give(Input::Survey(Box::new(self.survey.clone())));
+    }
+
     fn record(&mut self, call: CallId, pid: u32, action: Action) {
         self.now = self.now + Duration::from_millis(1);
-        let is_exit = matches!(action, Action::Exit(_));
-        self.setup.apply(&Record {
+        self.give(Input::Process(Record {
             at: self.now,
             call,
             pid,
             action,
-        });
-        if is_exit {
-            self.setup.calls.release(call);
-        }
+        }));
     }
 
     /// Calls a plugin for the latest sandbox. An empty `pod` stands for another engine's container.
@@ -139,7 +145,7 @@ impl Node {
     }
 
     fn block(&mut self, call: CallId, pid: u32, obstacle: Obstacle) {
-        self.setup.calls.set_wait(call, Wait { pid, obstacle });
+        self.give(Input::Waits(call, Wait { pid, obstacle }));
     }
 
     fn end(&mut self, call: CallId, exit: Exit) {
@@ -148,7 +154,9 @@ impl Node {
 
     fn refuse(&mut self, call: CallId, code: u32, message: &str) {
         let error = serde_json::json!({"code": code, "msg": message}).to_string();
-        self.record(call, call.pid(), Action::Output(error.into()));
+        let mut output = Output::default();
+        output.push(error.as_bytes());
+        self.record(call, call.pid(), output.error());
         self.end(call, Exit::Status(1));
     }
 

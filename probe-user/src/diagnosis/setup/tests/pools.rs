@@ -4,26 +4,31 @@ use std::net::Ipv4Addr;
 
 use super::*;
 use crate::diagnosis::Cause::IpamExhausted;
-use crate::observe::setup::{AddressRange, Lease, Pool};
+use crate::observe::setup::{AddressRange, Lease, LeaseFolder, PoolConfig};
 use crate::report::State::{Degraded, Failed, Unknown};
 
+const ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 1, 0, 2);
 const SHOP: [&str; 2] = ["shop/web-0", "shop/web-1"];
 
 impl Node {
-    fn set_free_addresses(&mut self, free: u64) {
-        let mut installation = self.setup.installation.clone();
-        installation.surveyed = Some(self.now);
-        installation.pools = vec![Pool {
+    /// The pool has one address.
+    fn set_free_addresses(&mut self, free: usize) {
+        let config = PoolConfig {
             network: "pods".into(),
             folder: "/leases/pods".into(),
-            ranges: Vec::from_iter(AddressRange::in_message(NO_ADDRESS)),
-            free,
-        }];
-        self.setup.install(installation);
+            range_sets: vec![Vec::from_iter(AddressRange::in_message(NO_ADDRESS))],
+            uses_node_ranges: false,
+        };
+        let leases = LeaseFolder {
+            config,
+            node_subnets: Vec::new(),
+            leased: vec![ADDRESS.into(); 1 - free],
+        };
+        self.change(|it| it.leases = Some(leases));
     }
 
     fn with_full_pool() -> Self {
-        let mut node = Self::with(|_, _| {});
+        let mut node = Self::with(|_| {});
         node.set_free_addresses(0);
         node
     }
@@ -31,12 +36,12 @@ impl Node {
     /// Finds one lease, and lets five seconds pass.
     fn read_lease(&mut self, sandbox: &str, has_pod: bool) {
         let lease = Lease {
-            address: Ipv4Addr::new(10, 1, 0, 2).into(),
+            address: ADDRESS.into(),
             sandbox: sandbox.into(),
             has_pod,
         };
-        let pool = self.setup.installation.pools[0].clone();
-        self.setup.note_leases(pool, vec![lease], self.now);
+        let pool = self.step.model().installation.pools[0].clone();
+        self.give(Input::Leases(pool, vec![lease]));
         self.wait(5);
     }
 }
@@ -81,7 +86,7 @@ fn a_repair_clears_the_pods_that_failed_without_waiting_for_their_retry() {
 
 #[test]
 fn calls_overrule_a_folder_that_seems_to_have_room() {
-    let mut node = Node::with(|_, _| {});
+    let mut node = Node::with(|_| {});
     for _ in 0..3 {
         node.keep_failing(&SHOP, NO_ADDRESS, 1);
         node.set_free_addresses(1);
@@ -118,7 +123,7 @@ fn a_pool_stays_exhausted_after_one_address_was_freed_and_taken() {
 
 #[test]
 fn one_tenants_empty_pool_only_degrades() {
-    let mut node = Node::with(|_, _| {});
+    let mut node = Node::with(|_| {});
     node.set_free_addresses(1);
     node.keep_failing(&SHOP, &NO_ADDRESS.replace("10.1.", "10.89."), 3);
     node.expect(IpamExhausted, Degraded, &["10.89.0.1"]);

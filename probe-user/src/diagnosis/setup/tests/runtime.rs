@@ -5,7 +5,7 @@ use super::*;
 use crate::diagnosis::Cause::{
     CniConfigMissing, CniFailing, NetworkNotReady, RuntimeDown, SubnetFileMissing,
 };
-use crate::observe::setup::{Answer, Endpoint, Installation};
+use crate::observe::setup::{Answer, Endpoint};
 use crate::report::State::{Failed, Unknown};
 
 fn gone() -> Answer {
@@ -19,7 +19,7 @@ fn no_network() -> Answer {
 impl Node {
     /// Has started a pod, beside containerd.
     fn working() -> Self {
-        let mut node = Self::with(|_, it| it.runtime = service("containerd"));
+        let mut node = Self::with(|it| it.runtimes = vec![service("containerd")]);
         node.start_pod("a");
         node.wait(5);
         node
@@ -30,25 +30,17 @@ impl Node {
         for _ in 0..seconds / 5 {
             let socket = "/run/cri.sock".into();
             let endpoint = Endpoint { socket, is_stated };
-            self.setup.note_runtime(endpoint, answer.clone(), self.now);
+            self.give(Input::Runtime(endpoint, answer.clone()));
             self.wait(5);
         }
     }
 
-    fn change(&mut self, change: impl FnOnce(&mut Installation, Moment)) {
-        let mut installation = self.setup.installation.clone();
-        installation.surveyed = Some(self.now);
-        change(&mut installation, self.now);
-        self.setup.install(installation);
-    }
-
     fn restart_kubelet(&mut self, seconds: u32) {
-        self.change(|it, now| it.kubelet_ended = Some(now));
+        let (mut kubelet, endpoint) = self.survey.kubelet.clone().unwrap();
+        self.change(|it| it.kubelet = None);
         self.wait(seconds);
-        self.change(|it, now| {
-            it.kubelet_ended = None;
-            it.kubelet.as_mut().unwrap().started = now;
-        });
+        kubelet.started = self.now;
+        self.change(|it| it.kubelet = Some((kubelet, endpoint)));
     }
 }
 
@@ -87,13 +79,13 @@ fn a_runtime_that_refuses_the_question_is_a_note() {
     let mut node = Node::working();
     node.hear(&Answer::Refused("unknown service".into()), true, 60);
     node.expect_never_alarmed(State::Ok);
-    assert!(assess(&node.setup, HOLD, node.now).notes[0].contains("unknown service"));
+    assert!(node.notes[0].contains("unknown service"));
 }
 
 #[test]
 fn a_runtime_that_cannot_be_asked_is_missed_when_its_process_ends() {
     let mut node = Node::working();
-    node.change(|it, _| it.runtime = None);
+    node.change(|it| it.runtimes.clear());
     node.wait(15);
     node.expect(RuntimeDown, Failed, &["containerd (pid 9) is gone"]);
 }
@@ -116,9 +108,9 @@ fn a_pod_that_starts_shows_that_another_runtime_was_asked() {
 
 #[test]
 fn a_missing_file_explains_the_runtimes_answer_even_just_after_its_repair() {
-    let mut node = Node::with(|node, it| it.config = node.noticed(absent()));
+    let mut node = Node::with_config(absent());
     node.hear(&no_network(), true, 60);
-    node.setup.install(node.sound());
+    node.repair_files();
     node.hear(&no_network(), true, 5);
     node.hear(&Answer::Ready, true, 20);
     assert_eq!(node.history, [None, Some(CniConfigMissing), None]);
@@ -126,7 +118,7 @@ fn a_missing_file_explains_the_runtimes_answer_even_just_after_its_repair() {
 
 #[test]
 fn a_restart_of_the_kubelet_closes_no_finding() {
-    let mut node = Node::without_lease(false);
+    let mut node = Node::without_lease();
     node.wait(20);
     node.restart_kubelet(10);
     node.wait(200);
@@ -151,7 +143,7 @@ fn a_restart_of_the_kubelet_brings_no_new_grace() {
 #[test]
 fn a_node_that_is_being_shut_down_is_neither_ok_nor_at_fault() {
     let mut node = Node::working();
-    node.change(|it, now| (it.kubelet_ended, it.runtime) = (Some(now), None));
+    node.change(|it| (it.kubelet, it.runtimes) = (None, Vec::new()));
     node.hear(&gone(), true, 60);
     node.expect_never_alarmed(Unknown);
     assert!(node.summary.starts_with("the kubelet ended"));

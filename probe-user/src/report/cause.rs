@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
-use crate::report::Check;
+use super::Check;
 
 const RUNBOOK: &str = include_str!("../../runbook.md");
 

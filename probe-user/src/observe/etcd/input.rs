@@ -1,0 +1,47 @@
+//! Everything that can change what is known about etcd. Recordings store these, so the names of
+//! variants and fields are a format: see docs/recordings.md.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Activity, History, Manifest, Sockets};
+use crate::clock::Moment;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Input {
+    /// These come oldest first.
+    Activity(Activity),
+    Sockets {
+        sockets: Sockets,
+        /// The inodes of a local etcd's own sockets, read only while it rejects a client.
+        held_by_server: BTreeSet<u32>,
+    },
+    /// The sockets could not be listed.
+    SocketsUnknown,
+    Manifests(Vec<Manifest>),
+    /// Why the check cannot see all that it should, from now on.
+    Blind(Vec<String>),
+}
+
+impl History {
+    pub(crate) fn take(&mut self, at: Moment, input: Input) {
+        match input {
+            Input::Activity(activity) => self.record(&activity),
+            Input::Sockets {
+                mut sockets,
+                held_by_server,
+            } => {
+                // etcd's HTTP gateway keeps a connection to etcd itself, made with the server's
+                // certificate. That it lasts says nothing about the certificate of a client.
+                let connections = &mut sockets.connections;
+                connections.retain(|it| !(it.is_local && held_by_server.contains(&it.inode)));
+                self.survey(&sockets, at);
+            }
+            Input::SocketsUnknown => self.forget_sockets(),
+            Input::Manifests(manifests) => self.manifests = manifests,
+            Input::Blind(reasons) => self.blind = reasons,
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Everything that can change what is known about routing. Recordings store these, so the names of
+//! variants and fields are a format: see docs/recordings.md.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Activity, Arrival, Change, Conntrack, Counterpart, Dropped, Observations, PeerId, Probe,
+    Sysctls,
+};
+use crate::clock::{Moment, Span};
+use crate::net::Ifindex;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Input {
+    /// A notification about one of the kernel's tables.
+    Change(Change),
+    /// A reading of all the tables begins. Its entries replace the old ones when it ends.
+    SnapshotBegan,
+    SnapshotEntry(Change),
+    SnapshotEnded,
+    /// The peers are to be derived from the tables again. This comes once a second at most.
+    Refresh,
+    Sysctls(Ifindex, Sysctls),
+    Flannel(Option<FlannelLease>),
+
+    /// One second of a peer's packets.
+    Traffic(Ifindex, Counterpart, Activity),
+    /// A packet from another device was forwarded into this tunnel.
+    Forwarded(Ifindex),
+    Arrival(Ifindex, Arrival),
+    /// With the state of the conntrack table at the time, if that was read.
+    Dropped(Dropped, Option<Conntrack>),
+    /// This many lookups of a neighbor failed.
+    Missed(Ifindex, IpAddr, u64),
+    /// An ICMP error, sent by `by`, about a tunnel packet of ours for `host`.
+    Rejected {
+        host: IpAddr,
+        port: u16,
+        by: IpAddr,
+        port_is_closed: bool,
+    },
+
+    /// Whether probes are sent. They are not until this says so.
+    Probing(bool),
+    /// Probes to this peer have been queued.
+    Visited(PeerId),
+    /// From its sending to the answer.
+    Answered(PeerId, Probe, Span),
+    /// From its sending until it was given up.
+    Lost(PeerId, Probe, Span),
+    /// A search has found the largest inner packet that passes.
+    LargestPacket(PeerId, u32),
+
+    /// Why the check cannot see all that it should, from now on.
+    Blind(Vec<String>),
+}
+
+/// flannel's agent runs, and this is what its subnet file says.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FlannelLease {
+    pub agent: String,
+    pub pid: u32,
+    pub networks: Vec<IpNet>,
+    pub subnets: Vec<IpNet>,
+    pub mtu: u32,
+}
+
+impl Observations {
+    pub(crate) fn take(&mut self, at: Moment, input: Input) {
+        match input {
+            Input::Change(change) => self.apply(change, at),
+            Input::SnapshotBegan => self.snapshot = Default::default(),
+            Input::SnapshotEntry(entry) => _ = self.snapshot.apply(entry),
+            Input::SnapshotEnded => {
+                let tables = std::mem::take(&mut self.snapshot);
+                self.replace_tables(tables);
+            }
+            Input::Refresh => _ = self.refresh(at),
+            Input::Sysctls(device, sysctls) => {
+                if let Some(overlay) = self.overlays.get_mut(&device) {
+                    overlay.settings = sysctls;
+                }
+            }
+            Input::Flannel(lease) => self.flannel = lease,
+
+            Input::Traffic(device, peer, activity) => self.saw(device, peer, &activity, at),
+            Input::Forwarded(device) => self.forwarded(device),
+            Input::Arrival(device, arrival) => self.arrived(device, arrival, at),
+            Input::Dropped(dropped, conntrack) => self.dropped(&dropped, conntrack, at),
+            Input::Missed(device, address, failures) => self.missed(device, address, failures, at),
+            Input::Rejected {
+                host,
+                port,
+                by,
+                port_is_closed,
+            } => self.rejected(host, port, by, port_is_closed, at),
+
+            Input::Probing(is_probing) => self.is_probing = is_probing,
+            Input::Visited(peer) => self
+                .evidence_mut(peer)
+                .into_iter()
+                .for_each(|it| it.visit(at)),
+            Input::Answered(peer, probe, waited) => self.answered(peer, probe, waited),
+            Input::Lost(peer, probe, waited) => {
+                if let Some(evidence) = self.evidence_mut(peer) {
+                    evidence.lost(probe, waited);
+                }
+            }
+            Input::LargestPacket(peer, bytes) => {
+                if let Some(evidence) = self.evidence_mut(peer) {
+                    evidence.largest = Some((bytes, at));
+                }
+            }
+
+            Input::Blind(reasons) => self.blind = reasons,
+        }
+    }
+}
