@@ -188,10 +188,10 @@ impl Board {
         };
         for (check, post) in self.posts.iter() {
             let post = post.lock();
-            if let Some(trouble) = post.trouble(check, now.moment) {
+            if let Some(error) = post.liveness_error(check, now.moment) {
                 report.details[check] = Detail {
                     summary: "not watched".into(),
-                    blind: vec![trouble],
+                    blind: vec![error],
                     ..Detail::default()
                 };
                 continue;
@@ -215,16 +215,16 @@ impl Board {
             .flatten()
     }
 
-    /// What is wrong with the process itself, whatever the verdicts.
-    pub fn trouble(&self) -> Option<String> {
+    /// Why /healthz fails: a watch has ended or is stuck. Verdicts play no part.
+    pub fn liveness_error(&self) -> Option<String> {
         self.posts
             .iter()
-            .find_map(|(check, post)| post.lock().trouble(check, Moment::now()))
+            .find_map(|(check, post)| post.lock().liveness_error(check, Moment::now()))
     }
 }
 
 impl Post {
-    fn trouble(&self, check: Check, now: Moment) -> Option<String> {
+    fn liveness_error(&self, check: Check, now: Moment) -> Option<String> {
         if let Some(reason) = &self.death {
             return Some(format!("the {check} watch has ended: {reason}"));
         }

@@ -9,8 +9,11 @@ pub mod history;
 pub mod peers;
 pub mod report;
 
+#[cfg(test)]
+mod layers;
 mod losses;
 mod memory;
+mod released;
 mod wakeups;
 
 // Earlier releases had these public, and the fuzz targets use some.

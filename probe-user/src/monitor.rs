@@ -102,8 +102,8 @@ impl Monitor {
     /// Waits until each check has given its first verdict.
     pub fn wait_until_ready(&self) -> Result<()> {
         while self.board.last_evaluation().is_none() {
-            if let Some(trouble) = self.board.trouble() {
-                bail!(trouble);
+            if let Some(error) = self.board.liveness_error() {
+                bail!(error);
             }
             std::thread::sleep(Duration::from_millis(5));
         }

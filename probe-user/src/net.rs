@@ -76,7 +76,7 @@ pub fn network_around(address: IpAddr, v4: u8, v6: u8) -> IpNet {
     IpNet::new_assert(address, length).trunc()
 }
 
-/// The block of 64 addresses by which the kernel programs sum odd packets.
+/// The block of 64 addresses by which the kernel programs sum unexpected packets.
 pub fn block_around(address: IpAddr) -> IpNet {
     network_around(address, 26, 122)
 }

@@ -6,10 +6,10 @@
 mod bucket;
 mod filter;
 mod mtu;
+mod other_instances;
 mod prober;
 mod rejections;
 pub mod schedule;
-mod siblings;
 mod sockets;
 pub mod wire;
 

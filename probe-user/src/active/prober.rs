@@ -9,14 +9,14 @@ use tracing::debug;
 
 use super::bucket::Bucket;
 use super::mtu::Search;
+use super::other_instances::OtherInstances;
 use super::schedule::Visit;
-use super::siblings::Siblings;
 use super::sockets::{Answer, Dial, Sockets, send_encapsulated};
 use super::wire::{self, ETHERTYPE_ARP, ETHERTYPE_IPV6, Reply};
 use crate::clock::{Moment, Span};
 use crate::net::MacAddress;
 use crate::observe::routing::{
-    Input, Method, Observations, Overlay, PROBE_PATIENCE, Peer, PeerId, Probe, Size,
+    Input, Method, Observations, Overlay, PROBE_PATIENCE, Path, PeerId, Probe, Size,
 };
 use crate::wakeups::Wakeups;
 
@@ -35,7 +35,7 @@ pub struct Outcome {
 
 pub struct Prober {
     sockets: Sockets,
-    siblings: Siblings,
+    other_instances: OtherInstances,
     wakeups: Wakeups,
     bucket: Bucket,
     queue: VecDeque<(PeerId, Probe)>,
@@ -50,7 +50,7 @@ pub struct Prober {
 }
 
 struct Sent {
-    peer: PeerId,
+    path: PeerId,
     probe: Probe,
     to: IpAddr,
     sequence: u16,
@@ -64,7 +64,7 @@ impl Prober {
     pub fn open(wakeups: &Wakeups) -> io::Result<Self> {
         let sockets = Sockets::open(wakeups)?;
         Ok(Self {
-            siblings: Siblings::open(sockets.echo_id, wakeups)?,
+            other_instances: OtherInstances::open(sockets.echo_id, wakeups)?,
             sockets,
             wakeups: wakeups.clone(),
             bucket: Bucket::new(),
@@ -86,11 +86,11 @@ impl Prober {
         const BACKLOG: usize = 48;
         for (id, probes) in visits {
             let is_searched_by_neighbor =
-                matches!(self.search, Some((peer, Method::Neighbor, _)) if peer == id);
+                matches!(self.search, Some((path, Method::Neighbor, _)) if path == id);
             let is_queued = self
                 .queue
                 .iter()
-                .any(|(peer, probe)| *peer == id && !matches!(probe.size, Size::Trying(_)));
+                .any(|(path, probe)| *path == id && !matches!(probe.size, Size::Trying(_)));
             if is_searched_by_neighbor || is_queued || self.queue.len() >= BACKLOG {
                 continue;
             }
@@ -102,15 +102,16 @@ impl Prober {
     }
 
     fn consider_search(&mut self, id: PeerId, observations: &Observations, now: Moment) {
-        let Some((overlay, peer)) = observations.peer(id).filter(|_| self.search.is_none()) else {
+        let Some((overlay, path)) = observations.peer(id).filter(|_| self.search.is_none()) else {
             return;
         };
-        let is_stale = peer
+        let is_stale = path
             .evidence
+            .full_size
             .largest
             .is_none_or(|(_, found)| now.since(found) > SEARCH_AGAIN);
-        if peer.size_silence().is_some() && peer.silence().is_none() && is_stale {
-            let method = if peer.evidence.echo.answers() {
+        if path.size_silence().is_some() && path.silence().is_none() && is_stale {
+            let method = if path.evidence.tunnel.echo.answers() {
                 Method::Echo
             } else {
                 Method::Neighbor
@@ -126,7 +127,7 @@ impl Prober {
         };
         let is_narrow = observations
             .peer(id)
-            .is_some_and(|(_, peer)| peer.evidence.oversize.is_some());
+            .is_some_and(|(_, path)| path.evidence.full_size.too_large.is_some());
         match (search.step(), is_narrow) {
             (Ok(size), true) => {
                 return self.queue.push_back((
@@ -178,7 +179,7 @@ impl Prober {
 
     fn awaits_neighbor(&self, id: PeerId) -> bool {
         self.sent.iter().any(|sent| {
-            sent.peer == id && sent.probe.method == Method::Neighbor && sent.deadline.is_some()
+            sent.path == id && sent.probe.method == Method::Neighbor && sent.deadline.is_some()
         })
     }
 
@@ -186,7 +187,7 @@ impl Prober {
         let mut replies = Vec::new();
         self.sockets.receive(|reply| replies.push(reply));
         let now = Moment::now();
-        self.siblings.listen(now);
+        self.other_instances.listen(now);
         for reply in replies {
             let matches = |sent: &Sent| match (reply, sent.probe.method) {
                 (Reply::Neighbor(from), Method::Neighbor) => from == sent.to,
@@ -195,19 +196,19 @@ impl Prober {
                 }
                 (Reply::Expired { at, id, sequence }, Method::Expiry) => {
                     // A packet that loops here, or leaves by another route, expires too.
-                    let is_the_peer = |(_, peer): (_, &Peer)| {
-                        peer.entries.gateway == Some(at)
-                            || peer.ranges.iter().any(|range| range.contains(&at))
+                    let is_the_peer = |(_, path): (_, &Path)| {
+                        path.entries.gateway == Some(at)
+                            || path.node.ranges.iter().any(|range| range.contains(&at))
                     };
                     (id, sequence) == (self.sockets.echo_id, sent.sequence)
-                        && observations.peer(sent.peer).is_some_and(is_the_peer)
+                        && observations.peer(sent.path).is_some_and(is_the_peer)
                 }
                 _ => false,
             };
             let ours = self.sent.iter().rposition(matches);
             if let Reply::Neighbor(from) = reply {
                 let size = ours.and_then(|at| self.sent[at].probe.size.short_of_full());
-                if self.siblings.claim(from, size.unwrap_or(u32::MAX)) {
+                if self.other_instances.claim(from, size.unwrap_or(u32::MAX)) {
                     continue;
                 }
             }
@@ -237,7 +238,7 @@ impl Prober {
             last: now,
         };
         self.inputs
-            .push((now, Input::Answered(sent.peer, sent.probe, waited)));
+            .push((now, Input::Answered(sent.path, sent.probe, waited)));
         if sent.deadline.is_some() {
             self.ended(sent.probe, Some(now.since(sent.at)), observations, now);
         }
@@ -252,15 +253,15 @@ impl Prober {
                 continue;
             };
             sent.dial = None;
-            let (peer, probe, waited) = (
-                sent.peer,
+            let (path, probe, waited) = (
+                sent.path,
                 sent.probe,
                 Span {
                     first: sent.at,
                     last: deadline,
                 },
             );
-            self.inputs.push((now, Input::Lost(peer, probe, waited)));
+            self.inputs.push((now, Input::Lost(path, probe, waited)));
             self.ended(probe, None, observations, now);
         }
     }
@@ -287,23 +288,23 @@ impl Prober {
         let at = Moment::now();
         let found = observations
             .peer(id)
-            .filter(|(overlay, peer)| overlay.link.up && peer.is_programmed());
-        let sent = found.and_then(|(overlay, peer)| {
-            let to = destination(peer, probe.method)?;
+            .filter(|(overlay, path)| overlay.link.up && path.is_programmed());
+        let sent = found.and_then(|(overlay, path)| {
+            let to = destination(path, probe.method)?;
             self.bucket.take(at);
             // A probe that cannot leave is as lost as any other, and so are the pods' packets.
-            let outcome = self.transmit(overlay, peer, probe, to);
+            let outcome = self.transmit(overlay, path, probe, to);
             let dial = outcome
                 .inspect_err(|error| debug!("cannot send {probe:?} to {to}: {error}"))
                 .unwrap_or_default();
-            let patience = match (probe.size, peer.evidence.rtt) {
+            let patience = match (probe.size, path.evidence.tunnel.rtt) {
                 (Size::Trying(_), Some(rtt)) => {
                     (4 * rtt + Duration::from_millis(60)).min(PROBE_PATIENCE)
                 }
                 _ => PROBE_PATIENCE,
             };
             Some(Sent {
-                peer: id,
+                path: id,
                 probe,
                 to,
                 sequence: self.sequence,
@@ -321,18 +322,18 @@ impl Prober {
     fn transmit(
         &self,
         overlay: &Overlay,
-        peer: &Peer,
+        path: &Path,
         probe: Probe,
         to: IpAddr,
     ) -> io::Result<Option<Dial>> {
         let short = probe.size.short_of_full();
         if let (Method::Neighbor, Some(size)) = (probe.method, short) {
-            self.siblings.announce(to, size);
+            self.other_instances.announce(to, size);
         }
         let size = short.unwrap_or(overlay.link.mtu);
         match probe.method {
             Method::Neighbor => self
-                .send_neighbor_probe(overlay, peer, to, size)
+                .send_neighbor_probe(overlay, path, to, size)
                 .ok_or(io::ErrorKind::AddrNotAvailable)??,
             Method::Echo | Method::HostEcho => {
                 self.sockets.send_echo(to, self.sequence, size, false)?
@@ -346,17 +347,20 @@ impl Prober {
     fn send_neighbor_probe(
         &self,
         overlay: &Overlay,
-        peer: &Peer,
+        path: &Path,
         to: IpAddr,
         size: u32,
     ) -> Option<io::Result<()>> {
-        let (ours, entries) = (overlay.link.mac?, peer.entries);
+        let (ours, entries) = (overlay.link.mac?, path.entries);
         Some(match (to, entries.vni) {
             (IpAddr::V4(to), Some(vni)) => {
                 let theirs = entries.mac.unwrap_or(MacAddress([0xff; 6]));
                 let payload =
                     wire::encapsulated_arp(vni, ours, theirs, &wire::arp_request(ours, to, size));
-                send_encapsulated(SocketAddr::new(entries.host?, overlay.vxlan.port), &payload)
+                send_encapsulated(
+                    SocketAddr::new(entries.host?, overlay.transport.outer().udp_port()),
+                    &payload,
+                )
             }
             (IpAddr::V4(to), None) => self.sockets.send_frame(
                 overlay.index,
@@ -383,14 +387,15 @@ impl Prober {
     }
 }
 
-fn destination(peer: &Peer, method: Method) -> Option<IpAddr> {
-    let entries = peer.entries;
+fn destination(path: &Path, method: Method) -> Option<IpAddr> {
+    let entries = path.entries;
     match method {
         // Linux answers ARP for any of its addresses, on any device.
         Method::Neighbor => entries.gateway.or(entries.host),
         Method::Echo | Method::Tcp => entries.gateway,
         // One that the peer would forward, and that no pod is given.
-        Method::Expiry => peer
+        Method::Expiry => path
+            .node
             .ranges
             .iter()
             .map(|range| range.broadcast())

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::bucket::PACKETS_PER_SECOND;
 use crate::clock::Moment;
-use crate::observe::routing::{Method, Observations, Overlay, Peer, PeerId, Probe, Size, Underlay};
+use crate::observe::routing::{Method, Observations, Overlay, Path, PeerId, Probe, Size, Underlay};
 
 /// Rounds come a little more than a second apart, but not always.
 const EACH_ROUND: Duration = Duration::from_millis(900);
@@ -20,7 +20,7 @@ const THOROUGH: u64 = 12;
 /// Why a peer is due. Each has a share of the packets, so that none can starve the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Need {
-    /// Something is amiss, and the cause is not known yet.
+    /// Probes or SYNs are being lost, and the cause is not known yet.
     Diagnosis,
     /// It is lost, and may have come back.
     Recheck,
@@ -51,33 +51,33 @@ impl Schedule {
             .values()
             .filter(|overlay| overlay.link.up)
         {
-            let (mut is_amiss, mut is_fresh) = (false, false);
+            let (mut has_losses, mut is_fresh) = (false, false);
             for lost in overlay
-                .peers
+                .paths
                 .iter()
-                .filter_map(|peer| peer.evidence.full_size.lost)
+                .filter_map(|path| path.evidence.full_size.probes.lost)
             {
-                is_amiss = true;
+                has_losses = true;
                 is_fresh |= now.since(lost.span.first) < ROUTINE;
             }
-            // A peer that works tells the loss of some peers from the loss of all.
-            let witness = overlay
-                .peers
-                .iter()
-                .filter(|peer| is_amiss && can_probe(peer) && peer.evidence.full_size.answers());
-            let witness = witness
-                .max_by_key(|peer| peer.evidence.full_size.answered)
-                .map(|peer| peer.name);
+            // Probing one working peer shows whether only some peers are lost, or all.
+            let working_peer = overlay.paths.iter().filter(|path| {
+                has_losses && can_probe(path) && path.evidence.full_size.probes.answers()
+            });
+            let working_peer = working_peer
+                .max_by_key(|path| path.evidence.full_size.probes.answered)
+                .map(|path| path.name);
 
-            for peer in overlay.peers.iter().filter(|peer| can_probe(peer)) {
-                let (need, period) = need(overlay, peer, now);
+            for path in overlay.paths.iter().filter(|path| can_probe(path)) {
+                let (need, period) = need(overlay, path, now);
                 let is_due = |period| {
-                    peer.evidence
-                        .visited
+                    path.evidence
+                        .visits
+                        .last
                         .is_none_or(|visited| now.since(visited) >= period)
                 };
-                if Some(peer.name) == witness && need >= Need::Busy && is_due(EACH_ROUND) {
-                    visits.push((id(overlay, peer), probes(overlay, peer, now)));
+                if Some(path.name) == working_peer && need >= Need::Busy && is_due(EACH_ROUND) {
+                    visits.push((id(overlay, path), probes(overlay, path, now)));
                 } else if is_due(if is_fresh && need >= Need::Busy {
                     EACH_ROUND
                 } else {
@@ -85,20 +85,21 @@ impl Schedule {
                 }) {
                     // A diagnosis is finished before the next is begun; the rest take turns.
                     let since = match need {
-                        Need::Diagnosis => peer
+                        Need::Diagnosis => path
                             .evidence
                             .full_size
+                            .probes
                             .lost
                             .map(|lost| lost.span.first)
-                            .or(peer.evidence.visited),
-                        _ => peer.evidence.visited,
+                            .or(path.evidence.visits.last),
+                        _ => path.evidence.visits.last,
                     };
                     let order = (
-                        need <= Need::Recheck && !is_busy(peer, now),
+                        need <= Need::Recheck && !is_busy(path, now),
                         since,
-                        self.0.hash_one(peer.name),
+                        self.0.hash_one(path.name),
                     );
-                    due[need as usize].push((order, overlay, peer));
+                    due[need as usize].push((order, overlay, path));
                 }
             }
         }
@@ -117,56 +118,57 @@ impl Schedule {
         let leftovers = SHARES.map(|(need, _)| (need, usize::MAX));
         for (need, mut share) in SHARES.into_iter().chain(leftovers) {
             while share > 0 && budget > 0 {
-                let Some((_, overlay, peer)) = queues[need as usize].next() else {
+                let Some((_, overlay, path)) = queues[need as usize].next() else {
                     break;
                 };
                 // Peers that were never probed may use all that is left.
-                if need >= Need::Busy && peer.evidence.visited.is_some() {
+                if need >= Need::Busy && path.evidence.visits.last.is_some() {
                     routine += 1;
                     if routine > SWEEP_RATE {
                         break;
                     }
                 }
-                let probes = probes(overlay, peer, now);
+                let probes = probes(overlay, path, now);
                 (share, budget) = (
                     share.saturating_sub(probes.len()),
                     budget.saturating_sub(probes.len()),
                 );
-                visits.push((id(overlay, peer), probes));
+                visits.push((id(overlay, path), probes));
             }
         }
         visits
     }
 }
 
-fn id(overlay: &Overlay, peer: &Peer) -> PeerId {
+fn id(overlay: &Overlay, path: &Path) -> PeerId {
     PeerId {
         device: overlay.index,
-        name: peer.name,
+        name: path.name,
     }
 }
 
-pub fn can_probe(peer: &Peer) -> bool {
-    let has_a_method = peer.takes_neighbor_probes || peer.entries.takes_ip_probes;
-    peer.is_programmed() && peer.entries.underlay != Some(Underlay::Local) && has_a_method
+pub fn can_probe(path: &Path) -> bool {
+    let has_a_method = path.takes_neighbor_probes || path.entries.takes_ip_probes;
+    path.is_programmed() && path.entries.underlay != Some(Underlay::Local) && has_a_method
 }
 
-fn is_busy(peer: &Peer, now: Moment) -> bool {
-    peer.evidence
-        .workload
+fn is_busy(path: &Path, now: Moment) -> bool {
+    path.evidence
+        .traffic
+        .sent
         .is_some_and(|sent| now.since(sent) < Duration::from_secs(30))
 }
 
-fn need(overlay: &Overlay, peer: &Peer, now: Moment) -> (Need, Duration) {
-    let evidence = &peer.evidence;
-    if peer.silence().is_some() {
-        let knows_host = peer.host_is_silent()
-            || evidence.host.answered > evidence.tunnel.lost.map(|lost| lost.span.first);
+fn need(overlay: &Overlay, path: &Path, now: Moment) -> (Need, Duration) {
+    let evidence = &path.evidence;
+    if path.silence().is_some() {
+        let knows_host = path.host_is_silent()
+            || evidence.host.probes.answered
+                > evidence.tunnel.probes.lost.map(|lost| lost.span.first);
         let is_known = knows_host
-            && overlay
-                .pulse
-                .revived
-                .is_none_or(|revived| evidence.visited > Some(revived) || !is_busy(peer, now));
+            && overlay.recovery.ended_outage.is_none_or(|ended_outage| {
+                evidence.visits.last > Some(ended_outage) || !is_busy(path, now)
+            });
         return (
             if is_known {
                 Need::Recheck
@@ -176,28 +178,35 @@ fn need(overlay: &Overlay, peer: &Peer, now: Moment) -> (Need, Duration) {
             EACH_ROUND,
         );
     }
-    if peer.size_silence().or(peer.tcp_silence()).is_some() {
+    if path.size_silence().or(path.tcp_silence()).is_some() {
         return (Need::Recheck, EACH_ROUND);
     }
     let is_new = |losses| (1..THOROUGH).contains(&losses);
-    let is_stalled = evidence.workload > evidence.heard
+    let is_stalled = evidence.traffic.sent > evidence.traffic.heard
         && evidence
-            .visited
+            .visits
+            .last
             .is_none_or(|visited| now.since(visited) >= ROUTINE);
-    let has_new_syns = doubts_tcp(peer, now) && evidence.tcp.losses() < 3;
-    if is_new(evidence.tunnel.losses().max(evidence.full_size.losses()))
-        || has_new_syns
+    let has_new_syns = doubts_tcp(path, now) && evidence.tcp.probes.losses() < 3;
+    if is_new(
+        evidence
+            .tunnel
+            .probes
+            .losses()
+            .max(evidence.full_size.probes.losses()),
+    ) || has_new_syns
         || is_stalled
     {
         (Need::Diagnosis, EACH_ROUND)
-    } else if evidence.full_size.lost.is_some() {
+    } else if evidence.full_size.probes.lost.is_some() {
         // Real traffic often notices a repair first, and the probes must confirm it.
-        let may_be_repaired = evidence.visited < evidence.resumed.map(|at| at + ROUTINE);
+        let may_be_repaired =
+            evidence.visits.last < evidence.traffic.resumed.map(|at| at + ROUTINE);
         let period = if may_be_repaired { EACH_ROUND } else { SELDOM };
         (Need::Recheck, period)
     } else if evidence.awaits_full_size() {
         (Need::Recheck, EACH_ROUND)
-    } else if is_busy(peer, now) || !evidence.mishaps.is_empty() {
+    } else if is_busy(path, now) || !evidence.drops.is_empty() {
         (Need::Busy, ROUTINE)
     } else {
         (Need::Idle, ROUTINE)
@@ -205,9 +214,10 @@ fn need(overlay: &Overlay, peer: &Peer, now: Moment) -> (Need, Duration) {
 }
 
 /// Real SYNs are unanswered, and no probe has lately shown that TCP crosses.
-fn doubts_tcp(peer: &Peer, now: Moment) -> bool {
-    let is_proven = peer.evidence.tcp.answers() && peer.evidence.tcp.answered_since(now - ROUTINE);
-    peer.entries.takes_ip_probes && peer.unanswered_syns().is_some() && !is_proven
+fn doubts_tcp(path: &Path, now: Moment) -> bool {
+    let is_proven = path.evidence.tcp.probes.answers()
+        && path.evidence.tcp.probes.answered_since(now - ROUTINE);
+    path.entries.takes_ip_probes && path.unanswered_syns().is_some() && !is_proven
 }
 
 const fn small(method: Method) -> Probe {
@@ -226,9 +236,9 @@ const fn full(method: Method) -> Probe {
 
 /// What one visit sends. An ARP reply does not say which request it answers, so a visit has one
 /// neighbor probe at most, and a small one only where echo cannot be the control.
-fn probes(overlay: &Overlay, peer: &Peer, now: Moment) -> Vec<Probe> {
-    let evidence = &peer.evidence;
-    let (by_neighbor, by_ip) = (peer.takes_neighbor_probes, peer.entries.takes_ip_probes);
+fn probes(overlay: &Overlay, path: &Path, now: Moment) -> Vec<Probe> {
+    let evidence = &path.evidence;
+    let (by_neighbor, by_ip) = (path.takes_neighbor_probes, path.entries.takes_ip_probes);
     let mut probes = Vec::new();
     let mut add = |wanted: bool, probe: Probe| {
         if wanted && !probes.contains(&probe) {
@@ -236,51 +246,61 @@ fn probes(overlay: &Overlay, peer: &Peer, now: Moment) -> Vec<Probe> {
         }
     };
 
-    let is_quiet = evidence.tunnel.lost.is_some();
+    let is_quiet = evidence.tunnel.probes.lost.is_some();
     // On a narrow path a lost probe is nothing new, until small ones are lost too.
-    let may_be_cut_off = evidence.tunnel.losses() > if evidence.oversize.is_some() { 2 } else { 0 };
+    let may_be_cut_off = evidence.tunnel.probes.losses()
+        > if evidence.full_size.too_large.is_some() {
+            2
+        } else {
+            0
+        };
     // Once all has been tried, one control at a time will do.
     let in_turn = |turn| {
-        evidence.tunnel.losses() < THOROUGH
-            || peer.host_has_just_returned()
-            || evidence.visits % 4 == turn
+        evidence.tunnel.probes.losses() < THOROUGH
+            || path.host_has_just_returned()
+            || evidence.visits.count % 4 == turn
     };
-    if !is_quiet && evidence.full_size.lost.is_none() {
-        let method = if by_ip && (evidence.prefers_echo || !by_neighbor) {
+    if !is_quiet && evidence.full_size.probes.lost.is_none() {
+        let method = if by_ip && (evidence.full_size.prefers_echo || !by_neighbor) {
             Method::Echo
         } else {
             Method::Neighbor
         };
         add(true, full(method));
         // Whether TCP probes are answered in good times says what their silence will mean.
-        let is_first_of_few = evidence.visits == 0 && overlay.peers.len() <= 2 * SWEEP_RATE;
-        let is_unsettled = !evidence.tcp.answers() && !evidence.ignores_tcp;
+        let is_first_of_few = evidence.visits.count == 0 && overlay.paths.len() <= 2 * SWEEP_RATE;
+        let is_unsettled = !evidence.tcp.probes.answers() && !evidence.tcp.ignores_probes();
         add(
             by_ip && is_unsettled && (evidence.tcp_works(now) || is_first_of_few),
             small(Method::Tcp),
         );
-    } else if by_ip && evidence.echo.lost.is_none() {
+    } else if by_ip && evidence.tunnel.echo.lost.is_none() {
         add(true, small(Method::Echo));
         add(true, full(Method::Echo));
         add(by_neighbor, full(Method::Neighbor));
     } else {
         add(
             by_neighbor,
-            if is_quiet || !evidence.neighbor.answered_since(now - 2 * EACH_ROUND) {
+            if is_quiet
+                || !evidence
+                    .tunnel
+                    .neighbor
+                    .answered_since(now - 2 * EACH_ROUND)
+            {
                 small(Method::Neighbor)
             } else {
                 full(Method::Neighbor)
             },
         );
         add(
-            by_ip && (in_turn(0) || !by_neighbor || evidence.prefers_echo),
+            by_ip && (in_turn(0) || !by_neighbor || evidence.full_size.prefers_echo),
             small(Method::Echo),
         );
         if may_be_cut_off && by_ip {
             add(in_turn(1), small(Method::Tcp));
             add(
                 in_turn(2)
-                    && peer
+                    && path
                         .entries
                         .gateway
                         .is_some_and(|gateway| gateway.is_ipv6()),
@@ -290,30 +310,30 @@ fn probes(overlay: &Overlay, peer: &Peer, now: Moment) -> Vec<Probe> {
     }
 
     if may_be_cut_off {
-        let losses = evidence.host.losses();
+        let losses = evidence.host.probes.losses();
         let is_thorough = losses > 4;
         add(
-            !is_thorough || evidence.visits.is_multiple_of(2),
+            !is_thorough || evidence.visits.count.is_multiple_of(2),
             small(Method::HostEcho),
         );
         add(
-            losses > 0 && (!is_thorough || !evidence.visits.is_multiple_of(2)),
+            losses > 0 && (!is_thorough || !evidence.visits.count.is_multiple_of(2)),
             small(Method::HostTcp),
         );
     }
-    if doubts_tcp(peer, now) && peer.silence().is_none() {
+    if doubts_tcp(path, now) && path.silence().is_none() {
         add(true, small(Method::Tcp));
-        add(evidence.tcp.lost.is_some(), small(Method::Echo));
+        add(evidence.tcp.probes.lost.is_some(), small(Method::Echo));
     }
     probes
 }
 
 /// A visit for someone who asks about this one path: it tries every step, needed or not.
-pub fn every_probe(overlay: &Overlay, peer: &Peer, now: Moment) -> Vec<Probe> {
-    let mut probes = probes(overlay, peer, now);
+pub fn every_probe(overlay: &Overlay, path: &Path, now: Moment) -> Vec<Probe> {
+    let mut probes = probes(overlay, path, now);
     let through_tunnel = [Method::Echo, Method::Tcp]
         .into_iter()
-        .filter(|_| peer.entries.takes_ip_probes);
+        .filter(|_| path.entries.takes_ip_probes);
     for probe in through_tunnel
         .chain([Method::HostEcho, Method::HostTcp])
         .map(small)

@@ -1,4 +1,4 @@
-//! Ctrl-C and its kin, for commands that have something to finish.
+//! Ctrl-C and SIGTERM, for commands that have something to finish.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -38,12 +38,12 @@ pub struct Assessment {
 /// A fault that is seen now, and becomes a finding if it lasts.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Symptom {
-    /// What suffers. It stays the same while the cause is refined, and so does `since`.
+    /// What is affected. It stays the same while the cause is refined, and so does `since`.
     pub key: Key,
     /// The keys whose symptoms this one hides. It takes over their findings and their `since`.
     pub explains: Vec<Key>,
     /// The first and the latest evidence; `Span::at(now)` for a state that is read afresh.
-    /// The hold is met by evidence, not by waiting: one lost packet never becomes a finding.
+    /// They must be `--hold` apart, so one lost packet never becomes a finding.
     pub seen: Span,
     pub impact: Impact,
     pub cause: Cause,
@@ -72,4 +72,20 @@ pub enum Impact {
     /// `failed`, but the pods that show it may be at fault themselves. Only another pod can tell,
     /// so the node must not be kept from getting one.
     FailedUnproven,
+}
+
+impl Symptom {
+    /// Takes over those of `others` that `is_explained` accepts.
+    fn absorb(&mut self, others: &mut Vec<Self>, is_explained: impl Fn(&Self) -> bool) {
+        for other in others.extract_if(.., |other| is_explained(other)) {
+            self.explains
+                .extend(other.explains.into_iter().chain([other.key]));
+        }
+    }
+
+    /// Takes over those that its cause explains, by the table of causes.
+    fn absorb_explained(&mut self, others: &mut Vec<Self>) {
+        let cause = self.cause;
+        self.absorb(others, |other| cause.explains(other.cause));
+    }
 }

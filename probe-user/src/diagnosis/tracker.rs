@@ -14,7 +14,7 @@ const EXPIRY: Duration = Duration::from_secs(300);
 pub struct Tracker {
     hold: Duration,
     boot_grace: Duration,
-    /// When each key that suffers now began to.
+    /// For each key that has a symptom now, when its first one began.
     onsets: HashMap<Key, Moment>,
     open: Vec<OpenFinding>,
 }
@@ -60,11 +60,11 @@ impl Tracker {
         // Grace only delays a first finding. It closes none.
         let in_boot_grace =
             self.open.is_empty() && now < grace_from.unwrap_or(Moment::BOOT) + self.boot_grace;
-        let (ripe, pending): (Vec<_>, Vec<_>) = symptoms
+        let (lasting, pending): (Vec<_>, Vec<_>) = symptoms
             .into_iter()
             .partition(|symptom| !in_boot_grace && self.has_lasted(symptom));
         let awaited = pending.iter().flat_map(Symptom::keys).chain(&undecided);
-        self.replace_findings(ripe, &awaited.filter(|_| !in_boot_grace).collect());
+        self.replace_findings(lasting, &awaited.filter(|_| !in_boot_grace).collect());
 
         let state = if self.open.is_empty() {
             let withheld = in_boot_grace && !pending.is_empty();
@@ -123,15 +123,15 @@ impl Tracker {
         symptom.seen.last.since(self.onsets[&symptom.key]) >= self.hold
     }
 
-    /// A finding outlives its symptom only while a pending one concerns the same thing, so
-    /// that there is no gap between a symptom and its better cause.
-    fn replace_findings(&mut self, ripe: Vec<Symptom>, awaited: &HashSet<&Key>) {
-        let taken_over: HashSet<_> = ripe.iter().flat_map(Symptom::keys).collect();
+    /// Keeps a finding open while its replacement waits out `--hold`, so that there is no gap
+    /// between a symptom and its better cause.
+    fn replace_findings(&mut self, lasting: Vec<Symptom>, awaited: &HashSet<&Key>) {
+        let taken_over: HashSet<_> = lasting.iter().flat_map(Symptom::keys).collect();
 
         self.open.retain(|OpenFinding { symptom, .. }| {
             awaited.contains(&symptom.key) && !symptom.keys().any(|key| taken_over.contains(key))
         });
-        self.open.extend(ripe.into_iter().map(|symptom| {
+        self.open.extend(lasting.into_iter().map(|symptom| {
             let since = symptom
                 .keys()
                 .map(|key| self.onsets[key])
@@ -139,8 +139,8 @@ impl Tracker {
             OpenFinding { since, symptom }
         }));
         self.open.sort_by(|a, b| {
-            (a.symptom.cause, a.since, &a.symptom.key).cmp(&(
-                b.symptom.cause,
+            (a.symptom.cause.precedence(), a.since, &a.symptom.key).cmp(&(
+                b.symptom.cause.precedence(),
                 b.since,
                 &b.symptom.key,
             ))

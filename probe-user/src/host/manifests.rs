@@ -34,7 +34,9 @@ pub fn find(root: &HostRoot, ports: &[u16]) -> Result<Vec<Manifest>> {
     let mut paths = Vec::new();
     for folder in FOLDERS {
         match root.list(folder) {
-            Err(error @ FileError::Unreadable(_)) => bail!("{folder} {error}"),
+            Err(error @ (FileError::Unreadable(_) | FileError::TooManyEntries)) => {
+                bail!("{folder} {error}")
+            }
             listed => paths.extend(listed.unwrap_or_default()),
         }
     }
@@ -64,7 +66,9 @@ fn read(root: &HostRoot, path: PathBuf, watched: &[u16]) -> Result<Option<Manife
         Ok(bytes) => (bytes, false),
         Err(FileError::Missing | FileError::LinkLoop) if link.is_some() => (Vec::new(), true),
         Err(FileError::Missing | FileError::NotAFile) => return Ok(None),
-        Err(error @ FileError::Unreadable(_)) => bail!("{} {error}", path.display()),
+        Err(error @ (FileError::Unreadable(_) | FileError::TooManyEntries)) => {
+            bail!("{} {error}", path.display())
+        }
         Err(FileError::LinkLoop | FileError::TooLarge { .. }) => (Vec::new(), false),
     };
     let text = String::from_utf8_lossy(&text);

@@ -17,8 +17,6 @@ use rustix::io::Errno;
 
 /// The most names that [`HostRoot::list`] returns.
 pub const MAX_ENTRIES: usize = 4096;
-/// No read of a file or a folder fails with this.
-const TOO_MANY_ENTRIES: Errno = Errno::FBIG;
 
 /// `openat2` gives up when a rename anywhere on the host races with a `..` in the path.
 const RESOLVE_ATTEMPTS: usize = 8;
@@ -53,6 +51,8 @@ pub enum FileError {
     TooLarge {
         limit: u64,
     },
+    /// The folder has more than [`MAX_ENTRIES`], so we did not look.
+    TooManyEntries,
     /// Says nothing about the file: we could not look.
     Unreadable(Errno),
 }
@@ -129,7 +129,7 @@ impl HostRoot {
             match entry?.file_name().to_bytes() {
                 b"." | b".." => {}
                 _ if paths.len() == MAX_ENTRIES => {
-                    return Err(FileError::Unreadable(TOO_MANY_ENTRIES));
+                    return Err(FileError::TooManyEntries);
                 }
                 name => paths.push(folder.join(OsStr::from_bytes(name))),
             }
@@ -195,7 +195,7 @@ impl fmt::Display for FileError {
             Self::LinkLoop => f.write_str("is a loop of links"),
             Self::NotAFile => f.write_str("is not a regular file"),
             Self::TooLarge { limit } => write!(f, "is larger than {limit} bytes"),
-            Self::Unreadable(TOO_MANY_ENTRIES) => write!(f, "has more than {MAX_ENTRIES} entries"),
+            Self::TooManyEntries => write!(f, "has more than {MAX_ENTRIES} entries"),
             Self::Unreadable(errno) => write!(f, "cannot be read: {errno}"),
         }
     }

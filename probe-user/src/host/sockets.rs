@@ -22,7 +22,7 @@ use diag::{INET_DIAG_INFO, PROBE_TIMER, Reply, TCP_LISTEN, TCP_SYN_SENT, TcpInfo
 /// More connections than this are counted, and not looked at.
 pub const MAX_CONNECTIONS: usize = 8192;
 
-/// One lost packet is everyday weather. Two in a row, with backoff between them, are not.
+/// One lost packet is normal. Two in a row, with backoff between them, are not.
 const UNANSWERED_TRIES: u8 = 2;
 /// A receiver that is merely slow opens its window before this many probes have found it shut.
 const SHUT_WINDOW_PROBES: u8 = 4;

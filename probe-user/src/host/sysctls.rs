@@ -32,11 +32,13 @@ pub fn require_sight() -> Result<()> {
 
 pub fn of_overlay(overlay: &Overlay) -> Result<Sysctls> {
     let ends = overlay
-        .peers
+        .paths
         .first()
         .into_iter()
-        .chain(overlay.peers.last());
-    let ranges = ends.flat_map(|peer| &peer.ranges).chain(&overlay.on_link);
+        .chain(overlay.paths.last());
+    let ranges = ends
+        .flat_map(|path| &path.node.ranges)
+        .chain(&overlay.on_link);
     let has_ipv4 = ranges.clone().any(|range| range.addr().is_ipv4());
     let has_ipv6 = ranges.clone().any(|range| range.addr().is_ipv6());
 
@@ -47,7 +49,7 @@ pub fn of_overlay(overlay: &Overlay) -> Result<Sysctls> {
     if has_ipv6 && sysctls.forwarding_off.is_none() {
         sysctls.forwarding_off = ipv6_forwarding_off(overlay)?;
     }
-    if !overlay.on_link.is_empty() || overlay.peers.iter().any(|peer| peer.entries.mac.is_none()) {
+    if !overlay.on_link.is_empty() || overlay.paths.iter().any(|path| path.entries.mac.is_none()) {
         let family = if has_ipv4 { "ipv4" } else { "ipv6" };
         let tries = read(&format!("{family}/neigh/{}/app_solicit", overlay.name()))?;
         sysctls.solicits_agent = tries > Some(0);

@@ -1,4 +1,4 @@
-//! What is known about the node, as plain data. The watches write it; diagnosis reads it.
+//! What is known about the node, as plain data. It changes only by each check's `Input`, and diagnosis reads it.
 
 pub mod etcd;
 pub mod routing;

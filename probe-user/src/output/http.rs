@@ -131,9 +131,9 @@ impl Server {
             "/readyz" if board.last_evaluation().is_none() => {
                 plain(StatusCode::SERVICE_UNAVAILABLE, "starting")
             }
-            "/healthz" | "/readyz" => match board.trouble() {
+            "/healthz" | "/readyz" => match board.liveness_error() {
                 None => plain(StatusCode::OK, "ok"),
-                Some(trouble) => plain(StatusCode::SERVICE_UNAVAILABLE, &trouble),
+                Some(error) => plain(StatusCode::SERVICE_UNAVAILABLE, &error),
             },
             "/findings" | "/history" if !trusted => plain(
                 StatusCode::FORBIDDEN,

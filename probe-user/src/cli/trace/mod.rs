@@ -105,8 +105,8 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
         }
         let first = events.recv_timeout(TICK).ok();
         trace.show(first, &events)?;
-        if let Some(trouble) = monitor.board.trouble() {
-            anyhow::bail!(trouble);
+        if let Some(error) = monitor.board.liveness_error() {
+            anyhow::bail!(error);
         }
     }
     trace.show(None, &events)?;

@@ -17,9 +17,9 @@ const PATTERN: u32 = 3;
 /// Probes and pollers come back within this, however short the hold is.
 const SLOW_POLL: Duration = Duration::from_secs(30);
 
-/// What ails one endpoint.
+/// What is wrong with one endpoint.
 #[derive(Clone, Copy)]
-enum Trouble<'a> {
+enum EndpointFault<'a> {
     Failing(&'a Streak<Failure>),
     Stalled(&'a Streak<Stall>),
     Closing(&'a Streak<Duration>),
@@ -30,7 +30,7 @@ struct Lost<'a> {
     address: SocketAddr,
     /// `None` for this host, whichever of its addresses was dialled.
     host: Option<IpAddr>,
-    trouble: Trouble<'a>,
+    fault: EndpointFault<'a>,
 }
 
 pub fn assess(history: &History, now: Moment) -> Assessment {
@@ -39,11 +39,11 @@ pub fn assess(history: &History, now: Moment) -> Assessment {
         .iter()
         .filter(|(address, _)| !is_other_localhost_in_use(history, **address))
         .filter_map(|(&address, endpoint)| {
-            let trouble = trouble(endpoint, history.hold, now)?;
+            let fault = fault(endpoint, history.hold, now)?;
             Some(Lost {
                 address,
                 host: host(address, endpoint),
-                trouble,
+                fault,
             })
         })
         .collect();
@@ -69,7 +69,7 @@ pub fn assess(history: &History, now: Moment) -> Assessment {
             explains: refusals.iter().map(Lost::key).collect(),
             seen: refusals
                 .iter()
-                .map(|lost| lost.trouble.seen())
+                .map(|lost| lost.fault.seen())
                 .fold(Span::at(now), Span::join),
             impact,
             ..wording::not_started(manifest, others, &refusals, now)
@@ -96,7 +96,7 @@ pub fn assess(history: &History, now: Moment) -> Assessment {
     }
 }
 
-fn trouble(endpoint: &Endpoint, hold: Duration, now: Moment) -> Option<Trouble<'_>> {
+fn fault(endpoint: &Endpoint, hold: Duration, now: Moment) -> Option<EndpointFault<'_>> {
     let just_connected = endpoint
         .last_success
         .is_some_and(|at| now.since(at) < JUST_NOW);
@@ -109,16 +109,16 @@ fn trouble(endpoint: &Endpoint, hold: Duration, now: Moment) -> Option<Trouble<'
         .as_ref()
         .filter(|streak| streak.sightings >= PATTERN);
     let candidates = [
-        failing.map(Trouble::Failing),
-        endpoint.stall.as_ref().map(Trouble::Stalled),
-        closing.map(Trouble::Closing),
+        failing.map(EndpointFault::Failing),
+        endpoint.stall.as_ref().map(EndpointFault::Stalled),
+        closing.map(EndpointFault::Closing),
     ];
-    // A blip must not hide a trouble that has lasted, and is no news once it has passed.
+    // Prefer a fault that has lasted for the hold. A shorter one counts only while it is recent.
     let mut candidates = candidates.into_iter().flatten();
     let lasting = candidates
         .clone()
-        .find(|trouble| trouble.seen().length() >= hold);
-    lasting.or_else(|| candidates.find(|trouble| now.since(trouble.seen().last) <= hold))
+        .find(|fault| fault.seen().length() >= hold);
+    lasting.or_else(|| candidates.find(|fault| now.since(fault.seen().last) <= hold))
 }
 
 /// Clients of `localhost` try `::1` and 127.0.0.1 in turn, and etcd may listen on just one.
@@ -151,7 +151,7 @@ fn working(history: &History, lost: &[Lost]) -> usize {
                 .iter()
                 .filter(|lost| lost.host == host(address, endpoint));
             on_its_host
-                .map(|lost| lost.trouble.seen().first)
+                .map(|lost| lost.fault.seen().first)
                 .all(|onset| onset < success)
         };
         let has_connected =
@@ -194,9 +194,9 @@ fn by_fault(mut lost: Vec<Lost<'_>>, hold: Duration) -> impl Iterator<Item = Vec
     lost.sort_by_key(|lost| (lost.address.port(), lost.address.ip()));
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for lost in lost {
-        let stands_alone = (lost.trouble.seen().length() < hold).then_some(lost.address);
+        let stands_alone = (lost.fault.seen().length() < hold).then_some(lost.address);
         groups
-            .entry((lost.host, lost.trouble.cause(), stands_alone))
+            .entry((lost.host, lost.fault.cause(), stands_alone))
             .or_default()
             .push(lost);
     }
@@ -207,7 +207,7 @@ fn host(address: SocketAddr, endpoint: &Endpoint) -> Option<IpAddr> {
     (!endpoint.is_local).then_some(address.ip())
 }
 
-impl Trouble<'_> {
+impl EndpointFault<'_> {
     fn cause(self) -> Cause {
         match self {
             Self::Failing(streak) => match streak.detail {
@@ -235,7 +235,7 @@ impl Lost<'_> {
     }
 
     fn is_refused_here(&self) -> bool {
-        self.host.is_none() && self.trouble.cause() == Cause::EtcdRefused
+        self.host.is_none() && Cause::EtcdNotStarted.explains(self.fault.cause())
     }
 }
 

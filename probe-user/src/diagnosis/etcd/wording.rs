@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::{Lost, Trouble};
+use super::{EndpointFault, Lost};
 use crate::clock::{Moment, Span};
 use crate::diagnosis::{Cause, Impact, Key, Symptom};
 use crate::errno::Errno;
@@ -61,7 +61,7 @@ pub fn not_started(
         refusals
             .iter()
             .take(3)
-            .map(|lost| format!("{}: {}", lost.address, tally(lost.trouble))),
+            .map(|lost| format!("{}: {}", lost.address, tally(lost.fault))),
     );
     if !others.is_empty() {
         evidence.push(format!(
@@ -97,8 +97,8 @@ pub fn not_started(
 /// The finding about `lost`, and about `others` of the same host that fail in the same way.
 pub fn lost(lost: &Lost, others: &[Lost], history: &History) -> Symptom {
     let address = lost.address;
-    let mut words = match lost.trouble {
-        Trouble::Failing(streak) => match streak.detail {
+    let mut words = match lost.fault {
+        EndpointFault::Failing(streak) => match streak.detail {
             Failure::NeverSent(errno) => never_sent(address, errno),
             Failure::Unreachable { errno, after } => unreachable(address, errno, after),
             Failure::Reset if lost.host.is_none() => closed_here(address, history),
@@ -106,10 +106,10 @@ pub fn lost(lost: &Lost, others: &[Lost], history: &History) -> Symptom {
             Failure::Rejected => rejected(address),
             Failure::Unanswered => unanswered(address),
         },
-        Trouble::Stalled(streak) => stalled(address, streak.detail),
-        Trouble::Closing(streak) => closing(address, streak.detail, history.hold),
+        EndpointFault::Stalled(streak) => stalled(address, streak.detail),
+        EndpointFault::Closing(streak) => closing(address, streak.detail, history.hold),
     };
-    words.evidence.insert(0, tally(lost.trouble));
+    words.evidence.insert(0, tally(lost.fault));
     if !others.is_empty() {
         words.evidence.push(format!(
             "the same goes for {}",
@@ -119,9 +119,9 @@ pub fn lost(lost: &Lost, others: &[Lost], history: &History) -> Symptom {
     Symptom {
         key: lost.key(),
         explains: Vec::new(),
-        seen: lost.trouble.seen(),
+        seen: lost.fault.seen(),
         impact: Impact::Degraded,
-        cause: lost.trouble.cause(),
+        cause: lost.fault.cause(),
         subject: address.to_string(),
         locus: if lost.host.is_none() {
             Locus::Local
@@ -135,7 +135,7 @@ pub fn lost(lost: &Lost, others: &[Lost], history: &History) -> Symptom {
 }
 
 /// How many connections of whom, in how long.
-fn tally(trouble: Trouble) -> String {
+fn tally(fault: EndpointFault) -> String {
     fn of<T>(streak: &Streak<T>, noun: &str) -> String {
         let clients = streak
             .clients
@@ -148,19 +148,19 @@ fn tally(trouble: Trouble) -> String {
         };
         plural(streak.count.max(1), noun) + &by
     }
-    let time = roughly(trouble.seen().length());
-    match trouble {
-        Trouble::Failing(streak) if streak.count == 0 => {
+    let time = roughly(fault.seen().length());
+    match fault {
+        EndpointFault::Failing(streak) if streak.count == 0 => {
             format!("{} still waits after {time}", of(streak, "connect"))
         }
-        Trouble::Failing(streak) => format!(
+        EndpointFault::Failing(streak) => format!(
             "{} failed in {time}, and none succeeded",
             of(streak, "connect")
         ),
-        Trouble::Stalled(streak) => {
+        EndpointFault::Stalled(streak) => {
             format!("{} made no progress for {time}", of(streak, "connection"))
         }
-        Trouble::Closing(streak) => {
+        EndpointFault::Closing(streak) => {
             format!("the server closed {} in {time}", of(streak, "connection"))
         }
     }

@@ -1,4 +1,4 @@
-//! What a rule returns. Its words are written only if they are shown, as thousands of peers may
+//! What a rule returns. Its text is written only if it is shown, as thousands of peers may
 //! share one finding.
 
 use std::fmt;
@@ -15,10 +15,10 @@ pub struct Fault<'a> {
     pub cause: Cause,
     pub locus: Locus,
     pub seen: Span,
-    words: Box<dyn Fn() -> Words + 'a>,
+    text: Box<dyn Fn() -> FindingText + 'a>,
 }
 
-pub struct Words {
+pub struct FindingText {
     pub subject: String,
     pub summary: String,
     pub evidence: Vec<String>,
@@ -26,22 +26,27 @@ pub struct Words {
 }
 
 impl<'a> Fault<'a> {
-    pub fn new(cause: Cause, locus: Locus, seen: Span, words: impl Fn() -> Words + 'a) -> Self {
+    pub fn new(
+        cause: Cause,
+        locus: Locus,
+        seen: Span,
+        text: impl Fn() -> FindingText + 'a,
+    ) -> Self {
         Self {
             cause,
             locus,
             seen,
-            words: Box::new(words),
+            text: Box::new(text),
         }
     }
 
     pub fn symptom(&self, key: Key, impact: Impact) -> Symptom {
-        let Words {
+        let FindingText {
             subject,
             summary,
             evidence,
             next,
-        } = (self.words)();
+        } = (self.text)();
         let Self {
             cause, locus, seen, ..
         } = *self;

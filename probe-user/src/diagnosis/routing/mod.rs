@@ -1,23 +1,24 @@
 //! The rules of the `routing` check.
 //!
-//! A rule about a peer is a function in `tables` or `path`, listed in `overlay::PEER_RULES`.
-//! A rule about the node is one in `node`.
+//! A rule about a peer is a function in `entries` or `lost_packets`, listed in `overlay::PEER_RULES`.
+//! A rule about the node is one in `node`. The table of causes decides between rules that both fit.
 
-mod case;
+mod aggregate;
+mod context;
+mod entries;
 mod fault;
+mod lost_packets;
 mod node;
 mod overlay;
-mod path;
 mod steps;
-mod strays;
-mod tables;
 #[cfg(test)]
 mod tests;
-mod together;
+mod unknown_senders;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
+pub(crate) use node::expected_device;
 pub use steps::{path_test, row};
 
 use super::{Assessment, Cause, Impact, Key, Symptom};
@@ -38,7 +39,7 @@ impl Policy {
     /// How long one round trip shows a peer to be healthy: longer than a sweep of probes takes.
     fn proof_lasts(self, overlay: &Overlay) -> Duration {
         let sweep = if self.active {
-            overlay.peers.len() as u64
+            overlay.paths.len() as u64
         } else {
             0
         };
@@ -65,7 +66,7 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
         undecided.extend(judgement.undecided);
     }
 
-    for gone in &observations.departed {
+    for gone in &observations.deleted {
         let symptom =
             node::device_deleted(gone, now).symptom(Key::Named(gone.name.clone()), Impact::Failed);
         let explains = gone.peers.iter().copied().map(Key::Host).collect();
@@ -74,10 +75,14 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
             ..symptom
         });
     }
-    let expected_device = node::expected_device(observations);
+    let lease = observations
+        .flannel
+        .as_ref()
+        .filter(|_| observations.overlays.is_empty());
+    let expected_device = lease.and_then(|lease| expected_device(lease, &observations.tables));
     if let Some(expected) = expected_device
         .as_ref()
-        .filter(|_| observations.departed.is_empty())
+        .filter(|_| observations.deleted.is_empty())
     {
         symptoms.push(
             node::device_expected(expected, now)
@@ -88,10 +93,7 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
         node::neighbor_table_full(observations).or_else(|| node::conntrack_full(observations))
     {
         let mut root = fault.symptom(Key::Named("a full table".into()), Impact::Failed);
-        root.absorb(&mut symptoms, |other| {
-            other.cause >= Cause::PeerUnreachable
-                || matches!(other.cause, Cause::LocalFirewall | Cause::ForwardDropped)
-        });
+        root.absorb_explained(&mut symptoms);
         symptoms.push(root);
     }
 
@@ -113,7 +115,7 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
         count(Health::Lost),
         count(Health::Unknown),
     );
-    let is_device_gone = !observations.departed.is_empty() || expected_device.is_some();
+    let is_device_gone = !observations.deleted.is_empty() || expected_device.is_some();
     let mut summary = match ok + lost + unknown {
         0 if is_device_gone => "the overlay's device is gone".into(),
         _ => summary(observations, ok, lost, unknown, count(Health::Direct)),
@@ -140,31 +142,16 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
 
 /// A node is two peers of a dual-stack device, and counts once, as the worse.
 fn nodes(overlay: &Overlay, peers: &[(Health, Option<Cause>)]) -> Vec<Health> {
-    let is_ipv6 = |at: usize| {
-        overlay.peers[at]
-            .entries
-            .gateway
-            .is_some_and(|gateway| gateway.is_ipv6())
-    };
-    // IPv4 gateways sort first.
-    let is_dual_stack = !peers.is_empty() && is_ipv6(0) != is_ipv6(peers.len() - 1);
-    let node = |(at, &(health, _)): (usize, &(Health, _))| {
-        let mac = overlay.peers[at].mac.filter(|_| is_dual_stack);
-        match mac.and_then(|mac| {
-            overlay
-                .with_mac(mac)
-                .find(|other| is_ipv6(*other) != is_ipv6(at))
-        }) {
-            None => Some(health),
-            Some(twin) => (!is_ipv6(at)).then(|| health.min(peers[twin].0)),
-        }
+    let node = |(at, &(health, _)): (usize, &(Health, _))| match overlay.twin_of(at) {
+        None => Some(health),
+        Some(twin) => (!overlay.paths[at].is_ipv6()).then(|| health.min(peers[twin].0)),
     };
     peers.iter().enumerate().filter_map(node).collect()
 }
 
 /// A host that is lost on two overlays, or a sysctl or firewall that breaks both, is one fault.
 fn one_for_each_subject(mut symptoms: Vec<Symptom>) -> Vec<Symptom> {
-    symptoms.sort_by_key(|symptom| symptom.cause);
+    symptoms.sort_by_key(|symptom| symptom.cause.precedence());
     let mut kept: Vec<Symptom> = Vec::with_capacity(symptoms.len());
     let (mut by_subject, mut by_key) = (HashMap::new(), HashMap::new());
     for symptom in symptoms {
@@ -240,7 +227,7 @@ fn notes(observations: &Observations, policy: Policy, unknown: usize) -> Vec<Str
 
     for (index, link, vxlan) in tables.vxlans().filter(|(_, link, _)| link.up).take(8) {
         let (overlay, device) = (observations.overlays.get(&index), &link.name);
-        if overlay.is_some_and(|overlay| !overlay.peers.is_empty()) {
+        if overlay.is_some_and(|overlay| !overlay.paths.is_empty()) {
             continue;
         }
         if vxlan.flow_based {

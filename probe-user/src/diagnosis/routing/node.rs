@@ -1,31 +1,33 @@
 //! Rules about the whole node.
 
-use super::fault::{Fault, Words, tally};
-use super::tables::RESTART_AGENT;
+use super::entries::RESTART_AGENT;
+use super::fault::{Fault, FindingText, tally};
 use crate::clock::{Moment, Span};
 use crate::diagnosis::Cause;
-use crate::observe::routing::{Departed, ExpectedDevice, Observations, Overlay, Routing};
+use crate::observe::routing::{
+    DeletedDevice, ExpectedDevice, FlannelLease, Observations, Overlay, Routing, Tables,
+};
 use crate::report::Locus;
 use crate::text::{plural, some_of};
 
-fn fault<'a>(cause: Cause, seen: Span, words: impl Fn() -> Words + 'a) -> Fault<'a> {
-    Fault::new(cause, Locus::Local, seen, words)
+fn fault<'a>(cause: Cause, seen: Span, text: impl Fn() -> FindingText + 'a) -> Fault<'a> {
+    Fault::new(cause, Locus::Local, seen, text)
 }
 
 const MAKE_DEVICE: &str = "restart the network plugin's agent on this node, which makes the device; keep NetworkManager and systemd-networkd off it";
 
 /// An overlay's device was deleted, and nothing has taken its place.
-pub fn device_deleted(gone: &Departed, now: Moment) -> Fault<'_> {
-    fault(Cause::DeviceMissing, Span::at(now), move || Words {
+pub fn device_deleted(gone: &DeletedDevice, now: Moment) -> Fault<'_> {
+    fault(Cause::DeviceMissing, Span::at(now), move || FindingText {
         subject: gone.name.clone(),
         summary: format!(
             "{} was deleted, and the routes to other nodes went with it",
             gone.name
         ),
         evidence: vec![format!(
-            "it had {}, UDP {} and {}",
-            gone.vxlan.vni,
-            gone.vxlan.port,
+            "it had {}, {} and {}",
+            gone.transport.vni(),
+            gone.transport.outer(),
             plural(gone.peers.len(), "peer")
         )],
         next: MAKE_DEVICE.into(),
@@ -33,12 +35,10 @@ pub fn device_deleted(gone: &Departed, now: Moment) -> Fault<'_> {
 }
 
 /// flannel holds a lease for a VXLAN network, but there is no device.
-pub fn expected_device(observations: &Observations) -> Option<ExpectedDevice> {
+pub fn expected_device(lease: &FlannelLease, tables: &Tables) -> Option<ExpectedDevice> {
     /// What VXLAN takes from the MTU, over IPv4 and IPv6. No other backend takes either amount.
     const OVERHEADS: [u32; 2] = [50, 70];
-    let lease = observations.flannel.as_ref();
-    let lease = lease.filter(|_| observations.overlays.is_empty())?;
-    let (tables, mtu) = (&observations.tables, lease.mtu);
+    let mtu = lease.mtu;
     let mut links = tables.links.values();
     let is_for_vxlan = links.any(|link| OVERHEADS.contains(&link.mtu.wrapping_sub(mtu)));
     let reaches_peers = tables.routes.iter().any(|route| {
@@ -66,7 +66,7 @@ pub fn device_expected(expected: &ExpectedDevice, now: Moment) -> Fault<'_> {
         subnet,
         mtu,
     } = expected;
-    fault(Cause::DeviceMissing, Span::at(now), move || Words {
+    fault(Cause::DeviceMissing, Span::at(now), move || FindingText {
         subject: "flannel VXLAN device".into(),
         summary: format!(
             "{agent} holds the subnet {subnet}, but its VXLAN device (usually flannel.1) is gone"
@@ -84,10 +84,10 @@ pub fn device_expected(expected: &ExpectedDevice, now: Moment) -> Fault<'_> {
 pub fn device_down(overlay: &Overlay, now: Moment) -> Option<Fault<'_>> {
     let device = overlay.name();
     (!overlay.link.up).then(|| {
-        fault(Cause::DeviceDown, Span::at(now), move || Words {
+        fault(Cause::DeviceDown, Span::at(now), move || FindingText {
             subject: device.into(),
             summary: format!("{device} is down, so the pods that use it reach no other node"),
-            evidence: vec![format!("it is a routed overlay on UDP {}, and the kernel removes the routes of a device that is down", overlay.vxlan.port)],
+            evidence: vec![format!("it is a routed overlay on {}, and the kernel removes the routes of a device that is down", overlay.transport.outer())],
             next: format!("ip link set {device} up, and then {RESTART_AGENT}"),
         })
     })
@@ -98,9 +98,9 @@ pub fn forwarding_disabled(overlay: &Overlay, now: Moment) -> Option<Fault<'_>> 
         .settings
         .forwarding_off
         .as_ref()
-        .filter(|_| !overlay.peers.is_empty())?;
+        .filter(|_| !overlay.paths.is_empty())?;
     Some(fault(Cause::ForwardingDisabled, Span::at(now), move || {
-        Words {
+        FindingText {
             subject: sysctl.clone(),
             summary: format!(
                 "IP forwarding is off, so packets do not pass between pods and {}",
@@ -117,7 +117,7 @@ pub fn forwarding_disabled(overlay: &Overlay, now: Moment) -> Option<Fault<'_>> 
 pub fn neighbor_table_full(observations: &Observations) -> Option<Fault<'_>> {
     let drops = observations.neighbor_overflows?;
     Some(fault(Cause::NeighborTableFull, drops.span, move || {
-        Words {
+        FindingText {
         subject: "gc_thresh3".into(),
         summary: "the neighbor table is full, so packets for hosts that are not in it are dropped".into(),
         evidence: vec![tally(drops, "overlay packet", "dropped as NEIGH_CREATEFAIL")],
@@ -128,15 +128,17 @@ pub fn neighbor_table_full(observations: &Observations) -> Option<Fault<'_>> {
 
 pub fn conntrack_full(observations: &Observations) -> Option<Fault<'_>> {
     let (table, drops) = observations.conntrack_overflows?;
-    Some(fault(Cause::ConntrackFull, drops.span, move || Words {
-        subject: "nf_conntrack_max".into(),
-        summary: "the conntrack table is full, so the packets of new flows are dropped".into(),
-        evidence: vec![
-            format!("it holds {} of {} entries", table.count, table.max),
-            tally(drops, "overlay packet", "dropped by netfilter"),
-        ],
-        next: "raise net.netfilter.nf_conntrack_max; to see what fills the table: conntrack -L"
-            .into(),
+    Some(fault(Cause::ConntrackFull, drops.span, move || {
+        FindingText {
+            subject: "nf_conntrack_max".into(),
+            summary: "the conntrack table is full, so the packets of new flows are dropped".into(),
+            evidence: vec![
+                format!("it holds {} of {} entries", table.count, table.max),
+                tally(drops, "overlay packet", "dropped by netfilter"),
+            ],
+            next: "raise net.netfilter.nf_conntrack_max; to see what fills the table: conntrack -L"
+                .into(),
+        }
     }))
 }
 
@@ -151,8 +153,8 @@ pub fn forward_dropped(overlay: &Overlay) -> Option<Fault<'_>> {
     };
     (unforwarded.peers.len() >= 2).then(|| {
         fault(Cause::ForwardDropped, seen, move || {
-            let hosts = unforwarded.peers.iter().filter_map(|&name| overlay.peer(name)?.host);
-            Words {
+            let hosts = unforwarded.peers.iter().filter_map(|&name| overlay.peer(name)?.node.host);
+            FindingText {
                 subject: overlay.name().into(),
                 summary: format!("netfilter drops every packet between this node's pods and {}", overlay.name()),
                 evidence: vec![
@@ -169,14 +171,17 @@ pub fn forward_dropped(overlay: &Overlay) -> Option<Fault<'_>> {
 
 /// The device sends from an address that this node no longer has.
 pub fn own_address_gone(overlay: &Overlay, now: Moment) -> Option<Fault<'_>> {
-    let source = overlay.vxlan.source.filter(|_| overlay.source_is_gone)?;
+    let source = overlay
+        .transport
+        .source()
+        .filter(|_| overlay.source_is_gone)?;
     // A local route, with no address, makes a source valid too.
     let works = overlay
-        .peers
+        .paths
         .iter()
-        .any(|peer| peer.entries.routing == Routing::Tunnel && peer.working().is_some());
+        .any(|path| path.entries.routing == Routing::Tunnel && path.working().is_some());
     (!works).then(|| {
-        fault(Cause::VtepAddressWrong, Span::at(now), move || Words {
+        fault(Cause::VtepAddressWrong, Span::at(now), move || FindingText {
             subject: overlay.name().into(),
             summary: format!("{} sends from {source}, which is no longer an address of this node", overlay.name()),
             evidence: vec![format!("no device holds {source}, as after a new DHCP lease")],

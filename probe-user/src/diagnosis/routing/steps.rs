@@ -2,39 +2,40 @@
 
 use super::fault::route_text;
 use crate::diagnosis::Cause;
-use crate::observe::routing::{Action, Overlay, Peer, PeerName, Routing, Tables, Trial, Underlay};
+use crate::observe::routing::{Action, Overlay, Path, Routing, Tables, Trial, Underlay};
 use crate::peers::{Entry, Health, PathTest, PeerRow, Step, StepOutcome as Outcome};
 use crate::text::{plural, roughly, some_of};
 
-pub fn row(overlay: &Overlay, peer: &Peer, (verdict, cause): (Health, Option<Cause>)) -> PeerRow {
-    let entries = peer.entries;
+pub fn row(overlay: &Overlay, path: &Path, (verdict, cause): (Health, Option<Cause>)) -> PeerRow {
+    let entries = path.entries;
     let entry = |is_there: bool, is_needed: bool| match (is_there, is_needed) {
         (true, _) => Entry::Ok,
         (false, true) => Entry::Missing,
         (false, false) => Entry::None,
     };
-    let has_gateway = matches!(peer.name, PeerName::Gateway(_));
+    let required = overlay.transport.required_entries(path);
     PeerRow {
         device: overlay.name().into(),
-        host: peer.host,
+        host: path.node.host,
         gateway: entries.gateway,
-        ranges: peer.ranges.clone(),
-        mac: peer.mac.map(|mac| mac.to_string()),
+        ranges: path.node.ranges.clone(),
+        mac: path.node.mac.map(|mac| mac.to_string()),
         route: entry(entries.routing != Routing::Missing, true),
         neighbor: entry(
             entries.mac.is_some() && entries.gateway.is_some(),
-            has_gateway,
+            required.neighbor,
         ),
         fdb: entry(
-            entries.host.is_some() && !overlay.vxlan.flow_based,
-            entries.mac.is_some() && !overlay.vxlan.flow_based,
+            entries.host.is_some() && required.fdb,
+            entries.mac.is_some() && required.fdb,
         ),
-        tx_packets: peer.sent.packets,
-        tx_bytes: peer.sent.bytes,
-        rx_packets: peer.received.packets,
-        rx_bytes: peer.received.bytes,
-        rtt_seconds: peer
+        tx_packets: path.sent.packets,
+        tx_bytes: path.sent.bytes,
+        rx_packets: path.received.packets,
+        rx_bytes: path.received.bytes,
+        rtt_seconds: path
             .evidence
+            .tunnel
             .rtt
             .filter(|_| verdict == Health::Ok)
             .map(|rtt| rtt.as_secs_f64()),
@@ -47,7 +48,7 @@ pub fn row(overlay: &Overlay, peer: &Peer, (verdict, cause): (Health, Option<Cau
 pub fn path_test(
     tables: &Tables,
     overlay: &Overlay,
-    peer: &Peer,
+    path: &Path,
     row: PeerRow,
     is_probed: bool,
 ) -> PathTest {
@@ -56,11 +57,11 @@ pub fn path_test(
         outcome,
         detail,
     };
-    let mut steps: Vec<_> = table_steps(tables, overlay, peer, &row)
+    let mut steps: Vec<_> = table_steps(tables, overlay, path, &row)
         .into_iter()
         .map(step)
         .collect();
-    let (probe_steps, mtu) = probe_steps(overlay, peer);
+    let (probe_steps, mtu) = probe_steps(overlay, path);
     let not_sent = |(name, _)| (name, (Outcome::Skipped, "no probe can be sent".into()));
     steps.extend(
         probe_steps
@@ -69,7 +70,7 @@ pub fn path_test(
             .map(step),
     );
 
-    let awaits_cause = is_probed && row.verdict == Health::Unknown && peer.silence().is_some();
+    let awaits_cause = is_probed && row.verdict == Health::Unknown && path.silence().is_some();
     let complete = !awaits_cause && steps.iter().all(|step| step.outcome != Outcome::Pending);
     PathTest {
         peer: row,
@@ -81,8 +82,8 @@ pub fn path_test(
 
 type Steps = Vec<(&'static str, (Outcome, String))>;
 
-fn table_steps(tables: &Tables, overlay: &Overlay, peer: &Peer, row: &PeerRow) -> Steps {
-    let (entries, device) = (peer.entries, overlay.name());
+fn table_steps(tables: &Tables, overlay: &Overlay, path: &Path, row: &PeerRow) -> Steps {
+    let (entries, device) = (path.entries, overlay.name());
     let shown = |value: Option<String>| value.unwrap_or_default();
     let (gateway, mac) = (
         shown(entries.gateway.map(|gateway| gateway.to_string())),
@@ -97,20 +98,21 @@ fn table_steps(tables: &Tables, overlay: &Overlay, peer: &Peer, row: &PeerRow) -
         true => (
             Outcome::Passed,
             format!(
-                "{device} is up, on UDP {} with MTU {}",
-                overlay.vxlan.port, overlay.link.mtu
+                "{device} is up, on {} with MTU {}",
+                overlay.transport.outer(),
+                overlay.link.mtu
             ),
         ),
         false => (Outcome::Failed, format!("{device} is down")),
     };
     let route = match entries.routing {
-        Routing::Tunnel if peer.ranges.is_empty() => (
+        Routing::Tunnel if path.node.ranges.is_empty() => (
             Outcome::Passed,
             format!("{} dev {device}", some_of(&overlay.on_link)),
         ),
         Routing::Tunnel => (
             Outcome::Passed,
-            format!("{} dev {device}", some_of(&peer.ranges)),
+            format!("{} dev {device}", some_of(&path.node.ranges)),
         ),
         Routing::Direct => (
             Outcome::Skipped,
@@ -159,9 +161,9 @@ fn table_steps(tables: &Tables, overlay: &Overlay, peer: &Peer, row: &PeerRow) -
     ]
 }
 
-fn probe_steps(overlay: &Overlay, peer: &Peer) -> (Steps, Option<u32>) {
-    let evidence = &peer.evidence;
-    let crosses = evidence.tunnel.answered.is_some() && peer.silence().is_none();
+fn probe_steps(overlay: &Overlay, path: &Path) -> (Steps, Option<u32>) {
+    let evidence = &path.evidence;
+    let crosses = evidence.tunnel.probes.answered.is_some() && path.silence().is_none();
     let of_trial =
         |trial: Trial, enough: u64, silence: Outcome| match (trial.answers(), trial.losses()) {
             (true, _) => (Outcome::Passed, "answered".into()),
@@ -176,21 +178,27 @@ fn probe_steps(overlay: &Overlay, peer: &Peer) -> (Steps, Option<u32>) {
     } else {
         Outcome::Failed
     };
-    let by_ip = |trial| match peer.entries.takes_ip_probes {
+    let by_ip = |trial| match path.entries.takes_ip_probes {
         true => of_trial(trial, 2, excusable),
         false => (
             Outcome::Skipped,
             "the peer has no address to send it to".into(),
         ),
     };
-    let tunnel = match evidence.rtt.filter(|_| crosses) {
+    let tunnel = match evidence.tunnel.rtt.filter(|_| crosses) {
         Some(rtt) => (Outcome::Passed, format!("answered in {}", roughly(rtt))),
-        None => of_trial(evidence.tunnel, 6, Outcome::Failed),
+        None => of_trial(evidence.tunnel.probes, 6, Outcome::Failed),
     };
 
-    let overhead = peer.host.map_or(0, Overlay::overhead);
+    let overhead = path
+        .node
+        .host
+        .map_or(0, |host| overlay.transport.overhead(host));
     let needed = overlay.link.mtu + overhead;
-    let (full_size, mtu) = match (evidence.full_size.answers(), evidence.largest) {
+    let (full_size, mtu) = match (
+        evidence.full_size.probes.answers(),
+        evidence.full_size.largest,
+    ) {
         (true, _) => (
             (Outcome::Passed, format!("{needed} bytes pass")),
             Some(needed),
@@ -209,14 +217,22 @@ fn probe_steps(overlay: &Overlay, peer: &Peer) -> (Steps, Option<u32>) {
             (Outcome::Skipped, "not even small packets pass".into()),
             None,
         ),
-        (false, None) if evidence.oversize.is_some() => ((Outcome::Pending, String::new()), None),
-        (false, None) => (of_trial(evidence.full_size, 6, Outcome::Unanswered), None),
+        (false, None) if evidence.full_size.too_large.is_some() => {
+            ((Outcome::Pending, String::new()), None)
+        }
+        (false, None) => (
+            of_trial(evidence.full_size.probes, 6, Outcome::Unanswered),
+            None,
+        ),
     };
     let steps = vec![
-        ("host, directly", of_trial(evidence.host, 4, excusable)),
+        (
+            "host, directly",
+            of_trial(evidence.host.probes, 4, excusable),
+        ),
         ("tunnel", tunnel),
-        ("ping in the tunnel", by_ip(evidence.echo)),
-        ("TCP in the tunnel", by_ip(evidence.tcp)),
+        ("ping in the tunnel", by_ip(evidence.tunnel.echo)),
+        ("TCP in the tunnel", by_ip(evidence.tcp.probes)),
         ("full-size packet", full_size),
     ];
     (steps, mtu)

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::trouble::{self, Source, Trouble};
+use super::blocked::{self, BlockedPod, Source};
 use super::{View, impact, messages, pool, wording};
 use crate::diagnosis::{Cause, Impact, Key, Symptom};
 use crate::event::Verb;
@@ -19,51 +19,51 @@ struct Words {
 
 /// One for each fault that has outlasted the hold.
 pub fn symptoms(view: &View<'_>) -> Vec<Symptom> {
-    let mut troubles: Vec<_> = view.troubles.iter().collect();
+    let mut blocked: Vec<_> = view.blocked.iter().collect();
     // One pod that fails while others start is a bad pod, not a bad node.
-    let is_odd = |it: &Trouble<'_>| {
+    let is_outlived = |it: &BlockedPod<'_>| {
         it.is_outlived && !matches!(it.cause, Cause::CniStalled | Cause::IpamExhausted)
     };
-    if troubles.iter().filter(|it| is_odd(it)).count() == 1 {
-        troubles.retain(|it| !is_odd(it));
+    if blocked.iter().filter(|it| is_outlived(it)).count() == 1 {
+        blocked.retain(|it| !is_outlived(it));
     }
-    faults(&troubles)
+    faults(&blocked)
         .iter()
         .filter_map(|fault| symptom(view, fault))
         .collect()
 }
 
-/// Troubles are one fault if they share a plugin, a lock or socket that they wait for, or a pod:
+/// Blocked pods have one fault if they share a plugin, a lock or socket that they wait for, or a pod:
 /// behind Multus, one pod's call passes through two plugins that are not parent and child.
-fn faults<'a>(troubles: &[&'a Trouble<'a>]) -> Vec<Vec<&'a Trouble<'a>>> {
+fn faults<'a>(blocked: &[&'a BlockedPod<'a>]) -> Vec<Vec<&'a BlockedPod<'a>>> {
     let (mut by_plugin, mut by_obstacle, mut by_pod) =
         (HashMap::new(), HashMap::new(), HashMap::new());
     let mut faults: Vec<Vec<_>> = Vec::new();
-    for &trouble in troubles {
-        let obstacle = trouble.obstacle().and_then(Obstacle::shared_thing);
+    for &blocked_pod in blocked {
+        let obstacle = blocked_pod.obstacle().and_then(Obstacle::shared_thing);
         let known = by_plugin
-            .get(trouble.plugin)
+            .get(blocked_pod.plugin)
             .or(obstacle.and_then(|it| by_obstacle.get(it)))
-            .or(by_pod.get(&trouble.pod));
+            .or(by_pod.get(&blocked_pod.pod));
         let index = known.copied().unwrap_or(faults.len());
         faults.resize_with(faults.len().max(index + 1), Vec::new);
-        faults[index].push(trouble);
-        by_plugin.insert(trouble.plugin, index);
+        faults[index].push(blocked_pod);
+        by_plugin.insert(blocked_pod.plugin, index);
         by_obstacle.extend(obstacle.map(|it| (it, index)));
-        by_pod.entry(&trouble.pod).or_insert(index);
+        by_pod.entry(&blocked_pod.pod).or_insert(index);
     }
     faults
 }
 
-fn symptom(view: &View<'_>, fault: &[&Trouble<'_>]) -> Option<Symptom> {
-    let (fault, seen) = trouble::latest_run(fault)?;
-    // Were a young symptom passed on, a stream of unrelated ones would add up to the hold.
-    if seen.length() < view.hold || !trouble::persists(&fault, view.hold) {
+fn symptom(view: &View<'_>, fault: &[&BlockedPod<'_>]) -> Option<Symptom> {
+    let (fault, seen) = blocked::latest_run(fault)?;
+    // Wait out the hold here. In the tracker, many short and unrelated failures would add up.
+    if seen.length() < view.hold || !blocked::persists(&fault, view.hold) {
         return None;
     }
     let lead = innermost(&fault)?;
     let impact = impact::of_calls(view, lead, seen);
-    // What may have been the pods' own fault has left with them.
+    // The pods are gone, and the fault may have been their own.
     if impact != Impact::Failed && !fault.iter().any(|it| it.is_waiting) {
         return None;
     }
@@ -93,16 +93,16 @@ fn symptom(view: &View<'_>, fault: &[&Trouble<'_>]) -> Option<Symptom> {
     })
 }
 
-/// The first trouble, or a hanging call for the same sandbox that began later: the first waits
+/// The first blocked pod, or a hanging call for the same sandbox that began later: the first waits
 /// for a daemon, which waits for that one.
-fn innermost<'a>(fault: &[&'a Trouble<'a>]) -> Option<&'a Trouble<'a>> {
+fn innermost<'a>(fault: &[&'a BlockedPod<'a>]) -> Option<&'a BlockedPod<'a>> {
     let first = *fault.first()?;
     let Source::Hanging(outer) = first.source else {
         return Some(first);
     };
-    let is_inner = |trouble: &&Trouble<'_>| {
-        matches!(trouble.source, Source::Hanging(call) if call.request.sandbox == outer.request.sandbox
-            && call.wait.is_some() && call.plugin() != outer.plugin() && trouble.seen.first > first.seen.first)
+    let is_inner = |blocked_pod: &&BlockedPod<'_>| {
+        matches!(blocked_pod.source, Source::Hanging(call) if call.request.sandbox == outer.request.sandbox
+            && call.wait.is_some() && call.plugin() != outer.plugin() && blocked_pod.seen.first > first.seen.first)
     };
     let waits_for_daemon = outer
         .wait

@@ -37,9 +37,9 @@ fn subnet_file_missing(view: &View<'_>) -> Option<NodeFault> {
         state: fault,
     } = installation.subnet_fault.as_ref()?;
     let is_blamed = view
-        .troubles
+        .blocked
         .iter()
-        .any(|trouble| trouble.cause == Cause::SubnetFileMissing);
+        .any(|blocked_pod| blocked_pod.cause == Cause::SubnetFileMissing);
     let matters = installation.flanneld.is_some() || view.starts_pods();
     if !is_blamed && (fault.needs_proof || !matters || view.start_after(*since).is_some()) {
         return None;

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::trouble::{self, Trouble};
+use super::blocked::{self, BlockedPod};
 use super::{View, messages, pool};
 use crate::clock::{Moment, Span};
 use crate::diagnosis::{Cause, Impact};
@@ -16,13 +16,13 @@ use crate::observe::setup::{AddressRange, Obstacle, namespace_of};
 /// failed. Then the next pod gets its chance to disprove them.
 const TAINT_TERM: Duration = Duration::from_secs(120);
 
-pub fn of_calls(view: &View<'_>, lead: &Trouble<'_>, seen: Span) -> Impact {
+pub fn of_calls(view: &View<'_>, lead: &BlockedPod<'_>, seen: Span) -> Impact {
     let is_unready = lead.verb == Verb::Status && lead.failing().is_some();
     if !lead.is_outlived && (is_unready || lead.cause == Cause::SubnetFileMissing) {
         return Impact::Failed;
     }
     let blocked = blocked(view, seen);
-    let pods = trouble::pods(blocked.iter().copied());
+    let pods = blocked::pods(blocked.iter().copied());
     if lead.verb != Verb::Add || pods.len() < 2 || view.queue_moves() {
         return Impact::Degraded;
     }
@@ -41,9 +41,9 @@ pub fn of_calls(view: &View<'_>, lead: &Trouble<'_>, seen: Span) -> Impact {
     }
 }
 
-/// The pods that no other pod's start has shown to be at fault, and those that fail like them.
-fn blocked<'a>(view: &'a View<'_>, seen: Span) -> Vec<&'a Trouble<'a>> {
-    let suspects = view.troubles.iter().filter(|it| {
+/// The pods since whose failure no other has started, and those that fail like them.
+fn blocked<'a>(view: &'a View<'_>, seen: Span) -> Vec<&'a BlockedPod<'a>> {
+    let suspects = view.blocked.iter().filter(|it| {
         it.verb == Verb::Add && it.seen.last >= seen.first && !has_own_reason(view, it)
     });
     let (mut blocked, outlived): (Vec<_>, Vec<_>) =
@@ -51,7 +51,7 @@ fn blocked<'a>(view: &'a View<'_>, seen: Span) -> Vec<&'a Trouble<'a>> {
     let Some(&first) = blocked.first() else {
         return blocked;
     };
-    if !trouble::persists(&blocked, view.hold) {
+    if !blocked::persists(&blocked, view.hold) {
         return Vec::new();
     }
     blocked.extend(outlived.into_iter().filter(|it| it.is_like(first)));
@@ -59,8 +59,8 @@ fn blocked<'a>(view: &'a View<'_>, seen: Span) -> Vec<&'a Trouble<'a>> {
 }
 
 /// The plugin blames something that the pod asked for, or a pool that other pods do not use.
-fn has_own_reason(view: &View<'_>, trouble: &Trouble<'_>) -> bool {
-    trouble.failing().is_some_and(|pod| {
+fn has_own_reason(view: &View<'_>, blocked_pod: &BlockedPod<'_>) -> bool {
+    blocked_pod.failing().is_some_and(|pod| {
         let message = pod.latest.message.as_deref();
         let is_other_pool = message.and_then(AddressRange::in_message).is_some()
             && !view.setup.installation.pools.is_empty()
@@ -70,20 +70,22 @@ fn has_own_reason(view: &View<'_>, trouble: &Trouble<'_>) -> bool {
 }
 
 /// Something that every pod needs, and that the waiting pods' own retries will show repaired.
-fn is_of_node(view: &View<'_>, trouble: &Trouble<'_>) -> bool {
-    let is_stuck = trouble.obstacle().is_some_and(|obstacle| match obstacle {
-        Obstacle::Lock { .. } | Obstacle::Stopped | Obstacle::Kernel { .. } => true,
-        Obstacle::Socket { server, .. } => server.as_ref().is_some_and(|it| it.is_stopped),
-        Obstacle::File(_) | Obstacle::Busy | Obstacle::Unknown => false,
-    });
-    let failure = trouble.failing().map(|pod| &pod.latest);
-    (is_stuck && trouble.cause == Cause::CniStalled)
-        || is_pool_full(view, trouble)
+fn is_of_node(view: &View<'_>, blocked_pod: &BlockedPod<'_>) -> bool {
+    let is_stuck = blocked_pod
+        .obstacle()
+        .is_some_and(|obstacle| match obstacle {
+            Obstacle::Lock { .. } | Obstacle::Stopped | Obstacle::Kernel { .. } => true,
+            Obstacle::Socket { server, .. } => server.as_ref().is_some_and(|it| it.is_stopped),
+            Obstacle::File(_) | Obstacle::Busy | Obstacle::Unknown => false,
+        });
+    let failure = blocked_pod.failing().map(|pod| &pod.latest);
+    (is_stuck && blocked_pod.cause == Cause::CniStalled)
+        || is_pool_full(view, blocked_pod)
         || failure.is_some_and(messages::blames_node)
 }
 
-fn is_pool_full(view: &View<'_>, trouble: &Trouble<'_>) -> bool {
-    let pool = trouble
+fn is_pool_full(view: &View<'_>, blocked_pod: &BlockedPod<'_>) -> bool {
+    let pool = blocked_pod
         .failing()
         .and_then(|pod| pool::named_by(view.setup, &pod.latest));
     pool.is_some_and(|pool| pool.free == 0)
@@ -91,7 +93,7 @@ fn is_pool_full(view: &View<'_>, trouble: &Trouble<'_>) -> bool {
 
 /// Whether a pod of another namespace has started with this plugin and these files. That excuses
 /// no hang: pods do not choose to wait.
-fn works_for_others(view: &View<'_>, lead: &Trouble<'_>, namespace: &str) -> bool {
+fn works_for_others(view: &View<'_>, lead: &BlockedPod<'_>, namespace: &str) -> bool {
     let installation = &view.setup.installation;
     // Without a kubelet the files are first read when calls fail, so their age is unknown.
     let config = installation.config.as_ref();
@@ -105,11 +107,13 @@ fn works_for_others(view: &View<'_>, lead: &Trouble<'_>, namespace: &str) -> boo
 }
 
 /// When the newest of these pods first failed or hung.
-fn last_arrival(troubles: &[&Trouble<'_>]) -> Moment {
+fn last_arrival(blocked: &[&BlockedPod<'_>]) -> Moment {
     let mut arrivals = BTreeMap::new();
-    for trouble in troubles {
-        let first = arrivals.entry(&trouble.pod).or_insert(trouble.seen.first);
-        *first = trouble.seen.first.min(*first);
+    for blocked_pod in blocked {
+        let first = arrivals
+            .entry(&blocked_pod.pod)
+            .or_insert(blocked_pod.seen.first);
+        *first = blocked_pod.seen.first.min(*first);
     }
     arrivals.into_values().max().unwrap_or(Moment::BOOT)
 }

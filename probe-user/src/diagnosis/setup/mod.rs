@@ -3,15 +3,16 @@
 //! [`runtime`], [`files`] and [`pool`] have the causes that the node shows, even while no plugin
 //! runs. [`calls`] has those that only calls show. A cause in the node hides all others.
 
+mod blocked;
 mod calls;
 mod files;
 mod impact;
 mod messages;
 mod pool;
 mod runtime;
-mod trouble;
 mod wording;
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::{Assessment, Cause, Impact, Key, Symptom};
@@ -19,7 +20,7 @@ use crate::clock::{Moment, Span};
 use crate::observe::setup::{Config, Setup, Start};
 use crate::report::{Locus, WAITING_FOR_A_NETWORK};
 use crate::text::{plural, roughly, some_of};
-use trouble::Trouble;
+use blocked::BlockedPod;
 
 const FILES: &str = "the node's files";
 
@@ -27,7 +28,7 @@ const FILES: &str = "the node's files";
 struct View<'a> {
     setup: &'a Setup,
     /// The failing pods and the stalled calls, the best explained first.
-    troubles: Vec<Trouble<'a>>,
+    blocked: Vec<BlockedPod<'a>>,
     hold: Duration,
     now: Moment,
 }
@@ -48,23 +49,29 @@ pub fn assess(setup: &Setup, hold: Duration, now: Moment) -> Assessment {
     } = setup;
     let view = View {
         setup,
-        troubles: trouble::all(setup, hold, now),
+        blocked: blocked::all(setup, hold, now),
         hold,
         now,
     };
     let mut symptoms = calls::symptoms(&view);
-    // Each hides those before it, and waits out a hold of its own.
     let in_files = files::fault(&view);
     let unloaded = runtime::network_not_ready(&view).filter(|_| in_files.is_none());
-    for (key, fault) in [
-        ("the node's pool", pool::leaked_dry(&view)),
-        ("the runtime's network", unloaded),
-        (FILES, in_files),
+    let of_node = [
         ("the runtime", runtime::runtime_down(&view)),
-    ] {
-        if let Some(fault) = fault {
-            symptoms = vec![fault.symptom(&view, key, symptoms)];
-        }
+        (FILES, in_files),
+        ("the runtime's network", unloaded),
+        ("the node's pool", pool::leaked_dry(&view)),
+    ];
+    let mut of_node = Vec::from_iter(
+        of_node
+            .into_iter()
+            .filter_map(|(key, fault)| Some(fault?.symptom(&view, key))),
+    );
+    // Each hides those of lower precedence, and waits out a hold of its own.
+    of_node.sort_by_key(|it| Reverse(it.cause.precedence()));
+    for mut root in of_node {
+        root.absorb_explained(&mut symptoms);
+        symptoms.push(root);
     }
     // A repair of the files is no all-clear until the runtime has loaded them.
     if let Some(unloaded) = symptoms
@@ -111,10 +118,10 @@ impl<'a> View<'a> {
 
     /// A host that starts no pods needs none of the files.
     fn starts_pods(&self) -> bool {
-        let failing = self.troubles.iter();
+        let failing = self.blocked.iter();
         let failing = failing.filter(|it| it.failing().is_some() && !it.is_outlived);
         self.setup.installation.kubelet.is_some()
-            || trouble::persists(&failing.collect::<Vec<_>>(), self.hold)
+            || blocked::persists(&failing.collect::<Vec<_>>(), self.hold)
     }
 
     fn has_lost_kubelet(&self) -> bool {
@@ -124,28 +131,27 @@ impl<'a> View<'a> {
     }
 
     fn queue_moves(&self) -> bool {
-        trouble::queue_moves(self.setup, self.hold, self.now)
+        blocked::queue_moves(self.setup, self.hold, self.now)
     }
 }
 
 impl NodeFault {
-    fn symptom(mut self, view: &View<'_>, key: &str, hidden: Vec<Symptom>) -> Symptom {
-        let troubles: Vec<_> = view.troubles.iter().collect();
-        if let Some(lead) = troubles.first() {
+    fn symptom(mut self, view: &View<'_>, key: &str) -> Symptom {
+        let blocked: Vec<_> = view.blocked.iter().collect();
+        if let Some(lead) = blocked.first() {
             self.evidence
-                .extend(wording::evidence(view, lead, &troubles));
+                .extend(wording::evidence(view, lead, &blocked));
         }
-        let explained = troubles.iter().filter(|it| it.cause == self.cause);
+        let explained = blocked.iter().filter(|it| it.cause == self.cause);
         let first = explained.fold(self.seen.first, |first, it| first.min(it.seen.first));
         // Without its kubelet the node may be down on purpose: a finding stays, and none opens.
         let installation = &view.setup.installation;
         let ended = installation.kubelet_ended;
         let ended = ended.filter(|_| installation.kubelet.is_some());
         let last = ended.map_or(self.seen.last, |ended| ended.min(self.seen.last));
-        let keys = |symptom: Symptom| symptom.explains.into_iter().chain([symptom.key]);
         Symptom {
             key: Key::Named(key.into()),
-            explains: hidden.into_iter().flat_map(keys).collect(),
+            explains: Vec::new(),
             seen: Span { first, last },
             impact: Impact::Failed,
             cause: self.cause,
@@ -170,12 +176,12 @@ fn summary(view: &View<'_>, has_symptom: bool) -> String {
         let ago = roughly(view.now.since(ended));
         parts.push(format!("the kubelet ended {ago} ago"));
     }
-    let blocked = trouble::waiting_pods(&view.troubles);
-    if !blocked.is_empty() {
+    let waiting = blocked::waiting_pods(&view.blocked);
+    if !waiting.is_empty() {
         parts.push(format!(
             "{} {WAITING_FOR_A_NETWORK} ({})",
-            plural(blocked.len(), "pod"),
-            some_of(&blocked)
+            plural(waiting.len(), "pod"),
+            some_of(&waiting)
         ));
     } else if let Some(since) = pods.doubted_since {
         parts.push(format!(

@@ -9,7 +9,7 @@ use crate::text::{plural, some_of};
 pub fn leaked_dry(view: &View<'_>) -> Option<NodeFault> {
     let full = view.setup.full_pool.as_ref()?;
     let (FullPool { pool, leases, .. }, seen) = (full, full.leak?);
-    // Were a young leak passed on, those of pods that come and go would add up to the hold.
+    // Wait out the hold here. In the tracker, the leases of pods that come and go would add up.
     if seen.length() < view.hold {
         return None;
     }

@@ -116,6 +116,6 @@ fn why_down(view: &View<'_>, status: &RuntimeStatus) -> Option<String> {
 /// A runtime may ask the plugin for its STATUS before it answers. That call then says more.
 fn is_busy_with_status(view: &View<'_>) -> bool {
     let mut running = view.setup.calls.iter();
-    view.troubles.iter().any(|it| it.verb == Verb::Status)
+    view.blocked.iter().any(|it| it.verb == Verb::Status)
         || running.any(|(_, call)| call.request.verb == Verb::Status && call.wait.is_some())
 }

@@ -1,7 +1,7 @@
 //! The lines of evidence and advice that several causes share.
 
 use super::View;
-use super::trouble::{self, Source, Trouble};
+use super::blocked::{self, BlockedPod, Source};
 use crate::diagnosis::Cause;
 use crate::observe::setup::{Call, Failure, Obstacle, Service};
 use crate::text::{plural, roughly, some_of};
@@ -11,7 +11,7 @@ pub const TRACE: &str = "`netvitals trace` shows the next attempt in full";
 pub const READ_FLANNELD_LOG: &str = "read flanneld's log on this node: it writes the file once etcd or the API server has given it a network configuration and a lease";
 
 /// What `lead` shows, then how far the `fault` reaches.
-pub fn evidence(view: &View<'_>, lead: &Trouble<'_>, fault: &[&Trouble<'_>]) -> Vec<String> {
+pub fn evidence(view: &View<'_>, lead: &BlockedPod<'_>, fault: &[&BlockedPod<'_>]) -> Vec<String> {
     let mut lines = match lead.source {
         Source::Hanging(call) => hang(view, call),
         Source::Failing(pod) => failure(&pod.latest, lead.cause != Cause::CniFailing),
@@ -34,8 +34,8 @@ pub fn evidence(view: &View<'_>, lead: &Trouble<'_>, fault: &[&Trouble<'_>]) -> 
             )
         }
     }));
-    let pods = trouble::waiting_pods(fault.iter().copied());
-    let deleted = trouble::pods(fault.iter().copied()).len() - pods.len();
+    let pods = blocked::waiting_pods(fault.iter().copied());
+    let deleted = blocked::pods(fault.iter().copied()).len() - pods.len();
     if !pods.is_empty() {
         let attempts: u32 = fault
             .iter()
@@ -162,7 +162,7 @@ fn hang(view: &View<'_>, call: &Call) -> Vec<String> {
         Some(_) => {}
     }
     let hanging = view
-        .troubles
+        .blocked
         .iter()
         .filter(|it| matches!(it.source, Source::Hanging(_)))
         .count();

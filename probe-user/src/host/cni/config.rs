@@ -47,7 +47,9 @@ pub fn find(root: &HostRoot, folders: &[PathBuf], on_invalid: OnInvalid) -> Conf
     for folder in folders {
         let entries = match root.list(folder) {
             Ok(entries) => entries,
-            Err(error @ FileError::Unreadable(_)) => return unreadable(folder, error),
+            Err(error @ (FileError::Unreadable(_) | FileError::TooManyEntries)) => {
+                return unreadable(folder, error);
+            }
             Err(_) => continue,
         };
         let (files, others): (Vec<_>, Vec<_>) =

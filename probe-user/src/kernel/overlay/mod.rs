@@ -122,25 +122,28 @@ impl OverlayPrograms {
         let mut known = HashSet::with_capacity(self.known.len());
         for overlay in observations.overlays.values() {
             for peer in overlay
-                .peers
+                .paths
                 .iter()
                 .filter(|peer| peer.entries.routing != Routing::Direct)
             {
-                let host = peer.host.map(kernel_address);
+                let host = peer.node.host.map(kernel_address);
                 known.extend(host.map(PeerKey::any_device));
-                known.extend(match overlay.vxlan.flow_based {
+                known.extend(match overlay.transport.is_flow_based() {
                     true => host.map(|id| PeerKey {
                         ifindex: overlay.index.0,
                         id,
                     }),
-                    false => peer.mac.map(|mac| PeerKey::by_mac(overlay.index.0, mac.0)),
+                    false => peer
+                        .node
+                        .mac
+                        .map(|mac| PeerKey::by_mac(overlay.index.0, mac.0)),
                 });
             }
         }
-        let departed: Vec<_> = self.known.difference(&known).copied().collect();
+        let deleted: Vec<_> = self.known.difference(&known).copied().collect();
         left_out += mirror(&mut self.known_map, &mut self.known, &known, Plain);
         // While it has a record, the programs take it for a peer.
-        departed
+        deleted
             .iter()
             .for_each(|peer| self.traffic.forget_peer(peer));
         left_out

@@ -20,13 +20,13 @@ const SERVED_WEIGHT: u64 = 3;
 const MAX_HANG_UP_LEAD: u64 = 2 * SERVED_WEIGHT;
 const MAX_CLIENTS: usize = 3;
 
-/// The same trouble, again and again, with no sign of health in between.
+/// The same fault, again and again, with no sign of health in between.
 #[derive(Clone, Debug)]
 pub struct Streak<T> {
     pub seen: Span,
     /// At how many separate moments it was seen.
     pub sightings: u32,
-    /// How many connections it befell.
+    /// How many connections had it.
     pub count: u64,
     pub detail: T,
     /// The latest few, one for each name.
@@ -141,7 +141,7 @@ impl Endpoint {
             let client = connection.client.as_ref();
             self.last_seen = now;
             match connection.progress {
-                // A dial that later ones have overtaken is only sitting out its backoff.
+                // If a later connect has succeeded, this one is only waiting to retransmit.
                 Progress::Dialing { is_overdue } => {
                     if is_overdue && self.last_success.is_none_or(|at| at < first_seen) {
                         self.fail(now, Failure::Unanswered, 0, client);
@@ -195,7 +195,7 @@ impl Endpoint {
         !is_stale(self.last_seen)
     }
 
-    /// Whether only its sockets can tell how its trouble goes on, or that it has ended.
+    /// Whether only its sockets can tell how its fault goes on, or that it has ended.
     pub(super) fn needs_close_watch(&self) -> bool {
         self.stall.is_some() || self.hang_ups.is_some() || self.is_local && self.failures.is_some()
     }

@@ -1,14 +1,14 @@
-//! Books each kind of dropped packet to the peer or the overlay that it is evidence about.
+//! Records each dropped packet as evidence about a path, or about a whole overlay.
 
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::evidence::Mishap;
+use super::evidence::DropEvidence;
 use super::overlay::Overlay;
 use super::streak::Streak;
 use super::tables::Tables;
-use super::{Conntrack, Observations};
+use super::{Conntrack, Observations, Outer};
 use crate::clock::{Moment, Span};
 use crate::net::{Ifindex, MacAddress, Vni};
 use crate::text::{StaticName, static_name};
@@ -113,24 +113,24 @@ impl Observations {
                     .map(|(.., vxlan)| vxlan)
                     .filter(|vxlan| vxlan.port == port);
                 let is_foreign = !on_port.any(|vxlan| vxlan.flow_based || vxlan.vni == vni);
-                let mishap = match reason {
-                    Reason::CHECKSUM => Mishap::BadChecksum,
-                    Reason::REVERSE_PATH => Mishap::ReversePath,
+                let kind = match reason {
+                    Reason::CHECKSUM => DropEvidence::BadChecksum,
+                    Reason::REVERSE_PATH => DropEvidence::ReversePath,
                     Reason::UNKNOWN_VNI | Reason::UNSPECIFIED if is_foreign && inbound => {
-                        Mishap::ForeignVni(vni)
+                        DropEvidence::ForeignVni(vni)
                     }
-                    _ if reason.is_firewall() => Mishap::Firewall { inbound },
-                    Reason(name) => Mishap::Dropped(name),
+                    _ if reason.is_firewall() => DropEvidence::Firewall { inbound },
+                    Reason(name) => DropEvidence::Dropped(name),
                 };
                 let concerns = |overlay: &Overlay| {
-                    is_foreign || overlay.vxlan.flow_based || overlay.vxlan.vni == vni
+                    is_foreign
+                        || overlay.transport.is_flow_based()
+                        || overlay.transport.vni() == vni
                 };
-                for overlay in self
-                    .overlays
-                    .values_mut()
-                    .filter(|overlay| overlay.vxlan.port == port && concerns(overlay))
-                {
-                    overlay.befell_host(host, mishap, count, now);
+                for overlay in self.overlays.values_mut().filter(|overlay| {
+                    overlay.transport.outer() == Outer::Udp(port) && concerns(overlay)
+                }) {
+                    overlay.record_drop(host, kind, count, now);
                 }
             }
             Packet::Inner { device, .. } => {
@@ -143,9 +143,15 @@ impl Observations {
 }
 
 impl Overlay {
-    pub(super) fn befell_host(&mut self, host: IpAddr, mishap: Mishap, count: u64, now: Moment) {
+    pub(super) fn record_drop(
+        &mut self,
+        host: IpAddr,
+        kind: DropEvidence,
+        count: u64,
+        now: Moment,
+    ) {
         for at in self.with_host(host).collect::<Vec<_>>() {
-            self.peers[at].evidence.befell(mishap, count, now);
+            self.paths[at].evidence.drops.record(kind, count, now);
         }
     }
 
@@ -161,10 +167,10 @@ impl Overlay {
             return;
         };
         let by_mac = mac.and_then(|mac| self.with_mac(mac).next());
-        let peer = by_mac.or_else(|| self.owner_of(tables, remote?));
-        match (dropped.reason, remote, peer) {
+        let path = by_mac.or_else(|| self.owner_of(tables, remote?));
+        match (dropped.reason, remote, path) {
             (Reason::REVERSE_PATH, Some(source), _) if dropped.inbound => {
-                self.oddities
+                self.unexpected
                     .reverse_path_dropped(source, mac, dropped.count, now);
             }
             (Reason::NETFILTER, _, Some(at)) if forwarded => {
@@ -176,16 +182,19 @@ impl Overlay {
                 };
                 Streak::extend(way, Span::at(now), dropped.count);
                 if unforwarded.peers.len() < PEERS_KEPT {
-                    unforwarded.peers.insert(self.peers[at].name);
+                    unforwarded.peers.insert(self.paths[at].name);
                 }
             }
             (reason, _, Some(at)) => {
-                let mishap = if dropped.l2_miss(tables).is_some() {
-                    Mishap::NoFdbEntry
+                let kind = if dropped.l2_miss(tables).is_some() {
+                    DropEvidence::NoFdbEntry
                 } else {
-                    Mishap::Dropped(reason.0)
+                    DropEvidence::Dropped(reason.0)
                 };
-                self.peers[at].evidence.befell(mishap, dropped.count, now);
+                self.paths[at]
+                    .evidence
+                    .drops
+                    .record(kind, dropped.count, now);
             }
             _ => {}
         }

@@ -87,7 +87,7 @@ impl Observations {
             }
             Input::Flannel(lease) => self.flannel = lease,
 
-            Input::Traffic(device, peer, activity) => self.saw(device, peer, &activity, at),
+            Input::Traffic(device, path, activity) => self.saw(device, path, &activity, at),
             Input::Forwarded(device) => self.forwarded(device),
             Input::Arrival(device, arrival) => self.arrived(device, arrival, at),
             Input::Dropped(dropped, conntrack) => self.dropped(&dropped, conntrack, at),
@@ -100,19 +100,19 @@ impl Observations {
             } => self.rejected(host, port, by, port_is_closed, at),
 
             Input::Probing(is_probing) => self.is_probing = is_probing,
-            Input::Visited(peer) => self
-                .evidence_mut(peer)
+            Input::Visited(path) => self
+                .evidence_mut(path)
                 .into_iter()
                 .for_each(|it| it.visit(at)),
-            Input::Answered(peer, probe, waited) => self.answered(peer, probe, waited),
-            Input::Lost(peer, probe, waited) => {
-                if let Some(evidence) = self.evidence_mut(peer) {
+            Input::Answered(path, probe, waited) => self.answered(path, probe, waited),
+            Input::Lost(path, probe, waited) => {
+                if let Some(evidence) = self.evidence_mut(path) {
                     evidence.lost(probe, waited);
                 }
             }
-            Input::LargestPacket(peer, bytes) => {
-                if let Some(evidence) = self.evidence_mut(peer) {
-                    evidence.largest = Some((bytes, at));
+            Input::LargestPacket(path, bytes) => {
+                if let Some(evidence) = self.evidence_mut(path) {
+                    evidence.full_size.largest = Some((bytes, at));
                 }
             }
 

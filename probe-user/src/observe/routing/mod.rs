@@ -1,15 +1,17 @@
-//! Everything that is known about routing between nodes. No I/O: the watch feeds it.
+//! Everything that is known about routing between nodes. No I/O: it changes only by an [`Input`].
 
+mod activity;
 mod drops;
 mod evidence;
 mod input;
-mod oddities;
 mod overlay;
-mod peer;
+mod path;
+mod probe;
 mod routes;
 mod streak;
 mod tables;
-mod topology;
+mod transport;
+mod unexpected;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -18,22 +20,31 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+pub use activity::{Activity, Volume};
 pub use drops::{Dropped, Packet, Reason};
-pub use evidence::{Activity, Evidence, Method, Mishap, PROBE_PATIENCE, Probe, Size, Volume};
+pub use evidence::{DropEvidence, Evidence};
 pub use input::{FlannelLease, Input};
-pub use oddities::{Arrival, Discord};
 pub use overlay::{Overlay, PEER_LIMIT, Sysctls};
-pub use peer::{Entries, Peer, PeerName, Routing, Underlay};
+pub use path::{Entries, Path, PeerName, Routing, Underlay};
+pub use probe::{Method, PROBE_PATIENCE, Probe, Size};
 pub use routes::{Action, Hop, MAIN_TABLE, Route, TunnelKey};
 pub use streak::{Streak, Trial};
-pub use tables::{Change, Link, LinkKind, Neighbor, TABLE_LIMIT, Tables, Vxlan};
+pub use tables::{Change, Link, LinkKind, Neighbor, TABLE_LIMIT, Tables};
+pub use transport::Vxlan;
+pub(crate) use transport::{Outer, Transport};
+pub use unexpected::{Arrival, Mismatch};
+
+// The names that an earlier release had.
+#[doc(hidden)]
+pub use self::{
+    DeletedDevice as Departed, DropEvidence as Mishap, Mismatch as Discord, Path as Peer,
+};
 
 use crate::clock::{Moment, Span};
 use crate::net::{Ifindex, MacAddress, network_around};
 use overlay::Unforwarded;
-use topology::{may_be_overlay, own_route_to};
 
-const MAX_DEPARTED: usize = 8;
+const MAX_DELETED: usize = 8;
 
 #[derive(Debug, Default)]
 pub struct Observations {
@@ -42,7 +53,7 @@ pub struct Observations {
     /// Whether the overlays are behind the tables.
     stale: bool,
     /// Overlays whose device was deleted, and that nothing has replaced.
-    pub departed: Vec<Departed>,
+    pub deleted: Vec<DeletedDevice>,
     /// A reading of the tables that is not whole yet.
     snapshot: Tables,
     pub flannel: Option<FlannelLease>,
@@ -55,9 +66,9 @@ pub struct Observations {
 }
 
 #[derive(Clone, Debug)]
-pub struct Departed {
+pub struct DeletedDevice {
     pub name: String,
-    pub vxlan: Vxlan,
+    pub(crate) transport: Transport,
     /// The address that named each.
     pub peers: Vec<IpAddr>,
     addresses: Vec<IpNet>,
@@ -107,7 +118,7 @@ impl Observations {
         match &change {
             Change::LinkGone { index, moved_away } => {
                 if let Some(overlay) = self.overlays.remove(index).filter(|_| !moved_away) {
-                    self.mourn(overlay);
+                    self.record_deleted(overlay);
                 }
             }
             Change::Link(index, Link { up: false, .. })
@@ -136,25 +147,27 @@ impl Observations {
             return false;
         }
         let mut before = std::mem::take(&mut self.overlays);
-        for (index, link, vxlan) in self.tables.vxlans() {
+        for (index, link, transport) in self.tables.transports() {
             let known = before.remove(&index);
             let was_overlay = known.is_some();
-            if may_be_overlay(link, vxlan) {
-                let mut overlay = known.unwrap_or_else(|| Overlay::new(index, link, vxlan));
-                if overlay.refresh(&self.tables, link, vxlan, now) || was_overlay {
-                    self.overlays.insert(index, overlay);
-                }
+            let mut overlay = known.unwrap_or_else(|| Overlay::with(index, link, transport));
+            if overlay.update(&self.tables, link, transport, now) || was_overlay {
+                self.overlays.insert(index, overlay);
             }
         }
-        before.into_values().for_each(|overlay| self.mourn(overlay));
+        // One that has only been put into a bridge is not gone.
+        before.retain(|&index, _| self.tables.vxlan(index).is_none());
+        before
+            .into_values()
+            .for_each(|overlay| self.record_deleted(overlay));
 
         let Self {
             tables,
             overlays,
-            departed,
+            deleted,
             ..
         } = self;
-        departed.retain(|gone| {
+        deleted.retain(|gone| {
             let succeeds = |overlay: &Overlay| {
                 overlay.name() == gone.name
                     || overlay
@@ -163,7 +176,7 @@ impl Observations {
                         .any(|address| gone.addresses.contains(address))
             };
             let is_routed_again =
-                |&pod: &IpAddr| own_route_to(tables, &gone.addresses, pod).is_some();
+                |&pod: &IpAddr| tables.own_route_to(&gone.addresses, pod).is_some();
             let is_replaced = !gone.pods.is_empty() && gone.pods.iter().all(is_routed_again);
             !is_replaced && !overlays.values().any(succeeds)
         });
@@ -175,37 +188,37 @@ impl Observations {
         let family =
             |overlay: &Overlay| Some(self.tables.fdb_of(overlay.index).next()?.1.is_ipv4());
         let does_its_work =
-            |other: &Overlay| !other.peers.is_empty() && family(other) == family(overlay);
-        !overlay.is_vouched_for && self.overlays.values().any(does_its_work)
+            |other: &Overlay| !other.paths.is_empty() && family(other) == family(overlay);
+        !overlay.is_confirmed && self.overlays.values().any(does_its_work)
     }
 
-    fn mourn(&mut self, overlay: Overlay) {
-        if !overlay.is_vouched_for {
+    fn record_deleted(&mut self, overlay: Overlay) {
+        if !overlay.is_confirmed {
             return;
         }
         let tunnelled = overlay
-            .peers
+            .paths
             .iter()
-            .filter(|peer| peer.entries.routing != Routing::Direct);
+            .filter(|path| path.entries.routing != Routing::Direct);
         let pods = tunnelled
-            .filter_map(|peer| Some(peer.ranges.first()?.addr()))
+            .filter_map(|path| Some(path.node.ranges.first()?.addr()))
             .take(3)
             .collect();
-        if self.departed.len() == MAX_DEPARTED {
-            self.departed.remove(0);
+        if self.deleted.len() == MAX_DELETED {
+            self.deleted.remove(0);
         }
-        self.departed.retain(|gone| gone.name != overlay.link.name);
+        self.deleted.retain(|gone| gone.name != overlay.link.name);
         let Overlay {
             link,
-            vxlan,
-            peers,
+            transport,
+            paths,
             addresses,
             ..
         } = overlay;
-        self.departed.push(Departed {
+        self.deleted.push(DeletedDevice {
             name: link.name,
-            vxlan,
-            peers: peers.iter().filter_map(Peer::address).collect(),
+            transport,
+            peers: paths.iter().filter_map(Path::address).collect(),
             addresses,
             pods,
         });
@@ -220,10 +233,10 @@ impl Observations {
             .take_if(|(_, streak)| streak.has_paused(gap, now));
         for overlay in self.overlays.values_mut() {
             overlay
-                .peers
+                .paths
                 .iter_mut()
-                .for_each(|peer| peer.evidence.age(gap, now));
-            overlay.age_oddities(&self.tables, hold, gap, now);
+                .for_each(|path| path.evidence.age(gap, now));
+            overlay.age_unexpected(&self.tables, hold, gap, now);
             for way in [
                 &mut overlay.unforwarded.inbound,
                 &mut overlay.unforwarded.outbound,
@@ -241,7 +254,7 @@ impl Observations {
         }
     }
 
-    pub fn peer(&self, id: PeerId) -> Option<(&Overlay, &Peer)> {
+    pub fn peer(&self, id: PeerId) -> Option<(&Overlay, &Path)> {
         let overlay = self.overlays.get(&id.device)?;
         Some((overlay, overlay.peer(id.name)?))
     }
@@ -255,18 +268,21 @@ impl Observations {
                 .filter(|_| overlay.with_host(address).next().is_none());
             // A peer that has lost its route is known by its gateway, or by the subnet around that.
             let is_near = |gateway: IpAddr| network_around(gateway, 24, 64).contains(&address);
-            let is_meant = |(at, peer): &(usize, &Peer)| {
-                let is_unrouted = owner.is_none() && peer.entries.routing != Routing::Tunnel;
+            let is_meant = |(at, path): &(usize, &Path)| {
+                let is_unrouted = owner.is_none() && path.entries.routing != Routing::Tunnel;
                 let covers = || {
-                    peer.ranges.iter().any(|range| range.contains(&address))
-                        || peer.entries.gateway.is_some_and(is_near)
+                    path.node
+                        .ranges
+                        .iter()
+                        .any(|range| range.contains(&address))
+                        || path.entries.gateway.is_some_and(is_near)
                 };
-                owner == Some(*at) || peer.host == Some(address) || (is_unrouted && covers())
+                owner == Some(*at) || path.node.host == Some(address) || (is_unrouted && covers())
             };
-            let peers = overlay.peers.iter().enumerate().filter(is_meant);
-            found.extend(peers.map(|(_, peer)| PeerId {
+            let peers = overlay.paths.iter().enumerate().filter(is_meant);
+            found.extend(peers.map(|(_, path)| PeerId {
                 device: overlay.index,
-                name: peer.name,
+                name: path.name,
             }));
         }
         found
@@ -275,7 +291,7 @@ impl Observations {
     pub fn evidence_mut(&mut self, id: PeerId) -> Option<&mut Evidence> {
         let overlay = self.overlays.get_mut(&id.device)?;
         let at = overlay.position(id.name)?;
-        Some(&mut overlay.peers[at].evidence)
+        Some(&mut overlay.paths[at].evidence)
     }
 
     pub fn answered(&mut self, id: PeerId, probe: Probe, waited: Span) {
@@ -309,10 +325,10 @@ impl Observations {
             overlay.note_round_trip(false, now);
         }
         for at in positions {
-            let peer = &mut overlay.peers[at];
-            peer.sent += activity.sent;
-            peer.received += activity.received;
-            peer.evidence.saw(activity, now);
+            let path = &mut overlay.paths[at];
+            path.sent += activity.sent;
+            path.received += activity.received;
+            path.evidence.saw(activity, now);
         }
     }
 
@@ -331,7 +347,7 @@ impl Observations {
 
     pub fn missed(&mut self, device: Ifindex, address: IpAddr, failures: u64, now: Moment) {
         if let Some(overlay) = self.overlays.get_mut(&device) {
-            overlay.oddities.missed(address, failures, now);
+            overlay.unexpected.missed(address, failures, now);
         }
     }
 
@@ -348,23 +364,23 @@ impl Observations {
         if self.tables.holder_of(by).is_some() {
             return;
         }
-        let mishap = if port_is_closed && by == host {
-            Mishap::PortClosed
+        let kind = if port_is_closed && by == host {
+            DropEvidence::PortClosed
         } else {
-            Mishap::Rejected { by }
+            DropEvidence::Rejected { by }
         };
         for overlay in self
             .overlays
             .values_mut()
-            .filter(|overlay| overlay.vxlan.port == port)
+            .filter(|overlay| overlay.transport.outer() == Outer::Udp(port))
         {
-            overlay.befell_host(host, mishap, 1, now);
+            overlay.record_drop(host, kind, 1, now);
             for at in overlay
                 .with_host(host)
                 .filter(|_| by == host)
                 .collect::<Vec<_>>()
             {
-                overlay.peers[at].evidence.host.answer(now);
+                overlay.paths[at].evidence.host.probes.answer(now);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! One routed overlay: a VXLAN device, its peers, and the evidence that concerns all of them.
+//! One routed overlay: a tunnel device, its paths, and the evidence that concerns all of them.
 
 use std::collections::{BTreeSet, HashSet};
 use std::net::IpAddr;
@@ -6,12 +6,13 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::Route;
 use super::evidence::Evidence;
-use super::oddities::Oddities;
-use super::peer::{Peer, PeerName, Routing};
-use super::streak::{Pulse, Streak};
-use super::tables::{Link, Tables, Vxlan};
-use super::topology::Survey;
+use super::path::{Node, Path, PeerName};
+use super::streak::{Recovery, Streak};
+use super::tables::{Link, LinkKind, Tables};
+use super::transport::Transport;
+use super::unexpected::UnexpectedTraffic;
 use crate::clock::{Moment, Span};
 use crate::net::{Ifindex, MacAddress, network_around};
 
@@ -22,7 +23,7 @@ pub const PEER_LIMIT: usize = 60_000;
 pub struct Overlay {
     pub index: Ifindex,
     pub link: Link,
-    pub vxlan: Vxlan,
+    pub(crate) transport: Transport,
     pub addresses: Vec<IpNet>,
     /// The ranges that it reaches without a gateway.
     pub on_link: Vec<IpNet>,
@@ -30,12 +31,12 @@ pub struct Overlay {
     pub pod_bridge: Option<String>,
     /// Whether its fixed source address is no longer one of ours.
     pub source_is_gone: bool,
-    /// Whether it has lost its routes with its link or its address, and has had none since.
+    /// True if the kernel removed its routes when it went down or lost its address, and none is back.
     pub flushed: bool,
-    /// Whether more than its FDB has ever shown it to be a network plugin's.
-    pub is_vouched_for: bool,
+    /// True once the device has had peers, or a /32 or /128 address.
+    pub is_confirmed: bool,
     /// In the order of their names.
-    pub peers: Vec<Peer>,
+    pub paths: Vec<Path>,
     pub peers_omitted: usize,
     by_mac: Vec<(MacAddress, usize)>,
     by_host: Vec<(IpAddr, usize)>,
@@ -43,12 +44,12 @@ pub struct Overlay {
     pod_space: HashSet<IpNet>,
 
     pub settings: Sysctls,
-    pub oddities: Oddities,
+    pub unexpected: UnexpectedTraffic,
 
     pub unforwarded: Unforwarded,
     /// Of round trips with any peer, and of those at full size.
-    pub pulse: Pulse,
-    pub full_size_pulse: Pulse,
+    pub recovery: Recovery,
+    pub full_size_recovery: Recovery,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,120 +70,111 @@ pub struct Unforwarded {
 }
 
 impl Overlay {
-    pub fn new(index: Ifindex, link: &Link, vxlan: Vxlan) -> Self {
+    pub(crate) fn with(index: Ifindex, link: &Link, transport: Transport) -> Self {
         Self {
             index,
             link: link.clone(),
-            vxlan,
+            transport,
             addresses: Vec::new(),
             on_link: Vec::new(),
             pod_bridge: None,
-            is_vouched_for: false,
+            is_confirmed: false,
             source_is_gone: false,
             flushed: false,
-            peers: Vec::new(),
+            paths: Vec::new(),
             peers_omitted: 0,
             by_mac: Vec::new(),
             by_host: Vec::new(),
             pod_space: HashSet::new(),
             settings: Sysctls::default(),
-            oddities: Oddities::default(),
+            unexpected: UnexpectedTraffic::default(),
             unforwarded: Unforwarded::default(),
-            pulse: Pulse::default(),
-            full_size_pulse: Pulse::default(),
+            recovery: Recovery::default(),
+            full_size_recovery: Recovery::default(),
         }
     }
 
     /// Brings it in line with the tables. Evidence is kept only for paths that have not changed.
     /// Returns whether the device looks like a routed overlay now.
-    pub fn refresh(&mut self, tables: &Tables, link: &Link, vxlan: Vxlan, now: Moment) -> bool {
+    pub(crate) fn update(
+        &mut self,
+        tables: &Tables,
+        link: &Link,
+        transport: Transport,
+        now: Moment,
+    ) -> bool {
         let addresses: Vec<_> = tables.addresses_on(self.index).collect();
-        let source_is_gone = vxlan
-            .source
-            .is_some_and(|source| tables.holder_of(source).is_none());
-        let is_same = (
-            self.link.up,
-            self.link.mac,
-            self.link.mtu,
-            self.vxlan,
-            self.source_is_gone,
-        ) == (link.up, link.mac, link.mtu, vxlan, source_is_gone);
-        let survey = Survey::new(tables, self.index, vxlan, &addresses);
-        let mut found = survey.peers();
-
-        self.flushed &= !found
-            .values()
-            .any(|(entries, _)| entries.routing == Routing::Tunnel);
-        for peer in self.peers.iter().filter(|_| self.flushed) {
-            if let (PeerName::Gateway(gateway), Some(mac)) = (peer.name, peer.mac)
-                && let Some(entries) = survey.stranded(gateway, mac)
-            {
-                found.entry(peer.name).or_insert((entries, Vec::new()));
-            }
-        }
+        let source_is_gone = (transport.source()).is_some_and(|it| tables.holder_of(it).is_none());
+        let is_same = (self.link.up, self.link.mac, self.link.mtu) == (link.up, link.mac, link.mtu)
+            && (self.transport, self.source_is_gone) == (transport, source_is_gone);
+        let flushed = if self.flushed { &self.paths[..] } else { &[] };
+        let survey = transport.survey(tables, self.index, &addresses, flushed);
+        let found = survey.found;
+        self.flushed &= !survey.has_routes;
 
         let unproven = || Evidence {
             changed: Some(now),
             ..Evidence::default()
         };
         self.peers_omitted = found.len().saturating_sub(PEER_LIMIT);
-        let mut before = std::mem::take(&mut self.peers).into_iter().peekable();
-        self.peers.reserve_exact(found.len() - self.peers_omitted);
+        let mut before = std::mem::take(&mut self.paths).into_iter().peekable();
+        self.paths.reserve_exact(found.len() - self.peers_omitted);
         for (name, (entries, ranges)) in found.into_iter().take(PEER_LIMIT) {
             while before.next_if(|old| old.name < name).is_some() {}
-            let mut peer = before
+            let mut path = before
                 .next_if(|old| old.name == name)
-                .unwrap_or_else(|| Peer {
+                .unwrap_or_else(|| Path {
                     name,
                     entries,
-                    ranges: Vec::new(),
-                    mac: None,
-                    host: None,
+                    node: Node::default(),
                     takes_neighbor_probes: false,
                     sent: Default::default(),
                     received: Default::default(),
                     evidence: Box::new(unproven()),
                 });
-            if !is_same || peer.entries != entries {
-                *peer.evidence = unproven();
+            if !is_same || path.entries != entries {
+                *path.evidence = unproven();
             }
             if !ranges.is_empty() {
-                peer.ranges = ranges;
+                path.node.ranges = ranges;
             }
-            (peer.entries, peer.mac, peer.host) = (
+            (path.entries, path.node.mac, path.node.host) = (
                 entries,
-                entries.mac.or(peer.mac),
-                entries.host.or(peer.host),
+                entries.mac.or(path.node.mac),
+                entries.host.or(path.node.host),
             );
-            peer.takes_neighbor_probes = takes_neighbor_probes(vxlan, &addresses, &peer);
-            self.peers.push(peer);
+            path.takes_neighbor_probes = transport.takes_neighbor_probes(&addresses, &path);
+            self.paths.push(path);
         }
 
-        self.is_vouched_for |= !self.peers.is_empty() || survey.has_lone_address();
-        let is_overlay = self.is_vouched_for || survey.has_fdb();
-        (self.on_link, self.pod_bridge) = (survey.on_link_ranges(), survey.pod_bridge());
-        (self.link, self.vxlan, self.source_is_gone, self.addresses) =
-            (link.clone(), vxlan, source_is_gone, addresses);
+        self.is_confirmed |= survey.is_confirmed;
+        (self.on_link, self.pod_bridge) = (survey.on_link, pod_bridge(tables, &addresses));
+        (
+            self.link,
+            self.transport,
+            self.source_is_gone,
+            self.addresses,
+        ) = (link.clone(), transport, source_is_gone, addresses);
         self.index_peers();
-        is_overlay
+        self.is_confirmed || survey.is_likely
     }
 
     pub(super) fn index_peers(&mut self) {
-        fn index<T: Ord>(peers: &[Peer], key: impl Fn(&Peer) -> Option<T>) -> Vec<(T, usize)> {
+        fn index<T: Ord>(peers: &[Path], key: impl Fn(&Path) -> Option<T>) -> Vec<(T, usize)> {
             let mut index: Vec<_> = peers
                 .iter()
                 .enumerate()
-                .filter_map(|(at, peer)| Some((key(peer)?, at)))
+                .filter_map(|(at, path)| Some((key(path)?, at)))
                 .collect();
             index.sort_unstable();
             index
         }
-        self.by_mac = index(&self.peers, |peer| peer.mac);
-        self.by_host = index(&self.peers, |peer| peer.host);
+        self.by_mac = index(&self.paths, |path| path.node.mac);
+        self.by_host = index(&self.paths, |path| path.node.host);
         let ranges = self
-            .peers
+            .paths
             .iter()
-            .flat_map(|peer| &peer.ranges)
+            .flat_map(|path| &path.node.ranges)
             .chain(&self.addresses);
         if self.pod_space.len() > PEER_LIMIT {
             self.pod_space.clear();
@@ -196,13 +188,13 @@ impl Overlay {
     }
 
     pub fn position(&self, name: PeerName) -> Option<usize> {
-        self.peers
-            .binary_search_by_key(&name, |peer| peer.name)
+        self.paths
+            .binary_search_by_key(&name, |path| path.name)
             .ok()
     }
 
-    pub fn peer(&self, name: PeerName) -> Option<&Peer> {
-        Some(&self.peers[self.position(name)?])
+    pub fn peer(&self, name: PeerName) -> Option<&Path> {
+        Some(&self.paths[self.position(name)?])
     }
 
     /// Positions in `peers`. A dual-stack device has two peers for each MAC.
@@ -214,6 +206,16 @@ impl Overlay {
         matching(&self.by_host, host)
     }
 
+    /// The position of the same node's path in the other address family.
+    pub(crate) fn twin_of(&self, at: usize) -> Option<usize> {
+        let is_ipv6 = |at: usize| self.paths[at].is_ipv6();
+        // IPv4 gateways sort first.
+        let is_dual_stack = is_ipv6(0) != is_ipv6(self.paths.len() - 1);
+        let mac = self.paths[at].node.mac.filter(|_| is_dual_stack)?;
+        self.with_mac(mac)
+            .find(|&other| is_ipv6(other) != is_ipv6(at))
+    }
+
     /// The peer that a packet for `address` is sent to.
     pub fn owner_of(&self, tables: &Tables, address: IpAddr) -> Option<usize> {
         let hop = tables
@@ -221,7 +223,10 @@ impl Overlay {
             .covering(address)
             .find(|route| route.device() == Some(self.index))?
             .hop()?;
-        match (hop.tunnel.filter(|_| self.vxlan.flow_based), hop.gateway) {
+        match (
+            hop.tunnel.filter(|_| self.transport.is_flow_based()),
+            hop.gateway,
+        ) {
             (Some(key), _) => self.position(PeerName::Host(key.host)),
             (None, Some(gateway)) => self.position(PeerName::Gateway(gateway)),
             (None, None) => self
@@ -237,40 +242,32 @@ impl Overlay {
 
     /// Whether an entry that is absent may just not have been needed yet.
     pub fn fills_tables_on_demand(&self, tables: &Tables) -> bool {
-        self.vxlan.reports_misses || self.settings.solicits_agent || tables.floods(self.index)
+        self.transport.reports_misses() || self.settings.solicits_agent || tables.floods(self.index)
     }
 
     pub(super) fn note_round_trip(&mut self, is_full_size: bool, now: Moment) {
-        let several = |silence: fn(&Peer) -> Option<Span>| {
-            self.peers.iter().filter_map(silence).nth(1).is_some()
+        let several = |silence: fn(&Path) -> Option<Span>| {
+            self.paths.iter().filter_map(silence).nth(1).is_some()
         };
-        self.pulse.beat(now, || several(Peer::silence));
+        self.recovery
+            .note_round_trip(now, || several(Path::silence));
         if is_full_size {
-            self.full_size_pulse
-                .beat(now, || several(Peer::size_silence));
+            self.full_size_recovery
+                .note_round_trip(now, || several(Path::size_silence));
         }
-    }
-
-    /// The bytes around an inner packet: its Ethernet header, and VXLAN, UDP and IP.
-    pub fn overhead(host: IpAddr) -> u32 {
-        14 + 8 + 8 + if host.is_ipv4() { 20 } else { 40 }
     }
 }
 
-fn takes_neighbor_probes(vxlan: Vxlan, addresses: &[IpNet], peer: &Peer) -> bool {
-    let target = match peer.name {
-        PeerName::Mac(_) => peer.entries.host,
-        PeerName::Gateway(_) | PeerName::Host(_) => peer.entries.gateway,
-    };
-    match target {
-        _ if vxlan.proxy => false,
-        Some(IpAddr::V4(_)) => true,
-        // The answer is routed, so it needs a source address, and finds no tunnel key.
-        Some(IpAddr::V6(_)) => {
-            !vxlan.flow_based && addresses.iter().any(|address| address.addr().is_ipv6())
-        }
-        None => false,
-    }
+fn pod_bridge(tables: &Tables, addresses: &[IpNet]) -> Option<String> {
+    let around_us = addresses
+        .iter()
+        .flat_map(|it| tables.routes.covering(it.addr()));
+    let on_link = around_us
+        .filter_map(Route::hop)
+        .filter(|hop| hop.gateway.is_none());
+    let mut links = on_link.filter_map(|hop| tables.links.get(&hop.device));
+    let bridge = links.find(|link| link.kind == LinkKind::Bridge)?;
+    Some(bridge.name.clone())
 }
 
 fn surroundings(address: IpAddr) -> IpNet {

@@ -1,4 +1,4 @@
-//! Runs of like evidence.
+//! Evidence that repeats.
 
 use std::time::Duration;
 
@@ -76,13 +76,13 @@ impl Trial {
 /// Notices the end of an outage that hit every peer. Thousands of them cannot be probed again at
 /// once, and until they are, their old losses must not become a finding each.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Pulse {
+pub struct Recovery {
     pub last: Option<Moment>,
-    pub revived: Option<Moment>,
+    pub ended_outage: Option<Moment>,
 }
 
-impl Pulse {
-    pub fn beat(&mut self, now: Moment, peers_are_lost: impl FnOnce() -> bool) {
+impl Recovery {
+    pub fn note_round_trip(&mut self, now: Moment, peers_are_lost: impl FnOnce() -> bool) {
         const PAUSE: Duration = Duration::from_secs(3);
         if self
             .last
@@ -90,13 +90,13 @@ impl Pulse {
             .is_none_or(|last| now.since(last) > PAUSE)
             && peers_are_lost()
         {
-            self.revived = Some(now);
+            self.ended_outage = Some(now);
         }
     }
 
     /// Whether all of these probes were sent before the outage ended.
     pub fn outdates(&self, lost: Span) -> bool {
-        self.revived
-            .is_some_and(|revived| lost.last <= revived + PROBE_PATIENCE)
+        self.ended_outage
+            .is_some_and(|ended_outage| lost.last <= ended_outage + PROBE_PATIENCE)
     }
 }

@@ -7,7 +7,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::routes::{Route, Routes};
-use crate::net::{Ifindex, MacAddress, Vni, is_routable};
+use super::transport::{Transport, Vxlan};
+use crate::net::{Ifindex, MacAddress, is_routable};
 use crate::text::{StaticName, static_name};
 
 /// The most entries that one table may have.
@@ -32,21 +33,6 @@ pub enum LinkKind {
     OtherTunnel(#[serde(deserialize_with = "static_name")] StaticName),
     Bridge,
     Other,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Vxlan {
-    pub vni: Vni,
-    pub port: u16,
-    /// The source address of its packets, if that is fixed.
-    pub source: Option<IpAddr>,
-    pub uplink: Option<Ifindex>,
-    pub learning: bool,
-    pub flow_based: bool,
-    /// It answers ARP and neighbor solicitations itself.
-    pub proxy: bool,
-    /// It asks an agent for entries that it lacks.
-    pub reports_misses: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -206,6 +192,21 @@ impl Tables {
                 LinkKind::Vxlan(vxlan) => Some((index, link, vxlan)),
                 _ => None,
             })
+    }
+
+    /// The devices that may be a network plugin's.
+    pub(super) fn transports(&self) -> impl Iterator<Item = (Ifindex, &Link, Transport)> {
+        (self.links.iter()).filter_map(|(&index, link)| Some((index, link, Transport::of(link)?)))
+    }
+
+    /// A route, in any table, that was made for the node that holds `address`. One that also covers
+    /// `our_addresses`, as the default route does, is not.
+    pub(super) fn own_route_to(&self, our_addresses: &[IpNet], address: IpAddr) -> Option<&Route> {
+        let is_catch_all = |to: IpNet| {
+            to.prefix_len() <= 1 || our_addresses.iter().any(|ours| to.contains(&ours.addr()))
+        };
+        (self.routes.covering(address))
+            .find(|route| route.hop().is_some() && !is_catch_all(route.to))
     }
 
     /// The tunnels that we do not cover, each with the name of its kind.

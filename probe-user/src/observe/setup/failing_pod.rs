@@ -15,7 +15,7 @@ pub struct FailingPod {
     /// The time between its last two failures.
     pub retry_gap: Duration,
     /// Whether another pod has started while this one failed as it does now.
-    pub is_odd: bool,
+    pub is_outlived: bool,
     pub latest: Failure,
 }
 
@@ -30,7 +30,7 @@ impl FailingPod {
             attempts: 1,
             since: latest.time.last,
             retry_gap: Duration::ZERO,
-            is_odd: false,
+            is_outlived: false,
             latest,
         }
     }
@@ -46,7 +46,7 @@ impl FailingPod {
             latest.syscalls.clone_from(&earlier.syscalls);
         }
         // A new kind of failure is not excused by what was known of the old one.
-        if self.is_odd && !is_unexplained(&earlier) && !latest.is_like(&earlier) {
+        if self.is_outlived && !is_unexplained(&earlier) && !latest.is_like(&earlier) {
             return Self::new(latest);
         }
         Self {
@@ -66,7 +66,7 @@ impl FailingPod {
     /// this pod first failed says nothing about that failure.
     pub(super) fn note_other_start(&mut self, began: Moment) {
         if self.since <= began {
-            self.is_odd = true;
+            self.is_outlived = true;
             self.since = self.latest.time.last;
             self.attempts = u32::from(self.since > began);
         }

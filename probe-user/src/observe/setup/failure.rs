@@ -83,7 +83,7 @@ impl Failure {
     }
 }
 
-/// The failed syscalls of `call` that may be its trouble. If its message names some, only those.
+/// The failed syscalls of `call` that may explain its failure. If its message names some, only those.
 pub(super) fn telling_syscalls(
     call: &Call,
     message: Option<&str>,

@@ -82,7 +82,7 @@ impl Setup {
     /// Failures from before a repair of the node's files say nothing about the node as it is now.
     pub fn install(&mut self, found: Installation) {
         if found.is_repair_of(&self.installation) {
-            self.pods.forgive();
+            self.pods.clear_failures();
         }
         let earlier = std::mem::replace(&mut self.installation, found);
         let found = &self.installation;

@@ -141,7 +141,7 @@ impl Pods {
     }
 
     /// Drops the failures so far, once what caused them is seen to be repaired.
-    pub(super) fn forgive(&mut self) {
+    pub(super) fn clear_failures(&mut self) {
         self.failing.clear();
     }
 
@@ -197,7 +197,7 @@ impl Pods {
             Some(earlier) => earlier.again(latest),
             None => FailingPod::new(latest),
         };
-        if !pod.is_odd {
+        if !pod.is_outlived {
             self.doubted_since.get_or_insert(pod.latest.time.last);
         }
         if self.failing.len() == MAX_PODS {

@@ -1,16 +1,16 @@
 //! Tells the API server when this node should get no pods: conditions, Events and taints.
 //!
 //! ```text
-//! report ─> stance (what to say) ─> plan (what differs from the Node) ─> api
+//! report ─> desired (what to say) ─> plan (what differs from the Node) ─> api
 //! ```
 //!
 //! The Node is the only memory, so a restart loses nothing. It repeats one Event at most for each
 //! degraded check.
 
 mod api;
+mod desired;
 mod pace;
 mod plan;
-mod stance;
 mod warnings;
 
 use std::convert::Infallible;
@@ -24,9 +24,9 @@ use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use self::api::NodeApi;
+use self::desired::{Deliberation, DesiredNodeState};
 use self::pace::Pace;
 pub use self::plan::{FAILURE_TAINT, TaintPolicy};
-use self::stance::{Deliberation, Stance};
 use self::warnings::Warnings;
 use crate::board::Board;
 use crate::clock::{Moment, Stamp};
@@ -40,7 +40,7 @@ pub struct Writer {
     api: NodeApi,
     taints: TaintPolicy,
     deliberation: Deliberation,
-    pace: Pace<Stance>,
+    pace: Pace<DesiredNodeState>,
     warnings: Warnings,
 }
 
@@ -66,12 +66,12 @@ impl Writer {
         loop {
             sleep(TICK).await;
             let (report, unproven) = board.report_at(Stamp::of(Moment::now()));
-            let stance = self.deliberation.on(&report, &unproven, started.elapsed());
-            if !self.pace.is_due(&stance, started.elapsed()) {
+            let desired = self.deliberation.on(&report, &unproven, started.elapsed());
+            if !self.pace.is_due(&desired, started.elapsed()) {
                 continue;
             }
-            match self.write(&stance, &report, started.elapsed()).await {
-                Ok(()) => self.pace.succeeded(stance, started.elapsed()),
+            match self.write(&desired, &report, started.elapsed()).await {
+                Ok(()) => self.pace.succeeded(desired, started.elapsed()),
                 Err(error) => {
                     let pause = roughly(self.pace.failed(started.elapsed()));
                     warn!(
@@ -83,9 +83,14 @@ impl Writer {
         }
     }
 
-    async fn write(&mut self, stance: &Stance, report: &Report, now: Duration) -> Result<()> {
+    async fn write(
+        &mut self,
+        desired: &DesiredNodeState,
+        report: &Report,
+        now: Duration,
+    ) -> Result<()> {
         let mut node = self.api.read().await?;
-        let changes = plan::conditions(&node, stance, Timestamp::now());
+        let changes = plan::conditions(&node, desired, Timestamp::now());
         if !changes.is_empty() {
             node = self
                 .api
@@ -99,7 +104,7 @@ impl Writer {
                 warn!("{}", printable(format!("{error:#}"), 1000));
             }
         }
-        if let Some(taints) = plan::taints(&node, stance, &self.taints) {
+        if let Some(taints) = plan::taints(&node, desired, &self.taints) {
             self.api.set_taints(&node, &taints).await?;
             info!(
                 "node taints: {:?}",
@@ -107,12 +112,12 @@ impl Writer {
             );
         }
         for &check in Check::VARIANTS {
-            let notice = self.warnings.notice(check, stance, report, now);
+            let notice = self.warnings.notice(check, desired, report, now);
             let announced_at = notice.as_ref().map(|_| now);
             if let Some(notice) = notice {
                 self.api.announce(&node, notice).await?;
             }
-            self.warnings.settle(check, stance, announced_at);
+            self.warnings.settle(check, desired, announced_at);
         }
         Ok(())
     }

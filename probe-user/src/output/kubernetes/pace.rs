@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// How often an unchanged stance is compared with the Node, which others may have edited.
+/// How often an unchanged verdict is compared with the Node, which others may have edited.
 const REVIEW: Duration = Duration::from_secs(600);
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);

@@ -1,10 +1,10 @@
-//! The least change that makes a Node agree with a stance.
+//! The least change that makes a Node agree with the desired state.
 
 use k8s_openapi::api::core::v1::{Node, NodeCondition, Taint};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 
-use super::stance::{Claim, NO_TAINT, Stance};
+use super::desired::{Claim, DesiredNodeState, NO_TAINT};
 use crate::report::{Finding, Report};
 
 pub const FAILURE_TAINT: &str = "netvitals/failed";
@@ -29,7 +29,11 @@ pub struct Notice {
     pub message: String,
 }
 
-pub fn conditions<'a>(node: &Node, stance: &'a Stance, now: Timestamp) -> Vec<Change<'a>> {
+pub fn conditions<'a>(
+    node: &Node,
+    desired: &'a DesiredNodeState,
+    now: Timestamp,
+) -> Vec<Change<'a>> {
     let change = |claim: &'a Claim| {
         let recorded = recorded(node, claim);
         let was_failed = recorded.is_some_and(is_true);
@@ -59,22 +63,22 @@ pub fn conditions<'a>(node: &Node, stance: &'a Stance, now: Timestamp) -> Vec<Ch
             was_failed,
         })
     };
-    stance.claims.iter().filter_map(change).collect()
+    desired.claims.iter().filter_map(change).collect()
 }
 
 /// The node's new taints, if they must change. They follow the conditions that it holds.
-pub fn taints(node: &Node, stance: &Stance, policy: &TaintPolicy) -> Option<Vec<Taint>> {
+pub fn taints(node: &Node, desired: &DesiredNodeState, policy: &TaintPolicy) -> Option<Vec<Taint>> {
     let before = node
         .spec
         .as_ref()
         .and_then(|spec| spec.taints.as_deref())
         .unwrap_or_default();
-    let failed = stance
+    let failed = desired
         .claims
         .iter()
         .any(|claim| recorded(node, claim).is_some_and(brings_taint));
     let tainted = failed && policy.on_failure;
-    let lifted = policy.startup.as_ref().filter(|_| stance.routing_proven);
+    let lifted = policy.startup.as_ref().filter(|_| desired.routing_proven);
 
     let mut after = before.to_vec();
     after.retain(|taint| Some(&taint.key) != lifted && (tainted || taint.key != FAILURE_TAINT));
@@ -123,7 +127,7 @@ impl Change<'_> {
             }
             (true, false) => Some(Notice {
                 warning: false,
-                reason: format!("{}Cleared", Stance::topic(*check)),
+                reason: format!("{}Cleared", DesiredNodeState::topic(*check)),
                 message: message.clone(),
             }),
             (false, false) | (true, true) => None,
@@ -152,7 +156,7 @@ fn brings_taint(condition: &NodeCondition) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::super::stance::tests::{report, stance, unproven_failure};
+    use super::super::desired::tests::{desired, report, unproven_failure};
     use super::*;
     use crate::report::State;
 
@@ -161,8 +165,8 @@ mod tests {
 
     /// A node on which an earlier run has recorded this state of routing.
     fn node(routing: State, taints: &[&str]) -> Node {
-        let (mut node, stance) = (Node::default(), stance(routing, 600));
-        let recorded = conditions(&node, &stance, EARLIER)
+        let (mut node, desired) = (Node::default(), desired(routing, 600));
+        let recorded = conditions(&node, &desired, EARLIER)
             .into_iter()
             .map(|change| change.condition);
         node.status.get_or_insert_default().conditions = Some(recorded.collect());
@@ -175,21 +179,21 @@ mod tests {
     }
 
     fn statuses(before: State, now: State, age: u64) -> Vec<String> {
-        let stance = stance(now, age);
-        conditions(&node(before, &[]), &stance, LATER)
+        let desired = desired(now, age);
+        conditions(&node(before, &[]), &desired, LATER)
             .into_iter()
             .map(|change| change.condition.status)
             .collect()
     }
 
     fn keys(node: &Node, on_failure: bool, routing_proven: bool) -> Option<Vec<String>> {
-        let stance = Stance {
+        let desired = DesiredNodeState {
             routing_proven,
-            ..stance(State::Ok, 0)
+            ..desired(State::Ok, 0)
         };
         let taints = taints(
             node,
-            &stance,
+            &desired,
             &TaintPolicy {
                 on_failure,
                 startup: Some("new".into()),
@@ -220,9 +224,9 @@ mod tests {
 
     #[test]
     fn a_better_cause_keeps_the_time_and_is_no_news() {
-        let mut stance = stance(State::Failed, 600);
-        stance.claims[0].message = "local_firewall".into();
-        let changes = conditions(&node(State::Failed, &[]), &stance, LATER);
+        let mut desired = desired(State::Failed, 600);
+        desired.claims[0].message = "local_firewall".into();
+        let changes = conditions(&node(State::Failed, &[]), &desired, LATER);
         assert_eq!(
             changes[0].condition.last_transition_time,
             Some(Time(EARLIER))
@@ -248,8 +252,8 @@ mod tests {
 
     #[test]
     fn a_failure_that_needs_a_new_pod_keeps_its_condition_and_lifts_the_taint() {
-        let (mut node, stance) = (node(State::Failed, &[FAILURE_TAINT]), unproven_failure());
-        let change = conditions(&node, &stance, LATER).remove(0);
+        let (mut node, desired) = (node(State::Failed, &[FAILURE_TAINT]), unproven_failure());
+        let change = conditions(&node, &desired, LATER).remove(0);
         assert_eq!(change.condition.status, "True");
         assert_eq!(change.notice(&report(State::Failed)), None);
         node.status.get_or_insert_default().conditions = Some(vec![change.condition]);

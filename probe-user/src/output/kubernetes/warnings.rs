@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use super::desired::{DesiredNodeState, camel_case};
 use super::plan::Notice;
-use super::stance::{Stance, camel_case};
 use crate::diagnosis::Cause;
 use crate::report::{Check, PerCheck, Report, State};
 
@@ -18,12 +18,12 @@ impl Warnings {
     pub fn notice(
         &self,
         check: Check,
-        stance: &Stance,
+        desired: &DesiredNodeState,
         report: &Report,
         now: Duration,
     ) -> Option<Notice> {
-        let topic = Stance::topic(check);
-        let Some(cause) = stance.warnings[check] else {
+        let topic = DesiredNodeState::topic(check);
+        let Some(cause) = desired.warnings[check] else {
             // A failure has its own Event.
             let has_ended = self.0[check].is_some() && report.checks[check] != State::Failed;
             return has_ended.then(|| Notice {
@@ -40,25 +40,30 @@ impl Warnings {
         Some(Notice::warning(format!("{topic}{state}"), finding))
     }
 
-    /// Takes note that the Events of `check` agree with `stance`, and whether that took a new one.
-    pub fn settle(&mut self, check: Check, stance: &Stance, announced_at: Option<Duration>) {
+    /// Takes note that the Events of `check` agree with `desired`, and whether that took a new one.
+    pub fn settle(
+        &mut self,
+        check: Check,
+        desired: &DesiredNodeState,
+        announced_at: Option<Duration>,
+    ) {
         let at = announced_at.or(self.0[check].map(|(_, at)| at));
-        self.0[check] = stance.warnings[check].zip(at);
+        self.0[check] = desired.warnings[check].zip(at);
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::stance::tests::{report, stance};
+    use super::super::desired::tests::{desired, report};
     use super::*;
 
     /// The reasons of the Events for a state of routing every ten minutes.
     fn reasons(states: &[State]) -> Vec<String> {
         let (mut warnings, mut reasons) = (Warnings::default(), Vec::new());
         for (&state, step) in states.iter().zip(1..) {
-            let (stance, now) = (stance(state, 600), Duration::from_secs(600 * step));
-            let notice = warnings.notice(Check::Routing, &stance, &report(state), now);
-            warnings.settle(Check::Routing, &stance, notice.as_ref().map(|_| now));
+            let (desired, now) = (desired(state, 600), Duration::from_secs(600 * step));
+            let notice = warnings.notice(Check::Routing, &desired, &report(state), now);
+            warnings.settle(Check::Routing, &desired, notice.as_ref().map(|_| now));
             reasons.extend(notice.map(|notice| notice.reason));
         }
         reasons

@@ -59,7 +59,7 @@ impl Display for ReportText<'_> {
 impl AnyReportText<'_> {
     fn headline(&self) -> String {
         let Self { report, checks } = self;
-        let troubled = checks.iter().filter_map(|check| {
+        let faulty = checks.iter().filter_map(|check| {
             let causes = report.findings_of(check).map(|it| it.cause.to_string());
             let mut causes: Vec<_> = causes.collect();
             causes.dedup();
@@ -70,10 +70,10 @@ impl AnyReportText<'_> {
                 Name::Known(_) => None,
             }
         });
-        let troubled: Vec<_> = troubled.collect();
+        let faulty: Vec<_> = faulty.collect();
         let details = || checks.iter().map(|check| report.detail(check));
-        if !troubled.is_empty() {
-            troubled.join("; ")
+        if !faulty.is_empty() {
+            faulty.join("; ")
         } else if checks.is_empty() || details().any(|detail| !detail.blind.is_empty()) {
             "no verdict: netvitals cannot see everything here".into()
         } else if details().any(|detail| detail.in_boot_grace) {

@@ -9,12 +9,16 @@ use crate::observe::routing::{Activity, Counterpart, Dropped, Observations, Pack
 
 fn host_of_mac(observations: &Observations, device: Ifindex, mac: MacAddress) -> Option<IpAddr> {
     let overlay = observations.overlays.get(&device)?;
-    overlay.with_mac(mac).find_map(|at| overlay.peers[at].host)
+    overlay
+        .with_mac(mac)
+        .find_map(|at| overlay.paths[at].node.host)
 }
 
 fn host_of_pod(observations: &Observations, device: Ifindex, pod: IpAddr) -> Option<IpAddr> {
     let overlay = observations.overlays.get(&device)?;
-    overlay.peers[overlay.owner_of(&observations.tables, pod)?].host
+    overlay.paths[overlay.owner_of(&observations.tables, pod)?]
+        .node
+        .host
 }
 
 pub fn traffic(

@@ -174,21 +174,26 @@ impl Metrics {
 
     fn follow_addresses(&mut self, observations: &Observations) {
         let tables = &observations.tables;
-        let vxlans = || observations.overlays.values().map(|overlay| overlay.vxlan);
+        let transports = || {
+            observations
+                .overlays
+                .values()
+                .map(|overlay| overlay.transport)
+        };
         let default_routes = tables
             .routes
             .iter()
             .filter(|route| route.to.prefix_len() == 0 && route.table == MAIN_TABLE);
-        let uplinks: BTreeSet<_> = vxlans()
-            .filter_map(|vxlan| vxlan.uplink)
+        let uplinks: BTreeSet<_> = transports()
+            .filter_map(|transport| transport.uplink())
             .chain(default_routes.filter_map(|route| route.device()))
             .collect();
         let on_uplinks = uplinks
             .into_iter()
             .flat_map(|uplink| tables.addresses_on(uplink))
             .map(|address| address.addr());
-        let addresses = vxlans()
-            .filter_map(|vxlan| vxlan.source)
+        let addresses = transports()
+            .filter_map(|transport| transport.source())
             .chain(on_uplinks)
             .take(MAX_ADDRESSES)
             .collect();

@@ -24,7 +24,7 @@ use crate::host::sysctls;
 use crate::kernel::Loader;
 use crate::kernel::overlay::{HOOKS, OverlayPrograms};
 use crate::observe::routing::{
-    FlannelLease, Input, Overlay, PEER_LIMIT, Peer, PeerId, TABLE_LIMIT,
+    FlannelLease, Input, Overlay, PEER_LIMIT, Path, PeerId, TABLE_LIMIT,
 };
 use crate::peers::{PathTest, PeerRow};
 use crate::report::Check;
@@ -135,37 +135,37 @@ impl RoutingWatch {
     pub fn paths(&self) -> Vec<PathTest> {
         let (focused, tables) = (self.focused(), &self.routing.observations.tables);
         self.describe(
-            |overlay, peer| {
+            |overlay, path| {
                 focused.contains(&PeerId {
                     device: overlay.index,
-                    name: peer.name,
+                    name: path.name,
                 })
             },
-            |overlay, peer, row| {
+            |overlay, path, row| {
                 let is_probed =
-                    self.prober.is_some() && overlay.link.up && schedule::can_probe(peer);
-                rules::path_test(tables, overlay, peer, row, is_probed)
+                    self.prober.is_some() && overlay.link.up && schedule::can_probe(path);
+                rules::path_test(tables, overlay, path, row, is_probed)
             },
         )
     }
 
     fn describe<T>(
         &self,
-        wanted: impl Fn(&Overlay, &Peer) -> bool,
-        make: impl Fn(&Overlay, &Peer, PeerRow) -> T,
+        wanted: impl Fn(&Overlay, &Path) -> bool,
+        make: impl Fn(&Overlay, &Path, PeerRow) -> T,
     ) -> Vec<T> {
         let mut described = Vec::new();
         for overlay in self.routing.observations.overlays.values() {
             let verdicts = self.routing.paths.get(&overlay.index);
             let verdicts = verdicts.into_iter().flatten().copied();
             let peers = overlay
-                .peers
+                .paths
                 .iter()
                 .zip(verdicts)
-                .filter(|(peer, _)| wanted(overlay, peer));
+                .filter(|(path, _)| wanted(overlay, path));
             described
-                .extend(peers.map(|(peer, verdict)| {
-                    make(overlay, peer, rules::row(overlay, peer, verdict))
+                .extend(peers.map(|(path, verdict)| {
+                    make(overlay, path, rules::row(overlay, path, verdict))
                 }));
         }
         described
@@ -179,12 +179,12 @@ impl RoutingWatch {
 
     fn begin_round(&mut self, now: Moment) {
         let visit = |id| {
-            let (overlay, peer) = self
+            let (overlay, path) = self
                 .routing
                 .observations
                 .peer(id)
-                .filter(|(_, peer)| schedule::can_probe(peer))?;
-            Some((id, schedule::every_probe(overlay, peer, now)))
+                .filter(|(_, path)| schedule::can_probe(path))?;
+            Some((id, schedule::every_probe(overlay, path, now)))
         };
         let visits = match (&self.prober, self.focus) {
             (None, _) => return,
@@ -245,7 +245,7 @@ impl RoutingWatch {
                 .observations
                 .overlays
                 .values()
-                .map(|overlay| overlay.vxlan.port);
+                .map(|overlay| overlay.transport.outer().udp_port());
             hooks.record(
                 SOCKET_HOOKS[0],
                 rejections.listen_for(ports).map_err(Into::into),
@@ -305,7 +305,7 @@ impl RoutingWatch {
         self.lost_sight
             .take_if(|(_, at)| now.since(*at) > AFTERMATH);
         blind.extend(self.lost_sight.iter().map(|(why, _)| why.clone()));
-        blind.extend(self.tables.trouble());
+        blind.extend(self.tables.read_error());
         if self.routing.observations.tables.turned_away > 0 {
             blind.push(format!(
                 "one of the kernel's tables has more than {TABLE_LIMIT} entries"

@@ -140,7 +140,7 @@ impl TableReader {
         }
     }
 
-    pub fn trouble(&self) -> Option<String> {
+    pub fn read_error(&self) -> Option<String> {
         self.failure
             .as_ref()
             .map(|error| format!("cannot read the kernel's tables: {error}"))

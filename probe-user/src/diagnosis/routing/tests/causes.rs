@@ -386,10 +386,10 @@ fn peers_lost_in_different_ways_fail_the_node_together() {
 #[test]
 fn peer_that_ignores_every_probe_is_judged_by_real_syns() {
     let mut cluster = Cluster::of(2);
-    *cluster.path(1) = Path {
+    *cluster.path(1) = Wire {
         ignored: TUNNEL_PROBES.into(),
         dialled: true,
-        ..Path::default()
+        ..Wire::default()
     };
     cluster.stays_quiet(60);
     cluster.path(1).refuses_dials = true;
@@ -550,9 +550,9 @@ fn tunnel_that_opens_onto_a_narrow_path_gives_no_all_clear() {
     cluster.path(1).block_tunnel();
     cluster.finds(Cause::TunnelBlocked, host(1));
     let since = cluster.findings[0].since;
-    *cluster.path(1) = Path {
+    *cluster.path(1) = Wire {
         largest: Some(1300),
-        ..Path::default()
+        ..Wire::default()
     };
     cluster.stays_open(8, since);
     assert_eq!(

@@ -108,7 +108,7 @@ pub const TABLES: [Table; 3] = [Table::Neighbor, Table::Fdb, Table::Route];
 
 /// What lies between us and a peer, and what our pods ask of it.
 #[derive(Clone, Debug, Default)]
-pub struct Path {
+pub struct Wire {
     /// The kinds of probe that get no answer.
     pub ignored: Vec<Method>,
     /// The largest inner packet that passes, if that is under the MTU.
@@ -122,7 +122,7 @@ pub const IP_PROBES: [Method; 2] = [Method::Echo, Method::Tcp];
 pub const TUNNEL_PROBES: [Method; 4] =
     [Method::Neighbor, Method::Echo, Method::Tcp, Method::Expiry];
 
-impl Path {
+impl Wire {
     pub fn block_tunnel(&mut self) {
         self.ignored.extend(TUNNEL_PROBES);
         self.refuses_dials = true;
@@ -154,7 +154,7 @@ pub struct Cluster {
     pub detail: Detail,
     /// How many probes the last second had.
     pub probes_sent: usize,
-    paths: BTreeMap<Node, Path>,
+    paths: BTreeMap<Node, Wire>,
     schedule: Schedule,
     step: Step<step::Routing>,
 }
@@ -248,7 +248,7 @@ impl Cluster {
         }
     }
 
-    pub fn path(&mut self, node: Node) -> &mut Path {
+    pub fn path(&mut self, node: Node) -> &mut Wire {
         self.paths.entry(node).or_default()
     }
 

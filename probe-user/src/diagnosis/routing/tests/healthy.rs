@@ -248,7 +248,7 @@ fn misses_for_a_subnet_that_no_node_holds() {
 fn policy_that_denies_the_only_traffic_with_or_without_a_host_firewall() {
     for ignored in [Vec::new(), IP_PROBES.into()] {
         let mut cluster = Cluster::of(2);
-        *cluster.path(1) = Path {
+        *cluster.path(1) = Wire {
             ignored,
             dialled: true,
             refuses_dials: true,

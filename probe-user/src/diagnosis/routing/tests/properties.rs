@@ -59,7 +59,7 @@ fn quirks() -> impl Strategy<Value = Vec<Method>> {
         .prop_map(|(tunnel, host)| [tunnel, host].concat())
 }
 
-fn strike(path: &mut Path, cause: Cause) {
+fn strike(path: &mut Wire, cause: Cause) {
     match cause {
         Cause::PeerUnreachable => path.unplug(),
         Cause::TunnelBlocked => path.block_tunnel(),
@@ -126,7 +126,7 @@ proptest! {
         (dialled, denied) in any::<(bool, bool)>(),
     ) {
         let mut cluster = Cluster::of(3);
-        let healthy = Path { ignored, dialled, refuses_dials: denied, largest: None };
+        let healthy = Wire { ignored, dialled, refuses_dials: denied, largest: None };
         (1..=3).for_each(|node| *cluster.path(node) = healthy.clone());
         // Where no IP probe is ever answered, blocked TCP looks like a firewall and a policy.
         let hides_tcp = healthy.ignored.contains(&Method::Tcp);
@@ -155,7 +155,7 @@ proptest! {
     ) {
         prop_assume!(second != Cause::TunnelTcpBlocked || !ignored.contains(&Method::Echo));
         let mut cluster = Cluster::of(3);
-        let healthy = Path { ignored, dialled, ..Path::default() };
+        let healthy = Wire { ignored, dialled, ..Wire::default() };
         (1..=3).for_each(|node| *cluster.path(node) = healthy.clone());
         cluster.stays_quiet(5);
 

@@ -18,7 +18,7 @@ fn at_rest_every_peer_is_proven_with_few_probes() {
     let mut cluster = swept();
     assert!(
         cluster.seen().overlays[&DEVICE]
-            .peers
+            .paths
             .iter()
             .all(|peer| peer.working().is_some())
     );
@@ -37,8 +37,8 @@ fn peer_with_traffic_is_found_as_fast_as_in_a_small_cluster() {
 #[test]
 fn loss_of_every_peer_is_one_finding_and_its_end_opens_no_other() {
     for (cause, fault) in [
-        (Cause::TunnelBlocked, Path::block_tunnel as fn(&mut Path)),
-        (Cause::PeerUnreachable, Path::unplug),
+        (Cause::TunnelBlocked, Wire::block_tunnel as fn(&mut Wire)),
+        (Cause::PeerUnreachable, Wire::unplug),
         (Cause::MtuBlackhole, |path| path.largest = Some(1300)),
     ] {
         let mut cluster = swept();

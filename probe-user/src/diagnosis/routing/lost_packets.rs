@@ -4,15 +4,18 @@ use std::time::Duration;
 
 use netvitals_common::overlay::TCP_PROBE_PORT;
 
-use super::case::{Case, FEW};
-use super::fault::{Fault, Words, family, tally, way_to};
+use super::context::{FEW, PeerContext};
+use super::fault::{Fault, FindingText, family, tally, way_to};
 use crate::diagnosis::Cause;
-use crate::observe::routing::{Action, Discord, Mishap, Overlay, Route, Underlay};
+use crate::observe::routing::{Action, DropEvidence, Mismatch, Route, Underlay};
 use crate::report::Locus;
 use crate::text::roughly;
 
-fn entries_in_place(case: Case<'_>) -> String {
-    match (case.overlay.vxlan.flow_based, case.peer.entries.gateway) {
+fn entries_in_place(peer: PeerContext<'_>) -> String {
+    match (
+        peer.overlay.transport.is_flow_based(),
+        peer.path.entries.gateway,
+    ) {
         (true, _) => "the route and its tunnel key are in place",
         (false, Some(_)) => "route, neighbor and FDB entry are in place",
         (false, None) => "the route and the FDB entry are in place",
@@ -21,9 +24,9 @@ fn entries_in_place(case: Case<'_>) -> String {
 }
 
 /// Our own netfilter or tc drops the tunnel packets of a known host.
-pub fn local_firewall(case: Case<'_>) -> Option<Fault<'_>> {
-    let (inbound, drops) = case.mishap(|mishap| match mishap {
-        Mishap::Firewall { inbound } => Some(inbound),
+pub fn local_firewall(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let (inbound, drops) = peer.repeated_drop(|kind| match kind {
+        DropEvidence::Firewall { inbound } => Some(inbound),
         _ => None,
     })?;
     Some(Fault::new(
@@ -31,22 +34,22 @@ pub fn local_firewall(case: Case<'_>) -> Option<Fault<'_>> {
         Locus::Local,
         drops.span,
         move || {
-            let (host, port, way) = (
-                case.subject(),
-                case.port(),
+            let (host, outer, way) = (
+                peer.subject(),
+                peer.outer(),
                 if inbound { "from" } else { "to" },
             );
-            Words {
+            FindingText {
                 summary: format!(
-                    "this node's firewall drops tunnel packets (UDP {port}) {way} {host}"
+                    "this node's firewall drops tunnel packets ({outer}) {way} {host}"
                 ),
-                evidence: case.evidence([tally(
+                evidence: peer.evidence([tally(
                     drops,
                     "tunnel packet",
                     format_args!("{way} {host} dropped by netfilter or tc"),
                 )]),
                 next: format!(
-                    "allow UDP {port} {way} the other nodes; to find the rule: nft list ruleset, iptables-save -c, or for tc, bpftool net"
+                    "allow {outer} {way} the other nodes; to find the rule: nft list ruleset, iptables-save -c, or for tc, bpftool net"
                 ),
                 subject: host,
             }
@@ -55,17 +58,18 @@ pub fn local_firewall(case: Case<'_>) -> Option<Fault<'_>> {
 }
 
 /// The peer sends to a MAC that our device no longer has.
-pub fn own_mac_mismatch(case: Case<'_>) -> Option<Fault<'_>> {
-    let misaddressed = case.arrival(|discord| (discord == Discord::Misaddressed).then_some(()));
+pub fn own_mac_mismatch(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let misaddressed = peer.arrival(|mismatch| (mismatch == Mismatch::Misaddressed).then_some(()));
     let (_, arrival, streak) = misaddressed.filter(|(.., streak)| {
-        streak.count >= FEW && Some(streak.span.last) > case.peer.evidence.returned
+        streak.count >= FEW && Some(streak.span.last) > peer.path.evidence.tunnel.returned
     })?;
-    let (ours, theirs) = (case.overlay.link.mac?, arrival.destination_mac);
+    let (ours, theirs) = (peer.overlay.link.mac?, arrival.destination_mac);
     // If answers still reach us, the MAC is published, and this peer has missed it.
-    let is_published = case.overlay.pulse.last > Some(streak.span.first + Duration::from_secs(1));
+    let is_published =
+        peer.overlay.recovery.last > Some(streak.span.first + Duration::from_secs(1));
     let next = move || {
         match is_published {
-        true => format!("restart the network plugin's agent on {}, whose entries for this node are out of date", case.subject()),
+        true => format!("restart the network plugin's agent on {}, whose entries for this node are out of date", peer.subject()),
         false => "restart the network plugin's agent on this node, so that it publishes the MAC again; if udev changed it, set MACAddressPolicy=none for the device".into(),
     }
     };
@@ -77,14 +81,14 @@ pub fn own_mac_mismatch(case: Case<'_>) -> Option<Fault<'_>> {
             Locus::Local
         },
         streak.span,
-        move || Words {
-            subject: case.subject(),
+        move || FindingText {
+            subject: peer.subject(),
             summary: format!(
                 "{} sends to {theirs}, but the MAC of {} is {ours}, so its packets are dropped",
-                case.subject(),
-                case.device()
+                peer.subject(),
+                peer.device()
             ),
-            evidence: case.evidence([format!(
+            evidence: peer.evidence([format!(
                 "a packet from {} for {} was addressed to {theirs}",
                 arrival.source, arrival.destination
             )]),
@@ -94,52 +98,52 @@ pub fn own_mac_mismatch(case: Case<'_>) -> Option<Fault<'_>> {
 }
 
 /// The peer is silent, and sends from a MAC that we do not have for it.
-pub fn peer_mac_mismatch(case: Case<'_>) -> Option<Fault<'_>> {
+pub fn peer_mac_mismatch(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let (_, arrival, _) =
-        case.arrival(|discord| matches!(discord, Discord::OtherMac(_)).then_some(()))?;
-    let (silence, published) = (case.silence()?, case.peer.entries.mac?);
+        peer.arrival(|mismatch| matches!(mismatch, Mismatch::OtherMac(_)).then_some(()))?;
+    let (silence, published) = (peer.silence()?, peer.path.entries.mac?);
     Some(Fault::new(
         Cause::VtepMacMismatch,
         Locus::Peer,
         silence,
-        move || Words {
-            subject: case.subject(),
+        move || FindingText {
+            subject: peer.subject(),
             summary: format!(
                 "{} sends from {}, but our tables have {published} for it",
-                case.subject(),
+                peer.subject(),
                 arrival.source_mac
             ),
-            evidence: case.evidence([format!(
+            evidence: peer.evidence([format!(
                 "a packet from {} came from {}",
                 arrival.source, arrival.source_mac
             )]),
             next: format!(
                 "restart the network plugin's agent on {}, so that it publishes its MAC again",
-                case.subject()
+                peer.subject()
             ),
         },
     ))
 }
 
 /// The peer's tunnel packets carry a VNI that no device of ours has.
-pub fn vni_mismatch(case: Case<'_>) -> Option<Fault<'_>> {
-    let (theirs, drops) = case.mishap(|mishap| match mishap {
-        Mishap::ForeignVni(vni) => Some(vni),
+pub fn vni_mismatch(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let (theirs, drops) = peer.repeated_drop(|kind| match kind {
+        DropEvidence::ForeignVni(vni) => Some(vni),
         _ => None,
     })?;
     Some(Fault::new(
         Cause::VniMismatch,
         Locus::Peer,
         drops.span,
-        move || Words {
-            subject: case.subject(),
+        move || FindingText {
+            subject: peer.subject(),
             summary: format!(
                 "{} sends with {theirs}, but {} has {}",
-                case.subject(),
-                case.device(),
-                case.overlay.vxlan.vni
+                peer.subject(),
+                peer.device(),
+                peer.overlay.transport.vni()
             ),
-            evidence: case.evidence([tally(
+            evidence: peer.evidence([tally(
                 drops,
                 "tunnel packet",
                 format_args!("with {theirs} dropped"),
@@ -151,67 +155,68 @@ pub fn vni_mismatch(case: Case<'_>) -> Option<Fault<'_>> {
 }
 
 /// The peer's host says that nothing listens on the tunnel's port.
-pub fn peer_port_closed(case: Case<'_>) -> Option<Fault<'_>> {
-    let (_, errors) = case.mishap(|mishap| (mishap == Mishap::PortClosed).then_some(()))?;
+pub fn peer_port_closed(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let (_, errors) =
+        peer.repeated_drop(|kind| (kind == DropEvidence::PortClosed).then_some(()))?;
     Some(Fault::new(
         Cause::PeerPortClosed,
         Locus::Peer,
         errors.span,
-        move || Words {
-            subject: case.subject(),
+        move || FindingText {
+            subject: peer.subject(),
             summary: format!(
-                "{} says that UDP {} is closed: its VXLAN device is gone, down or on another port, or its firewall rejects it",
-                case.subject(),
-                case.port()
+                "{} says that {} is closed: its VXLAN device is gone, down or on another port, or its firewall rejects it",
+                peer.subject(),
+                peer.outer()
             ),
-            evidence: case.evidence([tally(
+            evidence: peer.evidence([tally(
                 errors,
                 "tunnel packet",
                 "answered with ICMP port unreachable",
             )]),
             next: format!(
                 "on {}: ip -d link show type vxlan, and compare dstport with {}",
-                case.subject(),
-                case.port()
+                peer.subject(),
+                peer.outer().udp_port()
             ),
         },
     ))
 }
 
 /// The peer's tunnel packets keep failing their UDP checksum.
-pub fn checksum_errors(case: Case<'_>) -> Option<Fault<'_>> {
-    let (_, drops) = case
-        .mishap(|mishap| (mishap == Mishap::BadChecksum).then_some(()))
+pub fn checksum_errors(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let (_, drops) = peer
+        .repeated_drop(|kind| (kind == DropEvidence::BadChecksum).then_some(()))
         .filter(|(_, drops)| drops.count >= 5)?;
     Some(Fault::new(
         Cause::ChecksumErrors,
         Locus::Peer,
         drops.span,
-        move || Words {
-            subject: case.subject(),
+        move || FindingText {
+            subject: peer.subject(),
             summary: format!(
                 "tunnel packets from {} arrive with a bad UDP checksum",
-                case.subject()
+                peer.subject()
             ),
-            evidence: case.evidence([tally(drops, "tunnel packet", "dropped for their checksum")]),
+            evidence: peer.evidence([tally(drops, "tunnel packet", "dropped for their checksum")]),
             next: format!(
                 "on {}, switch off checksum offload: ethtool -K {} tx-checksum-ip-generic off",
-                case.subject(),
-                case.device()
+                peer.subject(),
+                peer.device()
             ),
         },
     ))
 }
 
 /// Nothing comes back, through the tunnel or from the host itself.
-pub fn peer_unreachable(case: Case<'_>) -> Option<Fault<'_>> {
-    let Case { peer, tables, .. } = case;
-    let (host, silence) = (peer.entries.host?, case.silence()?);
-    if !peer.host_is_silent() && !peer.host_has_just_returned() {
+pub fn peer_unreachable(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let PeerContext { path, tables, .. } = peer;
+    let (host, silence) = (path.entries.host?, peer.silence()?);
+    if !path.host_is_silent() && !path.host_has_just_returned() {
         return None;
     }
     let has_no_route = matches!(
-        peer.entries.underlay,
+        path.entries.underlay,
         Some(
             Underlay::NoRoute
                 | Underlay::Route(Route {
@@ -229,17 +234,17 @@ pub fn peer_unreachable(case: Case<'_>) -> Option<Fault<'_>> {
         },
         silence,
         move || {
-            Words {
+            FindingText {
             subject: host.to_string(),
             summary: format!(
                 "{host} answers neither through {} nor directly",
-                case.device()
+                peer.device()
             ),
-            evidence: case.evidence([
+            evidence: peer.evidence([
                 format!(
                     "neither ping nor TCP to port {TCP_PROBE_PORT} of the host itself is answered"
                 ),
-                way_to(tables, host)].into_iter().chain(case.still_heard(silence))),
+                way_to(tables, host)].into_iter().chain(peer.still_heard(silence))),
             next: match has_no_route {
                 true => format!(
                     "bring this node's uplink up, or give it a route to {host}; to confirm: ip -br link; ip {}route get {host}",
@@ -255,64 +260,64 @@ pub fn peer_unreachable(case: Case<'_>) -> Option<Fault<'_>> {
 }
 
 /// The host answers directly, but nothing comes back through the tunnel.
-pub fn tunnel_blocked(case: Case<'_>) -> Option<Fault<'_>> {
-    let Case { peer, .. } = case;
-    let (host, silence) = (peer.entries.host?, case.silence()?);
-    let rejects = case
-        .mishap(|mishap| (mishap == Mishap::Rejected { by: host }).then_some(()))
+pub fn tunnel_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let PeerContext { path, .. } = peer;
+    let (host, silence) = (path.entries.host?, peer.silence()?);
+    let rejects = peer
+        .repeated_drop(|kind| (kind == DropEvidence::Rejected { by: host }).then_some(()))
         .is_some();
-    peer.evidence.host.answered_since(silence.first).then(|| {
+    path.evidence.host.probes.answered_since(silence.first).then(|| {
         Fault::new(Cause::TunnelBlocked, if rejects { Locus::Peer } else { Locus::Path }, silence, move || {
-            let mut evidence = case.evidence([]);
-            evidence.push(entries_in_place(case));
-evidence.extend(case.still_heard(silence));
-            Words {
+            let mut evidence = peer.evidence([]);
+            evidence.push(entries_in_place(peer));
+evidence.extend(peer.still_heard(silence));
+            FindingText {
                 subject: host.to_string(),
-                summary: format!("{host} answers directly, but not through {} (UDP {})", case.device(), case.port()),
+                summary: format!("{host} answers directly, but not through {} ({})", peer.device(), peer.outer()),
                 evidence,
-                next: format!("allow UDP {0} between the two hosts, both ways; on the peer: netvitals check, or tcpdump -ni any udp port {0}", case.port()),
+                next: format!("allow {} between the two hosts, both ways; on the peer: netvitals check, or tcpdump -ni any {}", peer.outer(), peer.outer().tcpdump_filter()),
             }
         })
     })
 }
 
 /// Probes cross the tunnel, but no TCP does: neither the pods' nor ours.
-pub fn tunnel_tcp_blocked(case: Case<'_>) -> Option<Fault<'_>> {
-    let evidence = &case.peer.evidence;
-    let (seen, probes) = (case.peer.tcp_silence()?, evidence.tcp.lost?);
+pub fn tunnel_tcp_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let evidence = &peer.path.evidence;
+    let (seen, probes) = (peer.path.tcp_silence()?, evidence.tcp.probes.lost?);
     Some(Fault::new(
         Cause::TunnelTcpBlocked,
-        if evidence.echo.answers() {
+        if evidence.tunnel.echo.answers() {
             Locus::Path
         } else {
             Locus::Peer
         },
         seen,
         move || {
-            let (crosses, next) = match evidence.echo.answers() {
+            let (crosses, next) = match evidence.tunnel.echo.answers() {
                 true => (
                     "ping",
                     format!(
                         "look for a firewall that inspects tunnelled TCP, or a checksum offload fault: ethtool -K {} tx-checksum-ip-generic off",
-                        case.device()
+                        peer.device()
                     ),
                 ),
                 false => (
                     "a neighbor probe",
                     format!(
                         "on {}: netvitals check, since its firewall or its route back to this node may be at fault",
-                        case.subject()
+                        peer.subject()
                     ),
                 ),
             };
-            Words {
-                subject: case.subject(),
+            FindingText {
+                subject: peer.subject(),
                 summary: format!(
                     "{crosses} crosses {} to {}, but TCP does not",
-                    case.device(),
-                    case.subject()
+                    peer.device(),
+                    peer.subject()
                 ),
-                evidence: case.evidence([format!(
+                evidence: peer.evidence([format!(
                     "{}, none answered",
                     tally(probes, "TCP probe", "sent through the tunnel")
                 )]),
@@ -323,27 +328,27 @@ pub fn tunnel_tcp_blocked(case: Case<'_>) -> Option<Fault<'_>> {
 }
 
 /// Small packets cross the tunnel, and full-size ones vanish.
-pub fn mtu_blackhole(case: Case<'_>) -> Option<Fault<'_>> {
-    let Case {
-        peer, overlay, now, ..
-    } = case;
+pub fn mtu_blackhole(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let PeerContext {
+        path, overlay, now, ..
+    } = peer;
     let (host, seen) = (
-        peer.entries.host?,
-        peer.size_silence()
-            .filter(|lost| !overlay.full_size_pulse.outdates(*lost))?,
+        path.entries.host?,
+        path.size_silence()
+            .filter(|lost| !overlay.full_size_recovery.outdates(*lost))?,
     );
     Some(Fault::new(
         Cause::MtuBlackhole,
         Locus::Path,
         seen,
         move || {
-            let (device, overhead) = (case.device(), Overlay::overhead(host));
+            let (device, overhead) = (peer.device(), overlay.transport.overhead(host));
             let needed = overlay.link.mtu + overhead;
             let lost = format!(
                 "probes of {needed} bytes have been lost for {}, while small ones are answered",
                 roughly(now.since(seen.first))
             );
-            let (summary, next) = match peer.evidence.largest {
+            let (summary, next) = match path.evidence.full_size.largest {
                 Some((inner, _)) => (
                     format!(
                         "the path to {host} passes packets of at most {} bytes, but {device} sends up to {needed}",
@@ -363,7 +368,7 @@ pub fn mtu_blackhole(case: Case<'_>) -> Option<Fault<'_>> {
                     ),
                 ),
             };
-            Words {
+            FindingText {
                 subject: host.to_string(),
                 summary,
                 evidence: vec![lost],

@@ -2,12 +2,12 @@
 
 use std::net::IpAddr;
 
-use super::case::{Case, FEW, Odd};
-use super::fault::{Fault, Words, family, route_text, tally, way_to};
+use super::context::{FEW, PeerContext, Unexpected};
+use super::fault::{Fault, FindingText, family, route_text, tally, way_to};
 use crate::diagnosis::Cause;
 use crate::net::network_around;
 use crate::observe::routing::{
-    Action, Arrival, Discord, LinkKind, Mishap, Overlay, Routing, Streak, Tables, Underlay,
+    Action, Arrival, DropEvidence, LinkKind, Mismatch, Overlay, Routing, Streak, Tables, Underlay,
 };
 use crate::report::Locus;
 
@@ -15,25 +15,25 @@ pub const RESTART_AGENT: &str =
     "restart the network plugin's agent on this node, which rewrites its entries";
 
 /// The FDB sends the peer's packets to this node, or to an address where the peer is not.
-pub fn vtep_address_wrong(case: Case<'_>) -> Option<Fault<'_>> {
-    let Case { peer, overlay, .. } = case;
-    let host = peer.entries.host.filter(|_| peer.is_programmed())?;
+pub fn vtep_address_wrong(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let PeerContext { path, overlay, .. } = peer;
+    let host = path.entries.host.filter(|_| path.is_programmed())?;
     let next = move || {
         format!(
             "on the node that holds {}, name the right interface to the network plugin (flannel: --iface; Calico: IP_AUTODETECTION_METHOD)",
-            case.pods()
+            peer.pods()
         )
     };
-    if peer.entries.underlay == Some(Underlay::Local) {
+    if path.entries.underlay == Some(Underlay::Local) {
         return Some(Fault::new(
             Cause::VtepAddressWrong,
             Locus::Peer,
-            case.at_present(),
+            peer.at_present(),
             move || {
-                Words {
-            subject: peer.entries.gateway.unwrap_or(host).to_string(),
-            summary: format!("packets for {} are tunnelled to {host}, which is this node's own address", case.pods()),
-            evidence: case.evidence([format!("the peer has published {host}, as nodes do that all pick the same NAT interface")]),
+                FindingText {
+            subject: path.entries.gateway.unwrap_or(host).to_string(),
+            summary: format!("packets for {} are tunnelled to {host}, which is this node's own address", peer.pods()),
+            evidence: peer.evidence([format!("the peer has published {host}, as nodes do that all pick the same NAT interface")]),
             next: next(),
         }
             },
@@ -41,45 +41,47 @@ pub fn vtep_address_wrong(case: Case<'_>) -> Option<Fault<'_>> {
     }
 
     // Packets from the range that another node sends say more than this rule can.
-    let silence = case.silence().filter(|_| subnet_conflict(case).is_none())?;
-    let heard_from = case
-        .arrival(|discord| matches!(discord, Discord::OtherHost(_)).then_some(()))
+    let silence = peer.silence().filter(|_| subnet_conflict(peer).is_none())?;
+    let heard_from = peer
+        .arrival(|mismatch| matches!(mismatch, Mismatch::OtherHost(_)).then_some(()))
         .and_then(|(_, arrival, _)| arrival.host);
-    let mut same_host = overlay.with_host(host).map(|at| &overlay.peers[at]);
-    let tenant = same_host.find(|other| {
-        let is_same_node = other.mac == peer.mac
-            && other.entries.gateway.map(family) != peer.entries.gateway.map(family);
-        other.name != peer.name
+    let mut same_host = overlay.with_host(host).map(|at| &overlay.paths[at]);
+    let other_node = same_host.find(|other| {
+        let is_same_node = other.node.mac == path.node.mac
+            && other.entries.gateway.map(family) != path.entries.gateway.map(family);
+        other.name != path.name
             && !is_same_node
             && other.working().is_some_and(|at| at > silence.first)
     });
     // A host with two interfaces may well send from one and be sent to on the other.
-    let is_elsewhere = tenant.is_some() || (heard_from.is_some() && peer.host_is_silent());
+    let is_elsewhere = other_node.is_some() || (heard_from.is_some() && path.host_is_silent());
     is_elsewhere.then(|| {
         Fault::new(Cause::VtepAddressWrong, Locus::Peer, silence, move || {
-            Words {
+            FindingText {
                 subject: heard_from
-                    .or(peer.entries.gateway)
+                    .or(path.entries.gateway)
                     .unwrap_or(host)
                     .to_string(),
                 summary: format!(
                     "packets for {} are tunnelled to {host}, but that node is not there",
-                    case.pods()
+                    peer.pods()
                 ),
-                evidence: case.evidence(
+                evidence: peer.evidence(
                     [
-                        tenant.map(|other| {
+                        other_node.map(|other| {
                             format!(
                                 "{host} answers for {}",
-                                Case {
-                                    peer: other,
-                                    ..case
+                                PeerContext {
+                                    path: other,
+                                    ..peer
                                 }
                                 .pods()
                             )
                         }),
-                        tenant
-                            .and_then(|other| other.mac.filter(|_| other.mac == peer.mac))
+                        other_node
+                            .and_then(|other| {
+                                other.node.mac.filter(|_| other.node.mac == path.node.mac)
+                            })
                             .map(|mac| format!("both have the MAC {mac}, as cloned machines may")),
                         heard_from.map(|actual| format!("its own packets come from {actual}")),
                     ]
@@ -96,25 +98,25 @@ pub fn vtep_address_wrong(case: Case<'_>) -> Option<Fault<'_>> {
 }
 
 /// The way to the peer's host leads into the tunnel, a blackhole, or a local bridge.
-pub fn cidr_overlap(case: Case<'_>) -> Option<Fault<'_>> {
-    let Case {
+pub fn cidr_overlap(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let PeerContext {
         tables,
         overlay,
-        peer,
+        path,
         ..
-    } = case;
-    let (Some(host), Some(Underlay::Route(route))) = (peer.entries.host, peer.entries.underlay)
+    } = peer;
+    let (Some(host), Some(Underlay::Route(route))) = (path.entries.host, path.entries.underlay)
     else {
         return None;
     };
     // Policy rules may send tunnel packets another way.
-    if peer.working().is_some() {
+    if path.working().is_some() {
         return None;
     }
     let uplink = overlay
-        .vxlan
-        .uplink
-        .or_else(|| tables.holder_of(overlay.vxlan.source?))
+        .transport
+        .uplink()
+        .or_else(|| tables.holder_of(overlay.transport.source()?))
         .or_else(|| {
             tables
                 .routes
@@ -122,20 +124,20 @@ pub fn cidr_overlap(case: Case<'_>) -> Option<Fault<'_>> {
                 .device()
         });
     let (seen, place) = match route.action {
-        Action::Blackhole => (case.at_present(), "a blackhole route"),
+        Action::Blackhole => (peer.at_present(), "a blackhole route"),
         Action::Refuse if (1..route.to.max_prefix_len()).contains(&route.to.prefix_len()) => {
-            (case.at_present(), "a route that refuses them")
+            (peer.at_present(), "a route that refuses them")
         }
         Action::Forward(hop) if hop.device == overlay.index => {
-            (case.at_present(), "the tunnel itself")
+            (peer.at_present(), "the tunnel itself")
         }
         Action::Forward(hop) if uplink.is_some_and(|uplink| uplink != hop.device) => {
             match tables.links.get(&hop.device)?.kind {
                 LinkKind::Bridge if hop.gateway.is_none() => (
-                    case.silence().filter(|_| peer.host_is_silent())?,
+                    peer.silence().filter(|_| path.host_is_silent())?,
                     "a local bridge",
                 ),
-                LinkKind::Vxlan(_) => (case.silence()?, "another tunnel"),
+                LinkKind::Vxlan(_) => (peer.silence()?, "another tunnel"),
                 _ => return None,
             }
         }
@@ -145,13 +147,13 @@ pub fn cidr_overlap(case: Case<'_>) -> Option<Fault<'_>> {
         Cause::CidrOverlap,
         Locus::Local,
         seen,
-        move || Words {
+        move || FindingText {
             subject: host.to_string(),
             summary: format!(
                 "{} covers the host {host}, so tunnel packets for it go into {place}",
                 route.to
             ),
-            evidence: case.evidence([format!(
+            evidence: peer.evidence([format!(
                 "packets for {host} take the route \"{}\"",
                 route_text(tables, &route)
             )]),
@@ -164,20 +166,20 @@ pub fn cidr_overlap(case: Case<'_>) -> Option<Fault<'_>> {
 }
 
 /// Packets from the peer's range come from another node.
-pub fn subnet_conflict(case: Case<'_>) -> Option<Fault<'_>> {
-    let routed_elsewhere = |discord| match discord {
-        Discord::RoutedElsewhere { range, .. } => Some(range),
+pub fn subnet_conflict(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let routed_elsewhere = |mismatch| match mismatch {
+        Mismatch::RoutedElsewhere { range, .. } => Some(range),
         _ => None,
     };
-    let (range, arrival, streak) = case
+    let (range, arrival, streak) = peer
         .arrival(routed_elsewhere)
         .filter(|(.., streak)| streak.count >= FEW)?;
-    let (heard_from, routed_to) = (arrival.host?, case.peer.entries.host?);
+    let (heard_from, routed_to) = (arrival.host?, peer.path.entries.host?);
     Some(Fault::new(
         Cause::SubnetConflict,
         Locus::Peer,
         streak.span,
-        move || Words {
+        move || FindingText {
             subject: range.to_string(),
             summary: format!(
                 "{range} is routed to {routed_to}, but its packets come from {heard_from}"
@@ -197,17 +199,27 @@ pub fn subnet_conflict(case: Case<'_>) -> Option<Fault<'_>> {
 }
 
 /// The reverse-path filter drops the peer's packets, inner or outer.
-pub fn rp_filter(case: Case<'_>) -> Option<Fault<'_>> {
-    let inner = case.odd.iter().find_map(|odd| match *odd {
-        Odd::Filtered(source, streak) if streak.count >= FEW => Some((source, streak)),
-        _ => None,
-    });
-    let outer = || case.mishap(|mishap| case.peer.host.filter(|_| mishap == Mishap::ReversePath));
+pub fn rp_filter(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let inner = peer
+        .unexpected
+        .iter()
+        .find_map(|unexpected| match *unexpected {
+            Unexpected::Filtered(source, streak) if streak.count >= FEW => Some((source, streak)),
+            _ => None,
+        });
+    let outer = || {
+        peer.repeated_drop(|kind| {
+            peer.path
+                .node
+                .host
+                .filter(|_| kind == DropEvidence::ReversePath)
+        })
+    };
     let (source, streak) = inner.or_else(outer)?;
     Some(filtered(
-        case.tables,
-        case.overlay,
-        case.peer.host,
+        peer.tables,
+        peer.overlay,
+        peer.path.node.host,
         source,
         streak,
     ))
@@ -226,7 +238,7 @@ pub fn filtered<'a>(
         } else {
             overlay.name()
         };
-        Words {
+        FindingText {
             subject: host.unwrap_or(source).to_string(),
             summary: format!(
                 "the reverse-path filter drops packets from {source}, since the route back does not use {entrance}"
@@ -243,40 +255,40 @@ pub fn filtered<'a>(
 }
 
 /// The peer is in the other tables, or its packets arrive, but no route leads to it.
-pub fn route_missing(case: Case<'_>) -> Option<Fault<'_>> {
-    let Case {
+pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let PeerContext {
         tables,
         overlay,
-        peer,
+        path,
         ..
-    } = case;
-    let unrouted = case.arrival(|discord| (discord == Discord::Unrouted).then_some(()));
-    if peer.entries.routing != Routing::Missing {
+    } = peer;
+    let unrouted = peer.arrival(|mismatch| (mismatch == Mismatch::Unrouted).then_some(()));
+    if path.entries.routing != Routing::Missing {
         let (_, arrival, streak) = unrouted.filter(|(.., streak)| streak.count >= FEW)?;
         return Some(unrouted_sender(tables, overlay, arrival, streak));
     }
-    let gateway = peer.entries.gateway?;
+    let gateway = path.entries.gateway?;
     Some(Fault::new(
         Cause::RouteMissing,
         Locus::Local,
-        case.at_present(),
+        peer.at_present(),
         move || {
-            let left = match peer.entries.mac {
+            let left = match path.entries.mac {
                 Some(_) => format!("its neighbor ({gateway}) and its FDB entry are in place"),
                 None => format!(
                     "the kernel removed its route and neighbor when {} went down or lost its address",
-                    case.device()
+                    peer.device()
                 ),
             };
             let heard = unrouted
                 .map(|(_, arrival, _)| format!("packets from {} still arrive", arrival.source));
-            Words {
-                subject: case.subject(),
+            FindingText {
+                subject: peer.subject(),
                 summary: format!(
                     "no route leads through {} to {} on {}",
-                    case.device(),
-                    case.pods(),
-                    case.subject()
+                    peer.device(),
+                    peer.pods(),
+                    peer.subject()
                 ),
                 evidence: [left, way_to(tables, gateway)]
                     .into_iter()
@@ -285,7 +297,7 @@ pub fn route_missing(case: Case<'_>) -> Option<Fault<'_>> {
                 next: format!(
                     "{RESTART_AGENT}; to confirm: ip {}route show dev {}",
                     family(gateway),
-                    case.device()
+                    peer.device()
                 ),
             }
         },
@@ -310,7 +322,7 @@ pub fn unrouted_sender<'a>(
             host.map_or(source_mac.to_string(), |host| host.to_string()),
             overlay.name(),
         );
-        Words {
+        FindingText {
             summary: format!(
                 "packets from {source} on {sender} arrive through {device}, but no route leads back"
             ),
@@ -328,20 +340,20 @@ pub fn unrouted_sender<'a>(
 }
 
 /// The peer's routes go via an address that has no MAC: an L3 miss.
-pub fn neighbor_missing(case: Case<'_>) -> Option<Fault<'_>> {
-    let Case {
+pub fn neighbor_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let PeerContext {
         tables,
         overlay,
-        peer,
+        path,
         ..
-    } = case;
-    // On a flow-based device ARP takes the route's tunnel key, so it needs no entry in advance.
-    let gateway = peer.entries.gateway.filter(|_| !overlay.vxlan.flow_based)?;
-    if peer.entries.routing != Routing::Tunnel || peer.entries.mac.is_some() {
+    } = peer;
+    let required = overlay.transport.required_entries(path);
+    let gateway = path.entries.gateway.filter(|_| required.neighbor)?;
+    if path.entries.routing != Routing::Tunnel || path.entries.mac.is_some() {
         return None;
     }
     let misses = overlay
-        .oddities
+        .unexpected
         .unresolved
         .get(&gateway)
         .copied()
@@ -349,20 +361,20 @@ pub fn neighbor_missing(case: Case<'_>) -> Option<Fault<'_>> {
     let seen = if overlay.fills_tables_on_demand(tables) {
         misses?.span
     } else {
-        case.at_present()
+        peer.at_present()
     };
     Some(Fault::new(
         Cause::NeighborMissing,
         Locus::Local,
         seen,
-        move || Words {
-            subject: case.subject(),
+        move || FindingText {
+            subject: peer.subject(),
             summary: format!(
                 "{} has no neighbor entry for {gateway}, so packets for {} never leave",
-                case.device(),
-                case.pods()
+                peer.device(),
+                peer.pods()
             ),
-            evidence: case.evidence(
+            evidence: peer.evidence(
                 [format!("the route via {gateway} is in place")]
                     .into_iter()
                     .chain(misses.map(|misses| tally(misses, "lookup", "failed"))),
@@ -370,48 +382,51 @@ pub fn neighbor_missing(case: Case<'_>) -> Option<Fault<'_>> {
             next: format!(
                 "{RESTART_AGENT}; to confirm: ip {}neigh show dev {}",
                 family(gateway),
-                case.device()
+                peer.device()
             ),
         },
     ))
 }
 
 /// The peer's MAC has no host to be sent to: an L2 miss.
-pub fn fdb_missing(case: Case<'_>) -> Option<Fault<'_>> {
-    let Case {
+pub fn fdb_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let PeerContext {
         tables,
         overlay,
-        peer,
+        path,
         ..
-    } = case;
-    let mac = peer
+    } = peer;
+    let mac = path
         .entries
         .mac
-        .filter(|_| peer.entries.routing == Routing::Tunnel && peer.entries.host.is_none())?;
-    let misses = case
-        .mishap(|mishap| (mishap == Mishap::NoFdbEntry).then_some(()))
+        .filter(|_| path.entries.routing == Routing::Tunnel && path.entries.host.is_none())?;
+    let misses = peer
+        .repeated_drop(|kind| (kind == DropEvidence::NoFdbEntry).then_some(()))
         .map(|(_, misses)| misses);
-    let needs_traffic = peer.entries.gateway.is_none()
-        || overlay.vxlan.reports_misses
+    let needs_traffic = path.entries.gateway.is_none()
+        || overlay.transport.reports_misses()
         || tables.floods(overlay.index);
     let seen = if needs_traffic {
         misses?.span
     } else {
-        case.at_present()
+        peer.at_present()
     };
     Some(Fault::new(
         Cause::FdbMissing,
         Locus::Local,
         seen,
-        move || Words {
-            subject: peer.host.map_or(mac.to_string(), |host| host.to_string()),
+        move || FindingText {
+            subject: path
+                .node
+                .host
+                .map_or(mac.to_string(), |host| host.to_string()),
             summary: format!(
                 "{} has no FDB entry for {mac}, so packets for {} are dropped",
-                case.device(),
-                case.pods()
+                peer.device(),
+                peer.pods()
             ),
-            evidence: case.evidence(
-                [match peer.entries.gateway {
+            evidence: peer.evidence(
+                [match path.entries.gateway {
                     Some(gateway) => format!("the route and the neighbor ({gateway}) are in place"),
                     None => "a neighbor entry names that MAC".into(),
                 }]
@@ -422,7 +437,7 @@ pub fn fdb_missing(case: Case<'_>) -> Option<Fault<'_>> {
             ),
             next: format!(
                 "{RESTART_AGENT}; to confirm: bridge fdb show dev {}",
-                case.device()
+                peer.device()
             ),
         },
     ))

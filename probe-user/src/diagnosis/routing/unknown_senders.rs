@@ -1,62 +1,62 @@
-//! Sorts an overlay's odd packets by peer, and has the rules for those that belong to none.
+//! Sorts an overlay's unexpected packets by peer, and has the rules for those that belong to none.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::IpAddr;
 
-use super::case::{FEW, Odd};
-use super::fault::{Fault, Words, family, tally};
-use super::tables::{filtered, unrouted_sender};
+use super::context::{FEW, Unexpected};
+use super::entries::{filtered, unrouted_sender};
+use super::fault::{Fault, FindingText, family, tally};
 use crate::diagnosis::{Cause, Key};
 use crate::net::{block_around, network_around};
-use crate::observe::routing::{Discord, Overlay, PeerName, Streak, Tables};
+use crate::observe::routing::{Mismatch, Overlay, PeerName, Streak, Tables};
 use crate::report::Locus;
 use crate::text::some_of;
 
 /// By position among the overlay's peers; `None` holds those of no peer.
-pub type OddByPeer = BTreeMap<Option<usize>, Vec<Odd>>;
+pub type UnexpectedByPath = BTreeMap<Option<usize>, Vec<Unexpected>>;
 
-pub fn sort(tables: &Tables, overlay: &Overlay) -> OddByPeer {
-    let mut sorted = OddByPeer::new();
-    for &(arrival, streak) in overlay.oddities.arrivals.values() {
-        let Some(discord) = overlay.discord(tables, &arrival) else {
+pub fn sort(tables: &Tables, overlay: &Overlay) -> UnexpectedByPath {
+    let mut sorted = UnexpectedByPath::new();
+    for &(arrival, streak) in overlay.unexpected.arrivals.values() {
+        let Some(mismatch) = overlay.mismatch(tables, &arrival) else {
             continue;
         };
-        let peer = match discord {
-            Discord::RoutedElsewhere { owner: at, .. }
-            | Discord::OtherMac(at)
-            | Discord::OtherHost(at) => Some(at),
-            Discord::Misaddressed | Discord::Unrouted => overlay
+        let path = match mismatch {
+            Mismatch::RoutedElsewhere { owner: at, .. }
+            | Mismatch::OtherMac(at)
+            | Mismatch::OtherHost(at) => Some(at),
+            Mismatch::Misaddressed | Mismatch::Unrouted => overlay
                 .with_mac(arrival.source_mac)
                 .next()
                 .or_else(|| overlay.with_host(arrival.host?).next()),
         };
         sorted
-            .entry(peer)
+            .entry(path)
             .or_default()
-            .push(Odd::Arrival(discord, arrival, streak));
+            .push(Unexpected::Arrival(mismatch, arrival, streak));
     }
-    for &(source, sender, streak) in overlay.oddities.reverse_path.values() {
-        let peer = sender
+    for &(source, sender, streak) in overlay.unexpected.reverse_path.values() {
+        let path = sender
             .and_then(|mac| overlay.with_mac(mac).next())
             .or_else(|| overlay.owner_of(tables, source));
         sorted
-            .entry(peer)
+            .entry(path)
             .or_default()
-            .push(Odd::Filtered(source, streak));
+            .push(Unexpected::Filtered(source, streak));
     }
     sorted
 }
 
 /// Senders that no table knows, each once.
-pub fn strangers<'a>(
+pub fn faults<'a>(
     tables: &'a Tables,
     overlay: &'a Overlay,
-    odd: &[Odd],
+    unexpected: &[Unexpected],
 ) -> BTreeMap<Key, Fault<'a>> {
     let mut faults = BTreeMap::new();
     let mut unrouted = BTreeSet::new();
-    for odd in odd {
-        if let Odd::Arrival(Discord::Unrouted, arrival, streak) = *odd {
+    for unexpected in unexpected {
+        if let Unexpected::Arrival(Mismatch::Unrouted, arrival, streak) = *unexpected {
             unrouted.insert(block_around(arrival.source));
             if streak.count >= FEW {
                 let key = Key::Host(arrival.host.unwrap_or(arrival.source));
@@ -67,8 +67,8 @@ pub fn strangers<'a>(
         }
     }
     // Where a whole node is unknown, loosening the filter would mend nothing.
-    for odd in odd {
-        if let Odd::Filtered(source, streak) = *odd
+    for unexpected in unexpected {
+        if let Unexpected::Filtered(source, streak) = *unexpected
             && streak.count >= FEW
             && overlay.is_like_a_pod(source)
             && !unrouted.contains(&block_around(source))
@@ -88,7 +88,7 @@ pub fn unanswered_misses<'a>(tables: &'a Tables, overlay: &'a Overlay) -> Option
             && overlay.position(PeerName::Gateway(*address)).is_none()
     };
     let mut failing = overlay
-        .oddities
+        .unexpected
         .unresolved
         .iter()
         .filter(|(address, misses)| misses.count > 0 && is_on_link(address))
@@ -103,10 +103,10 @@ pub fn unanswered_misses<'a>(tables: &'a Tables, overlay: &'a Overlay) -> Option
         .map(|(address, neighbor)| (subnet(address), neighbor.mac))
         .unzip();
     let has_idle_node = overlay
-        .peers
+        .paths
         .iter()
-        .any(|peer| matches!(peer.name, PeerName::Mac(mac) if !macs.contains(&mac)));
-    let has_agent = overlay.settings.solicits_agent || overlay.vxlan.reports_misses;
+        .any(|path| matches!(path.name, PeerName::Mac(mac) if !macs.contains(&mac)));
+    let has_agent = overlay.settings.solicits_agent || overlay.transport.reports_misses();
     let failing: Vec<_> = failing
         .filter(|(address, _)| has_agent && (has_idle_node || subnets.contains(&subnet(**address))))
         .collect();
@@ -134,7 +134,7 @@ pub fn unanswered_misses<'a>(tables: &'a Tables, overlay: &'a Overlay) -> Option
             let is_one_node = addresses
                 .clone()
                 .all(|address| subnet(address) == subnet(first));
-            Words {
+            FindingText {
                 subject: if is_one_node {
                     first.to_string()
                 } else {

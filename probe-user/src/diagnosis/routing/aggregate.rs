@@ -8,7 +8,7 @@ use super::Policy;
 use super::fault::Fault;
 use crate::clock::{Moment, Span};
 use crate::diagnosis::{Cause, Impact, Key, Symptom};
-use crate::observe::routing::{Overlay, Peer};
+use crate::observe::routing::{Overlay, Path};
 use crate::report::Locus;
 use crate::text::some_of;
 
@@ -17,55 +17,58 @@ use crate::text::some_of;
 const SAMPLE: usize = 24;
 /// How many of the sample must have a cause.
 const CONFIRMED: usize = 6;
-/// While anything is amiss, a peer that works is probed each second.
-pub const WITNESS_AGE: Duration = Duration::from_secs(3);
+/// While any probe is being lost, one working peer is probed each second. So its success is this fresh.
+pub const SUCCESS_AGE: Duration = Duration::from_secs(3);
 
 pub struct Lost<'a> {
-    pub peer: &'a Peer,
+    pub path: &'a Path,
     pub fault: Fault<'a>,
     pub is_cut_off: bool,
 }
 
 #[derive(Default)]
-pub struct Census {
+pub struct PathCounts {
     /// The peers that are judged.
     pub tunnelled: usize,
     /// Those that are cut off, or have lost their latest probe.
     pub silent: usize,
     /// The latest round trip of a peer that has no fault.
-    pub witnessed: Option<Moment>,
+    pub latest_success: Option<Moment>,
 }
 
 pub fn key_of(overlay: &Overlay) -> Key {
     Key::Named(overlay.name().into())
 }
 
-pub fn peer_key(peer: &Peer) -> Key {
-    peer.address()
-        .map_or_else(|| Key::Named(format!("{:?}", peer.name)), Key::Host)
+pub fn peer_key(path: &Path) -> Key {
+    path.address()
+        .map_or_else(|| Key::Named(format!("{:?}", path.name)), Key::Host)
 }
 
 pub fn symptoms(
     overlay: &Overlay,
     lost: Vec<Lost<'_>>,
-    census: &Census,
+    counts: &PathCounts,
     policy: Policy,
     now: Moment,
 ) -> Vec<Symptom> {
-    let Census {
+    let PathCounts {
         tunnelled,
         silent,
-        witnessed,
-    } = *census;
+        latest_success,
+    } = *counts;
     let cut_off = lost.iter().filter(|lost| lost.is_cut_off).count();
-    let has_witness = witnessed.is_some_and(|at| now.since(at) <= WITNESS_AGE);
-    let is_sampled = policy.active && cut_off >= CONFIRMED && silent >= SAMPLE && !has_witness;
+    let has_working_peer = latest_success.is_some_and(|at| now.since(at) <= SUCCESS_AGE);
+    let is_sampled = policy.active && cut_off >= CONFIRMED && silent >= SAMPLE && !has_working_peer;
     let all_lost = (cut_off == tunnelled || is_sampled) && are_several_nodes(&lost);
 
     let mut by_cause: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for lost in lost {
         by_cause
-            .entry((lost.fault.cause, lost.fault.locus == Locus::Local))
+            .entry((
+                lost.fault.cause.precedence(),
+                lost.fault.locus == Locus::Local,
+            ))
             .or_default()
             .push(lost);
     }
@@ -86,7 +89,7 @@ pub fn symptoms(
         // These show only with peers that send to us, and leave the others merely silent.
         let is_about_the_node = match (cause, locus) {
             (Cause::LocalFirewall | Cause::VtepMacMismatch, Locus::Local) => {
-                witnessed.is_none_or(|at| at <= onset + Duration::from_secs(1))
+                latest_success.is_none_or(|at| at <= onset + Duration::from_secs(1))
             }
             (Cause::VniMismatch, _) => all_lost && some_are_blocked,
             _ => false,
@@ -121,25 +124,24 @@ pub fn symptoms(
             symptoms.extend(
                 alike
                     .iter()
-                    .map(|lost| lost.fault.symptom(peer_key(lost.peer), impact)),
+                    .map(|lost| lost.fault.symptom(peer_key(lost.path), impact)),
             );
         }
     }
     if let Some(mut root) = root {
-        // A host that does not answer directly has a fault of its own.
-        root.absorb(&mut symptoms, |other| other.cause > Cause::PeerUnreachable);
+        root.absorb_explained(&mut symptoms);
         symptoms.push(root);
     }
     symptoms
 }
 
 /// Where several nodes send to us and the tables hold no peer at all, every peer is lost.
-pub fn of_strangers(
+pub fn of_unknown_senders(
     overlay: &Overlay,
-    strangers: BTreeMap<Key, Fault<'_>>,
-    census: &Census,
+    senders: BTreeMap<Key, Fault<'_>>,
+    counts: &PathCounts,
 ) -> Vec<Symptom> {
-    let mut symptoms: Vec<_> = strangers
+    let mut symptoms: Vec<_> = senders
         .into_iter()
         .map(|(key, fault)| fault.symptom(key, Impact::Degraded))
         .collect();
@@ -147,7 +149,7 @@ pub fn of_strangers(
     let [first, second, ..] = &symptoms[..] else {
         return symptoms;
     };
-    if census.tunnelled > 0
+    if counts.tunnelled > 0
         || symptoms
             .iter()
             .any(|symptom| symptom.cause != Cause::RouteMissing)
@@ -172,9 +174,7 @@ pub fn of_strangers(
 
 /// On a dual-stack device one node is two peers.
 fn are_several_nodes(lost: &[Lost<'_>]) -> bool {
-    let node = |lost: &Lost<'_>| (lost.peer.mac, lost.peer.host);
-    lost.windows(2)
-        .any(|pair| node(&pair[0]) != node(&pair[1]) || pair[0].peer.mac.is_none())
+    (lost.windows(2)).any(|pair| !pair[0].path.node.is_same_as(&pair[1].path.node))
 }
 
 /// One symptom for peers that are lost in the same way. It lasts from when `needed` of them were.
@@ -186,10 +186,13 @@ fn about_device(
     key: Key,
     impact: Impact,
 ) -> Symptom {
-    // The oldest is the example, so that the words hold still.
-    let example = alike
-        .iter()
-        .min_by_key(|lost| (lost.peer.evidence.largest.is_none(), lost.fault.seen.first));
+    // The oldest is the example, so that the text does not keep changing.
+    let example = alike.iter().min_by_key(|lost| {
+        (
+            lost.path.evidence.full_size.largest.is_none(),
+            lost.fault.seen.first,
+        )
+    });
     let mut symptom = example.unwrap_or(&alike[0]).fault.symptom(key, impact);
     let mut onsets: Vec<_> = alike.iter().map(|lost| lost.fault.seen.first).collect();
     let first = *onsets.select_nth_unstable(needed.min(alike.len()) - 1).1;
@@ -200,7 +203,7 @@ fn about_device(
     let device = overlay.name();
 
     symptom.seen = Span { first, last };
-    symptom.explains = alike.iter().map(|lost| peer_key(lost.peer)).collect();
+    symptom.explains = alike.iter().map(|lost| peer_key(lost.path)).collect();
     symptom.subject = device.into();
     let extent = match alike.len() {
         1 => None,
@@ -212,7 +215,7 @@ fn about_device(
     };
     if let Some(extent) = extent {
         symptom.summary = format!("{extent}; for example, {}", symptom.summary);
-        let hosts = some_of(alike.iter().filter_map(|lost| lost.peer.host));
+        let hosts = some_of(alike.iter().filter_map(|lost| lost.path.node.host));
         symptom
             .evidence
             .extend((!hosts.is_empty()).then(|| format!("their hosts are {hosts}")));
@@ -227,14 +230,4 @@ fn about_device(
         symptom.locus = Locus::Local;
     }
     symptom
-}
-
-impl Symptom {
-    /// Takes over those of `others` that it explains.
-    pub(super) fn absorb(&mut self, others: &mut Vec<Self>, explains: impl Fn(&Self) -> bool) {
-        for other in others.extract_if(.., |other| explains(other)) {
-            self.explains
-                .extend(other.explains.into_iter().chain([other.key]));
-        }
-    }
 }

@@ -35,14 +35,14 @@ struct Announcement {
     to: [u8; 16],
 }
 
-pub struct Siblings {
+pub struct OtherInstances {
     socket: Socket,
     own_id: u32,
     /// Whom each of their probes went to, its size, and when we heard of it.
     awaited: Vec<(IpAddr, u32, Moment)>,
 }
 
-impl Siblings {
+impl OtherInstances {
     pub fn open(own_id: u16, wakeups: &Wakeups) -> io::Result<Self> {
         let protocol = Protocol::from(i32::from(ETHERTYPE.to_be()));
         let wanted = [Field::Word(ARRIVED_ON, LOOPBACK.0), Field::Word(0, MAGIC)];
@@ -84,7 +84,7 @@ impl Siblings {
         });
     }
 
-    /// Gives a reply to a sibling's probe, if one is awaited that is smaller than `ours`.
+    /// Gives a reply to another instance's probe, if one is awaited that is smaller than `ours`.
     pub fn claim(&mut self, from: IpAddr, ours: u32) -> bool {
         let theirs = self
             .awaited

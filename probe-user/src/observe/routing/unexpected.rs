@@ -8,15 +8,13 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::overlay::Overlay;
-use super::peer::Peer;
 use super::routes::Route;
 use super::streak::Streak;
 use super::tables::Tables;
-use super::topology::own_route_to;
 use crate::clock::{Moment, Span};
 use crate::net::{MacAddress, block_around, is_routable};
 
-/// Of each kind. Past it the ones that are kept are a sample.
+/// The most entries of each kind. Further ones are left out.
 const LIMIT: usize = 256;
 /// A sender with no route back is still there if it retries within this, as TCP does at first.
 const RETRY: Duration = Duration::from_secs(9);
@@ -36,9 +34,9 @@ pub struct Arrival {
     pub host: Option<IpAddr>,
 }
 
-/// How an arrival is at odds with the tables. A `usize` is a position among the peers.
+/// How an arrival disagrees with the tables. A `usize` is a position among the peers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Discord {
+pub enum Mismatch {
     /// It is for one of our addresses, but for a MAC that is not ours.
     Misaddressed,
     /// Its source is routed to another node.
@@ -52,7 +50,7 @@ pub enum Discord {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Oddities {
+pub struct UnexpectedTraffic {
     /// By sender and source block. They are judged afresh each time, so a repair ends them at once.
     pub arrivals: BTreeMap<(MacAddress, IpNet), (Arrival, Streak)>,
     /// Inner packets that the reverse-path filter dropped: a source, and the sender if known.
@@ -61,7 +59,7 @@ pub struct Oddities {
     pub unresolved: BTreeMap<IpAddr, Streak>,
 }
 
-impl Oddities {
+impl UnexpectedTraffic {
     pub fn reverse_path_dropped(
         &mut self,
         source: IpAddr,
@@ -100,10 +98,10 @@ impl Overlay {
             (arrival.source_mac, block_around(arrival.source)),
             Span::at(now),
         );
-        if self.discord(tables, &arrival).is_none() {
-            return self.acquit(&arrival);
+        if self.mismatch(tables, &arrival).is_none() {
+            return self.clear_mismatch(&arrival);
         }
-        let arrivals = &mut self.oddities.arrivals;
+        let arrivals = &mut self.unexpected.arrivals;
         if arrivals.len() < LIMIT || arrivals.contains_key(&key) {
             let (latest, streak) = arrivals
                 .entry(key)
@@ -113,21 +111,21 @@ impl Overlay {
         }
     }
 
-    /// A packet that fits ends the doubts that it speaks against.
-    fn acquit(&mut self, good: &Arrival) {
-        let mut arrivals = std::mem::take(&mut self.oddities.arrivals);
-        arrivals.retain(|_, (odd, _)| {
-            let is_readdressed =
-                odd.source_mac == good.source_mac && odd.destination_mac != good.destination_mac;
+    /// A matching packet clears earlier mismatches.
+    fn clear_mismatch(&mut self, good: &Arrival) {
+        let mut arrivals = std::mem::take(&mut self.unexpected.arrivals);
+        arrivals.retain(|_, (earlier, _)| {
+            let is_readdressed = earlier.source_mac == good.source_mac
+                && earlier.destination_mac != good.destination_mac;
             // A node with ranges of its own may be passing on the owner's packets, as for a service.
-            let is_relayed = odd.source == good.source
-                && odd.source_mac != good.source_mac
+            let is_relayed = earlier.source == good.source
+                && earlier.source_mac != good.source_mac
                 && self
-                    .with_mac(odd.source_mac)
-                    .any(|at| self.peers[at].is_programmed());
+                    .with_mac(earlier.source_mac)
+                    .any(|at| self.paths[at].is_programmed());
             !(is_readdressed || is_relayed)
         });
-        self.oddities.arrivals = arrivals;
+        self.unexpected.arrivals = arrivals;
     }
 
     /// Where a neighbor or FDB entry is gone, the peer's own packets still tell its address.
@@ -135,17 +133,17 @@ impl Overlay {
         let Some(owner) = self.owner_of(tables, arrival.source) else {
             return;
         };
-        let peer = &mut self.peers[owner];
-        if peer.host.is_none()
+        let path = &mut self.paths[owner];
+        if path.node.host.is_none()
             && arrival.host.is_some_and(|host| host != arrival.source)
-            && peer.mac.is_none_or(|mac| mac == arrival.source_mac)
+            && path.node.mac.is_none_or(|mac| mac == arrival.source_mac)
         {
-            (peer.host, peer.mac) = (arrival.host, Some(arrival.source_mac));
+            (path.node.host, path.node.mac) = (arrival.host, Some(arrival.source_mac));
             self.index_peers();
         }
     }
 
-    pub fn discord(&self, tables: &Tables, arrival: &Arrival) -> Option<Discord> {
+    pub fn mismatch(&self, tables: &Tables, arrival: &Arrival) -> Option<Mismatch> {
         let Arrival {
             source_mac,
             destination_mac,
@@ -156,13 +154,13 @@ impl Overlay {
         if !is_routable(source) || !is_routable(destination) {
             return None;
         }
-        if self.vxlan.flow_based {
+        if self.transport.is_flow_based() {
             // Its MACs mean nothing, and where no route names a peer, BPF programs may find them.
             let is_for_pods =
                 self.is_like_a_pod(source) && self.is_for_our_pods(tables, destination);
             let is_unrouted =
                 is_for_pods && host != Some(source) && self.has_no_way_to(tables, source);
-            return (is_unrouted && !self.peers.is_empty()).then_some(Discord::Unrouted);
+            return (is_unrouted && !self.paths.is_empty()).then_some(Mismatch::Unrouted);
         }
         let sender = self.with_mac(source_mac).next();
         if self.link.mac != Some(destination_mac) {
@@ -176,7 +174,7 @@ impl Overlay {
             };
             // A peer may still hold the entries of a node that had our address before us.
             return (is_known && self.leads_here(tables, destination) && !is_another_device())
-                .then_some(Discord::Misaddressed);
+                .then_some(Mismatch::Misaddressed);
         }
 
         // A host's own address says nothing of pod ranges, and is rightly answered around the tunnel.
@@ -184,20 +182,18 @@ impl Overlay {
             return None;
         }
         if let Some(at) = self.owner_of(tables, source) {
-            let Peer {
-                entries, ranges, ..
-            } = &self.peers[at];
+            let (entries, ranges) = (self.paths[at].entries, &self.paths[at].node.ranges);
             let differs = host.zip(entries.host).map(|(from, to)| from != to);
             return match (entries.mac? == source_mac, differs?) {
                 (true, false) => None,
-                (true, true) => Some(Discord::OtherHost(at)),
-                (false, false) => Some(Discord::OtherMac(at)),
+                (true, true) => Some(Mismatch::OtherHost(at)),
+                (false, false) => Some(Mismatch::OtherMac(at)),
                 (false, true) => {
                     let range = ranges
                         .iter()
                         .filter(|range| range.contains(&source))
                         .max_by_key(|range| range.prefix_len())?;
-                    Some(Discord::RoutedElsewhere {
+                    Some(Mismatch::RoutedElsewhere {
                         owner: at,
                         range: *range,
                     })
@@ -210,12 +206,12 @@ impl Overlay {
             Some(_) => self.is_like_a_pod(source),
             None => self.is_for_our_pods(tables, destination),
         };
-        (needs_a_route && self.has_no_way_to(tables, source)).then_some(Discord::Unrouted)
+        (needs_a_route && self.has_no_way_to(tables, source)).then_some(Mismatch::Unrouted)
     }
 
     fn has_no_way_to(&self, tables: &Tables, address: IpAddr) -> bool {
         let takes_the_tunnel = |route: &Route| route.device() == Some(self.index);
-        own_route_to(tables, &self.addresses, address).is_none()
+        tables.own_route_to(&self.addresses, address).is_none()
             && !tables.routes.covering(address).any(takes_the_tunnel)
             && !self.leads_here(tables, address)
     }
@@ -237,44 +233,46 @@ impl Overlay {
             hop.is_some_and(|hop| {
                 hop.gateway.is_none()
                     && hop.device != self.index
-                    && Some(hop.device) != self.vxlan.uplink
+                    && Some(hop.device) != self.transport.uplink()
             })
         };
         tables.holder_of(address).is_some() || is_local_pod()
     }
 
     /// Forgets what has paused for longer than `gap`, or has been repaired.
-    pub(super) fn age_oddities(
+    pub(super) fn age_unexpected(
         &mut self,
         tables: &Tables,
         hold: Duration,
         gap: Duration,
         now: Moment,
     ) {
-        let mut arrivals = std::mem::take(&mut self.oddities.arrivals);
-        arrivals.retain(|_, (arrival, streak)| match self.discord(tables, arrival) {
-            None => false,
-            Some(Discord::Unrouted) => !streak.has_paused(
-                if streak.span.length() < hold {
-                    RETRY
-                } else {
-                    LATE_RETRY
-                },
-                now,
-            ),
-            // These may be repaired on the sender, which shows only in that the packets stop.
-            Some(_) => !streak.has_paused(gap, now),
-        });
-        let Oddities {
+        let mut arrivals = std::mem::take(&mut self.unexpected.arrivals);
+        arrivals.retain(
+            |_, (arrival, streak)| match self.mismatch(tables, arrival) {
+                None => false,
+                Some(Mismatch::Unrouted) => !streak.has_paused(
+                    if streak.span.length() < hold {
+                        RETRY
+                    } else {
+                        LATE_RETRY
+                    },
+                    now,
+                ),
+                // These may be repaired on the sender, which shows only in that the packets stop.
+                Some(_) => !streak.has_paused(gap, now),
+            },
+        );
+        let UnexpectedTraffic {
             reverse_path,
             unresolved,
             ..
-        } = &mut self.oddities;
+        } = &mut self.unexpected;
         reverse_path.retain(|_, (.., streak)| !streak.has_paused(gap, now));
         unresolved.retain(|&address, streak| {
             tables.neighbor(self.index, address).is_none()
                 && !streak.has_paused(gap.max(MISS_MEMORY), now)
         });
-        self.oddities.arrivals = arrivals;
+        self.unexpected.arrivals = arrivals;
     }
 }

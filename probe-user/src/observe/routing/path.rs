@@ -1,13 +1,14 @@
-//! One other node, as one overlay device reaches it.
+//! The way to one other node, in one address family, over one device.
 
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::evidence::{Evidence, HOST_TRIES, PROBE_PATIENCE, REPORTING_DELAY, Volume};
+use super::evidence::{Evidence, REPORTING_DELAY};
 use super::routes::Route;
 use super::streak::Streak;
+use super::{PROBE_PATIENCE, Volume};
 use crate::clock::{Moment, Span};
 use crate::net::{MacAddress, Vni};
 
@@ -56,14 +57,30 @@ pub enum Underlay {
     NoRoute,
 }
 
-#[derive(Clone, Debug)]
-pub struct Peer {
-    pub name: PeerName,
-    pub entries: Entries,
-    /// These three outlive the entries that they came from, for as long as any entry is left.
-    pub ranges: Vec<IpNet>,
-    pub mac: Option<MacAddress>,
+/// Another node of the cluster. What is known of it outlives the entries that it came from, for as
+/// long as any entry is left.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Node {
+    /// Its address in the underlay.
     pub host: Option<IpAddr>,
+    /// That of its tunnel device.
+    pub mac: Option<MacAddress>,
+    /// Its pods' addresses.
+    pub ranges: Vec<IpNet>,
+}
+
+impl Node {
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.mac.is_some() && (self.mac, self.host) == (other.mac, other.host)
+    }
+}
+
+/// A dual-stack node has two of these.
+#[derive(Clone, Debug)]
+pub struct Path {
+    pub name: PeerName,
+    pub(crate) node: Node,
+    pub entries: Entries,
     /// Whether it can be sent an ARP request or a neighbor solicitation.
     pub takes_neighbor_probes: bool,
     pub sent: Volume,
@@ -71,13 +88,19 @@ pub struct Peer {
     pub evidence: Box<Evidence>,
 }
 
-impl Peer {
+impl Path {
     /// The address that names it for as long as it is a peer.
     pub fn address(&self) -> Option<IpAddr> {
         match self.name {
             PeerName::Gateway(address) | PeerName::Host(address) => Some(address),
-            PeerName::Mac(_) => self.host,
+            PeerName::Mac(_) => self.node.host,
         }
+    }
+
+    pub(crate) fn is_ipv6(&self) -> bool {
+        self.entries
+            .gateway
+            .is_some_and(|gateway| gateway.is_ipv6())
     }
 
     /// Whether a packet for it gets as far as the underlay.
@@ -88,33 +111,36 @@ impl Peer {
     /// When it last made a round trip, unless the probes since then were lost.
     pub fn working(&self) -> Option<Moment> {
         let round_trip = self.evidence.round_trip()?;
-        (self.evidence.tunnel.lost.is_none() || self.evidence.outlives_probes())
+        (self.evidence.tunnel.probes.lost.is_none() || self.evidence.outlives_probes())
             .then_some(round_trip)
     }
 
     /// Since when nothing has come back through the tunnel, where an answer was due.
     pub fn silence(&self) -> Option<Span> {
         let evidence = &*self.evidence;
-        let lost = evidence.tunnel.lost.filter(|lost| lost.count >= 3)?;
+        let lost = evidence.tunnel.probes.lost.filter(|lost| lost.count >= 3)?;
         let smallest = if self.takes_neighbor_probes {
-            evidence.neighbor
+            evidence.tunnel.neighbor
         } else {
-            evidence.echo
+            evidence.tunnel.echo
         };
         smallest
             .lost
             .filter(|small| small.span.last > lost.span.first)?;
 
         // Without a gateway we ask for the host's address, which a peer may decline to answer for.
-        let owes_an_answer = self.entries.gateway.is_some() || evidence.tunnel.answered.is_some();
+        let owes_an_answer =
+            self.entries.gateway.is_some() || evidence.tunnel.probes.answered.is_some();
         if owes_an_answer && !self.evidence.outlives_probes() {
             let first = evidence
-                .acknowledged
+                .traffic
+                .round_trip
                 .map_or(lost.span.first, |acknowledged| {
                     acknowledged.max(lost.span.first)
                 });
             // Unanswered SYNs may have been the first sign.
             let syns = evidence
+                .tcp
                 .syns
                 .map(|syns| syns.span.first)
                 .filter(|syns| Some(*syns) > evidence.round_trip());
@@ -125,7 +151,7 @@ impl Peer {
         }
         // After a repair, an old connection's acknowledgement may come before any other answer.
         let silence = overlap(self.unanswered_syns()?.span, lost.span);
-        (evidence.acknowledged < Some(silence.last)).then_some(silence)
+        (evidence.traffic.round_trip < Some(silence.last)).then_some(silence)
     }
 
     /// Since when both real SYNs and ours have gone unanswered, while other probes are answered.
@@ -133,14 +159,14 @@ impl Peer {
         let evidence = &*self.evidence;
         let (syns, probes) = (
             self.unanswered_syns()?,
-            evidence.tcp.lost.filter(|lost| lost.count >= 2)?,
+            evidence.tcp.probes.lost.filter(|lost| lost.count >= 2)?,
         );
         // A host firewall, together with a network policy, must not pass for a broken tunnel.
-        let is_firewalled = evidence.ignores_tcp
-            || evidence.tcp_round_trip > Some(syns.span.first + REPORTING_DELAY);
-        let controlled = evidence.echo.answers() || evidence.tcp.answered.is_some();
-        let crosses =
-            evidence.tunnel.answered_since(probes.span.first) && probes.span.last > syns.span.first;
+        let is_firewalled = evidence.tcp.ignores_probes()
+            || evidence.tcp.round_trip > Some(syns.span.first + REPORTING_DELAY);
+        let controlled = evidence.tunnel.echo.answers() || evidence.tcp.probes.answered.is_some();
+        let crosses = evidence.tunnel.probes.answered_since(probes.span.first)
+            && probes.span.last > syns.span.first;
         (controlled && crosses && !is_firewalled).then(|| overlap(syns.span, probes.span))
     }
 
@@ -149,32 +175,36 @@ impl Peer {
     pub fn answers_only_arp(&self) -> bool {
         let evidence = &*self.evidence;
         let is_silent = |syns: Streak| {
-            evidence.tcp_round_trip < Some(syns.span.first) && evidence.tcp.losses() >= 2
+            evidence.tcp.round_trip < Some(syns.span.first) && evidence.tcp.probes.losses() >= 2
         };
-        self.unanswered_syns().is_some_and(is_silent) && evidence.echo.lost.is_some()
+        self.unanswered_syns().is_some_and(is_silent) && evidence.tunnel.echo.lost.is_some()
     }
 
     /// Since when full-size probes have been lost, while small ones are answered.
     pub fn size_silence(&self) -> Option<Span> {
         self.evidence
-            .oversize
+            .full_size
+            .too_large
             .filter(|lost| lost.count >= 2)
             .map(|lost| lost.span)
     }
 
     /// More than one, since the answer to a single SYN may be on its way.
     pub fn unanswered_syns(&self) -> Option<Streak> {
-        self.evidence.syns.filter(|syns| syns.count >= 2)
+        self.evidence.tcp.syns.filter(|syns| syns.count >= 2)
     }
 
     /// Neither ping nor TCP straight to the host is answered.
     pub fn host_is_silent(&self) -> bool {
-        self.evidence.host.losses() >= HOST_TRIES
+        self.evidence.host.is_silent()
     }
 
     /// The host answers again, and the tunnel has not had every kind of probe since.
     pub fn host_has_just_returned(&self) -> bool {
-        let (returned, lost) = (self.evidence.host_returned, self.evidence.tunnel.lost);
+        let (returned, lost) = (
+            self.evidence.host.returned,
+            self.evidence.tunnel.probes.lost,
+        );
         returned.zip(lost).is_some_and(|(returned, lost)| {
             (lost.span.first..lost.span.last).contains(&returned)
                 && lost.span.last <= returned + PROBE_PATIENCE

@@ -14,14 +14,14 @@ const WITH_CONDITION: [Check; 2] = [Check::Routing, Check::Setup];
 pub const NO_TAINT: &str = "; the pods may be at fault, so new ones are let in";
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Stance {
+pub struct DesiredNodeState {
     pub claims: [Claim; 2],
     pub routing_proven: bool,
     /// The first cause of each check that has findings, and no true condition.
     pub warnings: PerCheck<Option<Cause>>,
 }
 
-impl Stance {
+impl DesiredNodeState {
     /// The stem of the names of a check's condition and Events.
     pub fn topic(check: Check) -> &'static str {
         match check {
@@ -61,7 +61,12 @@ impl Deliberation {
 
     /// `unproven` marks the failures that only a new pod can disprove. `age` is how long the daemon
     /// has run.
-    pub fn on(&mut self, report: &Report, unproven: &PerCheck<bool>, age: Duration) -> Stance {
+    pub fn on(
+        &mut self,
+        report: &Report,
+        unproven: &PerCheck<bool>,
+        age: Duration,
+    ) -> DesiredNodeState {
         // One dead peer must not keep every new node out of service.
         let works = match report.checks.routing {
             State::Ok => true,
@@ -74,7 +79,7 @@ impl Deliberation {
             let is_told = report.checks[check] == State::Failed && WITH_CONDITION.contains(&check);
             (!is_told).then_some(finding.cause)
         };
-        Stance {
+        DesiredNodeState {
             warnings: PerCheck::from_fn(warning),
             claims: WITH_CONDITION.map(|check| self.claim(report, check, unproven[check], age)),
             // A check still reads ok while a symptom waits out the hold.
@@ -132,7 +137,7 @@ impl Deliberation {
 
 impl Claim {
     pub fn condition_type(&self) -> String {
-        format!("{}Failed", Stance::topic(self.check))
+        format!("{}Failed", DesiredNodeState::topic(self.check))
     }
 }
 
@@ -177,7 +182,7 @@ pub(super) mod tests {
         report
     }
 
-    pub fn stance(routing: State, seconds: u64) -> Stance {
+    pub fn desired(routing: State, seconds: u64) -> DesiredNodeState {
         deliberation().on(
             &report(routing),
             &PerCheck::default(),
@@ -185,7 +190,7 @@ pub(super) mod tests {
         )
     }
 
-    pub fn unproven_failure() -> Stance {
+    pub fn unproven_failure() -> DesiredNodeState {
         let unproven = PerCheck::from_fn(|_| true);
         deliberation().on(&report(State::Failed), &unproven, Duration::from_secs(600))
     }
@@ -193,7 +198,7 @@ pub(super) mod tests {
     /// Whether routing is proven after a report of each state, ten seconds apart.
     fn proven_after(states: &[State], seen_working: bool) -> bool {
         let mut deliberation = deliberation();
-        let stances = states.iter().zip(0..).map(|(&state, step)| {
+        let desired_states = states.iter().zip(0..).map(|(&state, step)| {
             let mut report = report(state);
             report.details.routing.seen_working = seen_working;
             deliberation.on(
@@ -202,14 +207,14 @@ pub(super) mod tests {
                 Duration::from_secs(10 * step),
             )
         });
-        Vec::from_iter(stances).pop().unwrap().routing_proven
+        Vec::from_iter(desired_states).pop().unwrap().routing_proven
     }
 
     #[test]
     fn a_lost_peer_changes_no_claim() {
         assert_eq!(
-            stance(State::Ok, 600).claims,
-            stance(State::Degraded, 600).claims
+            desired(State::Ok, 600).claims,
+            desired(State::Degraded, 600).claims
         );
     }
 

@@ -26,13 +26,13 @@ const RETRY_OVERDUE: Duration = Duration::from_secs(25);
 /// Runtimes give up on a call after four minutes, so a queue that takes half of that is too slow.
 const LONGEST_QUEUE: Duration = Duration::from_secs(120);
 
-pub struct Trouble<'a> {
+pub struct BlockedPod<'a> {
     pub cause: Cause,
     pub verb: Verb,
     pub plugin: &'a str,
     pub pod: String,
     pub seen: Span,
-    /// Whether another pod has started since this trouble began.
+    /// Whether another pod has started since this one was blocked.
     pub is_outlived: bool,
     /// False once the kubelet has stopped trying.
     pub is_waiting: bool,
@@ -47,7 +47,7 @@ pub enum Source<'a> {
 
 /// ADDs first and pods that are no longer retried last, then by cause. Of equals, the one that says
 /// most; then the latest failure, or the oldest hang.
-pub fn all(setup: &Setup, hold: Duration, now: Moment) -> Vec<Trouble<'_>> {
+pub fn all(setup: &Setup, hold: Duration, now: Moment) -> Vec<BlockedPod<'_>> {
     let last_start = setup.pods.last_start.as_ref().map(|start| start.time.first);
     let queue_moves = queue_moves(setup, hold, now);
     let patience = if queue_moves { LONGEST_QUEUE } else { hold };
@@ -56,8 +56,8 @@ pub fn all(setup: &Setup, hold: Duration, now: Moment) -> Vec<Trouble<'_>> {
         .iter()
         .map(|(_, call)| call)
         .filter(|call| call.age(now) >= patience.max(hold) && call.request.verb != Verb::Other);
-    let mut troubles: Vec<_> = hanging
-        .map(|call| Trouble {
+    let mut blocked: Vec<_> = hanging
+        .map(|call| BlockedPod {
             cause: Cause::CniStalled,
             verb: call.request.verb,
             plugin: call.plugin(),
@@ -81,20 +81,20 @@ pub fn all(setup: &Setup, hold: Duration, now: Moment) -> Vec<Trouble<'_>> {
             .collect();
         let starts: Vec<_> = setup.pods.unconfirmed_starts(&setup.calls).collect();
         let failing = |pod| failing(setup, pod, &retried, &starts, hold, now);
-        troubles.extend(setup.pods.failing().filter_map(failing));
+        blocked.extend(setup.pods.failing().filter_map(failing));
     }
-    troubles.sort_by_key(|it| {
+    blocked.sort_by_key(|it| {
         (
             it.verb != Verb::Add,
             now.since(it.seen.last) > LONGEST_PAUSE,
-            it.cause,
+            it.cause.precedence(),
             it.is_outlived,
             Reverse(it.detail()),
             Reverse(it.seen.last),
             it.seen.first,
         )
     });
-    troubles
+    blocked
 }
 
 /// Whether slow calls keep succeeding. Those that still run are then waiting for their turn.
@@ -105,8 +105,8 @@ pub fn queue_moves(setup: &Setup, hold: Duration, now: Moment) -> bool {
 
 /// Those that reach up to the latest without a pause, and the time that they cover. The others
 /// are of pods that are no longer retried.
-pub fn latest_run<'a>(troubles: &[&'a Trouble<'a>]) -> Option<(Vec<&'a Trouble<'a>>, Span)> {
-    let mut spans: Vec<_> = troubles.iter().map(|trouble| trouble.seen).collect();
+pub fn latest_run<'a>(blocked: &[&'a BlockedPod<'a>]) -> Option<(Vec<&'a BlockedPod<'a>>, Span)> {
+    let mut spans: Vec<_> = blocked.iter().map(|blocked_pod| blocked_pod.seen).collect();
     spans.sort_unstable_by_key(|span| Reverse(span.last));
     let reaches = |span: Span, run: Span| span.last + LONGEST_PAUSE >= run.first;
     let run = spans.into_iter().reduce(|run, span| {
@@ -117,7 +117,7 @@ pub fn latest_run<'a>(troubles: &[&'a Trouble<'a>]) -> Option<(Vec<&'a Trouble<'
         }
     })?;
     Some((
-        troubles
+        blocked
             .iter()
             .copied()
             .filter(|it| reaches(it.seen, run))
@@ -127,24 +127,30 @@ pub fn latest_run<'a>(troubles: &[&'a Trouble<'a>]) -> Option<(Vec<&'a Trouble<'
 }
 
 /// Whether these are more than a few pods that failed once and went away.
-pub fn persists(troubles: &[&Trouble<'_>], hold: Duration) -> bool {
-    let lasts = |it: &&Trouble<'_>| {
+pub fn persists(blocked: &[&BlockedPod<'_>], hold: Duration) -> bool {
+    let lasts = |it: &&BlockedPod<'_>| {
         it.seen.length() >= hold || it.failing().is_some_and(|pod| pod.attempts > 1)
     };
-    troubles.len() >= SINGLE_FAILURES || troubles.iter().any(lasts)
+    blocked.len() >= SINGLE_FAILURES || blocked.iter().any(lasts)
 }
 
 /// The pods that could not start, even if they have been deleted since.
-pub fn pods<'a>(troubles: impl IntoIterator<Item = &'a Trouble<'a>>) -> BTreeSet<&'a str> {
-    let adds = troubles
+pub fn pods<'a>(blocked: impl IntoIterator<Item = &'a BlockedPod<'a>>) -> BTreeSet<&'a str> {
+    let adds = blocked
         .into_iter()
-        .filter(|trouble| trouble.verb == Verb::Add);
-    adds.map(|trouble| trouble.pod.as_str()).collect()
+        .filter(|blocked_pod| blocked_pod.verb == Verb::Add);
+    adds.map(|blocked_pod| blocked_pod.pod.as_str()).collect()
 }
 
 /// The pods that cannot start, and are still being tried.
-pub fn waiting_pods<'a>(troubles: impl IntoIterator<Item = &'a Trouble<'a>>) -> BTreeSet<&'a str> {
-    pods(troubles.into_iter().filter(|trouble| trouble.is_waiting))
+pub fn waiting_pods<'a>(
+    blocked: impl IntoIterator<Item = &'a BlockedPod<'a>>,
+) -> BTreeSet<&'a str> {
+    pods(
+        blocked
+            .into_iter()
+            .filter(|blocked_pod| blocked_pod.is_waiting),
+    )
 }
 
 /// No retry is late while the kubelet restarts.
@@ -165,7 +171,7 @@ fn failing<'a>(
     unconfirmed_starts: &[Moment],
     hold: Duration,
     now: Moment,
-) -> Option<Trouble<'a>> {
+) -> Option<BlockedPod<'a>> {
     let FailingPod {
         latest, retry_gap, ..
     } = pod;
@@ -178,7 +184,7 @@ fn failing<'a>(
     let overdue = RETRY_OVERDUE.max(2 * retry_gap.saturating_sub(latest.time.length()));
     let is_being_retried = retried.contains(latest.pod.as_str());
     let seen = if cause == Cause::CniStalled {
-        // It bridges the time from one hang to the next.
+        // The pod stays blocked between one hang and the next.
         let patience = if pod.was_retried() && pod.attempts > 0 {
             RETRY_DUE
         } else {
@@ -195,13 +201,13 @@ fn failing<'a>(
             } else {
                 Duration::ZERO
             };
-        // The hold does not run out while a start that would end it awaits its confirmation.
+        // Another pod may just have started. Until that is certain, no finding opens.
         let later_starts = unconfirmed_starts
             .iter()
             .copied()
             .filter(|began| *began >= pod.since);
         (pod.attempts > 0).then_some(Span {
-            first: if pod.is_odd {
+            first: if pod.is_outlived {
                 pod.since
             } else {
                 pod.first_attempt
@@ -209,19 +215,19 @@ fn failing<'a>(
             last: later_starts.fold(next_attempt.min(now), Moment::min),
         })?
     };
-    Some(Trouble {
+    Some(BlockedPod {
         cause,
         verb: latest.verb,
         plugin: &latest.plugin,
         pod: latest.pod.clone(),
         seen,
-        is_outlived: pod.is_odd,
+        is_outlived: pod.is_outlived,
         is_waiting: is_being_retried || is_retry_awaited(setup, latest.time.last, overdue, now),
         source: Source::Failing(pod),
     })
 }
 
-impl<'a> Trouble<'a> {
+impl<'a> BlockedPod<'a> {
     pub fn failing(&self) -> Option<&'a FailingPod> {
         match self.source {
             Source::Failing(pod) => Some(pod),
@@ -244,7 +250,7 @@ impl<'a> Trouble<'a> {
         }
     }
 
-    /// How much it has to say.
+    /// How much its evidence tells: the higher, the more.
     fn detail(&self) -> u8 {
         match self.source {
             Source::Hanging(call) if call.wait.is_some() => 3,

@@ -1,25 +1,109 @@
-//! Finds the routed overlays in the kernel's tables, and the peers of each.
+//! Routed VXLAN, as flannel and Calico set it up: a route, a neighbor and an FDB entry for each
+//! peer. On a flow-based device the route's tunnel key takes the place of the last two.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
-use super::peer::{Entries, PeerName, Routing, Underlay};
-use super::routes::{Route, TunnelKey};
-use super::tables::{Link, LinkKind, Tables, Vxlan};
-use crate::net::{Ifindex, MacAddress, is_routable};
+use super::{Found, RequiredEntries, Survey};
+use crate::net::{Ifindex, MacAddress, Vni, is_routable};
+use crate::observe::routing::{
+    Entries, Link, Path, PeerName, Route, Routing, Tables, TunnelKey, Underlay,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Vxlan {
+    pub vni: Vni,
+    pub port: u16,
+    /// The source address of its packets, if that is fixed.
+    pub source: Option<IpAddr>,
+    pub uplink: Option<Ifindex>,
+    pub learning: bool,
+    pub flow_based: bool,
+    /// It answers ARP and neighbor solicitations itself.
+    pub proxy: bool,
+    /// It asks an agent for entries that it lacks.
+    pub reports_misses: bool,
+}
+
+impl Vxlan {
+    /// The inner Ethernet header, and VXLAN, UDP and IP.
+    pub(crate) fn overhead(host: IpAddr) -> u32 {
+        14 + 8 + 8 + if host.is_ipv4() { 20 } else { 40 }
+    }
+
+    /// Bridged and learning devices find their peers by flooding, so the tables do not say who
+    /// should be there.
+    pub(super) fn is_routed(self, link: &Link) -> bool {
+        !link.bridged && (self.flow_based || !self.learning)
+    }
+
+    pub(super) fn required_entries(self, path: &Path) -> RequiredEntries {
+        RequiredEntries {
+            // On a flow-based device ARP takes the route's tunnel key, and needs no entry in advance.
+            neighbor: matches!(path.name, PeerName::Gateway(_)),
+            fdb: !self.flow_based,
+        }
+    }
+
+    pub(super) fn takes_neighbor_probes(self, addresses: &[IpNet], path: &Path) -> bool {
+        let target = match path.name {
+            PeerName::Mac(_) => path.entries.host,
+            PeerName::Gateway(_) | PeerName::Host(_) => path.entries.gateway,
+        };
+        match target {
+            _ if self.proxy => false,
+            Some(IpAddr::V4(_)) => true,
+            // The answer is routed, so it needs a source address, and finds no tunnel key.
+            Some(IpAddr::V6(_)) => {
+                !self.flow_based && addresses.iter().any(|address| address.addr().is_ipv6())
+            }
+            None => false,
+        }
+    }
+
+    /// `flushed` are the peers that were known when the device lost its routes.
+    pub(super) fn survey(
+        self,
+        tables: &Tables,
+        index: Ifindex,
+        addresses: &[IpNet],
+        flushed: &[Path],
+    ) -> Survey {
+        let device = Device {
+            tables,
+            index,
+            vxlan: self,
+            addresses,
+        };
+        let mut found = device.peers();
+        let has_routes = (found.values()).any(|(entries, _)| entries.routing == Routing::Tunnel);
+        for path in flushed.iter().filter(|_| !has_routes) {
+            if let (PeerName::Gateway(gateway), Some(mac)) = (path.name, path.node.mac)
+                && let Some(entries) = device.with_fdb_entry_alone(gateway, mac)
+            {
+                found.entry(path.name).or_insert((entries, Vec::new()));
+            }
+        }
+        Survey {
+            is_confirmed: !found.is_empty() || device.has_lone_address(),
+            is_likely: device.has_fdb(),
+            on_link: device.on_link_ranges(),
+            has_routes,
+            found,
+        }
+    }
+}
 
 /// One VXLAN device's view of the tables.
-pub struct Survey<'a> {
+struct Device<'a> {
     tables: &'a Tables,
     index: Ifindex,
     vxlan: Vxlan,
     addresses: &'a [IpNet],
 }
-
-/// A peer's entries, and the ranges that are routed to it.
-pub type Found = BTreeMap<PeerName, (Entries, Vec<IpNet>)>;
 
 const UNROUTED: Entries = Entries {
     routing: Routing::Missing,
@@ -31,35 +115,20 @@ const UNROUTED: Entries = Entries {
     takes_ip_probes: false,
 };
 
-/// Bridged and learning devices find their peers by flooding, so the tables do not say who
-/// should be there.
-pub fn may_be_overlay(link: &Link, vxlan: Vxlan) -> bool {
-    !link.bridged && (vxlan.flow_based || !vxlan.learning)
-}
-
-impl<'a> Survey<'a> {
-    pub fn new(tables: &'a Tables, index: Ifindex, vxlan: Vxlan, addresses: &'a [IpNet]) -> Self {
-        Self {
-            tables,
-            index,
-            vxlan,
-            addresses,
-        }
-    }
-
+impl Device<'_> {
     /// A network plugin gives its device an address with no subnet.
-    pub fn has_lone_address(&self) -> bool {
+    fn has_lone_address(&self) -> bool {
         let is_lone = |address: &IpNet| address.prefix_len() == address.max_prefix_len();
         !self.tables.floods(self.index) && self.addresses.iter().any(is_lone)
     }
 
     /// That is all that an IPv6 overlay keeps when it goes down.
-    pub fn has_fdb(&self) -> bool {
+    fn has_fdb(&self) -> bool {
         !self.tables.floods(self.index) && self.tables.fdb_of(self.index).next().is_some()
     }
 
     /// The ranges that are routed to the device itself, with no gateway.
-    pub fn on_link_ranges(&self) -> Vec<IpNet> {
+    fn on_link_ranges(&self) -> Vec<IpNet> {
         let on_link = self
             .routes()
             .filter(|route| route.hop().is_some_and(|hop| hop.gateway.is_none()));
@@ -69,21 +138,7 @@ impl<'a> Survey<'a> {
             .collect()
     }
 
-    pub fn pod_bridge(&self) -> Option<String> {
-        let around_us = self
-            .addresses
-            .iter()
-            .flat_map(|address| self.tables.routes.covering(address.addr()));
-        let on_link = around_us
-            .filter_map(Route::hop)
-            .filter(|hop| hop.gateway.is_none());
-        let mut links = on_link.filter_map(|hop| self.tables.links.get(&hop.device));
-        links
-            .find(|link| link.kind == LinkKind::Bridge)
-            .map(|bridge| bridge.name.clone())
-    }
-
-    pub fn peers(&self) -> Found {
+    fn peers(&self) -> Found {
         let mut found = Found::new();
         if self.tables.floods(self.index) && self.tables.fdb_of(self.index).next().is_none() {
             return found;
@@ -123,7 +178,7 @@ impl<'a> Survey<'a> {
     }
 
     /// The entries of a peer that has lost its routes and its neighbor, if its FDB entry is left.
-    pub fn stranded(&self, gateway: IpAddr, mac: MacAddress) -> Option<Entries> {
+    fn with_fdb_entry_alone(&self, gateway: IpAddr, mac: MacAddress) -> Option<Entries> {
         let host = self.tables.host_of(self.index, mac)?;
         Some(Entries {
             gateway: Some(gateway),
@@ -231,7 +286,7 @@ impl<'a> Survey<'a> {
                     .any(|route| route.device() == Some(self.index))
             };
             if let Some(entries) = self
-                .stranded(gateway, neighbor.mac)
+                .with_fdb_entry_alone(gateway, neighbor.mac)
                 .filter(|_| !takes_the_tunnel())
             {
                 found.insert(
@@ -249,7 +304,7 @@ impl<'a> Survey<'a> {
     }
 
     fn routing_without_a_route(&self, gateway: IpAddr) -> Routing {
-        match own_route_to(self.tables, self.addresses, gateway) {
+        match self.tables.own_route_to(self.addresses, gateway) {
             Some(route) if route.device() != Some(self.index) => Routing::Direct,
             _ => Routing::Missing,
         }
@@ -261,20 +316,4 @@ impl<'a> Survey<'a> {
             .get(&self.index)
             .is_some_and(|link| link.mac == Some(mac))
     }
-}
-
-/// A route, in any table, that was made for the node that holds `address`. One that also covers
-/// `our_addresses`, as the default route does, is not.
-pub fn own_route_to<'a>(
-    tables: &'a Tables,
-    our_addresses: &[IpNet],
-    address: IpAddr,
-) -> Option<&'a Route> {
-    let is_catch_all = |to: IpNet| {
-        to.prefix_len() <= 1 || our_addresses.iter().any(|ours| to.contains(&ours.addr()))
-    };
-    tables
-        .routes
-        .covering(address)
-        .find(|route| route.hop().is_some() && !is_catch_all(route.to))
 }

@@ -1,0 +1,150 @@
+//! What probes and real traffic have shown of one path. Each part answers one question, and this
+//! file gives each input to the parts that it concerns.
+
+mod drops;
+mod host;
+mod size;
+mod tcp;
+mod traffic;
+mod tunnel;
+
+use std::time::Duration;
+
+pub use drops::DropEvidence;
+
+use super::{Activity, Method, Probe, Size, Trial};
+use crate::clock::{Moment, Span};
+
+/// A round trip that the kernel reports may be this much older than its report.
+pub(super) const REPORTING_DELAY: Duration = Duration::from_millis(2500);
+/// A lost probe is compared with another kind of packet that passed at most this long before.
+const CONTROL_AGE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    /// When the path's entries or device last changed. Older evidence was thrown away.
+    pub(crate) changed: Option<Moment>,
+    pub(crate) tunnel: tunnel::Tunnel,
+    pub(crate) tcp: tcp::Tcp,
+    pub(crate) full_size: size::FullSize,
+    pub(crate) host: host::Host,
+    pub(crate) traffic: traffic::Traffic,
+    pub(crate) drops: drops::Drops,
+    pub(crate) visits: Visits,
+}
+
+/// The rounds in which probes were sent.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Visits {
+    pub last: Option<Moment>,
+    pub count: u32,
+}
+
+impl Evidence {
+    pub fn round_trip(&self) -> Option<Moment> {
+        self.tunnel.probes.answered.max(self.traffic.round_trip)
+    }
+
+    /// True if real traffic makes round trips while probes go unanswered. Where probes used to be
+    /// answered, one moment of traffic is a brief repair, and does not count.
+    pub fn outlives_probes(&self) -> bool {
+        let (probes, traffic) = (self.tunnel.probes, &self.traffic);
+        let Some(lost) = probes.lost.filter(|&lost| traffic.has_resumed_after(lost)) else {
+            return false;
+        };
+        let has_gone_on = traffic.round_trip > traffic.resumed.map(|at| at + REPORTING_DELAY);
+        let is_fresh = traffic.round_trip > Some(lost.span.last - REPORTING_DELAY);
+        probes.answered.is_none() || has_gone_on || is_fresh
+    }
+
+    /// True if the path works again after an outage, and no full-size probe has passed since.
+    pub fn awaits_full_size(&self) -> bool {
+        self.tunnel.returned > self.full_size.probes.answered
+    }
+
+    pub fn visit(&mut self, now: Moment) {
+        self.visits = Visits {
+            last: Some(now),
+            count: self.visits.count.wrapping_add(1),
+        };
+    }
+
+    pub fn answered(&mut self, probe: Probe, rtt: Duration, now: Moment) {
+        if !probe.method.is_tunnelled() {
+            return self.host.answered(now);
+        }
+        // What was lost while nothing at all crossed says nothing about sizes or protocols.
+        if self.tunnel.answered(rtt, now) {
+            self.full_size.forget_losses();
+            self.tcp.syns = None;
+        }
+        match (probe.method, probe.size, self.small_probes(probe.method)) {
+            (Method::Tcp, ..) => self.tcp.answered(now),
+            // The next full-size probe must be compared with a small one.
+            (_, Size::Full, Some(small)) => small.lost = None,
+            (.., Some(small)) => small.answer(now),
+            (.., None) => {}
+        }
+        if probe.size == Size::Full {
+            self.full_size.answered(probe.method, now);
+        }
+        self.drops.note_round_trip();
+    }
+
+    pub fn lost(&mut self, probe: Probe, waited: Span) {
+        let others_pass = (self.tunnel.probes).answered_since(waited.first - Trial::TOGETHER);
+        match (probe.method, probe.size, self.small_probes(probe.method)) {
+            (Method::HostEcho | Method::HostTcp, ..) => {
+                self.host.probes.lose(waited);
+                return;
+            }
+            (_, Size::Trying(_), _) => return,
+            (Method::Tcp, ..) => self.tcp.lost(waited, others_pass),
+            (_, Size::Small, small) => _ = small.map(|small| small.lose(waited)),
+            (_, Size::Full, small) => {
+                let small = small.copied();
+                self.full_size.lost(waited, small);
+            }
+        }
+        self.tunnel.probes.lose(waited);
+    }
+
+    /// True if real TCP has just made a round trip, and no SYN waits for an answer.
+    pub fn tcp_works(&self, now: Moment) -> bool {
+        self.tcp.works(now)
+    }
+
+    fn small_probes(&mut self, method: Method) -> Option<&mut Trial> {
+        match method {
+            Method::Neighbor => Some(&mut self.tunnel.neighbor),
+            Method::Echo => Some(&mut self.tunnel.echo),
+            Method::Tcp | Method::Expiry | Method::HostEcho | Method::HostTcp => None,
+        }
+    }
+
+    pub fn saw(&mut self, activity: &Activity, now: Moment) {
+        if activity.workload > 0 {
+            self.traffic.sent = Some(now);
+        }
+        if activity.received.packets > 0 {
+            self.traffic.heard = Some(now);
+            self.drops.note_arrival();
+        }
+        // These sums began before the path changed.
+        if self.changed == Some(now) {
+            return;
+        }
+        self.tcp.saw(activity, now);
+        if activity.proves_tcp() || activity.adverts_received > 0 {
+            self.traffic.note_round_trip(self.tunnel.probes.lost, now);
+            self.drops.note_round_trip();
+        }
+    }
+
+    /// Ends the streaks that have paused for longer than `gap`.
+    pub fn age(&mut self, gap: Duration, now: Moment) {
+        self.tcp.age(gap, now);
+        let last_try = self.tunnel.probes.lost.map_or(now, |lost| lost.span.last);
+        self.drops.age(gap, last_try, now);
+    }
+}

@@ -1,0 +1,32 @@
+//! Whether anything at all crosses a path.
+
+use std::time::Duration;
+
+use crate::clock::Moment;
+use crate::observe::routing::Trial;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tunnel {
+    /// Every probe through the tunnel, taken together.
+    pub probes: Trial,
+    /// These two count small probes only.
+    pub neighbor: Trial,
+    pub echo: Trial,
+    pub rtt: Option<Duration>,
+    /// When it last answered again after a time in which nothing crossed.
+    pub returned: Option<Moment>,
+}
+
+impl Tunnel {
+    /// Returns whether this ends a time in which nothing crossed.
+    pub(super) fn answered(&mut self, rtt: Duration, now: Moment) -> bool {
+        let has_returned =
+            self.neighbor.losses() >= 2 && self.echo.losses() >= 2 && self.probes.losses() >= 4;
+        if has_returned {
+            (self.returned, self.echo.lost) = (Some(now), None);
+        }
+        self.probes.answer(now);
+        self.rtt = Some(rtt);
+        has_returned
+    }
+}

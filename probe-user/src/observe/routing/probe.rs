@@ -1,0 +1,61 @@
+//! The ways to ask a peer for an answer.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
+
+/// How long a probe is waited for. Under a second, when TCP would send its SYN again.
+pub const PROBE_PATIENCE: Duration = Duration::from_millis(900);
+
+/// A way to ask a peer for an answer.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray, Serialize, Deserialize,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Method {
+    /// A unicast ARP request or neighbor solicitation through the tunnel.
+    Neighbor,
+    /// A ping through the tunnel.
+    Echo,
+    /// A TCP SYN through the tunnel. A reset is an answer.
+    Tcp,
+    /// An IPv6 packet that runs out of hops on the peer, before its firewall's input chain.
+    Expiry,
+    HostEcho,
+    HostTcp,
+}
+
+impl Method {
+    pub fn is_tunnelled(self) -> bool {
+        !matches!(self, Self::HostEcho | Self::HostTcp)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Size {
+    Small,
+    /// As large as the device's MTU.
+    Full,
+    /// A step in the search for the largest packet that passes, in bytes after the inner MAC header.
+    Trying(u32),
+}
+
+impl Size {
+    /// The bytes that a probe is padded to, unless that is the device's MTU.
+    pub fn short_of_full(self) -> Option<u32> {
+        match self {
+            Self::Small => Some(0),
+            Self::Trying(size) => Some(size),
+            Self::Full => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Probe {
+    pub method: Method,
+    pub size: Size,
+}
