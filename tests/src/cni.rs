@@ -52,6 +52,8 @@ impl CniCall {
             .expect("the network names its plugin");
         let mut command = node.command(format!("{folder}/{plugin}"));
         command
+            // cargo sets it, and a plugin would search each of those folders.
+            .env_remove("LD_LIBRARY_PATH")
             .envs(environment.iter().cloned())
             .env("CNI_COMMAND", verb)
             .env("CNI_CONTAINERID", format!("{:064}", sandbox.pid()))

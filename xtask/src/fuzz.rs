@@ -1,8 +1,11 @@
 //! `cargo xtask fuzz`: libFuzzer on the parsers that we wrote, with stable Rust.
 
+use std::fs;
+use std::process::Command;
+
 use anyhow::Result;
 
-use crate::shell::{Run, cargo};
+use crate::shell::{Run, cargo, workspace};
 use crate::tools;
 
 #[derive(clap::Args)]
@@ -34,6 +37,9 @@ pub fn run(
     }
     targets.iter().try_for_each(|target| {
         eprintln!("== {target}");
+        if target == "recording" {
+            seed_with_recordings()?;
+        }
         // The parsers are safe Rust, so a sanitizer would only slow them. Overflow checks stay on.
         fuzzer()
             .args([
@@ -46,7 +52,7 @@ pub fn run(
             .args([
                 "--",
                 "-dict=fuzz/words.dict",
-                "-max_len=20000",
+                "-max_len=40000",
                 "-timeout=5",
                 "-rss_limit_mb=512",
             ])
@@ -61,4 +67,16 @@ pub fn run(
             .env("CARGO_PROFILE_RELEASE_STRIP", "false")
             .run()
     })
+}
+
+/// Random bytes would never get past the first line.
+fn seed_with_recordings() -> Result<()> {
+    let corpus = workspace().join("fuzz/corpus/recording");
+    fs::create_dir_all(&corpus)?;
+    for entry in fs::read_dir(workspace().join("probe-user/recordings"))? {
+        let entry = entry?;
+        let lines = Command::new("zcat").arg(entry.path()).read()?;
+        fs::write(corpus.join(entry.file_name()), lines)?;
+    }
+    Ok(())
 }

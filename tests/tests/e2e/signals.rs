@@ -65,8 +65,8 @@ fn traffic_is_counted_as_the_device_counts_it(lab: &Lab) {
         ("rx", "bytes"),
     ]
     .map(|(way, unit)| (way, unit, device_count(a, &format!("{way}_{unit}"))));
-    // A round trip empties the kernel's backlog. What overflows that is handed to the device, and
-    // so counted here, but is an error to the device.
+    // Packets go in batches, with a round trip between them, in case a full backlog drops some that
+    // we count and the device does not.
     let [(_at_a, to_a), (_at_b, to_b)] = [a, b].map(Node::udp_sink);
     let flows = [(a, to_b, 300), (b, to_a, 200), (c, to_b, 100)]
         .map(|(from, sink, count)| (from.pod().udp_socket(0), sink, count));

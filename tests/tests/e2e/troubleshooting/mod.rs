@@ -1,7 +1,9 @@
 //! The commands that a person runs on a suspect node.
 
 mod history;
+mod newer_daemon;
 mod peers;
+mod recording;
 mod schema;
 mod terminal;
 mod trace;

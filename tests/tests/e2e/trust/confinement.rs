@@ -1,20 +1,8 @@
 //! A sandbox that hides part of the host gives blindness, and never a verdict.
 
-use std::net::SocketAddr;
+use netvitals_lab::{Cause, Check, Daemon, Lab, State, Subject, binary, wait_until};
 
-use netvitals_lab::{Cause, Check, Daemon, Lab, Node, Process, State, Subject, binary, wait_until};
-
-const ADDRESS: &str = "127.0.0.1:7100";
-
-/// Starts the daemon through the shell words in `wrapper`.
-fn serve_within(node: &Node, wrapper: &str) -> Daemon {
-    let script = format!(
-        "exec {wrapper} '{}' serve --listen {ADDRESS} --hold 1s --boot-grace 0s",
-        binary().display()
-    );
-    let process = Process::spawn(node.command("sh").args(["-c", &script]));
-    Daemon::adopt(process, node, ADDRESS.parse::<SocketAddr>().unwrap())
-}
+use super::serve_within;
 
 #[track_caller]
 fn expect_blind(probe: &Daemon, check: Check, words: &str) {

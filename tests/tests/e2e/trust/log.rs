@@ -4,8 +4,10 @@ use std::fs::OpenOptions;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 
-use netvitals_lab::{Cause, Daemon, Lab, Process, binary};
+use netvitals_lab::{Cause, Lab};
 use rustix::process::Signal;
+
+use super::serve_within;
 
 #[test]
 fn full_pipe_stops_neither_a_check_nor_the_exit() {
@@ -20,13 +22,7 @@ fn full_pipe_stops_neither_a_check_nor_the_exit() {
         .unwrap();
     while pipe.write(&[b'\n'; 4096]).is_ok() {}
 
-    let address = "127.0.0.1:7100";
-    let script = format!(
-        "exec '{}' serve --listen {address} --hold 1s --boot-grace 0s 2>/run/log",
-        binary().display()
-    );
-    let process = Process::spawn(a.command("sh").args(["-c", &script]));
-    let probe = Daemon::adopt(process, a, address.parse().unwrap());
+    let probe = serve_within(a, "2>/run/log");
     a.remove_route(b);
     probe.expect(Cause::RouteMissing, b);
     a.program(b);
