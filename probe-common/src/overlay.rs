@@ -89,6 +89,9 @@ pub struct DeviceRecord {
     pub received: Volume,
     /// Packets sent that came in on another device.
     pub forwarded: u64,
+    /// Those of them that were SYNs, and SYN-ACKs: netfilter has let a connection out, or in.
+    pub forwarded_syns: u32,
+    pub forwarded_syn_acks: u32,
     pub mac: Mac,
     pub flow_based: u16,
     pub stranger_sampled_at: u64,
@@ -109,6 +112,7 @@ pub struct PeerRecord {
     pub acks_received: u16,
     /// Answers to probes, counted before our own firewall can drop them.
     pub adverts_received: u16,
+    /// A SYN-ACK for a TCP probe counts as a reset does.
     pub resets_received: u16,
     /// The periods in which a packet from it, and a segment for it, were last sampled.
     pub sampled_at: u16,
@@ -141,6 +145,8 @@ pub mod place {
     pub const INBOUND: u16 = 2;
     /// Routed between the tunnel and another device.
     pub const FORWARDED: u16 = 4;
+    /// An inner TCP SYN.
+    pub const SYN: u16 = 8;
 }
 
 #[repr(C)]
@@ -165,6 +171,9 @@ pub struct DropRecord {
     /// The first packet's length, and its first bytes, both from the IP header on.
     pub length: u32,
     pub captured: u32,
+    /// The device that it was on.
+    pub device: u32,
+    pub unused: u32,
     pub headers: [u8; HEADER_BYTES],
 }
 

@@ -80,6 +80,18 @@ pub struct PathTest {
     pub mtu: Option<u32>,
     /// Whether no step is pending.
     pub complete: bool,
+    /// Set if the address that was asked about is a pod's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<PodTest>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PodTest {
+    pub address: IpAddr,
+    /// Whether it runs on this node. `peer` then describes its link.
+    pub is_local: bool,
+    /// Whether it has answered a ping. Without that, only the way to its host or link is proven.
+    pub answers: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -20,7 +20,7 @@ impl Board {
 
 impl Flannel {
     pub fn expected_device(&mut self, tables: &Tables) -> Option<ExpectedDevice> {
-        expected_device(&self.lease()?, tables)
+        expected_device(&self.read(false).lease?, tables)
     }
 }
 

@@ -82,6 +82,9 @@ impl Model for Routing {
         self.observations.age(hold, now);
         let active = self.observations.is_probing;
         let diagnosis = diagnose(&self.observations, Policy { hold, active }, now);
+        if diagnosis.has_known_cause {
+            self.observations.forget_unexplained_drops();
+        }
         (self.paths, self.nodes) = (diagnosis.peers, diagnosis.nodes);
         diagnosis.assessment
     }

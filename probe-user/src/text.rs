@@ -41,6 +41,14 @@ fn steers_output(character: char) -> bool {
         || matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// Text from the host as one word of a command that we suggest.
+pub(crate) fn shell_word(text: &str) -> std::borrow::Cow<'_, str> {
+    shlex::Quoter::new()
+        .allow_nul(true)
+        .quote(text)
+        .unwrap_or_default()
+}
+
 /// `1 peer`, `2 peers`.
 pub fn plural<N: Display + PartialEq + From<u8>>(count: N, noun: &str) -> String {
     let ending = if count == N::from(1) { "" } else { "s" };

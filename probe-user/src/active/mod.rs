@@ -1,17 +1,21 @@
 //! Active probes: a few packets, to peers in the kernel's tables, that need no agent there.
 //!
-//! `schedule` says whom to probe and how, `wire` has the packets, `sockets` sends and receives
-//! them, and `prober` ties these together under one token bucket.
+//! `schedule` says whom to probe and `visit` how, `wire` has the packets, `sockets` sends and
+//! receives them, and `prober` ties these together under one token bucket.
 
 mod bucket;
 mod filter;
+mod flows;
 mod mtu;
 mod other_instances;
+mod ping;
 mod prober;
 mod rejections;
 pub mod schedule;
 mod sockets;
+mod visit;
 pub mod wire;
 
+pub(crate) use ping::answers_ping;
 pub use prober::{Outcome, Prober};
 pub use rejections::Rejections;

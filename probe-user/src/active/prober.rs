@@ -8,6 +8,7 @@ use std::time::Duration;
 use tracing::debug;
 
 use super::bucket::Bucket;
+use super::flows::Flows;
 use super::mtu::Search;
 use super::other_instances::OtherInstances;
 use super::schedule::Visit;
@@ -23,6 +24,8 @@ use crate::wakeups::Wakeups;
 /// An answer still counts this long after its probe was sent, as on a congested path.
 const LATE: Duration = Duration::from_secs(4);
 const SEARCH_AGAIN: Duration = Duration::from_secs(10);
+/// Sixteen flows can all miss a bad path, so others take their place in time.
+const NEW_FLOWS_AFTER: Duration = Duration::from_secs(120);
 /// Waiting for a few tokens saves wakeups.
 const BATCH: usize = 5;
 
@@ -35,6 +38,8 @@ pub struct Outcome {
 
 pub struct Prober {
     sockets: Sockets,
+    flows: Flows,
+    flows_chosen: Moment,
     other_instances: OtherInstances,
     wakeups: Wakeups,
     bucket: Bucket,
@@ -66,6 +71,8 @@ impl Prober {
         Ok(Self {
             other_instances: OtherInstances::open(sockets.echo_id, wakeups)?,
             sockets,
+            flows: Flows::new(),
+            flows_chosen: Moment::now(),
             wakeups: wakeups.clone(),
             bucket: Bucket::new(),
             queue: VecDeque::new(),
@@ -84,6 +91,12 @@ impl Prober {
     /// Queues a round's visits, unless the last round is still far from done.
     pub fn begin_round(&mut self, visits: Vec<Visit>, observations: &Observations, now: Moment) {
         const BACKLOG: usize = 48;
+        let mut paths = observations.overlays.values().flat_map(|it| &it.paths);
+        if now.since(self.flows_chosen) > NEW_FLOWS_AFTER
+            && !paths.any(|it| it.evidence.loss.needs_its_flows())
+        {
+            (self.flows, self.flows_chosen) = (Flows::new(), now);
+        }
         for (id, probes) in visits {
             let is_searched_by_neighbor =
                 matches!(self.search, Some((path, Method::Neighbor, _)) if path == id);
@@ -130,13 +143,9 @@ impl Prober {
             .is_some_and(|(_, path)| path.evidence.full_size.too_large.is_some());
         match (search.step(), is_narrow) {
             (Ok(size), true) => {
-                return self.queue.push_back((
-                    id,
-                    Probe {
-                        method,
-                        size: Size::Trying(size),
-                    },
-                ));
+                return self
+                    .queue
+                    .push_back((id, Probe::of(method, Size::Trying(size))));
             }
             (Err(largest), true) => self.inputs.push((now, Input::LargestPacket(id, largest))),
             (_, false) => {}
@@ -191,9 +200,10 @@ impl Prober {
         for reply in replies {
             let matches = |sent: &Sent| match (reply, sent.probe.method) {
                 (Reply::Neighbor(from), Method::Neighbor) => from == sent.to,
-                (Reply::Echo { from, id, sequence }, Method::Echo | Method::HostEcho) => {
-                    (from, id, sequence) == (sent.to, self.sockets.echo_id, sent.sequence)
-                }
+                (
+                    Reply::Echo { from, id, sequence },
+                    Method::Echo | Method::HostEcho | Method::Flow | Method::DetourEcho,
+                ) => (from, id, sequence) == (sent.to, self.sockets.echo_id, sent.sequence),
                 (Reply::Expired { at, id, sequence }, Method::Expiry) => {
                     // A packet that loops here, or leaves by another route, expires too.
                     let is_the_peer = |(_, path): (_, &Path)| {
@@ -320,7 +330,7 @@ impl Prober {
     }
 
     fn transmit(
-        &self,
+        &mut self,
         overlay: &Overlay,
         path: &Path,
         probe: Probe,
@@ -335,11 +345,21 @@ impl Prober {
             Method::Neighbor => self
                 .send_neighbor_probe(overlay, path, to, size)
                 .ok_or(io::ErrorKind::AddrNotAvailable)??,
-            Method::Echo | Method::HostEcho => {
+            Method::Flow => {
+                let source = overlay
+                    .addresses
+                    .iter()
+                    .map(|it| it.addr())
+                    .find(IpAddr::is_ipv6);
+                (self.flows).send(probe.flow, source, to, self.sockets.echo_id, self.sequence)?
+            }
+            Method::Echo | Method::HostEcho | Method::DetourEcho => {
                 self.sockets.send_echo(to, self.sequence, size, false)?
             }
             Method::Expiry => self.sockets.send_echo(to, self.sequence, size, true)?,
-            Method::Tcp | Method::HostTcp => return Dial::start(to, &self.wakeups).map(Some),
+            Method::Tcp | Method::HostTcp | Method::DetourTcp => {
+                return Dial::start(to, &self.wakeups).map(Some);
+            }
         }
         Ok(None)
     }
@@ -392,7 +412,9 @@ fn destination(path: &Path, method: Method) -> Option<IpAddr> {
     match method {
         // Linux answers ARP for any of its addresses, on any device.
         Method::Neighbor => entries.gateway.or(entries.host),
-        Method::Echo | Method::Tcp => entries.gateway,
+        Method::Echo | Method::Tcp | Method::Flow | Method::DetourEcho | Method::DetourTcp => {
+            entries.gateway
+        }
         // One that the peer would forward, and that no pod is given.
         Method::Expiry => path
             .node

@@ -1,38 +1,47 @@
-//! Whom to probe in the next second, and how. Pure.
+//! Whom to probe in the next second. Pure.
 
+use std::cmp::Reverse;
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use super::bucket::PACKETS_PER_SECOND;
+pub use super::visit::every_probe;
+use super::visit::{add_sample, doubts_tcp, probes};
 use crate::clock::Moment;
-use crate::observe::routing::{Method, Observations, Overlay, Path, PeerId, Probe, Size, Underlay};
+use crate::observe::routing::{Observations, Overlay, Path, PeerId, Probe, Underlay};
 
 /// Rounds come a little more than a second apart, but not always.
-const EACH_ROUND: Duration = Duration::from_millis(900);
-const ROUTINE: Duration = Duration::from_millis(2900);
+pub(super) const EACH_ROUND: Duration = Duration::from_millis(900);
+pub(super) const ROUTINE: Duration = Duration::from_millis(2900);
 /// For a peer that is known to ignore some probes.
 const SELDOM: Duration = Duration::from_secs(10);
 /// Peers that had their routine visit, each second. This sets the time of a sweep.
 pub const SWEEP_RATE: usize = 10;
 /// After this many losses a peer has had every kind of probe twice.
-const THOROUGH: u64 = 12;
+pub(super) const THOROUGH: u64 = 12;
+/// How many peers have their loss measured at once.
+const SAMPLED_AT_ONCE: usize = 2;
 
-/// Why a peer is due. Each has a share of the packets, so that none can starve the others.
+/// Why a peer is due, the most pressing first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Need {
-    /// Probes or SYNs are being lost, and the cause is not known yet.
+    /// Probes are being lost, or traffic that was answered no longer is. The cause is not known yet.
     Diagnosis,
     /// It is lost, and may have come back.
     Recheck,
+    /// Traffic for it goes unanswered, as it does where a policy denies it.
+    Unanswered,
     /// A routine visit to a peer with traffic.
     Busy,
     Idle,
 }
 
-const SHARES: [(Need, usize); 4] = [
-    (Need::Diagnosis, 20),
+/// The packets that each may have before the next has any. What is left then goes in the same order.
+const SHARES: [(Need, usize); 5] = [
+    (Need::Diagnosis, 34),
     (Need::Recheck, 9),
-    (Need::Busy, 6),
+    (Need::Unanswered, 9),
+    (Need::Busy, 12),
     (Need::Idle, 4),
 ];
 
@@ -42,133 +51,201 @@ pub type Visit = (PeerId, Vec<Probe>);
 #[derive(Debug, Default)]
 pub struct Schedule(RandomState);
 
+#[derive(Clone, Copy)]
+struct Due<'a> {
+    order: (bool, Option<Moment>, u64),
+    overlay: &'a Overlay,
+    path: &'a Path,
+    is_mass_outage: bool,
+}
+
+#[derive(Default)]
+struct Queues<'a> {
+    by_need: [Vec<Due<'a>>; 5],
+    /// One working peer shows whether only some peers are lost, or all.
+    working: Vec<Due<'a>>,
+    sampled: Vec<Due<'a>>,
+}
+
+impl Due<'_> {
+    fn visit(&self, now: Moment) -> Visit {
+        let id = PeerId {
+            device: self.overlay.index,
+            name: self.path.name,
+        };
+        (
+            id,
+            probes(self.overlay, self.path, self.is_mass_outage, now),
+        )
+    }
+}
+
 impl Schedule {
     pub fn next_round(&self, observations: &Observations, now: Moment) -> Vec<Visit> {
-        let mut due: [Vec<_>; 4] = Default::default();
-        let mut visits = Vec::new();
-        for overlay in observations
-            .overlays
-            .values()
-            .filter(|overlay| overlay.link.up)
-        {
-            let (mut has_losses, mut is_fresh) = (false, false);
-            for lost in overlay
-                .paths
-                .iter()
-                .filter_map(|path| path.evidence.full_size.probes.lost)
-            {
-                has_losses = true;
-                is_fresh |= now.since(lost.span.first) < ROUTINE;
-            }
-            // Probing one working peer shows whether only some peers are lost, or all.
-            let working_peer = overlay.paths.iter().filter(|path| {
-                has_losses && can_probe(path) && path.evidence.full_size.probes.answers()
-            });
-            let working_peer = working_peer
-                .max_by_key(|path| path.evidence.full_size.probes.answered)
-                .map(|path| path.name);
-
-            for path in overlay.paths.iter().filter(|path| can_probe(path)) {
-                let (need, period) = need(overlay, path, now);
-                let is_due = |period| {
-                    path.evidence
-                        .visits
-                        .last
-                        .is_none_or(|visited| now.since(visited) >= period)
-                };
-                if Some(path.name) == working_peer && need >= Need::Busy && is_due(EACH_ROUND) {
-                    visits.push((id(overlay, path), probes(overlay, path, now)));
-                } else if is_due(if is_fresh && need >= Need::Busy {
-                    EACH_ROUND
-                } else {
-                    period
-                }) {
-                    // A diagnosis is finished before the next is begun; the rest take turns.
-                    let since = match need {
-                        Need::Diagnosis => path
-                            .evidence
-                            .full_size
-                            .probes
-                            .lost
-                            .map(|lost| lost.span.first)
-                            .or(path.evidence.visits.last),
-                        _ => path.evidence.visits.last,
-                    };
-                    let order = (
-                        need <= Need::Recheck && !is_busy(path, now),
-                        since,
-                        self.0.hash_one(path.name),
-                    );
-                    due[need as usize].push((order, overlay, path));
-                }
-            }
+        let mut queues = Queues::default();
+        for overlay in observations.overlays.values().filter(|it| it.link.up) {
+            self.queue(overlay, &mut queues, now);
         }
+        let Queues {
+            by_need,
+            working,
+            mut sampled,
+        } = queues;
 
-        let mut budget = (PACKETS_PER_SECOND as usize).saturating_sub(visits.len());
-        let mut queues = due.map(|mut due| {
-            let most = PACKETS_PER_SECOND as usize;
+        let mut visits = Vec::new();
+        let is_pressed = by_need[Need::Diagnosis as usize].len() > 2 * SAMPLED_AT_ONCE;
+        sampled.sort_by_key(|it| {
+            let is_overdue = it.path.evidence.visits.last < Some(now - SELDOM)
+                && it.path.evidence.loss.verdict().is_some();
+            (
+                !is_overdue,
+                Reverse(it.path.evidence.loss.urgency()),
+                it.order,
+            )
+        });
+        for due in sampled
+            .iter()
+            .take(if is_pressed { 0 } else { SAMPLED_AT_ONCE })
+        {
+            let mut visit = due.visit(now);
+            add_sample(due.path, &mut visit.1, now);
+            visits.push(visit);
+        }
+        let mut spent: usize = visits.iter().map(|(_, probes)| probes.len()).sum();
+        let mut add = |due: &Due<'_>| {
+            let visit =
+                Some(due.visit(now)).filter(|(id, _)| visits.iter().all(|(other, _)| other != id));
+            let packets = visit.as_ref().map_or(0, |(_, probes)| probes.len());
+            visits.extend(visit);
+            packets
+        };
+        spent += working.iter().map(&mut add).sum::<usize>();
+
+        let most = PACKETS_PER_SECOND as usize;
+        let mut queues = by_need.map(|mut due| {
             if due.len() > most {
-                due.select_nth_unstable_by_key(most, |(order, ..)| *order);
+                due.select_nth_unstable_by_key(most, |it| it.order);
                 due.truncate(most);
             }
-            due.sort_unstable_by_key(|(order, ..)| *order);
+            due.sort_unstable_by_key(|it| it.order);
             due.into_iter()
         });
         let mut routine = 0;
         let leftovers = SHARES.map(|(need, _)| (need, usize::MAX));
         for (need, mut share) in SHARES.into_iter().chain(leftovers) {
-            while share > 0 && budget > 0 {
-                let Some((_, overlay, path)) = queues[need as usize].next() else {
+            while share > 0 && spent < most {
+                let Some(due) = queues[need as usize].next() else {
                     break;
                 };
                 // Peers that were never probed may use all that is left.
-                if need >= Need::Busy && path.evidence.visits.last.is_some() {
+                if need >= Need::Busy && due.path.evidence.visits.last.is_some() {
                     routine += 1;
                     if routine > SWEEP_RATE {
                         break;
                     }
                 }
-                let probes = probes(overlay, path, now);
-                (share, budget) = (
-                    share.saturating_sub(probes.len()),
-                    budget.saturating_sub(probes.len()),
-                );
-                visits.push((id(overlay, path), probes));
+                let packets = add(&due);
+                (share, spent) = (share.saturating_sub(packets), spent + packets);
             }
         }
         visits
     }
-}
 
-fn id(overlay: &Overlay, path: &Path) -> PeerId {
-    PeerId {
-        device: overlay.index,
-        name: path.name,
+    fn queue<'a>(&self, overlay: &'a Overlay, queues: &mut Queues<'a>, now: Moment) {
+        let full_size = |path: &Path| path.evidence.full_size.probes;
+        let newest_loss = overlay
+            .paths
+            .iter()
+            .filter_map(|it| Some(full_size(it).lost?.span.first))
+            .max();
+        let is_mass_outage = overlay.has_mass_outage();
+        let is_fresh = newest_loss.is_some_and(|at| now.since(at) < ROUTINE);
+        let has_losses = newest_loss.is_some() || is_mass_outage;
+        let working = overlay.paths.iter().filter(|it| {
+            has_losses && can_probe(it) && full_size(it).answers() && it.working().is_some()
+        });
+        let working = working
+            .max_by_key(|it| full_size(it).answered)
+            .map(|it| it.name);
+
+        for path in overlay.paths.iter().filter(|path| can_probe(path)) {
+            let (need, period) = need(overlay, path, now);
+            let evidence = &path.evidence;
+            let is_due = |period| {
+                evidence
+                    .visits
+                    .last
+                    .is_none_or(|at| now.since(at) >= period)
+            };
+            if !is_due(EACH_ROUND) {
+                continue;
+            }
+            // A diagnosis is finished before the next is begun; the rest take turns.
+            let begun = full_size(path).lost.filter(|_| need == Need::Diagnosis);
+            let due = || Due {
+                order: (
+                    need <= Need::Recheck && !is_busy(path, now),
+                    begun.map(|lost| lost.span.first).or(evidence.visits.last),
+                    self.0.hash_one(path.name),
+                ),
+                overlay,
+                path,
+                is_mass_outage,
+            };
+            if evidence.loss.is_sampling() && path.silence().is_none() {
+                queues.sampled.push(due());
+            }
+            if Some(path.name) == working && need >= Need::Unanswered {
+                queues.working.push(due());
+            } else if is_due(period) || (is_fresh && need >= Need::Busy) {
+                queues.by_need[need as usize].push(due());
+            }
+        }
     }
 }
 
 pub fn can_probe(path: &Path) -> bool {
-    let has_a_method = path.takes_neighbor_probes || path.entries.takes_ip_probes;
+    let has_a_method =
+        path.takes_neighbor_probes || path.entries.takes_ip_probes || has_detour_to_probe(path);
     path.is_programmed() && path.entries.underlay != Some(Underlay::Local) && has_a_method
 }
 
-fn is_busy(path: &Path, now: Moment) -> bool {
-    path.evidence
-        .traffic
-        .sent
-        .is_some_and(|sent| now.since(sent) < Duration::from_secs(30))
+fn has_detour_to_probe(path: &Path) -> bool {
+    path.detour.as_ref().is_some_and(|it| it.takes_probes)
+}
+
+pub(super) fn is_busy(path: &Path, now: Moment) -> bool {
+    (path.evidence.traffic.sent).is_some_and(|sent| now.since(sent) < Duration::from_secs(30))
+}
+
+/// Whether its host has been tried since the tunnel fell silent.
+pub(super) fn knows_host(path: &Path) -> bool {
+    let evidence = &path.evidence;
+    path.host_is_silent()
+        || evidence.host.probes.answered > evidence.tunnel.probes.lost.map(|lost| lost.span.first)
+}
+
+/// Pods' traffic was answered until lately and is not now, and no probe has explained that yet.
+pub(super) fn has_stopped_replying(path: &Path, now: Moment) -> bool {
+    const LATELY: Duration = Duration::from_secs(60);
+    let evidence = &path.evidence;
+    let Some(replied) = evidence.last_reply().filter(|at| now.since(*at) < LATELY) else {
+        return false;
+    };
+    let is_unheard = evidence.traffic.sent > evidence.traffic.heard
+        && evidence.tunnel.probes.answered < Some(replied + EACH_ROUND);
+    let tcp = &evidence.tcp;
+    let has_new_syns = path
+        .unanswered_syns()
+        .is_some_and(|syns| tcp.probes.answered < Some(syns.span.first));
+    is_unheard || (has_new_syns && path.entries.takes_ip_probes && tcp.probes.losses() < 3)
 }
 
 fn need(overlay: &Overlay, path: &Path, now: Moment) -> (Need, Duration) {
     let evidence = &path.evidence;
     if path.silence().is_some() {
-        let knows_host = path.host_is_silent()
-            || evidence.host.probes.answered
-                > evidence.tunnel.probes.lost.map(|lost| lost.span.first);
-        let is_known = knows_host
-            && overlay.recovery.ended_outage.is_none_or(|ended_outage| {
-                evidence.visits.last > Some(ended_outage) || !is_busy(path, now)
-            });
+        let is_retried = |ended| evidence.visits.last > Some(ended) || !is_busy(path, now);
+        let is_known = knows_host(path) && overlay.recovery.ended_outage.is_none_or(is_retried);
         return (
             if is_known {
                 Need::Recheck
@@ -182,28 +259,35 @@ fn need(overlay: &Overlay, path: &Path, now: Moment) -> (Need, Duration) {
         return (Need::Recheck, EACH_ROUND);
     }
     let is_new = |losses| (1..THOROUGH).contains(&losses);
-    let is_stalled = evidence.traffic.sent > evidence.traffic.heard
-        && evidence
-            .visits
-            .last
-            .is_none_or(|visited| now.since(visited) >= ROUTINE);
-    let has_new_syns = doubts_tcp(path, now) && evidence.tcp.probes.losses() < 3;
-    if is_new(
-        evidence
-            .tunnel
-            .probes
-            .losses()
-            .max(evidence.full_size.probes.losses()),
-    ) || has_new_syns
-        || is_stalled
+    let losses = (evidence.tunnel.probes.losses()).max(evidence.full_size.probes.losses());
+    let doubts_tcp = doubts_tcp(path, now) && evidence.tcp.probes.losses() < 3;
+    let is_unheard = evidence.traffic.sent > evidence.traffic.heard
+        && evidence.visits.last < Some(now - ROUTINE);
+    if is_new(losses)
+        || has_stopped_replying(path, now)
+        || (doubts_tcp && evidence.tcp.probes.lost.is_some())
     {
         (Need::Diagnosis, EACH_ROUND)
+    } else if has_detour_to_probe(path) && !evidence.detour.answers() {
+        let is_known = path.detour_silence().is_some();
+        (
+            if is_known {
+                Need::Recheck
+            } else {
+                Need::Diagnosis
+            },
+            EACH_ROUND,
+        )
+    } else if doubts_tcp || is_unheard {
+        (Need::Unanswered, EACH_ROUND)
     } else if evidence.full_size.probes.lost.is_some() {
         // Real traffic often notices a repair first, and the probes must confirm it.
         let may_be_repaired =
             evidence.visits.last < evidence.traffic.resumed.map(|at| at + ROUTINE);
-        let period = if may_be_repaired { EACH_ROUND } else { SELDOM };
-        (Need::Recheck, period)
+        (
+            Need::Recheck,
+            if may_be_repaired { EACH_ROUND } else { SELDOM },
+        )
     } else if evidence.awaits_full_size() {
         (Need::Recheck, EACH_ROUND)
     } else if is_busy(path, now) || !evidence.drops.is_empty() {
@@ -211,136 +295,4 @@ fn need(overlay: &Overlay, path: &Path, now: Moment) -> (Need, Duration) {
     } else {
         (Need::Idle, ROUTINE)
     }
-}
-
-/// Real SYNs are unanswered, and no probe has lately shown that TCP crosses.
-fn doubts_tcp(path: &Path, now: Moment) -> bool {
-    let is_proven = path.evidence.tcp.probes.answers()
-        && path.evidence.tcp.probes.answered_since(now - ROUTINE);
-    path.entries.takes_ip_probes && path.unanswered_syns().is_some() && !is_proven
-}
-
-const fn small(method: Method) -> Probe {
-    Probe {
-        method,
-        size: Size::Small,
-    }
-}
-
-const fn full(method: Method) -> Probe {
-    Probe {
-        method,
-        size: Size::Full,
-    }
-}
-
-/// What one visit sends. An ARP reply does not say which request it answers, so a visit has one
-/// neighbor probe at most, and a small one only where echo cannot be the control.
-fn probes(overlay: &Overlay, path: &Path, now: Moment) -> Vec<Probe> {
-    let evidence = &path.evidence;
-    let (by_neighbor, by_ip) = (path.takes_neighbor_probes, path.entries.takes_ip_probes);
-    let mut probes = Vec::new();
-    let mut add = |wanted: bool, probe: Probe| {
-        if wanted && !probes.contains(&probe) {
-            probes.push(probe);
-        }
-    };
-
-    let is_quiet = evidence.tunnel.probes.lost.is_some();
-    // On a narrow path a lost probe is nothing new, until small ones are lost too.
-    let may_be_cut_off = evidence.tunnel.probes.losses()
-        > if evidence.full_size.too_large.is_some() {
-            2
-        } else {
-            0
-        };
-    // Once all has been tried, one control at a time will do.
-    let in_turn = |turn| {
-        evidence.tunnel.probes.losses() < THOROUGH
-            || path.host_has_just_returned()
-            || evidence.visits.count % 4 == turn
-    };
-    if !is_quiet && evidence.full_size.probes.lost.is_none() {
-        let method = if by_ip && (evidence.full_size.prefers_echo || !by_neighbor) {
-            Method::Echo
-        } else {
-            Method::Neighbor
-        };
-        add(true, full(method));
-        // Whether TCP probes are answered in good times says what their silence will mean.
-        let is_first_of_few = evidence.visits.count == 0 && overlay.paths.len() <= 2 * SWEEP_RATE;
-        let is_unsettled = !evidence.tcp.probes.answers() && !evidence.tcp.ignores_probes();
-        add(
-            by_ip && is_unsettled && (evidence.tcp_works(now) || is_first_of_few),
-            small(Method::Tcp),
-        );
-    } else if by_ip && evidence.tunnel.echo.lost.is_none() {
-        add(true, small(Method::Echo));
-        add(true, full(Method::Echo));
-        add(by_neighbor, full(Method::Neighbor));
-    } else {
-        add(
-            by_neighbor,
-            if is_quiet
-                || !evidence
-                    .tunnel
-                    .neighbor
-                    .answered_since(now - 2 * EACH_ROUND)
-            {
-                small(Method::Neighbor)
-            } else {
-                full(Method::Neighbor)
-            },
-        );
-        add(
-            by_ip && (in_turn(0) || !by_neighbor || evidence.full_size.prefers_echo),
-            small(Method::Echo),
-        );
-        if may_be_cut_off && by_ip {
-            add(in_turn(1), small(Method::Tcp));
-            add(
-                in_turn(2)
-                    && path
-                        .entries
-                        .gateway
-                        .is_some_and(|gateway| gateway.is_ipv6()),
-                small(Method::Expiry),
-            );
-        }
-    }
-
-    if may_be_cut_off {
-        let losses = evidence.host.probes.losses();
-        let is_thorough = losses > 4;
-        add(
-            !is_thorough || evidence.visits.count.is_multiple_of(2),
-            small(Method::HostEcho),
-        );
-        add(
-            losses > 0 && (!is_thorough || !evidence.visits.count.is_multiple_of(2)),
-            small(Method::HostTcp),
-        );
-    }
-    if doubts_tcp(path, now) && path.silence().is_none() {
-        add(true, small(Method::Tcp));
-        add(evidence.tcp.probes.lost.is_some(), small(Method::Echo));
-    }
-    probes
-}
-
-/// A visit for someone who asks about this one path: it tries every step, needed or not.
-pub fn every_probe(overlay: &Overlay, path: &Path, now: Moment) -> Vec<Probe> {
-    let mut probes = probes(overlay, path, now);
-    let through_tunnel = [Method::Echo, Method::Tcp]
-        .into_iter()
-        .filter(|_| path.entries.takes_ip_probes);
-    for probe in through_tunnel
-        .chain([Method::HostEcho, Method::HostTcp])
-        .map(small)
-    {
-        if !probes.contains(&probe) {
-            probes.push(probe);
-        }
-    }
-    probes
 }

@@ -3,9 +3,11 @@
 use std::io;
 use std::mem::{MaybeUninit, size_of};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use netvitals_common::overlay::TCP_PROBE_PORT;
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
 use socket2::{Domain, Protocol, SockAddr, SockAddrStorage, Socket, Type};
 
 use super::filter::{self, Field, KEPT_BYTES};
@@ -176,7 +178,7 @@ pub fn send_encapsulated(to: SocketAddr, payload: &[u8]) -> io::Result<()> {
 }
 
 /// A TCP SYN that is on its way.
-pub struct Dial(Socket);
+pub struct Dial(Socket, IpAddr);
 
 impl Dial {
     pub fn start(to: IpAddr, wakeups: &Wakeups) -> io::Result<Self> {
@@ -186,21 +188,42 @@ impl Dial {
         // listens there never accepts a connection, and logs nothing.
         socket.set_tcp_quickack(false)?;
         socket.set_linger(Some(Duration::ZERO))?;
+        match to {
+            SocketAddr::V4(_) => setsockopt(&socket, sockopt::Ipv4RecvErr, &true)?,
+            SocketAddr::V6(_) => setsockopt(&socket, sockopt::Ipv6RecvErr, &true)?,
+        }
         match socket.connect(&to.into()) {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
             _ => wakeups.when_connected(&socket)?,
         }
-        Ok(Self(socket))
+        Ok(Self(socket, to.ip()))
     }
 
-    /// `None` while nothing has come back but ICMP errors.
+    /// `None` while nothing has come back but other hosts' ICMP errors.
     pub fn answer(&self) -> Option<Answer> {
-        match self.0.take_error() {
-            Ok(Some(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {
-                Some(Answer::Reset)
+        let error = self.0.take_error().ok()?;
+        let Some(error) = error else {
+            return self.0.peer_addr().ok().map(|_| Answer::Accepted);
+        };
+        // A router's "port unreachable" gives the same error as the host's own reset.
+        let is_from_the_host = match self.sender_of_icmp_error() {
+            Some(sender) => sender == self.1,
+            None => error.kind() == io::ErrorKind::ConnectionRefused,
+        };
+        is_from_the_host.then_some(Answer::Reset)
+    }
+
+    fn sender_of_icmp_error(&self) -> Option<IpAddr> {
+        let mut control = nix::cmsg_space!(libc::sock_extended_err, libc::sockaddr_in6);
+        let flags = MsgFlags::MSG_ERRQUEUE | MsgFlags::MSG_DONTWAIT;
+        let error = recvmsg::<()>(self.0.as_raw_fd(), &mut [], Some(&mut control), flags).ok()?;
+        error.cmsgs().ok()?.find_map(|message| match message {
+            ControlMessageOwned::Ipv4RecvErr(_, sender) => {
+                Some(sender?.sin_addr.s_addr.to_ne_bytes().into())
             }
-            _ => self.0.peer_addr().ok().map(|_| Answer::Accepted),
-        }
+            ControlMessageOwned::Ipv6RecvErr(_, sender) => Some(sender?.sin6_addr.s6_addr.into()),
+            _ => None,
+        })
     }
 }
 

@@ -9,19 +9,20 @@ use clap::Args;
 
 use super::flags::{DiagnosisFlags, Format, positive_duration};
 use super::{NO_VERDICT, stderr, stdout};
+use crate::active::answers_ping;
 use crate::clock::Moment;
 use crate::monitor::Monitor;
 use crate::output::text::{PathText, PeerTable, peer_totals};
-use crate::peers::{Health, PathTest, PeerRow, StepOutcome};
+use crate::peers::{Health, PathTest, PeerRow, PodTest, Step, StepOutcome};
 use crate::settings::Purpose;
 
 pub const EXAMPLES: &str = "\
 Examples:
   netvitals peers                  one row for each peer, the worst first
   netvitals peers 10.0.0.7         test the way to that host
-  netvitals peers 10.244.7.12      the same, for the host of that pod
+  netvitals peers 10.244.7.12      test the way to that pod, here or on another node
 
-Exit status: 0 no peer is lost, 1 one is, 2 could not look.";
+Exit status: 0 no peer is lost, 1 one is, 2 could not look, or the pod gave no answer.";
 
 const TABLE_DURATION: Duration = Duration::from_secs(6);
 const PATH_LIMIT: Duration = Duration::from_secs(15);
@@ -51,11 +52,37 @@ fn address(text: &str) -> Result<IpAddr, &'static str> {
 
 pub fn run(flags: Flags) -> Result<ExitCode> {
     let usual_hold = Some(TABLE_DURATION / 2);
-    let monitor = Monitor::start(flags.diagnosis.settings(Purpose::Check, usual_hold)?, None)?;
+    let settings = flags.diagnosis.settings(Purpose::Check, usual_hold)?;
+    let may_ping = settings.active;
+    let monitor = Monitor::start(settings, None)?;
     monitor.wait_until_ready()?;
-    let rows = match flags.address {
-        None => list(&monitor, flags.duration, flags.output)?,
-        Some(address) => test(&monitor, address, flags.duration, flags.output)?,
+    let (rows, is_untested) = match flags.address {
+        None => (list(&monitor, flags.duration, flags.output)?, false),
+        Some(address) => {
+            let local = monitor.routing.lock().local_pod(address);
+            let is_local = local.is_some();
+            let mut paths = local.map_or_else(
+                || test(&monitor, address, flags.duration),
+                |it| Ok(vec![it]),
+            )?;
+            for path in paths
+                .iter_mut()
+                .filter(|it| ![it.peer.host, it.peer.gateway].contains(&Some(address)))
+            {
+                test_pod(path, address, is_local, may_ping);
+            }
+            match flags.output {
+                Format::Text => stdout::print(
+                    Vec::from_iter(paths.iter().map(|it| PathText(it).to_string())).join("\n"),
+                )?,
+                Format::Json => stdout::print_json(&paths)?,
+            }
+            let is_unproven = |it: &PathTest| {
+                it.peer.verdict == Health::Unknown || it.pod.is_some_and(|pod| !pod.answers)
+            };
+            let is_untested = paths.iter().any(is_unproven);
+            (paths.into_iter().map(|it| it.peer).collect(), is_untested)
+        }
     };
 
     let routing = monitor.board.report().details.routing;
@@ -63,7 +90,6 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
         stderr::remark(remark);
     }
     let is_any = |verdict| rows.iter().any(|row| row.verdict == verdict);
-    let is_untested = flags.address.is_some() && is_any(Health::Unknown);
     Ok(ExitCode::from(if is_any(Health::Lost) {
         1
     } else if is_untested || !routing.blind.is_empty() {
@@ -87,12 +113,7 @@ fn list(monitor: &Monitor, duration: Option<Duration>, format: Format) -> Result
     Ok(rows)
 }
 
-fn test(
-    monitor: &Monitor,
-    address: IpAddr,
-    limit: Option<Duration>,
-    format: Format,
-) -> Result<Vec<PeerRow>> {
+fn test(monitor: &Monitor, address: IpAddr, limit: Option<Duration>) -> Result<Vec<PathTest>> {
     let focused = monitor.routing.lock().focus(address);
     focused.map_err(|error| {
         let rows = monitor.routing.lock().peers();
@@ -120,14 +141,35 @@ fn test(
         !paths.is_empty(),
         "the peer at {address} left the kernel's tables during the test"
     );
-    match format {
-        Format::Text => {
-            let texts: Vec<_> = paths.iter().map(|it| PathText(it).to_string()).collect();
-            stdout::print(texts.join("\n"))?;
-        }
-        Format::Json => stdout::print_json(&paths)?,
-    }
-    Ok(paths.into_iter().map(|path| path.peer).collect())
+    Ok(paths)
+}
+
+/// Probes end at the peer's host, and say nothing of a pod behind it.
+fn test_pod(path: &mut PathTest, address: IpAddr, is_local: bool, may_ping: bool) {
+    let is_worth_asking = may_ping && path.peer.verdict != Health::Lost;
+    let (outcome, detail) = match is_worth_asking.then(|| answers_ping(address)) {
+        Some(Ok(true)) => (StepOutcome::Passed, "answers ping".into()),
+        Some(Ok(false)) => (
+            StepOutcome::Unanswered,
+            "it may be gone, or a network policy may drop ping".into(),
+        ),
+        Some(Err(error)) => (
+            StepOutcome::Skipped,
+            format!("no ping can be sent: {error}"),
+        ),
+        None => (StepOutcome::Skipped, "no ping was sent".into()),
+    };
+    let answers = outcome == StepOutcome::Passed;
+    path.steps.push(Step {
+        name: "the pod itself".into(),
+        outcome,
+        detail,
+    });
+    path.pod = Some(PodTest {
+        address,
+        is_local,
+        answers,
+    });
 }
 
 /// A step can fail a moment before the rules have enough evidence to name the cause.

@@ -4,6 +4,7 @@
 //! over time, and turns the symptoms that last into findings.
 
 pub mod etcd;
+mod recurrence;
 pub mod routing;
 pub mod setup;
 mod tracker;
@@ -20,6 +21,10 @@ use crate::report::Locus;
 pub struct Assessment {
     /// At most one for each key: the rules have already chosen the root cause.
     pub symptoms: Vec<Symptom>,
+    /// Symptoms that have not lasted for the hold, and count only if they keep returning.
+    pub brief: Vec<Symptom>,
+    /// Keys that work in spite of their symptom. Each success ends it, so its return means nothing.
+    pub still_working: Vec<Key>,
     /// Keys whose symptom has ended, while it is not yet known whether they work. Their findings
     /// stay open, so that a repair which uncovers another fault gives no all-clear.
     pub undecided: Vec<Key>,

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
+use super::recurrence::Recurrences;
 use super::{Assessment, Impact, Key, Symptom};
 use crate::clock::Moment;
 use crate::report::{Detail, State};
@@ -17,6 +18,7 @@ pub struct Tracker {
     /// For each key that has a symptom now, when its first one began.
     onsets: HashMap<Key, Moment>,
     open: Vec<OpenFinding>,
+    recurrences: Recurrences,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,12 +42,15 @@ impl Tracker {
             boot_grace,
             onsets: HashMap::new(),
             open: Vec::new(),
+            recurrences: Recurrences::new(hold),
         }
     }
 
     pub fn judge(&mut self, assessment: Assessment, now: Moment) -> Verdict<'_> {
         let Assessment {
             mut symptoms,
+            brief,
+            still_working,
             undecided,
             seen_working,
             summary,
@@ -55,6 +60,8 @@ impl Tracker {
         } = assessment;
         let expiry = EXPIRY.max(self.hold.saturating_mul(2));
         symptoms.retain(|symptom| now.since(symptom.seen.last) <= expiry);
+        self.recurrences
+            .apply(&mut symptoms, &brief, &still_working, now);
         self.note_onsets(&symptoms, &undecided);
 
         // Grace only delays a first finding. It closes none.
@@ -67,7 +74,8 @@ impl Tracker {
         self.replace_findings(lasting, &awaited.filter(|_| !in_boot_grace).collect());
 
         let state = if self.open.is_empty() {
-            let withheld = in_boot_grace && !pending.is_empty();
+            let withheld =
+                (in_boot_grace && !pending.is_empty()) || self.recurrences.has_doubts(now);
             if seen_working && blind.is_empty() && !withheld {
                 State::Ok
             } else {

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::net::{IpAddr, UdpSocket};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -72,7 +74,7 @@ fn read(root: &HostRoot, path: PathBuf, watched: &[u16]) -> Result<Option<Manife
         Err(FileError::LinkLoop | FileError::TooLarge { .. }) => (Vec::new(), false),
     };
     let text = String::from_utf8_lossy(&text);
-    let mut ports = listening_ports(&text);
+    let (mut ports, addresses) = listeners(&text);
     // A pod with a network of its own listens where we cannot see.
     let is_in_sight = uses_host_network(&text);
     ports.retain(|port| is_in_sight && watched.contains(port));
@@ -81,13 +83,27 @@ fn read(root: &HostRoot, path: PathBuf, watched: &[u16]) -> Result<Option<Manife
         link,
         is_dangling,
         ports,
+        absent_addresses: addresses
+            .into_iter()
+            .filter(|it| is_in_sight && is_absent(*it))
+            .collect(),
     }))
 }
 
-/// The ports in flags such as `--listen-client-urls=https://127.0.0.1:2379`.
+fn is_absent(address: IpAddr) -> bool {
+    UdpSocket::bind((address, 0)).is_err_and(|error| error.kind() == ErrorKind::AddrNotAvailable)
+}
+
+/// The ports and addresses in flags such as `--listen-client-urls=https://127.0.0.1:2379`.
 ///
 /// Pods that only call etcd, such as a backup's, name it with other flags.
-fn listening_ports(manifest: &str) -> BTreeSet<u16> {
+fn listeners(manifest: &str) -> (BTreeSet<u16>, BTreeSet<IpAddr>) {
+    const MAX_ADDRESSES: usize = 8;
+    let address_of = |url: &str| {
+        let host = url.split_once("://")?.1.rsplit_once(':')?.0;
+        host.trim_matches(['[', ']']).parse::<IpAddr>().ok()
+    };
+    let mut addresses = BTreeSet::new();
     let port_of = |url: &str| {
         url.rsplit_once(':')?
             .1
@@ -99,6 +115,9 @@ fn listening_ports(manifest: &str) -> BTreeSet<u16> {
     for word in words(manifest) {
         if word.contains("://") {
             ports.extend(port_of(word).filter(|_| is_listening));
+            addresses.extend(
+                address_of(word).filter(|_| is_listening && addresses.len() < MAX_ADDRESSES),
+            );
         } else if word != "-" {
             // A dash alone only begins the next item of a list, which may be the flag's value.
             let flag = word.trim_start_matches('[').strip_prefix('-');
@@ -106,7 +125,7 @@ fn listening_ports(manifest: &str) -> BTreeSet<u16> {
                 flag.is_some_and(|flag| SERVER_FLAGS.contains(&flag.trim_start_matches('-')));
         }
     }
-    ports
+    (ports, addresses)
 }
 
 fn uses_host_network(manifest: &str) -> bool {
@@ -157,9 +176,9 @@ mod tests {
                            - '--listen-metrics-urls=http://127.0.0.1:2381/'\r\n";
         let kops = "exec /etcd-manager --client-urls=https://__name__:4001 --grpc-port=3996";
         let backup = "etcdctl --endpoints=https://127.0.0.1:2379 --etcd-urls=http://a:2379";
-        assert_eq!(listening_ports(kubeadm), [2379, 2381].into());
-        assert_eq!(listening_ports(kops), [4001].into());
-        assert_eq!(listening_ports(backup), [].into());
+        assert_eq!(listeners(kubeadm).0, [2379, 2381].into());
+        assert_eq!(listeners(kops).0, [4001].into());
+        assert_eq!(listeners(backup).0, [].into());
     }
 
     #[test]
@@ -171,14 +190,14 @@ mod tests {
             r#"{"note": "a #1", "args": ["--listen-client-urls","https://a:2379"]}"#,
             "args: [--listen-client-urls=https://a:2379]",
         ] {
-            assert_eq!(listening_ports(flag), [2379].into(), "{flag}");
+            assert_eq!(listeners(flag).0, [2379].into(), "{flag}");
         }
     }
 
     #[test]
     fn a_comment_at_the_end_of_a_line_says_nothing() {
         let client = "- --etcd-servers=https://a:2379 # has --listen-client-urls=https://a:2379";
-        assert_eq!(listening_ports(client), [].into());
+        assert_eq!(listeners(client).0, [].into());
         assert!(uses_host_network(
             "spec: # hostNetwork is needed\n  hostNetwork: true"
         ));
@@ -220,12 +239,14 @@ mod tests {
 
         let found = find(&HostRoot::open(&host).unwrap(), &[2379]).unwrap();
         let dangling = Manifest {
+            absent_addresses: BTreeSet::new(),
             path: "/etc/kubernetes/manifests/etcd-events.manifest".into(),
             link: Some("/mnt/volume/events".into()),
             is_dangling: true,
             ports: [].into(),
         };
         let plain = Manifest {
+            absent_addresses: BTreeSet::new(),
             path: "/etc/kubernetes/manifests/etcd.yaml".into(),
             link: None,
             is_dangling: false,
@@ -262,7 +283,7 @@ mod tests {
         #[test]
         fn a_flag_is_found_amid_any_text(before: String, port: u16, after: String) {
             let text = format!("{before}\n- --listen-peer-urls=https://[::1]:{port}\n{after}");
-            prop_assert!(listening_ports(&text).contains(&port));
+            prop_assert!(listeners(&text).0.contains(&port));
         }
     }
 }

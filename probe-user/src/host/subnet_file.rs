@@ -19,6 +19,7 @@ pub struct SubnetFile {
     /// This node's leases as written: the address is the pods' gateway.
     pub subnets: Vec<IpNet>,
     pub mtu: u32,
+    pub(crate) masquerades: bool,
     /// A line whose value is quoted or padded, which a shell accepts and the plugin does not.
     pub quoted_line: Option<usize>,
 }
@@ -39,7 +40,7 @@ impl SubnetFile {
     /// Follows the plugin: unknown lines are skipped, the last value wins, and four keys are needed.
     pub fn parse(bytes: &[u8]) -> Result<Self, SubnetFileError> {
         let [mut network4, mut network6, mut subnet4, mut subnet6] = [const { Vec::new() }; 4];
-        let (mut mtu, mut has_masquerade, mut quoted_line) = (None, false, None);
+        let (mut mtu, mut masquerades, mut quoted_line) = (None, None, None);
         for (index, line) in String::from_utf8_lossy(bytes).lines().enumerate() {
             let Some((key, written)) = line.split_once('=') else {
                 continue;
@@ -55,10 +56,11 @@ impl SubnetFile {
                 "FLANNEL_SUBNET" => subnet4 = vec![value.parse().map_err(|_| bad())?],
                 "FLANNEL_IPV6_SUBNET" => subnet6 = vec![value.parse().map_err(|_| bad())?],
                 "FLANNEL_MTU" => mtu = Some(value.parse().map_err(|_| bad())?),
-                other => {
-                    has_masquerade |= other == "FLANNEL_IPMASQ";
+                "FLANNEL_IPMASQ" => {
+                    masquerades = Some(value == "true");
                     continue;
                 }
+                _ => continue,
             }
             if value != written {
                 quoted_line.get_or_insert(index + 1);
@@ -69,7 +71,7 @@ impl SubnetFile {
             ("FLANNEL_NETWORK", networks.is_empty()),
             ("FLANNEL_SUBNET", subnets.is_empty()),
             ("FLANNEL_MTU", mtu.is_none()),
-            ("FLANNEL_IPMASQ", !has_masquerade),
+            ("FLANNEL_IPMASQ", masquerades.is_none()),
         ]
         .into_iter()
         .filter_map(|(key, lacks)| lacks.then_some(key))
@@ -79,6 +81,7 @@ impl SubnetFile {
                 networks,
                 subnets,
                 mtu,
+                masquerades: masquerades == Some(true),
                 quoted_line,
             }),
             _ => Err(SubnetFileError::Lacks(lacking)),

@@ -54,6 +54,15 @@ pub fn of_overlay(overlay: &Overlay) -> Result<Sysctls> {
         let tries = read(&format!("{family}/neigh/{}/app_solicit", overlay.name()))?;
         sysctls.solicits_agent = tries > Some(0);
     }
+    if overlay.pod_bridge.is_some() && (has_ipv4 || has_ipv6) {
+        let name = if has_ipv4 {
+            "bridge-nf-call-iptables"
+        } else {
+            "bridge-nf-call-ip6tables"
+        };
+        let is_on = read(&format!("bridge/{name}"))? > Some(0);
+        sysctls.bridge_filter_off = (!is_on).then(|| format!("net.bridge.{name}"));
+    }
     Ok(sysctls)
 }
 

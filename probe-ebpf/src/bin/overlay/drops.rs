@@ -13,7 +13,7 @@ use crate::maps::{
     own,
 };
 use crate::own_ifindex;
-use crate::packet::{Bytes, ETHERNET_HEADER, Ethernet, Ip, Skb, UDP, is_multicast};
+use crate::packet::{Bytes, ETHERNET_HEADER, Ethernet, Ip, Skb, TCP, Transport, UDP, is_multicast};
 
 const LOOPBACK: u32 = 1;
 
@@ -104,11 +104,14 @@ fn dropped(skb: KernelPointer, reason: u32) -> Option<()> {
             ip.destination
         }
         .block();
+        if ip.transport(&packet, TCP).is_some_and(|tcp| tcp.flags() == Transport::SYN) {
+            key.place |= place::SYN;
+        }
     }
     count(reason);
     // Multicast has no FDB entry on a routed overlay, so the healthy drop it all day.
     if !is_multicast(key.mac) {
-        remember(table, &key, &packet);
+        remember(table, &key, &packet, on_device);
     }
     Some(())
 }
@@ -178,13 +181,14 @@ fn describe_outer(packet: &Skb, inbound: bool, key: &mut DropKey) -> Option<()> 
 }
 
 #[inline(always)]
-fn remember(table: &HashMap<DropKey, DropRecord>, key: &DropKey, packet: &Skb) {
+fn remember(table: &HashMap<DropKey, DropRecord>, key: &DropKey, packet: &Skb, device: u32) {
     if let Some(record) = table.get_ptr_mut(key) {
         return add_one(record);
     }
     let mut record: DropRecord = KernelPointer(packet.start().0.wrapping_sub(HEADERS_AT)).read(0);
     (record.count, record.length, record.captured) =
         (1, packet.length, packet.readable.min(HEADER_BYTES as u32));
+    (record.device, record.unused) = (device, 0);
     if table.insert(key, &record, IF_ABSENT).is_err() {
         match table.get_ptr_mut(key) {
             Some(record) => add_one(record),

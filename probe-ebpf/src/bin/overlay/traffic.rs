@@ -26,6 +26,8 @@ use crate::packet::{
 const TCX_NEXT: i32 = -1;
 /// A peer is sampled once in 2^5 jiffies on each CPU, which is 3 to 30 times a second.
 const SAMPLE_SHIFT: u32 = 5;
+/// Changes the number that a probe waits for, so that its answer does not pass for real traffic.
+const OF_A_PROBE: u32 = 0x5555_5555;
 
 #[classifier]
 fn vxlan_egress(context: TcContext) -> i32 {
@@ -126,8 +128,10 @@ fn sent(
                     || tcp.source_port() == TCP_PROBE_PORT);
             let after_syn = tcp.sequence().wrapping_add(1);
             match tcp.flags() {
+                Transport::SYN if is_probe => await_ack(after_syn ^ OF_A_PROBE),
                 Transport::SYN => {
-                    peer.syns_sent += u32::from(!is_probe);
+                    peer.syns_sent += 1;
+                    device.forwarded_syns += u32::from(forwarded);
                     await_ack(after_syn);
                     // With Fast Open, the server may take the data too.
                     if payload > 0 {
@@ -135,7 +139,10 @@ fn sent(
                     }
                 }
                 _ if is_probe => {}
-                Transport::SYN_ACK => await_ack(after_syn),
+                Transport::SYN_ACK => {
+device.forwarded_syn_acks += u32::from(forwarded);
+await_ack(after_syn)
+}
                 Transport::ACK if payload > 0 && is_new_period(&mut peer.noted_at) => {
                     await_ack(tcp.sequence().wrapping_add(payload))
                 }
@@ -228,6 +235,7 @@ fn count_answer(peer: &mut PeerRecord, tcp: Transport, is_advert: bool) {
     match tcp.flags() {
         // A server repeats its SYN-ACK for half a minute when nothing of ours reaches it any more.
         Transport::SYN_ACK if take_ack(tcp.acknowledgement()) => peer.syn_acks_received += 1,
+        Transport::SYN_ACK if take_ack(tcp.acknowledgement() ^ OF_A_PROBE) => step(&mut peer.resets_received),
         Transport::ACK if take_ack(tcp.acknowledgement()) => step(&mut peer.acks_received),
         Transport::RESET_ACK if tcp.source_port() == TCP_PROBE_PORT => {
             step(&mut peer.resets_received)

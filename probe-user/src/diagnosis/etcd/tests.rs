@@ -119,6 +119,7 @@ impl Node {
     fn manifest(&mut self, path: &str, ports: &[u16], is_dangling: bool) -> &mut Self {
         let ports = ports.iter().copied().collect();
         self.manifests.push(Manifest {
+            absent_addresses: Default::default(),
             path: path.into(),
             link: None,
             is_dangling,
@@ -385,15 +386,29 @@ fn a_port_scan_neither_alarms_nor_pushes_out_a_real_fault() {
     assert!(node.step.model().endpoints.len() <= 256);
 }
 
+#[test]
+fn member_that_is_down_most_of_the_time_is_one_lasting_finding() {
+    let mut node = Node::new();
+    for round in 0..8 {
+        node.run(12, &[(B, REFUSED), (C, OK)]);
+        node.run(2, &[(B, OK), (C, OK)]);
+        if round >= 2 {
+            node.is(State::Degraded, &[(Cause::EtcdRefused, B)]);
+        }
+    }
+    node.run(3 * HOLD, &[(B, OK), (C, OK)]).is(State::Ok, &[]);
+}
+
 proptest! {
     #![proptest_config(crate::seeded(64))]
 
     #[test]
-    fn outages_shorter_than_the_hold_are_silent_in_any_order(
+    fn two_outages_shorter_than_the_hold_are_silent_in_any_order(
         outages in prop::collection::vec((0..2usize, 0..4usize, 1..HOLD, 1..20u64), 1..12),
     ) {
         let mut node = Node::new();
-        for (member, way, down, up) in outages {
+        for (count, (member, way, down, up)) in outages.into_iter().enumerate() {
+            let up = if count % 2 == 1 { up + 3 * HOLD } else { up };
             let (lost, other) = ([B, C][member], [C, B][member]);
             let happening = [REFUSED, TIMEOUT, Happening::Cancelled, Happening::Retransmitted][way];
             let stall = (happening == Happening::Retransmitted).then_some((lost, STALLED));

@@ -15,7 +15,7 @@ use crate::text::{plural, roughly, some_of};
 /// only with the second SYN.
 const RESOLUTION: Duration = Duration::from_secs(2);
 
-struct Words {
+struct FindingText {
     locus: Locus,
     summary: String,
     evidence: Vec<String>,
@@ -46,6 +46,13 @@ pub fn not_started(
             some_of(&manifest.ports)
         ),
     }];
+    let absent = &manifest.absent_addresses;
+    if !absent.is_empty() {
+        evidence.push(format!(
+            "it has etcd listen on {}, which no link of this host has",
+            some_of(absent)
+        ));
+    }
     if let Some(target) = &manifest.link {
         let state = if manifest.is_dangling {
             "is missing"
@@ -70,6 +77,9 @@ pub fn not_started(
         ));
     }
     let next = match (manifest.is_dangling, &manifest.link) {
+        _ if !absent.is_empty() => {
+            "give the host its old address back; or else change the manifest, the certificates and the member's peer URL"
+        }
         (true, _) => {
             "mount the volume that holds the link's target, then: systemctl restart kubelet"
         }
@@ -166,9 +176,9 @@ fn tally(fault: EndpointFault) -> String {
     }
 }
 
-fn never_sent(address: SocketAddr, errno: Option<Errno>) -> Words {
+fn never_sent(address: SocketAddr, errno: Option<Errno>) -> FindingText {
     let Some(errno) = errno else {
-        return Words {
+        return FindingText {
             locus: Locus::Local,
             summary: format!("connects to etcd at {address} fail before a packet is sent"),
             evidence: vec![
@@ -184,7 +194,7 @@ fn never_sent(address: SocketAddr, errno: Option<Errno>) -> Words {
         libc::EHOSTUNREACH => "an unreachable route covers it",
         _ => "no usable route covers it",
     };
-    Words {
+    FindingText {
         locus: Locus::Local,
         summary: format!("this node has no route to etcd at {address}"),
         evidence: vec![format!("connect() fails at once with {errno}: {meaning}")],
@@ -192,7 +202,7 @@ fn never_sent(address: SocketAddr, errno: Option<Errno>) -> Words {
     }
 }
 
-fn unreachable(address: SocketAddr, errno: Errno, after: Duration) -> Words {
+fn unreachable(address: SocketAddr, errno: Errno, after: Duration) -> FindingText {
     let (host, port) = (address.ip(), address.port());
     let (locus, meaning, next) = match errno.0 {
         libc::ENETUNREACH => (
@@ -215,7 +225,7 @@ fn unreachable(address: SocketAddr, errno: Errno, after: Duration) -> Words {
             ),
         ),
     };
-    Words {
+    FindingText {
         locus,
         summary: format!("the network reports etcd at {address} as unreachable"),
         evidence: vec![format!("{errno} after {}: {meaning}", roughly(after))],
@@ -223,8 +233,8 @@ fn unreachable(address: SocketAddr, errno: Errno, after: Duration) -> Words {
     }
 }
 
-fn closed(address: SocketAddr) -> Words {
-    Words {
+fn closed(address: SocketAddr) -> FindingText {
+    FindingText {
         locus: Locus::Peer,
         summary: format!(
             "{} is up, but refuses connections to etcd's port {}",
@@ -242,7 +252,7 @@ fn closed(address: SocketAddr) -> Words {
     }
 }
 
-fn closed_here(address: SocketAddr, history: &History) -> Words {
+fn closed_here(address: SocketAddr, history: &History) -> FindingText {
     let port = address.port();
     let listeners = history
         .listeners
@@ -260,7 +270,7 @@ fn closed_here(address: SocketAddr, history: &History) -> Words {
             "see why etcd is down: systemctl status etcd, or crictl ps -a",
         )
     };
-    Words {
+    FindingText {
         locus: Locus::Local,
         summary: format!("this node refuses connections to etcd at {address}"),
         evidence: vec![format!("each gets ECONNREFUSED; {why}")],
@@ -268,8 +278,8 @@ fn closed_here(address: SocketAddr, history: &History) -> Words {
     }
 }
 
-fn rejected(address: SocketAddr) -> Words {
-    Words {
+fn rejected(address: SocketAddr) -> FindingText {
+    FindingText {
         locus: Locus::Path,
         summary: format!("a firewall refuses connections to etcd at {address}"),
         evidence: vec![
@@ -284,8 +294,8 @@ fn rejected(address: SocketAddr) -> Words {
     }
 }
 
-fn unanswered(address: SocketAddr) -> Words {
-    Words {
+fn unanswered(address: SocketAddr) -> FindingText {
+    FindingText {
         locus: Locus::Path,
         summary: format!("etcd at {address} does not answer connects"),
         evidence: vec![
@@ -295,13 +305,13 @@ fn unanswered(address: SocketAddr) -> Words {
     }
 }
 
-fn stalled(address: SocketAddr, stall: Stall) -> Words {
+fn stalled(address: SocketAddr, stall: Stall) -> FindingText {
     match stall {
         Stall::Unacknowledged {
             queued,
             tries,
             silence,
-        } => Words {
+        } => FindingText {
             locus: Locus::Path,
             summary: format!("etcd at {address} has gone silent on an open connection"),
             evidence: vec![format!(
@@ -311,7 +321,7 @@ fn stalled(address: SocketAddr, stall: Stall) -> Words {
             )],
             next: watch_arrivals(address),
         },
-        Stall::Unread { queued } => Words {
+        Stall::Unread { queued } => FindingText {
             locus: Locus::Peer,
             summary: format!("etcd at {address} has stopped reading from an open connection"),
             evidence: vec![format!(
@@ -326,8 +336,8 @@ fn stalled(address: SocketAddr, stall: Stall) -> Words {
     }
 }
 
-fn closing(address: SocketAddr, lasted: Duration, hold: Duration) -> Words {
-    Words {
+fn closing(address: SocketAddr, lasted: Duration, hold: Duration) -> FindingText {
+    FindingText {
         locus: Locus::Peer,
         summary: format!("the network is fine, but etcd at {address} closes each connection soon after accepting it"),
         evidence: vec![

@@ -204,7 +204,10 @@ fn about_device(
 
     symptom.seen = Span { first, last };
     symptom.explains = alike.iter().map(|lost| peer_key(lost.path)).collect();
-    symptom.subject = device.into();
+    // The route or rule is the thing to fix, however many peers it takes.
+    if symptom.cause != Cause::RouteDiverted {
+        symptom.subject = device.into();
+    }
     let extent = match alike.len() {
         1 => None,
         2 if peers == 2 => Some(format!("both peers of {device} have this fault")),

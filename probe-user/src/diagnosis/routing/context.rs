@@ -1,18 +1,20 @@
 //! What a rule about one peer is given to look at.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use super::fault::tally;
 use crate::clock::{Moment, Span};
 use crate::observe::routing::{
-    Arrival, DropEvidence, Mismatch, Outer, Overlay, Path, PeerName, Streak, Tables,
+    Arrival, DropEvidence, Mismatch, Outer, Overlay, Path, PeerName, Streak, Suspects, Tables,
 };
-use crate::text::some_of;
+use crate::text::{shell_word, some_of};
 
 #[derive(Clone, Copy)]
 pub struct PeerContext<'a> {
     pub tables: &'a Tables,
+    pub suspects: &'a Suspects,
     pub overlay: &'a Overlay,
     pub path: &'a Path,
     /// The unexpected packets that concern this peer.
@@ -33,6 +35,11 @@ pub const FEW: u64 = 3;
 impl PeerContext<'_> {
     pub fn device(&self) -> &str {
         self.overlay.name()
+    }
+
+    /// For a command.
+    pub fn quoted_device(&self) -> Cow<'_, str> {
+        shell_word(self.device())
     }
 
     pub fn outer(&self) -> Outer {
@@ -66,7 +73,13 @@ impl PeerContext<'_> {
     /// As [`Path::silence`], unless the overlay has come back to life and this peer has not
     /// been tried since.
     pub fn silence(&self) -> Option<Span> {
-        self.path.silence().filter(|_| !self.awaits_retrial())
+        // Heavy loss has such moments.
+        let is_chance = |it: &Span| {
+            it.length() < Duration::from_secs(4) && self.path.evidence.loss.verdict().is_some()
+        };
+        self.path
+            .silence()
+            .filter(|it| !self.awaits_retrial() && !is_chance(it))
     }
 
     pub fn awaits_retrial(&self) -> bool {

@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 
 use super::context::{FEW, PeerContext, Unexpected};
-use super::fault::{Fault, FindingText, family, route_text, tally, way_to};
+use super::fault::{Fault, FindingText, tally};
+use super::route_text::{family, route_text, way_to};
 use crate::diagnosis::Cause;
 use crate::net::network_around;
 use crate::observe::routing::{
@@ -141,7 +142,7 @@ pub fn cidr_overlap(peer: PeerContext<'_>) -> Option<Fault<'_>> {
                 _ => return None,
             }
         }
-        Action::Forward(_) | Action::Refuse => return None,
+        Action::Forward(_) | Action::Refuse | Action::Throw | Action::Local => return None,
     };
     Some(Fault::new(
         Cause::CidrOverlap,
@@ -160,6 +161,56 @@ pub fn cidr_overlap(peer: PeerContext<'_>) -> Option<Fault<'_>> {
             next: format!(
                 "give pods a range that holds no host's address; to confirm: ip {}route get {host}",
                 family(host)
+            ),
+        },
+    ))
+}
+
+/// The peer has our device's MAC. Its device takes our frames for its own, and drops them.
+pub fn own_mac_cloned(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let PeerContext { path, overlay, .. } = peer;
+    let mac = path
+        .entries
+        .mac
+        .filter(|_| !overlay.transport.is_flow_based() && path.working().is_none());
+    let mac = mac.filter(|&mac| {
+        Some(mac) == overlay.link.mac && path.entries.underlay != Some(Underlay::Local)
+    })?;
+    Some(Fault::new(
+        Cause::VtepMacMismatch,
+        Locus::Peer,
+        peer.at_present(),
+        move || {
+            FindingText {
+        subject: peer.subject(),
+        summary: format!("the node that holds {} has the same MAC as {} here, {mac}", peer.pods(), peer.device()),
+        evidence: peer.evidence(["cloned machines derive the same MAC from their /etc/machine-id".into()]),
+        next: "give each node a machine id of its own, then delete the device on one of them and restart its agent".into(),
+    }
+        },
+    ))
+}
+
+/// The tables give a peer the range of this node's own pods.
+pub fn own_range_taken(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let range = peer.overlay.own_range_in(peer.path)?;
+    Some(Fault::new(
+        Cause::SubnetConflict,
+        Locus::Local,
+        peer.at_present(),
+        move || FindingText {
+            subject: range.to_string(),
+            summary: format!(
+                "{range} is this node's own pod range, and is also routed to {}",
+                peer.subject()
+            ),
+            evidence: vec![format!(
+                "{} here has its first address, and a route to it via that peer",
+                peer.device()
+            )],
+            next: format!(
+                "compare this node's pod range with that of {}; drain the one that should not hold {range}, and let it join again",
+                peer.subject()
             ),
         },
     ))
@@ -297,7 +348,7 @@ pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
                 next: format!(
                     "{RESTART_AGENT}; to confirm: ip {}route show dev {}",
                     family(gateway),
-                    peer.device()
+                    peer.quoted_device()
                 ),
             }
         },
@@ -382,7 +433,7 @@ pub fn neighbor_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
             next: format!(
                 "{RESTART_AGENT}; to confirm: ip {}neigh show dev {}",
                 family(gateway),
-                peer.device()
+                peer.quoted_device()
             ),
         },
     ))
@@ -437,7 +488,7 @@ pub fn fdb_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
             ),
             next: format!(
                 "{RESTART_AGENT}; to confirm: bridge fdb show dev {}",
-                peer.device()
+                peer.quoted_device()
             ),
         },
     ))

@@ -2,12 +2,11 @@
 //! share one finding.
 
 use std::fmt;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use crate::clock::Span;
 use crate::diagnosis::{Cause, Impact, Key, Symptom};
-use crate::observe::routing::{Action, Hop, MAIN_TABLE, Route, Streak, Tables};
+use crate::observe::routing::Streak;
 use crate::report::Locus;
 use crate::text::{plural, roughly};
 
@@ -71,47 +70,5 @@ pub fn tally(streak: Streak, noun: &str, what: impl fmt::Display) -> String {
     match streak.span.length() {
         Duration::ZERO => counted,
         time => format!("{counted} in {}", roughly(time)),
-    }
-}
-
-/// The option that `ip` needs for an address's family, with its space.
-pub fn family(address: IpAddr) -> &'static str {
-    if address.is_ipv6() { "-6 " } else { "" }
-}
-
-/// A route as `ip route` prints it.
-pub fn route_text(tables: &Tables, route: &Route) -> String {
-    let to = if route.to.prefix_len() == 0 {
-        "default".into()
-    } else {
-        route.to.to_string()
-    };
-    let table = if route.table == MAIN_TABLE {
-        String::new()
-    } else {
-        format!(" table {}", route.table)
-    };
-    match route.action {
-        Action::Blackhole => format!("blackhole {to}{table}"),
-        Action::Refuse => format!("unreachable {to}{table}"),
-        Action::Forward(Hop {
-            device, gateway, ..
-        }) => {
-            let via = gateway
-                .map(|gateway| format!(" via {gateway}"))
-                .unwrap_or_default();
-            format!("{to}{via} dev {}{table}", tables.name_of(device))
-        }
-    }
-}
-
-/// Where packets for `address` go, as a sentence.
-pub fn way_to(tables: &Tables, address: IpAddr) -> String {
-    match tables.routes.lookup(address) {
-        Some(route) => format!(
-            "packets for {address} take the route \"{}\"",
-            route_text(tables, route)
-        ),
-        None => format!("no route covers {address}"),
     }
 }

@@ -5,9 +5,13 @@ use std::time::Duration;
 use netvitals_common::overlay::TCP_PROBE_PORT;
 
 use super::context::{FEW, PeerContext};
-use super::fault::{Fault, FindingText, family, tally, way_to};
+use super::fault::{Fault, FindingText, tally};
+use super::firewall;
+use super::route_text::{family, way_to};
 use crate::diagnosis::Cause;
-use crate::observe::routing::{Action, DropEvidence, Mismatch, Route, Underlay};
+use crate::observe::routing::{
+    Action, DropEvidence, FLOWS, LossVerdict, Mismatch, Path, Route, Underlay,
+};
 use crate::report::Locus;
 use crate::text::roughly;
 
@@ -43,11 +47,19 @@ pub fn local_firewall(peer: PeerContext<'_>) -> Option<Fault<'_>> {
                 summary: format!(
                     "this node's firewall drops tunnel packets ({outer}) {way} {host}"
                 ),
-                evidence: peer.evidence([tally(
-                    drops,
-                    "tunnel packet",
-                    format_args!("{way} {host} dropped by netfilter or tc"),
-                )]),
+                evidence: peer.evidence(
+                    [tally(
+                        drops,
+                        "tunnel packet",
+                        format_args!("{way} {host} dropped by netfilter or tc"),
+                    )]
+                    .into_iter()
+                    .chain(firewall::tunnel_rule(
+                        peer.suspects,
+                        inbound,
+                        peer.path.node.host.is_some_and(|it| it.is_ipv6()),
+                    )),
+                ),
                 next: format!(
                     "allow {outer} {way} the other nodes; to find the rule: nft list ruleset, iptables-save -c, or for tc, bpftool net"
                 ),
@@ -202,7 +214,7 @@ pub fn checksum_errors(peer: PeerContext<'_>) -> Option<Fault<'_>> {
             next: format!(
                 "on {}, switch off checksum offload: ethtool -K {} tx-checksum-ip-generic off",
                 peer.subject(),
-                peer.device()
+                peer.quoted_device()
             ),
         },
     ))
@@ -299,7 +311,7 @@ pub fn tunnel_tcp_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {
                     "ping",
                     format!(
                         "look for a firewall that inspects tunnelled TCP, or a checksum offload fault: ethtool -K {} tx-checksum-ip-generic off",
-                        peer.device()
+                        peer.quoted_device()
                     ),
                 ),
                 false => (
@@ -376,4 +388,57 @@ pub fn mtu_blackhole(peer: PeerContext<'_>) -> Option<Fault<'_>> {
             }
         },
     ))
+}
+
+/// The peer works, but a tenth or more of the round trips fail, or all of some flows.
+pub fn packet_loss(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let (host, loss) = (peer.path.entries.host?, peer.path.evidence.loss.verdict()?);
+    let LossVerdict {
+        sent,
+        lost,
+        seen,
+        dead_flows,
+    } = loss;
+    Some(Fault::new(
+        Cause::PacketLoss,
+        Locus::Path,
+        seen,
+        move || {
+            let percent = (f64::from(lost) * 100.0 / f64::from(sent)).round();
+            let (summary, direction, next) = match dead_flows {
+            Some(dead) => (
+                format!("one of several paths to {host} is bad: {percent}% of packets are lost on the way there"),
+                format!("{dead} of {FLOWS} flows lose everything, and the others next to nothing; they differ in the outer source port"),
+                format!("look for a dead member of a bond or an ECMP group on the way to {host}, which hashes {} by its source port", peer.outer()),
+            ),
+            None => (
+                format!("{percent}% of round trips to {host} through {} are lost", peer.device()),
+                "the losses are spread over the flows, so their direction cannot be told from here".into(),
+                format!("compare the errors and drops in ip -s link on both hosts, then: mtr -n {host}"),
+            ),
+        };
+            FindingText {
+                subject: host.to_string(),
+                summary,
+                evidence: peer.evidence([
+                    format!("{lost} of the latest {sent} probes were lost"),
+                    direction,
+                ]),
+                next,
+            }
+        },
+    ))
+}
+
+/// On a path that loses packets at random, a few in a row say nothing about their size or kind.
+pub fn may_be_chance(path: &Path, fault: &Fault<'_>) -> bool {
+    const UNLIKELY: f64 = 1e-6;
+    let probes_a_second = match fault.cause {
+        Cause::MtuBlackhole | Cause::TunnelTcpBlocked => 1.0,
+        Cause::PeerUnreachable | Cause::TunnelBlocked => 6.0,
+        _ => return false,
+    };
+    let in_a_row = probes_a_second * fault.seen.length().as_secs_f64();
+    let share = path.evidence.loss.scattered_share();
+    share.is_some_and(|share| share.min(0.6).powf(in_a_row) > UNLIKELY)
 }

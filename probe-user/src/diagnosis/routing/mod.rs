@@ -1,24 +1,32 @@
 //! The rules of the `routing` check.
 //!
-//! A rule about a peer is a function in `entries` or `lost_packets`, listed in `overlay::PEER_RULES`.
-//! A rule about the node is one in `node`. The table of causes decides between rules that both fit.
+//! A rule about a peer is a function in `entries`, `diversions` or `lost_packets`, listed in
+//! `overlay::PEER_RULES`. Those about the whole node are in `node`, `pods`, `plugin` and `firewall`.
+//! The table of causes decides between rules that both fit.
 
 mod aggregate;
 mod context;
+mod diversions;
 mod entries;
 mod fault;
+mod firewall;
 mod lost_packets;
 mod node;
 mod overlay;
+mod plugin;
+mod pods;
+mod route_text;
 mod steps;
+mod summary;
 #[cfg(test)]
 mod tests;
 mod unknown_senders;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 pub(crate) use node::expected_device;
+pub(crate) use steps::local_pod_test;
 pub use steps::{path_test, row};
 
 use super::{Assessment, Cause, Impact, Key, Symptom};
@@ -26,7 +34,8 @@ use crate::clock::Moment;
 use crate::net::Ifindex;
 use crate::observe::routing::{Observations, Overlay};
 use crate::peers::Health;
-use crate::text::plural;
+use crate::report::Locus;
+use summary::{notes, summary};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
@@ -53,17 +62,47 @@ pub struct Diagnosis {
     pub peers: BTreeMap<Ifindex, Vec<(Health, Option<Cause>)>>,
     /// For each node of each overlay.
     pub nodes: BTreeMap<Ifindex, Vec<Health>>,
+    /// True if some fault of this node may be what drops pods' packets.
+    pub(crate) has_known_cause: bool,
 }
 
 pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Diagnosis {
     let (mut symptoms, mut peers, mut in_doubt) = (Vec::new(), BTreeMap::new(), false);
-    let mut undecided = Vec::new();
+    let (mut undecided, mut still_working, mut judged) = (Vec::new(), Vec::new(), Vec::new());
     for overlay in observations.overlays.values() {
         let judgement = overlay::judge(observations, overlay, policy, now);
-        symptoms.extend(judgement.symptoms);
+        judged.push((overlay, judgement.symptoms));
         peers.insert(overlay.index, judgement.peers);
         in_doubt |= judgement.in_doubt;
         undecided.extend(judgement.undecided);
+        still_working.extend(judgement.still_working);
+    }
+    let is_ipv6 = |overlay: &Overlay| {
+        let ends = overlay.paths.first().zip(overlay.paths.last());
+        ends.filter(|(first, last)| first.is_ipv6() == last.is_ipv6())
+            .map(|(first, _)| first.is_ipv6())
+    };
+    let works = |overlay: &Overlay| {
+        peers[&overlay.index]
+            .iter()
+            .any(|(health, _)| *health == Health::Ok)
+    };
+    let sound = judged
+        .iter()
+        .filter(|(overlay, symptoms)| symptoms.is_empty() && works(overlay));
+    let sound =
+        Vec::from_iter(sound.filter_map(|(overlay, _)| Some((is_ipv6(overlay)?, overlay.name()))));
+    for (overlay, found) in judged {
+        let own_family =
+            is_ipv6(overlay).or_else(|| Some(overlay.addresses.first()?.addr().is_ipv6()));
+        let other = sound.iter().find(|(ipv6, _)| Some(!ipv6) == own_family);
+        let line = other.map(|&(ipv6, device)| {
+            format!("IPv{} works, through {device}", if ipv6 { 6 } else { 4 })
+        });
+        symptoms.extend(found.into_iter().map(|mut symptom| {
+            symptom.evidence.extend(line.clone());
+            symptom
+        }));
     }
 
     for gone in &observations.deleted {
@@ -89,13 +128,52 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
                 .symptom(Key::Named("flannel's device".into()), Impact::Failed),
         );
     }
-    if let Some(fault) =
-        node::neighbor_table_full(observations).or_else(|| node::conntrack_full(observations))
-    {
-        let mut root = fault.symptom(Key::Named("a full table".into()), Impact::Failed);
-        root.absorb_explained(&mut symptoms);
-        symptoms.push(root);
+    // In the tracker, the moments in which one pod after another is set up would add up to the hold.
+    let of_pods = pods::symptoms(observations, now).into_iter();
+    let (lasting, brief): (Vec<_>, _) = of_pods.partition(|it| it.seen.length() >= policy.hold);
+    symptoms.extend(lasting);
+    let of_plugin = [
+        (
+            "flannel's network",
+            plugin::subnet_outside_network(observations, now),
+        ),
+        (
+            "masquerade",
+            plugin::masquerade_missing(observations, now)
+                .filter(|_| plugin::subnet_outside_network(observations, now).is_none()),
+        ),
+        (
+            "bridge netfilter",
+            plugin::bridge_netfilter_off(observations, now),
+        ),
+    ];
+    for (key, fault) in of_plugin {
+        symptoms.extend(fault.map(|it| it.symptom(Key::Named(key.into()), Impact::Degraded)));
     }
+    let full_table =
+        node::neighbor_table_full(observations).or_else(|| node::conntrack_full(observations));
+    let local_rule = diversions::local_rule_missing(&observations.tables, now);
+    for (key, fault) in [
+        ("a full table", full_table),
+        ("the local table", local_rule),
+    ] {
+        if let Some(fault) = fault {
+            let mut root = fault.symptom(Key::Named(key.into()), Impact::Failed);
+            root.absorb_explained(&mut symptoms);
+            symptoms.push(root);
+        }
+    }
+    symptoms.retain(|it| overlay::is_supported(&observations.tables, it.cause));
+    let has_broken_pods = observations.pods.iter().any(|it| it.fault.is_some());
+    let has_known_cause = has_broken_pods || symptoms.iter().any(|it| it.locus == Locus::Local);
+    if let Some(fault) = firewall::pod_packets_dropped(observations).filter(|_| !has_known_cause) {
+        symptoms.push(fault.symptom(Key::Named("dropped SYNs".into()), Impact::Degraded));
+    }
+    let absent_agent = plugin::absent_agent(observations);
+    let mut symptoms = one_for_each_subject(symptoms);
+    symptoms
+        .iter_mut()
+        .for_each(|it| it.evidence.extend(absent_agent.clone()));
 
     let nodes: BTreeMap<_, _> = observations
         .overlays
@@ -125,11 +203,16 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
     }
     let assessment = Assessment {
         summary,
-        symptoms: one_for_each_subject(symptoms),
+        symptoms,
+        brief,
+        still_working,
         undecided,
         // A peer that was just lost is no finding yet, and takes nothing from the others.
         seen_working: ok > 0 && !in_doubt,
-        notes: notes(observations, policy, unknown),
+        notes: absent_agent
+            .into_iter()
+            .chain(notes(observations, policy, unknown))
+            .collect(),
         blind: observations.blind.clone(),
         grace_from: None,
     };
@@ -137,6 +220,7 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
         assessment,
         peers,
         nodes,
+        has_known_cause,
     }
 }
 
@@ -185,61 +269,4 @@ fn one_for_each_subject(mut symptoms: Vec<Symptom>) -> Vec<Symptom> {
         }
     }
     kept
-}
-
-fn summary(
-    observations: &Observations,
-    ok: usize,
-    lost: usize,
-    unknown: usize,
-    direct: usize,
-) -> String {
-    let peers = plural(ok + lost + unknown, "peer");
-    match (ok, lost, unknown) {
-        (0, 0, 0) if observations.overlays.is_empty() => "no routed VXLAN overlay here".into(),
-        (0, 0, 0) if direct > 0 => format!(
-            "{} routed around the tunnel, and none through it",
-            plural(direct, "peer")
-        ),
-        (0, 0, 0) => "no peers in the kernel's tables".into(),
-        (_, 0, 0) => format!("{peers} reached"),
-        (_, 0, _) => format!("{ok} of {peers} reached, {unknown} not proven"),
-        (_, _, 0) => format!("{lost} of {peers} lost"),
-        _ => format!("{lost} of {peers} lost, {unknown} not proven"),
-    }
-}
-
-fn notes(observations: &Observations, policy: Policy, unknown: usize) -> Vec<String> {
-    let tables = &observations.tables;
-    // Loading ipip makes a tunl0 everywhere, but leaves it down.
-    let others: BTreeSet<_> = tables
-        .other_tunnels()
-        .filter(|(link, _)| link.up)
-        .map(|(link, kind)| (kind, &link.name))
-        .take(8)
-        .collect();
-    let mut notes: Vec<_> = others
-        .into_iter()
-        .map(|(kind, name)| {
-            format!("{name} is a tunnel of a kind that netvitals does not cover ({kind})")
-        })
-        .collect();
-
-    for (index, link, vxlan) in tables.vxlans().filter(|(_, link, _)| link.up).take(8) {
-        let (overlay, device) = (observations.overlays.get(&index), &link.name);
-        if overlay.is_some_and(|overlay| !overlay.paths.is_empty()) {
-            continue;
-        }
-        if vxlan.flow_based {
-            notes.push(format!("the peers of {device} are not in the kernel's tables, as with Cilium and Open vSwitch: its packets are counted, but not diagnosed"));
-        } else if overlay.is_some() && tables.fdb_of(index).next().is_some() {
-            notes.push(format!(
-                "{device} has FDB entries, but no route or neighbor that uses them"
-            ));
-        }
-    }
-    if !policy.active && unknown > 0 {
-        notes.push("probes are off, so only TCP traffic proves a peer".into());
-    }
-    notes
 }

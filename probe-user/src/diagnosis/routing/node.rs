@@ -5,10 +5,11 @@ use super::fault::{Fault, FindingText, tally};
 use crate::clock::{Moment, Span};
 use crate::diagnosis::Cause;
 use crate::observe::routing::{
-    DeletedDevice, ExpectedDevice, FlannelLease, Observations, Overlay, Routing, Tables,
+    DeletedDevice, ExpectedDevice, FlannelLease, Link, LinkKind, Observations, Overlay, Routing,
+    Tables,
 };
 use crate::report::Locus;
-use crate::text::{plural, some_of};
+use crate::text::{plural, shell_word};
 
 fn fault<'a>(cause: Cause, seen: Span, text: impl Fn() -> FindingText + 'a) -> Fault<'a> {
     Fault::new(cause, Locus::Local, seen, text)
@@ -34,6 +35,25 @@ pub fn device_deleted(gone: &DeletedDevice, now: Moment) -> Fault<'_> {
     })
 }
 
+/// The device was deleted and made again, and nobody has written its peers' entries since.
+pub fn device_without_its_peers(overlay: &Overlay, now: Moment) -> Option<Fault<'_>> {
+    let (device, earlier) = (overlay.name(), overlay.predecessor.as_ref()?);
+    Some(fault(Cause::RouteMissing, Span::at(now), move || {
+        FindingText {
+            subject: device.into(),
+            summary: format!(
+                "{device} was deleted and has come back without the routes to its peers"
+            ),
+            evidence: vec![format!(
+                "it had {}, and has {} now",
+                plural(earlier.peers.len(), "peer"),
+                overlay.paths.len()
+            )],
+            next: RESTART_AGENT.into(),
+        }
+    }))
+}
+
 /// flannel holds a lease for a VXLAN network, but there is no device.
 pub fn expected_device(lease: &FlannelLease, tables: &Tables) -> Option<ExpectedDevice> {
     /// What VXLAN takes from the MTU, over IPv4 and IPv6. No other backend takes either amount.
@@ -49,11 +69,19 @@ pub fn expected_device(lease: &FlannelLease, tables: &Tables) -> Option<Expected
         let has_gateway = route.hop().is_some_and(|hop| hop.gateway.is_some());
         has_gateway && !is_ours && lease.networks.iter().any(|it| it.contains(&route.to))
     });
-    let mut other_tunnels = tables.other_tunnels();
-    let has_other_tunnel = other_tunnels.any(|(link, _)| link.up && link.mtu == mtu);
-    (is_for_vxlan && !reaches_peers && !has_other_tunnel).then_some(ExpectedDevice {
-        agent: lease.agent.clone(),
-        pid: lease.pid,
+    // Another backend has the MTU of its own tunnel, or of the link that it routes over.
+    let is_for_pods = |link: &Link| link.kind == LinkKind::Bridge || link.bridged;
+    let has_other_backend = tables.links.iter().any(|(&index, link)| {
+        let is_pods_link = link.far_end.is_some()
+            && tables
+                .addresses_on(index)
+                .all(|it| it.prefix_len() == it.max_prefix_len());
+        link.up && link.mtu == mtu && !is_for_pods(link) && !is_pods_link
+    });
+    let agent = lease.agent.as_ref()?;
+    (is_for_vxlan && !reaches_peers && !has_other_backend).then_some(ExpectedDevice {
+        agent: agent.name.clone(),
+        pid: agent.pid,
         subnet: lease.subnets.first()?.trunc(),
         mtu,
     })
@@ -88,7 +116,7 @@ pub fn device_down(overlay: &Overlay, now: Moment) -> Option<Fault<'_>> {
             subject: device.into(),
             summary: format!("{device} is down, so the pods that use it reach no other node"),
             evidence: vec![format!("it is a routed overlay on {}, and the kernel removes the routes of a device that is down", overlay.transport.outer())],
-            next: format!("ip link set {device} up, and then {RESTART_AGENT}"),
+            next: format!("ip link set {} up, and then {RESTART_AGENT}", shell_word(device)),
         })
     })
 }
@@ -108,7 +136,8 @@ pub fn forwarding_disabled(overlay: &Overlay, now: Moment) -> Option<Fault<'_>> 
             ),
             evidence: vec![format!("{sysctl} is 0")],
             next: format!(
-                "sysctl -w {sysctl}=1, and find what reset it: grep -r forward /etc/sysctl.conf /etc/sysctl.d"
+                "sysctl -w {}=1, and find what reset it: grep -r forward /etc/sysctl.conf /etc/sysctl.d",
+                shell_word(sysctl)
             ),
         }
     }))
@@ -140,33 +169,6 @@ pub fn conntrack_full(observations: &Observations) -> Option<Fault<'_>> {
                 .into(),
         }
     }))
-}
-
-/// Netfilter drops pods' packets both ways, with several peers, and lets none through.
-pub fn forward_dropped(overlay: &Overlay) -> Option<Fault<'_>> {
-    let unforwarded = &overlay.unforwarded;
-    let (inbound, outbound) = (unforwarded.inbound?, unforwarded.outbound?);
-    let first = inbound.span.first.max(outbound.span.first);
-    let seen = Span {
-        first,
-        last: inbound.span.last.min(outbound.span.last).max(first),
-    };
-    (unforwarded.peers.len() >= 2).then(|| {
-        fault(Cause::ForwardDropped, seen, move || {
-            let hosts = unforwarded.peers.iter().filter_map(|&name| overlay.peer(name)?.node.host);
-            FindingText {
-                subject: overlay.name().into(),
-                summary: format!("netfilter drops every packet between this node's pods and {}", overlay.name()),
-                evidence: vec![
-                    tally(inbound, "packet", "for pods here dropped"),
-                    tally(outbound, "packet", "from pods here dropped"),
-                    format!("their peers include {}, and no packet was forwarded into the tunnel", some_of(hosts)),
-                    "a default-deny network policy with no allowed traffic looks the same".into(),
-                ],
-                next: "look at the FORWARD chain's policy, which Docker sets to DROP: iptables -S FORWARD, or nft list ruleset".into(),
-            }
-        })
-    })
 }
 
 /// The device sends from an address that this node no longer has.

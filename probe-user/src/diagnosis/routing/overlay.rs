@@ -5,22 +5,25 @@ use std::time::Duration;
 use super::aggregate::{self, Lost, PathCounts, SUCCESS_AGE, key_of, peer_key};
 use super::context::PeerContext;
 use super::fault::Fault;
-use super::{Policy, entries, lost_packets, node, unknown_senders};
+use super::{Policy, diversions, entries, firewall, lost_packets, node, unknown_senders};
 use crate::clock::Moment;
 use crate::diagnosis::{Cause, Impact, Key, Symptom};
-use crate::observe::routing::{Observations, Overlay, Path, Routing};
+use crate::observe::routing::{Observations, Overlay, Path, PeerName, Routing, Tables};
 use crate::peers::Health;
 
 /// Of those that fit, the one whose cause takes precedence wins, and of equals the first.
-const PEER_RULES: [for<'a> fn(PeerContext<'a>) -> Option<Fault<'a>>; 17] = [
+const PEER_RULES: [for<'a> fn(PeerContext<'a>) -> Option<Fault<'a>>; 21] = [
     lost_packets::local_firewall,
     lost_packets::own_mac_mismatch,
     lost_packets::peer_mac_mismatch,
+    entries::own_mac_cloned,
     entries::vtep_address_wrong,
     entries::cidr_overlap,
+    entries::own_range_taken,
     entries::subnet_conflict,
     entries::rp_filter,
     entries::route_missing,
+    diversions::route_diverted,
     entries::neighbor_missing,
     entries::fdb_missing,
     lost_packets::vni_mismatch,
@@ -30,6 +33,7 @@ const PEER_RULES: [for<'a> fn(PeerContext<'a>) -> Option<Fault<'a>>; 17] = [
     lost_packets::tunnel_blocked,
     lost_packets::tunnel_tcp_blocked,
     lost_packets::mtu_blackhole,
+    lost_packets::packet_loss,
 ];
 
 pub struct Judgement {
@@ -39,6 +43,7 @@ pub struct Judgement {
     /// Whether some peer may be lost, though nothing can show it yet.
     pub in_doubt: bool,
     pub undecided: Vec<Key>,
+    pub still_working: Vec<Key>,
 }
 
 pub fn judge(
@@ -55,11 +60,13 @@ pub fn judge(
         peers: Vec::with_capacity(overlay.paths.len()),
         in_doubt: false,
         undecided: Vec::new(),
+        still_working: Vec::new(),
     };
 
     if let Some(fault) = node::device_down(overlay, now)
         .filter(|_| !observations.is_spare(overlay))
         .or_else(|| node::own_address_gone(overlay, now))
+        .or_else(|| node::device_without_its_peers(overlay, now))
     {
         let explains = overlay.paths.iter().map(peer_key).collect();
         judgement.symptoms.push(Symptom {
@@ -77,6 +84,7 @@ pub fn judge(
     for (at, path) in overlay.paths.iter().enumerate() {
         let peer = PeerContext {
             tables,
+            suspects: &observations.suspects,
             overlay,
             path,
             unexpected: unexpected_of(Some(at)),
@@ -87,18 +95,24 @@ pub fn judge(
             // It may still send to us through the tunnel.
             Routing::Direct => entries::rp_filter(peer),
             Routing::Tunnel | Routing::Missing => (PEER_RULES.iter().filter_map(|rule| rule(peer)))
+                .filter(|fault| is_supported(tables, fault.cause))
+                .filter(|fault| !lost_packets::may_be_chance(path, fault))
                 .min_by_key(|fault| fault.cause.precedence()),
         };
         let is_direct = path.entries.routing == Routing::Direct && fault.is_none();
-        // Bad checksums hit some of the traffic, and the rest flows.
-        let is_cut_off = fault
-            .as_ref()
-            .is_some_and(|fault| fault.cause != Cause::ChecksumErrors || peer.silence().is_some());
+        let cause = fault.as_ref().map(|fault| fault.cause);
+        let is_cut_off = match cause {
+            // These hit some of the traffic, and the rest flows.
+            Some(Cause::ChecksumErrors | Cause::PacketLoss) => peer.silence().is_some(),
+            Some(Cause::RouteDiverted) => diversions::cuts_off(path),
+            other => other.is_some(),
+        };
         let is_doubtful = fault.is_none() && is_doubtful(peer, policy);
         let health = match path.working() {
             _ if is_direct => Health::Direct,
-            _ if is_cut_off => Health::Lost,
-            _ if path.answers_only_arp() => Health::Unknown,
+            _ if is_cut_off || cause == Some(Cause::RouteDiverted) => Health::Lost,
+            _ if cause == Some(Cause::PacketLoss) => Health::Ok,
+            _ if path.answers_only_arp() || diversions::is_unproven(path, now) => Health::Unknown,
             Some(at) if !is_doubtful && now.since(at) <= policy.proof_lasts(overlay) => Health::Ok,
             // One lost probe changes nothing.
             None if !is_doubtful
@@ -110,17 +124,34 @@ pub fn judge(
             _ => Health::Unknown,
         };
         counts.tunnelled += usize::from(!is_direct);
-        counts.silent += usize::from(is_cut_off || path.evidence.full_size.probes.lost.is_some());
-        if !is_cut_off && path.evidence.full_size.too_large.is_none() {
+        counts.silent += usize::from(
+            is_cut_off
+                || path
+                    .evidence
+                    .full_size
+                    .probes
+                    .lost
+                    .or(path.evidence.detour.lost)
+                    .is_some(),
+        );
+        if !is_cut_off
+            && path.evidence.full_size.too_large.is_none()
+            && !diversions::is_unproven(path, now)
+        {
             counts.latest_success = counts.latest_success.max(path.working());
         }
         if policy.active && fault.is_none() && is_being_tried(path, now) {
             judgement.undecided.push(peer_key(path));
         }
+        let rests_on_drops = matches!(
+            cause,
+            Some(Cause::LocalFirewall | Cause::VniMismatch | Cause::PeerPortClosed)
+        );
+        if rests_on_drops && path.working().is_some() {
+            judgement.still_working.push(peer_key(path));
+        }
         judgement.in_doubt |= is_doubtful && !is_direct;
-        judgement
-            .peers
-            .push((health, fault.as_ref().map(|fault| fault.cause)));
+        judgement.peers.push((health, cause));
         lost.extend(fault.map(|fault| Lost {
             path,
             fault,
@@ -131,7 +162,15 @@ pub fn judge(
     if counts.tunnelled > 0 && judgement.undecided.len() == counts.tunnelled {
         judgement.undecided.push(key_of(overlay));
     }
+    if !lost.is_empty() && judgement.still_working.len() == lost.len() {
+        judgement.still_working.push(key_of(overlay));
+    }
     judgement.symptoms = aggregate::symptoms(overlay, lost, &counts, policy, now);
+    for symptom in &mut judgement.symptoms {
+        symptom
+            .evidence
+            .extend(working_twin(overlay, &symptom.key, &judgement.peers));
+    }
 
     let senders = unknown_senders::faults(tables, overlay, unexpected_of(None));
     judgement
@@ -149,8 +188,8 @@ pub fn judge(
             .symptoms
             .push(fault.symptom(Key::Named(format!("{} misses", overlay.name())), impact));
     }
-    if let Some(fault) =
-        node::forwarding_disabled(overlay, now).or_else(|| node::forward_dropped(overlay))
+    if let Some(fault) = node::forwarding_disabled(overlay, now)
+        .or_else(|| firewall::forward_dropped(&observations.suspects, overlay))
     {
         judgement.symptoms.push(fault.symptom(
             Key::Named(format!("{} forwarding", overlay.name())),
@@ -158,6 +197,20 @@ pub fn judge(
         ));
     }
     judgement
+}
+
+/// Says so if the same node works in the other address family.
+fn working_twin(
+    overlay: &Overlay,
+    key: &Key,
+    verdicts: &[(Health, Option<Cause>)],
+) -> Option<String> {
+    let Key::Host(gateway) = *key else {
+        return None;
+    };
+    let twin = overlay.twin_of(overlay.position(PeerName::Gateway(gateway))?)?;
+    let family = if gateway.is_ipv6() { "IPv4" } else { "IPv6" };
+    (verdicts[twin] == (Health::Ok, None)).then(|| format!("{family} to the same node works"))
 }
 
 /// Its entries are new, or it has just come back, and probes have not yet had the time to prove
@@ -181,7 +234,10 @@ fn is_being_tried(path: &Path, now: Moment) -> bool {
 /// False for a healthy path, so that the rules do not run for thousands of them.
 fn needs_rules(
     PeerContext {
-        path, unexpected, ..
+        path,
+        overlay,
+        unexpected,
+        ..
     }: PeerContext<'_>,
 ) -> bool {
     let evidence = &path.evidence;
@@ -197,6 +253,9 @@ fn needs_rules(
         || evidence.round_trip().is_none()
         || !evidence.drops.is_empty()
         || !unexpected.is_empty()
+        || path.detour.is_some()
+        || evidence.loss.is_sampling()
+        || overlay.own_range_in(path).is_some()
 }
 
 /// Whether a peer may be lost though no rule fits. Without probes, unanswered SYNs may be a
@@ -217,7 +276,24 @@ fn is_doubtful(peer: PeerContext<'_>, policy: Policy) -> bool {
     let is_long_silent = peer
         .silence()
         .is_some_and(|silence| silence.length() >= policy.hold);
-    (!policy.active && is_unanswered())
+    (!policy.active && (is_unanswered() || diversions::is_unproven(path, now)))
         || is_long_silent
         || (has_just_recovered && peer.awaits_retrial())
+}
+
+/// An entry that did not fit into our copy of a table is not missing.
+pub fn is_supported(tables: &Tables, cause: Cause) -> bool {
+    use Cause::*;
+    let needs_whole_tables = matches!(
+        cause,
+        DeviceMissing
+            | LocalRuleMissing
+            | CidrOverlap
+            | RouteMissing
+            | RouteDiverted
+            | NeighborMissing
+            | FdbMissing
+            | PodLinkBroken
+    );
+    tables.turned_away == 0 || !needs_whole_tables
 }

@@ -1,8 +1,13 @@
 //! One peer's row, and the steps of the way to it.
 
-use super::fault::route_text;
+use std::net::IpAddr;
+
+use super::pods;
+use super::route_text::{decision_text, route_text};
 use crate::diagnosis::Cause;
-use crate::observe::routing::{Action, Overlay, Path, Routing, Tables, Trial, Underlay};
+use crate::observe::routing::{
+    Action, Observations, Overlay, Path, PodFault, Routing, Tables, Trial, Underlay,
+};
 use crate::peers::{Entry, Health, PathTest, PeerRow, Step, StepOutcome as Outcome};
 use crate::text::{plural, roughly, some_of};
 
@@ -52,11 +57,6 @@ pub fn path_test(
     row: PeerRow,
     is_probed: bool,
 ) -> PathTest {
-    let step = |(name, (outcome, detail)): (&str, (Outcome, String))| Step {
-        name: name.into(),
-        outcome,
-        detail,
-    };
     let mut steps: Vec<_> = table_steps(tables, overlay, path, &row)
         .into_iter()
         .map(step)
@@ -77,6 +77,93 @@ pub fn path_test(
         steps,
         mtu,
         complete,
+        pod: None,
+    }
+}
+
+/// The steps from the tunnel and from the host to a pod of this node.
+pub fn local_pod_test(observations: &Observations, address: IpAddr) -> Option<PathTest> {
+    let (tables, pod) = (
+        &observations.tables,
+        observations.pods.with_address(address)?,
+    );
+    let overlay = observations.overlays.get(&pod.overlay)?;
+    let fault = pod.fault.as_ref().map(|(fault, _)| fault);
+    let link = tables.name_of(pod.link);
+    let mut steps = vec![match fault {
+        Some(fault) if !matches!(fault, PodFault::Diverted { .. } | PodFault::NoRoute) => (
+            "its link",
+            (Outcome::Failed, pods::fault_text(tables, pod, fault)),
+        ),
+        _ if pod.entrance == pod.link => ("its link", (Outcome::Passed, format!("{link} is up"))),
+        _ => (
+            "its link",
+            (
+                Outcome::Passed,
+                format!("{link} is up, on {}", tables.name_of(pod.entrance)),
+            ),
+        ),
+    }];
+    for (name, from_host) in [
+        ("route from other nodes", false),
+        ("route from this host", true),
+    ] {
+        steps.push((
+            name,
+            match pod.way_in(tables, overlay, from_host) {
+                None => (Outcome::Skipped, "there is no peer".into()),
+                Some(way) if way.device() == Some(pod.entrance) => (
+                    Outcome::Passed,
+                    way.route
+                        .map(|it| route_text(tables, &it))
+                        .unwrap_or_default(),
+                ),
+                Some(way) => (
+                    Outcome::Failed,
+                    format!("{} takes its packets", decision_text(tables, &way)),
+                ),
+            },
+        ));
+    }
+    let peer = PeerRow {
+        device: link.into(),
+        host: None,
+        gateway: None,
+        ranges: vec![address.into()],
+        mac: None,
+        route: if fault == Some(&PodFault::NoRoute) {
+            Entry::Missing
+        } else {
+            Entry::Ok
+        },
+        neighbor: Entry::None,
+        fdb: Entry::None,
+        tx_packets: 0,
+        tx_bytes: 0,
+        rx_packets: 0,
+        rx_bytes: 0,
+        rtt_seconds: None,
+        verdict: if fault.is_some() {
+            Health::Lost
+        } else {
+            Health::Ok
+        },
+        cause: fault.map(pods::cause),
+    };
+    Some(PathTest {
+        peer,
+        steps: steps.into_iter().map(step).collect(),
+        mtu: None,
+        complete: true,
+        pod: None,
+    })
+}
+
+fn step((name, (outcome, detail)): (&str, (Outcome, String))) -> Step {
+    Step {
+        name: name.into(),
+        outcome,
+        detail,
     }
 }
 
@@ -105,6 +192,22 @@ fn table_steps(tables: &Tables, overlay: &Overlay, path: &Path, row: &PeerRow) -
         ),
         false => (Outcome::Failed, format!("{device} is down")),
     };
+    let detour = path.detour.as_deref().map(|detour| {
+        let outcome = match (row.cause, path.evidence.detour.answers()) {
+            (Some(Cause::RouteDiverted), _) => Outcome::Failed,
+            (_, true) => Outcome::Passed,
+            _ if detour.takes_probes && path.detour_silence().is_none() => Outcome::Pending,
+            _ => Outcome::Unanswered,
+        };
+        (
+            outcome,
+            format!(
+                "{} takes {} around the tunnel",
+                decision_text(tables, &detour.by),
+                detour.part
+            ),
+        )
+    });
     let route = match entries.routing {
         Routing::Tunnel if path.node.ranges.is_empty() => (
             Outcome::Passed,
@@ -140,7 +243,7 @@ fn table_steps(tables: &Tables, overlay: &Overlay, path: &Path, row: &PeerRow) -
     let host = shown(entries.host.map(|host| host.to_string()));
     vec![
         ("device", link),
-        ("route", route),
+        ("route", detour.unwrap_or(route)),
         (
             "neighbor",
             of_entry(

@@ -5,12 +5,13 @@ use std::net::IpAddr;
 
 use super::context::{FEW, Unexpected};
 use super::entries::{filtered, unrouted_sender};
-use super::fault::{Fault, FindingText, family, tally};
+use super::fault::{Fault, FindingText, tally};
+use super::route_text::family;
 use crate::diagnosis::{Cause, Key};
 use crate::net::{block_around, network_around};
 use crate::observe::routing::{Mismatch, Overlay, PeerName, Streak, Tables};
 use crate::report::Locus;
-use crate::text::some_of;
+use crate::text::{shell_word, some_of};
 
 /// By position among the overlay's peers; `None` holds those of no peer.
 pub type UnexpectedByPath = BTreeMap<Option<usize>, Vec<Unexpected>>;
@@ -151,8 +152,9 @@ pub fn unanswered_misses<'a>(tables: &'a Tables, overlay: &'a Overlay) -> Option
                     ),
                 ],
                 next: format!(
-                    "restart the network plugin's agent on this node; to watch the misses: ip {}monitor neigh dev {device}",
-                    family(first)
+                    "restart the network plugin's agent on this node; to watch the misses: ip {}monitor neigh dev {}",
+                    family(first),
+                    shell_word(device)
                 ),
             }
         },

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::blocked::{self, BlockedPod, Source};
 use super::{View, impact, messages, pool, wording};
+use crate::clock::Span;
 use crate::diagnosis::{Cause, Impact, Key, Symptom};
 use crate::event::Verb;
 use crate::observe::setup::{Call, FLANNEL_SUBNET_FILE, Failure, Obstacle};
@@ -11,14 +12,15 @@ use crate::report::Locus;
 use crate::text::{plural, roughly, some_of};
 
 /// What a finding says of its own cause.
-struct Words {
+struct FindingText {
     subject: String,
     summary: String,
     next: String,
 }
 
-/// One for each fault that has outlasted the hold.
-pub fn symptoms(view: &View<'_>) -> Vec<Symptom> {
+/// One for each fault that has outlasted the hold, and apart from those, one for each that has not
+/// and is known to pass.
+pub fn symptoms(view: &View<'_>) -> (Vec<Symptom>, Vec<Symptom>) {
     let mut blocked: Vec<_> = view.blocked.iter().collect();
     // One pod that fails while others start is a bad pod, not a bad node.
     let is_outlived = |it: &BlockedPod<'_>| {
@@ -27,10 +29,48 @@ pub fn symptoms(view: &View<'_>) -> Vec<Symptom> {
     if blocked.iter().filter(|it| is_outlived(it)).count() == 1 {
         blocked.retain(|it| !is_outlived(it));
     }
-    faults(&blocked)
+    let pods = &view.setup.pods;
+    let confirmed = pods.last_start.as_ref().map(|start| start.time.last);
+    let latest_start = pods
+        .unconfirmed_starts(&view.setup.calls)
+        .chain(confirmed)
+        .max();
+    let (mut lasting, mut brief) = (Vec::new(), Vec::new());
+    for (fault, seen) in faults(&blocked)
         .iter()
-        .filter_map(|fault| symptom(view, fault))
-        .collect()
+        .filter_map(|it| blocked::latest_run(it))
+    {
+        // Wait out the hold here. In the tracker, many short and unrelated failures would add up.
+        if seen.length() >= view.hold && blocked::persists(&fault, view.hold) {
+            lasting.extend(symptom(view, &fault, seen));
+            continue;
+        }
+        // A failure amid successes is not an outage, however short.
+        let unbroken = Vec::from_iter(
+            fault
+                .into_iter()
+                .filter(|it| latest_start < Some(it.seen.first)),
+        );
+        let Some((fault, seen)) = blocked::latest_run(&unbroken) else {
+            continue;
+        };
+        if fault.iter().any(|it| has_passed_before(view, it)) {
+            let degraded = |it| Symptom {
+                impact: Impact::Degraded,
+                ..it
+            };
+            brief.extend(symptom(view, &fault, seen).map(degraded));
+        }
+    }
+    (lasting, brief)
+}
+
+/// A pod that failed like this has started since, so the failure was not its own.
+fn has_passed_before(view: &View<'_>, pod: &BlockedPod<'_>) -> bool {
+    let overcome = view.setup.pods.last_overcome.as_ref();
+    pod.failing()
+        .zip(overcome)
+        .is_some_and(|(pod, it)| pod.latest.is_like(it))
 }
 
 /// Blocked pods have one fault if they share a plugin, a lock or socket that they wait for, or a pod:
@@ -55,19 +95,14 @@ fn faults<'a>(blocked: &[&'a BlockedPod<'a>]) -> Vec<Vec<&'a BlockedPod<'a>>> {
     faults
 }
 
-fn symptom(view: &View<'_>, fault: &[&BlockedPod<'_>]) -> Option<Symptom> {
-    let (fault, seen) = blocked::latest_run(fault)?;
-    // Wait out the hold here. In the tracker, many short and unrelated failures would add up.
-    if seen.length() < view.hold || !blocked::persists(&fault, view.hold) {
-        return None;
-    }
-    let lead = innermost(&fault)?;
+fn symptom<'a>(view: &View<'_>, fault: &[&'a BlockedPod<'a>], seen: Span) -> Option<Symptom> {
+    let lead = innermost(fault)?;
     let impact = impact::of_calls(view, lead, seen);
     // The pods are gone, and the fault may have been their own.
     if impact != Impact::Failed && !fault.iter().any(|it| it.is_waiting) {
         return None;
     }
-    let Words {
+    let FindingText {
         subject,
         summary,
         next,
@@ -88,7 +123,7 @@ fn symptom(view: &View<'_>, fault: &[&BlockedPod<'_>]) -> Option<Symptom> {
         subject,
         locus: Locus::Local,
         summary,
-        evidence: wording::evidence(view, lead, &fault),
+        evidence: wording::evidence(view, lead, fault),
         next,
     })
 }
@@ -118,9 +153,9 @@ fn innermost<'a>(fault: &[&'a BlockedPod<'a>]) -> Option<&'a BlockedPod<'a>> {
     )
 }
 
-fn subnet_file_missing(failure: &Failure) -> Words {
+fn subnet_file_missing(failure: &Failure) -> FindingText {
     let path = messages::subnet_file(failure).unwrap_or(FLANNEL_SUBNET_FILE);
-    Words {
+    FindingText {
         subject: path.into(),
         summary: format!(
             "{} cannot use {path}, the lease that flanneld writes",
@@ -130,9 +165,9 @@ fn subnet_file_missing(failure: &Failure) -> Words {
     }
 }
 
-fn cni_binary_missing(failure: &Failure) -> Words {
+fn cni_binary_missing(failure: &Failure) -> FindingText {
     let name = messages::missing_plugin(failure).unwrap_or_default();
-    Words {
+    FindingText {
         subject: name.into(),
         summary: format!("{} cannot find the CNI plugin {name}", failure.plugin),
         next: format!(
@@ -141,11 +176,11 @@ fn cni_binary_missing(failure: &Failure) -> Words {
     }
 }
 
-fn ipam_exhausted(view: &View<'_>, failure: &Failure) -> Words {
+fn ipam_exhausted(view: &View<'_>, failure: &Failure) -> FindingText {
     if let Some(pool) = pool::named_by(view.setup, failure)
         && let Some(leases) = pool::all_in_use(view.setup, pool)
     {
-        return Words {
+        return FindingText {
             subject: failure.plugin.clone(),
             summary: format!(
                 "host-local has no address left for new pods: {} holds {}, and none has leaked",
@@ -160,7 +195,7 @@ fn ipam_exhausted(view: &View<'_>, failure: &Failure) -> Words {
         .message
         .as_ref()
         .is_some_and(|it| it.contains("in range set"));
-    Words {
+    FindingText {
         subject: failure.plugin.clone(),
         summary: format!("{allocator} has no address left for new pods"),
         next: if is_host_local {
@@ -172,7 +207,7 @@ fn ipam_exhausted(view: &View<'_>, failure: &Failure) -> Words {
     }
 }
 
-fn cni_stalled(view: &View<'_>, call: &Call) -> Words {
+fn cni_stalled(view: &View<'_>, call: &Call) -> FindingText {
     let (verb, plugin, waiter) = (call.request.verb, call.plugin(), call.waiter());
     let obstacle = call.wait.as_ref().map(|wait| &wait.obstacle);
     let pod = call
@@ -187,7 +222,7 @@ fn cni_stalled(view: &View<'_>, call: &Call) -> Words {
         _ if waiter.parent.is_none() => format!(": it {obstacle}"),
         _ => format!(": {name} {obstacle}"),
     });
-    Words {
+    FindingText {
         subject: plugin.into(),
         summary: format!(
             "{plugin} has hung in {verb}{pod} for {}{}",
@@ -199,11 +234,11 @@ fn cni_stalled(view: &View<'_>, call: &Call) -> Words {
 }
 
 /// Between two attempts that both hang.
-fn cni_timed_out(failure: &Failure) -> Words {
+fn cni_timed_out(failure: &Failure) -> FindingText {
     let Failure {
         plugin, pod, verb, ..
     } = failure;
-    Words {
+    FindingText {
         subject: plugin.clone(),
         summary: format!(
             "{plugin} hung in {verb} for {pod} for {}, and then {}",
@@ -214,7 +249,7 @@ fn cni_timed_out(failure: &Failure) -> Words {
     }
 }
 
-fn cni_failing(failure: &Failure) -> Words {
+fn cni_failing(failure: &Failure) -> FindingText {
     let plugin = &failure.plugin;
     let what = if failure.verb == Verb::Status {
         "tells the runtime that it is not ready"
@@ -233,7 +268,7 @@ fn cni_failing(failure: &Failure) -> Words {
         ),
         (None, None) => "read the plugin's stderr in `kubectl describe pod`".into(),
     };
-    Words {
+    FindingText {
         subject: plugin.clone(),
         summary: format!("{plugin} {what}: {why}"),
         next: format!("{advice}; {}", wording::TRACE),

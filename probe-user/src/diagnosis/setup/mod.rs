@@ -53,7 +53,7 @@ pub fn assess(setup: &Setup, hold: Duration, now: Moment) -> Assessment {
         hold,
         now,
     };
-    let mut symptoms = calls::symptoms(&view);
+    let (mut symptoms, mut brief) = calls::symptoms(&view);
     let in_files = files::fault(&view);
     let unloaded = runtime::network_not_ready(&view).filter(|_| in_files.is_none());
     let of_node = [
@@ -71,6 +71,7 @@ pub fn assess(setup: &Setup, hold: Duration, now: Moment) -> Assessment {
     of_node.sort_by_key(|it| Reverse(it.cause.precedence()));
     for mut root in of_node {
         root.absorb_explained(&mut symptoms);
+        brief.clear();
         symptoms.push(root);
     }
     // A repair of the files is no all-clear until the runtime has loaded them.
@@ -96,6 +97,8 @@ pub fn assess(setup: &Setup, hold: Duration, now: Moment) -> Assessment {
         undecided: Vec::new(),
         summary: summary(&view, !symptoms.is_empty()),
         symptoms,
+        brief,
+        still_working: Vec::new(),
         seen_working: pods.last_start.is_some() && !is_doubted && !view.has_lost_kubelet(),
         notes: Vec::from_iter(files::note(&view).into_iter().chain(runtime::note(&view))),
         blind,

@@ -10,11 +10,13 @@ use libc::{
     AF_BRIDGE, AF_INET, AF_INET6, AF_UNSPEC, RTM_DELADDR, RTM_DELLINK, RTM_DELNEIGH, RTM_DELROUTE,
     RTM_GETNEIGH, RTM_NEWADDR, RTM_NEWLINK, RTM_NEWNEIGH, RTM_NEWROUTE,
 };
-use netlink_packet_core::{NLM_F_REPLACE, NlasIterator};
+use netlink_packet_core::NLM_F_REPLACE;
 
+use super::attributes::{Attributes, split, word};
+use super::rules::rule;
 use crate::net::{Ifindex, MacAddress, Vni, address_from};
 use crate::observe::routing::{
-    Action, Change, Hop, Link, LinkKind, Neighbor, Route, TunnelKey, Vxlan,
+    Action, Change, FarEnd, Hop, LOCAL_TABLE, Link, LinkKind, Neighbor, Route, TunnelKey, Vxlan,
 };
 use crate::text::printable;
 
@@ -47,54 +49,6 @@ mod number {
     pub const TUNNEL_DESTINATION: u16 = 2;
 }
 
-#[derive(Clone, Copy)]
-struct Attributes<'a>(&'a [u8]);
-
-impl<'a> Attributes<'a> {
-    fn get(self, kind: u16) -> Option<&'a [u8]> {
-        let attribute = NlasIterator::new(self.0)
-            .map_while(Result::ok)
-            .find(|attribute| attribute.kind() == kind)?;
-        let length = usize::from(attribute.length());
-        attribute.into_inner().get(4..length)
-    }
-
-    fn array<const N: usize>(self, kind: u16) -> Option<[u8; N]> {
-        self.get(kind)?.try_into().ok()
-    }
-
-    fn number(self, kind: u16) -> Option<u32> {
-        self.array(kind).map(u32::from_ne_bytes)
-    }
-
-    fn is_set(self, kind: u16) -> bool {
-        self.array(kind).is_some_and(|[flag]| flag != 0)
-    }
-
-    fn address(self, kind: u16) -> Option<IpAddr> {
-        address_from(self.get(kind)?)
-    }
-
-    fn text(self, kind: u16) -> Option<&'a [u8]> {
-        self.get(kind)?.split(|byte| *byte == 0).next()
-    }
-
-    fn nested(self, kind: u16) -> Self {
-        Self(self.get(kind).unwrap_or_default())
-    }
-}
-
-/// A message's fixed header, and the attributes after it.
-fn split<const N: usize>(payload: &[u8]) -> Option<([u8; N], Attributes<'_>)> {
-    payload
-        .split_first_chunk()
-        .map(|(header, rest)| (*header, Attributes(rest)))
-}
-
-fn word(header: &[u8], at: usize) -> Option<u32> {
-    Some(u32::from_ne_bytes(*header.get(at..)?.first_chunk()?))
-}
-
 pub fn decode(kind: u16, flags: u16, payload: &[u8]) -> Decoded {
     let whole = |change: Option<Change>| change.map(Decoded::Change);
     let decoded = match kind {
@@ -102,6 +56,8 @@ pub fn decode(kind: u16, flags: u16, payload: &[u8]) -> Decoded {
         RTM_NEWADDR | RTM_DELADDR => whole(address(kind, payload)),
         RTM_NEWROUTE | RTM_DELROUTE => route(kind, flags, payload),
         RTM_NEWNEIGH | RTM_DELNEIGH | RTM_GETNEIGH => whole(neighbor(kind, payload)),
+        libc::RTM_NEWRULE => whole(rule(payload).map(Change::Rule)),
+        libc::RTM_DELRULE => whole(rule(payload).map(Change::RuleGone)),
         _ => None,
     };
     decoded.unwrap_or(Decoded::Nothing)
@@ -119,7 +75,8 @@ fn link(kind: u16, payload: &[u8]) -> Option<Change> {
         });
     }
     let info = attributes.nested(libc::IFLA_LINKINFO);
-    let kind = match info.text(libc::IFLA_INFO_KIND).unwrap_or_default() {
+    let driver = info.text(libc::IFLA_INFO_KIND).unwrap_or_default();
+    let kind = match driver {
         b"vxlan" => LinkKind::Vxlan(vxlan(info.nested(libc::IFLA_INFO_DATA))?),
         b"geneve" => LinkKind::OtherTunnel("Geneve"),
         b"ipip" | b"ip6tnl" => LinkKind::OtherTunnel("IPIP"),
@@ -128,15 +85,25 @@ fn link(kind: u16, payload: &[u8]) -> Option<Change> {
         b"bridge" => LinkKind::Bridge,
         _ => LinkKind::Other,
     };
+    let master = attributes
+        .number(libc::IFLA_MASTER)
+        .filter(|it| *it != 0)
+        .map(Ifindex);
+    let far_end = || {
+        Some(FarEnd {
+            namespace: attributes.number(libc::IFLA_LINK_NETNSID)?,
+            index: Ifindex(attributes.number(libc::IFLA_LINK)?),
+        })
+    };
     let link = Link {
         name: printable(attributes.text(libc::IFLA_IFNAME)?, 64),
         kind,
         up: word(&header, 8)? & libc::IFF_UP as u32 != 0,
         mtu: attributes.number(libc::IFLA_MTU)?,
         mac: attributes.array(libc::IFLA_ADDRESS).map(MacAddress),
-        bridged: attributes
-            .number(libc::IFLA_MASTER)
-            .is_some_and(|master| master != 0),
+        bridged: master.is_some(),
+        master,
+        far_end: far_end().filter(|_| matches!(driver, b"veth" | b"netkit")),
     };
     Some(Change::Link(index, link))
 }
@@ -175,15 +142,29 @@ fn address(kind: u16, payload: &[u8]) -> Option<Change> {
 
 fn route(kind: u16, flags: u16, payload: &[u8]) -> Option<Decoded> {
     let (header, attributes) = split::<12>(payload)?;
-    let [family, length, _, _, table, _, _, action, ..] = header;
+    let [
+        family,
+        length,
+        source_length,
+        service_type,
+        table,
+        _,
+        _,
+        action,
+        ..,
+    ] = header;
     let everything = match i32::from(family) {
         AF_INET => IpAddr::from(Ipv4Addr::UNSPECIFIED),
         AF_INET6 => IpAddr::from(Ipv6Addr::UNSPECIFIED),
         _ => return None,
     };
-    // A cloned route is an exception for one destination, such as its path MTU.
     let table = attributes.number(libc::RTA_TABLE).unwrap_or(table.into());
-    if table == u32::from(libc::RT_TABLE_LOCAL) || word(&header, 8)? & libc::RTM_F_CLONED != 0 {
+    let is_for_a_range = length < IpNet::from(everything).prefix_len();
+    let is_for_own_address = table == LOCAL_TABLE && !(action == libc::RTN_LOCAL && is_for_a_range);
+    // A cloned route is an exception for one destination, such as its path MTU.
+    let is_for_some_packets =
+        (source_length, service_type) != (0, 0) || word(&header, 8)? & libc::RTM_F_CLONED != 0;
+    if is_for_own_address || is_for_some_packets {
         return None;
     }
     let several_hops = attributes.get(libc::RTA_MULTIPATH);
@@ -201,6 +182,8 @@ fn route(kind: u16, flags: u16, payload: &[u8]) -> Option<Decoded> {
         }),
         libc::RTN_BLACKHOLE => Action::Blackhole,
         libc::RTN_UNREACHABLE | libc::RTN_PROHIBIT => Action::Refuse,
+        libc::RTN_THROW => Action::Throw,
+        libc::RTN_LOCAL => Action::Local,
         _ => return None,
     };
     let to = IpNet::new(
@@ -281,18 +264,8 @@ mod tests {
     use proptest::collection::vec;
     use proptest::prelude::*;
 
+    use super::super::attribute;
     use super::*;
-
-    fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
-        let mut bytes = [
-            &(4 + value.len() as u16).to_ne_bytes()[..],
-            &kind.to_ne_bytes(),
-            value,
-        ]
-        .concat();
-        bytes.resize(bytes.len().next_multiple_of(4), 0);
-        bytes
-    }
 
     #[test]
     fn attributes_from_a_newer_kernel_do_not_hide_a_device() {

@@ -1,7 +1,10 @@
-//! Links, addresses, routes, neighbors and the FDB: one snapshot, and then notifications.
+//! Links, addresses, routes, rules, neighbors and the FDB: one snapshot, and then notifications.
 
+mod attributes;
 mod decode;
+mod far_end;
 mod replies;
+mod rules;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -10,13 +13,15 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use libc::{
     AF_BRIDGE, AF_INET, AF_INET6, AF_UNSPEC, RTM_GETADDR, RTM_GETLINK, RTM_GETNEIGH, RTM_GETROUTE,
 };
-use netlink_packet_core::{NLM_F_DUMP, NLM_F_REQUEST, NetlinkBuffer};
+use netlink_packet_core::NLM_F_DUMP;
 use rustix::io::Errno;
 use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{RecvFlags, sockopt};
 
 use crate::observe::routing::{Change, LinkKind, Tables};
+pub(crate) use attributes::{Attributes, attribute, request, split, word};
 pub use decode::{Decoded, decode};
+pub(crate) use far_end::addresses_at;
 pub use replies::Replies;
 use replies::{DATAGRAM, socket, split_first};
 
@@ -45,7 +50,9 @@ impl Netlink {
             | libc::RTMGRP_IPV4_IFADDR
             | libc::RTMGRP_IPV6_IFADDR
             | libc::RTMGRP_IPV4_ROUTE
-            | libc::RTMGRP_IPV6_ROUTE;
+            | libc::RTMGRP_IPV6_ROUTE
+            | libc::RTMGRP_IPV4_RULE
+            | 1 << (libc::RTNLGRP_IPV6_RULE - 1);
         let notifications = socket(None)?;
         sockopt::set_socket_recv_buffer_size_force(&notifications, BACKLOG_BYTES)
             .or_else(|_| sockopt::set_socket_recv_buffer_size(&notifications, BACKLOG_BYTES))?;
@@ -127,6 +134,26 @@ pub(crate) fn read_tables(mut each: impl FnMut(Change)) -> io::Result<bool> {
             each(entry);
         })?;
     }
+    for (family, ipv6) in [(AF_INET, false), (AF_INET6, true)] {
+        let mut begin = Some(Change::RulesBegin { ipv6 });
+        let listed = dump((libc::RTM_GETRULE, 12), family, |entry| {
+            if matches!(&entry, Change::Rule(rule) if rule.ipv6 == ipv6) {
+                begin.take().into_iter().chain([entry]).for_each(&mut each);
+            }
+        });
+        match listed {
+            // The kernel has no policy routing.
+            Err(error)
+                if matches!(
+                    error.raw_os_error(),
+                    Some(libc::EAFNOSUPPORT | libc::EOPNOTSUPP)
+                ) => {}
+            listed => {
+                interrupted |= listed?;
+                begin.into_iter().for_each(&mut each);
+            }
+        }
+    }
     if tunnels.is_empty() {
         return Ok(interrupted);
     }
@@ -148,14 +175,9 @@ fn dump(
     family: i32,
     mut each: impl FnMut(Change),
 ) -> io::Result<bool> {
-    let mut request = vec![0; 16 + header];
-    let mut message = NetlinkBuffer::new(&mut request);
-    message.set_length(16 + header as u32);
-    message.set_message_type(kind);
-    message.set_flags(NLM_F_REQUEST | NLM_F_DUMP);
-    message.payload_mut()[0] = family as u8;
-
-    let mut replies = Replies::to(None, &request)?;
+    let mut question = vec![0; header];
+    question[0] = family as u8;
+    let mut replies = Replies::to(None, &request(kind, NLM_F_DUMP, &question))?;
     while let Some(reply) = replies.read()? {
         if let Decoded::Change(change) | Decoded::Partly(change) =
             decode(reply.message_type(), 0, reply.payload())

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::ops::Range;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::Duration;
 
 use netlink_packet_core::{
@@ -47,7 +47,30 @@ pub(super) fn split_first(datagram: &[u8]) -> io::Result<(Message<'_>, &[u8])> {
 
 impl Replies {
     pub fn to(protocol: Option<Protocol>, request: &[u8]) -> io::Result<Self> {
-        let socket = socket(protocol)?;
+        Self::on(socket(protocol)?, request)
+    }
+
+    /// The kernel heeds the filters in a request for a dump only from a socket that asks it to.
+    pub(super) fn to_filtered_dump(request: &[u8]) -> io::Result<Self> {
+        let (socket, on) = (socket(None)?, 1 as libc::c_int);
+        let (value, length) = ((&raw const on).cast(), size_of_val(&on) as u32);
+        // SAFETY: the value is an int of that length, which outlives the call.
+        let outcome = unsafe {
+            libc::setsockopt(
+                socket.as_raw_fd(),
+                libc::SOL_NETLINK,
+                libc::NETLINK_GET_STRICT_CHK,
+                value,
+                length,
+            )
+        };
+        if outcome < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        Self::on(socket, request)
+    }
+
+    fn on(socket: OwnedFd, request: &[u8]) -> io::Result<Self> {
         sockopt::set_socket_timeout(&socket, Timeout::Recv, Some(PATIENCE))?;
         rustix::net::send(&socket, request, SendFlags::empty())?;
         Ok(Self {

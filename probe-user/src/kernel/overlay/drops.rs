@@ -13,7 +13,7 @@ use crate::kernel::Object;
 use crate::kernel::batch::BatchMap;
 use crate::kernel::btf::KernelTypes;
 use crate::net::{Ifindex, MacAddress, Vni};
-use crate::observe::routing::{Dropped, Packet, Reason};
+use crate::observe::routing::{Dropped, DroppedSyn, Packet, Reason};
 
 /// Reasons that the kernel has renamed, and the one name that each has here.
 const RENAMED: [(&str, Reason); 1] = [("VXLAN_NO_REMOTE", Reason::NO_FDB_ENTRY)];
@@ -129,6 +129,16 @@ pub fn decode_drop(key: &DropKey, record: &DropRecord, reason: Reason) -> (Dropp
             } else {
                 sample.destination
             },
+            syn: (if inbound {
+                sample.destination
+            } else {
+                sample.source
+            })
+            .filter(|_| key.place & place::SYN != 0)
+            .map(|local| DroppedSyn {
+                local,
+                on: Ifindex(record.device),
+            }),
         },
     };
     (

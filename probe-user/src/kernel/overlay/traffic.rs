@@ -14,7 +14,7 @@ use super::{known_address, plain_address};
 use crate::kernel::batch::{BatchMap, possible_cpus};
 use crate::kernel::{Object, Plain};
 use crate::net::{Ifindex, MacAddress};
-use crate::observe::routing::{Activity, Arrival, Counterpart, Volume};
+use crate::observe::routing::{Activity, Arrival, Counterpart, Directions, Volume};
 
 /// A peer's record is removed after this many readings without a packet.
 const IDLE_READINGS: u8 = 8;
@@ -34,6 +34,8 @@ pub struct DeviceTraffic {
     pub sent: Volume,
     pub received: Volume,
     pub forwarded: u64,
+    /// Whether netfilter has let a new connection in, and out.
+    pub(crate) opened: Directions<bool>,
 }
 
 fn add(sum: &mut record::Volume, more: record::Volume) {
@@ -118,11 +120,18 @@ impl Traffic {
                 add(&mut now.sent, part.sent);
                 add(&mut now.received, part.received);
                 now.forwarded = now.forwarded.wrapping_add(part.forwarded);
+                now.forwarded_syns = now.forwarded_syns.wrapping_add(part.forwarded_syns);
+                now.forwarded_syn_acks =
+                    now.forwarded_syn_acks.wrapping_add(part.forwarded_syn_acks);
             }
             let traffic = DeviceTraffic {
                 sent: growth(before.sent, now.sent),
                 received: growth(before.received, now.received),
                 forwarded: now.forwarded.saturating_sub(before.forwarded),
+                opened: Directions {
+                    inbound: now.forwarded_syn_acks != before.forwarded_syn_acks,
+                    outbound: now.forwarded_syns != before.forwarded_syns,
+                },
             };
             *before = now;
             Ok((device, traffic))

@@ -141,6 +141,9 @@ pub struct Manifest {
     pub is_dangling: bool,
     /// The watched ports on which it has etcd listen in the host's network. Empty if it does not say.
     pub ports: BTreeSet<u16>,
+    /// The addresses on which it has etcd listen that no link of this host has.
+    #[serde(default)]
+    pub absent_addresses: BTreeSet<std::net::IpAddr>,
 }
 
 impl Manifest {

@@ -5,7 +5,9 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::evidence::DropEvidence;
+use super::forwarding::Place;
 use super::overlay::Overlay;
+use super::pods::LocalPods;
 use super::streak::Streak;
 use super::tables::Tables;
 use super::{Conntrack, Observations, Outer};
@@ -14,7 +16,7 @@ use crate::net::{Ifindex, MacAddress, Vni};
 use crate::text::{StaticName, static_name};
 
 /// The kernel's name for why it dropped a packet, as `NETFILTER_DROP`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Reason(#[serde(deserialize_with = "static_name")] pub StaticName);
 
 impl Reason {
@@ -29,6 +31,29 @@ impl Reason {
 
     fn is_firewall(self) -> bool {
         self == Self::NETFILTER || matches!(self.0, "TC_INGRESS" | "TC_EGRESS")
+    }
+
+    pub(super) fn is_congestion(self) -> bool {
+        let of_queues = [
+            "QDISC_",
+            "FQ_",
+            "CAKE_",
+            "DUALPI2_",
+            "CPU_BACKLOG",
+            "FULL_RING",
+            "NOMEM",
+        ];
+        of_queues.iter().any(|it| self.0.starts_with(it))
+    }
+
+    /// True if a pod's SYN may be dropped for it on purpose, or for want of a remote pod.
+    fn may_be_harmless(self, inbound: bool) -> bool {
+        let is_lookup = self.0.starts_with("NEIGH_") || self == Self::NO_FDB_ENTRY;
+        // An older kernel gives no reason for a policy's drops. `IP_INHDR` is a traceroute's.
+        self.is_firewall()
+            || self == Self::UNSPECIFIED
+            || self.0 == "IP_INHDR"
+            || (is_lookup && !inbound)
     }
 }
 
@@ -56,7 +81,18 @@ pub enum Packet {
         forwarded: bool,
         mac: Option<MacAddress>,
         remote: Option<IpAddr>,
+        #[serde(default)]
+        syn: Option<DroppedSyn>,
     },
+}
+
+/// A pod's packet that would have opened a TCP connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DroppedSyn {
+    /// Its address at this end.
+    pub local: IpAddr,
+    /// The device that it was dropped on.
+    pub on: Ifindex,
 }
 
 impl Dropped {
@@ -122,6 +158,9 @@ impl Observations {
                     _ if reason.is_firewall() => DropEvidence::Firewall { inbound },
                     Reason(name) => DropEvidence::Dropped(name),
                 };
+                if reason == Reason::NETFILTER {
+                    Streak::extend(&mut self.filtered_tunnel_packets, Span::at(now), count);
+                }
                 let concerns = |overlay: &Overlay| {
                     is_foreign
                         || overlay.transport.is_flow_based()
@@ -133,9 +172,14 @@ impl Observations {
                     overlay.record_drop(host, kind, count, now);
                 }
             }
-            Packet::Inner { device, .. } => {
+            Packet::Inner {
+                device, forwarded, ..
+            } => {
+                if reason == Reason::NETFILTER && forwarded {
+                    self.suspects.note_forward_drops(count);
+                }
                 if let Some(overlay) = self.overlays.get_mut(&device) {
-                    overlay.dropped_inner(&self.tables, dropped, now);
+                    overlay.dropped_inner(&self.tables, &self.pods, dropped, now);
                 }
             }
         }
@@ -155,12 +199,12 @@ impl Overlay {
         }
     }
 
-    fn dropped_inner(&mut self, tables: &Tables, dropped: &Dropped, now: Moment) {
-        const PEERS_KEPT: usize = 8;
+    fn dropped_inner(&mut self, tables: &Tables, pods: &LocalPods, dropped: &Dropped, now: Moment) {
         let Packet::Inner {
             forwarded,
             mac,
             remote,
+            syn,
             ..
         } = dropped.packet
         else {
@@ -168,22 +212,30 @@ impl Overlay {
         };
         let by_mac = mac.and_then(|mac| self.with_mac(mac).next());
         let path = by_mac.or_else(|| self.owner_of(tables, remote?));
+        let Dropped {
+            reason,
+            inbound,
+            count,
+            ..
+        } = *dropped;
+        // Outside clients and stale addresses may rightly be turned away.
+        let syn = syn.filter(|syn| pods.with_address(syn.local).is_some());
+        if let Some((syn, remote)) = syn.zip(remote).filter(|_| !reason.may_be_harmless(inbound)) {
+            let place = Place {
+                reason,
+                inbound,
+                on: syn.on,
+            };
+            self.forwarding.syn_dropped(place, syn, remote, count, now);
+        }
         match (dropped.reason, remote, path) {
             (Reason::REVERSE_PATH, Some(source), _) if dropped.inbound => {
                 self.unexpected
                     .reverse_path_dropped(source, mac, dropped.count, now);
             }
             (Reason::NETFILTER, _, Some(at)) if forwarded => {
-                let unforwarded = &mut self.unforwarded;
-                let way = if dropped.inbound {
-                    &mut unforwarded.inbound
-                } else {
-                    &mut unforwarded.outbound
-                };
-                Streak::extend(way, Span::at(now), dropped.count);
-                if unforwarded.peers.len() < PEERS_KEPT {
-                    unforwarded.peers.insert(self.paths[at].name);
-                }
+                let peer = self.paths[at].name;
+                (self.forwarding).netfilter_dropped(inbound, peer, syn.is_some(), count, now);
             }
             (reason, _, Some(at)) => {
                 let kind = if dropped.l2_miss(tables).is_some() {

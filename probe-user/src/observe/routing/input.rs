@@ -7,8 +7,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Activity, Arrival, Change, Conntrack, Counterpart, Dropped, Observations, PeerId, Probe,
-    Sysctls,
+    Activity, Arrival, Change, Conntrack, Counterpart, Directions, Dropped, FirewallRule,
+    FlannelLease, Nat, Observations, PeerId, Probe, Sysctls,
 };
 use crate::clock::{Moment, Span};
 use crate::net::Ifindex;
@@ -26,11 +26,20 @@ pub enum Input {
     Refresh,
     Sysctls(Ifindex, Sysctls),
     Flannel(Option<FlannelLease>),
+    /// The names of the network plugins' agents that run; `None` if processes cannot be seen.
+    Agents(Option<Vec<String>>),
+    /// The addresses at the far end of this link.
+    PodAddresses(Ifindex, Vec<IpNet>),
+    /// A reading of the rules that may be dropping packets, or why there is none.
+    DroppingRules(Result<Vec<FirewallRule>, String>),
+    Nat(Option<Nat>),
 
     /// One second of a peer's packets.
     Traffic(Ifindex, Counterpart, Activity),
     /// A packet from another device was forwarded into this tunnel.
     Forwarded(Ifindex),
+    /// Netfilter has let new connections through this tunnel pass, in these directions.
+    Opened(Ifindex, Directions<bool>),
     Arrival(Ifindex, Arrival),
     /// With the state of the conntrack table at the time, if that was read.
     Dropped(Dropped, Option<Conntrack>),
@@ -59,16 +68,6 @@ pub enum Input {
     Blind(Vec<String>),
 }
 
-/// flannel's agent runs, and this is what its subnet file says.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FlannelLease {
-    pub agent: String,
-    pub pid: u32,
-    pub networks: Vec<IpNet>,
-    pub subnets: Vec<IpNet>,
-    pub mtu: u32,
-}
-
 impl Observations {
     pub(crate) fn take(&mut self, at: Moment, input: Input) {
         match input {
@@ -85,10 +84,22 @@ impl Observations {
                     overlay.settings = sysctls;
                 }
             }
-            Input::Flannel(lease) => self.flannel = lease,
+            Input::Flannel(lease) => (self.flannel, self.pods_are_stale) = (lease, true),
+            Input::Agents(names) => self.agents = names,
+            Input::PodAddresses(link, addresses) => {
+                self.pods.set_addresses(link, addresses);
+                self.pods_are_stale = true;
+            }
+            Input::DroppingRules(reading) => self.suspects.read(reading),
+            Input::Nat(nat) => self.nat = nat,
 
             Input::Traffic(device, path, activity) => self.saw(device, path, &activity, at),
             Input::Forwarded(device) => self.forwarded(device),
+            Input::Opened(device, opened) => {
+                if let Some(overlay) = self.overlays.get_mut(&device) {
+                    overlay.forwarding.opened(opened);
+                }
+            }
             Input::Arrival(device, arrival) => self.arrived(device, arrival, at),
             Input::Dropped(dropped, conntrack) => self.dropped(&dropped, conntrack, at),
             Input::Missed(device, address, failures) => self.missed(device, address, failures, at),

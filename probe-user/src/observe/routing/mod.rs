@@ -1,13 +1,20 @@
 //! Everything that is known about routing between nodes. No I/O: it changes only by an [`Input`].
 
 mod activity;
+mod deleted;
+mod detours;
 mod drops;
 mod evidence;
+mod firewall;
+mod forwarding;
 mod input;
 mod overlay;
 mod path;
+mod plugin;
+mod pods;
 mod probe;
 mod routes;
+mod rules;
 mod streak;
 mod tables;
 mod transport;
@@ -21,15 +28,28 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 pub use activity::{Activity, Volume};
-pub use drops::{Dropped, Packet, Reason};
+pub use deleted::DeletedDevice;
+pub(crate) use detours::Detour;
+pub use drops::{Dropped, DroppedSyn, Packet, Reason};
 pub use evidence::{DropEvidence, Evidence};
-pub use input::{FlannelLease, Input};
+pub(crate) use evidence::{FLOWS, LossVerdict};
+pub use firewall::{Effect, FirewallRule, FirewallTable, Hook, Nat};
+pub(crate) use firewall::{MAX_FIREWALL_RULES, Suspects};
+pub use forwarding::Directions;
+pub use input::Input;
 pub use overlay::{Overlay, PEER_LIMIT, Sysctls};
 pub use path::{Entries, Path, PeerName, Routing, Underlay};
+pub(crate) use plugin::CALICO_AGENTS;
+pub use plugin::{Agent, FlannelLease};
+pub(crate) use pods::{LocalPod, LocalPods, MAX_POD_LINKS, PodFault};
 pub use probe::{Method, PROBE_PATIENCE, Probe, Size};
+pub(crate) use routes::LOCAL_TABLE;
 pub use routes::{Action, Hop, MAIN_TABLE, Route, TunnelKey};
+pub(crate) use rules::{Decision, Query};
+pub use rules::{Rule, RuleAction};
 pub use streak::{Streak, Trial};
-pub use tables::{Change, Link, LinkKind, Neighbor, TABLE_LIMIT, Tables};
+pub(crate) use tables::RULE_LIMIT;
+pub use tables::{Change, FarEnd, Link, LinkKind, Neighbor, TABLE_LIMIT, Tables};
 pub use transport::Vxlan;
 pub(crate) use transport::{Outer, Transport};
 pub use unexpected::{Arrival, Mismatch};
@@ -42,9 +62,6 @@ pub use self::{
 
 use crate::clock::{Moment, Span};
 use crate::net::{Ifindex, MacAddress, network_around};
-use overlay::Unforwarded;
-
-const MAX_DELETED: usize = 8;
 
 #[derive(Debug, Default)]
 pub struct Observations {
@@ -52,28 +69,27 @@ pub struct Observations {
     pub overlays: BTreeMap<Ifindex, Overlay>,
     /// Whether the overlays are behind the tables.
     stale: bool,
+    /// Whether only the pods and the detours are.
+    pods_are_stale: bool,
     /// Overlays whose device was deleted, and that nothing has replaced.
     pub deleted: Vec<DeletedDevice>,
     /// A reading of the tables that is not whole yet.
     snapshot: Tables,
     pub flannel: Option<FlannelLease>,
+    /// The names of the network plugins' agents that run. `None` if processes cannot be seen.
+    pub(crate) agents: Option<Vec<String>>,
+    pub(crate) pods: LocalPods,
+    /// `None` until it has been read, and if it cannot be.
+    pub(crate) nat: Option<Nat>,
+    pub(crate) suspects: Suspects,
+    /// Known peers' tunnel packets that netfilter has dropped.
+    filtered_tunnel_packets: Option<Streak>,
     pub is_probing: bool,
     /// Overlay packets that were dropped for want of room in the neighbor table.
     pub neighbor_overflows: Option<Streak>,
     /// Those that netfilter dropped while the conntrack table was full.
     pub conntrack_overflows: Option<(Conntrack, Streak)>,
     pub blind: Vec<String>,
-}
-
-#[derive(Clone, Debug)]
-pub struct DeletedDevice {
-    pub name: String,
-    pub(crate) transport: Transport,
-    /// The address that named each.
-    pub peers: Vec<IpAddr>,
-    addresses: Vec<IpNet>,
-    /// An address in each of a few peers' ranges.
-    pods: Vec<IpAddr>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -117,6 +133,7 @@ impl Observations {
     pub fn apply(&mut self, change: Change, now: Moment) {
         match &change {
             Change::LinkGone { index, moved_away } => {
+                self.pods.forget(*index);
                 if let Some(overlay) = self.overlays.remove(index).filter(|_| !moved_away) {
                     self.record_deleted(overlay);
                 }
@@ -138,14 +155,26 @@ impl Observations {
     }
 
     pub(crate) fn needs_refresh(&self) -> bool {
-        self.stale
+        self.stale || self.pods_are_stale
     }
 
     /// Derives the overlays from the tables, if those have changed. Returns whether they had.
     pub fn refresh(&mut self, now: Moment) -> bool {
-        if !std::mem::take(&mut self.stale) {
+        if !self.needs_refresh() {
             return false;
         }
+        if self.stale {
+            self.refresh_overlays(now);
+        }
+        (self.pods).refresh(&self.tables, &self.overlays, self.flannel.as_ref(), now);
+        for overlay in self.overlays.values_mut() {
+            overlay.find_detours(&self.tables, &self.pods);
+        }
+        (self.stale, self.pods_are_stale) = (false, false);
+        true
+    }
+
+    fn refresh_overlays(&mut self, now: Moment) {
         let mut before = std::mem::take(&mut self.overlays);
         for (index, link, transport) in self.tables.transports() {
             let known = before.remove(&index);
@@ -161,26 +190,7 @@ impl Observations {
             .into_values()
             .for_each(|overlay| self.record_deleted(overlay));
 
-        let Self {
-            tables,
-            overlays,
-            deleted,
-            ..
-        } = self;
-        deleted.retain(|gone| {
-            let succeeds = |overlay: &Overlay| {
-                overlay.name() == gone.name
-                    || overlay
-                        .addresses
-                        .iter()
-                        .any(|address| gone.addresses.contains(address))
-            };
-            let is_routed_again =
-                |&pod: &IpAddr| tables.own_route_to(&gone.addresses, pod).is_some();
-            let is_replaced = !gone.pods.is_empty() && gone.pods.iter().all(is_routed_again);
-            !is_replaced && !overlays.values().any(succeeds)
-        });
-        true
+        self.find_successors();
     }
 
     /// Whether it is a spare device: it has only an FDB, and another carries the pods of its family.
@@ -192,38 +202,6 @@ impl Observations {
         !overlay.is_confirmed && self.overlays.values().any(does_its_work)
     }
 
-    fn record_deleted(&mut self, overlay: Overlay) {
-        if !overlay.is_confirmed {
-            return;
-        }
-        let tunnelled = overlay
-            .paths
-            .iter()
-            .filter(|path| path.entries.routing != Routing::Direct);
-        let pods = tunnelled
-            .filter_map(|path| Some(path.node.ranges.first()?.addr()))
-            .take(3)
-            .collect();
-        if self.deleted.len() == MAX_DELETED {
-            self.deleted.remove(0);
-        }
-        self.deleted.retain(|gone| gone.name != overlay.link.name);
-        let Overlay {
-            link,
-            transport,
-            paths,
-            addresses,
-            ..
-        } = overlay;
-        self.deleted.push(DeletedDevice {
-            name: link.name,
-            transport,
-            peers: paths.iter().filter_map(Path::address).collect(),
-            addresses,
-            pods,
-        });
-    }
-
     /// Ends the streaks that have paused. Their gap lets a finding close within the hold and 5 s.
     pub fn age(&mut self, hold: Duration, now: Moment) {
         let gap = hold.saturating_add(Duration::from_secs(2));
@@ -232,25 +210,36 @@ impl Observations {
         self.conntrack_overflows
             .take_if(|(_, streak)| streak.has_paused(gap, now));
         for overlay in self.overlays.values_mut() {
-            overlay
-                .paths
-                .iter_mut()
-                .for_each(|path| path.evidence.age(gap, now));
+            let has_mass_outage = overlay.has_mass_outage();
+            for path in &mut overlay.paths {
+                path.evidence.age(gap, now);
+                if has_mass_outage {
+                    path.evidence.host.settle_for_one_try();
+                }
+            }
             overlay.age_unexpected(&self.tables, hold, gap, now);
-            for way in [
-                &mut overlay.unforwarded.inbound,
-                &mut overlay.unforwarded.outbound,
-            ] {
-                way.take_if(|streak| streak.has_paused(gap, now));
-            }
-            if overlay
-                .unforwarded
-                .inbound
-                .or(overlay.unforwarded.outbound)
-                .is_none()
-            {
-                overlay.unforwarded.peers.clear();
-            }
+            overlay.forwarding.age(gap, now);
+        }
+        self.filtered_tunnel_packets
+            .take_if(|it| it.has_paused(gap, now));
+        if !self.has_netfilter_drops() {
+            self.suspects = Suspects::default();
+        }
+    }
+
+    /// True while it is worth reading the ruleset, to learn what drops them.
+    pub(crate) fn has_netfilter_drops(&self) -> bool {
+        self.filtered_tunnel_packets.is_some()
+            || self
+                .overlays
+                .values()
+                .any(|it| it.forwarding.has_netfilter_drops())
+    }
+
+    /// For when another fault may be what drops them.
+    pub(crate) fn forget_unexplained_drops(&mut self) {
+        for overlay in self.overlays.values_mut() {
+            overlay.forwarding.other_syns.clear();
         }
     }
 
@@ -323,19 +312,24 @@ impl Observations {
         };
         if activity.proves_tcp() && !positions.is_empty() {
             overlay.note_round_trip(false, now);
+            overlay.forwarding.note_tcp_round_trip();
         }
         for at in positions {
+            // Traffic is counted by MAC, so it cannot be told which of two clones it proves.
+            let is_shared = overlay.clone_of(&overlay.paths[at]).is_some();
             let path = &mut overlay.paths[at];
             path.sent += activity.sent;
             path.received += activity.received;
-            path.evidence.saw(activity, now);
+            if !is_shared {
+                path.evidence.saw(activity, now);
+            }
         }
     }
 
     /// Notes that a packet from another device was forwarded into the tunnel.
     pub fn forwarded(&mut self, device: Ifindex) {
         if let Some(overlay) = self.overlays.get_mut(&device) {
-            overlay.unforwarded = Unforwarded::default();
+            overlay.forwarding.forwarded();
         }
     }
 

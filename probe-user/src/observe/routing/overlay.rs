@@ -1,18 +1,19 @@
 //! One routed overlay: a tunnel device, its paths, and the evidence that concerns all of them.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::Route;
 use super::evidence::Evidence;
+use super::forwarding::Forwarding;
 use super::path::{Node, Path, PeerName};
-use super::streak::{Recovery, Streak};
+use super::streak::Recovery;
 use super::tables::{Link, LinkKind, Tables};
 use super::transport::Transport;
 use super::unexpected::UnexpectedTraffic;
+use super::{DeletedDevice, Route};
 use crate::clock::{Moment, Span};
 use crate::net::{Ifindex, MacAddress, network_around};
 
@@ -46,7 +47,9 @@ pub struct Overlay {
     pub settings: Sysctls,
     pub unexpected: UnexpectedTraffic,
 
-    pub unforwarded: Unforwarded,
+    pub(crate) forwarding: Forwarding,
+    /// The device that this one has replaced, until one of its peers is back.
+    pub(crate) predecessor: Option<DeletedDevice>,
     /// Of round trips with any peer, and of those at full size.
     pub recovery: Recovery,
     pub full_size_recovery: Recovery,
@@ -58,15 +61,9 @@ pub struct Sysctls {
     pub forwarding_off: Option<String>,
     /// Whether the kernel asks an agent for neighbors.
     pub solicits_agent: bool,
-}
-
-/// What netfilter dropped between pods and peers since a packet was last forwarded.
-#[derive(Clone, Debug, Default)]
-pub struct Unforwarded {
-    pub inbound: Option<Streak>,
-    pub outbound: Option<Streak>,
-    /// Only the first few.
-    pub peers: BTreeSet<PeerName>,
+    /// The name of the one that keeps packets across the pods' bridge from netfilter.
+    #[serde(default)]
+    pub bridge_filter_off: Option<String>,
 }
 
 impl Overlay {
@@ -88,7 +85,8 @@ impl Overlay {
             pod_space: HashSet::new(),
             settings: Sysctls::default(),
             unexpected: UnexpectedTraffic::default(),
-            unforwarded: Unforwarded::default(),
+            forwarding: Forwarding::default(),
+            predecessor: None,
             recovery: Recovery::default(),
             full_size_recovery: Recovery::default(),
         }
@@ -127,6 +125,7 @@ impl Overlay {
                     name,
                     entries,
                     node: Node::default(),
+                    detour: None,
                     takes_neighbor_probes: false,
                     sent: Default::default(),
                     received: Default::default(),
@@ -185,6 +184,40 @@ impl Overlay {
 
     pub fn name(&self) -> &str {
         &self.link.name
+    }
+
+    /// False where a plugin's own programs may carry the pods' packets, whatever the routes say.
+    pub(super) fn is_routed_by_the_kernel(&self) -> bool {
+        self.is_confirmed && !(self.transport.is_flow_based() && self.paths.is_empty())
+    }
+
+    /// The range of `path` whose first address is our device's, as it is of our own range.
+    pub(crate) fn own_range_in(&self, path: &Path) -> Option<IpNet> {
+        let is_ours = |range: &IpNet| {
+            path.entries.gateway == Some(range.addr())
+                && self.addresses.iter().any(|it| it.addr() == range.addr())
+        };
+        path.node.ranges.iter().copied().find(is_ours)
+    }
+
+    /// Another peer of the same address family that has this one's MAC.
+    pub(crate) fn clone_of(&self, path: &Path) -> Option<&Path> {
+        let mac = path
+            .entries
+            .mac
+            .filter(|_| !self.transport.is_flow_based())?;
+        let mut same_mac = self.with_mac(mac).map(|at| &self.paths[at]);
+        same_mac.find(|other| other.name != path.name && other.is_ipv6() == path.is_ipv6())
+    }
+
+    /// True while so many peers are silent that each can have only a few probes.
+    pub(crate) fn has_mass_outage(&self) -> bool {
+        const MANY: usize = 6;
+        let mut losing = self
+            .paths
+            .iter()
+            .filter(|it| it.evidence.tunnel.probes.lost.is_some() && it.working().is_none());
+        losing.nth(MANY).is_some()
     }
 
     pub fn position(&self, name: PeerName) -> Option<usize> {

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::detours::Detour;
 use super::evidence::{Evidence, REPORTING_DELAY};
 use super::routes::Route;
 use super::streak::Streak;
@@ -81,6 +82,8 @@ pub struct Path {
     pub name: PeerName,
     pub(crate) node: Node,
     pub entries: Entries,
+    /// Set if pods' packets for it, or for part of it, do not take the tunnel.
+    pub(crate) detour: Option<Box<Detour>>,
     /// Whether it can be sent an ARP request or a neighbor solicitation.
     pub takes_neighbor_probes: bool,
     pub sent: Volume,
@@ -118,7 +121,19 @@ impl Path {
     /// Since when nothing has come back through the tunnel, where an answer was due.
     pub fn silence(&self) -> Option<Span> {
         let evidence = &*self.evidence;
-        let lost = evidence.tunnel.probes.lost.filter(|lost| lost.count >= 3)?;
+        let traffic_agrees = evidence.traffic.sent > evidence.traffic.heard
+            && evidence
+                .tunnel
+                .echo
+                .lost
+                .and(evidence.tunnel.neighbor.lost)
+                .is_some();
+        let enough = if traffic_agrees { 2 } else { 3 };
+        let lost = evidence
+            .tunnel
+            .probes
+            .lost
+            .filter(|lost| lost.count >= enough)?;
         let smallest = if self.takes_neighbor_probes {
             evidence.tunnel.neighbor
         } else {
@@ -187,6 +202,17 @@ impl Path {
             .too_large
             .filter(|lost| lost.count >= 2)
             .map(|lost| lost.span)
+    }
+
+    /// Since when ping and TCP, twice each, have gone unanswered by the way around the tunnel.
+    pub(crate) fn detour_silence(&self) -> Option<Span> {
+        Some(
+            self.evidence
+                .detour
+                .lost
+                .filter(|lost| lost.count >= 4)?
+                .span,
+        )
     }
 
     /// More than one, since the answer to a single SYN may be on its way.

@@ -25,11 +25,19 @@ pub enum Method {
     Expiry,
     HostEcho,
     HostTcp,
+    /// A ping through the tunnel that the underlay takes for one of several flows.
+    Flow,
+    /// For the peer's tunnel address, by the way that pods' packets take around the tunnel.
+    DetourEcho,
+    DetourTcp,
 }
 
 impl Method {
     pub fn is_tunnelled(self) -> bool {
-        !matches!(self, Self::HostEcho | Self::HostTcp)
+        !matches!(
+            self,
+            Self::HostEcho | Self::HostTcp | Self::DetourEcho | Self::DetourTcp
+        )
     }
 }
 
@@ -58,4 +66,17 @@ impl Size {
 pub struct Probe {
     pub method: Method,
     pub size: Size,
+    /// Which one, for [`Method::Flow`].
+    #[serde(default)]
+    pub flow: u8,
+}
+
+impl Probe {
+    pub(crate) const fn of(method: Method, size: Size) -> Self {
+        Self {
+            method,
+            size,
+            flow: 0,
+        }
+    }
 }

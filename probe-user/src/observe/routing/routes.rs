@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::net::{Ifindex, Vni};
 
 pub const MAIN_TABLE: u32 = 254;
+pub(crate) const LOCAL_TABLE: u32 = 255;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Route {
@@ -26,6 +27,10 @@ pub enum Action {
     Blackhole,
     /// `unreachable` or `prohibit`.
     Refuse,
+    /// The lookup goes on with the next rule.
+    Throw,
+    /// The host takes the packet itself.
+    Local,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,7 +51,7 @@ impl Route {
     pub fn hop(&self) -> Option<Hop> {
         match self.action {
             Action::Forward(hop) => Some(hop),
-            Action::Blackhole | Action::Refuse => None,
+            Action::Blackhole | Action::Refuse | Action::Throw | Action::Local => None,
         }
     }
 
@@ -121,8 +126,6 @@ impl Routes {
     }
 
     /// Every route that covers `address`, in any table, the most specific first.
-    ///
-    /// Policy rules are not read, so any of them may be the one that a packet takes.
     pub fn covering(&self, address: IpAddr) -> impl Iterator<Item = &Route> {
         let family = address.is_ipv6();
         let lengths = self.lengths.range((family, 0)..=(family, u8::MAX)).rev();
@@ -136,11 +139,13 @@ impl Routes {
 
     /// The route that the main table chooses.
     pub fn lookup(&self, address: IpAddr) -> Option<&Route> {
-        let mut in_main = self
-            .covering(address)
-            .filter(|route| route.table == MAIN_TABLE);
-        let first = in_main.next()?;
-        let rivals = in_main.take_while(|route| route.to == first.to);
+        self.lookup_in(MAIN_TABLE, address)
+    }
+
+    pub(super) fn lookup_in(&self, table: u32, address: IpAddr) -> Option<&Route> {
+        let mut in_table = self.covering(address).filter(|route| route.table == table);
+        let first = in_table.next()?;
+        let rivals = in_table.take_while(|route| route.to == first.to);
         Some(rivals.fold(first, |best, rival| {
             if rival.metric < best.metric {
                 rival

@@ -1,4 +1,4 @@
-//! A copy of the kernel's links, addresses, routes, neighbors and FDB.
+//! A copy of the kernel's links, addresses, routes, rules, neighbors and FDB.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -7,12 +7,14 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::routes::{Route, Routes};
+use super::rules::{Rule, Rules};
 use super::transport::{Transport, Vxlan};
 use crate::net::{Ifindex, MacAddress, is_routable};
 use crate::text::{StaticName, static_name};
 
 /// The most entries that one table may have.
 pub const TABLE_LIMIT: usize = 262_144;
+pub(crate) const RULE_LIMIT: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Link {
@@ -23,6 +25,19 @@ pub struct Link {
     pub mac: Option<MacAddress>,
     /// Whether it is a port of a bridge or a switch.
     pub bridged: bool,
+    /// That bridge or switch.
+    #[serde(default)]
+    pub master: Option<Ifindex>,
+    /// Set for one end of a pair whose other end is in another network namespace.
+    #[serde(default)]
+    pub far_end: Option<FarEnd>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FarEnd {
+    /// The number by which our namespace knows that one.
+    pub namespace: u32,
+    pub index: Ifindex,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +72,12 @@ pub enum Change {
         replacing: bool,
     },
     RouteGone(Route),
+    /// The kernel has policy rules for this family. A list of all of them follows.
+    RulesBegin {
+        ipv6: bool,
+    },
+    Rule(Rule),
+    RuleGone(Rule),
     /// `None` once it is deleted or has failed.
     Neighbor(Ifindex, IpAddr, Option<Neighbor>),
     /// The kernel asks an agent for a neighbor.
@@ -78,10 +99,12 @@ impl Change {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Tables {
     pub links: BTreeMap<Ifindex, Link>,
     pub routes: Routes,
+    /// Of IPv4, then of IPv6.
+    rules: [Rules; 2],
     /// With the length of each one's prefix.
     addresses: BTreeMap<(IpAddr, Ifindex), u8>,
     /// This and the FDB are kept for VXLAN devices only.
@@ -94,10 +117,24 @@ pub struct Tables {
 const LOWEST: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 const HIGHEST: IpAddr = IpAddr::V6(Ipv6Addr::from_bits(u128::MAX));
 
+impl Default for Tables {
+    fn default() -> Self {
+        Self {
+            links: BTreeMap::new(),
+            routes: Routes::default(),
+            rules: [false, true].map(Rules::usual),
+            addresses: BTreeMap::new(),
+            neighbors: BTreeMap::new(),
+            fdb: BTreeSet::new(),
+            turned_away: 0,
+        }
+    }
+}
+
 impl Tables {
     /// Returns whether the change may matter to an overlay.
     pub fn apply(&mut self, change: Change) -> bool {
-        if self.size_of_table_that_grows(&change) >= TABLE_LIMIT {
+        if self.is_full_for(&change) {
             self.turned_away += 1;
             return false;
         }
@@ -121,6 +158,9 @@ impl Tables {
             }
             Change::Route { route, replacing } => self.routes.add(route, replacing),
             Change::RouteGone(route) => self.routes.remove(&route),
+            Change::RulesBegin { ipv6 } => self.rules[usize::from(ipv6)] = Rules::none(),
+            Change::Rule(rule) => return self.rules[usize::from(rule.ipv6)].add(rule),
+            Change::RuleGone(rule) => self.rules[usize::from(rule.ipv6)].remove(&rule),
             Change::Neighbor(index, ..) | Change::Fdb(index, ..) if self.vxlan(index).is_none() => {
                 return false;
             }
@@ -146,15 +186,19 @@ impl Tables {
         true
     }
 
-    fn size_of_table_that_grows(&self, change: &Change) -> usize {
-        match change {
+    fn is_full_for(&self, change: &Change) -> bool {
+        let size = match change {
+            Change::Rule(rule) => {
+                return self.rules[usize::from(rule.ipv6)].iter().len() >= RULE_LIMIT;
+            }
             Change::Link(..) => self.links.len(),
             Change::Address(..) => self.addresses.len(),
             Change::Route { .. } => self.routes.count(),
             Change::Neighbor(_, _, Some(_)) => self.neighbors.len(),
             Change::Fdb(..) => self.fdb.len(),
             _ => 0,
-        }
+        };
+        size >= TABLE_LIMIT
     }
 
     fn remove_link(&mut self, index: Ifindex) {
@@ -176,6 +220,16 @@ impl Tables {
             self.neighbors.len(),
             self.fdb.len(),
         ]
+    }
+
+    pub(super) fn rules(&self, ipv6: bool) -> &Rules {
+        &self.rules[usize::from(ipv6)]
+    }
+
+    /// One of our addresses of this family that other hosts can send to.
+    pub(crate) fn any_address(&self, ipv6: bool) -> Option<(IpAddr, Ifindex)> {
+        let mut held = self.addresses.keys().copied();
+        held.find(|&(address, _)| address.is_ipv6() == ipv6 && is_routable(address))
     }
 
     pub fn vxlan(&self, index: Ifindex) -> Option<Vxlan> {

@@ -41,6 +41,8 @@ pub struct Pods {
     pub last_attempt: Option<Moment>,
     /// The first failure that no start has followed, even if its pod is gone.
     pub doubted_since: Option<Moment>,
+    /// The latest failure of a pod that went on to start.
+    pub(crate) last_overcome: Option<Failure>,
     pub started: u64,
     pub slowest: Duration,
     /// How many failing pods were forgotten for lack of room.
@@ -252,7 +254,7 @@ impl Pods {
             .get(&start.pod)
             .is_some_and(|pod| pod.latest.time.last <= start.time.last)
         {
-            self.failing.remove(&start.pod);
+            self.last_overcome = self.failing.remove(&start.pod).map(|pod| pod.latest);
         }
         for pod in self.failing.values_mut() {
             pod.note_other_start(start.time.first);

@@ -139,11 +139,29 @@ impl Display for PeerTable<'_> {
 impl Display for PathText<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let PathTest {
-            peer, steps, mtu, ..
+            peer,
+            steps,
+            mtu,
+            pod,
+            ..
         } = self.0;
         let words = PeerWords(peer);
-        let title = paint(BOLD, format!("peer {} on {}:", words.host(), peer.device));
-        writeln!(f, "{title} {}\n", words.painted_verdict())?;
+        let (host, device) = (words.host(), &peer.device);
+        let title = match pod {
+            Some(pod) if pod.is_local => format!("pod {} on this node:", pod.address),
+            Some(pod) => format!("pod {} behind peer {host} on {device}:", pod.address),
+            None => format!("peer {host} on {device}:"),
+        };
+        let verdict = match pod
+            .filter(|it| !it.answers && peer.verdict == Health::Ok && peer.cause.is_none())
+        {
+            Some(pod) if pod.is_local => {
+                paint(DOUBTFUL, "not proven; its link and routes are in order")
+            }
+            Some(_) => paint(DOUBTFUL, "not proven; only its host is reached"),
+            None => words.painted_verdict(),
+        };
+        writeln!(f, "{} {verdict}\n", paint(BOLD, title))?;
         let mut table = String::new();
         for step in steps {
             let outcome = match step.outcome {

@@ -147,6 +147,7 @@ fn path_step_by_step() {
         detail: detail.into(),
     };
     assert_snapshot!(plain(PathText(&PathTest {
+        pod: None,
         peer: reports::peers(1).remove(0),
         steps: vec![
             step("route", StepOutcome::Passed, "on flannel.1"),

@@ -1,7 +1,10 @@
 //! The routing watch: keeps the tables current, reads the kernel's sums, and runs the prober.
 
 mod events;
+mod firewall;
 mod metrics;
+mod plugin;
+mod pods;
 mod signals;
 mod tables;
 
@@ -12,29 +15,26 @@ use anyhow::{Context as _, Result, ensure};
 use prometheus_client::registry::Registry;
 
 use super::feed::Feed;
-use super::helper::Helper;
 use super::{Context, Watch};
 use crate::active::schedule::{self, Schedule};
 use crate::active::{Prober, Rejections};
 use crate::clock::Moment;
 use crate::diagnosis::routing as rules;
-use crate::host::flannel::Flannel;
-use crate::host::root::HostRoot;
 use crate::host::sysctls;
 use crate::kernel::Loader;
 use crate::kernel::overlay::{HOOKS, OverlayPrograms};
-use crate::observe::routing::{
-    FlannelLease, Input, Overlay, PEER_LIMIT, Path, PeerId, TABLE_LIMIT,
-};
+use crate::observe::routing::{Input, Overlay, PEER_LIMIT, Path, PeerId, RULE_LIMIT, TABLE_LIMIT};
 use crate::peers::{PathTest, PeerRow};
 use crate::report::Check;
 use crate::step::Routing;
+use firewall::FirewallReader;
 use metrics::Metrics;
+use plugin::PluginReader;
+use pods::PodReader;
 use tables::TableReader;
 
 /// The raw sockets count as hooks: without them the check sees less.
 const SOCKET_HOOKS: [&str; 2] = ["icmp", "probes"];
-const FLANNEL_PERIOD: Duration = Duration::from_millis(1500);
 
 pub struct RoutingWatch {
     context: Context,
@@ -46,8 +46,9 @@ pub struct RoutingWatch {
     schedule: Schedule,
     /// The one address that a person asks about.
     focus: Option<IpAddr>,
-    /// It reads a host file, which may hang.
-    flannel: Helper<(), Option<FlannelLease>>,
+    plugin: PluginReader,
+    pods: PodReader,
+    firewall: FirewallReader,
     metrics: Metrics,
     /// The latest map to be full, or map or sysctl to be unreadable.
     lost_sight: Option<(String, Moment)>,
@@ -85,7 +86,6 @@ impl RoutingWatch {
         let prober = settings.active.then(prober).flatten();
         let mut routing = Feed::<Routing>::new(context);
         routing.apply(Moment::now(), Input::Probing(prober.is_some()));
-        let mut flannel = Flannel::new(HostRoot::open(&settings.host_root)?);
         Ok(Self {
             routing,
             tables: TableReader::open(context).context("cannot listen to netlink")?,
@@ -94,7 +94,9 @@ impl RoutingWatch {
             prober,
             schedule: Schedule::default(),
             focus: None,
-            flannel: Helper::start("flannel", FLANNEL_PERIOD, move |()| flannel.lease())?,
+            plugin: PluginReader::start(settings)?,
+            pods: PodReader::default(),
+            firewall: FirewallReader::start()?,
             metrics: Metrics::register(registry, settings),
             lost_sight: None,
             left_out: 0,
@@ -129,6 +131,11 @@ impl RoutingWatch {
         );
         self.begin_round(Moment::now());
         Ok(())
+    }
+
+    /// The way to a pod of this node, if one has the address.
+    pub(crate) fn local_pod(&self, address: IpAddr) -> Option<PathTest> {
+        rules::local_pod_test(&self.routing.observations, address)
     }
 
     /// The ways to the peers in focus, as far as they are tested.
@@ -267,21 +274,6 @@ impl RoutingWatch {
         (changed.into_iter()).for_each(|input| self.routing.apply(now, input));
     }
 
-    /// Its lease matters only while there is no overlay.
-    fn follow_flannel(&mut self, now: Moment) {
-        let observations = &self.routing.observations;
-        let is_wanted = observations.overlays.is_empty();
-        let known = observations.flannel.clone();
-        let lease = self.flannel.reply().map_or(known, |(_, lease)| lease);
-        let lease = lease.filter(|_| is_wanted);
-        if lease != observations.flannel {
-            self.routing.apply(now, Input::Flannel(lease));
-        }
-        if is_wanted {
-            self.flannel.ask_if_due(now, || ());
-        }
-    }
-
     fn read_rejections(&mut self, now: Moment) {
         if let Some(rejections) = &self.rejections {
             rejections.receive(|error| {
@@ -306,9 +298,10 @@ impl RoutingWatch {
             .take_if(|(_, at)| now.since(*at) > AFTERMATH);
         blind.extend(self.lost_sight.iter().map(|(why, _)| why.clone()));
         blind.extend(self.tables.read_error());
+        blind.extend(self.pods.read_error.clone());
         if self.routing.observations.tables.turned_away > 0 {
             blind.push(format!(
-                "one of the kernel's tables has more than {TABLE_LIMIT} entries"
+                "one of the kernel's tables has more than {TABLE_LIMIT} entries, or it has more than {RULE_LIMIT} rules"
             ));
         }
         if self.left_out > 0 {
@@ -336,9 +329,13 @@ impl Watch for RoutingWatch {
     }
 
     fn assess(&mut self, now: Moment) {
+        self.plugin.follow(&mut self.routing, now);
         self.follow_tables(now);
+        self.pods.read(&mut self.routing, now);
+        if self.routing.observations.needs_refresh() {
+            self.routing.apply(now, Input::Refresh);
+        }
         self.read_sysctls(now);
-        self.follow_flannel(now);
         self.read_rejections(now);
         if let Err(error) = self.read_signals(now) {
             self.lost_sight = Some((
@@ -346,6 +343,7 @@ impl Watch for RoutingWatch {
                 now,
             ));
         }
+        self.firewall.follow(&mut self.routing, now);
         let blind = self.blindness(now);
         if blind != self.routing.observations.blind {
             self.routing.apply(now, Input::Blind(blind));

@@ -77,6 +77,9 @@ impl RoutingWatch {
             if traffic.forwarded > 0 {
                 routing.apply(now, Input::Forwarded(device));
             }
+            if traffic.opened.inbound || traffic.opened.outbound {
+                routing.apply(now, Input::Opened(device, traffic.opened));
+            }
         }
         if has_sent || has_received {
             programs.traffic.of_peers(|device, peer, activity| {

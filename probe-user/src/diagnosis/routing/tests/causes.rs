@@ -640,10 +640,7 @@ fn tcp_probe_that_left_just_before_a_repair_does_not_excuse_the_next_block() {
     cluster.tick(|_| {});
     cluster.active = true;
     let id = cluster.seen().peers_for(host(1))[0];
-    let probe = Probe {
-        method: Method::Tcp,
-        size: Size::Small,
-    };
+    let probe = Probe::of(Method::Tcp, Size::Small);
     cluster.give(Input::Lost(id, probe, waited));
     cluster.recovers();
 

@@ -79,6 +79,8 @@ pub fn link(name: &str, kind: LinkKind) -> Link {
         mtu: 1450,
         mac: Some(mac(0)),
         bridged: false,
+        master: None,
+        far_end: None,
     }
 }
 
@@ -116,6 +118,10 @@ pub struct Wire {
     /// Whether our pods dial its pods each second, and whether that fails.
     pub dialled: bool,
     pub refuses_dials: bool,
+    /// The share of round trips that are lost at random.
+    pub loss: f64,
+    /// The flows that a bad path among several loses, one bit each.
+    pub dead_flows: u16,
 }
 
 pub const IP_PROBES: [Method; 2] = [Method::Echo, Method::Tcp];
@@ -123,6 +129,12 @@ pub const TUNNEL_PROBES: [Method; 4] =
     [Method::Neighbor, Method::Echo, Method::Tcp, Method::Expiry];
 
 impl Wire {
+    fn ignores(&self, probe: Probe) -> bool {
+        let is_flow = probe.method == Method::Flow;
+        let method = if is_flow { Method::Echo } else { probe.method };
+        self.ignored.contains(&method) || (is_flow && self.dead_flows & 1 << probe.flow != 0)
+    }
+
     pub fn block_tunnel(&mut self) {
         self.ignored.extend(TUNNEL_PROBES);
         self.refuses_dials = true;
@@ -156,6 +168,7 @@ pub struct Cluster {
     pub probes_sent: usize,
     paths: BTreeMap<Node, Wire>,
     schedule: Schedule,
+    random: u64,
     step: Step<step::Routing>,
 }
 
@@ -171,6 +184,7 @@ impl Cluster {
             probes_sent: 0,
             paths: BTreeMap::new(),
             schedule: Schedule::default(),
+            random: 1,
             step: Step::new(Duration::from_secs(HOLD), Duration::ZERO),
         };
         cluster.apply(Change::Link(UPLINK, link("eth0", LinkKind::Other)));
@@ -310,6 +324,7 @@ impl Cluster {
             forwarded: true,
             mac: Some(mac(node)),
             remote: Some(pod(node)),
+            syn: None,
         };
         self.give(Input::Dropped(
             Dropped {
@@ -358,6 +373,15 @@ impl Cluster {
         }
     }
 
+    /// From 0 to 1, the same in every run.
+    pub fn chance(&mut self) -> f64 {
+        self.random = self
+            .random
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1);
+        (self.random >> 11) as f64 / (1_u64 << 53) as f64
+    }
+
     fn probe(&mut self) {
         let (mut answered, mut lost) = (Vec::new(), Vec::new());
         let seen = &self.step.model().observations;
@@ -371,7 +395,8 @@ impl Cluster {
                 let is_misdirected =
                     probe.method.is_tunnelled() && entries.host != Some(host(node));
                 let is_lost = is_misdirected
-                    || path.ignored.contains(&probe.method)
+                    || path.ignores(probe)
+                    || (probe.method.is_tunnelled() && self.chance() < path.loss)
                     || (probe.size == Size::Full && path.largest.is_some());
                 if is_lost { &mut lost } else { &mut answered }.push((id, probe));
             }

@@ -252,7 +252,7 @@ fn policy_that_denies_the_only_traffic_with_or_without_a_host_firewall() {
             ignored,
             dialled: true,
             refuses_dials: true,
-            largest: None,
+            ..Wire::default()
         };
         cluster.path(2).dialled = true;
         is_healthy(cluster, |_| {});

@@ -3,5 +3,6 @@
 mod causes;
 mod cluster;
 mod healthy;
+mod partial;
 mod properties;
 mod scale;

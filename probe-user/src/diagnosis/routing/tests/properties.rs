@@ -88,7 +88,14 @@ proptest! {
                 }
             });
         };
+        let mut disturbances = 0;
         for (node, step) in steps {
+            // A third in quick succession would be a fault that comes and goes.
+            disturbances += u32::from(matches!(step, Step::Move(..) | Step::Blip(_)));
+            if disturbances == 3 {
+                pass(&mut cluster, 4 * HOLD, &members);
+                disturbances = 1;
+            }
             match step {
                 Step::Move(order, pauses) => {
                     let leaves = members.contains(&node);
@@ -126,7 +133,7 @@ proptest! {
         (dialled, denied) in any::<(bool, bool)>(),
     ) {
         let mut cluster = Cluster::of(3);
-        let healthy = Wire { ignored, dialled, refuses_dials: denied, largest: None };
+        let healthy = Wire { ignored, dialled, refuses_dials: denied, ..Wire::default() };
         (1..=3).for_each(|node| *cluster.path(node) = healthy.clone());
         // Where no IP probe is ever answered, blocked TCP looks like a firewall and a policy.
         let hides_tcp = healthy.ignored.contains(&Method::Tcp);

@@ -311,3 +311,20 @@ proptest! {
         prop_assert_eq!(node.history, [None]);
     }
 }
+
+#[test]
+fn plugin_that_fails_most_of_the_time_is_one_lasting_finding() {
+    let mut node = Node::new();
+    for round in 0..8 {
+        let pod = format!("pod-{round}");
+        for _ in 0..10 {
+            node.fail_pod(&pod, "agent is down");
+            node.wait(1);
+        }
+        node.start_pod(&pod);
+        node.wait(2);
+        if round >= 4 {
+            node.expect(CniFailing, Degraded, &["comes and goes", "agent is down"]);
+        }
+    }
+}

@@ -11,11 +11,20 @@ pub(crate) struct Host {
     pub probes: Trial,
     /// When it last answered again after a silence.
     pub returned: Option<Moment>,
+    /// When it was taken as silent after one try of each kind.
+    presumed_silent: Option<Moment>,
 }
 
 impl Host {
     pub fn is_silent(&self) -> bool {
-        self.probes.losses() >= TRIES
+        self.probes.losses() >= TRIES || self.presumed_silent > self.probes.answered
+    }
+
+    /// Among many lost peers there are no probes to spare for a second try.
+    pub(in crate::observe::routing) fn settle_for_one_try(&mut self) {
+        if let Some(lost) = self.probes.lost.filter(|it| it.count >= TRIES / 2) {
+            self.presumed_silent = Some(lost.span.last);
+        }
     }
 
     pub(super) fn answered(&mut self, now: Moment) {

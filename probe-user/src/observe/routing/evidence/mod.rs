@@ -3,6 +3,7 @@
 
 mod drops;
 mod host;
+mod loss;
 mod size;
 mod tcp;
 mod traffic;
@@ -11,8 +12,9 @@ mod tunnel;
 use std::time::Duration;
 
 pub use drops::DropEvidence;
+pub(crate) use loss::{FLOWS, LossVerdict};
 
-use super::{Activity, Method, Probe, Size, Trial};
+use super::{Activity, Method, PROBE_PATIENCE, Probe, Size, Trial};
 use crate::clock::{Moment, Span};
 
 /// A round trip that the kernel reports may be this much older than its report.
@@ -30,6 +32,9 @@ pub struct Evidence {
     pub(crate) host: host::Host,
     pub(crate) traffic: traffic::Traffic,
     pub(crate) drops: drops::Drops,
+    pub(crate) loss: loss::Loss,
+    /// Probes by the way that pods' packets take around the tunnel, if they do.
+    pub(crate) detour: Trial,
     pub(crate) visits: Visits,
 }
 
@@ -57,6 +62,11 @@ impl Evidence {
         probes.answered.is_none() || has_gone_on || is_fresh
     }
 
+    /// When pods' traffic was last seen to be answered.
+    pub(crate) fn last_reply(&self) -> Option<Moment> {
+        self.tcp.round_trip.max(self.traffic.replied)
+    }
+
     /// True if the path works again after an outage, and no full-size probe has passed since.
     pub fn awaits_full_size(&self) -> bool {
         self.tunnel.returned > self.full_size.probes.answered
@@ -70,8 +80,20 @@ impl Evidence {
     }
 
     pub fn answered(&mut self, probe: Probe, rtt: Duration, now: Moment) {
-        if !probe.method.is_tunnelled() {
-            return self.host.answered(now);
+        match probe.method {
+            Method::HostEcho | Method::HostTcp => return self.host.answered(now),
+            Method::DetourEcho | Method::DetourTcp => return self.detour.answer(now),
+            _ => {}
+        }
+        if self.tunnel.probes.lost.is_some()
+            && self.full_size.too_large.is_none()
+            && self.tunnel.probes.answered.is_some()
+        {
+            self.loss.suspect(now);
+        }
+        // A late one has been counted as lost.
+        if rtt <= PROBE_PATIENCE {
+            self.sample(probe, false, Span::at(now));
         }
         // What was lost while nothing at all crossed says nothing about sizes or protocols.
         if self.tunnel.answered(rtt, now) {
@@ -91,14 +113,30 @@ impl Evidence {
         self.drops.note_round_trip();
     }
 
+    fn sample(&mut self, probe: Probe, is_lost: bool, waited: Span) {
+        match (probe.method, probe.size) {
+            (Method::Flow, _) => self.loss.note_flow(probe.flow, is_lost, waited),
+            (Method::Neighbor, size @ (Size::Small | Size::Full)) => {
+                self.loss
+                    .note_neighbor_probe(size == Size::Small, is_lost, waited);
+            }
+            _ => {}
+        }
+    }
+
     pub fn lost(&mut self, probe: Probe, waited: Span) {
+        self.sample(probe, true, waited);
         let others_pass = (self.tunnel.probes).answered_since(waited.first - Trial::TOGETHER);
         match (probe.method, probe.size, self.small_probes(probe.method)) {
             (Method::HostEcho | Method::HostTcp, ..) => {
                 self.host.probes.lose(waited);
                 return;
             }
-            (_, Size::Trying(_), _) => return,
+            (Method::DetourEcho | Method::DetourTcp, ..) => {
+                self.detour.lose(waited);
+                return;
+            }
+            (Method::Flow, ..) | (_, Size::Trying(_), _) => return,
             (Method::Tcp, ..) => self.tcp.lost(waited, others_pass),
             (_, Size::Small, small) => _ = small.map(|small| small.lose(waited)),
             (_, Size::Full, small) => {
@@ -118,7 +156,7 @@ impl Evidence {
         match method {
             Method::Neighbor => Some(&mut self.tunnel.neighbor),
             Method::Echo => Some(&mut self.tunnel.echo),
-            Method::Tcp | Method::Expiry | Method::HostEcho | Method::HostTcp => None,
+            _ => None,
         }
     }
 
@@ -129,6 +167,9 @@ impl Evidence {
         if activity.received.packets > 0 {
             self.traffic.heard = Some(now);
             self.drops.note_arrival();
+            if activity.workload > 0 && self.visits.last < Some(now - CONTROL_AGE) {
+                self.traffic.replied = Some(now);
+            }
         }
         // These sums began before the path changed.
         if self.changed == Some(now) {

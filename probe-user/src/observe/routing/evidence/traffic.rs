@@ -9,6 +9,8 @@ pub(crate) struct Traffic {
     /// The latest packet sent that was not a probe.
     pub sent: Option<Moment>,
     pub heard: Option<Moment>,
+    /// When packets last went both ways, none of which can have been a probe's answer.
+    pub replied: Option<Moment>,
     /// The latest round trip that the kernel programs saw.
     pub round_trip: Option<Moment>,
     /// The first round trip since probes began to be lost: a repair, or a peer that ignores them.

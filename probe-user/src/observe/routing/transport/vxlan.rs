@@ -202,7 +202,7 @@ impl Device<'_> {
         let host = tunnel
             .map(|key| key.host)
             .or_else(|| self.tables.host_of(self.index, mac?));
-        let way_to_gateway = gateway.and_then(|gateway| self.tables.routes.lookup(gateway)?.hop());
+        let way_to_gateway = gateway.and_then(|gateway| self.tables.host_route_to(gateway)?.hop());
         let takes_ip_probes = way_to_gateway.is_some_and(|hop| {
             hop.device == self.index
                 && hop.tunnel == tunnel

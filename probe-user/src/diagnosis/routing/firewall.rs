@@ -1,0 +1,294 @@
+//! Rules about pods' packets that die on this node: in netfilter, or anywhere else.
+
+use super::context::FEW;
+use super::fault::{Fault, FindingText, tally};
+use crate::clock::Span;
+use crate::diagnosis::Cause;
+use crate::observe::routing::{
+    Directions, Effect, FirewallRule, Hook, Observations, Overlay, Streak, Suspects,
+};
+use crate::report::Locus;
+use crate::text::{plural, shell_word, some_of};
+
+/// The tables, and the starts of the chains' names, of programs that drop packets because the
+/// cluster asks them to.
+const POLICY_TABLES: [&str; 5] = ["calico", "kube-", "kindnet", "multi", "antrea"];
+const POLICY_CHAINS: [&str; 7] = [
+    "cali-",
+    "KUBE-",
+    "WEAVE-NPC",
+    "AZURE-NPM",
+    "CILIUM_",
+    "ANTREA-",
+    "MULTI-",
+];
+/// And those of a host's firewall: ufw, Docker, and firewalld on iptables.
+const HOST_CHAINS: [&str; 6] = ["ufw-", "ufw6-", "DOCKER", "FORWARD_", "FWD", "LIBVIRT_"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Owner {
+    PolicyEngine,
+    HostFirewall,
+    Unknown,
+}
+
+#[derive(Clone, Copy)]
+enum Blame<'a> {
+    /// A policy engine is to blame, or may yet turn out to be.
+    Policy,
+    /// With the packets that it has counted.
+    Rule(&'a FirewallRule, Owner, u64),
+    Nothing,
+}
+
+fn owner(rule: &FirewallRule) -> Owner {
+    let (table, chain) = (rule.table.name.as_str(), rule.chain.as_str());
+    let starts = |name: &str, starts: &[&str]| starts.iter().any(|it| name.starts_with(it));
+    if rule.effect == Effect::Queue
+        || starts(table, &POLICY_TABLES)
+        || starts(chain, &POLICY_CHAINS)
+    {
+        Owner::PolicyEngine
+    } else if table == "firewalld"
+        || starts(chain, &HOST_CHAINS)
+        || (table == "filter" && chain.eq_ignore_ascii_case("forward"))
+    {
+        Owner::HostFirewall
+    } else {
+        Owner::Unknown
+    }
+}
+
+/// The rules that packets of this hook and address family can meet.
+fn rules_at(
+    suspects: &Suspects,
+    hook: Hook,
+    ipv6: bool,
+) -> impl Iterator<Item = (&FirewallRule, u64)> + Clone {
+    let other_family = if ipv6 { "ip" } else { "ip6" };
+    let rules = suspects.rules.iter().map(|(rule, growth)| (rule, *growth));
+    rules.filter(move |(rule, _)| rule.hook == hook && rule.table.family != other_family)
+}
+
+fn blame(suspects: &Suspects, ipv6: bool) -> Blame<'_> {
+    let rules = rules_at(suspects, Hook::Forward, ipv6);
+    let of_policy = rules
+        .clone()
+        .filter(|(rule, _)| owner(rule) == Owner::PolicyEngine);
+    let by_policy = of_policy
+        .clone()
+        .fold(0_u64, |sum, (_, growth)| sum.saturating_add(growth));
+    let may_be_policy = |(rule, _): (&FirewallRule, _)| {
+        rule.packets.is_none() && rule.effect == Effect::Queue || suspects.readings < 2
+    };
+    if of_policy.clone().any(may_be_policy)
+        || (by_policy > 0 && by_policy >= suspects.forward_drops / 2)
+    {
+        return Blame::Policy;
+    }
+    let others = rules.filter(|(rule, _)| owner(rule) != Owner::PolicyEngine);
+    let counted = others
+        .clone()
+        .filter(|(_, growth)| *growth > 0)
+        .max_by_key(|(_, growth)| *growth);
+    let mut uncounted = others.filter(|(rule, _)| rule.packets.is_none());
+    // Without counters, a chain that we do not know may be the one, and may be a policy.
+    let unknown = uncounted
+        .clone()
+        .find(|(rule, _)| owner(rule) == Owner::Unknown);
+    match counted.or(unknown).or(uncounted.next()) {
+        Some((rule, growth)) => Blame::Rule(rule, owner(rule), growth),
+        None => Blame::Nothing,
+    }
+}
+
+fn place(rule: &FirewallRule) -> String {
+    let FirewallRule { table, chain, .. } = rule;
+    let which = rule
+        .position
+        .map_or("the policy".into(), |at| format!("rule {at}"));
+    let of = if table.is_legacy {
+        "iptables-legacy's "
+    } else {
+        ""
+    };
+    format!(
+        "{which} of the chain {chain} in {of}table {} {}",
+        table.family, table.name
+    )
+}
+
+fn evidence(rule: &FirewallRule, growth: u64) -> String {
+    match rule.packets {
+        Some(_) => format!(
+            "{} has dropped {} meanwhile",
+            place(rule),
+            plural(growth, "packet")
+        ),
+        None => format!(
+            "{} is the likeliest to drop them; it has no counter",
+            place(rule)
+        ),
+    }
+}
+
+fn listing(FirewallRule { table, chain, .. }: &FirewallRule) -> String {
+    let (name, chain) = (shell_word(&table.name), shell_word(chain));
+    let tool = if table.family == "ip6" {
+        "ip6tables"
+    } else {
+        "iptables"
+    };
+    match table.is_legacy {
+        true => format!("{tool}-legacy -t {name} -nvL {chain} --line-numbers"),
+        false => format!("nft list chain {} {name} {chain}", table.family),
+    }
+}
+
+/// A line of evidence about the rule that drops tunnel packets.
+pub fn tunnel_rule(suspects: &Suspects, inbound: bool, ipv6: bool) -> Option<String> {
+    let rules = rules_at(
+        suspects,
+        if inbound { Hook::Input } else { Hook::Output },
+        ipv6,
+    );
+    let counted = rules
+        .clone()
+        .filter(|(_, growth)| *growth > 0)
+        .max_by_key(|(_, growth)| *growth);
+    let (rule, growth) = counted.or(rules.into_iter().find(|(rule, _)| rule.packets.is_none()))?;
+    Some(evidence(rule, growth))
+}
+
+/// Netfilter lets no pod open a connection one way, and a host's firewall is the reason. Or it drops
+/// pods' packets both ways, with several peers, and lets none through, and no policy is the reason.
+pub fn forward_dropped<'a>(suspects: &'a Suspects, overlay: &'a Overlay) -> Option<Fault<'a>> {
+    let forwarding = &overlay.forwarding;
+    let blame = blame(suspects, overlay.paths.first()?.is_ipv6());
+    let syns = [forwarding.syns.inbound, forwarding.syns.outbound]
+        .map(|it| it.filter(|it| it.count >= FEW));
+    let of_syns = syns
+        .into_iter()
+        .flatten()
+        .map(|it| it.span)
+        .max_by_key(|it| it.length());
+    let (seen, what, drops) = match (blame, of_syns) {
+        (Blame::Policy, _) => return None,
+        (Blame::Rule(_, Owner::HostFirewall, _), Some(seen)) => (
+            seen,
+            "SYN",
+            Directions {
+                inbound: syns[0],
+                outbound: syns[1],
+            },
+        ),
+        _ => (everything_dropped(overlay)?, "packet", forwarding.packets),
+    };
+    Some(Fault::new(
+        Cause::ForwardDropped,
+        Locus::Local,
+        seen,
+        move || {
+            let device = overlay.name();
+            let mut lines = Vec::from_iter(
+                drops
+                    .inbound
+                    .map(|it| tally(it, what, "for pods here dropped")),
+            );
+            lines.extend(
+                drops
+                    .outbound
+                    .map(|it| tally(it, what, "from pods here dropped")),
+            );
+            let hosts = some_of(
+                forwarding
+                    .peers
+                    .iter()
+                    .filter_map(|&name| overlay.peer(name)?.node.host),
+            );
+            lines.extend((!hosts.is_empty()).then(|| format!("their peers include {hosts}")));
+            let next = match blame {
+                Blame::Rule(rule, _, growth) => {
+                    lines.push(evidence(rule, growth));
+                    let remedy = match rule.table.name.as_str() {
+                        "firewalld" => "put the pod network into firewalld's trusted zone",
+                        _ => {
+                            "accept the pod network before that rule, or restart the network plugin's agent if it writes such rules"
+                        }
+                    };
+                    format!("{remedy}; to see the chain: {}", listing(rule))
+                }
+                _ => {
+                    lines.extend(
+                        suspects
+                            .failure
+                            .as_ref()
+                            .map(|why| format!("the ruleset cannot be read: {why}")),
+                    );
+                    "look at the FORWARD chain's policy, which Docker sets to DROP: iptables -S FORWARD, or nft list ruleset".into()
+                }
+            };
+            if !matches!(blame, Blame::Rule(_, Owner::HostFirewall, _)) {
+                lines.push("a default-deny network policy in chains that netvitals does not know looks the same".into());
+            }
+            let summary = match what {
+                "SYN" => format!(
+                    "this host's firewall lets no pod open a TCP connection through {device}"
+                ),
+                _ => format!("netfilter drops every packet between this node's pods and {device}"),
+            };
+            FindingText {
+                subject: device.into(),
+                summary,
+                evidence: lines,
+                next,
+            }
+        },
+    ))
+}
+
+fn everything_dropped(overlay: &Overlay) -> Option<Span> {
+    let Directions { inbound, outbound } = overlay.forwarding.packets;
+    let (Streak { span: inbound, .. }, Streak { span: outbound, .. }) = (inbound?, outbound?);
+    let first = inbound.first.max(outbound.first);
+    let last = inbound.last.min(outbound.last).max(first);
+    (overlay.forwarding.peers.len() >= 2).then_some(Span { first, last })
+}
+
+/// Pods' SYNs keep dying here, for a reason that no policy has and no other rule knows.
+pub fn pod_packets_dropped(observations: &Observations) -> Option<Fault<'_>> {
+    let places = observations
+        .overlays
+        .values()
+        .flat_map(|it| &it.forwarding.other_syns);
+    let repeated = places.filter(|(_, (drops, ..))| drops.count >= FEW);
+    let (place, &(drops, pod, remote)) =
+        repeated.max_by_key(|(_, (drops, ..))| drops.span.length())?;
+    Some(Fault::new(
+        Cause::PodPacketsDropped,
+        Locus::Local,
+        drops.span,
+        move || {
+            let (device, reason) = (observations.tables.name_of(place.on), place.reason.0);
+            let (way, from, to) = if place.inbound {
+                ("for", remote, pod)
+            } else {
+                ("from", pod, remote)
+            };
+            FindingText {
+                subject: device.into(),
+                summary: format!(
+                    "TCP SYNs {way} this node's pods keep being dropped on {device}, as {reason}"
+                ),
+                evidence: vec![
+                    tally(drops, "SYN", "dropped"),
+                    format!("the latest was from {from} to {to}"),
+                ],
+                next: format!(
+                    "netvitals trace --kind drop shows them; look at the device with ip -s -d link show dev {0} and tc -s qdisc show dev {0}",
+                    shell_word(device)
+                ),
+            }
+        },
+    ))
+}

@@ -1,0 +1,124 @@
+//! Faults that take part of the packets, or part of the time.
+
+use super::cluster::*;
+use crate::diagnosis::Cause;
+use crate::report::State;
+
+fn run(cluster: &mut Cluster, seconds: u64) {
+    (0..seconds).for_each(|_| cluster.tick(|_| {}));
+}
+
+#[test]
+fn tunnel_that_is_down_most_of_the_time_is_one_finding_that_does_not_flap() {
+    for (down, up) in [(12, 2), (8, 4), (6, 10)] {
+        let mut cluster = Cluster::running(3);
+        cluster.path(1).dialled = true;
+        for second in 0..10 * (down + up) {
+            match second % (down + up) {
+                0 => cluster.path(1).block_tunnel(),
+                phase if phase == down => cluster.path(1).repair(),
+                _ => {}
+            }
+            cluster.tick(|_| {});
+            if second >= 5 * (down + up) {
+                assert_eq!(
+                    cluster.brief(),
+                    [(Cause::TunnelBlocked, host(1).to_string())],
+                    "{down} s down, at {second}"
+                );
+                assert!(
+                    cluster.findings[0]
+                        .symptom
+                        .summary
+                        .contains("comes and goes")
+                );
+            }
+        }
+        run(&mut cluster, 3 * HOLD);
+        cluster.stays_quiet(2 * HOLD);
+        assert_eq!(cluster.state, State::Ok);
+    }
+}
+
+#[test]
+fn loss_is_found_with_its_share_and_ends() {
+    for (loss, within) in [(0.15, 120), (0.33, 40), (0.5, 40)] {
+        let mut cluster = Cluster::running(3);
+        (cluster.path(1).loss, cluster.path(1).dialled) = (loss, true);
+        run(&mut cluster, within);
+        for _ in 0..300 {
+            cluster.tick(|_| {});
+            assert_eq!(
+                cluster.brief(),
+                [(Cause::PacketLoss, host(1).to_string())],
+                "at {loss}"
+            );
+        }
+        let summary = &cluster.findings[0].symptom.summary;
+        let percent: f64 = summary.split('%').next().unwrap().parse().unwrap();
+        assert!((percent - 100.0 * loss).abs() <= 6.0, "{summary}");
+        cluster.path(1).repair();
+        run(&mut cluster, 2 * HOLD);
+        cluster.stays_quiet(HOLD);
+    }
+}
+
+#[test]
+fn three_percent_lost_each_way_is_no_finding_in_an_hour() {
+    let mut cluster = Cluster::running(5);
+    for node in 1..=5 {
+        (cluster.path(node).loss, cluster.path(node).dialled) = (0.059, node % 2 == 1);
+    }
+    cluster.stays_quiet(3600);
+}
+
+#[test]
+fn one_bad_path_among_several_is_said_to_be_that() {
+    for dead_flows in [0b1, 0b1000_0100, 0xf0f0] {
+        let mut cluster = Cluster::running(3);
+        cluster.path(1).dead_flows = dead_flows;
+        run(&mut cluster, 100);
+        assert_eq!(cluster.brief(), [(Cause::PacketLoss, host(1).to_string())]);
+        let symptom = &cluster.findings[0].symptom;
+        assert!(
+            symptom.summary.contains("one of several paths"),
+            "{symptom:?}"
+        );
+        let dead = format!("{} of 16 flows", dead_flows.count_ones());
+        assert!(
+            symptom.evidence.iter().any(|it| it.contains(&dead)),
+            "{symptom:?}"
+        );
+    }
+}
+
+#[test]
+fn denied_scraper_of_five_hundred_peers_hides_no_outage() {
+    let mut cluster = Cluster::running(500);
+    cluster.path(1).dialled = true;
+    cluster.stays_quiet(30);
+    for node in 2..=500 {
+        (cluster.path(node).dialled, cluster.path(node).refuses_dials) = (true, true);
+    }
+    cluster.stays_quiet(30);
+    cluster.path(1).block_tunnel();
+    run(&mut cluster, HOLD + 5);
+    assert_eq!(
+        cluster.brief(),
+        [(Cause::TunnelBlocked, host(1).to_string())]
+    );
+}
+
+#[test]
+fn hundred_lost_peers_are_counted_within_the_hold() {
+    let mut cluster = Cluster::running(200);
+    (1..=200).for_each(|node| cluster.path(node).dialled = true);
+    cluster.stays_quiet(30);
+    (1..=100).for_each(|node| cluster.path(node).unplug());
+    run(&mut cluster, 14);
+    assert!(
+        cluster.detail.summary.starts_with("100 of 200 peers lost"),
+        "{}",
+        cluster.detail.summary
+    );
+}

@@ -1,0 +1,43 @@
+//! Follows flannel's subnet file and the network plugins' agents.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::clock::Moment;
+use crate::host::flannel::{Flannel, PluginReading};
+use crate::host::root::HostRoot;
+use crate::observe::routing::Input;
+use crate::settings::Settings;
+use crate::step::Routing;
+use crate::watch::feed::Feed;
+use crate::watch::helper::Helper;
+
+const PAUSE: Duration = Duration::from_millis(1500);
+
+/// It reads a host file, which may hang, and so has a thread.
+pub struct PluginReader(Helper<bool, PluginReading>);
+
+impl PluginReader {
+    pub fn start(settings: &Settings) -> Result<Self> {
+        let root = HostRoot::open(&settings.host_root)?;
+        let mut flannel = Flannel::with_names(root, &settings.cni.flanneld_names);
+        Ok(Self(Helper::start("plugin", PAUSE, move |wants_agents| {
+            flannel.read(wants_agents)
+        })?))
+    }
+
+    pub fn follow(&mut self, routing: &mut Feed<Routing>, now: Moment) {
+        if let Some((_, PluginReading { lease, agents })) = self.0.reply() {
+            if lease != routing.observations.flannel {
+                routing.apply(now, Input::Flannel(lease));
+            }
+            if agents != routing.observations.agents {
+                routing.apply(now, Input::Agents(agents));
+            }
+        }
+        let overlays = &routing.observations.overlays;
+        self.0
+            .ask_if_due(now, || overlays.values().any(|it| it.is_calicos()));
+    }
+}

@@ -1,0 +1,78 @@
+//! Learns the addresses of this node's pods.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::clock::Moment;
+use crate::host::netlink;
+use crate::net::Ifindex;
+use crate::observe::routing::{FarEnd, Input, MAX_POD_LINKS};
+use crate::step::Routing;
+use crate::watch::feed::Feed;
+
+/// Nothing tells us when a pod's address changes. Nearly all get theirs in their first second, so
+/// each pause is as long as the link's age, up to this.
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+const MOST_IN_A_SECOND: usize = 512;
+
+#[derive(Default)]
+pub struct PodReader {
+    links: BTreeMap<Ifindex, Known>,
+    /// Why some pods are not known.
+    pub read_error: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+struct Known {
+    far_end: FarEnd,
+    found: Moment,
+    next: Moment,
+}
+
+impl PodReader {
+    pub fn read(&mut self, routing: &mut Feed<Routing>, now: Moment) {
+        self.read_error = None;
+        let observations = &routing.observations;
+        let links = observations
+            .tables
+            .links
+            .iter()
+            .filter(|_| !observations.overlays.is_empty());
+        let with_far_end = links.filter_map(|(&index, link)| {
+            let far_end = link.far_end?;
+            let known = self
+                .links
+                .get(&index)
+                .copied()
+                .filter(|it| it.far_end == far_end);
+            Some((
+                index,
+                known.unwrap_or(Known {
+                    far_end,
+                    found: now,
+                    next: now,
+                }),
+            ))
+        });
+        self.links = with_far_end.take(MAX_POD_LINKS + 1).collect();
+        if self.links.len() > MAX_POD_LINKS {
+            self.read_error = Some(format!(
+                "more than {MAX_POD_LINKS} links lead to other namespaces, and the rest are not looked into"
+            ));
+        }
+        let due = self.links.iter_mut().filter(|(_, it)| it.next <= now);
+        for (&index, link) in due.take(MOST_IN_A_SECOND) {
+            match netlink::addresses_at(link.far_end) {
+                Ok(addresses) if addresses == routing.observations.pods.addresses_at(index) => {}
+                Ok(addresses) => routing.apply(now, Input::PodAddresses(index, addresses)),
+                Err(error) => {
+                    self.read_error = Some(format!(
+                        "cannot read the addresses of this node's pods, which takes CAP_NET_ADMIN: {error}"
+                    ));
+                    return;
+                }
+            }
+            link.next = now + now.since(link.found).min(LONGEST_PAUSE);
+        }
+    }
+}
