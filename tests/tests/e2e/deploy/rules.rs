@@ -164,6 +164,13 @@ fn a_wide_fault_does_not_hide_another_kind_on_one_node() {
 }
 
 #[test]
+fn a_node_that_loses_some_packets_is_one_warning() {
+    Fleet::of(10)
+        .lose(1..=10, 7..=7, "packet_loss", FAULT)
+        .expect_only(&[r#"alertname="NetvitalsDegraded",cause="packet_loss""#]);
+}
+
+#[test]
 fn one_bad_path_is_one_warning() {
     Fleet::of(10)
         .lose(1..=2, 1..=2, "mtu_blackhole", FAULT)

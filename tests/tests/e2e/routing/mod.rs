@@ -2,10 +2,14 @@
 //!
 //! Node `a` runs netvitals, the fault concerns `b`, and `c` is a healthy peer that must be spared.
 
+mod diversions;
+mod firewall;
 mod healthy;
+mod loss;
 mod node;
 mod path;
 mod peer;
+mod pods;
 mod prober;
 mod report;
 mod tables;

@@ -88,3 +88,20 @@ fn an_address_that_leads_to_no_peer_is_refused() {
         "{refusal}"
     );
 }
+
+#[test]
+fn a_pod_is_called_reachable_only_if_it_answers_itself() {
+    let lab = Lab::flannel(3);
+    let [a, b, c] = lab.nodes();
+    c.sh("ip link del pods");
+    let [own, remote, cut_off] = [a, b, c].map(|node| peers(a, &[&node.pod_address().to_string()]));
+    for (process, node) in [(own, a), (remote, b)] {
+        let text = with_status(&process, 0).stdout;
+        assert!(text.contains(&node.pod_address().to_string()), "{text}");
+    }
+    let text = with_status(&cut_off, 2).stdout;
+    assert!(text.contains("only its host is reached"), "{text}");
+
+    let text = with_status(&peers(c, &[&c.pod_address().to_string()]), 1).stdout;
+    assert!(text.contains("pod_link_broken"), "{text}");
+}
