@@ -70,12 +70,13 @@ groups:
           >= check:netvitals_crowd:count
 
       # Nodes that enough others have lost, with the number of those. A node whose own routing has
-      # failed is no witness. One that knows that it is broken has a better alert.
+      # failed is no witness. One that knows that it is broken has a better alert. One that only loses
+      # some packets is still reached.
       - record: node:netvitals_unreachable_from:count
         expr: |
           sum by (node) (label_replace(
             count by (peer) (group by (node, peer) (
-              node_peer:netvitals_finding:open{check="routing"}
+              node_peer:netvitals_finding:open{check="routing", cause!="packet_loss"}
               unless on (address) address:netvitals_departed:info
               unless on (node) node_check_state:netvitals_status:current{check="routing", state="failed"}
             )),
@@ -91,7 +92,7 @@ groups:
           or count(
             node:netvitals_unreachable_from:count and on (node)
             count by (node) (group by (node, peer) (
-              node_peer:netvitals_finding:open{check="routing"}
+              node_peer:netvitals_finding:open{check="routing", cause!="packet_loss"}
               unless on (address) address:netvitals_departed:info
             )) >= 2
           ) >= 2
