@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use netvitals_lab::{Cause, Daemon, Lab, Node, PATIENCE, eventually};
+use netvitals_lab::{Cause, Daemon, Lab, Node, PATIENCE, SUBNET_FILE, eventually};
 
 use super::daemon::{self, Exporter};
 use super::{Options, table};
@@ -14,12 +14,13 @@ use super::{Options, table};
 const SETTLE: Duration = Duration::from_secs(5);
 /// With 50,000 more, this is past the limit in docs/limits.md.
 const EXCESS_PEERS: u32 = 20_000;
+const FIREWALL_RULES: u16 = 20_000;
 
 pub fn scale(options: &Options) -> Result<()> {
     table::begin(
         "Large clusters",
         &format!(
-            "Each state is watched for {} s with one scrape. Probes are counted as they leave the node. \
+            "The node has 20,000 firewall rules. Each state is watched for {} s with one scrape. Probes are counted as they leave the node. \
              \"All lost\" begins once the finding is open.",
             options.seconds
         ),
@@ -38,6 +39,7 @@ pub fn scale(options: &Options) -> Result<()> {
         let lab = Lab::flannel(1);
         let node = lab.node(1);
         let crowd = lab.crowd(node, size);
+        add_firewall_rules(node);
         let (probe, theirs) = (daemon::start(node, &[]), daemon::start_node_exporter(node));
         let exporters = [
             Exporter::netvitals(node, &probe),
@@ -70,6 +72,21 @@ pub fn scale(options: &Options) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Those of flannel, and of kube-proxy on a large cluster.
+fn add_firewall_rules(node: &Node) {
+    node.write_subnet_file();
+    node.sh(format!("sed -i s/IPMASQ=false/IPMASQ=true/ {SUBNET_FILE}"));
+    let pods = node.overlay().pods();
+    let mut rules = format!(
+        "*nat\n:KUBE-SERVICES -\n-A PREROUTING -d 10.96.0.0/12 -j KUBE-SERVICES\n\
+         -A POSTROUTING -s {pods} ! -d 10.0.0.0/8 -j MASQUERADE\n"
+    );
+    for [high, low] in (0..FIREWALL_RULES).map(u16::to_be_bytes) {
+        rules += &format!("-A KUBE-SERVICES -d 10.96.{high}.{low} -j DNAT --to 10.42.1.20\n");
+    }
+    node.feed("iptables-nft-restore", (rules + "COMMIT\n").as_bytes());
 }
 
 fn packets_sent(node: &Node) -> f64 {

@@ -24,7 +24,7 @@ struct Target<'a> {
     narrow_mtu: u16,
 }
 
-const STRIKES: [(Cause, Strike); 28] = [
+const STRIKES: [(Cause, Strike); 34] = [
     (Cause::DeviceMissing, |&Target { node, .. }| {
         node.delete_device();
         (node.device().into(), Box::new(|| node.create_device()))
@@ -82,6 +82,10 @@ const STRIKES: [(Cause, Strike); 28] = [
         node.remove_route(peer);
         (peer.into(), program(node))
     }),
+    (Cause::RouteDiverted, |&Target { node, peer, .. }| {
+        let route = node.add_route(format!("blackhole {}", peer.pod_address()));
+        (Subject::Any, undo(route))
+    }),
     (Cause::NeighborMissing, |&Target { node, peer, .. }| {
         node.remove_neighbor(peer);
         (peer.into(), program(node))
@@ -124,6 +128,39 @@ const STRIKES: [(Cause, Strike); 28] = [
     (Cause::MtuBlackhole, |it| {
         let hop = it.lab.narrow_path_to(it.peer, it.narrow_mtu);
         (it.peer.into(), undo(hop))
+    }),
+    (Cause::PacketLoss, |&Target { lab, peer, .. }| {
+        let a_third = format!("{} numgen random mod 3 == 0", peer.as_destination());
+        (peer.into(), undo(lab.drop_in_transit(a_third)))
+    }),
+    (Cause::PodRangeMismatch, |it| {
+        edit_subnet_file(it.node, "NETWORK=10", "NETWORK=11")
+    }),
+    (Cause::PodLinkBroken, |&Target { node, .. }| {
+        let fault = match node.overlay().style {
+            Style::Calico => {
+                let route = format!("{} dev pod0", node.pod_address());
+                node.fault(
+                    format!("ip route del {route}"),
+                    format!("ip route add {route}"),
+                )
+            }
+            _ => node.fault("ip link set pod0 nomaster", "ip link set pod0 master pods"),
+        };
+        (Subject::Any, undo(fault))
+    }),
+    (Cause::MasqueradeMissing, |it| {
+        edit_subnet_file(it.node, "IPMASQ=false", "IPMASQ=true")
+    }),
+    (Cause::PodPacketsDropped, |&Target { node, .. }| {
+        let block = format!(
+            "ip xfrm policy add dst {} dir fwd action block",
+            node.pod_address()
+        );
+        (
+            Subject::Any,
+            undo(node.fault(block, "ip xfrm policy flush")),
+        )
     }),
     (Cause::SubnetFileMissing, |it| {
         (SUBNET_FILE.into(), hide(it.node, SUBNET_FILE))
@@ -192,6 +229,14 @@ fn hide<'a>(node: &Node, path: &str) -> Repair<'a> {
     ))
 }
 
+fn edit_subnet_file<'a>(node: &Node, from: &str, to: &str) -> (Subject, Repair<'a>) {
+    let edit = |from, to| format!("sed -i s/{from}/{to}/ {SUBNET_FILE}");
+    (
+        Subject::Any,
+        undo(node.fault(edit(from, to), edit(to, from))),
+    )
+}
+
 fn refuse_etcd<'a>(target: &Target<'a>, verdict: &str) -> (Subject, Repair<'a>) {
     let rule = format!("tcp dport {} {verdict}", target.etcd.port());
     let rule = target.lab.router().firewall("forward", rule);
@@ -202,6 +247,9 @@ fn refuse_etcd<'a>(target: &Target<'a>, verdict: &str) -> (Subject, Repair<'a>) 
 fn can_strike(cause: Cause, overlay: Overlay) -> bool {
     match cause {
         Cause::RpFilter => overlay.family == Family::V4,
+        Cause::PodRangeMismatch | Cause::MasqueradeMissing => {
+            (overlay.style, overlay.family) == (Style::Flannel, Family::V4)
+        }
         // It has no FDB, needs no neighbor, takes every VNI, and does not look at MACs.
         Cause::FdbMissing
         | Cause::VtepAddressWrong
@@ -223,6 +271,12 @@ impl Injected {
         finding.cause == self.cause && self.subject.matches(&finding.subject)
     }
 
+    /// Whether `routing` must not read `ok` during it. Loss takes longer to measure than an outage.
+    pub fn cuts_pods_off(&self) -> bool {
+        let is_partial = matches!(self.cause, Cause::ChecksumErrors | Cause::PacketLoss);
+        self.cause <= Cause::PodPacketsDropped && !is_partial
+    }
+
     /// Some repairs write the tables again one by one, and a verdict in between is right to name
     /// the one that is still missing.
     pub fn explains_amid_repair(&self, finding: &Finding) -> bool {
@@ -238,7 +292,13 @@ impl Injected {
 pub struct Deck(Vec<(Cause, Strike)>);
 
 impl Deck {
-    pub fn strike<'a>(&mut self, cluster: &Cluster<'a>, rng: &mut Rng) -> (Injected, Repair<'a>) {
+    /// The next fault, and one time in three also a fault on the way to another peer.
+    pub fn strike<'a>(
+        &mut self,
+        cluster: &Cluster<'a>,
+        rng: &mut Rng,
+    ) -> Vec<(Injected, Repair<'a>)> {
+        const ON_THE_WAY: [Cause; 2] = [Cause::PeerUnreachable, Cause::TunnelBlocked];
         let (lab, node) = (cluster.lab, cluster.lab.node(1));
         if self.0.is_empty() {
             self.0.extend(STRIKES);
@@ -246,14 +306,26 @@ impl Deck {
                 .retain(|&(cause, _)| can_strike(cause, node.overlay()));
             rng.shuffle(&mut self.0);
         }
-        let (cause, strike) = self.0.pop().expect("some fault strikes any overlay");
-        let (subject, repair) = strike(&Target {
-            lab,
-            node,
-            peer: lab.node(rng.u16(2..=4)),
-            etcd: cluster.etcd.endpoint,
-            narrow_mtu: rng.u16(1300..1500),
-        });
-        (Injected { cause, subject }, repair)
+        let first = self.0.pop().expect("some fault strikes any overlay");
+        let second = ON_THE_WAY.get(rng.usize(..3 * ON_THE_WAY.len()));
+        let second = STRIKES.into_iter().find(|(cause, _)| Some(cause) == second);
+        let mut peers = [2, 3, 4];
+        rng.shuffle(&mut peers);
+        let strike = |((cause, strike), peer): ((Cause, Strike), u16)| {
+            let (subject, repair) = strike(&Target {
+                lab,
+                node,
+                peer: lab.node(peer),
+                etcd: cluster.etcd.endpoint,
+                narrow_mtu: rng.u16(1300..1500),
+            });
+            (Injected { cause, subject }, repair)
+        };
+        [first]
+            .into_iter()
+            .chain(second)
+            .zip(peers)
+            .map(strike)
+            .collect()
     }
 }

@@ -9,10 +9,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use fastrand::Rng;
-use netvitals_lab::{Daemon, Finding, Lab, Layout, PATIENCE, Report, State, eventually};
+use netvitals_lab::{
+    Check, Daemon, Finding, HOLD, Lab, Layout, PATIENCE, Report, State, eventually,
+};
 
 use self::cluster::{Cluster, NODES};
-use self::faults::Deck;
+use self::faults::{Deck, Injected};
 use self::tally::{Tally, Usage};
 use crate::{root, tools};
 
@@ -67,30 +69,48 @@ fn soak(options: &Options) -> Result<()> {
     let mut watch = Watch {
         probe: lab.node(1).serve(),
         tally: Tally::default(),
+        never_ok_from: None,
     };
 
     while Instant::now() < end {
         watch.until(|_| false, seconds(&mut rng, 4), |_| false);
         watch.tally.usage.push(Usage::of(watch.probe.process()));
 
-        let (fault, repair) = deck.strike(&cluster, &mut rng);
-        let is_true = |finding: &Finding| fault.explains(finding);
-        let is_open = |report: &Report| report.findings.iter().any(is_true);
-        let found = watch.until(is_true, PATIENCE, is_open);
-        let closed_early = watch.until(is_true, seconds(&mut rng, 3), |report| !is_open(report));
-        if let Some(after) = found.and(closed_early) {
-            println!("CLOSED {after:.1?} after it was found, before the repair:");
+        let (faults, repairs): (Vec<_>, Vec<_>) =
+            deck.strike(&cluster, &mut rng).into_iter().unzip();
+        let overdue = Instant::now() + HOLD + Duration::from_secs(5);
+        // The first may hide the second, which must then be found once the first is repaired.
+        for (at, repair) in repairs.into_iter().enumerate() {
+            let (fault, unrepaired) = (&faults[at], &faults[at..]);
+            watch.never_ok_from = unrepaired
+                .iter()
+                .any(Injected::cuts_pods_off)
+                .then_some(overdue);
+            let is_true = |finding: &Finding| {
+                unrepaired.iter().any(|it| it.explains(finding))
+                    || faults[..at]
+                        .iter()
+                        .any(|it| it.explains_amid_repair(finding))
+            };
+            let is_open = |report: &Report| report.findings.iter().any(|it| fault.explains(it));
+            let found = watch.until(is_true, PATIENCE, is_open);
+            let lasts = seconds(&mut rng, 3) + overdue.saturating_duration_since(Instant::now());
+            let closed_early = watch.until(is_true, lasts, |report| !is_open(report));
+            if let Some(after) = found.and(closed_early) {
+                println!("CLOSED {after:.1?} after it was found, before the repair:");
+            }
+            repair();
+            watch
+                .tally
+                .record(fault.cause, found.filter(|_| closed_early.is_none()));
         }
-        repair();
-        let cleared = watch.until(|it| fault.explains_amid_repair(it), PATIENCE, is_healthy);
+        watch.never_ok_from = None;
+        let is_true = |finding: &Finding| faults.iter().any(|it| it.explains_amid_repair(finding));
+        let cleared = watch.until(is_true, PATIENCE, is_healthy);
         if cleared.is_none() {
             println!("NOT HEALTHY after the repair: {:#?}", watch.probe.report());
         }
-        watch.tally.record(
-            fault.cause,
-            found.filter(|_| closed_early.is_none()),
-            cleared,
-        );
+        watch.tally.record_recovery(cleared);
     }
     watch.tally.verdict()
 }
@@ -108,6 +128,8 @@ fn seconds(rng: &mut Rng, most: u64) -> Duration {
 struct Watch {
     probe: Daemon,
     tally: Tally,
+    /// Set while pods are cut off.
+    never_ok_from: Option<Instant>,
 }
 
 impl Watch {
@@ -121,7 +143,14 @@ impl Watch {
     ) -> Option<Duration> {
         let started = Instant::now();
         let happened = eventually(limit, || {
+            let is_overdue = self
+                .never_ok_from
+                .is_some_and(|from| from <= Instant::now());
             let report = self.probe.report();
+            if is_overdue && report.checks[&Check::Routing] == State::Ok {
+                println!("OK WHILE PODS ARE CUT OFF");
+                self.tally.false_oks += 1;
+            }
             for finding in &report.findings {
                 if !is_true(finding) {
                     self.tally.false_finding(finding);

@@ -11,8 +11,11 @@ const FLAT_KIB: u64 = 512;
 
 #[derive(Default)]
 pub struct Tally {
-    /// One sample before each fault.
+    /// One sample before each round of one or two faults.
     pub usage: Vec<Usage>,
+    /// The readings of `ok` while pods had been cut off for too long.
+    pub false_oks: usize,
+    faults: usize,
     causes: BTreeSet<Cause>,
     found: Vec<Duration>,
     cleared: Vec<Duration>,
@@ -42,18 +45,16 @@ impl Usage {
 }
 
 impl Tally {
-    pub fn record(&mut self, cause: Cause, found: Option<Duration>, cleared: Option<Duration>) {
-        let show =
-            |time: Option<Duration>| time.map_or("NEVER".into(), |time| format!("{time:.1?}"));
-        println!(
-            "{:4}  {:20}  found {:>7}  cleared {:>7}",
-            self.usage.len(),
-            cause.to_string(),
-            show(found),
-            show(cleared)
-        );
+    pub fn record(&mut self, cause: Cause, found: Option<Duration>) {
+        let (round, name) = (self.usage.len(), cause.to_string());
+        println!("{round:4}  {name:20}  found {:>7}", show(found));
+        self.faults += 1;
         self.causes.insert(cause);
         self.found.extend(found);
+    }
+
+    pub fn record_recovery(&mut self, cleared: Option<Duration>) {
+        println!("{:26}cleared {:>7}", "", show(cleared));
         self.cleared.extend(cleared);
     }
 
@@ -69,13 +70,13 @@ impl Tally {
     }
 
     pub fn verdict(self) -> Result<()> {
-        let faults = self.usage.len();
+        let (faults, rounds) = (self.faults, self.usage.len());
         ensure!(
-            faults >= 4,
-            "{faults} faults are too few to judge; run for longer"
+            rounds >= 4,
+            "{rounds} rounds are too few to judge; run for longer"
         );
         println!(
-            "\nfaults          {faults}, of {} causes",
+            "\nfaults          {faults} in {rounds} rounds, of {} causes",
             self.causes.len()
         );
         for (name, times) in [("found", &self.found), ("cleared", &self.cleared)] {
@@ -84,6 +85,7 @@ impl Tally {
             println!("{name:15} {count}, median {typical:.1?}, slowest {slowest:.1?}");
         }
         println!("false findings  {}", self.false_findings.len());
+        println!("false ok        {}", self.false_oks);
         self.trend("RSS in KiB", |usage| usage.resident_kib);
         let memory = self.trend("heap and stacks", |usage| usage.anonymous_kib);
         let descriptors = self.trend("descriptors", |usage| usage.descriptors);
@@ -92,8 +94,12 @@ impl Tally {
             self.found.len() == faults,
             "a fault was missed, or closed before its repair"
         );
-        ensure!(self.cleared.len() == faults, "a check did not return to ok");
+        ensure!(self.cleared.len() == rounds, "a check did not return to ok");
         ensure!(self.false_findings.is_empty(), "there were false findings");
+        ensure!(
+            self.false_oks == 0,
+            "routing read ok while pods were cut off"
+        );
         ensure!(memory <= FLAT_KIB, "memory grew by {memory} KiB");
         ensure!(descriptors == 0, "{descriptors} descriptors leaked");
         Ok(())
@@ -113,6 +119,10 @@ impl Tally {
         println!("{name:15} {medians:?} (median of each quarter)");
         medians[3].saturating_sub(medians[1])
     }
+}
+
+fn show(time: Option<Duration>) -> String {
+    time.map_or("NEVER".into(), |time| format!("{time:.1?}"))
 }
 
 fn median<T: Copy + Default + Ord>(values: impl Iterator<Item = T>) -> T {
