@@ -41,6 +41,7 @@ fn other_device_that_inherits_the_index_is_not_counted() {
     });
     probe.expect_only(Cause::DeviceMissing, a.device());
     send_datagrams(a, b, 1000);
+    a.sh(format!("ip route del {} dev heir", b.pod_address()));
     a.create_device();
     probe.expect_clear();
     let counted = probe.metric("netvitals_vxlan_packets_total");
