@@ -3,7 +3,7 @@
 use super::context::FEW;
 use super::fault::{Fault, FindingText, tally};
 use crate::clock::Span;
-use crate::diagnosis::Cause;
+use crate::diagnosis::{Cause, Impact, Key, Symptom};
 use crate::observe::routing::{
     Directions, Effect, FirewallRule, Hook, Observations, Overlay, Streak, Suspects,
 };
@@ -256,7 +256,7 @@ fn everything_dropped(overlay: &Overlay) -> Option<Span> {
 }
 
 /// Pods' SYNs keep dying here, for a reason that no policy has and no other rule knows.
-pub fn pod_packets_dropped(observations: &Observations) -> Option<Fault<'_>> {
+pub fn pod_packets_dropped(observations: &Observations) -> Option<Symptom> {
     let places = observations
         .overlays
         .values()
@@ -264,7 +264,7 @@ pub fn pod_packets_dropped(observations: &Observations) -> Option<Fault<'_>> {
     let repeated = places.filter(|(_, (drops, ..))| drops.count >= FEW);
     let (place, &(drops, pod, remote)) =
         repeated.max_by_key(|(_, (drops, ..))| drops.span.length())?;
-    Some(Fault::new(
+    let fault = Fault::new(
         Cause::PodPacketsDropped,
         Locus::Local,
         drops.span,
@@ -290,5 +290,8 @@ pub fn pod_packets_dropped(observations: &Observations) -> Option<Fault<'_>> {
                 ),
             }
         },
-    ))
+    );
+    // Bursts in different places must not add up to the hold.
+    let key = Key::Named(format!("SYNs dropped at {place:?}"));
+    Some(fault.symptom(key, Impact::Degraded))
 }

@@ -165,10 +165,10 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
     }
     symptoms.retain(|it| overlay::is_supported(&observations.tables, it.cause));
     let has_broken_pods = observations.pods.iter().any(|it| it.fault.is_some());
-    let has_known_cause = has_broken_pods || symptoms.iter().any(|it| it.locus == Locus::Local);
-    if let Some(fault) = firewall::pod_packets_dropped(observations).filter(|_| !has_known_cause) {
-        symptoms.push(fault.symptom(Key::Named("dropped SYNs".into()), Impact::Degraded));
-    }
+    // A peer that has the wrong MAC for us makes its packets die here too.
+    let drops_here = |it: &Symptom| it.locus == Locus::Local || it.cause == Cause::VtepMacMismatch;
+    let has_known_cause = has_broken_pods || symptoms.iter().any(drops_here);
+    symptoms.extend(firewall::pod_packets_dropped(observations).filter(|_| !has_known_cause));
     let absent_agent = plugin::absent_agent(observations);
     let mut symptoms = one_for_each_subject(symptoms);
     symptoms
