@@ -10,6 +10,8 @@ use crate::report::{Detail, State};
 
 /// A finding whose latest evidence is older than this (or than twice the hold) expires.
 const EXPIRY: Duration = Duration::from_secs(300);
+/// A finding opens within this after the hold.
+const TIME_TO_FIND: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub struct Tracker {
@@ -18,6 +20,8 @@ pub struct Tracker {
     /// For each key that has a symptom now, when its first one began.
     onsets: HashMap<Key, Moment>,
     open: Vec<OpenFinding>,
+    /// When any finding was last open.
+    last_open: Option<Moment>,
     recurrences: Recurrences,
 }
 
@@ -42,6 +46,7 @@ impl Tracker {
             boot_grace,
             onsets: HashMap::new(),
             open: Vec::new(),
+            last_open: None,
             recurrences: Recurrences::new(hold),
         }
     }
@@ -74,14 +79,20 @@ impl Tracker {
         self.replace_findings(lasting, &awaited.filter(|_| !in_boot_grace).collect());
 
         let state = if self.open.is_empty() {
-            let withheld =
-                (in_boot_grace && !pending.is_empty()) || self.recurrences.has_doubts(now);
+            // A repair may uncover a second fault, which has yet to last for the hold.
+            let is_just_repaired = self
+                .last_open
+                .is_some_and(|at| now.since(at) <= self.hold + TIME_TO_FIND);
+            let withheld = (in_boot_grace && !pending.is_empty())
+                || (is_just_repaired && !(pending.is_empty() && undecided.is_empty()))
+                || self.recurrences.has_doubts(now);
             if seen_working && blind.is_empty() && !withheld {
                 State::Ok
             } else {
                 State::Unknown
             }
         } else {
+            self.last_open = Some(now);
             let together = pending
                 .iter()
                 .all(|symptom| symptom.impact != Impact::FailedTogether);

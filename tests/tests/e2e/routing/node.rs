@@ -220,3 +220,21 @@ fn cause_about_the_node_hides_the_peer_findings_that_it_explains() {
     a.sh(format!("ip link set {} down", a.device()));
     probe.expect_only(Cause::DeviceDown, a.device());
 }
+
+#[test]
+fn repair_that_uncovers_a_second_fault_never_reads_ok() {
+    let lab = Lab::flannel(3);
+    let [a, b, c] = lab.nodes();
+    let _traffic = a.chatter(&[b, c]);
+    let probe = a.serve();
+    probe.expect_state(Check::Routing, State::Ok);
+    a.sh(format!("ip link set {} down", a.device()));
+    lab.block_tunnel_to(b);
+    probe.expect_only(Cause::DeviceDown, a.device());
+    a.sh(format!("ip link set {} up", a.device()));
+    a.program_all();
+    probe.expect_report("the second fault", |report| {
+        assert_ne!(report.checks[&Check::Routing], State::Ok);
+        report.causes() == [Cause::TunnelBlocked]
+    });
+}
