@@ -34,7 +34,7 @@ pub struct NodeFlags {
         env = "NETVITALS_ETCD_PORTS",
         value_name = "PORTS",
         value_delimiter = ',',
-        value_parser = clap::value_parser!(u16).range(1..),
+        value_parser = port,
         default_value = "2379,2380,2381,2382,4001,4002,4003"
     )]
     etcd_ports: Vec<u16>,
@@ -53,12 +53,12 @@ pub struct NodeFlags {
     node_name: Option<String>,
 
     /// The folders of CNI configuration [default: the runtime's, or else the usual ones]
-    #[arg(long, env = "NETVITALS_CNI_CONF_DIRS", value_name = "FOLDERS", value_delimiter = ',', value_parser = host_path)]
-    cni_conf_dirs: Vec<PathBuf>,
+    #[arg(long, env = "NETVITALS_CNI_CONF_DIRS", value_name = "FOLDERS", value_delimiter = ',', value_parser = host_paths)]
+    cni_conf_dirs: Vec<HostPaths>,
 
     /// The folders of CNI plugins [default: the runtime's, or else the usual ones]
-    #[arg(long, env = "NETVITALS_CNI_BIN_DIRS", value_name = "FOLDERS", value_delimiter = ',', value_parser = host_path)]
-    cni_bin_dirs: Vec<PathBuf>,
+    #[arg(long, env = "NETVITALS_CNI_BIN_DIRS", value_name = "FOLDERS", value_delimiter = ',', value_parser = host_paths)]
+    cni_bin_dirs: Vec<HostPaths>,
 
     /// More names of processes that are or embed the kubelet
     #[arg(
@@ -139,9 +139,7 @@ impl NodeFlags {
                 .into_owned()
         };
         Ok(Settings {
-            node_name: node_name
-                .filter(|name| !name.is_empty())
-                .unwrap_or_else(host_name),
+            node_name: tidy(node_name).pop().unwrap_or_else(host_name),
             purpose,
             hold: DEFAULT_HOLD,
             boot_grace: Duration::ZERO,
@@ -149,12 +147,12 @@ impl NodeFlags {
             etcd_ports,
             host_root,
             cni: CniSettings {
-                config_folders: cni_conf_dirs,
-                program_folders: cni_bin_dirs,
-                kubelet_names,
-                flanneld_names,
+                config_folders: cni_conf_dirs.concat(),
+                program_folders: cni_bin_dirs.concat(),
+                kubelet_names: tidy(kubelet_names),
+                flanneld_names: tidy(flanneld_names),
             },
-            disabled_hooks: disable_hooks,
+            disabled_hooks: tidy(disable_hooks),
         })
     }
 }
@@ -172,14 +170,34 @@ impl DiagnosisFlags {
     }
 }
 
-fn host_path(text: &str) -> Result<PathBuf, &'static str> {
-    Some(PathBuf::from(text))
-        .filter(|path| path.is_absolute())
-        .ok_or("write the path as the host sees it, starting with /")
+/// The folders between two commas, which may have colons between them, as in `PATH`.
+type HostPaths = Vec<PathBuf>;
+
+fn host_paths(text: &str) -> Result<HostPaths, &'static str> {
+    let parts = tidy(text.split(':').map(String::from));
+    if parts
+        .iter()
+        .any(|it| it.contains(" /") || it.contains(";/"))
+    {
+        return Err("put commas between folders");
+    }
+    let path = |part| Some(PathBuf::from(part)).filter(|path| path.is_absolute());
+    let paths: Option<_> = parts.into_iter().map(path).collect();
+    paths.ok_or("write the path as the host sees it, starting with /")
+}
+
+fn tidy(words: impl IntoIterator<Item = String>) -> Vec<String> {
+    let trimmed = words.into_iter().map(|it| it.trim().to_owned());
+    trimmed.filter(|it| !it.is_empty()).collect()
+}
+
+fn port(text: &str) -> Result<u16, &'static str> {
+    let port = text.trim().parse().ok().filter(|port| *port != 0);
+    port.ok_or("a port is a number from 1 to 65535")
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
+    match humantime::parse_duration(text.trim()) {
         Ok(duration) if duration <= LONGEST_SETTING => Ok(duration),
         Ok(_) => Err("it must be under 100 years".into()),
         Err(_) => Err("write a number and a unit, as 15s or 2m".into()),

@@ -134,6 +134,8 @@ pub fn main() -> ExitCode {
 /// The variables follow one rule, which the help states once. An empty one counts as unset, since
 /// that is what a template or an environment file makes of a value that was left out.
 fn with_variable_rules(flag: clap::Arg) -> clap::Arg {
+    let takes_a_value = flag.get_action().takes_values();
+    let flag = flag.ignore_case(takes_a_value);
     let value = flag.get_env().and_then(std::env::var_os);
     if value.is_some_and(|value| value.is_empty()) {
         flag.env(None)

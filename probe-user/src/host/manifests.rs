@@ -1,5 +1,8 @@
 //! The static pod manifests that tell the kubelet to run etcd on this host.
 
+mod certificates;
+mod files;
+
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
@@ -9,7 +12,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::root::{FileError, HostRoot};
-use crate::observe::etcd::Manifest;
+use crate::observe::etcd::{Certificate, Manifest, Role};
 
 /// kubeadm, kops, GKE and OpenShift share the first; the second is rke2's.
 const FOLDERS: [&str; 2] = [
@@ -33,6 +36,32 @@ const MAX_SIZE: u64 = 256 * 1024;
 
 /// The manifests that run etcd, each with those of `ports` on which it has etcd listen.
 pub fn find(root: &HostRoot, ports: &[u16]) -> Result<Vec<Manifest>> {
+    let mut found = Vec::new();
+    for path in paths(root)? {
+        found.extend(read(root, path, ports)?);
+    }
+    found.retain(|manifest| !manifest.ports.is_empty() || is_named_after_etcd(&manifest.path));
+    Ok(found)
+}
+
+/// Those that `servers` name, and those with which an API server reaches etcd.
+pub(crate) fn certificates(root: &HostRoot, servers: &[Manifest]) -> Vec<Certificate> {
+    let mut named = Vec::new();
+    for path in paths(root).unwrap_or_default() {
+        let text = root.read(&path, MAX_SIZE).unwrap_or_default();
+        let text = String::from_utf8_lossy(&text);
+        let is_server = servers.iter().any(|it| it.path == path);
+        if is_server || text.contains("-etcd-servers") {
+            let files = files::named_in(&text).into_iter();
+            named.extend(files.filter(|it| {
+                is_server || matches!(it.role, None | Some(Role::Client | Role::ClientCa))
+            }));
+        }
+    }
+    certificates::read(root, &named, jiff::Timestamp::now())
+}
+
+fn paths(root: &HostRoot) -> Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for folder in FOLDERS {
         match root.list(folder) {
@@ -45,12 +74,8 @@ pub fn find(root: &HostRoot, ports: &[u16]) -> Result<Vec<Manifest>> {
     // The kubelet skips hidden files, and reads all others whatever their extension.
     paths.retain(|path| !name(path).starts_with('.'));
     paths.sort_by_key(|path| !is_named_after_etcd(path));
-    let mut found = Vec::new();
-    for path in paths.into_iter().take(MAX_MANIFESTS) {
-        found.extend(read(root, path, ports)?);
-    }
-    found.retain(|manifest| !manifest.ports.is_empty() || is_named_after_etcd(&manifest.path));
-    Ok(found)
+    paths.truncate(MAX_MANIFESTS);
+    Ok(paths)
 }
 
 fn is_named_after_etcd(path: &Path) -> bool {
@@ -83,6 +108,10 @@ fn read(root: &HostRoot, path: PathBuf, watched: &[u16]) -> Result<Option<Manife
         link,
         is_dangling,
         ports,
+        missing_files: (files::named_in(&text).into_iter())
+            .filter(|it| it.is_missing(root))
+            .map(|it| it.path)
+            .collect(),
         absent_addresses: addresses
             .into_iter()
             .filter(|it| is_in_sight && is_absent(*it))
@@ -239,6 +268,7 @@ mod tests {
 
         let found = find(&HostRoot::open(&host).unwrap(), &[2379]).unwrap();
         let dangling = Manifest {
+            missing_files: Vec::new(),
             absent_addresses: BTreeSet::new(),
             path: "/etc/kubernetes/manifests/etcd-events.manifest".into(),
             link: Some("/mnt/volume/events".into()),
@@ -246,6 +276,7 @@ mod tests {
             ports: [].into(),
         };
         let plain = Manifest {
+            missing_files: Vec::new(),
             absent_addresses: BTreeSet::new(),
             path: "/etc/kubernetes/manifests/etcd.yaml".into(),
             link: None,

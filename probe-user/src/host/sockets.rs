@@ -2,7 +2,7 @@
 
 mod diag;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::time::Duration;
 use std::{fs, io};
@@ -26,17 +26,25 @@ pub const MAX_CONNECTIONS: usize = 8192;
 const UNANSWERED_TRIES: u8 = 2;
 /// A receiver that is merely slow opens its window before this many probes have found it shut.
 const SHUT_WINDOW_PROBES: u8 = 4;
+/// A server greets a new client, in TLS or HTTP/2, well within this.
+const FIRST_ANSWER: Duration = Duration::from_millis(500);
 /// The search for a socket's owner gives up after this many descriptors.
 const MAX_DESCRIPTORS: usize = 100_000;
 
 /// Lists the listeners on `ports`, and the connections that this host made to them.
 pub fn survey(ports: &[u16]) -> io::Result<Sockets> {
+    Ok(survey_with_inodes(ports)?.0)
+}
+
+/// The same, and the inode of a listener on each port.
+pub(crate) fn survey_with_inodes(ports: &[u16]) -> io::Result<(Sockets, BTreeMap<u16, u32>)> {
     let mut replies = Replies::to(Some(SOCK_DIAG), &diag::request(ports))?;
     let mut dump = Dump::default();
     while let Some(reply) = replies.read()? {
         dump.add(reply.payload())?;
     }
-    Ok(dump.finish(ports))
+    let inodes = std::mem::take(&mut dump.inodes);
+    Ok((dump.finish(ports), inodes))
 }
 
 /// A process that holds the socket. This may read every descriptor on the host: ask seldom.
@@ -87,6 +95,8 @@ pub fn route_error(endpoint: SocketAddr) -> Option<Errno> {
 #[derive(Default)]
 struct Dump {
     listeners: BTreeSet<SocketAddr>,
+    backlogs: BTreeMap<SocketAddr, u32>,
+    inodes: BTreeMap<u16, u32>,
     /// Each with its own port.
     connections: Vec<(u16, Connection)>,
     omitted: u64,
@@ -98,6 +108,9 @@ impl Dump {
         let source = reply.address(reply.id.source, reply.id.source_port);
         if reply.state == TCP_LISTEN {
             self.listeners.insert(source);
+            self.inodes.insert(source.port(), reply.inode);
+            self.backlogs
+                .extend((reply.receive_queue > 0).then_some((source, reply.receive_queue)));
             return Ok(());
         }
         if self.connections.len() == MAX_CONNECTIONS {
@@ -116,6 +129,8 @@ impl Dump {
             endpoint,
             is_local: endpoint.ip().is_loopback() || endpoint.ip() == source.ip(),
             progress: progress(&reply, &info),
+            bytes_sent: info.bytes_acknowledged.saturating_sub(1),
+            bytes_received: info.bytes_received,
             client: None,
         };
         self.connections.push((source.port(), connection));
@@ -127,8 +142,10 @@ impl Dump {
         let served: BTreeSet<u16> = self.listeners.iter().map(SocketAddr::port).collect();
         self.connections.retain(|(port, _)| !served.contains(port));
         self.listeners.retain(|on| ports.contains(&on.port()));
+        self.backlogs.retain(|on, _| ports.contains(&on.port()));
         Sockets {
             listeners: self.listeners,
+            backlogs: self.backlogs,
             connections: self.connections.into_iter().map(|(_, c)| c).collect(),
             omitted: self.omitted,
         }
@@ -154,6 +171,13 @@ fn progress(reply: &Reply, info: &TcpInfo) -> Progress {
         })
     } else if reply.timer == PROBE_TIMER && info.backoff >= SHUT_WINDOW_PROBES {
         Progress::Stalled(Stall::Unread { queued })
+    } else if info.bytes_received == 0
+        && info.bytes_acknowledged > 1
+        && ago(info.last_data_sent_ms) >= FIRST_ANSWER
+    {
+        Progress::Stalled(Stall::Unanswered {
+            bytes: info.bytes_acknowledged - 1,
+        })
     } else {
         Progress::Open {
             last_data: (info.bytes_received > 0).then(|| ago(info.last_data_received_ms)),

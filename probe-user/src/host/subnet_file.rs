@@ -42,9 +42,8 @@ impl SubnetFile {
         let [mut network4, mut network6, mut subnet4, mut subnet6] = [const { Vec::new() }; 4];
         let (mut mtu, mut masquerades, mut quoted_line) = (None, None, None);
         for (index, line) in String::from_utf8_lossy(bytes).lines().enumerate() {
-            let Some((key, written)) = line.split_once('=') else {
-                continue;
-            };
+            // The plugin crashes on one of its keys without a value.
+            let (key, written) = line.split_once('=').unwrap_or((line, ""));
             let value = written.trim().trim_matches(['"', '\'']);
             let bad = || SubnetFileError::BadValue {
                 line: index + 1,
@@ -55,6 +54,8 @@ impl SubnetFile {
                 "FLANNEL_IPV6_NETWORK" => network6 = ranges(value).ok_or_else(bad)?,
                 "FLANNEL_SUBNET" => subnet4 = vec![value.parse().map_err(|_| bad())?],
                 "FLANNEL_IPV6_SUBNET" => subnet6 = vec![value.parse().map_err(|_| bad())?],
+                "FLANNEL_MTU" if value.starts_with('+') => return Err(bad()),
+                "FLANNEL_IPMASQ" if key == line => return Err(bad()),
                 "FLANNEL_MTU" => mtu = Some(value.parse().map_err(|_| bad())?),
                 "FLANNEL_IPMASQ" => {
                     masquerades = Some(value == "true");
@@ -139,6 +140,12 @@ mod tests {
             fault(&FILE.replace("FLANNEL_MTU", "#")),
             "lacks FLANNEL_MTU"
         );
+        for damaged in [
+            FILE.replace("=8951", "=+8951"),
+            format!("{FILE}FLANNEL_MTU"),
+        ] {
+            assert!(fault(&damaged).starts_with("has an invalid FLANNEL_MTU"));
+        }
         assert!(fault("").starts_with("lacks FLANNEL_NETWORK, FLANNEL_SUBNET"));
     }
 

@@ -63,6 +63,7 @@ pub enum Cause {
     RuntimeDown,
     SubnetFileMissing,
     CniConfigMissing,
+    CniWrongNetwork,
     CniBinaryMissing,
     NetworkNotReady,
     IpamExhausted,
@@ -70,10 +71,13 @@ pub enum Cause {
     CniFailing,
 
     EtcdNotStarted,
+    EtcdCertificateExpired,
+    EtcdNoQuorum,
     EtcdUnroutable,
     EtcdRefused,
     EtcdTimeout,
     EtcdConnectionStalled,
+    EtcdNotAnswering,
     EtcdClosing,
 }
 
@@ -108,6 +112,7 @@ impl Cause {
         const NO_POD_STARTS: &[Cause] = &[
             SubnetFileMissing,
             CniConfigMissing,
+            CniWrongNetwork,
             CniBinaryMissing,
             NetworkNotReady,
             IpamExhausted,
@@ -149,6 +154,7 @@ impl Cause {
             RuntimeDown => (Setup, 10, NO_POD_STARTS),
             SubnetFileMissing => (Setup, 20, NO_POD_STARTS),
             CniConfigMissing => (Setup, 30, NO_POD_STARTS),
+            CniWrongNetwork => (Setup, 35, NO_POD_STARTS),
             CniBinaryMissing => (Setup, 40, NO_POD_STARTS),
             NetworkNotReady => (Setup, 50, NO_POD_STARTS),
             IpamExhausted => (Setup, 60, NO_POD_STARTS),
@@ -156,10 +162,13 @@ impl Cause {
             CniFailing => (Setup, 80, NOTHING),
 
             EtcdNotStarted => (Etcd, 10, &[EtcdRefused]),
+            EtcdCertificateExpired => (Etcd, 13, &[EtcdClosing]),
+            EtcdNoQuorum => (Etcd, 16, NOTHING),
             EtcdUnroutable => (Etcd, 20, NOTHING),
             EtcdRefused => (Etcd, 30, NOTHING),
             EtcdTimeout => (Etcd, 40, NOTHING),
             EtcdConnectionStalled => (Etcd, 50, NOTHING),
+            EtcdNotAnswering => (Etcd, 55, NOTHING),
             EtcdClosing => (Etcd, 60, NOTHING),
         }
     }

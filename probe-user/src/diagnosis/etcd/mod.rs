@@ -1,5 +1,7 @@
 //! The rules of the `etcd` check. Their wording is in [`wording`].
 
+mod certificates;
+mod quorum;
 mod wording;
 
 use std::collections::BTreeMap;
@@ -65,6 +67,20 @@ pub fn assess(history: &History, now: Moment) -> Assessment {
     let unstarted = unstarted(history, &closed_ports);
     if let Some((manifest, others)) = unstarted.split_first() {
         let refusals: Vec<_> = lost.extract_if(.., |lost| refused(lost)).collect();
+        // What holds its port is not the node's etcd, however well it answers.
+        let is_displaced = manifest
+            .ports
+            .iter()
+            .any(|port| history.port_holders.contains_key(port));
+        let has_others = history
+            .endpoints
+            .values()
+            .any(|it| !it.is_local && it.open > 0);
+        let impact = if is_displaced && !has_others {
+            Impact::FailedTogether
+        } else {
+            impact
+        };
         symptoms.push(Symptom {
             explains: refusals.iter().map(Lost::key).collect(),
             seen: refusals
@@ -72,9 +88,15 @@ pub fn assess(history: &History, now: Moment) -> Assessment {
                 .map(|lost| lost.fault.seen())
                 .fold(Span::at(now), Span::join),
             impact,
-            ..wording::not_started(manifest, others, &refusals, now)
+            ..wording::not_started(manifest, others, &refusals, history, now)
         });
         summary = "nothing listens for this node's etcd".into();
+    }
+    for rule in [certificates::expired, quorum::no_quorum] {
+        if let Some(symptom) = rule(history, &lost, now) {
+            lost.retain(|it| !symptom.explains.contains(&it.key()));
+            symptoms.push(symptom);
+        }
     }
     for group in by_fault(lost, history.hold) {
         let Some((first, others)) = group.split_first() else {
@@ -156,7 +178,14 @@ fn working(history: &History, lost: &[Lost]) -> usize {
         };
         let has_connected =
             endpoint.failures.is_none() && endpoint.last_success.is_some_and(is_current);
+        // A frozen server's kernel still accepts, and its idle connections stay open.
+        let is_frozen = lost.iter().any(|lost| {
+            lost.host == host(address, endpoint)
+                && lost.fault.cause() == Cause::EtcdNotAnswering
+                && endpoint.last_data < Some(lost.fault.seen().first)
+        });
         (endpoint.open > 0 || has_connected)
+            && !is_frozen
             && !(address.port() == HEALTH_PORT && has_other_ports)
             && !lost.iter().any(|lost| lost.address == address)
     };
@@ -172,7 +201,9 @@ fn unstarted<'a>(history: &'a History, closed_ports: &[u16]) -> Vec<&'a Manifest
     let is_refused = !closed_ports.is_empty();
     let is_unstarted = |manifest: &&Manifest| {
         if !manifest.ports.is_empty() {
-            return !manifest.ports.iter().any(|&port| history.listens_on(port));
+            let is_its_own =
+                |port| history.listens_on(port) && !history.port_holders.contains_key(&port);
+            return !manifest.ports.iter().copied().any(is_its_own);
         }
         if listeners.is_empty() {
             // Nothing but its name says that it runs etcd.
@@ -215,7 +246,10 @@ impl EndpointFault<'_> {
                 Failure::Reset | Failure::Rejected => Cause::EtcdRefused,
                 Failure::Unanswered => Cause::EtcdTimeout,
             },
-            Self::Stalled(_) => Cause::EtcdConnectionStalled,
+            Self::Stalled(streak) => match streak.detail {
+                Stall::Unacknowledged { .. } | Stall::Unread { .. } => Cause::EtcdConnectionStalled,
+                Stall::Unanswered { .. } | Stall::Unaccepted { .. } => Cause::EtcdNotAnswering,
+            },
             Self::Closing(_) => Cause::EtcdClosing,
         }
     }

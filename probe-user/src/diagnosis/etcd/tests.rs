@@ -101,6 +101,8 @@ impl Node {
             Connection {
                 id,
                 inode: 0,
+                bytes_sent: 0,
+                bytes_received: 0,
                 endpoint,
                 is_local: endpoint.ip().is_loopback(),
                 progress,
@@ -120,6 +122,7 @@ impl Node {
         let ports = ports.iter().copied().collect();
         self.manifests.push(Manifest {
             absent_addresses: Default::default(),
+            missing_files: Vec::new(),
             path: path.into(),
             link: None,
             is_dangling,

@@ -36,11 +36,18 @@ pub fn not_started(
     manifest: &Manifest,
     others: &[&Manifest],
     refusals: &[Lost],
+    history: &History,
     now: Moment,
 ) -> Symptom {
     let path = manifest.path.display();
-    let mut evidence = vec![match manifest.ports.len() {
-        0 => "no process listens for it".into(),
+    let mut holders = history.port_holders.iter();
+    let holder = holders.find(|(port, _)| manifest.ports.contains(port));
+    let mut evidence = vec![match (holder, manifest.ports.len()) {
+        (Some((port, holder)), _) => format!(
+            "its port {port} is held by {} (pid {})",
+            holder.name, holder.pid
+        ),
+        (None, 0) => "no process listens for it".into(),
         _ => format!(
             "no process listens on its ports ({})",
             some_of(&manifest.ports)
@@ -51,6 +58,13 @@ pub fn not_started(
         evidence.push(format!(
             "it has etcd listen on {}, which no link of this host has",
             some_of(absent)
+        ));
+    }
+    let missing = &manifest.missing_files;
+    if !missing.is_empty() {
+        evidence.push(format!(
+            "it names {}, which this host lacks",
+            some_of(missing.iter().map(|it| it.display()))
         ));
     }
     if let Some(target) = &manifest.link {
@@ -80,6 +94,10 @@ pub fn not_started(
         _ if !absent.is_empty() => {
             "give the host its old address back; or else change the manifest, the certificates and the member's peer URL"
         }
+        _ if holder.is_some() => "stop and disable the program that holds the port",
+        _ if !missing.is_empty() => {
+            "restore the file from a backup; kubeadm init phase certs can issue a certificate again"
+        }
         (true, _) => {
             "mount the volume that holds the link's target, then: systemctl restart kubelet"
         }
@@ -98,7 +116,13 @@ pub fn not_started(
         cause: Cause::EtcdNotStarted,
         subject: path.to_string(),
         locus: Locus::Local,
-        summary: format!("this node should run etcd from {path}, but nothing listens"),
+        summary: match holder {
+            Some((port, holder)) => format!(
+                "this node should run etcd from {path}, but {} holds port {port}",
+                holder.name
+            ),
+            None => format!("this node should run etcd from {path}, but nothing listens"),
+        },
         evidence,
         next: next.into(),
     }
@@ -321,6 +345,20 @@ fn stalled(address: SocketAddr, stall: Stall) -> FindingText {
             )],
             next: watch_arrivals(address),
         },
+        Stall::Unanswered { bytes } => frozen(
+            address,
+            format!(
+                "its host has acknowledged {}, and none came back",
+                plural(bytes, "byte")
+            ),
+        ),
+        Stall::Unaccepted { connections } => frozen(
+            address,
+            format!(
+                "its accept queue holds {}, and does not shrink",
+                plural(connections, "connection")
+            ),
+        ),
         Stall::Unread { queued } => FindingText {
             locus: Locus::Peer,
             summary: format!("etcd at {address} has stopped reading from an open connection"),
@@ -333,6 +371,18 @@ fn stalled(address: SocketAddr, stall: Stall) -> FindingText {
                 address.ip()
             ),
         },
+    }
+}
+
+fn frozen(address: SocketAddr, evidence: String) -> FindingText {
+    FindingText {
+        locus: Locus::Peer,
+        summary: format!("the network is fine, but etcd at {address} answers nothing"),
+        evidence: vec![evidence],
+        next: format!(
+            "on {}: see whether etcd is stopped, stuck on its disk, or still waits for a quorum to start",
+            address.ip()
+        ),
     }
 }
 

@@ -9,11 +9,12 @@ use super::wording::{self, running};
 use super::{NodeFault, View};
 use crate::diagnosis::Cause;
 use crate::observe::setup::{Config, LOOPBACK, Noticed, UnusableProgram};
-use crate::text::some_of;
+use crate::text::{shell_word, some_of};
 
 pub fn fault(view: &View<'_>) -> Option<NodeFault> {
     subnet_file_missing(view)
         .or_else(|| cni_config_missing(view))
+        .or_else(|| cni_wrong_network(view))
         .or_else(|| cni_binary_missing(view))
 }
 
@@ -94,9 +95,9 @@ fn cni_config_missing(view: &View<'_>) -> Option<NodeFault> {
     let (subject, summary, next) = match &config.state {
         Config::Valid(_) | Config::Unreadable(_) => return None,
         Config::Invalid { file, fault } => {
-            evidence.push(
-                "it is the first file by name, which is the one that the runtime takes".into(),
-            );
+            evidence.extend(file.extension().filter(|it| *it != "d").map(|_| {
+                "it is the first file by name, which is the one that the runtime takes".into()
+            }));
             let next = "correct or remove the file; if a network agent wrote it, restart that agent's pod on this node";
             (
                 file,
@@ -130,6 +131,49 @@ fn cni_config_missing(view: &View<'_>) -> Option<NodeFault> {
     })
 }
 
+/// The file that sorts first is not that of the cluster's network.
+fn cni_wrong_network(view: &View<'_>) -> Option<NodeFault> {
+    let installation = &view.setup.installation;
+    let Noticed {
+        since,
+        state: shadowed,
+    } = installation.shadowed.as_ref()?;
+    let network = installation
+        .network()
+        .filter(|_| view.starts_pods() && !uses_other_network(view))?;
+    if view
+        .start_after(*since)
+        .is_some_and(|it| it.plugins.contains(&shadowed.plugin))
+    {
+        return None;
+    }
+    let (file, later) = (network.file.display().to_string(), shadowed.file.display());
+    let addresses = match &network.pool {
+        Some(pool) => format!(
+            "addresses from {}, which no other node routes here",
+            some_of(pool.range_sets.concat())
+        ),
+        None => "no address".into(),
+    };
+    Some(NodeFault {
+        cause: Cause::CniWrongNetwork,
+        seen: view.until_now(*since),
+        summary: format!("the runtime takes {file}, so new pods get {addresses}"),
+        evidence: vec![
+            format!(
+                "it comes before {later}, the network of {}",
+                shadowed.plugin
+            ),
+            shadowed.sign_of_life.clone(),
+        ],
+        next: format!(
+            "move {} out of its folder, and delete the pods that have its addresses",
+            shell_word(&file)
+        ),
+        subject: file,
+    })
+}
+
 /// The configuration names a plugin that cannot be run.
 fn cni_binary_missing(view: &View<'_>) -> Option<NodeFault> {
     let installation = &view.setup.installation;
@@ -150,7 +194,11 @@ fn cni_binary_missing(view: &View<'_>) -> Option<NodeFault> {
         .iter()
         .filter(|program| !has_run(program))
         .collect();
-    let UnusableProgram { name, broken } = unusable.first()?;
+    let UnusableProgram {
+        name,
+        broken,
+        elsewhere,
+    } = unusable.first()?;
     let folders = &installation.program_folders;
     let (summary, place) = match (broken, &folders[..]) {
         (Some((path, fault)), _) => (
@@ -182,6 +230,12 @@ fn cni_binary_missing(view: &View<'_>) -> Option<NodeFault> {
             .iter()
             .map(|name| format!("containerd runs {name} for every pod")),
     );
+    evidence.extend(elsewhere.iter().map(|folder| {
+        format!(
+            "it is in {}, where the runtime does not look",
+            folder.display()
+        )
+    }));
     let searched: Vec<_> = folders
         .iter()
         .map(|folder| folder.display().to_string())

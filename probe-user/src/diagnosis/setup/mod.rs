@@ -5,6 +5,7 @@
 
 mod blocked;
 mod calls;
+mod deletes;
 mod files;
 mod impact;
 mod messages;
@@ -54,6 +55,11 @@ pub fn assess(setup: &Setup, hold: Duration, now: Moment) -> Assessment {
         now,
     };
     let (mut symptoms, mut brief) = calls::symptoms(&view);
+    for symptom in deletes::symptoms(&view) {
+        if symptoms.iter().all(|it| it.key != symptom.key) {
+            symptoms.push(symptom);
+        }
+    }
     let in_files = files::fault(&view);
     let unloaded = runtime::network_not_ready(&view).filter(|_| in_files.is_none());
     let of_node = [
@@ -73,6 +79,12 @@ pub fn assess(setup: &Setup, hold: Duration, now: Moment) -> Assessment {
         root.absorb_explained(&mut symptoms);
         brief.clear();
         symptoms.push(root);
+    }
+    for symptom in symptoms
+        .iter_mut()
+        .filter(|it| it.cause == Cause::IpamExhausted)
+    {
+        pool::name_first_cause(&view, symptom);
     }
     // A repair of the files is no all-clear until the runtime has loaded them.
     if let Some(unloaded) = symptoms

@@ -1,7 +1,7 @@
 //! What host-local's leases show: a pool that is full of addresses which no pod holds.
 
-use super::{NodeFault, View};
-use crate::diagnosis::Cause;
+use super::{NodeFault, View, messages};
+use crate::diagnosis::{Cause, Symptom};
 use crate::observe::setup::{AddressRange, Failure, FullPool, Lease, Pool, Setup};
 use crate::text::{plural, some_of};
 
@@ -45,6 +45,29 @@ pub fn leaked_dry(view: &View<'_>) -> Option<NodeFault> {
             "delete the files in {folder} whose first line is not in `crictl pods --quiet --state ready`; keep the others, or two pods get one address"
         ),
     })
+}
+
+/// A chain that fails after its addresses were given out leaks them, until the empty pool is the
+/// only error left to see.
+pub fn name_first_cause(view: &View<'_>, symptom: &mut Symptom) {
+    let kinds = view.setup.pods.log.kinds.iter();
+    let earlier =
+        kinds.take_while(|(it, _)| messages::cause(it, view.hold) != Cause::IpamExhausted);
+    let repeated = earlier.filter(|(_, count)| *count >= 2);
+    let Some((failure, count)) = repeated.max_by_key(|(it, count)| (it.message.is_some(), *count))
+    else {
+        return;
+    };
+    let (plugin, times) = (&failure.plugin, plural(*count, "time"));
+    let why = failure
+        .message
+        .clone()
+        .unwrap_or_else(|| format!("it {}", failure.exit));
+    symptom.summary += &format!("; before that, {plugin} failed {times}: {why}");
+    symptom.next = format!(
+        "mend the error of {plugin} first, or the pool leaks dry again; then {}",
+        symptom.next
+    );
 }
 
 /// The node's own pool, if that is the one which this call found empty.

@@ -1,5 +1,7 @@
 //! The lines of evidence and advice that several causes share.
 
+use std::net::SocketAddr;
+
 use super::View;
 use super::blocked::{self, BlockedPod, Source};
 use crate::diagnosis::Cause;
@@ -16,6 +18,7 @@ pub fn evidence(view: &View<'_>, lead: &BlockedPod<'_>, fault: &[&BlockedPod<'_>
         Source::Hanging(call) => hang(view, call),
         Source::Failing(pod) => failure(&pod.latest, lead.cause != Cause::CniFailing),
     };
+    lines.extend(proxy(view, lead));
     let others = fault.iter().filter(|other| other.cause != lead.cause);
     lines.extend(others.take(1).map(|other| match other.source {
         Source::Hanging(call) => format!(
@@ -70,7 +73,28 @@ pub fn evidence(view: &View<'_>, lead: &BlockedPod<'_>, fault: &[&BlockedPod<'_>
     lines
 }
 
-fn failure(failure: &Failure, with_message: bool) -> Vec<String> {
+/// Says so if the plugin's last connect went to a proxy in its environment.
+fn proxy(view: &View<'_>, lead: &BlockedPod<'_>) -> Option<String> {
+    let connect = match lead.source {
+        Source::Hanging(call) => call.syscalls.last_connect(),
+        Source::Failing(pod) => pod.latest.connected_to.as_deref(),
+    };
+    let connect: SocketAddr = connect?.parse().ok()?;
+    let is_it = |proxy: &&String| match proxy.parse::<SocketAddr>() {
+        Ok(address) => address == connect,
+        // Its name is not looked up, and its port must then be none that an API server has.
+        Err(_) => {
+            proxy.ends_with(&format!(":{}", connect.port()))
+                && ![443, 6443].contains(&connect.port())
+        }
+    };
+    let proxy = view.setup.installation.proxies.iter().find(is_it)?;
+    Some(format!(
+        "it last connected to the proxy {proxy} from its environment; add the cluster's addresses to NO_PROXY in the runtime's unit"
+    ))
+}
+
+pub fn failure(failure: &Failure, with_message: bool) -> Vec<String> {
     let Failure {
         verb, plugin, exit, ..
     } = failure;

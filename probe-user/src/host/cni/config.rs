@@ -1,6 +1,7 @@
 //! The CNI network configuration, read as a container runtime reads it.
 
 mod ipam;
+mod types;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use serde_json::value::RawValue;
 
 use crate::host::root::{FileError, FileKind, HostRoot};
 use crate::observe::setup::{Config, Network};
+use crate::text::printable;
 
 /// Real files have a few hundred bytes.
 const MAX_SIZE: u64 = 1 << 20;
@@ -41,8 +43,26 @@ pub enum OnInvalid {
     TryNext,
 }
 
+/// How a runtime chooses among the files of its folder.
+pub(super) struct Choice<'a> {
+    pub on_invalid: OnInvalid,
+    /// CRI-O's `cni_default_network`.
+    pub network_name: Option<&'a str>,
+    /// A runtime that tries the next file also does so when a plugin does not run.
+    pub has_its_plugins: &'a dyn Fn(&Network) -> bool,
+}
+
 /// Reads the configuration in the first of `folders` that has any.
 pub fn find(root: &HostRoot, folders: &[PathBuf], on_invalid: OnInvalid) -> Config {
+    let choice = Choice {
+        on_invalid,
+        network_name: None,
+        has_its_plugins: &|_| true,
+    };
+    find_by(root, folders, &choice)
+}
+
+pub(super) fn find_by(root: &HostRoot, folders: &[PathBuf], choice: &Choice<'_>) -> Config {
     let (mut existing, mut ignored) = (Vec::new(), Vec::new());
     for folder in folders {
         let entries = match root.list(folder) {
@@ -54,16 +74,12 @@ pub fn find(root: &HostRoot, folders: &[PathBuf], on_invalid: OnInvalid) -> Conf
         };
         let (files, others): (Vec<_>, Vec<_>) =
             entries.into_iter().partition(|path| is_config(root, path));
-        let mut configs = files.iter().map(|file| read(root, file));
-        if let Some(first) = configs.next() {
-            return match (&first, on_invalid) {
-                (Config::Invalid { .. }, OnInvalid::TryNext) => configs
-                    .take(MAX_INVALID_FILES)
-                    .find(|config| !matches!(config, Config::Invalid { .. }))
-                    .or_else(|| (files.len() > MAX_INVALID_FILES + 1).then(|| too_many(folder)))
-                    .unwrap_or(first),
-                _ => first,
+        if let Some(first) = files.first() {
+            let chosen = match choice.on_invalid {
+                OnInvalid::GiveUp => read(root, first),
+                OnInvalid::TryNext => first_usable(root, folder, &files, choice),
             };
+            return with_valid_name(chosen, choice.on_invalid);
         }
         existing.push(folder.clone());
         ignored.extend(others.into_iter().take(3));
@@ -75,14 +91,77 @@ pub fn find(root: &HostRoot, folders: &[PathBuf], on_invalid: OnInvalid) -> Conf
     }
 }
 
+/// If none is usable, the one that says best why.
+fn first_usable(root: &HostRoot, folder: &Path, files: &[PathBuf], choice: &Choice<'_>) -> Config {
+    let (mut without_plugins, mut invalid) = (None, None);
+    for file in files.iter().take(MAX_INVALID_FILES + 1) {
+        match read(root, file) {
+            Config::Valid(it) if choice.network_name.is_some_and(|name| name != it.name) => {}
+            Config::Valid(it) if !(choice.has_its_plugins)(&it) => {
+                without_plugins.get_or_insert(Config::Valid(it));
+            }
+            config @ Config::Invalid { .. } => _ = invalid.get_or_insert(config),
+            config => return config,
+        }
+    }
+    if files.len() > MAX_INVALID_FILES + 1 {
+        return too_many(folder);
+    }
+    without_plugins
+        .or(invalid)
+        .unwrap_or_else(|| Config::Invalid {
+            file: folder.into(),
+            fault: format!(
+                "has no network named {}, which cni_default_network asks for",
+                printable(choice.network_name.unwrap_or_default(), MAX_NAME)
+            ),
+        })
+}
+
+/// libcni looks at the name only when a pod starts, so no runtime passes over such a file.
+fn with_valid_name(config: Config, on_invalid: OnInvalid) -> Config {
+    let Some(Network { file, name, .. }) = config.network() else {
+        return config;
+    };
+    let is_allowed = |it: char| it.is_ascii_alphanumeric() || "_.-".contains(it);
+    let fault = match name.chars().next() {
+        // CRI-O names it after its file.
+        None if on_invalid == OnInvalid::TryNext => return config,
+        None => "gives the network no \"name\"",
+        Some(first) if first.is_ascii_alphanumeric() && name.chars().all(is_allowed) => {
+            return config;
+        }
+        Some(_) => {
+            "has a \"name\" that is not a letter or digit followed by letters, digits, _ . or -"
+        }
+    };
+    Config::Invalid {
+        file: file.clone(),
+        fault: fault.into(),
+    }
+}
+
+/// The valid networks in the files that sort after that of `network`.
+pub(super) fn after<'a>(
+    root: &'a HostRoot,
+    network: &'a Network,
+) -> impl Iterator<Item = Network> + 'a {
+    let files = network
+        .file
+        .parent()
+        .and_then(|folder| root.list(folder).ok());
+    let later = files
+        .into_iter()
+        .flatten()
+        .filter(|file| *file > network.file && is_config(root, file));
+    later
+        .take(MAX_INVALID_FILES)
+        .filter_map(|file| read(root, &file).network().cloned())
+}
+
 /// The network that Multus gives to pods that ask for no other: the next one in its folder.
 pub(super) fn behind_multus(root: &HostRoot, multus: &Network) -> Option<Network> {
-    let files = root.list(multus.file.parent()?).ok()?;
-    let mut later = files.iter().filter(|file| **file > multus.file);
-    match read(root, later.find(|file| is_config(root, file))?) {
-        Config::Valid(network) => Some(network),
-        _ => None,
-    }
+    after(root, multus).next()
 }
 
 fn is_config(root: &HostRoot, path: &Path) -> bool {
@@ -159,14 +238,16 @@ pub fn parse(
     } else {
         vec![whole.to_owned()]
     };
+    let name: String = field(&document, "name").unwrap_or_default();
     let mut network = Network {
         file: file.into(),
+        name: name.chars().take(MAX_NAME).collect(),
         ..Network::default()
     };
-    let name: String = field(&document, "name").unwrap_or_default();
-    for (index, plugin) in plugins.iter().enumerate() {
+    for (number, plugin) in (1..).zip(&plugins) {
+        types::check_plugin(plugin).map_err(|fault| format!("gives plugin {number} {fault}"))?;
         add_plugin(&mut network, &name, plugin)
-            .ok_or_else(|| format!("gives plugin {} no \"type\"", index + 1))?;
+            .ok_or_else(|| format!("gives plugin {number} no \"type\""))?;
     }
     Ok(network)
 }
@@ -178,6 +259,13 @@ fn listed_plugins(
     let text = |key| list.get(key).map(|value| decode::<String>(value));
     if text("cniVersion") == Some(None) {
         return Err("has a \"cniVersion\" that is not a string".into());
+    }
+    let is_flag = |value: &&RawValue| {
+        let word = decode::<String>(value).map(|it| it.to_lowercase());
+        decode::<bool>(value).is_some() || matches!(word.as_deref(), Some("true" | "false"))
+    };
+    if !list.get("disableCheck").is_none_or(is_flag) {
+        return Err("has a \"disableCheck\" that is not true or false".into());
     }
     let name = text("name")
         .flatten()

@@ -15,7 +15,7 @@ const USUAL_CONFIG: [&str; 4] = [
     MICROK8S_CONFIG,
     "/etc/kubernetes/cni/net.d",
 ];
-const USUAL_PROGRAMS: [&str; 8] = [
+pub const USUAL_PROGRAMS: [&str; 8] = [
     "/opt/cni/bin",
     "/usr/lib/cni",
     "/usr/libexec/cni",
@@ -42,20 +42,16 @@ impl Folders {
                 programs: Vec::new(),
             });
         }
-        kubelet.name.starts_with("k3s").then(|| {
-            let program = std::fs::read_link(format!("/proc/{}/exe", kubelet.pid));
-            Self::of_k3s(root, &program.unwrap_or_default())
-        })
+        kubelet
+            .name
+            .starts_with("k3s")
+            .then(|| Self::of_k3s(root, &program_of(kubelet)))
     }
 
-    /// k3s runs as `DATA/data/HASH/bin/k3s`, wherever `--data-dir` puts DATA. Its containerd is
-    /// told of the folders there only while the embedded flannel is on; old files may remain.
+    /// Its containerd is told of the folders among its data only while the embedded flannel is on;
+    /// old files may remain.
     fn of_k3s(root: &HostRoot, program: &Path) -> Self {
-        let unpacked = program
-            .ancestors()
-            .nth(3)
-            .filter(|folder| folder.ends_with("data"));
-        let data = unpacked.and_then(Path::parent).unwrap_or(K3S_DATA.as_ref());
+        let data = k3s_data(program);
         let settings = data.join("agent/etc/containerd/config.toml");
         if root.kind(&settings).is_ok() {
             return Settings::of_containerd(root, &settings).folders;
@@ -98,6 +94,19 @@ impl Folders {
             programs: choose(&flags.program_folders, |it| &it.programs, &USUAL_PROGRAMS),
         }
     }
+}
+
+pub fn program_of(process: &Process) -> PathBuf {
+    std::fs::read_link(format!("/proc/{}/exe", process.pid)).unwrap_or_default()
+}
+
+/// k3s runs as `DATA/data/HASH/bin/k3s`, wherever `--data-dir` puts DATA.
+pub fn k3s_data(program: &Path) -> &Path {
+    let unpacked = program
+        .ancestors()
+        .nth(3)
+        .filter(|folder| folder.ends_with("data"));
+    unpacked.and_then(Path::parent).unwrap_or(K3S_DATA.as_ref())
 }
 
 #[cfg(test)]

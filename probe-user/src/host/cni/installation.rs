@@ -1,10 +1,12 @@
 //! Surveys the processes and files that pod setup depends on.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::folders::Folders;
-use super::{config, endpoint, pools, programs, running, runtime};
+use super::kubelets::{KUBELETS, does_other_work, is_agentless};
+use super::{config, endpoint, pools, programs, proxies, running, runtime, shadowed};
 use crate::host::processes::{self, Process, ProcessScan};
 use crate::host::root::{FileError, HostRoot};
 use crate::host::subnet_file::{self, SubnetFile, SubnetFileError};
@@ -13,24 +15,6 @@ use crate::observe::setup::{
 };
 use crate::settings::CniSettings;
 
-/// Processes that are or embed the kubelet, the surest first.
-const KUBELETS: [&str; 7] = [
-    "kubelet",
-    "kubelite",
-    "k3s-server",
-    "k3s-agent",
-    "k3s",
-    "microshift",
-    "rke2",
-];
-/// With one of these words, such a program runs no kubelet.
-const OTHER_WORK: [&str; 5] = [
-    "kubectl",
-    "crictl",
-    "ctr",
-    "etcd-snapshot",
-    "--disable-agent",
-];
 const FLANNELD: &str = "flanneld";
 
 pub struct Surveyor {
@@ -40,7 +24,8 @@ pub struct Surveyor {
     flags: CniSettings,
     scan: ProcessScan,
     runtimes: Vec<runtime::Settings>,
-    folders: Folders,
+    /// One for each way in which the runtime may read its settings.
+    folders: Vec<Folders>,
     /// Why /proc hides the host's processes.
     blindness: Option<String>,
     /// The latest kubelet, and where it reaches its runtime.
@@ -51,7 +36,11 @@ pub struct Surveyor {
 
 impl Surveyor {
     pub fn new(host_root: &Path, flags: &CniSettings) -> std::io::Result<Self> {
-        let known = KUBELETS.into_iter().chain([FLANNELD]).chain(runtime::NAMES);
+        let known = KUBELETS
+            .into_iter()
+            .chain([FLANNELD])
+            .chain(runtime::NAMES)
+            .chain(shadowed::AGENTS.map(|(_, agent)| agent));
         let given = flags.kubelet_names.iter().chain(&flags.flanneld_names);
         Ok(Self {
             root: HostRoot::open(host_root)?,
@@ -59,7 +48,7 @@ impl Surveyor {
             scan: ProcessScan::new(given.map(String::as_str).chain(known)),
             flags: flags.clone(),
             runtimes: Vec::new(),
-            folders: Folders::choose(flags, None, &[]),
+            folders: vec![Folders::choose(flags, None, &[])],
             blindness: processes::blindness(),
             kubelet: None,
             settings_of: Vec::new(),
@@ -77,21 +66,24 @@ impl Surveyor {
         let failure = scan.as_ref().err().map(ToString::to_string);
         let mut running = scan.unwrap_or_default();
         running.retain(|process| process.is_root);
+        let is_runtime = |it: &&Process| runtime::NAMES.contains(&it.name.as_str());
+        let runtimes: Vec<_> = running.iter().filter(is_runtime).collect();
+        let has_runtime = !runtimes.is_empty() || !self.runtimes.is_empty();
         let first_of = |given: &[String], known: &[&str]| {
             let mut names = given
                 .iter()
                 .map(String::as_str)
                 .chain(known.iter().copied());
             names.find_map(|name| {
-                running
-                    .iter()
-                    .find(|it| it.name == name && !does_other_work(it))
+                running.iter().find(|it| {
+                    it.name == name
+                        && !does_other_work(it)
+                        && !is_agentless(&self.root, it, has_runtime)
+                })
             })
         };
         let kubelet = first_of(&self.flags.kubelet_names, &KUBELETS);
         let flanneld = first_of(&self.flags.flanneld_names, &[FLANNELD]);
-        let is_runtime = |it: &&Process| runtime::NAMES.contains(&it.name.as_str());
-        let runtimes: Vec<_> = running.iter().filter(is_runtime).collect();
         let mut found = Survey {
             kubelet: kubelet.map(|it| (service(it), self.endpoint_of(it))),
             runtimes: runtimes.iter().copied().map(service).collect(),
@@ -103,27 +95,47 @@ impl Surveyor {
             return found;
         }
 
-        self.read_settings(kubelet, &runtimes);
-        let seen = search_path.map(|path| {
+        let endpoint = found.kubelet.as_ref().map(|(_, endpoint)| endpoint);
+        self.read_settings(kubelet, &in_use(&runtimes, endpoint));
+        let seen: Option<Vec<_>> = search_path.map(|path| {
             path.split(':')
                 .filter(|it| it.starts_with('/'))
                 .map(PathBuf::from)
                 .collect()
         });
-        found.program_folders = seen.unwrap_or_else(|| self.folders.programs.clone());
-        let read = |root: &HostRoot| self.files(root, &found.program_folders, flanneld);
-        let files = read(&self.root);
+        let read = |root: &HostRoot, folders: &Folders| {
+            let programs = seen.clone().unwrap_or_else(|| folders.programs.clone());
+            let folders = Folders {
+                config: folders.config.clone(),
+                programs,
+            };
+            (
+                self.files(root, &folders, seen.is_some(), &running, flanneld),
+                folders,
+            )
+        };
+        // Where the runtime's choice is not known, a fault must be one in every case.
+        let readings = self.folders.iter().map(|folders| read(&self.root, folders));
+        let Some((files, folders)) = readings.min_by_key(|(files, _)| files.faults()) else {
+            return found;
+        };
         let in_doubt = kubelet.filter(|_| files.has_faults());
         found.kubelets_files = in_doubt
             .and_then(|it| self.other_root(it))
-            .as_ref()
-            .map(read);
+            .map(|root| read(&root, &folders).0);
+        found.program_folders = folders.programs;
         found.leases = files.config.network().and_then(|network| {
             let flanneld = flanneld.and_then(|it| HostRoot::of_process(it.pid).ok());
             pools::read(&self.root, network, flanneld)
         });
         found.files = Some(files);
         found
+    }
+
+    /// Those of `plugins`, and of the runtimes, which hand their environment to each plugin.
+    pub(crate) fn proxies(survey: &Survey, plugins: impl Iterator<Item = u32>) -> Vec<String> {
+        let pids = survey.runtimes.iter().map(|it| it.pid).chain(plugins);
+        Vec::from_iter(BTreeSet::from_iter(pids.flat_map(proxies::of_process)))
     }
 
     fn endpoint_of(&mut self, kubelet: &Process) -> Endpoint {
@@ -145,34 +157,58 @@ impl Surveyor {
             || (kubelet.is_none() && self.kubelet.is_some());
         if processes != self.settings_of && !has_ended {
             self.settings_of = processes;
-            self.runtimes = runtimes
+            let settings = runtimes
                 .iter()
-                .map(|it| runtime::Settings::read(&self.root, it))
-                .collect();
+                .map(|it| runtime::Settings::read(&self.root, it));
+            self.runtimes = settings.filter(|it| !it.starts_no_pods).collect();
             let distribution =
                 kubelet.and_then(|kubelet| Folders::of_distribution(&self.root, kubelet));
-            self.folders = Folders::choose(&self.flags, distribution, &self.runtimes);
+            let choose =
+                |runtimes: &[_]| Folders::choose(&self.flags, distribution.clone(), runtimes);
+            let others = self.runtimes.iter().flat_map(|it| &it.other_readings);
+            let others =
+                others.map(|folders| choose(&[runtime::Settings::of_folders(folders.clone())]));
+            self.folders = [choose(&self.runtimes)].into_iter().chain(others).collect();
         }
     }
 
+    /// The folders of plugins `are_exact` if a call has named them.
     fn files(
         &self,
         root: &HostRoot,
-        program_folders: &[PathBuf],
+        folders: &Folders,
+        are_exact: bool,
+        running: &[Process],
         flanneld: Option<&Process>,
     ) -> Files {
-        let config = config::find(
-            root,
-            &self.folders.config,
-            runtime::on_invalid(&self.runtimes),
-        );
+        let has_its_plugins = |network: &Network| {
+            let plugins = network.plugins.iter().map(String::as_str);
+            programs::unusable(root, plugins, &folders.programs, are_exact).is_empty()
+        };
+        let choice = config::Choice {
+            on_invalid: runtime::on_invalid(&self.runtimes),
+            network_name: self
+                .runtimes
+                .iter()
+                .find_map(|it| it.network_name.as_deref()),
+            has_its_plugins: &has_its_plugins,
+        };
+        let config = config::find_by(root, &folders.config, &choice);
         let loopback = runtime::runs_loopback(&self.runtimes).then_some(LOOPBACK);
         let unusable = |network: &Network| {
-            programs::unusable(root, network.programs().chain(loopback), program_folders)
+            programs::unusable(
+                root,
+                network.programs().chain(loopback),
+                &folders.programs,
+                are_exact,
+            )
         };
         Files {
             unusable_programs: config.network().map(unusable).unwrap_or_default(),
             subnet_file: subnet_file(root, config.network(), flanneld),
+            shadowed: config
+                .network()
+                .and_then(|it| shadowed::find(root, it, running)),
             config,
         }
     }
@@ -187,6 +223,20 @@ impl Surveyor {
             self.is_default_root || self.root.is_bare() || self.root.is_same_folder(theirs)
         })
     }
+}
+
+/// Those that the kubelet's socket is named after, or else all.
+fn in_use<'a>(runtimes: &[&'a Process], endpoint: Option<&Endpoint>) -> Vec<&'a Process> {
+    let socket = endpoint
+        .filter(|it| it.is_stated)
+        .map(|it| it.socket.to_string_lossy());
+    let is_named = |runtime: &Process| socket.as_ref().is_some_and(|it| it.contains(&runtime.name));
+    let names_one = runtimes.iter().any(|it| is_named(it));
+    runtimes
+        .iter()
+        .copied()
+        .filter(|it| !names_one || is_named(it))
+        .collect()
 }
 
 /// The file that flannel's plugin is told to read, or else the one that flanneld is told to write.
@@ -227,13 +277,6 @@ fn subnet_state(root: &HostRoot, path: &Path) -> SubnetState {
         }
         Err(error) => SubnetState::Invalid(error.to_string()),
     }
-}
-
-fn does_other_work(process: &Process) -> bool {
-    process
-        .arguments()
-        .iter()
-        .any(|word| OTHER_WORK.contains(&word.as_str()))
 }
 
 fn service(process: &Process) -> Service {

@@ -5,39 +5,57 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use object::Endianness;
+use object::elf::{FileHeader64, PT_LOAD};
+use object::read::elf::{FileHeader, ProgramHeader};
+use rustix::fs::StatVfsMountFlags;
+
+use super::folders::USUAL_PROGRAMS;
 use crate::host::processes;
 use crate::host::root::{FileError, FileKind, HostRoot};
 use crate::observe::setup::{ProgramFault, UnusableProgram};
 
-/// As much of a program as the kernel reads to tell how to run it.
-const HEADER: u64 = 256;
+/// A program's first page, which says how to run it.
+const HEADER: u64 = 4096;
+const SHELL: &str = "/bin/sh";
 
 static OWN_HEADER: LazyLock<Vec<u8>> =
     LazyLock::new(|| processes::read(std::process::id(), "exe", HEADER).unwrap_or_default());
 
-/// Those of the programs that none of `folders` can supply.
+/// Those of the programs that `folders` cannot supply. If these `are_exact`ly the runtime's, the
+/// first file of a name is the one that runs; otherwise any may be.
 pub fn unusable<'a>(
     root: &HostRoot,
     names: impl Iterator<Item = &'a str>,
     folders: &[PathBuf],
+    are_exact: bool,
 ) -> Vec<UnusableProgram> {
+    use ProgramFault::{Absent, BrokenLink, NotAFile};
     let mut unusable: Vec<UnusableProgram> = Vec::new();
-    for name in names {
-        let faults = folders.iter().map(|folder| {
-            let path = folder.join(name);
-            fault(root, &path).map(|fault| (path, fault))
-        });
-        let Some(mut faults) = faults.collect::<Option<Vec<_>>>() else {
+    'names: for name in names {
+        if unusable.iter().any(|known| known.name == name) {
             continue;
-        };
-        // A file that is there but broken says more than the folders that lack one.
-        faults.retain(|(_, fault)| *fault != ProgramFault::Absent);
-        if unusable.iter().all(|known| known.name != name) {
-            unusable.push(UnusableProgram {
-                name: name.into(),
-                broken: faults.into_iter().next(),
-            });
         }
+        let mut broken = None;
+        for path in folders.iter().map(|folder| folder.join(name)) {
+            match fault(root, &path) {
+                None => continue 'names,
+                Some(Absent) => {}
+                Some(fault) if are_exact && !matches!(fault, BrokenLink | NotAFile) => {
+                    broken = Some((path, fault));
+                    break;
+                }
+                Some(fault) => _ = broken.get_or_insert((path, fault)),
+            }
+        }
+        let has_it =
+            |folder: &PathBuf| matches!(root.kind(folder.join(name)), Ok(FileKind::File { .. }));
+        let usual = USUAL_PROGRAMS.into_iter().map(PathBuf::from);
+        unusable.push(UnusableProgram {
+            name: name.into(),
+            elsewhere: usual.filter(|_| broken.is_none()).find(has_it),
+            broken,
+        });
     }
     unusable
 }
@@ -49,11 +67,11 @@ fn fault(root: &HostRoot, path: &Path) -> Option<ProgramFault> {
         Ok(FileKind::File {
             executable: false, ..
         }) => Some(ProgramFault::NotExecutable),
-        Ok(FileKind::File { .. }) => {
-            let header = root.read_start(path, HEADER).ok()?;
-            let foreign = is_foreign(&header, &OWN_HEADER).then_some(ProgramFault::OtherProcessor);
-            foreign
-                .or_else(|| lacks_interpreter(root, &header).then_some(ProgramFault::NoInterpreter))
+        Ok(FileKind::File { .. }) if is_on_noexec_mount(root, path) => {
+            Some(ProgramFault::OnNoexecMount)
+        }
+        Ok(FileKind::File { size, .. }) => {
+            fault_of_contents(root, &root.read_start(path, HEADER).ok()?, size)
         }
         Ok(FileKind::Folder | FileKind::Special) => Some(ProgramFault::NotAFile),
         Err(FileError::Unreadable(_)) => None,
@@ -62,17 +80,56 @@ fn fault(root: &HostRoot, path: &Path) -> Option<ProgramFault> {
     }
 }
 
-/// A carriage return counts as part of the name, as it does for the kernel. A root without a shell
-/// may be a partial mount of the host, and proves nothing.
-fn lacks_interpreter(root: &HostRoot, header: &[u8]) -> bool {
-    let Some(line) = header.strip_prefix(b"#!") else {
-        return false;
+/// If the shell is on such a mount too, that is how the host's files were given to us.
+fn is_on_noexec_mount(root: &HostRoot, path: &Path) -> bool {
+    let is_noexec = |path: &Path| {
+        let mount = rustix::fs::fstatvfs(root.locate(path).ok()?).ok()?;
+        Some(mount.f_flag.contains(StatVfsMountFlags::NOEXEC))
     };
-    let name = line
-        .split(|byte| b" \t\n".contains(byte))
-        .find(|word| !word.is_empty());
-    let is_missing = |name| root.kind(OsStr::from_bytes(name)) == Err(FileError::Missing);
-    name.is_some_and(is_missing) && root.kind("/bin/sh").is_ok()
+    is_noexec(path) == Some(true) && is_noexec(SHELL.as_ref()) == Some(false)
+}
+
+fn fault_of_contents(root: &HostRoot, header: &[u8], size: u64) -> Option<ProgramFault> {
+    if let Some(line) = header.strip_prefix(b"#!") {
+        // A carriage return counts as part of the name, as it does for the kernel.
+        let mut words = line.split(|byte| b" \t\n".contains(byte));
+        let name = words.find(|word| !word.is_empty())?;
+        return cannot_run(root, name).then_some(ProgramFault::NoInterpreter);
+    }
+    if !header.starts_with(&object::elf::ELFMAG) {
+        return Some(ProgramFault::NotAProgram);
+    }
+    if is_foreign(header, &OWN_HEADER) {
+        return Some(ProgramFault::OtherProcessor);
+    }
+    let elf = FileHeader64::<Endianness>::parse(header).ok()?;
+    let endian = elf.endian().ok()?;
+    let Ok(segments) = elf.program_headers(endian, header) else {
+        return (size < HEADER).then_some(ProgramFault::CutShort);
+    };
+    let loaded = segments.iter().filter(|it| it.p_type(endian) == PT_LOAD);
+    let mut ranges = loaded.map(|it| it.file_range(endian));
+    if ranges.any(|(start, length)| length > 0 && start.saturating_add(length) > size) {
+        return Some(ProgramFault::CutShort);
+    }
+    let loader = segments
+        .iter()
+        .find_map(|it| it.interpreter(endian, header).ok()?)?;
+    cannot_run(root, loader).then_some(ProgramFault::NoLoader)
+}
+
+/// A root without a shell may be a partial mount of the host, and proves nothing.
+fn cannot_run(root: &HostRoot, path: &[u8]) -> bool {
+    let is_unusable = matches!(
+        root.kind(OsStr::from_bytes(path)),
+        Err(FileError::Missing)
+            | Ok(FileKind::Folder
+                | FileKind::File {
+                    executable: false,
+                    ..
+                })
+    );
+    is_unusable && root.kind(SHELL).is_ok()
 }
 
 /// Compares programs of one word size only, since a 64-bit kernel may run 32-bit ones.
@@ -98,7 +155,10 @@ mod tests {
         };
         let mut foreign = OWN_HEADER.clone();
         foreign[18] ^= 0xff;
-        install("native", &OWN_HEADER, 0o755);
+        let own = fs::read("/bin/true").unwrap();
+        install("native", &own, 0o755);
+        install("short", &own[..own.len() / 2], 0o755);
+        install("page", b"<html>404 Not Found</html>", 0o755);
         install("script", b"#!/bin/sh\necho this is a plugin", 0o755);
         install("crlf", b"#!/bin/sh\r\n", 0o755);
         fs::create_dir(host.path().join("bin")).unwrap();
@@ -109,14 +169,28 @@ mod tests {
         symlink("/native", host.path().join("linked")).unwrap();
         symlink("/gone", host.path().join("dangling")).unwrap();
 
-        let names = "native script linked crlf foreign plain empty dangling gone gone";
+        let root = HostRoot::open(&host).unwrap();
+        assert_eq!(
+            fault(&root, "/native".as_ref()),
+            Some(ProgramFault::NoLoader)
+        );
+        for folder in ["lib", "lib64"] {
+            fs::create_dir(host.path().join(folder)).unwrap();
+        }
+        for loader in ["lib64/ld-linux-x86-64.so.2", "lib/ld-linux-aarch64.so.1"] {
+            install(loader, &own, 0o755);
+        }
+
+        let names = "native script linked short page crlf foreign plain empty dangling gone gone";
         let folders = ["/elsewhere", "/"].map(PathBuf::from);
-        let found = unusable(&HostRoot::open(&host).unwrap(), names.split(' '), &folders);
+        let found = unusable(&root, names.split(' '), &folders, true);
         let faults: Vec<_> = found
             .iter()
             .map(|it| (it.name.as_str(), it.broken.as_ref().map(|broken| broken.1)))
             .collect();
         let expected = [
+            ("short", Some(ProgramFault::CutShort)),
+            ("page", Some(ProgramFault::NotAProgram)),
             ("crlf", Some(ProgramFault::NoInterpreter)),
             ("foreign", Some(ProgramFault::OtherProcessor)),
             ("plain", Some(ProgramFault::NotExecutable)),
@@ -125,5 +199,17 @@ mod tests {
             ("gone", None),
         ];
         assert_eq!(faults, expected);
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded(256))]
+
+        #[test]
+        fn a_program_with_a_damaged_header_is_still_a_program(at in 4..OWN_HEADER.len() / 4, byte: u8) {
+            let mut header = OWN_HEADER.clone();
+            header[at] = byte;
+            let fault = fault_of_contents(&HostRoot::open("/").unwrap(), &header, u64::MAX);
+            proptest::prop_assert_ne!(fault, Some(ProgramFault::NotAProgram));
+        }
     }
 }

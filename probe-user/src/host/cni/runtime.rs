@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::config::OnInvalid;
 use super::folders::Folders;
-use super::toml;
+use super::{containerd, toml};
 use crate::host::processes::Process;
 use crate::host::root::HostRoot;
 
@@ -13,13 +13,17 @@ const CRI_O: &str = "crio";
 pub const NAMES: [&str; 3] = [CONTAINERD, CRI_O, "cri-dockerd"];
 
 const MAX_SIZE: u64 = 256 * 1024;
-const MAX_DROP_INS: usize = 32;
+pub(super) const MAX_DROP_INS: usize = 32;
 const MAX_FOLDERS: usize = 8;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Settings {
-    /// Empty lists where the runtime keeps to its defaults, or its files cannot be read.
+    /// Empty lists where they are not known.
     pub folders: Folders,
+    /// What another version of the runtime would make of the same files.
+    pub(super) other_readings: Vec<Folders>,
+    pub(super) network_name: Option<String>,
+    pub(super) starts_no_pods: bool,
     is_containerd: bool,
     has_own_loopback: bool,
 }
@@ -60,12 +64,19 @@ impl Settings {
     pub fn read(root: &HostRoot, runtime: &Process) -> Self {
         let arguments = runtime.arguments();
         let file = |usual| Path::new(flag(&arguments, &["--config", "-c"]).unwrap_or(usual));
-        let mut settings = Self::default();
-        match runtime.name.as_str() {
-            CONTAINERD => settings = Self::of_containerd(root, file("/etc/containerd/config.toml")),
-            CRI_O => settings.read_files(root, file("/etc/crio/crio.conf"), Some("crio.conf.d/*")),
-            _ => {}
+        let mut settings = match runtime.name.as_str() {
+            CONTAINERD => Self::of_containerd(root, file(containerd::USUAL_FILE)),
+            CRI_O => {
+                let drop_ins =
+                    flag(&arguments, &["--config-dir", "-d"]).unwrap_or("/etc/crio/crio.conf.d");
+                Self::of_cri_o(root, file("/etc/crio/crio.conf"), drop_ins.as_ref())
+            }
+            _ => Self::default(),
+        };
+        if let Some(name) = flag(&arguments, &["--cni-default-network"]) {
+            settings.network_name = Some(name.into());
         }
+        settings.network_name.take_if(|it| it.is_empty());
         let Folders { config, programs } = &mut settings.folders;
         for (folders, names) in [
             (config, ["--cni-conf-dir", "--cni-config-dir"]),
@@ -80,73 +91,87 @@ impl Settings {
     }
 
     pub fn of_containerd(root: &HostRoot, file: &Path) -> Self {
-        let mut settings = Self {
+        let readings = containerd::read(root, file);
+        let has_own_loopback = readings.each.iter().any(|it| it.has_own_loopback);
+        let mut folders = readings.each.into_iter().map(|it| it.folders);
+        Self {
+            folders: folders.next().unwrap_or_default(),
+            other_readings: folders.collect(),
+            network_name: None,
+            starts_no_pods: !readings.starts_pods,
             is_containerd: true,
-            ..Self::default()
-        };
-        settings.read_files(root, file, None);
-        settings
-    }
-
-    /// Reads `main`, then the files that it imports or that match `drop_ins`, which override it.
-    fn read_files(&mut self, root: &HostRoot, main: &Path, drop_ins: Option<&str>) {
-        let read =
-            |file: &Path| Stated::parse(&String::from_utf8_lossy(&root.read(file, MAX_SIZE).ok()?));
-        let first = read(main).unwrap_or_default();
-        let patterns = first.imports.iter().map(String::as_str).chain(drop_ins);
-        let files = patterns.flat_map(|pattern| matching(root, &main.with_file_name(pattern)));
-        let others: Vec<_> = files.take(MAX_DROP_INS).collect();
-        self.update(first);
-        for stated in others.iter().filter_map(|file| read(file)) {
-            self.update(stated);
+            has_own_loopback,
         }
     }
 
-    fn update(&mut self, stated: Stated) {
-        let Folders { config, programs } = stated.folders;
+    pub(super) fn of_folders(folders: Folders) -> Self {
+        Self {
+            folders,
+            ..Self::default()
+        }
+    }
+
+    fn of_cri_o(root: &HostRoot, main: &Path, drop_ins: &Path) -> Self {
+        let drop_ins = root.list(drop_ins).unwrap_or_default();
+        let files = [main.into()]
+            .into_iter()
+            .chain(drop_ins.into_iter().take(MAX_DROP_INS));
+        let mut all = Stated::default();
+        for text in files.filter_map(|file| read_text(root, &file)) {
+            let mut stated = Stated::default();
+            let is_valid = toml::values(&text, |keys, value| {
+                if let [crio, network, key] = keys
+                    && (crio.as_ref(), network.as_ref()) == ("crio", "network")
+                {
+                    stated.set(key, value);
+                }
+            });
+            if is_valid {
+                all.update(stated);
+            }
+        }
+        Self {
+            folders: all.folders,
+            network_name: all.network_name,
+            ..Self::default()
+        }
+    }
+}
+
+pub(super) fn read_text(root: &HostRoot, file: &Path) -> Option<String> {
+    Some(String::from_utf8_lossy(&root.read(file, MAX_SIZE).ok()?).into())
+}
+
+/// What one table of containerd or CRI-O says.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Stated {
+    pub folders: Folders,
+    network_name: Option<String>,
+    has_own_loopback: bool,
+}
+
+impl Stated {
+    pub fn set(&mut self, key: &str, value: &str) {
+        match key {
+            "conf_dir" | "network_dir" => add_folder(&mut self.folders.config, value),
+            "bin_dir" | "bin_dirs" | "plugin_dirs" => add_folder(&mut self.folders.programs, value),
+            "cni_default_network" => self.network_name = Some(value.into()),
+            "use_internal_loopback" => self.has_own_loopback |= value == "true",
+            _ => {}
+        }
+    }
+
+    /// `later` overrides what it sets.
+    pub fn update(&mut self, later: Self) {
+        let Folders { config, programs } = later.folders;
         if !config.is_empty() {
             self.folders.config = config;
         }
         if !programs.is_empty() {
             self.folders.programs = programs;
         }
-        self.has_own_loopback |= stated.has_own_loopback;
-    }
-}
-
-/// What one file of containerd or CRI-O says.
-#[derive(Default)]
-struct Stated {
-    imports: Vec<String>,
-    folders: Folders,
-    has_own_loopback: bool,
-}
-
-impl Stated {
-    fn parse(text: &str) -> Option<Self> {
-        let mut stated = Self::default();
-        let is_valid = toml::values(text, |keys, value| {
-            // One more than the longest that matters, so that no longer one matches.
-            let keys: Vec<&str> = keys.iter().take(5).map(AsRef::as_ref).collect();
-            match keys[..] {
-                ["imports"] if stated.imports.len() < MAX_DROP_INS => {
-                    stated.imports.push(value.into())
-                }
-                // containerd has renamed the plugin that holds this table twice.
-                ["plugins", _, "cni", key] | ["crio", "network", key] => stated.set(key, value),
-                _ => {}
-            }
-        });
-        is_valid.then_some(stated)
-    }
-
-    fn set(&mut self, key: &str, value: &str) {
-        match key {
-            "conf_dir" | "network_dir" => add_folder(&mut self.folders.config, value),
-            "bin_dir" | "bin_dirs" | "plugin_dirs" => add_folder(&mut self.folders.programs, value),
-            "use_internal_loopback" => self.has_own_loopback |= value == "true",
-            _ => {}
-        }
+        self.network_name = later.network_name.or(self.network_name.take());
+        self.has_own_loopback |= later.has_own_loopback;
     }
 }
 
@@ -157,7 +182,7 @@ fn add_folder(folders: &mut Vec<PathBuf>, path: &str) {
 }
 
 /// The files that match a path with at most one `*`, in its last part.
-fn matching(root: &HostRoot, pattern: &Path) -> Vec<PathBuf> {
+pub(super) fn matching(root: &HostRoot, pattern: &Path) -> Vec<PathBuf> {
     let (Some(folder), Some((start, end))) = (
         pattern.parent(),
         pattern.to_str().and_then(|it| it.split_once('*')),
@@ -204,7 +229,7 @@ mod tests {
 
     #[test]
     fn containerd_settings_are_read_in_both_forms_and_through_imports() {
-        let two = "imports = ['conf.d/*.toml']\r\n[plugins.\"io.containerd.grpc.v1.cri\".cni]\r\n conf_dir = \"/a\" # here\r\n bin_dir = '/b'";
+        let two = "version = 2\r\nimports = ['conf.d/*.toml']\r\n[plugins.\"io.containerd.grpc.v1.cri\".cni]\r\n conf_dir = \"/a\" # here\r\n bin_dir = '/b'";
         let alone = read(CONTAINERD, &[("config.toml", two)]);
         assert_eq!(alone.folders, folders(&["/a"], &["/b"]));
         assert!(runs_loopback(&[alone]));
@@ -218,8 +243,40 @@ mod tests {
                 ("conf.d/b.toml.old", two),
             ],
         );
-        assert_eq!(both.folders, folders(&["/a"], &["/c", "/d"]));
+        assert_eq!(both.folders, folders(&["/a"], &["/b"]));
+        assert_eq!(both.other_readings, [folders(&["/a"], &["/c", "/d"])]);
         assert!(!runs_loopback(&[both]));
+    }
+
+    #[test]
+    fn where_the_versions_of_containerd_differ_each_reading_is_kept() {
+        let usual = || folders(&["/etc/cni/net.d"], &["/opt/cni/bin"]);
+        let own = || folders(&["/a"], &["/opt/cni/bin"]);
+        let table = "[plugins.'io.containerd.grpc.v1.cri'.cni]\nconf_dir = '/a'";
+        let registry = "[plugins.'io.containerd.grpc.v1.cri'.registry]\nconfig_path = '/r'";
+        for (start, expected) in [
+            ("", vec![usual(), own()]),
+            ("version = 2", vec![own()]),
+            (
+                "version = 2\nimports = ['registry.toml']",
+                vec![usual(), own()],
+            ),
+            ("version = 3", vec![usual()]),
+        ] {
+            let main = format!("{start}\n{table}");
+            let read = read(
+                CONTAINERD,
+                &[("config.toml", &main), ("registry.toml", registry)],
+            );
+            let all = Vec::from_iter([read.folders].into_iter().chain(read.other_readings));
+            assert_eq!(all, expected, "{start}");
+        }
+        assert_eq!(read(CONTAINERD, &[]).folders, usual());
+        assert_eq!(
+            read(CONTAINERD, &[("config.toml", "[")]).folders,
+            Folders::default()
+        );
+        assert!(read(CONTAINERD, &[("config.toml", "disabled_plugins = ['cri']")]).starts_no_pods);
     }
 
     #[test]

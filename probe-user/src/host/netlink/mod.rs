@@ -18,7 +18,7 @@ use rustix::io::Errno;
 use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{RecvFlags, sockopt};
 
-use crate::observe::routing::{Change, LinkKind, Tables};
+use crate::observe::routing::{Change, LinkKind, MAX_POD_LINKS, Tables};
 pub(crate) use attributes::{Attributes, attribute, request, split, word};
 pub use decode::{Decoded, decode};
 pub(crate) use far_end::addresses_at;
@@ -113,6 +113,20 @@ pub fn snapshot() -> io::Result<(Tables, bool)> {
     let mut tables = Tables::default();
     let interrupted = read_tables(|entry| _ = tables.apply(entry))?;
     Ok((tables, interrupted))
+}
+
+/// Whether `address` is at the far end of a veth, as those of this node's pods are.
+pub(crate) fn is_of_a_pod(address: std::net::IpAddr) -> bool {
+    let mut far_ends = Vec::new();
+    let _ = dump((RTM_GETLINK, 16), AF_UNSPEC, |entry| {
+        if let Change::Link(_, link) = entry {
+            far_ends.extend(link.far_end.filter(|_| far_ends.len() < MAX_POD_LINKS));
+        }
+    });
+    let mut addresses = far_ends
+        .into_iter()
+        .flat_map(|it| addresses_at(it).unwrap_or_default());
+    addresses.any(|it| it.addr() == address)
 }
 
 /// Passes on each entry, but for the neighbors of devices that are no tunnels. Returns whether the

@@ -82,10 +82,14 @@ pub struct TcpInfo {
     pub probes: u8,
     pub backoff: u8,
     pub options: [u8; 3],
-    pub before_times: [u32; 11],
+    pub before_times: [u32; 9],
+    pub last_data_sent_ms: u32,
+    pub last_ack_sent_ms: u32,
     pub last_data_received_ms: u32,
     pub last_ack_received_ms: u32,
-    pub before_bytes: [u32; 17],
+    pub before_bytes: [u32; 15],
+    /// The SYN counts as one.
+    pub bytes_acknowledged: u64,
     pub bytes_received: u64,
 }
 

@@ -50,11 +50,15 @@ fn tcp_info_has_the_layout_that_libc_gives() {
             offset_of!(TcpInfo, backoff),
             offset_of!(TcpInfo, last_data_received_ms),
             offset_of!(TcpInfo, bytes_received),
+            offset_of!(TcpInfo, bytes_acknowledged),
+            offset_of!(TcpInfo, last_data_sent_ms),
         ],
         [
             offset_of!(libc::tcp_info, tcpi_backoff),
             offset_of!(libc::tcp_info, tcpi_last_data_recv),
             offset_of!(libc::tcp_info, tcpi_bytes_received),
+            offset_of!(libc::tcp_info, tcpi_bytes_acked),
+            offset_of!(libc::tcp_info, tcpi_last_data_sent),
         ]
     );
 }

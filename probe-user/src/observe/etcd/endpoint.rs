@@ -47,6 +47,11 @@ pub struct Endpoint {
     pub stall: Option<Streak<Stall>>,
     /// With how long the last connection lasted.
     pub hang_ups: Option<Streak<Duration>>,
+    /// When the server last sent anything.
+    pub(crate) last_data: Option<Moment>,
+    /// Whether a connection to it was ever seen to be established.
+    pub(crate) has_worked: bool,
+    pub(super) has_named_client: bool,
     hang_up_lead: u64,
     last_served: Option<Moment>,
     last_seen: Moment,
@@ -91,6 +96,9 @@ impl Endpoint {
             failures: None,
             stall: None,
             hang_ups: None,
+            last_data: None,
+            has_worked: false,
+            has_named_client: false,
             hang_up_lead: 0,
             last_served: None,
             last_seen: now,
@@ -101,6 +109,8 @@ impl Endpoint {
         let (at, count, client) = (activity.at, activity.count, activity.client.as_ref());
         self.last_seen = at;
         self.is_local |= activity.is_local;
+        self.has_named_client = true;
+        self.has_worked |= activity.happening == Happening::Connected;
         match activity.happening {
             Happening::Connected => {
                 self.last_success = Some(at);
@@ -133,11 +143,17 @@ impl Endpoint {
         }
     }
 
-    /// Takes in all of its `connections`, each with the time when it was first seen.
-    pub(super) fn survey(&mut self, connections: &[(&Connection, Moment)], now: Moment) {
+    /// Takes in all of its `connections`, each with the time when it was first seen, and how many
+    /// its listener leaves `unaccepted`.
+    pub(super) fn survey(
+        &mut self,
+        connections: &[(Connection, Moment)],
+        unaccepted: Option<u32>,
+        now: Moment,
+    ) {
         (self.open, self.open_since) = (0, None);
         let (mut stalled, mut last_data) = (0, self.last_served);
-        for &(connection, first_seen) in connections {
+        for &(ref connection, first_seen) in connections {
             let client = connection.client.as_ref();
             self.last_seen = now;
             match connection.progress {
@@ -159,6 +175,21 @@ impl Endpoint {
                 }
             }
         }
+        match unaccepted {
+            Some(connections) if stalled == 0 => {
+                (stalled, self.last_seen) = (1, now);
+                let stall = Stall::Unaccepted { connections };
+                Streak::extend(&mut self.stall, now, stall, None).detail = stall;
+            }
+            Some(_) => {}
+            None => {
+                _ = self
+                    .stall
+                    .take_if(|it| matches!(it.detail, Stall::Unaccepted { .. }))
+            }
+        }
+        self.last_data = self.last_data.max(last_data);
+        self.has_worked |= self.open > 0;
         let has_data_since = |moment| last_data.is_some_and(|at| at > moment);
         let has_resumed = self.stall.take_if(|stall| has_data_since(stall.seen.first));
         // A client whose old connection has come back has no reason to dial again.

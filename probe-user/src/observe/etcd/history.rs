@@ -1,16 +1,21 @@
 //! Every endpoint that this node reaches for, and what one of them says about another.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use super::{Activity, Endpoint, HEALTH_PORT, Happening, Manifest, Sockets};
+use super::requests::Requests;
+use super::{
+    Activity, Certificate, Client, Endpoint, HEALTH_PORT, Happening, Manifest, Progress, Sockets,
+    Stall,
+};
 use crate::clock::Moment;
 
 /// A cluster has a few dozen. Past this many, the least used make room.
 const MAX_ENDPOINTS: usize = 256;
 /// A client whose IPv6 attempt failed has reached the same name over IPv4 within this.
 const FALLBACK: Duration = Duration::from_millis(50);
+const PROBE_MEMORY: Duration = Duration::from_secs(180);
 /// These speak gRPC and keep their connections, so a server that hangs up on them rejects them.
 const LASTING_CLIENTS: [&str; 2] = ["kube-apiserver", "etcdctl"];
 
@@ -22,7 +27,13 @@ pub struct History {
     pub manifests: Vec<Manifest>,
     pub hold: Duration,
     pub blind: Vec<String>,
-    first_seen: HashMap<u64, Moment>,
+    pub(crate) certificates: Vec<Certificate>,
+    /// The other programs that listen on a manifest's ports.
+    pub(crate) port_holders: BTreeMap<u16, Client>,
+    /// Pods on etcd's ports, and when the kubelet last probed each.
+    probed_pods: BTreeMap<SocketAddr, Moment>,
+    backlogs: BTreeMap<SocketAddr, u32>,
+    requests: HashMap<u64, Requests>,
 }
 
 impl History {
@@ -33,7 +44,11 @@ impl History {
             manifests: Vec::new(),
             hold,
             blind: Vec::new(),
-            first_seen: HashMap::new(),
+            certificates: Vec::new(),
+            port_holders: BTreeMap::new(),
+            probed_pods: BTreeMap::new(),
+            backlogs: BTreeMap::new(),
+            requests: HashMap::new(),
         }
     }
 
@@ -50,17 +65,34 @@ impl History {
     }
 
     pub fn survey(&mut self, sockets: &Sockets, now: Moment) {
-        let known = std::mem::take(&mut self.first_seen);
+        let known = std::mem::take(&mut self.requests);
         let mut by_endpoint = BTreeMap::<_, Vec<_>>::new();
         for connection in &sockets.connections {
-            let first_seen = known.get(&connection.id).copied().unwrap_or(now);
-            self.first_seen.insert(connection.id, first_seen);
-            self.endpoint(connection.endpoint, connection.is_local, now);
-            let siblings = by_endpoint.entry(connection.endpoint).or_default();
-            siblings.push((connection, first_seen));
+            let address = connection.endpoint;
+            if self.probed_pods.contains_key(&address) && !self.endpoints.contains_key(&address) {
+                continue;
+            }
+            let requests = Requests::after(known.get(&connection.id).copied(), connection, now);
+            self.requests.insert(connection.id, requests);
+            self.endpoint(address, connection.is_local, now);
+            let mut connection = connection.clone();
+            if let (Progress::Open { .. }, Some(bytes)) =
+                (connection.progress, requests.unanswered_bytes())
+            {
+                connection.progress = Progress::Stalled(Stall::Unanswered { bytes });
+            }
+            by_endpoint
+                .entry(address)
+                .or_default()
+                .push((connection, requests.first_seen));
+        }
+        let unaccepted = self.unaccepted(sockets);
+        for &address in unaccepted.keys() {
+            self.endpoint(address, true, now).is_local = true;
         }
         for (address, endpoint) in &mut self.endpoints {
-            endpoint.survey(by_endpoint.get(address).map_or(&[], Vec::as_slice), now);
+            let connections = by_endpoint.get(address).map_or(&[][..], Vec::as_slice);
+            endpoint.survey(connections, unaccepted.get(address).copied(), now);
         }
         if let Some(before) = self.listeners.replace(sockets.listeners.clone()) {
             for listener in sockets.listeners.difference(&before) {
@@ -68,6 +100,36 @@ impl History {
             }
         }
         self.excuse_hang_ups(now);
+    }
+
+    /// The kubelet has connected to a pod there, which is then no endpoint of this node.
+    pub(super) fn note_probed_pod(&mut self, address: SocketAddr, now: Moment) {
+        if self.probed_pods.len() < MAX_ENDPOINTS || self.probed_pods.contains_key(&address) {
+            self.probed_pods.insert(address, now);
+        }
+        // A survey may have seen that connection first.
+        let is_only_surveyed = |it: &Endpoint| !it.is_local && !it.has_named_client;
+        if self.endpoints.get(&address).is_some_and(is_only_surveyed) {
+            self.endpoints.remove(&address);
+        }
+    }
+
+    /// etcd's listeners whose queue has not shrunk since the last survey.
+    fn unaccepted(&mut self, sockets: &Sockets) -> BTreeMap<SocketAddr, u32> {
+        let before = std::mem::replace(&mut self.backlogs, sockets.backlogs.clone());
+        let is_etcds = |port| {
+            matches!(port, 2379 | 2380) || self.manifests.iter().any(|it| it.ports.contains(&port))
+        };
+        let stuck = self.backlogs.iter().filter(|(address, queued)| {
+            is_etcds(address.port()) && before.get(address).is_some_and(|before| before <= queued)
+        });
+        let dialled = |address: SocketAddr| match address.ip().is_unspecified() {
+            true => (Ipv4Addr::LOCALHOST, address.port()).into(),
+            false => address,
+        };
+        stuck
+            .map(|(&address, &queued)| (dialled(address), queued))
+            .collect()
     }
 
     /// A survey has failed, so what the last one found may no longer be true.
@@ -87,7 +149,9 @@ impl History {
 
     /// False on a node that has nothing to do with etcd, which then needs no survey.
     pub fn has_sockets_to_watch(&self) -> bool {
-        self.listeners.is_none() || !self.endpoints.is_empty() || !self.manifests.is_empty()
+        self.listeners.as_ref().is_none_or(|it| !it.is_empty())
+            || !self.endpoints.is_empty()
+            || !self.manifests.is_empty()
     }
 
     /// Whether the diagnosis needs a survey that is fresh.
@@ -95,6 +159,8 @@ impl History {
         let is_down =
             |manifest: &Manifest| !manifest.ports.iter().any(|&port| self.listens_on(port));
         self.endpoints.values().any(Endpoint::needs_close_watch)
+            || !self.backlogs.is_empty()
+            || self.requests.values().any(Requests::is_waiting)
             || self
                 .manifests
                 .iter()
@@ -112,6 +178,8 @@ impl History {
     }
 
     pub fn expire(&mut self, now: Moment) {
+        self.probed_pods
+            .retain(|_, at| now.since(*at) < PROBE_MEMORY);
         self.endpoints
             .retain(|_, endpoint| endpoint.expire(now, self.hold));
     }

@@ -1,11 +1,12 @@
 //! Everything that can change what is known about etcd. Recordings store these, so the names of
 //! variants and fields are a format: see docs/recordings.md.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Activity, History, Manifest, Sockets};
+use super::{Activity, Certificate, Client, History, Manifest, Sockets};
 use crate::clock::Moment;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,6 +22,11 @@ pub enum Input {
     /// The sockets could not be listed.
     SocketsUnknown,
     Manifests(Vec<Manifest>),
+    Certificates(Vec<Certificate>),
+    /// The other programs that listen on a manifest's ports.
+    PortHolders(Vec<(u16, Client)>),
+    /// The kubelet has tried to connect to a pod there.
+    ProbedPod(SocketAddr),
     /// Why the check cannot see all that it should, from now on.
     Blind(Vec<String>),
 }
@@ -41,6 +47,9 @@ impl History {
             }
             Input::SocketsUnknown => self.forget_sockets(),
             Input::Manifests(manifests) => self.manifests = manifests,
+            Input::Certificates(certificates) => self.certificates = certificates,
+            Input::PortHolders(holders) => self.port_holders = BTreeMap::from_iter(holders),
+            Input::ProbedPod(address) => self.note_probed_pod(address, at),
             Input::Blind(reasons) => self.blind = reasons,
         }
     }

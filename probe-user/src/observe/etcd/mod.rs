@@ -3,11 +3,13 @@
 //! The kernel reports [`Activity`] as it happens, a survey lists the [`Sockets`] that are open, and
 //! a [`History`] folds both into one [`Endpoint`] for each address and port.
 
+mod certificate;
 mod endpoint;
 mod history;
 mod input;
+mod requests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -17,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::clock::Moment;
 use crate::errno::Errno;
 
+pub use certificate::{Certificate, Role};
 pub use endpoint::{Endpoint, Streak};
 pub use history::History;
 pub use input::Input;
@@ -24,6 +27,8 @@ pub use input::Input;
 /// kubeadm's etcd answers health checks and scrapes here, without TLS and whether or not it serves
 /// clients. Such a connection says nothing about the other ports.
 pub const HEALTH_PORT: u16 = 2381;
+/// Where the members of a cluster reach each other.
+pub(crate) const PEER_PORT: u16 = 2380;
 
 /// The process that opened a connection.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,6 +90,9 @@ pub enum Failure {
 pub struct Sockets {
     pub listeners: BTreeSet<SocketAddr>,
     pub connections: Vec<Connection>,
+    /// The listeners at which connections wait to be accepted, and how many.
+    #[serde(default)]
+    pub backlogs: BTreeMap<SocketAddr, u32>,
     /// Connections past the bound of a survey.
     pub omitted: u64,
 }
@@ -98,6 +106,11 @@ pub struct Connection {
     pub endpoint: SocketAddr,
     pub is_local: bool,
     pub progress: Progress,
+    /// The bytes that the server's kernel has acknowledged, and those that came back.
+    #[serde(default)]
+    pub bytes_sent: u64,
+    #[serde(default)]
+    pub bytes_received: u64,
     /// Looked up only for a connection in trouble.
     pub client: Option<Client>,
 }
@@ -128,10 +141,14 @@ pub enum Stall {
     },
     /// The server's kernel answers, but its window stays shut.
     Unread { queued: u32 },
+    /// The server's kernel acknowledges what is sent, and nothing comes back.
+    Unanswered { bytes: u64 },
+    /// Connections wait at a listener of this host, and none is accepted.
+    Unaccepted { connections: u32 },
 }
 
 /// A static pod manifest that runs etcd, by its flags or by its name.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {
     #[serde(serialize_with = "crate::text::lossy")]
     pub path: PathBuf,
@@ -144,6 +161,9 @@ pub struct Manifest {
     /// The addresses on which it has etcd listen that no link of this host has.
     #[serde(default)]
     pub absent_addresses: BTreeSet<std::net::IpAddr>,
+    /// The files that its flags name, and that the host lacks.
+    #[serde(default, serialize_with = "crate::text::lossy")]
+    pub missing_files: Vec<PathBuf>,
 }
 
 impl Manifest {

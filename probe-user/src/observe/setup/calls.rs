@@ -13,6 +13,8 @@ pub struct Calls {
     running: BTreeMap<CallId, Call>,
     /// The `CNI_PATH` of the latest ADD for a pod, or of any ADD until there is one.
     pub search_path: Option<String>,
+    /// Set once a kubelet is seen, whose runtime names the pod in every call.
+    pub(super) expects_pods: bool,
 }
 
 /// What a record meant for its call.
@@ -114,7 +116,12 @@ impl Calls {
     /// Another engine on the node has folders of its own. So has a daemon, such as Multus, that
     /// runs plugins while the runtime's call for the same sandbox waits.
     fn has_new_search_path(&self, request: &Request) -> bool {
+        // Podman gives a container's name as both its namespace and its pod.
+        let parts = request.pod.as_deref().map(|pod| pod.split_once('/'));
+        let is_for_a_pod =
+            parts.is_some_and(|it| it.is_none_or(|(namespace, name)| namespace != name));
         request.verb == Verb::Add
+            && (is_for_a_pod || !self.expects_pods)
             && request.search_path.starts_with('/')
             && self
                 .search_path

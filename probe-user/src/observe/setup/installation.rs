@@ -25,6 +25,9 @@ pub struct Installation {
     pub program_folders: Vec<PathBuf>,
     pub unusable_programs: Option<Noticed<Vec<UnusableProgram>>>,
     pub subnet_fault: Option<Noticed<SubnetFault>>,
+    pub(crate) shadowed: Option<Noticed<ShadowedNetwork>>,
+    /// The proxies that plugins were seen to have in their environment, as `host:port`.
+    pub(crate) proxies: Vec<String>,
     /// The pools of the network that pods get unless they ask for another.
     pub pools: Vec<Pool>,
     /// The node's pod range, where only host-local's error has told it.
@@ -72,6 +75,8 @@ pub enum Config {
 pub struct Network {
     #[serde(serialize_with = "crate::text::lossy")]
     pub file: PathBuf,
+    #[serde(default)]
+    pub name: String,
     /// What the runtime runs, in order.
     pub plugins: Vec<String>,
     /// What those are known to run.
@@ -89,6 +94,19 @@ pub struct UnusableProgram {
     /// The file of that name, if there is one, and what is wrong with it.
     #[serde(serialize_with = "crate::text::lossy")]
     pub broken: Option<(PathBuf, ProgramFault)>,
+    /// A usual folder that has it, and in which the runtime does not look.
+    #[serde(default, serialize_with = "crate::text::lossy")]
+    pub elsewhere: Option<PathBuf>,
+}
+
+/// The cluster's own network, whose file sorts after one that gives out other addresses.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShadowedNetwork {
+    #[serde(serialize_with = "crate::text::lossy")]
+    pub file: PathBuf,
+    pub plugin: String,
+    /// What shows that it is in use on this node.
+    pub sign_of_life: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,6 +119,10 @@ pub enum ProgramFault {
     Empty,
     OtherProcessor,
     NoInterpreter,
+    NotAProgram,
+    CutShort,
+    NoLoader,
+    OnNoexecMount,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -173,7 +195,11 @@ impl fmt::Display for ProgramFault {
             Self::NotExecutable => "is not executable",
             Self::Empty => "is empty",
             Self::OtherProcessor => "is built for another processor",
-            Self::NoInterpreter => "is a script whose interpreter does not exist",
+            Self::NoInterpreter => "is a script whose interpreter is missing or not executable",
+            Self::NotAProgram => "is neither a program nor a script, as after a failed download",
+            Self::CutShort => "is cut short, as after a full disk or an interrupted copy",
+            Self::NoLoader => "is linked for a C library that this host lacks",
+            Self::OnNoexecMount => "is on a file system that is mounted noexec",
         })
     }
 }

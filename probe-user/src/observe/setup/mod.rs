@@ -5,6 +5,7 @@ mod call;
 mod calls;
 mod failing_pod;
 mod failure;
+mod failure_log;
 mod input;
 mod installation;
 mod output;
@@ -20,9 +21,11 @@ pub use call::{Call, Step};
 pub use calls::{Calls, Change};
 pub use failing_pod::FailingPod;
 pub use failure::Failure;
+pub(crate) use failure_log::FailureLog;
 pub use input::Input;
 pub use installation::{
-    Config, Installation, Network, Noticed, ProgramFault, Service, SubnetFault, UnusableProgram,
+    Config, Installation, Network, Noticed, ProgramFault, Service, ShadowedNetwork, SubnetFault,
+    UnusableProgram,
 };
 pub use netvitals_common::cni::CallId;
 pub use output::Output;
@@ -95,6 +98,8 @@ impl Setup {
             (self.runtime, self.ended_runtime, self.node_since) = (None, None, None);
             return;
         };
+        self.pods.expect_names();
+        self.calls.expects_pods = true;
         if found.runtime.is_some() || found.blind.is_some() {
             self.ended_runtime = None;
         } else if let Some(state) = earlier.runtime {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use super::failure::telling_syscalls;
-use super::{Call, Calls, FailedSyscall, FailingPod, Failure, LOOPBACK, namespace_of};
+use super::{Call, Calls, FailedSyscall, FailingPod, Failure, FailureLog, LOOPBACK, namespace_of};
 use crate::clock::{Moment, Span};
 use crate::event::Verb;
 
@@ -43,6 +43,7 @@ pub struct Pods {
     pub doubted_since: Option<Moment>,
     /// The latest failure of a pod that went on to start.
     pub(crate) last_overcome: Option<Failure>,
+    pub(crate) log: FailureLog,
     pub started: u64,
     pub slowest: Duration,
     /// How many failing pods were forgotten for lack of room.
@@ -79,6 +80,11 @@ impl Pods {
         Some(success.last)
     }
 
+    /// A kubelet's runtime names the pod in every call.
+    pub(super) fn expect_names(&mut self) {
+        self.has_seen_pod = true;
+    }
+
     /// Takes note of a call that has begun.
     pub(super) fn begin(&mut self, call: &Call, calls: &Calls) {
         self.has_seen_pod |= call.request.pod.is_some();
@@ -99,11 +105,14 @@ impl Pods {
         }
         let status = || format!("STATUS of {}", call.plugin());
         match (call.request.verb, &failure) {
-            (Verb::Add, _) if self.is_foreign(call) => {}
+            (Verb::Add | Verb::Del, _) if self.is_foreign(call) => {}
+            (Verb::Del, None) => self.log.del_succeeded(call.plugin()),
+            (Verb::Del, Some(failure)) => self.log.del_failed(failure.clone()),
             (Verb::Add, None) => self.succeed(call),
             (Verb::Add, Some(failure)) => {
                 self.starting
                     .retain(|start| start.sandbox != call.request.sandbox);
+                self.log.add_failed(failure);
                 self.fail(failure.pod.clone(), failure.clone());
             }
             (Verb::Status, None) => drop(self.failing.remove(&status())),
@@ -127,6 +136,7 @@ impl Pods {
     /// Counts the pods whose chains have ended well, and forgets failures that are not retried.
     pub(super) fn advance(&mut self, calls: &Calls, now: Moment) {
         self.confirm(|start| now.since(start.time.last) >= CHAIN_GAP && !start.goes_on(calls));
+        self.log.advance(now);
         let is_retried = |name: &str| {
             calls
                 .adding()
@@ -246,6 +256,7 @@ impl Pods {
 
     fn count(&mut self, start: Start) {
         self.started += 1;
+        self.log.kinds.clear();
         self.slowest = self.slowest.max(start.time.length());
         self.doubted_since
             .take_if(|since| *since <= start.time.last);

@@ -6,13 +6,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AddressRange, Config, Endpoint, Installation, LeaseFolder, Noticed, Pods, Service, SubnetFault,
-    UnusableProgram,
+    AddressRange, Config, Endpoint, Installation, LeaseFolder, Noticed, Pods, Service,
+    ShadowedNetwork, SubnetFault, UnusableProgram,
 };
 use crate::clock::Moment;
 
 /// A kubelet that has ended still counts for this long. systemd restarts one after 10 s.
 const KUBELET_RESTART: Duration = Duration::from_secs(90);
+const MAX_PROXIES: usize = 8;
 const OUT_OF_SIGHT: &str = "the kubelet has CNI files that are not visible here; mount the host's / with the mounts below it, and name it with --host-root";
 
 /// It holds what was parsed of each file, and never a file's text, which may hold credentials.
@@ -31,6 +32,9 @@ pub struct Survey {
     #[serde(serialize_with = "crate::text::lossy")]
     pub program_folders: Vec<PathBuf>,
     pub leases: Option<LeaseFolder>,
+    /// Those in the environment of the runtime and of slow plugins, as `host:port`.
+    #[serde(default)]
+    pub proxies: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -39,6 +43,8 @@ pub struct Files {
     pub unusable_programs: Vec<UnusableProgram>,
     /// Read if flannel's plugin is configured, or its agent runs.
     pub subnet_file: Option<SubnetReading>,
+    #[serde(default)]
+    pub shadowed: Option<ShadowedNetwork>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -80,7 +86,18 @@ impl Survey {
             }
             _ => self.kubelet.unzip(),
         };
+        let mut proxies = self.proxies;
+        let known = Vec::from_iter(
+            earlier
+                .proxies
+                .iter()
+                .filter(|it| !proxies.contains(it))
+                .cloned(),
+        );
+        proxies.extend(known);
+        proxies.truncate(MAX_PROXIES);
         let mut found = Installation {
+            proxies,
             surveyed: Some(now),
             kubelet,
             kubelet_ended,
@@ -108,6 +125,9 @@ impl Survey {
         found.unusable_programs = Some(files.unusable_programs)
             .filter(|unusable| !unusable.is_empty())
             .map(|unusable| Noticed::after(earlier.unusable_programs.as_ref(), unusable, now));
+        found.shadowed = files
+            .shadowed
+            .map(|it| Noticed::after(earlier.shadowed.as_ref(), it, now));
         found.config = Some(Noticed::after(earlier.config.as_ref(), files.config, now));
         if let Some(folder) = self.leases {
             let messages = pods.failing().filter_map(|it| it.latest.message.as_deref());
@@ -124,11 +144,12 @@ impl Files {
     }
 
     /// Each hides those after it, so these compare in order.
-    fn faults(&self) -> [bool; 3] {
+    pub(crate) fn faults(&self) -> [bool; 4] {
         [
             self.config.network().is_none(),
             !self.unusable_programs.is_empty(),
             self.subnet_fault().is_some(),
+            self.shadowed.is_some(),
         ]
     }
 
@@ -139,7 +160,7 @@ impl Files {
             SubnetState::Valid => return None,
             SubnetState::Quoted { line } => (
                 format!("has quotes or spaces around the value on line {line}"),
-                true,
+                reading.in_flanneld.is_some(),
             ),
             SubnetState::Unreadable(why) => (why.clone(), true),
             SubnetState::Invalid(why) => (why.clone(), false),

@@ -1,15 +1,18 @@
 //! The metrics of the `etcd` check.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use prometheus_client::encoding::EncodeLabelSet;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 use strum::VariantArray;
 
 use crate::event::ConnectResult;
+use crate::observe::etcd::Certificate;
 
 /// One zone, one region, another region, and a SYN that had to be sent again. Each bucket is a
 /// series for each port, and a node has 300 in all.
@@ -24,6 +27,7 @@ struct Outcome {
 pub struct Metrics {
     connects: Family<Outcome, Counter>,
     durations: Family<[(&'static str, u16); 1], Histogram>,
+    expiries: Family<[(&'static str, &'static str); 1], Gauge>,
 }
 
 impl Metrics {
@@ -31,6 +35,7 @@ impl Metrics {
         let metrics = Self {
             connects: Family::default(),
             durations: Family::new_with_constructor(|| Histogram::new(BUCKETS)),
+            expiries: Family::default(),
         };
         registry.register(
             "etcd_connects",
@@ -42,6 +47,11 @@ impl Metrics {
             "etcd_connect_duration_seconds",
             help,
             metrics.durations.clone(),
+        );
+        registry.register(
+            "etcd_certificate_remaining_seconds",
+            "Time until a certificate of etcd or of its API server expires; negative once it has",
+            metrics.expiries.clone(),
         );
         for &port in ports {
             ConnectResult::VARIANTS
@@ -58,6 +68,23 @@ impl Metrics {
                 result: result.into(),
             })
             .inc_by(connects);
+    }
+
+    /// Of several in one role, the one that expires first counts.
+    pub fn set_expiries(&self, certificates: &[Certificate]) {
+        let now = jiff::Timestamp::now();
+        let mut least = BTreeMap::new();
+        for certificate in certificates {
+            let left = certificate.expires.duration_since(now).as_secs();
+            let known = least.entry(certificate.role).or_insert(left);
+            *known = left.min(*known);
+        }
+        self.expiries.clear();
+        for (role, left) in least {
+            self.expiries
+                .get_or_create(&[("certificate", role.into())])
+                .set(left);
+        }
     }
 
     /// A port's histogram appears with its first connect: most nodes never make one.

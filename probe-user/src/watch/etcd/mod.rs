@@ -1,6 +1,7 @@
 //! The `etcd` check's I/O: the kernel's sums each second, and the open sockets when they matter.
 
 mod metrics;
+mod strangers;
 
 use std::collections::{BTreeSet, HashMap};
 use std::net::SocketAddr;
@@ -23,6 +24,7 @@ use crate::observe::etcd::{Activity, Client, Failure, Happening, History, Input,
 use crate::report::Check;
 use crate::settings::Purpose;
 use metrics::Metrics;
+use strangers::Strangers;
 
 /// How often manifests are read, and connections that give no cause for worry are surveyed. An
 /// unanswered keepalive, or a packet that cannot leave, shows in no tracepoint.
@@ -42,6 +44,9 @@ pub struct EtcdWatch {
     metrics: Metrics,
     history: Feed<History>,
     servers: ProcessScan,
+    strangers: Strangers,
+    /// Surveys come each second until then, since a new connection may be waiting for its first answer.
+    attentive_until: Moment,
     /// Who waits on each endpoint that has a connection in trouble; `None` if the search failed.
     waiting: HashMap<SocketAddr, Option<Client>>,
     next_routine: Moment,
@@ -76,6 +81,8 @@ impl EtcdWatch {
             metrics: Metrics::register(registry, ports),
             history,
             servers: ProcessScan::new(["etcd"]),
+            strangers: Strangers::new(&settings.cni.kubelet_names),
+            attentive_until: Moment::BOOT,
             waiting: HashMap::new(),
             next_routine: Moment::BOOT,
             blind_until: Moment::BOOT,
@@ -95,11 +102,29 @@ impl EtcdWatch {
         if reading.lost_sums > 0 {
             self.blind_until = now + OVERFLOW_MEMORY;
         }
-        let mut has_retransmitted = false;
+        let (mut has_retransmitted, mut begun, mut ended) = (false, 0, 0);
         for activity in reading.activities.into_iter().map(with_route_error) {
             if let Some(result) = result_of(activity.happening) {
                 self.metrics
                     .count(activity.endpoint.port(), result, activity.count);
+            }
+            let Activity {
+                endpoint, is_local, ..
+            } = activity;
+            if self.strangers.is_probe(
+                activity.client.as_ref(),
+                endpoint,
+                is_local,
+                &self.history.manifests,
+                now,
+            ) {
+                self.history.apply(now, Input::ProbedPod(endpoint));
+                continue;
+            }
+            match activity.happening {
+                Happening::Connected => begun += activity.count,
+                Happening::Served | Happening::HungUp => ended += activity.count,
+                _ => {}
             }
             self.history.apply(now, Input::Activity(activity.clone()));
             if activity.happening == Happening::Retransmitted {
@@ -111,19 +136,36 @@ impl EtcdWatch {
                 );
             }
         }
+        if begun > ended {
+            self.attentive_until = now + Duration::from_millis(1500);
+        }
         Ok(has_retransmitted)
     }
 
     fn survey(&mut self, now: Moment) {
-        let found = sockets::survey(&self.context.settings.etcd_ports)
+        let found = sockets::survey_with_inodes(&self.context.settings.etcd_ports)
             .context("cannot list TCP sockets, which needs the kernel's tcp_diag module");
-        let Some(mut found) = self.context.hooks.record(SOCK_DIAG, found) else {
+        let Some((mut found, inodes)) = self.context.hooks.record(SOCK_DIAG, found) else {
             self.waiting.clear();
             return self.history.apply(now, Input::SocketsUnknown);
         };
         self.context.losses.add(SOCKETS, found.omitted);
         self.is_survey_partial = found.omitted > 0;
         self.name_clients(&mut found);
+        let manifests = &self.history.manifests;
+        let holders = self.strangers.port_holders(manifests, &inodes);
+        found.connections.retain(|it| {
+            !self
+                .strangers
+                .is_probe(it.client.as_ref(), it.endpoint, it.is_local, manifests, now)
+        });
+        if !holders
+            .iter()
+            .map(|(port, holder)| (port, holder))
+            .eq(&self.history.port_holders)
+        {
+            self.history.apply(now, Input::PortHolders(holders));
+        }
         let input = Input::Sockets {
             sockets: found,
             held_by_server: self.sockets_of_a_rejecting_server(),
@@ -147,6 +189,11 @@ impl EtcdWatch {
         self.unread_manifests = found.as_ref().err().map(ToString::to_string);
         if let Some(found) = found.ok().filter(|found| *found != self.history.manifests) {
             self.history.apply(now, Input::Manifests(found));
+        }
+        let certificates = manifests::certificates(&self.root, &self.history.manifests);
+        self.metrics.set_expiries(&certificates);
+        if certificates != self.history.certificates {
+            self.history.apply(now, Input::Certificates(certificates));
         }
     }
 
@@ -198,6 +245,7 @@ impl Watch for EtcdWatch {
         }
         let is_urgent = matches!(sums, Ok(true))
             || !self.waiting.is_empty()
+            || now < self.attentive_until
             || self.history.needs_close_watch();
         if is_urgent || is_routine && self.history.has_sockets_to_watch() {
             self.survey(now);

@@ -39,6 +39,7 @@ fn sound() -> Survey {
     Survey {
         kubelet: Some((service("kubelet"), endpoint)),
         files: Some(Files {
+            shadowed: None,
             config: Config::Valid(network),
             unusable_programs: Vec::new(),
             subnet_file: None,
@@ -92,6 +93,7 @@ impl Node {
 
 fn lose_program(survey: &mut Survey, name: &str) {
     files(survey).unusable_programs = vec![UnusableProgram {
+        elsewhere: None,
         name: name.into(),
         broken: None,
     }];
@@ -134,10 +136,10 @@ fn flanneld_needs_no_kubelet_or_configuration_to_be_missed() {
 }
 
 #[test]
-fn a_quoted_lease_is_a_fault_only_once_the_plugin_rejects_it() {
+fn a_quoted_lease_is_a_fault_before_any_pod_meets_it() {
     let mut node = Node::with(|it| spoil_subnet_file(it, SubnetState::Quoted { line: 2 }));
-    node.wait(60);
-    node.expect_never_alarmed(Unknown);
+    node.wait(20);
+    node.expect(SubnetFileMissing, Failed, &["quotes or spaces"]);
     node.keep_failing(
         &["a"],
         "loadFlannelSubnetEnv failed: invalid CIDR address",

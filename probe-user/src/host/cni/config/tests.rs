@@ -63,6 +63,28 @@ fn each_rejection_names_its_fault() {
         ("a.conflist", r#"{"type": "ptp"}"#, "no \"name\""),
         ("a.conflist", r#"{"name": "n"}"#, "no \"plugins\""),
         ("a.conflist", r#"{"cniVersion": 1.0}"#, "not a string"),
+        ("a.conflist", r#"{"disableCheck": 1}"#, "disableCheck"),
+        ("a.conf", r#"{"type": "/opt/cni/bin/ptp"}"#, "is a path"),
+        (
+            "a.conf",
+            r#"{"type": "ptp", "ipam": "dhcp"}"#,
+            "\"ipam\" that is not an object",
+        ),
+        (
+            "a.conf",
+            r#"{"type": "ptp", "DNS": {"search": "a"}}"#,
+            "dns.search",
+        ),
+        (
+            "a.conf",
+            r#"{"type": "ptp", "capabilities": {"portMappings": "true"}}"#,
+            "portMappings",
+        ),
+        (
+            "a.conf",
+            r#"{"type": "ptp", "capabilities": {"own": 1}}"#,
+            "not all true or false",
+        ),
     ] {
         let error = parsed(name, text).unwrap_err();
         assert!(error.contains(fault), "{error}, not {fault}");
@@ -75,11 +97,66 @@ fn the_first_file_by_name_wins_whatever_its_ending() {
         ("first/README", ""),
         ("second/00-folder.conf/x", ""),
         ("second/05-old.conflist.bak", ""),
-        ("second/10-a.json", r#"{"type": "ptp"}"#),
+        ("second/10-a.json", r#"{"name": "a", "type": "ptp"}"#),
         ("second/9-b.conflist", LIST),
     ];
     let config = found(&files, OnInvalid::GiveUp);
     assert_eq!(chosen(config), Path::new("/second/10-a.json"));
+}
+
+#[test]
+fn null_is_of_any_type() {
+    let text = r#"{"type": "ptp", "ipam": null, "capabilities": {"mac": null}, "dns": {"search": [null]}}"#;
+    assert_eq!(parsed("a.conf", text).unwrap().plugins, ["ptp"]);
+}
+
+#[test]
+fn a_bad_name_is_a_fault_that_no_runtime_gets_past() {
+    for (name, on_invalid, is_valid) in [
+        ("my pods", OnInvalid::GiveUp, false),
+        ("my pods", OnInvalid::TryNext, false),
+        ("-pods", OnInvalid::GiveUp, false),
+        ("", OnInvalid::GiveUp, false),
+        ("", OnInvalid::TryNext, true),
+        ("k8s_pod-net.1", OnInvalid::GiveUp, true),
+    ] {
+        let first = LIST.replace("cbr0", name);
+        let config = found(
+            &[("first/1.conflist", &first), ("first/2.conflist", LIST)],
+            on_invalid,
+        );
+        assert_eq!(config.network().is_some(), is_valid, "{name}");
+    }
+}
+
+#[test]
+fn cri_o_skips_a_network_without_its_plugins_and_obeys_its_default() {
+    let host = TempDir::new().unwrap();
+    fs::write(
+        host.path().join("1.conf"),
+        r#"{"name": "old", "type": "gone"}"#,
+    )
+    .unwrap();
+    fs::write(host.path().join("2.conflist"), LIST).unwrap();
+    fs::write(
+        host.path().join("3.conf"),
+        r#"{"name": "own", "type": "ptp"}"#,
+    )
+    .unwrap();
+    let choose = |network_name| {
+        let choice = Choice {
+            on_invalid: OnInvalid::TryNext,
+            network_name,
+            has_its_plugins: &|it| it.plugins != ["gone"],
+        };
+        find_by(&HostRoot::open(&host).unwrap(), &["/".into()], &choice)
+    };
+    assert_eq!(chosen(choose(None)), Path::new("/2.conflist"));
+    assert_eq!(chosen(choose(Some("own"))), Path::new("/3.conf"));
+    assert_eq!(chosen(choose(Some("old"))), Path::new("/1.conf"));
+    assert!(
+        matches!(choose(Some("typo")), Config::Invalid { fault, .. } if fault.contains("typo"))
+    );
 }
 
 #[test]
