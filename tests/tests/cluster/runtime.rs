@@ -54,3 +54,33 @@ fn a_network_that_containerd_has_not_noticed_is_named_until_a_restart() {
     probe.expect_no_taint(CONDITION);
     Deployment::start(cluster, node, "shop", 1).wait_until_running(1);
 }
+
+#[test]
+fn files_that_keep_containerd_from_a_working_network_are_named() {
+    let cluster = shared();
+    let node = &cluster.join();
+    let probe = Probe::on(cluster, node);
+    let first = "/etc/cni/net.d/05-first.conflist";
+    let write = |plugin: &str| {
+        node.write(
+            first,
+            format!(r#"{{"cniVersion": "1.0.0", "name": "first", "plugins": [{plugin}]}}"#),
+        )
+    };
+
+    write(r#"{"type": "portmap", "capabilities": {"portMappings": "true"}}"#);
+    probe
+        .expect(Check::Setup, Cause::CniConfigMissing, State::Failed)
+        .expect_mention("portMappings");
+
+    write(
+        r#"{"type": "bridge", "bridge": "sample0", "isGateway": true, "ipam": {"type": "host-local", "subnet": "10.88.0.0/16"}}"#,
+    );
+    let shop = Deployment::start(cluster, node, "shop", 1);
+    probe
+        .expect(Check::Setup, Cause::CniWrongNetwork, State::Failed)
+        .expect_mention(first);
+    node.sh(format!("rm {first}"));
+    probe.wait_until_clear(Check::Setup);
+    shop.wait_until_running(1);
+}

@@ -72,8 +72,9 @@ fn partitioned_member_is_named_from_both_sides() {
         .expect_only(Cause::EtcdTimeout, peer_endpoint(c))
         .expect_mention("etcd (pid");
     majority.expect_state(Check::Etcd, State::Degraded);
+    let finding = minority.expect_only(Cause::EtcdNoQuorum, "quorum");
     for lost in [a, b] {
-        minority.expect(Cause::EtcdTimeout, peer_endpoint(lost));
+        finding.expect_mention(format!("{} does not answer", peer_endpoint(lost)));
     }
 
     partition.repair();

@@ -3,6 +3,7 @@
 mod cluster;
 mod faults;
 mod healthy;
+mod server;
 
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream};

@@ -6,6 +6,8 @@ mod hangs;
 mod healthy;
 mod overload;
 mod pools;
+mod runtimes;
+mod sequels;
 mod waiting;
 
 use std::time::Duration;
