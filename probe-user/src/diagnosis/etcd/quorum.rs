@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Lost, wording};
 use crate::clock::Moment;
 use crate::diagnosis::{Cause, Impact, Key, Symptom};
-use crate::observe::etcd::{History, PEER_PORT};
+use crate::observe::etcd::{Endpoint, History, PEER_PORT};
 use crate::report::Locus;
 use crate::text::some_of;
 
@@ -14,25 +14,30 @@ const REDIAL: Duration = Duration::from_secs(12);
 
 /// The members are those that it dials: a manifest's list is only that of its first day.
 pub fn no_quorum(history: &History, lost: &[Lost<'_>], now: Moment) -> Option<Symptom> {
+    let peers = history
+        .endpoints
+        .iter()
+        .filter(|(address, it)| address.port() == PEER_PORT && !it.is_local);
+    let earliest = peers
+        .clone()
+        .map(|(_, it)| it.first_seen)
+        .min()
+        .filter(|_| history.listens_on(PEER_PORT))?;
+    // One that came late or alone, and was never reached, is still joining, probably as a learner.
+    let is_alone = peers.clone().count() == 1;
+    let is_joining =
+        |it: &Endpoint| !it.has_worked && (is_alone || it.first_seen > earliest + REDIAL);
     let is_member = |it: &&Lost<'_>| {
         it.host.is_some()
             && it.address.port() == PEER_PORT
             && now.since(it.fault.seen().last) <= REDIAL
+            && !is_joining(&history.endpoints[&it.address])
     };
     let mut gone = Vec::from_iter(lost.iter().filter(is_member));
-    let reached = history.endpoints.iter().filter(|(address, endpoint)| {
-        address.port() == PEER_PORT
-            && !endpoint.is_local
-            && endpoint.open > 0
-            && lost.iter().all(|it| it.address != **address)
-    });
+    let reached =
+        peers.filter(|(address, it)| it.open > 0 && lost.iter().all(|it| it.address != **address));
     let members = 1 + reached.count() + gone.len();
     let majority = members / 2 + 1;
-    // A second member that has never been reached is still joining, probably as a learner.
-    let is_joining = matches!(gone[..], [only] if !history.endpoints[&only.address].has_worked);
-    if is_joining || !history.listens_on(PEER_PORT) {
-        return None;
-    }
     gone.sort_by_key(|it| it.fault.seen().first);
     let deciding = gone.get(members - majority)?.fault.seen();
     let is_explained = |it: &&Lost<'_>| match it.host {

@@ -390,6 +390,31 @@ fn a_port_scan_neither_alarms_nor_pushes_out_a_real_fault() {
 }
 
 #[test]
+fn quorum_is_lost_with_the_majority_and_a_joining_member_does_not_count() {
+    let [b, c, new] = ["10.0.0.2:2380", "10.0.0.3:2380", "10.0.0.4:2380"];
+    let mut node = Node::new();
+    node.listening("10.0.0.1:2380")
+        .with(&[(b, FLOWING), (c, FLOWING)])
+        .hold(&[]);
+    node.with(&[(b, FLOWING)])
+        .hold(&[(c, TIMEOUT), (new, REFUSED)]);
+    node.is(
+        State::Degraded,
+        &[(Cause::EtcdRefused, new), (Cause::EtcdTimeout, c)],
+    );
+    node.with(&[])
+        .hold(&[(b, TIMEOUT), (c, TIMEOUT), (new, OK)]);
+    node.is(State::Failed, &[(Cause::EtcdNoQuorum, "quorum")]);
+
+    let mut alone = Node::new();
+    alone
+        .listening("10.0.0.1:2380")
+        .with(&[(LOCAL, FLOWING)])
+        .hold(&[(new, REFUSED)]);
+    alone.is(State::Degraded, &[(Cause::EtcdRefused, new)]);
+}
+
+#[test]
 fn member_that_is_down_most_of_the_time_is_one_lasting_finding() {
     let mut node = Node::new();
     for round in 0..8 {

@@ -51,6 +51,7 @@ pub struct Endpoint {
     pub(crate) last_data: Option<Moment>,
     /// Whether a connection to it was ever seen to be established.
     pub(crate) has_worked: bool,
+    pub(crate) first_seen: Moment,
     pub(super) has_named_client: bool,
     hang_up_lead: u64,
     last_served: Option<Moment>,
@@ -98,6 +99,7 @@ impl Endpoint {
             hang_ups: None,
             last_data: None,
             has_worked: false,
+            first_seen: now,
             has_named_client: false,
             hang_up_lead: 0,
             last_served: None,
