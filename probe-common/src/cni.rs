@@ -18,13 +18,23 @@ pub const DETAIL_BUDGET: u16 = 2048;
 /// Syscall numbers from here on are never reported.
 pub const SYSCALL_NUMBERS: usize = 512;
 
-/// The only variables that leave a plugin's environment.
+/// With [`PROXY_VARIABLES`], the only variables that leave a plugin's environment.
 pub const VARIABLES: [&[u8]; 4] = [
     b"CNI_COMMAND=",
     b"CNI_ARGS=",
     b"CNI_CONTAINERID=",
     b"CNI_PATH=",
 ];
+
+/// The daemon keeps only their host and port.
+pub const PROXY_VARIABLES: [&[u8]; 4] = [
+    b"HTTPS_PROXY=",
+    b"https_proxy=",
+    b"HTTP_PROXY=",
+    b"http_proxy=",
+];
+/// A longer one is left out, so that these never take the room of the others, and none is cut.
+pub const MAX_PROXY_VARIABLE: usize = 192;
 
 /// The inode number of the kernel's first PID namespace, `PROC_PID_INIT_INO`.
 pub const FIRST_PIDNS: u32 = 0xEFFF_FFFC;

@@ -6,7 +6,9 @@
 use aya_ebpf::helpers::generated::{bpf_probe_read_kernel_str, bpf_probe_read_user_str};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
-use netvitals_common::cni::{Header, MAX_PATH, MAX_TEXT, MAX_VARIABLE, VARIABLES};
+use netvitals_common::cni::{
+    Header, MAX_PATH, MAX_PROXY_VARIABLE, MAX_TEXT, MAX_VARIABLE, PROXY_VARIABLES, VARIABLES,
+};
 use netvitals_ebpf::KernelPointer;
 
 use crate::records::{Draft, at_most};
@@ -97,7 +99,7 @@ impl Scan {
             (copied, slot.cast::<[u8; 12]>().read_unaligned())
         };
         let copied = usize::try_from(copied).ok()?;
-        if !self.is_mid_variable && copied > SHORTEST_NAME && is_wanted(&name) {
+        if !self.is_mid_variable && copied > SHORTEST_NAME && is_wanted(&name, copied) {
             self.kept += copied;
             self.has_command |= name == *b"CNI_COMMAND=";
         }
@@ -110,13 +112,15 @@ impl Scan {
 
 /// Eight bytes tell the wanted names from others well enough; the daemon compares the rest.
 #[inline(always)]
-fn is_wanted(name: &[u8; 12]) -> bool {
-    let [command, args, sandbox, path] = const {
-        let [a, b, c, d] = VARIABLES;
-        [word(a), word(b), word(c), word(d)]
-    };
+fn is_wanted(name: &[u8; 12], length: usize) -> bool {
     let name = word(name);
-    name == command || name == args || name == sandbox || name == path
+    let is_among = |[a, b, c, d]: [u64; 4]| name == a || name == b || name == c || name == d;
+    is_among(const { words(VARIABLES) })
+        || (is_among(const { words(PROXY_VARIABLES) }) && length <= MAX_PROXY_VARIABLE)
+}
+
+const fn words([a, b, c, d]: [&[u8]; 4]) -> [u64; 4] {
+    [word(a), word(b), word(c), word(d)]
 }
 
 #[inline(always)]

@@ -104,7 +104,10 @@ fn dropped(skb: KernelPointer, reason: u32) -> Option<()> {
             ip.destination
         }
         .block();
-        if ip.transport(&packet, TCP).is_some_and(|tcp| tcp.flags() == Transport::SYN) {
+        if ip
+            .transport(&packet, TCP)
+            .is_some_and(|tcp| tcp.flags() == Transport::SYN)
+        {
             key.place |= place::SYN;
         }
     }

@@ -140,9 +140,9 @@ fn sent(
                 }
                 _ if is_probe => {}
                 Transport::SYN_ACK => {
-device.forwarded_syn_acks += u32::from(forwarded);
-await_ack(after_syn)
-}
+                    device.forwarded_syn_acks += u32::from(forwarded);
+                    await_ack(after_syn)
+                }
                 Transport::ACK if payload > 0 && is_new_period(&mut peer.noted_at) => {
                     await_ack(tcp.sequence().wrapping_add(payload))
                 }
@@ -235,7 +235,9 @@ fn count_answer(peer: &mut PeerRecord, tcp: Transport, is_advert: bool) {
     match tcp.flags() {
         // A server repeats its SYN-ACK for half a minute when nothing of ours reaches it any more.
         Transport::SYN_ACK if take_ack(tcp.acknowledgement()) => peer.syn_acks_received += 1,
-        Transport::SYN_ACK if take_ack(tcp.acknowledgement() ^ OF_A_PROBE) => step(&mut peer.resets_received),
+        Transport::SYN_ACK if take_ack(tcp.acknowledgement() ^ OF_A_PROBE) => {
+            step(&mut peer.resets_received)
+        }
         Transport::ACK if take_ack(tcp.acknowledgement()) => step(&mut peer.acks_received),
         Transport::RESET_ACK if tcp.source_port() == TCP_PROBE_PORT => {
             step(&mut peer.resets_received)

@@ -1,7 +1,5 @@
 //! The lines of evidence and advice that several causes share.
 
-use std::net::SocketAddr;
-
 use super::View;
 use super::blocked::{self, BlockedPod, Source};
 use crate::diagnosis::Cause;
@@ -18,7 +16,6 @@ pub fn evidence(view: &View<'_>, lead: &BlockedPod<'_>, fault: &[&BlockedPod<'_>
         Source::Hanging(call) => hang(view, call),
         Source::Failing(pod) => failure(&pod.latest, lead.cause != Cause::CniFailing),
     };
-    lines.extend(proxy(view, lead));
     let others = fault.iter().filter(|other| other.cause != lead.cause);
     lines.extend(others.take(1).map(|other| match other.source {
         Source::Hanging(call) => format!(
@@ -73,25 +70,10 @@ pub fn evidence(view: &View<'_>, lead: &BlockedPod<'_>, fault: &[&BlockedPod<'_>
     lines
 }
 
-/// Says so if the plugin's last connect went to a proxy in its environment.
-fn proxy(view: &View<'_>, lead: &BlockedPod<'_>) -> Option<String> {
-    let connect = match lead.source {
-        Source::Hanging(call) => call.syscalls.last_connect(),
-        Source::Failing(pod) => pod.latest.connected_to.as_deref(),
-    };
-    let connect: SocketAddr = connect?.parse().ok()?;
-    let is_it = |proxy: &&String| match proxy.parse::<SocketAddr>() {
-        Ok(address) => address == connect,
-        // Its name is not looked up, and its port must then be none that an API server has.
-        Err(_) => {
-            proxy.ends_with(&format!(":{}", connect.port()))
-                && ![443, 6443].contains(&connect.port())
-        }
-    };
-    let proxy = view.setup.installation.proxies.iter().find(is_it)?;
-    Some(format!(
+fn through(proxy: &str) -> String {
+    format!(
         "it last connected to the proxy {proxy} from its environment; add the cluster's addresses to NO_PROXY in the runtime's unit"
-    ))
+    )
 }
 
 pub fn failure(failure: &Failure, with_message: bool) -> Vec<String> {
@@ -100,6 +82,7 @@ pub fn failure(failure: &Failure, with_message: bool) -> Vec<String> {
     } = failure;
     let (chain, took) = (failure.chain.join(" > "), roughly(failure.time.length()));
     let mut lines = vec![format!("the latest {verb} ({chain}) {exit} after {took}")];
+    lines.extend(failure.proxy.as_deref().map(through));
     lines.extend(
         failure
             .message
@@ -142,6 +125,7 @@ fn hang(view: &View<'_>, call: &Call) -> Vec<String> {
         "processes: {}",
         chain.collect::<Vec<_>>().join(" > ")
     )];
+    lines.extend(call.used_proxy().map(through));
     if call.is_orphaned() {
         lines.push("the plugin that the runtime ran is gone, and has left this behind".into());
     }

@@ -1,12 +1,11 @@
 //! Surveys the processes and files that pod setup depends on.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::folders::Folders;
 use super::kubelets::{KUBELETS, does_other_work, is_agentless};
-use super::{config, endpoint, pools, programs, proxies, running, runtime, shadowed};
+use super::{config, endpoint, pools, programs, running, runtime, shadowed};
 use crate::host::processes::{self, Process, ProcessScan};
 use crate::host::root::{FileError, HostRoot};
 use crate::host::subnet_file::{self, SubnetFile, SubnetFileError};
@@ -130,12 +129,6 @@ impl Surveyor {
         });
         found.files = Some(files);
         found
-    }
-
-    /// Those of `plugins`, and of the runtimes, which hand their environment to each plugin.
-    pub(crate) fn proxies(survey: &Survey, plugins: impl Iterator<Item = u32>) -> Vec<String> {
-        let pids = survey.runtimes.iter().map(|it| it.pid).chain(plugins);
-        Vec::from_iter(BTreeSet::from_iter(pids.flat_map(proxies::of_process)))
     }
 
     fn endpoint_of(&mut self, kubelet: &Process) -> Endpoint {

@@ -64,7 +64,8 @@ pub fn is_agentless(root: &HostRoot, process: &Process, has_runtime: bool) -> bo
         let program = program_of(process);
         let own = ["cni", "containerd"].map(|it| k3s_data(&program).join("agent/etc").join(it));
         let mut traces = own.into_iter().chain(["/var/lib/kubelet".into()]);
-        !has_runtime && traces.all(|it| root.kind(it).is_err())
+        let has_network = root.list("/etc/cni/net.d").is_ok_and(|it| !it.is_empty());
+        !has_runtime && !has_network && traces.all(|it| root.kind(it).is_err())
     })
 }
 

@@ -11,7 +11,6 @@ mod kubelets;
 pub(crate) mod leases;
 mod pools;
 mod programs;
-mod proxies;
 pub mod running;
 pub(crate) mod runtime;
 mod shadowed;

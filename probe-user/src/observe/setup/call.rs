@@ -3,7 +3,7 @@
 use std::iter;
 use std::time::Duration;
 
-use super::{Request, SyscallLog, Wait, file_name};
+use super::{Request, SyscallLog, Wait, file_name, proxy};
 use crate::clock::{Moment, Span};
 use crate::event::{Exit, SyscallName, Verb};
 
@@ -69,6 +69,13 @@ impl Call {
 
     pub fn plugin(&self) -> &str {
         self.first().name().unwrap_or_default()
+    }
+
+    /// The proxy of its environment, if its last connect went there.
+    pub(crate) fn used_proxy(&self) -> Option<&str> {
+        let target = self.syscalls.last_connect()?.parse().ok()?;
+        let mut proxies = self.request.proxies.iter().map(String::as_str);
+        proxies.find(|it| proxy::is_at(it, target))
     }
 
     pub fn age(&self, now: Moment) -> Duration {

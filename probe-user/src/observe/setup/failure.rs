@@ -25,8 +25,8 @@ pub struct Failure {
     /// Where it last connected, unless its message or failed syscalls say more. A connect that does
     /// not block reports its failure elsewhere.
     pub last_connect: Option<String>,
-    /// The same, whatever else is known.
-    pub(crate) connected_to: Option<String>,
+    /// The proxy of its environment, if its last connect went there.
+    pub(crate) proxy: Option<String>,
     /// What it was last seen to wait for.
     pub obstacle: Option<Obstacle>,
 }
@@ -63,7 +63,7 @@ impl Failure {
                 .last_connect()
                 .filter(is_news)
                 .map(String::from),
-            connected_to: call.syscalls.last_connect().map(String::from),
+            proxy: call.used_proxy().map(String::from),
             syscalls,
             message,
             obstacle: call.wait.as_ref().map(|wait| wait.obstacle.clone()),

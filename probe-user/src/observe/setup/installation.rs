@@ -26,8 +26,6 @@ pub struct Installation {
     pub unusable_programs: Option<Noticed<Vec<UnusableProgram>>>,
     pub subnet_fault: Option<Noticed<SubnetFault>>,
     pub(crate) shadowed: Option<Noticed<ShadowedNetwork>>,
-    /// The proxies that plugins were seen to have in their environment, as `host:port`.
-    pub(crate) proxies: Vec<String>,
     /// The pools of the network that pods get unless they ask for another.
     pub pools: Vec<Pool>,
     /// The node's pod range, where only host-local's error has told it.

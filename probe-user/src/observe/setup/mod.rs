@@ -11,6 +11,7 @@ mod installation;
 mod output;
 mod pods;
 mod pool;
+mod proxy;
 mod record;
 mod runtime;
 mod survey;

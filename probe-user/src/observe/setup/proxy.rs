@@ -1,17 +1,20 @@
-//! The proxies in a process's environment. Their credentials go no further than this file.
+//! The proxy in a plugin's environment. Its credentials go no further than this file.
 
-use super::running;
+use std::net::SocketAddr;
 
-const VARIABLES: [&str; 4] = ["HTTPS_PROXY=", "https_proxy=", "HTTP_PROXY=", "http_proxy="];
-
-/// Each as `host:port`.
-pub fn of_process(pid: u32) -> impl Iterator<Item = String> {
-    VARIABLES
-        .into_iter()
-        .filter_map(move |name| address(&running::variable(pid, name)?))
+/// Whether a connect to `target` went to `proxy`, which is a `host:port`.
+pub fn is_at(proxy: &str, target: SocketAddr) -> bool {
+    match proxy.parse::<SocketAddr>() {
+        Ok(address) => address == target,
+        // Its name is not looked up, and its port must then be none that an API server has.
+        Err(_) => {
+            proxy.ends_with(&format!(":{}", target.port())) && ![443, 6443].contains(&target.port())
+        }
+    }
 }
 
-fn address(url: &str) -> Option<String> {
+/// The `host:port` of a proxy's URL.
+pub fn address(url: &str) -> Option<String> {
     let (scheme, rest) = url.trim().split_once("://").unwrap_or(("http", url.trim()));
     let without_credentials = rest.rsplit('@').next()?;
     let authority: hyper::http::uri::Authority =

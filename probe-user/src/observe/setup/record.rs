@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use netvitals_common::cni::{MAX_PROXY_VARIABLE, PROXY_VARIABLES};
 use serde::{Deserialize, Serialize};
 
-use super::CallId;
+use super::{CallId, proxy};
 use crate::clock::Moment;
 use crate::errno::Errno;
 use crate::event::{Exit, SyscallName, Verb};
@@ -67,6 +68,9 @@ pub struct Request {
     pub sandbox: String,
     /// The folders of plugins, with colons between them.
     pub search_path: String,
+    /// Those in its environment, as `host:port`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub proxies: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,6 +100,10 @@ impl Request {
             pod: value(b"CNI_ARGS=").and_then(pod_in),
             sandbox: printable(text(b"CNI_CONTAINERID="), MAX_SANDBOX),
             search_path: text(b"CNI_PATH="),
+            proxies: (PROXY_VARIABLES.into_iter().filter_map(value))
+                .filter(|url| url.len() < MAX_PROXY_VARIABLE)
+                .filter_map(|url| proxy::address(&String::from_utf8_lossy(url)))
+                .collect(),
         })
     }
 

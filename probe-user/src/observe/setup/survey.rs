@@ -13,7 +13,6 @@ use crate::clock::Moment;
 
 /// A kubelet that has ended still counts for this long. systemd restarts one after 10 s.
 const KUBELET_RESTART: Duration = Duration::from_secs(90);
-const MAX_PROXIES: usize = 8;
 const OUT_OF_SIGHT: &str = "the kubelet has CNI files that are not visible here; mount the host's / with the mounts below it, and name it with --host-root";
 
 /// It holds what was parsed of each file, and never a file's text, which may hold credentials.
@@ -32,9 +31,6 @@ pub struct Survey {
     #[serde(serialize_with = "crate::text::lossy")]
     pub program_folders: Vec<PathBuf>,
     pub leases: Option<LeaseFolder>,
-    /// Those in the environment of the runtime and of slow plugins, as `host:port`.
-    #[serde(default)]
-    pub proxies: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -86,18 +82,7 @@ impl Survey {
             }
             _ => self.kubelet.unzip(),
         };
-        let mut proxies = self.proxies;
-        let known = Vec::from_iter(
-            earlier
-                .proxies
-                .iter()
-                .filter(|it| !proxies.contains(it))
-                .cloned(),
-        );
-        proxies.extend(known);
-        proxies.truncate(MAX_PROXIES);
         let mut found = Installation {
-            proxies,
             surveyed: Some(now),
             kubelet,
             kubelet_ended,

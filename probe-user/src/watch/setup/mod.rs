@@ -221,12 +221,7 @@ impl SetupWatch {
     fn survey(&mut self, now: Moment) {
         let search_path = self.setup.calls.search_path.as_deref();
         let are_files_wanted = self.setup.pods.failing().next().is_some() || self.has_kubelet();
-        let mut found = self.surveyor.survey(search_path, are_files_wanted);
-        let slow = self.setup.calls.adding().filter(|call| call.wait.is_some());
-        let slow = Vec::from_iter(slow.map(|call| call.first().pid));
-        if !slow.is_empty() || self.setup.pods.failing().next().is_some() {
-            found.proxies = Surveyor::proxies(&found, slow.into_iter());
-        }
+        let found = self.surveyor.survey(search_path, are_files_wanted);
         self.setup.apply(now, Input::Survey(Box::new(found)));
         let installation = &self.setup.installation;
         self.metrics.set_free_addresses(&installation.pools);

@@ -74,7 +74,7 @@ fn proxy_is_said_to_be_one_without_its_credentials() {
     let proxy = SocketAddr::new(node.gateway(), 3128);
     let _proxy = lab.router().echo_server(proxy.port());
     let script = format!(
-        "bash -c 'exec 3<>/dev/tcp/{}/{}; sleep 2'; echo 'Service Unavailable'; exit 1",
+        "bash -c 'exec 3<>/dev/tcp/{}/{}'; echo 'Service Unavailable'; exit 1",
         proxy.ip(),
         proxy.port()
     );

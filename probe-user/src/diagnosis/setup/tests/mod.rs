@@ -94,6 +94,7 @@ impl Node {
         self.last_pid += 1;
         let call = CallId::new(self.last_pid, self.now.as_nanos());
         let request = Request {
+            proxies: Vec::new(),
             verb,
             pod: Some(pod.into()).filter(|_| !pod.is_empty()),
             sandbox: format!("{:064x}", self.sandbox),
