@@ -69,6 +69,9 @@ pub struct PeerRow {
     pub verdict: Health,
     /// What is wrong now, whether or not it has lasted for the hold.
     pub cause: Option<Cause>,
+    /// The name of its Node, with `--roster`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
 }
 
 /// The way to one peer, tested step by step.

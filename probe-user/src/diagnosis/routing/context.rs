@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::fault::tally;
 use crate::clock::{Moment, Span};
+use crate::observe::routing::roster::Roster;
 use crate::observe::routing::{
     Arrival, DropEvidence, Mismatch, Outer, Overlay, Path, PeerName, Streak, Suspects, Tables,
 };
@@ -15,6 +16,7 @@ use crate::text::{shell_word, some_of};
 pub struct PeerContext<'a> {
     pub tables: &'a Tables,
     pub suspects: &'a Suspects,
+    pub roster: &'a Roster,
     pub overlay: &'a Overlay,
     pub path: &'a Path,
     /// The unexpected packets that concern this peer.

@@ -15,6 +15,7 @@ mod node;
 mod overlay;
 mod plugin;
 mod pods;
+mod roster;
 mod route_text;
 mod steps;
 mod summary;
@@ -128,6 +129,7 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
                 .symptom(Key::Named("flannel's device".into()), Impact::Failed),
         );
     }
+    symptoms.extend(roster::unrouted_nodes(observations, policy, now));
     // In the tracker, the moments in which one pod after another is set up would add up to the hold.
     let of_pods = pods::symptoms(observations, now).into_iter();
     let (lasting, brief): (Vec<_>, _) = of_pods.partition(|it| it.seen.length() >= policy.hold);
@@ -171,6 +173,7 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
     symptoms.extend(firewall::pod_packets_dropped(observations).filter(|_| !has_known_cause));
     let absent_agent = plugin::absent_agent(observations);
     let mut symptoms = one_for_each_subject(symptoms);
+    roster::name_nodes(observations, &mut symptoms);
     symptoms
         .iter_mut()
         .for_each(|it| it.evidence.extend(absent_agent.clone()));
@@ -212,6 +215,7 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
         notes: absent_agent
             .into_iter()
             .chain(notes(observations, policy, unknown))
+            .chain(roster::notes(observations))
             .collect(),
         blind: observations.blind.clone(),
         grace_from: None,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::aggregate::{self, Lost, PathCounts, SUCCESS_AGE, key_of, peer_key};
 use super::context::PeerContext;
 use super::fault::Fault;
-use super::{Policy, diversions, entries, firewall, lost_packets, node, unknown_senders};
+use super::{Policy, diversions, entries, firewall, lost_packets, node, roster, unknown_senders};
 use crate::clock::Moment;
 use crate::diagnosis::{Cause, Impact, Key, Symptom};
 use crate::observe::routing::{Observations, Overlay, Path, PeerName, Routing, Tables};
@@ -85,6 +85,7 @@ pub fn judge(
         let peer = PeerContext {
             tables,
             suspects: &observations.suspects,
+            roster: &observations.roster,
             overlay,
             path,
             unexpected: unexpected_of(Some(at)),
@@ -99,6 +100,8 @@ pub fn judge(
                 .filter(|fault| !lost_packets::may_be_chance(path, fault))
                 .min_by_key(|fault| fault.cause.precedence()),
         };
+        let is_excused = (fault.as_ref()).is_some_and(|it| roster::excuses(peer, it.cause));
+        let fault = fault.filter(|_| !is_excused);
         let is_direct = path.entries.routing == Routing::Direct && fault.is_none();
         let cause = fault.as_ref().map(|fault| fault.cause);
         let is_cut_off = match cause {
@@ -107,9 +110,10 @@ pub fn judge(
             Some(Cause::RouteDiverted) => diversions::cuts_off(path),
             other => other.is_some(),
         };
-        let is_doubtful = fault.is_none() && is_doubtful(peer, policy);
+        let is_doubtful = fault.is_none() && !is_excused && is_doubtful(peer, policy);
         let health = match path.working() {
             _ if is_direct => Health::Direct,
+            _ if is_excused => Health::Unknown,
             _ if is_cut_off || cause == Some(Cause::RouteDiverted) => Health::Lost,
             _ if cause == Some(Cause::PacketLoss) => Health::Ok,
             _ if path.answers_only_arp() || diversions::is_unproven(path, now) => Health::Unknown,

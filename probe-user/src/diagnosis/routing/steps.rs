@@ -46,6 +46,7 @@ pub fn row(overlay: &Overlay, path: &Path, (verdict, cause): (Health, Option<Cau
             .map(|rtt| rtt.as_secs_f64()),
         verdict,
         cause,
+        node: None,
     }
 }
 
@@ -149,6 +150,7 @@ pub fn local_pod_test(observations: &Observations, address: IpAddr) -> Option<Pa
             Health::Ok
         },
         cause: fault.map(pods::cause),
+        node: None,
     };
     Some(PathTest {
         peer,

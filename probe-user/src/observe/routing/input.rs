@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::roster::RosterChange;
 use super::{
     Activity, Arrival, Change, Conntrack, Counterpart, Directions, Dropped, FirewallRule,
     FlannelLease, Nat, Observations, PeerId, Probe, Sysctls,
@@ -33,6 +34,7 @@ pub enum Input {
     /// A reading of the rules that may be dropping packets, or why there is none.
     DroppingRules(Result<Vec<FirewallRule>, String>),
     Nat(Option<Nat>),
+    Roster(RosterChange),
 
     /// One second of a peer's packets.
     Traffic(Ifindex, Counterpart, Activity),
@@ -92,6 +94,7 @@ impl Observations {
             }
             Input::DroppingRules(reading) => self.suspects.read(reading),
             Input::Nat(nat) => self.nat = nat,
+            Input::Roster(change) => self.stale |= self.roster.apply(change, at),
 
             Input::Traffic(device, path, activity) => self.saw(device, path, &activity, at),
             Input::Forwarded(device) => self.forwarded(device),

@@ -13,6 +13,7 @@ mod path;
 mod plugin;
 mod pods;
 mod probe;
+pub(crate) mod roster;
 mod routes;
 mod rules;
 mod streak;
@@ -79,6 +80,7 @@ pub struct Observations {
     /// The names of the network plugins' agents that run. `None` if processes cannot be seen.
     pub(crate) agents: Option<Vec<String>>,
     pub(crate) pods: LocalPods,
+    pub(crate) roster: roster::Roster,
     /// `None` until it has been read, and if it cannot be.
     pub(crate) nat: Option<Nat>,
     pub(crate) suspects: Suspects,

@@ -5,6 +5,7 @@ mod firewall;
 mod metrics;
 mod plugin;
 mod pods;
+mod roster;
 mod signals;
 mod tables;
 
@@ -31,6 +32,7 @@ use firewall::FirewallReader;
 use metrics::Metrics;
 use plugin::PluginReader;
 use pods::PodReader;
+use roster::RosterReader;
 use tables::TableReader;
 
 /// The raw sockets count as hooks: without them the check sees less.
@@ -48,6 +50,7 @@ pub struct RoutingWatch {
     focus: Option<IpAddr>,
     plugin: PluginReader,
     pods: PodReader,
+    roster: RosterReader,
     firewall: FirewallReader,
     metrics: Metrics,
     /// The latest map to be full, or map or sysctl to be unreadable.
@@ -96,6 +99,7 @@ impl RoutingWatch {
             focus: None,
             plugin: PluginReader::start(settings)?,
             pods: PodReader::default(),
+            roster: RosterReader::start(context)?,
             firewall: FirewallReader::start()?,
             metrics: Metrics::register(registry, settings),
             lost_sight: None,
@@ -170,10 +174,15 @@ impl RoutingWatch {
                 .iter()
                 .zip(verdicts)
                 .filter(|(path, _)| wanted(overlay, path));
-            described
-                .extend(peers.map(|(path, verdict)| {
-                    make(overlay, path, rules::row(overlay, path, verdict))
-                }));
+            described.extend(peers.map(|(path, verdict)| {
+                let roster = &self.routing.observations.roster;
+                let node = path.node.host.and_then(|it| roster.name_of(it));
+                let row = PeerRow {
+                    node: node.map(Into::into),
+                    ..rules::row(overlay, path, verdict)
+                };
+                make(overlay, path, row)
+            }));
         }
         described
     }
@@ -330,6 +339,7 @@ impl Watch for RoutingWatch {
 
     fn assess(&mut self, now: Moment) {
         self.plugin.follow(&mut self.routing, now);
+        self.roster.follow(&mut self.routing, now);
         self.follow_tables(now);
         self.pods.read(&mut self.routing, now);
         if self.routing.observations.needs_refresh() {
