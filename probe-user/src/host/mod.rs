@@ -3,6 +3,7 @@
 pub mod cni;
 pub(crate) mod firewall;
 pub mod flannel;
+pub(crate) mod kubernetes;
 pub mod manifests;
 pub mod netlink;
 pub mod processes;

@@ -215,7 +215,7 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
         notes: absent_agent
             .into_iter()
             .chain(notes(observations, policy, unknown))
-            .chain(roster::notes(observations))
+            .chain(roster::notes(observations, now))
             .collect(),
         blind: observations.blind.clone(),
         grace_from: None,

@@ -127,7 +127,7 @@ pub fn judge(
             }
             _ => Health::Unknown,
         };
-        counts.tunnelled += usize::from(!is_direct);
+        counts.tunnelled += usize::from(!is_direct && !is_excused);
         counts.silent += usize::from(
             is_cut_off
                 || path

@@ -172,6 +172,7 @@ impl Observations {
         for overlay in self.overlays.values_mut() {
             overlay.find_detours(&self.tables, &self.pods);
         }
+        (self.roster).compare(&self.overlays, self.flannel.as_ref(), now);
         (self.stale, self.pods_are_stale) = (false, false);
         true
     }
