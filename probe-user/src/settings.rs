@@ -20,6 +20,11 @@ pub struct Settings {
     pub cni: CniSettings,
     /// Hooks that are treated as if the kernel refused them.
     pub disabled_hooks: Vec<String>,
+    /// Whether the cluster's Nodes are read.
+    pub roster: bool,
+    /// Without one, the pod's service account is used.
+    #[serde(serialize_with = "crate::text::lossy")]
+    pub kubeconfig: Option<PathBuf>,
 }
 
 /// Where a node differs from the distributions that netvitals knows.

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
 
 use crate::clock::LONGEST_SETTING;
@@ -104,6 +105,14 @@ pub struct DiagnosisFlags {
     #[arg(long, env = "NETVITALS_ACTIVE", default_value = "on")]
     active: Switch,
 
+    /// Read the cluster's Nodes from the API server: their names, and which of them should be reached
+    #[arg(long, env = "NETVITALS_ROSTER", value_parser = BoolishValueParser::new())]
+    roster: bool,
+
+    /// Credentials for the API server [default: the pod's service account]
+    #[arg(long, env = "NETVITALS_KUBECONFIG", value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
     #[command(flatten)]
     node: NodeFlags,
 }
@@ -153,6 +162,8 @@ impl NodeFlags {
                 flanneld_names: tidy(flanneld_names),
             },
             disabled_hooks: tidy(disable_hooks),
+            roster: false,
+            kubeconfig: None,
         })
     }
 }
@@ -165,6 +176,8 @@ impl DiagnosisFlags {
             hold: self.hold.or(usual_hold).unwrap_or(settings.hold),
             boot_grace: self.boot_grace,
             active: self.active == Switch::On,
+            roster: self.roster,
+            kubeconfig: self.kubeconfig,
             ..settings
         })
     }

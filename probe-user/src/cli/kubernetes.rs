@@ -1,7 +1,6 @@
 //! The flags of `serve` that concern the API server.
 
 use std::convert::Infallible;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,10 +28,6 @@ pub struct KubernetesFlags {
     #[arg(long, env = "NETVITALS_STARTUP_TAINT", value_name = "KEY", value_parser = taint_key)]
     startup_taint: Option<String>,
 
-    /// Credentials for the API server [default: the pod's service account]
-    #[arg(long, env = "NETVITALS_KUBECONFIG", value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-
     /// Wait a random time, up to this long, before going to the API server
     #[arg(long, env = "NETVITALS_KUBERNETES_JITTER", value_name = "TIME", value_parser = duration, default_value = "30s")]
     kubernetes_jitter: Duration,
@@ -53,7 +48,8 @@ impl KubernetesFlags {
 
     async fn writer(self, settings: &Settings) -> Result<Option<Writer>> {
         if !self.kubernetes {
-            let unused = self.taint || self.startup_taint.is_some() || self.kubeconfig.is_some();
+            let has_idle_credentials = settings.kubeconfig.is_some() && !settings.roster;
+            let unused = self.taint || self.startup_taint.is_some() || has_idle_credentials;
             ensure!(
                 !unused,
                 "--taint, --startup-taint and --kubeconfig do nothing alone; add --kubernetes"
@@ -66,7 +62,7 @@ impl KubernetesFlags {
         };
         Writer::new(
             settings,
-            self.kubeconfig.as_deref(),
+            settings.kubeconfig.as_deref(),
             taints,
             self.kubernetes_jitter,
         )

@@ -133,7 +133,7 @@ fn peers(snapshot: &Snapshot, visible: Range<usize>) -> Table<'static> {
     let rows = snapshot.peers[visible].iter().map(|row| {
         let words = PeerWords(row);
         let cells = [
-            words.host(),
+            row.node.clone().unwrap_or_else(|| words.host()),
             words.verdict().into(),
             words.rtt(),
             size(row.tx_bytes),

@@ -1,22 +1,19 @@
 //! The four requests that netvitals makes, all about its own Node.
 
 use std::path::Path;
-use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use k8s_openapi::api::core::v1::{Event, EventSource, Node, NodeCondition, ObjectReference, Taint};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use k8s_openapi::jiff::Timestamp;
+use kube::Api;
 use kube::api::{Patch, PatchParams, PostParams};
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
-use kube::{Api, Client, Config};
 use serde_json::json;
 
 use super::plan::Notice;
+use crate::host::kubernetes::client::{TIMEOUT, connect};
 
 const COMPONENT: &str = "netvitals";
-const TIMEOUT: Duration = Duration::from_secs(15);
-const MAX_KUBECONFIG_BYTES: u64 = 1 << 20;
 
 pub struct NodeApi {
     name: String,
@@ -26,19 +23,7 @@ pub struct NodeApi {
 
 impl NodeApi {
     pub async fn new(name: &str, kubeconfig: Option<&Path>) -> Result<Self> {
-        // Not `Config::infer`, which would pick up the administrator's ~/.kube/config.
-        let mut config = match kubeconfig {
-            Some(path) => from_file(path)
-                .await
-                .map_err(|error| anyhow!("cannot use --kubeconfig {}: {error}", path.display()))?,
-            None => Config::incluster().map_err(|error| {
-                anyhow!("--kubernetes has no credentials ({error}); run in a pod with a service account, or give --kubeconfig")
-            })?,
-        };
-        // Retries are paced by the caller.
-        config.default_retry = false;
-        let client = Client::try_from(config)
-            .map_err(|error| anyhow!("cannot use the Kubernetes credentials: {error}"))?;
+        let client = connect("--kubernetes", kubeconfig).await?;
         Ok(Self {
             name: name.into(),
             nodes: Api::all(client.clone()),
@@ -129,27 +114,6 @@ impl NodeApi {
         };
         answer.with_context(|| format!("cannot {action} node {}", self.name))
     }
-}
-
-async fn from_file(path: &Path) -> Result<Config> {
-    // The client would read a device or a pipe without end.
-    let file = path.metadata()?;
-    ensure!(
-        file.is_file() && file.len() <= MAX_KUBECONFIG_BYTES,
-        "it is not a file of at most 1 MiB"
-    );
-    // The parser's own message quotes the file, and so perhaps a token.
-    let kubeconfig = Kubeconfig::read_from(path).map_err(|error| match error {
-        KubeconfigError::ReadConfig(error, _) => anyhow!(error),
-        _ => anyhow!("it is not a kubeconfig; `kubectl config view --kubeconfig FILE` says where it goes wrong"),
-    })?;
-    let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
-    // The client would run it as root, and stall the thread that answers scrapes while it waits.
-    ensure!(
-        config.auth_info.exec.is_none() && config.auth_info.auth_provider.is_none(),
-        "netvitals runs no credential plugin; use a token or a client certificate"
-    );
-    Ok(config)
 }
 
 fn as_netvitals() -> PatchParams {

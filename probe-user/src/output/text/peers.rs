@@ -30,6 +30,14 @@ impl PeerWords<'_> {
         }
     }
 
+    /// `w2 (10.0.0.2)`, or the host alone.
+    pub fn named_host(self) -> String {
+        match &self.0.node {
+            Some(name) => format!("{name} ({})", self.host()),
+            None => self.host(),
+        }
+    }
+
     /// The cause, where one is known.
     pub fn verdict(self) -> &'static str {
         self.0.cause.map_or(self.0.verdict.into(), Into::into)
@@ -52,7 +60,7 @@ impl PeerWords<'_> {
         let ranges: Vec<_> = row.ranges.iter().map(ToString::to_string).collect();
         let traffic = |packets, bytes| format!("{}, {}", plural(packets, "packet"), size(bytes));
         let fields = [
-            ("host", self.host()),
+            ("host", self.named_host()),
             ("verdict", self.verdict().into()),
             ("device", row.device.clone()),
             ("tunnel address", or_nothing(row.gateway)),
@@ -101,12 +109,15 @@ impl Display for PeerTable<'_> {
         let headline = format!("{}{on}: {}", plural(rows.len(), "peer"), peer_totals(rows));
         writeln!(f, "{}\n", paint(BOLD, headline))?;
 
+        let has_names = rows.iter().any(|row| row.node.is_some());
+        let first_column = if has_names { "NODE\t" } else { "" };
         let mut table = format!(
-            "HOST\tVERDICT\tROUTE\tNEIGH\tFDB\tRTT\tSENT\tRECEIVED\tPODS\tMAC{last_column}\n"
+            "{first_column}HOST\tVERDICT\tROUTE\tNEIGH\tFDB\tRTT\tSENT\tRECEIVED\tPODS\tMAC{last_column}\n"
         );
         for row in rows {
             let words = PeerWords(row);
             let cells = [
+                or_nothing(row.node.as_ref()),
                 words.host(),
                 words.painted_verdict(),
                 entry(row.route),
@@ -119,7 +130,8 @@ impl Display for PeerTable<'_> {
                 or_nothing(row.mac.as_ref()),
                 row.device.clone(),
             ];
-            table += &cells[..cells.len() - usize::from(has_one_device)].join("\t");
+            table += &cells[usize::from(!has_names)..cells.len() - usize::from(has_one_device)]
+                .join("\t");
             table.push('\n');
         }
         f.write_str(&aligned(&table)?)?;
@@ -146,7 +158,7 @@ impl Display for PathText<'_> {
             ..
         } = self.0;
         let words = PeerWords(peer);
-        let (host, device) = (words.host(), &peer.device);
+        let (host, device) = (words.named_host(), &peer.device);
         let title = match pod {
             Some(pod) if pod.is_local => format!("pod {} on this node:", pod.address),
             Some(pod) => format!("pod {} behind peer {host} on {device}:", pod.address),

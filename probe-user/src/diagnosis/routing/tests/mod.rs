@@ -5,4 +5,5 @@ mod cluster;
 mod healthy;
 mod partial;
 mod properties;
+mod roster;
 mod scale;

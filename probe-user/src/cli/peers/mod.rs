@@ -1,5 +1,7 @@
 //! `netvitals peers`: every peer in a table, or the way to one of them step by step.
 
+mod nodes;
+
 use std::net::IpAddr;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -15,23 +17,26 @@ use crate::monitor::Monitor;
 use crate::output::text::{PathText, PeerTable, peer_totals};
 use crate::peers::{Health, PathTest, PeerRow, PodTest, Step, StepOutcome};
 use crate::settings::Purpose;
+use nodes::{addresses_of, explain_absence, host_among, print_finding, unrouted_nodes};
 
 pub const EXAMPLES: &str = "\
 Examples:
   netvitals peers                  one row for each peer, the worst first
   netvitals peers 10.0.0.7         test the way to that host
+  netvitals peers w2 --roster      test the way to that node
   netvitals peers 10.244.7.12      test the way to that pod, here or on another node
 
 Exit status: 0 no peer is lost, 1 one is, 2 could not look, or the pod gave no answer.";
 
 const TABLE_DURATION: Duration = Duration::from_secs(6);
 const PATH_LIMIT: Duration = Duration::from_secs(15);
+const GIVE_AN_ADDRESS: &str = "give an IP address, as `kubectl get nodes,pods -o wide` shows them";
 
 #[derive(Args)]
 pub struct Flags {
-    /// A host's or a pod's address: test the way there now
-    #[arg(value_parser = address)]
-    address: Option<IpAddr>,
+    /// A host's or a pod's address, or with --roster a node's name: test the way there now
+    #[arg(value_name = "ADDRESS", value_parser = target)]
+    target: Option<Target>,
 
     /// How long to probe [default: 6s; with an address, until done but at most 15s]
     #[arg(long, env = "NETVITALS_DURATION", value_name = "TIME", value_parser = positive_duration)]
@@ -45,19 +50,52 @@ pub struct Flags {
     diagnosis: DiagnosisFlags,
 }
 
-fn address(text: &str) -> Result<IpAddr, &'static str> {
-    let advice = "give an IP address, as `kubectl get nodes,pods -o wide` shows them";
-    Ok(text.parse::<IpAddr>().or(Err(advice))?.to_canonical())
+#[derive(Clone)]
+enum Target {
+    Address(IpAddr),
+    Node(String),
+}
+
+fn target(text: &str) -> Result<Target, &'static str> {
+    let is_of_a_name = |it: char| it.is_ascii_alphanumeric() || "-.".contains(it);
+    // Digits and dots are a mistyped address.
+    let is_name = text.chars().all(is_of_a_name) && text.contains(|it: char| it.is_alphabetic());
+    match text.parse::<IpAddr>() {
+        Ok(address) => Ok(Target::Address(address.to_canonical())),
+        Err(_) if is_name => Ok(Target::Node(text.to_ascii_lowercase())),
+        Err(_) => Err(GIVE_AN_ADDRESS),
+    }
 }
 
 pub fn run(flags: Flags) -> Result<ExitCode> {
     let usual_hold = Some(TABLE_DURATION / 2);
     let settings = flags.diagnosis.settings(Purpose::Check, usual_hold)?;
-    let may_ping = settings.active;
+    let (may_ping, hold) = (settings.active, settings.hold);
+    let addresses = match &flags.target {
+        Some(Target::Node(name)) => addresses_of(name, &settings)?,
+        Some(Target::Address(address)) => vec![*address],
+        None => Vec::new(),
+    };
     let monitor = Monitor::start(settings, None)?;
     monitor.wait_until_ready()?;
-    let (rows, is_untested) = match flags.address {
-        None => (list(&monitor, flags.duration, flags.output)?, false),
+    let name = match &flags.target {
+        Some(Target::Node(name)) => Some(name),
+        _ => None,
+    };
+    let address = match name {
+        None => addresses.first().copied(),
+        Some(name) => match host_among(&monitor, &addresses) {
+            None => return explain_absence(&monitor, name, &addresses, hold),
+            host => host,
+        },
+    };
+    let mut unrouted = Vec::new();
+    let (rows, is_untested) = match address {
+        None => {
+            let rows = list(&monitor, flags.duration, flags.output)?;
+            unrouted = unrouted_nodes(&monitor);
+            (rows, false)
+        }
         Some(address) => {
             let local = monitor.routing.lock().local_pod(address);
             let is_local = local.is_some();
@@ -70,6 +108,9 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
                 .filter(|it| ![it.peer.host, it.peer.gateway].contains(&Some(address)))
             {
                 test_pod(path, address, is_local, may_ping);
+            }
+            for path in &mut paths {
+                path.peer.node = name.cloned().or(path.peer.node.take());
             }
             match flags.output {
                 Format::Text => stdout::print(
@@ -89,14 +130,17 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
     for remark in routing.blind.iter().chain(&routing.notes) {
         stderr::remark(remark);
     }
+    unrouted.iter().for_each(print_finding);
     let is_any = |verdict| rows.iter().any(|row| row.verdict == verdict);
-    Ok(ExitCode::from(if is_any(Health::Lost) {
-        1
-    } else if is_untested || !routing.blind.is_empty() {
-        NO_VERDICT
-    } else {
-        0
-    }))
+    Ok(ExitCode::from(
+        if is_any(Health::Lost) || !unrouted.is_empty() {
+            1
+        } else if is_untested || !routing.blind.is_empty() {
+            NO_VERDICT
+        } else {
+            0
+        },
+    ))
 }
 
 fn list(monitor: &Monitor, duration: Option<Duration>, format: Format) -> Result<Vec<PeerRow>> {
