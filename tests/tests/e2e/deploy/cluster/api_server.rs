@@ -102,6 +102,28 @@ impl ApiServer {
         command
     }
 
+    /// Makes each request as the administrator, all with one curl. Each is a path and lines of curl's
+    /// configuration.
+    pub fn send_all(
+        &self,
+        requests: impl Iterator<Item = (String, String)>,
+        flags: &[&str],
+    ) -> Process {
+        let (folder, address) = (self.folder.path().display(), self.address);
+        let request = |(path, options)| {
+            format!(
+                "url https://{address}:{PORT}{path}\ncacert {folder}/apiserver.crt\n\
+                 oauth2-bearer {ADMIN_TOKEN}\nnoproxy *\nfail\noutput /dev/null\n\
+                 write-out \"%{{size_download}}\\n\"\n{options}\n"
+            )
+        };
+        let file = tempfile::NamedTempFile::new_in(&self.folder).unwrap();
+        let (_, file) = file.keep().unwrap();
+        fs::write(&file, Vec::from_iter(requests.map(request)).join("next\n")).unwrap();
+        let quiet = ["--no-progress-meter", "--fail-early", "--config"];
+        Process::spawn(self.client("curl").args(flags).args(quiet).arg(file))
+    }
+
     #[track_caller]
     pub fn kubectl(&self, arguments: &[&str]) -> String {
         stdout(self.client("kubectl").args(arguments))

@@ -4,6 +4,9 @@ mod api_server;
 mod chart;
 mod image;
 mod kubernetes;
+mod node_object;
+mod roster;
+mod roster_cost;
 
 use std::process::Command;
 
