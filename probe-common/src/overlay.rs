@@ -34,6 +34,10 @@ crate::kernel_layout! {
 
 pub const MAX_DEVICES: u32 = 256;
 pub const MAX_PEERS: u32 = 65_536;
+/// The pod ranges of all peers together.
+pub const MAX_RANGES: u32 = 262_144;
+/// Stands for IPIP among the tunnels' UDP ports.
+pub const IPIP_PORT: u16 = 0;
 /// Enough for outer IPv6, UDP, VXLAN, Ethernet, inner IPv6 and TCP.
 pub const HEADER_BYTES: usize = 136;
 /// TCP probes go to the kubelet's port, which host firewalls are the likeliest to leave open.
@@ -93,9 +97,27 @@ pub struct DeviceRecord {
     pub forwarded_syns: u32,
     pub forwarded_syn_acks: u32,
     pub mac: Mac,
+    /// Not 0 if peers are named by their hosts.
     pub flow_based: u16,
     pub stranger_sampled_at: u64,
+    /// The bits of [`device`].
+    pub traits: u64,
 }
+
+/// The bits of [`DeviceRecord::traits`]. A VXLAN or flow-based Geneve device has none.
+pub mod device {
+    /// A packet's peer is the one whose pod range holds the far address.
+    pub const BY_RANGE: u64 = 1;
+    /// Its packets have no Ethernet header.
+    pub const BARE: u64 = 2;
+    /// It also carries what is not the pods', as an uplink does.
+    pub const SHARED: u64 = 4;
+    /// Only its drops are looked at for now.
+    pub const RESTING: u64 = 8;
+}
+
+/// The start of an ICMP packet for an address that probes have borrowed, from its IP header on.
+pub type BorrowedReply = [u8; 128];
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]

@@ -62,6 +62,11 @@ impl Stamp {
     }
 }
 
+/// What this thread has used. Unlike the time that has passed, it does not grow on a busy node.
+pub(crate) fn cpu_time() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
+}
+
 fn nanos(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }

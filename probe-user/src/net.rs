@@ -81,6 +81,15 @@ pub fn block_around(address: IpAddr) -> IpNet {
     network_around(address, 26, 122)
 }
 
+/// The address this far from the start of `range`, if the range reaches it.
+pub(crate) fn address_at(range: IpNet, place: u32) -> Option<IpAddr> {
+    let address = match range.network() {
+        IpAddr::V4(first) => IpAddr::from(Ipv4Addr::from_bits(first.to_bits().checked_add(place)?)),
+        IpAddr::V6(first) => Ipv6Addr::from_bits(first.to_bits().checked_add(place.into())?).into(),
+    };
+    range.contains(&address).then_some(address)
+}
+
 /// An IPv4 address mapped into IPv6, which `to_canonical` undoes.
 pub fn as_ipv6(address: IpAddr) -> Ipv6Addr {
     match address {

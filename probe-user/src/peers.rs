@@ -51,7 +51,7 @@ pub struct PeerRow {
     pub device: String,
     /// Its underlay address.
     pub host: Option<IpAddr>,
-    /// The address of its VXLAN device.
+    /// Its address in the pod network, such as that of its tunnel device; on a direct route, its host.
     pub gateway: Option<IpAddr>,
     #[schemars(with = "Vec<String>")]
     pub ranges: Vec<IpNet>,

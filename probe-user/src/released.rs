@@ -8,8 +8,8 @@ use crate::diagnosis::routing::expected_device;
 use crate::host::flannel::Flannel;
 use crate::net::Ifindex;
 use crate::observe::routing::{
-    Arrival, DropEvidence, Evidence, ExpectedDevice, Link, Mismatch, Overlay, Tables, Transport,
-    Vxlan,
+    Arrival, Candidate, DropEvidence, Evidence, ExpectedDevice, Link, Mismatch, Overlay, Tables,
+    Transport, Vxlan,
 };
 
 impl Board {
@@ -36,7 +36,13 @@ impl Overlay {
     }
 
     pub fn refresh(&mut self, tables: &Tables, link: &Link, vxlan: Vxlan, now: Moment) -> bool {
-        self.update(tables, link, Transport::Vxlan(vxlan), now)
+        let candidate = Candidate {
+            index: self.index,
+            link: link.clone(),
+            transport: Transport::Vxlan(vxlan),
+            survey: vxlan.survey(tables, self.index, self.flushed_paths()),
+        };
+        self.update(tables, candidate, now)
     }
 
     pub fn discord(&self, tables: &Tables, arrival: &Arrival) -> Option<Mismatch> {

@@ -3,7 +3,9 @@
 //! `schedule` says whom to probe and `visit` how, `wire` has the packets, `sockets` sends and
 //! receives them, and `prober` ties these together under one token bucket.
 
+mod beyond_host;
 mod bucket;
+mod expiring;
 mod filter;
 mod flows;
 mod mtu;

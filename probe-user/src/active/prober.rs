@@ -8,6 +8,7 @@ use std::time::Duration;
 use tracing::debug;
 
 use super::bucket::Bucket;
+use super::expiring::Expiring;
 use super::flows::Flows;
 use super::mtu::Search;
 use super::other_instances::OtherInstances;
@@ -17,7 +18,8 @@ use super::wire::{self, ETHERTYPE_ARP, ETHERTYPE_IPV6, Reply};
 use crate::clock::{Moment, Span};
 use crate::net::MacAddress;
 use crate::observe::routing::{
-    Input, Method, Observations, Overlay, PROBE_PATIENCE, Path, PeerId, Probe, Size,
+    Input, Method, Observations, Overlay, PROBE_PATIENCE, Path, PeerId, Probe, Reach, Size,
+    Transport,
 };
 use crate::wakeups::Wakeups;
 
@@ -39,6 +41,9 @@ pub struct Outcome {
 pub struct Prober {
     sockets: Sockets,
     flows: Flows,
+    expiring: Expiring,
+    /// Answers to borrowed addresses, which no socket gets.
+    caught: Vec<Reply>,
     flows_chosen: Moment,
     other_instances: OtherInstances,
     wakeups: Wakeups,
@@ -72,6 +77,8 @@ impl Prober {
             other_instances: OtherInstances::open(sockets.echo_id, wakeups)?,
             sockets,
             flows: Flows::new(),
+            expiring: Expiring::default(),
+            caught: Vec::new(),
             flows_chosen: Moment::now(),
             wakeups: wakeups.clone(),
             bucket: Bucket::new(),
@@ -82,6 +89,15 @@ impl Prober {
             outcomes: Vec::new(),
             inputs: Vec::new(),
         })
+    }
+
+    /// From now on the caller passes on what comes for the spare addresses, by [`Self::catch`].
+    pub(crate) fn borrow_addresses(&mut self) {
+        self.expiring.may_borrow = true;
+    }
+
+    pub(crate) fn catch(&mut self, packet: &[u8]) {
+        self.caught.extend(wire::parse_icmp(packet));
     }
 
     pub(crate) fn take_inputs(&mut self) -> impl Iterator<Item = (Moment, Input)> {
@@ -193,7 +209,7 @@ impl Prober {
     }
 
     fn receive(&mut self, observations: &Observations) {
-        let mut replies = Vec::new();
+        let mut replies = std::mem::take(&mut self.caught);
         self.sockets.receive(|reply| replies.push(reply));
         let now = Moment::now();
         self.other_instances.listen(now);
@@ -202,12 +218,24 @@ impl Prober {
                 (Reply::Neighbor(from), Method::Neighbor) => from == sent.to,
                 (
                     Reply::Echo { from, id, sequence },
-                    Method::Echo | Method::HostEcho | Method::Flow | Method::DetourEcho,
+                    Method::Echo
+                    | Method::HostEcho
+                    | Method::Flow
+                    | Method::DetourEcho
+                    | Method::Endpoint
+                    | Method::Expiry
+                    | Method::Scan
+                    | Method::RangeScan,
                 ) => (from, id, sequence) == (sent.to, self.sockets.echo_id, sent.sequence),
-                (Reply::Expired { at, id, sequence }, Method::Expiry) => {
+                (Reply::Expired { at, id, sequence }, method) if method.expires() => {
                     // A packet that loops here, or leaves by another route, expires too.
                     let is_the_peer = |(_, path): (_, &Path)| {
-                        path.entries.gateway == Some(at)
+                        // On a direct route the first hop is the peer, whichever address it answers from.
+                        (path.entries.reach.is_host()
+                            && observations.tables.holder_of(at).is_none())
+                            || path.entries.gateway == Some(at)
+                            || (path.entries.reach != Reach::Neighbor
+                                && path.entries.host == Some(at))
                             || path.node.ranges.iter().any(|range| range.contains(&at))
                     };
                     (id, sequence) == (self.sockets.echo_id, sent.sequence)
@@ -224,6 +252,14 @@ impl Prober {
             }
             if let Some(at) = ours {
                 let sent = self.sent.remove(at);
+                if let (
+                    Reply::Echo { from, .. } | Reply::Expired { at: from, .. },
+                    Method::Bounce | Method::Scan,
+                ) = (reply, sent.probe.method)
+                {
+                    self.inputs
+                        .push((now, Input::AnsweredFrom(sent.path, from)));
+                }
                 self.answered(&sent, observations, now);
             }
         }
@@ -296,14 +332,14 @@ impl Prober {
     fn send(&mut self, id: PeerId, probe: Probe, observations: &Observations) {
         self.sequence = self.sequence.wrapping_add(1);
         let at = Moment::now();
-        let found = observations
-            .peer(id)
-            .filter(|(overlay, path)| overlay.link.up && path.is_programmed());
+        let found = observations.peer(id).filter(|(overlay, path)| {
+            overlay.link.up && (path.is_programmed() || !probe.method.is_tunnelled())
+        });
         let sent = found.and_then(|(overlay, path)| {
-            let to = destination(path, probe.method)?;
+            let to = destination(path, probe)?;
             self.bucket.take(at);
             // A probe that cannot leave is as lost as any other, and so are the pods' packets.
-            let outcome = self.transmit(overlay, path, probe, to);
+            let outcome = self.transmit(observations, overlay, path, probe, to);
             let dial = outcome
                 .inspect_err(|error| debug!("cannot send {probe:?} to {to}: {error}"))
                 .unwrap_or_default();
@@ -331,6 +367,7 @@ impl Prober {
 
     fn transmit(
         &mut self,
+        observations: &Observations,
         overlay: &Overlay,
         path: &Path,
         probe: Probe,
@@ -346,17 +383,33 @@ impl Prober {
                 .send_neighbor_probe(overlay, path, to, size)
                 .ok_or(io::ErrorKind::AddrNotAvailable)??,
             Method::Flow => {
-                let source = overlay
-                    .addresses
-                    .iter()
-                    .map(|it| it.addr())
-                    .find(IpAddr::is_ipv6);
+                let on_uplink = observations
+                    .tables
+                    .addresses_on(overlay.index)
+                    .filter(|_| path.entries.reach.is_host() && to.is_ipv6());
+                let mut addresses = on_uplink
+                    .chain(overlay.addresses.iter().copied())
+                    .map(|it| it.addr());
+                let source = addresses
+                    .find(IpAddr::is_ipv6)
+                    .or(observations.own.address(true));
                 (self.flows).send(probe.flow, source, to, self.sockets.echo_id, self.sequence)?
             }
-            Method::Echo | Method::HostEcho | Method::DetourEcho => {
+            Method::Echo | Method::HostEcho | Method::DetourEcho | Method::Endpoint => {
                 self.sockets.send_echo(to, self.sequence, size, false)?
             }
-            Method::Expiry => self.sockets.send_echo(to, self.sequence, size, true)?,
+            Method::Expiry if path.entries.reach == Reach::Neighbor => {
+                self.sockets.send_echo(to, self.sequence, size, true)?
+            }
+            Method::Expiry
+            | Method::Bounce
+            | Method::Scan
+            | Method::RangeBounce
+            | Method::RangeScan => {
+                let numbers = (self.sockets.echo_id, self.sequence);
+                self.expiring
+                    .send(observations, overlay, probe.method, to, numbers)?
+            }
             Method::Tcp | Method::HostTcp | Method::DetourTcp => {
                 return Dial::start(to, &self.wakeups).map(Some);
             }
@@ -375,10 +428,13 @@ impl Prober {
         Some(match (to, entries.vni) {
             (IpAddr::V4(to), Some(vni)) => {
                 let theirs = entries.mac.unwrap_or(MacAddress([0xff; 6]));
-                let payload =
-                    wire::encapsulated_arp(vni, ours, theirs, &wire::arp_request(ours, to, size));
+                let wrap = match overlay.transport {
+                    Transport::Geneve { .. } => wire::geneve_arp,
+                    _ => wire::encapsulated_arp,
+                };
+                let payload = wrap(vni, ours, theirs, &wire::arp_request(ours, to, size));
                 send_encapsulated(
-                    SocketAddr::new(entries.host?, overlay.transport.outer().udp_port()),
+                    SocketAddr::new(entries.host?, overlay.transport.outer().port()?),
                     &payload,
                 )
             }
@@ -407,21 +463,28 @@ impl Prober {
     }
 }
 
-fn destination(path: &Path, method: Method) -> Option<IpAddr> {
+fn destination(path: &Path, probe: Probe) -> Option<IpAddr> {
     let entries = path.entries;
-    match method {
+    match probe.method {
         // Linux answers ARP for any of its addresses, on any device.
         Method::Neighbor => entries.gateway.or(entries.host),
         Method::Echo | Method::Tcp | Method::Flow | Method::DetourEcho | Method::DetourTcp => {
             entries.gateway
         }
         // One that the peer would forward, and that no pod is given.
-        Method::Expiry => path
+        Method::Expiry if entries.reach == Reach::Neighbor => path
             .node
             .ranges
             .iter()
             .map(|range| range.broadcast())
             .find(IpAddr::is_ipv6),
+        // The last of a subnet is its broadcast address.
+        Method::Expiry | Method::Bounce | Method::RangeBounce => {
+            let count = path.pod_addresses().count();
+            path.pod_addresses().nth(count.saturating_sub(2))
+        }
+        Method::Scan | Method::RangeScan => path.pod_addresses().nth(probe.flow.into()),
+        Method::Endpoint => entries.health_endpoint,
         Method::HostEcho | Method::HostTcp => entries.host,
     }
 }

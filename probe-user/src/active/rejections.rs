@@ -2,11 +2,12 @@
 
 use std::io;
 
+use netvitals_common::overlay::IPIP_PORT;
 use socket2::{Domain, Protocol, Socket, Type};
 
 use super::filter::{self, Field};
 use super::sockets::{drain, if_supported, raw};
-use super::wire::{self, Rejection, UDP, icmp4, icmp6};
+use super::wire::{self, IPIP, Rejection, UDP, icmp4, icmp6};
 
 const MAX_PORTS: usize = 16;
 
@@ -37,11 +38,12 @@ impl Rejections {
         ];
         for (socket, kind, [kind_at, protocol_at, port_at]) in sockets {
             let about = |&port| {
-                [
-                    Field::Byte(kind_at, kind),
-                    Field::Byte(protocol_at, UDP),
-                    Field::Half(port_at, port),
-                ]
+                let mut fields = vec![Field::Byte(kind_at, kind)];
+                match port {
+                    IPIP_PORT => fields.push(Field::Byte(protocol_at, IPIP)),
+                    _ => fields.extend([Field::Byte(protocol_at, UDP), Field::Half(port_at, port)]),
+                }
+                fields
             };
             let wanted: Vec<_> = ports.iter().map(about).collect();
             if let Some(socket) = socket {

@@ -8,7 +8,7 @@ use super::bucket::PACKETS_PER_SECOND;
 pub use super::visit::every_probe;
 use super::visit::{add_sample, doubts_tcp, probes};
 use crate::clock::Moment;
-use crate::observe::routing::{Observations, Overlay, Path, PeerId, Probe, Underlay};
+use crate::observe::routing::{Observations, Overlay, Path, PeerId, Probe, Reach, Underlay};
 
 /// Rounds come a little more than a second apart, but not always.
 pub(super) const EACH_ROUND: Duration = Duration::from_millis(900);
@@ -156,6 +156,7 @@ impl Schedule {
         let newest_loss = overlay
             .paths
             .iter()
+            .filter(|it| !it.ignores_ping())
             .filter_map(|it| Some(full_size(it).lost?.span.first))
             .max();
         let is_mass_outage = overlay.has_mass_outage();
@@ -168,7 +169,15 @@ impl Schedule {
             .max_by_key(|it| full_size(it).answered)
             .map(|it| it.name);
 
-        for path in overlay.paths.iter().filter(|path| can_probe(path)) {
+        // A node that has left is probed only if something here still wants it.
+        let has_lost_every_peer = overlay.has_lost_every_peer();
+        let is_wanted =
+            |it: &Path| it.departed.is_none() || has_lost_every_peer || it.pods_in_vain().is_some();
+        for path in overlay
+            .paths
+            .iter()
+            .filter(|it| can_probe(it) && is_wanted(it))
+        {
             let (need, period) = need(overlay, path, now);
             let evidence = &path.evidence;
             let is_due = |period| {
@@ -205,9 +214,13 @@ impl Schedule {
 }
 
 pub fn can_probe(path: &Path) -> bool {
-    let has_a_method =
-        path.takes_neighbor_probes || path.entries.takes_ip_probes || has_detour_to_probe(path);
-    path.is_programmed() && path.entries.underlay != Some(Underlay::Local) && has_a_method
+    let has_a_method = path.takes_neighbor_probes
+        || path.entries.takes_ip_probes
+        || has_detour_to_probe(path)
+        || (path.entries.reach.learns_gateway() && path.detour.is_none());
+    (path.is_programmed() || path.departed.is_some())
+        && path.entries.underlay != Some(Underlay::Local)
+        && has_a_method
 }
 
 fn has_detour_to_probe(path: &Path) -> bool {
@@ -222,6 +235,7 @@ pub(super) fn is_busy(path: &Path, now: Moment) -> bool {
 pub(super) fn knows_host(path: &Path) -> bool {
     let evidence = &path.evidence;
     path.host_is_silent()
+        || path.entries.host.is_none()
         || evidence.host.probes.answered > evidence.tunnel.probes.lost.map(|lost| lost.span.first)
 }
 
@@ -238,11 +252,25 @@ pub(super) fn has_stopped_replying(path: &Path, now: Moment) -> bool {
     let has_new_syns = path
         .unanswered_syns()
         .is_some_and(|syns| tcp.probes.answered < Some(syns.span.first));
-    is_unheard || (has_new_syns && path.entries.takes_ip_probes && tcp.probes.losses() < 3)
+    is_unheard
+        || (has_new_syns
+            && path.entries.takes_ip_probes
+            && !path.entries.reach.is_host()
+            && tcp.probes.losses() < 3)
 }
 
 fn need(overlay: &Overlay, path: &Path, now: Moment) -> (Need, Duration) {
     let evidence = &path.evidence;
+    if path.departed.is_some() {
+        return (
+            Need::Recheck,
+            if evidence.host.probes.answers() {
+                ROUTINE
+            } else {
+                EACH_ROUND
+            },
+        );
+    }
     if path.silence().is_some() {
         let is_retried = |ended| evidence.visits.last > Some(ended) || !is_busy(path, now);
         let is_known = knows_host(path) && overlay.recovery.ended_outage.is_none_or(is_retried);
@@ -255,15 +283,36 @@ fn need(overlay: &Overlay, path: &Path, now: Moment) -> (Need, Duration) {
             EACH_ROUND,
         );
     }
-    if path.size_silence().or(path.tcp_silence()).is_some() {
+    if path
+        .size_silence()
+        .or(path.tcp_silence())
+        .or(path.range_silence())
+        .is_some()
+    {
         return (Need::Recheck, EACH_ROUND);
     }
     let is_new = |losses| (1..THOROUGH).contains(&losses);
-    let losses = (evidence.tunnel.probes.losses()).max(evidence.full_size.probes.losses());
+    let full_size_losses = if path.ignores_ping() {
+        0
+    } else {
+        evidence.full_size.probes.losses()
+    };
+    let losses = evidence.tunnel.probes.losses().max(full_size_losses);
+    let range = &evidence.range;
+    let is_searched = match path.entries.reach {
+        Reach::HostAndSubnet => is_new(range.probes.losses()),
+        Reach::HostAndBlocks => {
+            (range.probes.lost.is_some() && !path.is_scanned_in_vain())
+                || is_new(range.bounces.losses())
+        }
+        Reach::Scan => range.probes.lost.is_some() && !path.is_scanned_in_vain(),
+        _ => false,
+    };
     let doubts_tcp = doubts_tcp(path, now) && evidence.tcp.probes.losses() < 3;
     let is_unheard = evidence.traffic.sent > evidence.traffic.heard
         && evidence.visits.last < Some(now - ROUTINE);
     if is_new(losses)
+        || (is_searched && range.probes.answered.is_some())
         || has_stopped_replying(path, now)
         || (doubts_tcp && evidence.tcp.probes.lost.is_some())
     {
@@ -278,9 +327,9 @@ fn need(overlay: &Overlay, path: &Path, now: Moment) -> (Need, Duration) {
             },
             EACH_ROUND,
         )
-    } else if doubts_tcp || is_unheard {
+    } else if doubts_tcp || is_unheard || is_searched {
         (Need::Unanswered, EACH_ROUND)
-    } else if evidence.full_size.probes.lost.is_some() {
+    } else if full_size_losses > 0 {
         // Real traffic often notices a repair first, and the probes must confirm it.
         let may_be_repaired =
             evidence.visits.last < evidence.traffic.resumed.map(|at| at + ROUTINE);
@@ -288,7 +337,7 @@ fn need(overlay: &Overlay, path: &Path, now: Moment) -> (Need, Duration) {
             Need::Recheck,
             if may_be_repaired { EACH_ROUND } else { SELDOM },
         )
-    } else if evidence.awaits_full_size() {
+    } else if evidence.awaits_full_size() && !path.ignores_ping() {
         (Need::Recheck, EACH_ROUND)
     } else if is_busy(path, now) || !evidence.drops.is_empty() {
         (Need::Busy, ROUTINE)

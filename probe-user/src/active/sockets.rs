@@ -98,9 +98,20 @@ impl Sockets {
             Domain::IPV4,
             Type::RAW,
             Protocol::ICMPV4,
-            &[&[Field::Byte(20, icmp4::ECHO_REPLY), Field::Half(24, echo_id)]],
+            &[
+                &[Field::Byte(20, icmp4::ECHO_REPLY), Field::Half(24, echo_id)],
+                &[
+                    Field::Byte(20, icmp4::TIME_EXCEEDED),
+                    Field::Half(52, echo_id),
+                ],
+                &[
+                    Field::Byte(20, icmp4::UNREACHABLE),
+                    Field::Half(52, echo_id),
+                ],
+            ],
         )?;
-        let wanted6: [&[Field]; 3] = [
+        let wanted6: [&[Field]; 4] = [
+            &[Field::Byte(0, icmp6::UNREACHABLE), Field::Half(52, echo_id)],
             &[Field::Byte(0, icmp6::ECHO_REPLY), Field::Half(4, echo_id)],
             &[Field::Byte(0, icmp6::ADVERTISEMENT)],
             &[

@@ -1,16 +1,20 @@
 //! Which probes one visit to a peer sends. Pure.
 
+use super::beyond_host;
 use super::schedule::{
     EACH_ROUND, ROUTINE, SWEEP_RATE, THOROUGH, has_stopped_replying, is_busy, knows_host,
 };
 use crate::clock::Moment;
-use crate::observe::routing::{FLOWS, Method, Overlay, Path, Probe, Size};
+use crate::observe::routing::{FLOWS, Method, Overlay, Path, Probe, Reach, Size};
 
 /// Real SYNs are unanswered, and no probe has lately shown that TCP crosses.
 pub(super) fn doubts_tcp(path: &Path, now: Moment) -> bool {
     let is_proven = path.evidence.tcp.probes.answers()
         && path.evidence.tcp.probes.answered_since(now - ROUTINE);
-    path.entries.takes_ip_probes && path.unanswered_syns().is_some() && !is_proven
+    path.entries.takes_ip_probes
+        && !path.entries.reach.is_host()
+        && path.unanswered_syns().is_some()
+        && !is_proven
 }
 
 const fn small(method: Method) -> Probe {
@@ -36,10 +40,14 @@ pub(super) fn probes(
     is_mass_outage: bool,
     now: Moment,
 ) -> Vec<Probe> {
+    if path.departed.is_some() {
+        return [Method::HostEcho, Method::HostTcp].map(small).into();
+    }
     let mut probes = match is_mass_outage.then(|| fewest_probes(path, now)).flatten() {
         Some(probes) => probes,
         None => tunnel_probes(overlay, path, now),
     };
+    probes.extend(beyond_host::probes(path));
     if path.detour.as_ref().is_some_and(|it| it.takes_probes) {
         let losses = path.evidence.detour.losses();
         probes.push(small(Method::DetourEcho));
@@ -139,7 +147,7 @@ fn tunnel_probes(overlay: &Overlay, path: &Path, now: Moment) -> Vec<Probe> {
         } else {
             Method::Neighbor
         };
-        add(true, full(method));
+        add(by_ip || by_neighbor, full(method));
         // Whether TCP probes are answered in good times says what their silence will mean.
         let is_first_of_few = evidence.visits.count == 0 && overlay.paths.len() <= 2 * SWEEP_RATE;
         let is_unsettled = !evidence.tcp.probes.answers() && !evidence.tcp.ignores_probes();
@@ -173,6 +181,7 @@ fn tunnel_probes(overlay: &Overlay, path: &Path, now: Moment) -> Vec<Probe> {
             add(in_turn(1), small(Method::Tcp));
             add(
                 in_turn(2)
+                    && path.entries.reach == Reach::Neighbor
                     && path
                         .entries
                         .gateway
@@ -215,7 +224,7 @@ pub fn every_probe(overlay: &Overlay, path: &Path, now: Moment) -> Vec<Probe> {
     let mut probes = probes(overlay, path, false, now);
     let through_tunnel = [Method::Echo, Method::Tcp]
         .into_iter()
-        .filter(|_| path.entries.takes_ip_probes);
+        .filter(|_| path.entries.takes_ip_probes && path.departed.is_none());
     for probe in through_tunnel
         .chain([Method::HostEcho, Method::HostTcp])
         .map(small)

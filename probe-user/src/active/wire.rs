@@ -3,13 +3,18 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use etherparse::checksum::Sum16BitWords;
+use netvitals_common::overlay::IPIP_PORT;
 
 use crate::net::{MacAddress, Vni, address_from};
 
 pub const ETHERTYPE_ARP: u16 = 0x0806;
 pub const ETHERTYPE_IPV6: u16 = 0x86dd;
 pub const UDP: u8 = 17;
+pub(super) const IPIP: u8 = 4;
+const ICMP: u8 = 1;
 const ICMPV6: u8 = 58;
+/// The code of both "no route" and "out of hops", in both families.
+const CODE_NOT_FORWARDED: u8 = 0;
 /// Ethernet and IPv4, with the lengths of their addresses.
 const ARP_PREFIX: [u8; 6] = [0, 1, 8, 0, 6, 4];
 
@@ -17,6 +22,8 @@ pub mod icmp4 {
     pub const ECHO_REPLY: u8 = 0;
     pub const UNREACHABLE: u8 = 3;
     pub const ECHO_REQUEST: u8 = 8;
+    pub const TIME_EXCEEDED: u8 = 11;
+    pub const CODE_PROTOCOL: u8 = 2;
     pub const CODE_PORT: u8 = 3;
     pub const CODE_TOO_BIG: u8 = 4;
 }
@@ -40,11 +47,11 @@ pub enum Reply {
         id: u16,
         sequence: u16,
     },
-    /// An echo request ran out of hops.
+    /// An echo request ran out of hops, or had no route onwards.
     Expired { at: IpAddr, id: u16, sequence: u16 },
 }
 
-/// An ICMP error about a UDP packet that we sent.
+/// An ICMP error about a tunnel packet that we sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rejection {
     pub by: IpAddr,
@@ -126,7 +133,27 @@ pub fn encapsulated_arp(
     destination: MacAddress,
     request: &[u8],
 ) -> Vec<u8> {
-    let header = [0x0800_0000, vni.0 << 8].map(u32::to_be_bytes).concat();
+    wrapped_arp([0x0800_0000, vni.0 << 8], source, destination, request)
+}
+
+/// The same for Geneve, with no options.
+pub(super) fn geneve_arp(
+    vni: Vni,
+    source: MacAddress,
+    destination: MacAddress,
+    request: &[u8],
+) -> Vec<u8> {
+    const CARRIES_ETHERNET: u32 = 0x6558;
+    wrapped_arp([CARRIES_ETHERNET, vni.0 << 8], source, destination, request)
+}
+
+fn wrapped_arp(
+    header: [u32; 2],
+    source: MacAddress,
+    destination: MacAddress,
+    request: &[u8],
+) -> Vec<u8> {
+    let header = header.map(u32::to_be_bytes).concat();
     [
         &header[..],
         &destination.0,
@@ -172,8 +199,34 @@ pub fn parse_arp(packet: &[u8]) -> Option<Reply> {
 /// A raw IPv4 socket gives the IP header too.
 pub fn parse_icmp4(packet: &[u8]) -> Option<Reply> {
     let (from, _, _, message) = split_ipv4(packet)?;
-    let (id, sequence) = (number(message, 4)?, number(message, 6)?);
-    (message[0] == icmp4::ECHO_REPLY).then_some(Reply::Echo { from, id, sequence })
+    let numbers = |echo| number(echo, 4).zip(number(echo, 6));
+    match *message.first_chunk()? {
+        [icmp4::ECHO_REPLY, _] => {
+            numbers(message).map(|(id, sequence)| Reply::Echo { from, id, sequence })
+        }
+        [
+            icmp4::TIME_EXCEEDED | icmp4::UNREACHABLE,
+            CODE_NOT_FORWARDED,
+        ] => {
+            let (.., protocol, echo) = split_ipv4(message.get(8..)?)?;
+            let (id, sequence) =
+                numbers(echo).filter(|_| (protocol, echo[0]) == (ICMP, icmp4::ECHO_REQUEST))?;
+            Some(Reply::Expired {
+                at: from,
+                id,
+                sequence,
+            })
+        }
+        _ => None,
+    }
+}
+
+/// An ICMP packet of either family, from its IP header on.
+pub(super) fn parse_icmp(packet: &[u8]) -> Option<Reply> {
+    match packet.first()? >> 4 {
+        6 => parse_icmp6(address_from(packet.get(8..24)?)?, packet.get(40..)?),
+        _ => parse_icmp4(packet),
+    }
 }
 
 pub fn parse_icmp6(from: IpAddr, message: &[u8]) -> Option<Reply> {
@@ -187,8 +240,9 @@ pub fn parse_icmp6(from: IpAddr, message: &[u8]) -> Option<Reply> {
         icmp6::ADVERTISEMENT if message.get(4)? & SOLICITED != 0 => {
             address_from(message.get(8..24)?).map(Reply::Neighbor)
         }
-        icmp6::TIME_EXCEEDED
-            if (*message.get(14)?, *message.get(48)?) == (ICMPV6, icmp6::ECHO_REQUEST) =>
+        icmp6::TIME_EXCEEDED | icmp6::UNREACHABLE
+            if (*message.get(14)?, *message.get(48)?, message[1])
+                == (ICMPV6, icmp6::ECHO_REQUEST, CODE_NOT_FORWARDED) =>
         {
             Some(Reply::Expired {
                 at: from,
@@ -203,13 +257,18 @@ pub fn parse_icmp6(from: IpAddr, message: &[u8]) -> Option<Reply> {
 pub fn parse_rejection4(packet: &[u8]) -> Option<Rejection> {
     let (by, _, _, message) = split_ipv4(packet)?;
     let (_, host, protocol, udp) = split_ipv4(message.get(8..)?)?;
-    let is_rejection =
-        message[0] == icmp4::UNREACHABLE && message[1] != icmp4::CODE_TOO_BIG && protocol == UDP;
+    let is_rejection = message[0] == icmp4::UNREACHABLE
+        && message[1] != icmp4::CODE_TOO_BIG
+        && matches!(protocol, UDP | IPIP);
     is_rejection.then_some(Rejection {
         by,
         host,
-        port: number(udp, 2)?,
-        port_is_closed: message[1] == icmp4::CODE_PORT,
+        port: if protocol == IPIP {
+            IPIP_PORT
+        } else {
+            number(udp, 2)?
+        },
+        port_is_closed: matches!(message[1], icmp4::CODE_PORT | icmp4::CODE_PROTOCOL),
     })
 }
 

@@ -5,6 +5,7 @@ pub(crate) mod firewall;
 pub mod flannel;
 pub mod manifests;
 pub mod netlink;
+pub(crate) mod plugin_maps;
 pub mod processes;
 pub mod root;
 pub mod sockets;

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::observe::routing::{Conntrack, Overlay, Sysctls};
+use crate::observe::routing::{Conntrack, Overlay, Sysctls, Transport};
 
 const FOLDER: &str = "/proc/sys/net";
 
@@ -49,7 +49,9 @@ pub fn of_overlay(overlay: &Overlay) -> Result<Sysctls> {
     if has_ipv6 && sysctls.forwarding_off.is_none() {
         sysctls.forwarding_off = ipv6_forwarding_off(overlay)?;
     }
-    if !overlay.on_link.is_empty() || overlay.paths.iter().any(|path| path.entries.mac.is_none()) {
+    let lacks_neighbors = !overlay.transport.finds_peers_by_range()
+        && overlay.paths.iter().any(|path| path.entries.mac.is_none());
+    if !overlay.on_link.is_empty() || lacks_neighbors {
         let family = if has_ipv4 { "ipv4" } else { "ipv6" };
         let tries = read(&format!("{family}/neigh/{}/app_solicit", overlay.name()))?;
         sysctls.solicits_agent = tries > Some(0);
@@ -68,10 +70,11 @@ pub fn of_overlay(overlay: &Overlay) -> Result<Sysctls> {
 
 /// The device that a packet comes in on decides; `ip_forward` only writes them all.
 fn ipv4_forwarding_off(overlay: &Overlay) -> Result<Option<String>> {
-    for entrance in [overlay.name()]
-        .into_iter()
-        .chain(overlay.pod_bridge.as_deref())
-    {
+    let device = match overlay.transport {
+        Transport::PeerTunnels(_) => "all",
+        _ => overlay.name(),
+    };
+    for entrance in [device].into_iter().chain(overlay.pod_bridge.as_deref()) {
         if read(&format!("ipv4/conf/{entrance}/forwarding"))? == Some(0) {
             return Ok(Some(match read("ipv4/ip_forward")? {
                 Some(0) => "net.ipv4.ip_forward".into(),
@@ -86,6 +89,16 @@ fn ipv6_forwarding_off(overlay: &Overlay) -> Result<Option<String>> {
     let is_off = read("ipv6/conf/all/forwarding")? == Some(0)
         && read(&format!("ipv6/conf/{}/force_forwarding", overlay.name()))? != Some(1);
     Ok(is_off.then(|| "net.ipv6.conf.all.forwarding".into()))
+}
+
+/// The name of the sysctl that turns forwarding off for the whole node, if it does.
+pub(crate) fn forwarding_off(ipv6: bool) -> Result<Option<String>> {
+    let name = if ipv6 {
+        "ipv6/conf/all/forwarding"
+    } else {
+        "ipv4/ip_forward"
+    };
+    Ok((read(name)? == Some(0)).then(|| format!("net.{}", name.replace('/', "."))))
 }
 
 pub fn conntrack() -> Option<Conntrack> {

@@ -7,6 +7,7 @@ pub mod etcd;
 mod hooks;
 mod loader;
 pub mod overlay;
+pub(crate) mod pinned;
 pub mod rights;
 
 pub use hooks::Hooks;

@@ -94,6 +94,8 @@ fn the_control_plane_moves_to_a_static_pod_that_outlasts_etcd() {
     });
     let history = probe.exec(&["history"]).stdout;
     assert!(history.contains("etcd_not_started"), "{history}");
+    // A later test may install the chart on this node again, which needs the port.
+    node.sh("rm /etc/kubernetes/manifests/netvitals.yaml");
 }
 
 #[test]

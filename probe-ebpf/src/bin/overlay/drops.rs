@@ -5,17 +5,25 @@ use aya_ebpf::maps::HashMap;
 use aya_ebpf::programs::BtfTracePointContext;
 use bytemuck::Zeroable;
 use netvitals_common::layout::ABSENT;
-use netvitals_common::overlay::{DropKey, DropRecord, HEADER_BYTES, Overflow, PeerKey, place};
+use netvitals_common::overlay::{
+    BorrowedReply, DropKey, DropRecord, HEADER_BYTES, IPIP_PORT, Overflow, PeerKey, device, place,
+};
 use netvitals_ebpf::{KernelPointer, OWN_NETNS, layout};
 
 use crate::maps::{
-    DEVICES, DROP_TOTALS, IF_ABSENT, INNER_DROPS, KNOWN, OUTER_DROPS, PORTS, add_one, overflowed,
-    own,
+    BORROWED, DEVICES, DROP_TOTALS, IF_ABSENT, INNER_DROPS, KNOWN, OUTER_DROPS, PORTS, REPLIES,
+    add_one, host_of, overflowed, own,
 };
 use crate::own_ifindex;
-use crate::packet::{Bytes, ETHERNET_HEADER, Ethernet, Ip, Skb, TCP, Transport, UDP, is_multicast};
+use crate::packet::{
+    Bytes, ETHERNET_HEADER, Ethernet, IPIP, IPV6_IN_IP, Ip, Skb, TCP, Transport, UDP, ethertype_of,
+    is_multicast,
+};
 
 const LOOPBACK: u32 = 1;
+/// All that a tunnel carries is the pods'. On an uplink, only what has a peer's pod at one end is.
+const TUNNEL: u32 = 1;
+const UPLINK: u32 = 2;
 
 #[btf_tracepoint(function = "kfree_skb")]
 fn kfree_skb(context: BtfTracePointContext) -> i32 {
@@ -54,13 +62,23 @@ fn dropped(skb: KernelPointer, reason: u32) -> Option<()> {
 
     let came_in_on: u32 = skb.load(layout!(skb_iif));
     let packet = Skb::from_network_header(skb);
-    let is_tunnel = |ifindex: u32| DEVICES.get_ptr(ifindex).is_some();
+    let (entrance, here, exit) = (role(came_in_on), role(on_device), role(routed_to));
+    let (mut inbound_roles, mut outbound_roles) = (TUNNEL, TUNNEL);
+    if (entrance | here | exit) & UPLINK != 0
+        && let Some(ip) = Ip::parse(&packet, 0, skb.load(layout!(skb_protocol)))
+    {
+        if ip.is_icmp() && BORROWED.get_ptr(ip.destination).is_some() {
+            return pass_on(&packet);
+        }
+        inbound_roles |= host_of(ip.source).map_or(0, |_| UPLINK);
+        outbound_roles |= host_of(ip.destination).map_or(0, |_| UPLINK);
+    }
     let mut key = DropKey {
         reason,
         ..DropKey::zeroed()
     };
 
-    let table = if is_tunnel(came_in_on) {
+    let table = if entrance & inbound_roles != 0 {
         // It crossed the overlay. What a local socket makes of it is not the overlay's loss.
         if routed_to == LOOPBACK && reason != layout!(netfilter_drop) {
             return None;
@@ -76,10 +94,10 @@ fn dropped(skb: KernelPointer, reason: u32) -> Option<()> {
     } else if describe_outer(&packet, came_in_on != 0, &mut key).is_some() {
         &OUTER_DROPS
     } else {
-        key.ifindex = if is_tunnel(on_device) {
+        key.ifindex = if here & outbound_roles != 0 {
             on_device
         } else {
-            is_tunnel(routed_to).then_some(routed_to)?
+            (exit & outbound_roles != 0).then_some(routed_to)?
         };
         key.place = forwarded_if(came_in_on != 0);
         // Only past neighbor resolution does the data start with an Ethernet header of ours.
@@ -97,6 +115,9 @@ fn dropped(skb: KernelPointer, reason: u32) -> Option<()> {
     if key.place & place::OUTER == 0
         && let Some(ip) = Ip::parse(&packet, 0, skb.load(layout!(skb_protocol)))
     {
+        if ip.is_expiring_probe() {
+            return None;
+        }
         let is_inbound = key.place & place::INBOUND != 0;
         key.remote = if is_inbound {
             ip.source
@@ -117,6 +138,23 @@ fn dropped(skb: KernelPointer, reason: u32) -> Option<()> {
         remember(table, &key, &packet, on_device);
     }
     Some(())
+}
+
+/// 0 for a device that is not watched.
+#[inline(always)]
+fn role(ifindex: u32) -> u32 {
+    match own(DEVICES.get_ptr_mut(ifindex)) {
+        None => 0,
+        Some(record) if record.traits & device::SHARED == 0 => TUNNEL,
+        Some(_) => UPLINK,
+    }
+}
+
+/// Gives the daemon the answer to a probe. It is no drop to be counted.
+#[inline(always)]
+fn pass_on(packet: &Skb) -> Option<()> {
+    let _ = REPLIES.output::<BorrowedReply>(&packet.start().read::<BorrowedReply>(0), 0);
+    None
 }
 
 /// The device of a route, unless that is in another namespace. The verifier does not know the
@@ -157,28 +195,25 @@ fn ethernet_header(skb: KernelPointer, packet: &Skb) -> Option<Ethernet> {
         .then(|| KernelPointer(packet.start().0.wrapping_sub(ETHERNET_HEADER.into())).read(0))
 }
 
-/// Fills in `key` if this is a UDP packet for a tunnel's port.
+/// Fills in `key` if this is a tunnel's packet.
 #[inline(always)]
 fn describe_outer(packet: &Skb, inbound: bool, key: &mut DropKey) -> Option<()> {
     // Until the outer packet has passed OUTPUT, `skb->protocol` may still be the inner one's.
-    let version = packet.get::<u8>(0)? >> 4;
-    let ip = Ip::parse(
-        packet,
-        0,
-        if version == 6 {
-            crate::packet::IPV6
-        } else {
-            crate::packet::IPV4
-        },
-    )?;
-    let udp = ip
-        .transport(packet, UDP)
-        .filter(|_| version == 4 || version == 6)?;
-    PORTS.get_ptr(udp.destination_port())?;
+    let ip = Ip::parse(packet, 0, ethertype_of(packet)?)?;
+    let (port, vni) = if ip.protocol == IPIP || ip.protocol == IPV6_IN_IP {
+        (IPIP_PORT, 0)
+    } else {
+        let udp = ip.transport(packet, UDP)?;
+        (
+            Some(udp.destination_port()).filter(|it| *it != IPIP_PORT)?,
+            udp.vni(),
+        )
+    };
+    PORTS.get_ptr(port)?;
     key.place = place::OUTER | if inbound { place::INBOUND } else { 0 };
     let host = if inbound { ip.source } else { ip.destination };
     if KNOWN.get_ptr(PeerKey::any_device(host)).is_some() {
-        (key.remote, key.vni) = (host, udp.vni());
+        (key.remote, key.vni) = (host, vni);
     }
     Some(())
 }

@@ -1,9 +1,9 @@
-//! The overlay programs. Each does constant work for a packet, and sends no event.
+//! The overlay programs. Each does bounded work for a packet, and only a probe's answer makes an event.
 //!
 //! | Hook | Fills |
 //! |---|---|
 //! | TCX egress and ingress, or `net_dev_start_xmit` and `netif_receive_skb` | `DEVICES`, `PEERS`, `ARRIVALS`, `STRANGERS` |
-//! | `kfree_skb` | `DROP_TOTALS`, `OUTER_DROPS`, `INNER_DROPS` |
+//! | `kfree_skb` | `DROP_TOTALS`, `OUTER_DROPS`, `INNER_DROPS`, `REPLIES` |
 //! | `neigh_timer_handler` | `MISSES` |
 #![no_std]
 #![no_main]

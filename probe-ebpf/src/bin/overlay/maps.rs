@@ -1,12 +1,14 @@
-//! The maps. The daemon writes `DEVICES`, `KNOWN` and `PORTS`, and reads the rest each second.
+//! The maps. The daemon writes `DEVICES`, `PORTS`, `KNOWN`, `RANGES` and `BORROWED`, and reads the rest.
 
 use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST};
 use aya_ebpf::helpers::bpf_ktime_get_ns;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, PerCpuArray, PerCpuHashMap};
+use aya_ebpf::maps::lpm_trie::Key;
+use aya_ebpf::maps::{Array, HashMap, LpmTrie, PerCpuArray, PerCpuHashMap, RingBuf};
+use netvitals_common::Address;
 use netvitals_common::overlay::{
-    ArrivalKey, ArrivalSample, DeviceRecord, DropKey, DropRecord, MAX_DEVICES, MAX_PEERS, MissKey,
-    OVERFLOWS, Overflow, PeerKey, PeerRecord,
+    ArrivalKey, ArrivalSample, DeviceRecord, DropKey, DropRecord, MAX_DEVICES, MAX_PEERS,
+    MAX_RANGES, MissKey, OVERFLOWS, Overflow, PeerKey, PeerRecord,
 };
 
 pub const IF_ABSENT: u64 = BPF_NOEXIST as u64;
@@ -24,6 +26,17 @@ pub static PORTS: HashMap<u16, u8> = HashMap::with_max_entries(MAX_DEVICES, 0);
 #[map]
 pub static KNOWN: HashMap<PeerKey, u8> =
     HashMap::with_max_entries(2 * MAX_PEERS, BPF_F_NO_PREALLOC);
+
+/// The host of each pod range, for devices whose packets do not name their peer.
+#[map]
+static RANGES: LpmTrie<Address, Address> = LpmTrie::with_max_entries(MAX_RANGES, BPF_F_NO_PREALLOC);
+
+/// Unused pod addresses that probes are sent from. No socket gets the replies, so they are taken
+/// from where the kernel drops them.
+#[map]
+pub static BORROWED: HashMap<Address, u8> = HashMap::with_max_entries(4, 0);
+#[map]
+pub static REPLIES: RingBuf = RingBuf::with_byte_size(64 * 1024, 0);
 
 /// Peers with recent traffic. The daemon sizes it for the number of CPUs, and removes idle ones.
 #[map]
@@ -63,6 +76,11 @@ pub fn overflowed(map: Overflow) {
     if let Some(counter) = own(OVERFLOW_COUNTS.get_ptr_mut(map as u32)) {
         *counter += 1;
     }
+}
+
+#[inline(always)]
+pub fn host_of(pod: Address) -> Option<Address> {
+    RANGES.get(&Key::new(128, pod)).copied()
 }
 
 /// This CPU's value in a per-CPU map.

@@ -12,8 +12,11 @@ use netvitals_ebpf::{KernelPointer, layout};
 pub const ETHERNET_HEADER: u32 = 14;
 pub const IPV4: u16 = 0x0800_u16.to_be();
 pub const IPV6: u16 = 0x86dd_u16.to_be();
+pub const ICMP: u8 = 1;
+pub const IPIP: u8 = 4;
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
+pub const IPV6_IN_IP: u8 = 41;
 pub const ICMPV6: u8 = 58;
 
 pub trait Bytes {
@@ -108,6 +111,31 @@ pub struct Ethernet {
     pub protocol: u16,
 }
 
+impl Ethernet {
+    /// With no addresses, where the frame has no `header`.
+    #[inline(always)]
+    pub fn of(frame: &impl Bytes, header: u32) -> Option<Self> {
+        if header != 0 {
+            return frame.get(0);
+        }
+        Some(Self {
+            destination: [0; 6],
+            source: [0; 6],
+            protocol: ethertype_of(frame)?,
+        })
+    }
+}
+
+/// By the version in the IP header that `packet` starts with.
+#[inline(always)]
+pub fn ethertype_of(packet: &impl Bytes) -> Option<u16> {
+    match packet.get::<u8>(0)? >> 4 {
+        4 => Some(IPV4),
+        6 => Some(IPV6),
+        _ => None,
+    }
+}
+
 #[inline(always)]
 pub fn is_multicast(mac: Mac) -> bool {
     mac[0] & 1 == 1
@@ -124,6 +152,7 @@ pub struct Ip {
     pub source: Address,
     pub destination: Address,
     pub protocol: u8,
+    pub hops_left: u8,
     /// Where the transport header starts; 0 in a later fragment, which has none.
     pub transport: u32,
 }
@@ -141,6 +170,7 @@ impl Ip {
                     source: Address::mapped(words[3]),
                     destination: Address::mapped(words[4]),
                     protocol: words[2].to_ne_bytes()[1],
+                    hops_left: words[2].to_ne_bytes()[0],
                     transport: if is_first && header_length >= 20 {
                         offset + header_length
                     } else {
@@ -154,11 +184,23 @@ impl Ip {
                     source: Address([words[2], words[3], words[4], words[5]]),
                     destination: Address([words[6], words[7], words[8], words[9]]),
                     protocol: words[1].to_ne_bytes()[2],
+                    hops_left: words[1].to_ne_bytes()[3],
                     transport: offset + 40,
                 })
             }
             _ => None,
         }
+    }
+
+    #[inline(always)]
+    pub fn is_icmp(&self) -> bool {
+        self.protocol == ICMP || self.protocol == ICMPV6
+    }
+
+    /// A probe that is meant to expire on this node, and so is no pod's packet.
+    #[inline(always)]
+    pub fn is_expiring_probe(&self) -> bool {
+        self.hops_left == 1 && self.is_icmp()
     }
 
     /// The first 16 bytes of the transport header, if it is of this protocol.
@@ -243,6 +285,19 @@ pub fn outer_source(frame: &impl Bytes) -> Address {
         && u32::from_be(words[1]) >> 16 == udp_length
     {
         Address([words[2], words[3], words[4], words[5]])
+    } else {
+        Address::NONE
+    }
+}
+
+/// The sender of a packet that IPIP has unwrapped; `NONE` for any other.
+#[inline(always)]
+pub fn ipip_source(packet: &impl Bytes) -> Address {
+    let words: [u32; 6] = KernelPointer(packet.start().0.wrapping_sub(20)).read(0);
+    let length = |word: usize| u32::from_be(words[word]) & 0xffff;
+    let is_ipip = words[0].to_ne_bytes()[0] == 0x45 && words[2].to_ne_bytes()[1] == IPIP;
+    if is_ipip && length(0) == length(5) + 20 {
+        Address::mapped(words[3])
     } else {
         Address::NONE
     }

@@ -10,16 +10,18 @@ use bytemuck::Zeroable;
 use netvitals_common::Address;
 use netvitals_common::overlay::{
     ArrivalKey, ArrivalSample, DeviceRecord, Overflow, PeerKey, PeerRecord, TCP_PROBE_PORT, Volume,
+    device::{BARE, BY_RANGE, RESTING, SHARED},
 };
 use netvitals_ebpf::{KernelPointer, layout};
 
 use crate::maps::{
-    ARRIVALS, DEVICES, IF_ABSENT, KNOWN, PEERS, STRANGERS, await_ack, overflowed, own, take_ack,
+    ARRIVALS, DEVICES, IF_ABSENT, KNOWN, PEERS, STRANGERS, await_ack, host_of, overflowed, own,
+    take_ack,
 };
 use crate::own_ifindex;
 use crate::packet::{
-    Bytes, ETHERNET_HEADER, Ethernet, ICMPV6, Ip, Skb, TCP, Transport, UDP, is_multicast,
-    outer_source, same_mac,
+    Bytes, ETHERNET_HEADER, Ethernet, ICMPV6, Ip, Skb, TCP, Transport, UDP, ipip_source,
+    is_multicast, outer_source, same_mac,
 };
 
 /// Goes on to the next program. `TC_ACT_OK` would skip the network plugin's.
@@ -39,7 +41,7 @@ fn vxlan_egress(context: TcContext) -> i32 {
         )
     };
     if let Some(device) = own(DEVICES.get_ptr_mut(ifindex)) {
-        let host = if device.flow_based == 0 {
+        let host = if device.flow_based == 0 || device.traits & BY_RANGE != 0 {
             Address::NONE
         } else {
             tunnel_destination(&context)
@@ -88,7 +90,7 @@ fn netif_receive_skb(context: BtfTracePointContext) -> i32 {
     let skb = KernelPointer(context.arg(0));
     if let Some((ifindex, device)) = watched(KernelPointer(skb.load(layout!(skb_dev)))) {
         // The device has just taken the Ethernet header off.
-        let frame = Skb::around_data(skb, ETHERNET_HEADER);
+        let frame = Skb::around_data(skb, link_header(device));
         received(&frame, frame.length, ifindex, device);
     }
     0
@@ -97,7 +99,17 @@ fn netif_receive_skb(context: BtfTracePointContext) -> i32 {
 #[inline(always)]
 fn watched<'a>(device: KernelPointer) -> Option<(u32, &'a mut DeviceRecord)> {
     let ifindex = own_ifindex(device)?;
-    Some((ifindex, own(DEVICES.get_ptr_mut(ifindex))?))
+    let record = own(DEVICES.get_ptr_mut(ifindex))?;
+    (record.traits & RESTING == 0).then_some((ifindex, record))
+}
+
+#[inline(always)]
+fn link_header(device: &DeviceRecord) -> u32 {
+    if device.traits & BARE == 0 {
+        ETHERNET_HEADER
+    } else {
+        0
+    }
 }
 
 #[inline(always)]
@@ -109,17 +121,23 @@ fn sent(
     forwarded: bool,
     host: Address,
 ) -> Option<()> {
-    add(&mut device.sent, length);
+    let header = link_header(device);
+    let bytes = length.saturating_sub(header);
+    add(&mut device.sent, bytes);
+    let ethernet = Ethernet::of(frame, header)?;
+    let host = match device.traits & BY_RANGE {
+        0 => host,
+        _ => host_of(Ip::parse(frame, header, ethernet.protocol)?.destination)?,
+    };
     device.forwarded += u64::from(forwarded);
-    let ethernet: Ethernet = frame.get(0)?;
     // A flow-based device may have no table of peers, and we choose whom we send to.
     let peer = match device.flow_based {
         0 => record_of(&PeerKey::by_mac(ifindex, ethernet.destination), false)?,
         _ => record_of(&PeerKey { ifindex, id: host }, true)?,
     };
-    add(&mut peer.sent, length);
+    add(&mut peer.sent, bytes);
 
-    let ip = Ip::parse(frame, ETHERNET_HEADER, ethernet.protocol)?;
+    let ip = Ip::parse(frame, header, ethernet.protocol)?;
     let is_workload = match ip.transport(frame, TCP) {
         Some(tcp) => {
             let payload = length.saturating_sub(ip.transport + tcp.header_length());
@@ -163,25 +181,36 @@ fn received(
     ifindex: u32,
     device: &mut DeviceRecord,
 ) -> Option<()> {
-    add(&mut device.received, length);
-    let ethernet: Ethernet = frame.get(0)?;
+    let header = link_header(device);
+    let bytes = length.saturating_sub(header);
+    add(&mut device.received, bytes);
+    let ethernet = Ethernet::of(frame, header)?;
     let flow_based = device.flow_based != 0;
-    let key = match flow_based {
-        false => PeerKey::by_mac(ifindex, ethernet.source),
-        true => PeerKey {
-            ifindex,
-            id: outer_source(frame),
-        },
+    let key = if !flow_based {
+        PeerKey::by_mac(ifindex, ethernet.source)
+    } else if device.traits & BY_RANGE == 0 {
+        let id = outer_source(frame);
+        PeerKey { ifindex, id }
+    } else {
+        let id = match host_of(Ip::parse(frame, header, ethernet.protocol)?.source) {
+            Some(host) => host,
+            None if device.traits & SHARED != 0 => return None,
+            None => Address::NONE,
+        };
+        PeerKey { ifindex, id }
     };
     let mut peer = record_of(&key, false);
     if let Some(peer) = &mut peer {
-        add(&mut peer.received, length);
+        add(&mut peer.received, bytes);
     }
     if is_multicast(ethernet.destination) {
         return None;
     }
 
-    let ip = Ip::parse(frame, ETHERNET_HEADER, ethernet.protocol)?;
+    let ip = Ip::parse(frame, header, ethernet.protocol)?;
+    if ip.is_expiring_probe() {
+        return None;
+    }
     let tcp = ip.transport(frame, TCP).unwrap_or(Transport::NONE);
     let (samples, is_due) = match peer {
         Some(peer) => {
@@ -212,7 +241,11 @@ fn received(
             source_mac: ethernet.source,
             destination_mac: ethernet.destination,
             source_block: ip.source.block(),
-            host: outer_source(frame),
+            host: if header == 0 {
+                ipip_source(frame)
+            } else {
+                outer_source(frame)
+            },
         };
         if samples.get_ptr(&key).is_none() {
             let _ = samples.insert(
@@ -260,9 +293,9 @@ fn is_new_period(last: &mut u16) -> bool {
 }
 
 #[inline(always)]
-fn add(volume: &mut Volume, frame_length: u32) {
+fn add(volume: &mut Volume, bytes: u32) {
     volume.packets += 1;
-    volume.bytes += u64::from(frame_length.saturating_sub(ETHERNET_HEADER));
+    volume.bytes += u64::from(bytes);
 }
 
 #[inline(always)]

@@ -48,6 +48,13 @@ impl PeerContext<'_> {
         self.overlay.transport.outer()
     }
 
+    pub fn way_of_probes(&self) -> String {
+        match (self.outer(), self.path.entries.gateway) {
+            (Outer::None, Some(gateway)) => format!("sent to {gateway}"),
+            _ => "sent through the tunnel".into(),
+        }
+    }
+
     /// A state that is read afresh each time.
     pub fn at_present(&self) -> Span {
         Span::at(self.now)
@@ -146,7 +153,7 @@ impl PeerContext<'_> {
         {
             lines.push(format!(
                 "{}, none answered",
-                tally(lost, "probe", "sent through the tunnel")
+                tally(lost, "probe", self.way_of_probes())
             ));
         }
         lines.extend(

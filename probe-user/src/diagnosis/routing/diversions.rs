@@ -5,7 +5,7 @@ use super::fault::{Fault, FindingText, tally};
 use super::route_text::{decision_remedy, decision_subject, decision_text, family};
 use crate::clock::{Moment, Span};
 use crate::diagnosis::Cause;
-use crate::observe::routing::{Detour, Path, Query, Tables};
+use crate::observe::routing::{Detour, Outer, Path, Query, Tables};
 use crate::report::Locus;
 
 /// Something takes pods' packets for the peer away from the tunnel, by a way that does not work.
@@ -48,7 +48,13 @@ pub fn route_diverted(peer: PeerContext<'_>) -> Option<Fault<'_>> {
             };
             FindingText {
                 subject: decision_subject(&detour.by),
-                summary: format!("{by} keeps pods' packets for {part} from {device}"),
+                summary: match peer.outer() {
+                    Outer::None => format!(
+                        "{by} keeps pods' packets for {part} from {}",
+                        peer.subject()
+                    ),
+                    _ => format!("{by} keeps pods' packets for {part} from {device}"),
+                },
                 evidence: vec![
                     format!(
                         "{} is on {}, and has its route through {device}",

@@ -8,7 +8,8 @@ use super::route_text::{family, route_text, way_to};
 use crate::diagnosis::Cause;
 use crate::net::network_around;
 use crate::observe::routing::{
-    Action, Arrival, DropEvidence, LinkKind, Mismatch, Overlay, Routing, Streak, Tables, Underlay,
+    Action, Arrival, DropEvidence, LinkKind, Mismatch, Overlay, Routing, Streak, Tables, Transport,
+    Underlay,
 };
 use crate::report::Locus;
 
@@ -49,7 +50,8 @@ pub fn vtep_address_wrong(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let mut same_host = overlay.with_host(host).map(|at| &overlay.paths[at]);
     let other_node = same_host.find(|other| {
         let is_same_node = other.node.mac == path.node.mac
-            && other.entries.gateway.map(family) != path.entries.gateway.map(family);
+            && (other.entries.gateway.map(family) != path.entries.gateway.map(family)
+                || other.is_ipv6() != path.is_ipv6());
         other.name != path.name
             && !is_same_node
             && other.working().is_some_and(|at| at > silence.first)
@@ -129,7 +131,14 @@ pub fn cidr_overlap(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         Action::Refuse if (1..route.to.max_prefix_len()).contains(&route.to.prefix_len()) => {
             (peer.at_present(), "a route that refuses them")
         }
-        Action::Forward(hop) if hop.device == overlay.index => {
+        Action::Forward(hop) if overlay.transport == Transport::Direct => {
+            overlay
+                .owner_of(tables, host)
+                .and(hop.gateway)
+                .filter(|it| *it != host)?;
+            (peer.silence()?, "the pod range of another node")
+        }
+        Action::Forward(hop) if hop.device == path.entries.device.unwrap_or(overlay.index) => {
             (peer.at_present(), "the tunnel itself")
         }
         Action::Forward(hop) if uplink.is_some_and(|uplink| uplink != hop.device) => {
@@ -139,6 +148,11 @@ pub fn cidr_overlap(peer: PeerContext<'_>) -> Option<Fault<'_>> {
                     "a local bridge",
                 ),
                 LinkKind::Vxlan(_) => (peer.silence()?, "another tunnel"),
+                _ if overlay.transport.finds_peers_by_range()
+                    && overlay.owner_of(tables, host).is_some() =>
+                {
+                    (peer.silence()?, "the pod range of another node")
+                }
                 _ => return None,
             }
         }
@@ -151,8 +165,13 @@ pub fn cidr_overlap(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         move || FindingText {
             subject: host.to_string(),
             summary: format!(
-                "{} covers the host {host}, so tunnel packets for it go into {place}",
-                route.to
+                "{} covers the host {host}, so {}packets for it go into {place}",
+                route.to,
+                if overlay.transport == Transport::Direct {
+                    ""
+                } else {
+                    "tunnel "
+                }
             ),
             evidence: peer.evidence([format!(
                 "packets for {host} take the route \"{}\"",
@@ -318,7 +337,10 @@ pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         let (_, arrival, streak) = unrouted.filter(|(.., streak)| streak.count >= FEW)?;
         return Some(unrouted_sender(tables, overlay, arrival, streak));
     }
-    let gateway = path.entries.gateway?;
+    let gateway = path
+        .entries
+        .gateway
+        .filter(|_| !overlay.transport.finds_peers_by_range())?;
     Some(Fault::new(
         Cause::RouteMissing,
         Locus::Local,
@@ -370,7 +392,10 @@ pub fn unrouted_sender<'a>(
             ..
         } = arrival;
         let (sender, device) = (
-            host.map_or(source_mac.to_string(), |host| host.to_string()),
+            match host {
+                None if source_mac.is_unicast() => source_mac.to_string(),
+                _ => host.unwrap_or(source).to_string(),
+            },
             overlay.name(),
         );
         FindingText {
@@ -379,7 +404,12 @@ pub fn unrouted_sender<'a>(
             ),
             subject: sender,
             evidence: vec![
-                format!("{source} sent to {destination} from the tunnel endpoint {source_mac}"),
+                match source_mac.is_unicast() {
+                    true => format!(
+                        "{source} sent to {destination} from the tunnel endpoint {source_mac}"
+                    ),
+                    false => format!("{source} sent to {destination}"),
+                },
                 way_to(tables, source),
             ],
             next: format!(

@@ -81,7 +81,9 @@ fn blame(suspects: &Suspects, ipv6: bool) -> Blame<'_> {
     let may_be_policy = |(rule, _): (&FirewallRule, _)| {
         rule.packets.is_none() && rule.effect == Effect::Queue || suspects.readings < 2
     };
-    if of_policy.clone().any(may_be_policy)
+    let is_unread = suspects.readings == 0 && suspects.failure.is_none();
+    if is_unread
+        || of_policy.clone().any(may_be_policy)
         || (by_policy > 0 && by_policy >= suspects.forward_drops / 2)
     {
         return Blame::Policy;
@@ -145,6 +147,11 @@ fn listing(FirewallRule { table, chain, .. }: &FirewallRule) -> String {
     }
 }
 
+pub fn may_be_policy(suspects: &Suspects, overlay: &Overlay) -> bool {
+    let ipv6 = overlay.paths.first().is_some_and(|it| it.is_ipv6());
+    matches!(blame(suspects, ipv6), Blame::Policy)
+}
+
 /// A line of evidence about the rule that drops tunnel packets.
 pub fn tunnel_rule(suspects: &Suspects, inbound: bool, ipv6: bool) -> Option<String> {
     let rules = rules_at(
@@ -163,7 +170,7 @@ pub fn tunnel_rule(suspects: &Suspects, inbound: bool, ipv6: bool) -> Option<Str
 /// Netfilter lets no pod open a connection one way, and a host's firewall is the reason. Or it drops
 /// pods' packets both ways, with several peers, and lets none through, and no policy is the reason.
 pub fn forward_dropped<'a>(suspects: &'a Suspects, overlay: &'a Overlay) -> Option<Fault<'a>> {
-    let forwarding = &overlay.forwarding;
+    let forwarding = Some(&overlay.forwarding).filter(|_| overlay.sees_packets())?;
     let blame = blame(suspects, overlay.paths.first()?.is_ipv6());
     let syns = [forwarding.syns.inbound, forwarding.syns.outbound]
         .map(|it| it.filter(|it| it.count >= FEW));
@@ -260,6 +267,7 @@ pub fn pod_packets_dropped(observations: &Observations) -> Option<Symptom> {
     let places = observations
         .overlays
         .values()
+        .filter(|it| it.sees_packets())
         .flat_map(|it| &it.forwarding.other_syns);
     let repeated = places.filter(|(_, (drops, ..))| drops.count >= FEW);
     let (place, &(drops, pod, remote)) =

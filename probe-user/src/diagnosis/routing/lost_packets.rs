@@ -8,14 +8,23 @@ use super::context::{FEW, PeerContext};
 use super::fault::{Fault, FindingText, tally};
 use super::firewall;
 use super::route_text::{family, way_to};
+use crate::clock::Span;
 use crate::diagnosis::Cause;
 use crate::observe::routing::{
-    Action, DropEvidence, FLOWS, LossVerdict, Mismatch, Path, Route, Underlay,
+    Action, DropEvidence, FLOWS, Handshake, LossVerdict, Mismatch, Outer, Path, Route, Transport,
+    Underlay,
 };
 use crate::report::Locus;
 use crate::text::roughly;
 
 fn entries_in_place(peer: PeerContext<'_>) -> String {
+    match peer.overlay.transport {
+        Transport::WireGuard { .. } => {
+            return "the route and the WireGuard peer are in place".into();
+        }
+        other if other.finds_peers_by_range() => return "the route is in place".into(),
+        _ => {}
+    }
     match (
         peer.overlay.transport.is_flow_based(),
         peer.path.entries.gateway,
@@ -153,7 +162,10 @@ pub fn vni_mismatch(peer: PeerContext<'_>) -> Option<Fault<'_>> {
                 "{} sends with {theirs}, but {} has {}",
                 peer.subject(),
                 peer.device(),
-                peer.overlay.transport.vni()
+                peer.overlay
+                    .transport
+                    .vni()
+                    .map_or("another".into(), |it| it.to_string())
             ),
             evidence: peer.evidence([tally(
                 drops,
@@ -177,20 +189,28 @@ pub fn peer_port_closed(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         move || FindingText {
             subject: peer.subject(),
             summary: format!(
-                "{} says that {} is closed: its VXLAN device is gone, down or on another port, or its firewall rejects it",
+                "{} says that {} is closed: its {} device is gone, down or on another port, or its firewall rejects it",
                 peer.subject(),
-                peer.outer()
+                peer.outer(),
+                peer.overlay.transport.name()
             ),
             evidence: peer.evidence([tally(
                 errors,
                 "tunnel packet",
                 "answered with ICMP port unreachable",
             )]),
-            next: format!(
-                "on {}: ip -d link show type vxlan, and compare dstport with {}",
-                peer.subject(),
-                peer.outer().udp_port()
-            ),
+            next: match peer.overlay.transport {
+                Transport::Vxlan(vxlan) => format!(
+                    "on {}: ip -d link show type vxlan, and compare dstport with {}",
+                    peer.subject(),
+                    vxlan.port
+                ),
+                _ => format!(
+                    "on {}: netvitals check, and see that its firewall accepts {}",
+                    peer.subject(),
+                    peer.outer()
+                ),
+            },
         },
     ))
 }
@@ -248,10 +268,10 @@ pub fn peer_unreachable(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         move || {
             FindingText {
             subject: host.to_string(),
-            summary: format!(
-                "{host} answers neither through {} nor directly",
-                peer.device()
-            ),
+            summary: match peer.overlay.transport {
+                Transport::Direct => format!("{host}, which has {}, does not answer", peer.pods()),
+                _ => format!("{host} answers neither through {} nor directly", peer.device()),
+            },
             evidence: peer.evidence([
                 format!(
                     "neither ping nor TCP to port {TCP_PROBE_PORT} of the host itself is answered"
@@ -274,7 +294,14 @@ pub fn peer_unreachable(peer: PeerContext<'_>) -> Option<Fault<'_>> {
 /// The host answers directly, but nothing comes back through the tunnel.
 pub fn tunnel_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let PeerContext { path, .. } = peer;
-    let (host, silence) = (path.entries.host?, peer.silence()?);
+    let silence = peer
+        .silence()
+        .filter(|_| peer.overlay.transport != Transport::Direct)?;
+    let Some(host) = path.entries.host else {
+        return path
+            .is_programmed()
+            .then(|| silent_behind_a_switch(peer, silence));
+    };
     let rejects = peer
         .repeated_drop(|kind| (kind == DropEvidence::Rejected { by: host }).then_some(()))
         .is_some();
@@ -282,14 +309,73 @@ pub fn tunnel_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         Fault::new(Cause::TunnelBlocked, if rejects { Locus::Peer } else { Locus::Path }, silence, move || {
             let mut evidence = peer.evidence([]);
             evidence.push(entries_in_place(peer));
-evidence.extend(peer.still_heard(silence));
+            evidence.extend(peer.still_heard(silence));
+            let allow = format!("allow {} between the two hosts, both ways; on the peer: netvitals check, or tcpdump -ni any {}", peer.outer(), peer.outer().tcpdump_filter());
+            let (handshake, next) = wireguard_state(peer, silence, allow);
+            evidence.extend(handshake);
             FindingText {
                 subject: host.to_string(),
                 summary: format!("{host} answers directly, but not through {} ({})", peer.device(), peer.outer()),
                 evidence,
-                next: format!("allow {} between the two hosts, both ways; on the peer: netvitals check, or tcpdump -ni any {}", peer.outer(), peer.outer().tcpdump_filter()),
+                next,
             }
         })
+    })
+}
+
+/// A line of evidence, and the next step. Keys that disagree look the same as a blocked port.
+fn wireguard_state(
+    peer: PeerContext<'_>,
+    silence: Span,
+    allow: String,
+) -> (Option<String>, String) {
+    if !matches!(peer.overlay.transport, Transport::WireGuard { .. }) {
+        return (None, allow);
+    }
+    let (host, device) = (peer.subject(), peer.quoted_device());
+    let line = match peer.path.evidence.handshake {
+        Some(Handshake::At(at)) if at > silence.first + Duration::from_secs(2) => {
+            let line =
+                "a WireGuard handshake has succeeded since, so the port is open and the keys agree";
+            return (
+                Some(line.into()),
+                format!(
+                    "on {host}: netvitals check, and see that wg show {device} allowed-ips has this node's pod range"
+                ),
+            );
+        }
+        Some(Handshake::At(at)) => format!(
+            "WireGuard's last handshake with it was {} ago",
+            roughly(peer.now.since(at))
+        ),
+        Some(Handshake::Never) => "WireGuard has never had a handshake with it".into(),
+        None => "no WireGuard handshake with it is known".into(),
+    };
+    let keys = format!(
+        "see that wg show {device} public-key on each host is among wg show {device} peers on the other, and restart the agent whose key is not; or else"
+    );
+    (Some(line), format!("{keys} {allow}"))
+}
+
+/// Only the switch knows the host, so a blocked tunnel cannot be told from a dead node.
+fn silent_behind_a_switch(peer: PeerContext<'_>, silence: Span) -> Fault<'_> {
+    Fault::new(Cause::TunnelBlocked, Locus::Path, silence, move || {
+        FindingText {
+            subject: peer.subject(),
+            summary: format!(
+                "the node that holds {} does not answer through {} ({})",
+                peer.pods(),
+                peer.device(),
+                peer.outer()
+            ),
+            evidence: peer.evidence([
+                "its host is not known, and may be down; with --roster it is probed too".into(),
+            ]),
+            next: format!(
+                "see whether that node is running (kubectl get nodes -o wide); if it is, allow {} between the two hosts",
+                peer.outer()
+            ),
+        }
     })
 }
 
@@ -331,7 +417,7 @@ pub fn tunnel_tcp_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {
                 ),
                 evidence: peer.evidence([format!(
                     "{}, none answered",
-                    tally(probes, "TCP probe", "sent through the tunnel")
+                    tally(probes, "TCP probe", peer.way_of_probes())
                 )]),
                 next,
             }
@@ -345,7 +431,9 @@ pub fn mtu_blackhole(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         path, overlay, now, ..
     } = peer;
     let (host, seen) = (
-        path.entries.host?,
+        path.entries
+            .host
+            .or(path.entries.gateway.filter(|_| path.is_programmed()))?,
         path.size_silence()
             .filter(|lost| !overlay.full_size_recovery.outdates(*lost))?,
     );
@@ -409,7 +497,10 @@ pub fn packet_loss(peer: PeerContext<'_>) -> Option<Fault<'_>> {
             Some(dead) => (
                 format!("one of several paths to {host} is bad: {percent}% of packets are lost on the way there"),
                 format!("{dead} of {FLOWS} flows lose everything, and the others next to nothing; they differ in the outer source port"),
-                format!("look for a dead member of a bond or an ECMP group on the way to {host}, which hashes {} by its source port", peer.outer()),
+                match peer.outer() {
+                    Outer::Udp(_) => format!("look for a dead member of a bond or an ECMP group on the way to {host}, which hashes {} by its source port", peer.outer()),
+                    _ => format!("look for a dead member of a bond or an ECMP group on the way to {host}"),
+                },
             ),
             None => (
                 format!("{percent}% of round trips to {host} through {} are lost", peer.device()),
@@ -436,6 +527,7 @@ pub fn may_be_chance(path: &Path, fault: &Fault<'_>) -> bool {
     let probes_a_second = match fault.cause {
         Cause::MtuBlackhole | Cause::TunnelTcpBlocked => 1.0,
         Cause::PeerUnreachable | Cause::TunnelBlocked => 6.0,
+        Cause::PodTrafficBlocked => 1.0,
         _ => return false,
     };
     let in_a_row = probes_a_second * fault.seen.length().as_secs_f64();

@@ -1,6 +1,7 @@
 //! The rules of the `routing` check.
 //!
-//! A rule about a peer is a function in `entries`, `diversions` or `lost_packets`, listed in
+//! A rule about a peer is a function in `entries`, `lost_entry`, `diversions`, `lost_packets` or
+//! `unwrapped`, listed in
 //! `overlay::PEER_RULES`. Those about the whole node are in `node`, `pods`, `plugin` and `firewall`.
 //! The table of causes decides between rules that both fit.
 
@@ -10,6 +11,7 @@ mod diversions;
 mod entries;
 mod fault;
 mod firewall;
+mod lost_entry;
 mod lost_packets;
 mod node;
 mod overlay;
@@ -17,17 +19,21 @@ mod plugin;
 mod pods;
 mod roster;
 mod route_text;
+mod routed_pods;
+mod sampling;
 mod steps;
 mod summary;
 #[cfg(test)]
 mod tests;
 mod unknown_senders;
+mod unwrapped;
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 pub(crate) use node::expected_device;
-pub(crate) use steps::local_pod_test;
+pub(crate) use sampling::wants_packets;
+pub(crate) use steps::{is_listed, local_pod_test};
 pub use steps::{path_test, row};
 
 use super::{Assessment, Cause, Impact, Key, Symptom};
@@ -131,9 +137,21 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
     }
     symptoms.extend(roster::unrouted_nodes(observations, policy, now));
     // In the tracker, the moments in which one pod after another is set up would add up to the hold.
-    let of_pods = pods::symptoms(observations, now).into_iter();
+    let of_pods = pods::symptoms(observations, now)
+        .into_iter()
+        .chain(routed_pods::symptoms(observations, now));
     let (lasting, brief): (Vec<_>, _) = of_pods.partition(|it| it.seen.length() >= policy.hold);
     symptoms.extend(lasting);
+    symptoms.extend(
+        observations
+            .routed_pods
+            .forwarding_off
+            .as_deref()
+            .map(|sysctl| {
+                node::forwarding_off(sysctl, "the network", now)
+                    .symptom(Key::Named("forwarding".into()), Impact::Failed)
+            }),
+    );
     let of_plugin = [
         (
             "flannel's network",
@@ -231,6 +249,7 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
 /// A node is two peers of a dual-stack device, and counts once, as the worse.
 fn nodes(overlay: &Overlay, peers: &[(Health, Option<Cause>)]) -> Vec<Health> {
     let node = |(at, &(health, _)): (usize, &(Health, _))| match overlay.twin_of(at) {
+        None if health == Health::Direct && overlay.paths[at].departed.is_some() => None,
         None => Some(health),
         Some(twin) => (!overlay.paths[at].is_ipv6()).then(|| health.min(peers[twin].0)),
     };

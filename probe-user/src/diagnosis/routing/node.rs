@@ -5,8 +5,8 @@ use super::fault::{Fault, FindingText, tally};
 use crate::clock::{Moment, Span};
 use crate::diagnosis::Cause;
 use crate::observe::routing::{
-    DeletedDevice, ExpectedDevice, FlannelLease, Link, LinkKind, Observations, Overlay, Routing,
-    Tables,
+    DeletedDevice, ExpectedDevice, FlannelLease, Link, LinkKind, Observations, Outer, Overlay,
+    Routing, Tables,
 };
 use crate::report::Locus;
 use crate::text::{plural, shell_word};
@@ -26,8 +26,11 @@ pub fn device_deleted(gone: &DeletedDevice, now: Moment) -> Fault<'_> {
             gone.name
         ),
         evidence: vec![format!(
-            "it had {}, {} and {}",
-            gone.transport.vni(),
+            "it had {}{} and {}",
+            gone.transport
+                .vni()
+                .map(|it| format!("{it}, "))
+                .unwrap_or_default(),
             gone.transport.outer(),
             plural(gone.peers.len(), "peer")
         )],
@@ -115,7 +118,10 @@ pub fn device_down(overlay: &Overlay, now: Moment) -> Option<Fault<'_>> {
         fault(Cause::DeviceDown, Span::at(now), move || FindingText {
             subject: device.into(),
             summary: format!("{device} is down, so the pods that use it reach no other node"),
-            evidence: vec![format!("it is a routed overlay on {}, and the kernel removes the routes of a device that is down", overlay.transport.outer())],
+            evidence: vec![match overlay.transport.outer() {
+                Outer::None => "it is the uplink of the direct routes, and the kernel removes the routes of a device that is down".into(),
+                outer => format!("it is a routed overlay on {outer}, and the kernel removes the routes of a device that is down"),
+            }],
             next: format!("ip link set {} up, and then {RESTART_AGENT}", shell_word(device)),
         })
     })
@@ -127,12 +133,15 @@ pub fn forwarding_disabled(overlay: &Overlay, now: Moment) -> Option<Fault<'_>> 
         .forwarding_off
         .as_ref()
         .filter(|_| !overlay.paths.is_empty())?;
-    Some(fault(Cause::ForwardingDisabled, Span::at(now), move || {
+    Some(forwarding_off(sysctl, overlay.name(), now))
+}
+
+pub fn forwarding_off<'a>(sysctl: &'a str, device: &'a str, now: Moment) -> Fault<'a> {
+    fault(Cause::ForwardingDisabled, Span::at(now), move || {
         FindingText {
-            subject: sysctl.clone(),
+            subject: sysctl.into(),
             summary: format!(
-                "IP forwarding is off, so packets do not pass between pods and {}",
-                overlay.name()
+                "IP forwarding is off, so packets do not pass between pods and {device}"
             ),
             evidence: vec![format!("{sysctl} is 0")],
             next: format!(
@@ -140,7 +149,7 @@ pub fn forwarding_disabled(overlay: &Overlay, now: Moment) -> Option<Fault<'_>> 
                 shell_word(sysctl)
             ),
         }
-    }))
+    })
 }
 
 pub fn neighbor_table_full(observations: &Observations) -> Option<Fault<'_>> {

@@ -5,14 +5,17 @@ use std::time::Duration;
 use super::aggregate::{self, Lost, PathCounts, SUCCESS_AGE, key_of, peer_key};
 use super::context::PeerContext;
 use super::fault::Fault;
-use super::{Policy, diversions, entries, firewall, lost_packets, node, roster, unknown_senders};
+use super::{
+    Policy, diversions, entries, firewall, lost_entry, lost_packets, node, roster, unknown_senders,
+    unwrapped,
+};
 use crate::clock::Moment;
 use crate::diagnosis::{Cause, Impact, Key, Symptom};
 use crate::observe::routing::{Observations, Overlay, Path, PeerName, Routing, Tables};
 use crate::peers::Health;
 
 /// Of those that fit, the one whose cause takes precedence wins, and of equals the first.
-const PEER_RULES: [for<'a> fn(PeerContext<'a>) -> Option<Fault<'a>>; 21] = [
+const PEER_RULES: [for<'a> fn(PeerContext<'a>) -> Option<Fault<'a>>; 23] = [
     lost_packets::local_firewall,
     lost_packets::own_mac_mismatch,
     lost_packets::peer_mac_mismatch,
@@ -23,6 +26,7 @@ const PEER_RULES: [for<'a> fn(PeerContext<'a>) -> Option<Fault<'a>>; 21] = [
     entries::subnet_conflict,
     entries::rp_filter,
     entries::route_missing,
+    lost_entry::route_missing,
     diversions::route_diverted,
     entries::neighbor_missing,
     entries::fdb_missing,
@@ -31,6 +35,7 @@ const PEER_RULES: [for<'a> fn(PeerContext<'a>) -> Option<Fault<'a>>; 21] = [
     lost_packets::checksum_errors,
     lost_packets::peer_unreachable,
     lost_packets::tunnel_blocked,
+    unwrapped::pod_traffic_blocked,
     lost_packets::tunnel_tcp_blocked,
     lost_packets::mtu_blackhole,
     lost_packets::packet_loss,
@@ -93,6 +98,7 @@ pub fn judge(
         };
         let fault = match path.entries.routing {
             _ if !needs_rules(peer) => None,
+            _ if path.departed.is_some() => lost_entry::route_missing(peer),
             // It may still send to us through the tunnel.
             Routing::Direct => entries::rp_filter(peer),
             Routing::Tunnel | Routing::Missing => (PEER_RULES.iter().filter_map(|rule| rule(peer)))
@@ -102,7 +108,9 @@ pub fn judge(
         };
         let is_excused = (fault.as_ref()).is_some_and(|it| roster::excuses(peer, it.cause));
         let fault = fault.filter(|_| !is_excused);
-        let is_direct = path.entries.routing == Routing::Direct && fault.is_none();
+        // A node that has left is no more judged than one that is routed around the tunnel.
+        let is_direct =
+            (path.entries.routing == Routing::Direct || path.departed.is_some()) && fault.is_none();
         let cause = fault.as_ref().map(|fault| fault.cause);
         let is_cut_off = match cause {
             // These hit some of the traffic, and the rest flows.
@@ -116,6 +124,7 @@ pub fn judge(
             _ if is_excused => Health::Unknown,
             _ if is_cut_off || cause == Some(Cause::RouteDiverted) => Health::Lost,
             _ if cause == Some(Cause::PacketLoss) => Health::Ok,
+            _ if path.is_range_unproven(now - policy.proof_lasts(overlay)) => Health::Unknown,
             _ if path.answers_only_arp() || diversions::is_unproven(path, now) => Health::Unknown,
             Some(at) if !is_doubtful && now.since(at) <= policy.proof_lasts(overlay) => Health::Ok,
             // One lost probe changes nothing.
@@ -130,17 +139,19 @@ pub fn judge(
         counts.tunnelled += usize::from(!is_direct);
         counts.silent += usize::from(
             is_cut_off
-                || path
+                || (path
                     .evidence
                     .full_size
                     .probes
                     .lost
-                    .or(path.evidence.detour.lost)
-                    .is_some(),
+                    .filter(|_| !path.ignores_ping()))
+                .or(path.evidence.detour.lost)
+                .is_some(),
         );
         if !is_cut_off
             && path.evidence.full_size.too_large.is_none()
             && !diversions::is_unproven(path, now)
+            && !(path.entries.reach.is_host() && path.evidence.range.probes.lost.is_some())
         {
             counts.latest_success = counts.latest_success.max(path.working());
         }
@@ -258,6 +269,7 @@ fn needs_rules(
         || !evidence.drops.is_empty()
         || !unexpected.is_empty()
         || path.detour.is_some()
+        || evidence.range.probes.lost.is_some()
         || evidence.loss.is_sampling()
         || overlay.own_range_in(path).is_some()
 }

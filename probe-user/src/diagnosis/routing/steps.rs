@@ -6,10 +6,33 @@ use super::pods;
 use super::route_text::{decision_text, route_text};
 use crate::diagnosis::Cause;
 use crate::observe::routing::{
-    Action, Observations, Overlay, Path, PodFault, Routing, Tables, Trial, Underlay,
+    Action, Observations, Overlay, Path, PodFault, Routing, Tables, Transport, Trial, Underlay,
 };
 use crate::peers::{Entry, Health, PathTest, PeerRow, Step, StepOutcome as Outcome};
 use crate::text::{plural, roughly, some_of};
+
+/// False for a node that has left, and for a tunnel's entries for a peer that has a direct route.
+pub fn is_listed(
+    observations: &Observations,
+    path: &Path,
+    (verdict, _): (Health, Option<Cause>),
+) -> bool {
+    let has_other_row = || {
+        let others = observations
+            .overlays
+            .values()
+            .filter(|it| it.transport.finds_peers_by_range());
+        let mut paths = others.flat_map(|it| {
+            path.node
+                .host
+                .into_iter()
+                .flat_map(|host| it.with_host(host))
+                .map(|at| &it.paths[at])
+        });
+        paths.any(|it| it.entries.routing == Routing::Tunnel)
+    };
+    verdict != Health::Direct || !(path.departed.is_some() || has_other_row())
+}
 
 pub fn row(overlay: &Overlay, path: &Path, (verdict, cause): (Health, Option<Cause>)) -> PeerRow {
     let entries = path.entries;
@@ -184,6 +207,10 @@ fn table_steps(tables: &Tables, overlay: &Overlay, path: &Path, row: &PeerRow) -
         Entry::None => (Outcome::Skipped, "there is none to look up".into()),
     };
     let link = match overlay.link.up {
+        true if overlay.transport == Transport::Direct => (
+            Outcome::Passed,
+            format!("{device} is up, and pods have MTU {}", overlay.link.mtu),
+        ),
         true => (
             Outcome::Passed,
             format!(
@@ -223,6 +250,10 @@ fn table_steps(tables: &Tables, overlay: &Overlay, path: &Path, row: &PeerRow) -
             Outcome::Skipped,
             "its pods are routed around the tunnel".into(),
         ),
+        Routing::Missing if overlay.transport.finds_peers_by_range() => (
+            Outcome::Failed,
+            format!("nothing leads to {}", some_of(&path.node.ranges)),
+        ),
         Routing::Missing => (Outcome::Failed, format!("no route goes via {gateway}")),
     };
     let underlay = match entries.underlay {
@@ -243,6 +274,13 @@ fn table_steps(tables: &Tables, overlay: &Overlay, path: &Path, row: &PeerRow) -
         }
     };
     let host = shown(entries.host.map(|host| host.to_string()));
+    if overlay.transport.finds_peers_by_range() {
+        return vec![
+            ("device", link),
+            ("route", detour.unwrap_or(route)),
+            ("route to the host", underlay),
+        ];
+    }
     vec![
         ("device", link),
         ("route", detour.unwrap_or(route)),
@@ -322,6 +360,18 @@ fn probe_steps(overlay: &Overlay, path: &Path) -> (Steps, Option<u32>) {
             (Outcome::Skipped, "not even small packets pass".into()),
             None,
         ),
+        (false, None)
+            if path.ignores_ping()
+                || !(path.entries.takes_ip_probes || path.takes_neighbor_probes) =>
+        {
+            (
+                (
+                    Outcome::Skipped,
+                    "the peer answers no probe that could have that size".into(),
+                ),
+                None,
+            )
+        }
         (false, None) if evidence.full_size.too_large.is_some() => {
             ((Outcome::Pending, String::new()), None)
         }
@@ -330,15 +380,52 @@ fn probe_steps(overlay: &Overlay, path: &Path) -> (Steps, Option<u32>) {
             None,
         ),
     };
-    let steps = vec![
+    let host = match path.entries.host {
+        Some(_) => of_trial(evidence.host.probes, 4, excusable),
+        None => (Outcome::Skipped, "its host is not known".into()),
+    };
+    let mut steps = vec![("host, directly", host)];
+    if path.entries.reach.is_host() {
+        steps.push(("its pods' addresses", range_step(path)));
+    } else {
+        let names = match overlay.transport {
+            Transport::Direct => [
+                "pod network",
+                "ping in the pod network",
+                "TCP in the pod network",
+            ],
+            _ => ["tunnel", "ping in the tunnel", "TCP in the tunnel"],
+        };
+        steps.extend(names.into_iter().zip([
+            tunnel,
+            by_ip(evidence.tunnel.echo),
+            by_ip(evidence.tcp.probes),
+        ]));
+    }
+    steps.push(("full-size packet", full_size));
+    steps.extend(path.entries.health_endpoint.map(|_| {
         (
-            "host, directly",
-            of_trial(evidence.host.probes, 4, excusable),
-        ),
-        ("tunnel", tunnel),
-        ("ping in the tunnel", by_ip(evidence.tunnel.echo)),
-        ("TCP in the tunnel", by_ip(evidence.tcp.probes)),
-        ("full-size packet", full_size),
-    ];
+            "health endpoint",
+            of_trial(evidence.range.probes, 3, excusable),
+        )
+    }));
+    if path.departed.is_some() {
+        steps.truncate(1);
+    }
     (steps, mtu)
+}
+
+fn range_step(path: &Path) -> (Outcome, String) {
+    if path.evidence.range.probes.answers() {
+        (Outcome::Passed, "answered".into())
+    } else if path.range_silence().or(path.silence()).is_some() {
+        (Outcome::Failed, "none answers".into())
+    } else if path.is_scanned_in_vain() && path.evidence.range.probes.losses() >= 6 {
+        (
+            Outcome::Unanswered,
+            "none answers, as when it has no pod".into(),
+        )
+    } else {
+        (Outcome::Pending, String::new())
+    }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Policy;
-use crate::observe::routing::Observations;
+use crate::observe::routing::{Link, Observations, PluginMap, Transport};
 use crate::text::plural;
 
 pub fn summary(
@@ -15,7 +15,9 @@ pub fn summary(
 ) -> String {
     let peers = plural(ok + lost + unknown, "peer");
     match (ok, lost, unknown) {
-        (0, 0, 0) if observations.overlays.is_empty() => "no routed VXLAN overlay here".into(),
+        (0, 0, 0) if observations.overlays.is_empty() => {
+            "no table here lists other nodes' pods".into()
+        }
         (0, 0, 0) if direct > 0 => format!(
             "{} routed around the tunnel, and none through it",
             plural(direct, "peer")
@@ -30,22 +32,37 @@ pub fn summary(
 
 pub fn notes(observations: &Observations, policy: Policy, unknown: usize) -> Vec<String> {
     let tables = &observations.tables;
+    let judged = BTreeSet::from_iter(
+        (tables.links.iter())
+            .filter(|(index, _)| {
+                observations
+                    .overlays
+                    .contains_key(&observations.overlay_index(**index))
+            })
+            .map(|(_, link)| &link.name),
+    );
+    let is_judged = |link: &Link| judged.contains(&link.name);
     // Loading ipip makes a tunl0 everywhere, but leaves it down.
     let others: BTreeSet<_> = tables
         .other_tunnels()
-        .filter(|(link, _)| link.up)
+        .filter(|(link, _)| link.up && !is_judged(link))
         .map(|(link, kind)| (kind, &link.name))
         .take(8)
         .collect();
     let mut notes: Vec<_> = others
         .into_iter()
         .map(|(kind, name)| {
-            format!("{name} is a tunnel of a kind that netvitals does not cover ({kind})")
+            format!("{name} is a tunnel ({kind}) that is not seen to be the pod network's, and is not judged")
         })
         .collect();
 
     for (index, link, vxlan) in tables.vxlans().filter(|(_, link, _)| link.up).take(8) {
-        let (overlay, device) = (observations.overlays.get(&index), &link.name);
+        let (overlay, device) = (
+            observations
+                .overlays
+                .get(&observations.overlay_index(index)),
+            &link.name,
+        );
         if overlay.is_some_and(|overlay| !overlay.paths.is_empty()) {
             continue;
         }
@@ -56,6 +73,30 @@ pub fn notes(observations: &Observations, policy: Policy, unknown: usize) -> Vec
                 "{device} has FDB entries, but no route or neighbor that uses them"
             ));
         }
+    }
+    if let Some(PluginMap {
+        name,
+        nodes: Err(why),
+    }) = &observations.listings.map
+    {
+        notes.push(format!("the peers in {name} are not known: {why}"));
+    }
+    let has_peers = observations
+        .overlays
+        .values()
+        .any(|it| !it.paths.is_empty());
+    let has_switch =
+        (observations.overlays.values()).any(|it| matches!(it.transport, Transport::Switch { .. }));
+    let has_pods = observations.routed_pods.iter().next().is_some()
+        || observations.own.any_pod_address(false).is_some();
+    let may_gain = has_switch
+        || (has_pods && observations.overlays.is_empty() && observations.listings.map.is_none());
+    if !has_peers
+        && may_gain
+        && observations.roster.own_ranges().is_empty()
+        && !observations.own.has_agent_with_routes()
+    {
+        notes.push("only this node's own pods are judged; where Nodes have pod ranges, --roster lets their nodes be probed".into());
     }
     if !policy.active && unknown > 0 {
         notes.push("probes are off, so only TCP traffic proves a peer".into());

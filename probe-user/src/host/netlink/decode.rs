@@ -14,9 +14,10 @@ use netlink_packet_core::NLM_F_REPLACE;
 
 use super::attributes::{Attributes, split, word};
 use super::rules::rule;
+use super::tunnels::{geneve, ipip, vxlan};
 use crate::net::{Ifindex, MacAddress, Vni, address_from};
 use crate::observe::routing::{
-    Action, Change, FarEnd, Hop, LOCAL_TABLE, Link, LinkKind, Neighbor, Route, TunnelKey, Vxlan,
+    Action, Change, FarEnd, Hop, LOCAL_TABLE, Link, LinkKind, Neighbor, Route, TunnelKey,
 };
 use crate::text::printable;
 
@@ -28,18 +29,8 @@ pub enum Decoded {
     Nothing,
 }
 
-/// From `linux/if_link.h` and `linux/lwtunnel.h`, which libc does not carry.
+/// From `linux/rtnetlink.h` and `linux/lwtunnel.h`, which libc does not carry.
 mod number {
-    pub const VXLAN_ID: u16 = 1;
-    pub const VXLAN_LINK: u16 = 3;
-    pub const VXLAN_LOCAL: u16 = 4;
-    pub const VXLAN_LEARNING: u16 = 7;
-    pub const VXLAN_PROXY: u16 = 11;
-    pub const VXLAN_L2MISS: u16 = 13;
-    pub const VXLAN_L3MISS: u16 = 14;
-    pub const VXLAN_PORT: u16 = 15;
-    pub const VXLAN_LOCAL6: u16 = 17;
-    pub const VXLAN_COLLECT_METADATA: u16 = 25;
     pub const RTA_VIA: u16 = 18;
     pub const RTA_ENCAP_TYPE: u16 = 21;
     pub const RTA_ENCAP: u16 = 22;
@@ -78,9 +69,14 @@ fn link(kind: u16, payload: &[u8]) -> Option<Change> {
     let driver = info.text(libc::IFLA_INFO_KIND).unwrap_or_default();
     let kind = match driver {
         b"vxlan" => LinkKind::Vxlan(vxlan(info.nested(libc::IFLA_INFO_DATA))?),
-        b"geneve" => LinkKind::OtherTunnel("Geneve"),
-        b"ipip" | b"ip6tnl" => LinkKind::OtherTunnel("IPIP"),
-        b"wireguard" => LinkKind::OtherTunnel("WireGuard"),
+        b"geneve" => {
+            geneve(info.nested(libc::IFLA_INFO_DATA)).unwrap_or(LinkKind::OtherTunnel("Geneve"))
+        }
+        b"ipip" | b"ip6tnl" => {
+            ipip(info.nested(libc::IFLA_INFO_DATA)).unwrap_or(LinkKind::OtherTunnel("IPIP"))
+        }
+        b"wireguard" => LinkKind::WireGuard,
+        b"openvswitch" => LinkKind::Switch,
         b"gre" | b"gretap" | b"ip6gre" | b"ip6gretap" => LinkKind::OtherTunnel("GRE"),
         b"bridge" => LinkKind::Bridge,
         _ => LinkKind::Other,
@@ -108,22 +104,6 @@ fn link(kind: u16, payload: &[u8]) -> Option<Change> {
     Some(Change::Link(index, link))
 }
 
-fn vxlan(data: Attributes<'_>) -> Option<Vxlan> {
-    let source = data
-        .address(number::VXLAN_LOCAL)
-        .or_else(|| data.address(number::VXLAN_LOCAL6));
-    Some(Vxlan {
-        vni: Vni(data.number(number::VXLAN_ID).unwrap_or_default()),
-        port: u16::from_be_bytes(data.array(number::VXLAN_PORT)?),
-        source: source.filter(|source| !source.is_unspecified()),
-        uplink: data.number(number::VXLAN_LINK).map(Ifindex),
-        learning: data.is_set(number::VXLAN_LEARNING),
-        flow_based: data.is_set(number::VXLAN_COLLECT_METADATA),
-        proxy: data.is_set(number::VXLAN_PROXY),
-        reports_misses: data.is_set(number::VXLAN_L2MISS) || data.is_set(number::VXLAN_L3MISS),
-    })
-}
-
 fn address(kind: u16, payload: &[u8]) -> Option<Change> {
     let (header, attributes) = split::<8>(payload)?;
     let address = attributes
@@ -148,7 +128,7 @@ fn route(kind: u16, flags: u16, payload: &[u8]) -> Option<Decoded> {
         source_length,
         service_type,
         table,
-        _,
+        protocol,
         _,
         action,
         ..,
@@ -197,6 +177,7 @@ fn route(kind: u16, flags: u16, payload: &[u8]) -> Option<Decoded> {
         table,
         metric: attributes.number(libc::RTA_PRIORITY).unwrap_or_default(),
         action,
+        protocol,
     };
     let change = match kind {
         RTM_NEWROUTE => Change::Route {
@@ -265,13 +246,15 @@ mod tests {
     use proptest::prelude::*;
 
     use super::super::attribute;
+    use super::super::tunnels::number::VXLAN_PORT;
     use super::*;
+    use crate::observe::routing::Vxlan;
 
     #[test]
     fn attributes_from_a_newer_kernel_do_not_hide_a_device() {
         let data = [
             attribute(900, &[1; 3]),
-            attribute(number::VXLAN_PORT, &8472_u16.to_be_bytes()),
+            attribute(VXLAN_PORT, &8472_u16.to_be_bytes()),
         ]
         .concat();
         let info = [

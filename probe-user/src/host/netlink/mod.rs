@@ -5,6 +5,8 @@ mod decode;
 mod far_end;
 mod replies;
 mod rules;
+mod tunnels;
+pub(crate) mod wireguard;
 
 use std::collections::BTreeSet;
 use std::io;

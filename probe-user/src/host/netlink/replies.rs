@@ -114,6 +114,14 @@ impl Replies {
     }
 }
 
+/// Some replies hold keys, as WireGuard's do.
+impl Drop for Replies {
+    fn drop(&mut self) {
+        self.datagram.fill(0);
+        std::hint::black_box(&self.datagram);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use netlink_packet_core::{NLM_F_DUMP, NLM_F_REQUEST};

@@ -1,9 +1,10 @@
-//! Puts the packet programs on VXLAN devices: by TCX, or by tracepoints before Linux 6.6.
+//! Puts the packet programs on devices: by TCX, or by tracepoints before Linux 6.6.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use aya::programs::tc::{SchedClassifierLink, TcAttachOptions};
+use aya::programs::tp_btf::BtfTracePointLink;
 use aya::programs::{LinkOrder, SchedClassifier, TcAttachType};
 use tracing::warn;
 
@@ -19,9 +20,10 @@ const TRACEPOINTS: [&str; 2] = ["net_dev_start_xmit", "netif_receive_skb"];
 
 pub enum Attachment {
     Tcx(BTreeMap<Ifindex, Vec<SchedClassifierLink>>),
-    /// These fire on every device of the machine, so they wait until there is a VXLAN device.
+    /// These fire on every device of the machine, so they are on only while one is watched.
     Tracepoints {
-        attached: usize,
+        devices: BTreeSet<Ifindex>,
+        links: Vec<BtfTracePointLink>,
     },
 }
 
@@ -56,7 +58,10 @@ impl Attachment {
         TRACEPOINTS
             .iter()
             .try_for_each(|name| loader.prepare(object, name))?;
-        Ok(Self::Tracepoints { attached: 0 })
+        Ok(Self::Tracepoints {
+            devices: BTreeSet::new(),
+            links: Vec::new(),
+        })
     }
 
     pub fn attach(&mut self, object: &mut Object, index: Ifindex, device: &str) -> Result<()> {
@@ -78,10 +83,12 @@ impl Attachment {
                 );
             }
             Self::Tcx(_) => {}
-            Self::Tracepoints { attached } => {
-                for name in &TRACEPOINTS[*attached..] {
-                    object.tracepoint(name)?.attach()?;
-                    *attached += 1;
+            Self::Tracepoints { devices, links } => {
+                devices.insert(index);
+                for name in &TRACEPOINTS[links.len()..] {
+                    let program = object.tracepoint(name)?;
+                    let link = program.attach()?;
+                    links.push(program.take_link(link)?);
                 }
             }
         }
@@ -89,8 +96,13 @@ impl Attachment {
     }
 
     pub fn detach(&mut self, index: Ifindex) {
-        if let Self::Tcx(links) = self {
-            links.remove(&index);
+        match self {
+            Self::Tcx(links) => drop(links.remove(&index)),
+            Self::Tracepoints { devices, links } => {
+                if devices.remove(&index) && devices.is_empty() {
+                    links.clear();
+                }
+            }
         }
     }
 }

@@ -1,7 +1,9 @@
 //! The programs that count overlay traffic, drops and misses.
 
 mod attachment;
+mod devices;
 mod drops;
+mod ranges;
 mod traffic;
 
 use std::collections::HashSet;
@@ -12,7 +14,10 @@ use std::net::{IpAddr, Ipv6Addr};
 use anyhow::Result;
 use aya::maps::{self, MapData, PerCpuArray};
 use netvitals_common::Address;
-use netvitals_common::overlay::{MissKey, Overflow, OverlayLayout, PeerKey, PeerRecord};
+use netvitals_common::overlay::device::RESTING;
+use netvitals_common::overlay::{
+    MAX_DEVICES, MissKey, Overflow, OverlayLayout, PeerKey, PeerRecord,
+};
 
 pub use drops::{DropSample, decode_drop};
 pub use traffic::{DeviceTraffic, Traffic};
@@ -23,6 +28,7 @@ use crate::net::{Ifindex, as_ipv6};
 use crate::observe::routing::{Observations, Routing};
 use attachment::Attachment;
 use drops::Drops;
+use ranges::Ranges;
 
 /// The first stands for whichever hooks see the packets on this kernel.
 pub const HOOKS: [&str; 3] = ["vxlan", "kfree_skb", "neigh_timer_handler"];
@@ -36,6 +42,9 @@ pub struct OverlayPrograms {
     hooks: Hooks,
     pub traffic: Traffic,
     pub drops: Drops,
+    pub(crate) ranges: Ranges,
+    /// Whether `kfree_skb` is attached.
+    pub(crate) sees_drops: bool,
     misses: BatchMap<MissKey, u64>,
     known_map: maps::HashMap<MapData, Plain<PeerKey>, u8>,
     known: HashSet<PeerKey>,
@@ -56,10 +65,14 @@ impl OverlayPrograms {
         loader.set_map_size("PEERS", active_peer_limit(possible_cpus()?));
         let mut object = loader.load::<OverlayLayout>(OBJECT)?;
         let attachment = hooks.record(HOOKS[0], Attachment::prepare(loader, &mut object));
-        for hook in &HOOKS[1..] {
-            hooks.record(hook, loader.attach(&mut object, hook));
-        }
+        let [sees_drops, _] = [HOOKS[1], HOOKS[2]].map(|hook| {
+            hooks
+                .record(hook, loader.attach(&mut object, hook))
+                .is_some()
+        });
         Ok(Self {
+            ranges: Ranges::take(&mut object)?,
+            sees_drops,
             traffic: Traffic::take(&mut object)?,
             drops: Drops::take(&mut object, loader.types())?,
             misses: BatchMap::take(&mut object, "MISSES")?,
@@ -91,29 +104,36 @@ impl OverlayPrograms {
 
     /// Tells the programs which devices, ports and peers there are. Returns how many did not fit.
     pub fn follow(&mut self, observations: &Observations) -> u64 {
-        let tables = &observations.tables;
-        let gone: Vec<_> = self
-            .traffic
-            .devices()
-            .filter(|device| tables.vxlan(*device).is_none())
-            .collect();
+        let (tables, wanted) = (&observations.tables, devices::to_watch(observations));
+        let gone = Vec::from_iter(self.traffic.devices().filter(|it| !wanted.contains_key(it)));
         gone.into_iter().for_each(|device| self.forget(device));
 
-        let (mut attached, mut ports, mut left_out) = (Ok(()), HashSet::new(), 0);
-        for (index, link, vxlan) in tables.vxlans() {
-            if self
-                .traffic
-                .watch(index, link.mac, vxlan.flow_based)
-                .is_err()
-            {
+        let (mut attached, mut left_out) = (Ok(()), self.ranges.follow(observations));
+        for (index, record) in wanted {
+            if self.traffic.watch(index, record).is_err() {
                 left_out += 1;
-                continue;
-            }
-            ports.insert(vxlan.port);
-            if let Some(attachment) = &mut self.attachment {
-                attached = attached.and(attachment.attach(&mut self.object, index, &link.name));
+            } else if let Some(attachment) = &mut self.attachment {
+                match record.traits & RESTING {
+                    0 => {
+                        attached = attached.and(attachment.attach(
+                            &mut self.object,
+                            index,
+                            tables.name_of(index),
+                        ))
+                    }
+                    _ => attachment.detach(index),
+                }
             }
         }
+        let of_overlays = observations
+            .overlays
+            .values()
+            .filter_map(|it| it.transport.outer().port());
+        let of_vxlans = tables
+            .vxlans()
+            .map(|(.., vxlan)| vxlan.port)
+            .take(MAX_DEVICES as usize);
+        let ports = of_overlays.chain(of_vxlans).collect();
         if self.attachment.is_some() {
             self.misses_a_device = self.hooks.record(HOOKS[0], attached).is_none();
         }
@@ -121,6 +141,12 @@ impl OverlayPrograms {
         left_out += mirror(&mut self.ports_map, &mut self.ports, &ports, |port| port);
         let mut known = HashSet::with_capacity(self.known.len());
         for overlay in observations.overlays.values() {
+            let counts_for_it = |it: &Ifindex| observations.overlay_index(*it) == overlay.index;
+            let device = self
+                .traffic
+                .devices()
+                .find(counts_for_it)
+                .unwrap_or(overlay.index);
             for peer in overlay
                 .paths
                 .iter()
@@ -130,7 +156,12 @@ impl OverlayPrograms {
                 known.extend(host.map(PeerKey::any_device));
                 known.extend(match overlay.transport.is_flow_based() {
                     true => host.map(|id| PeerKey {
-                        ifindex: overlay.index.0,
+                        ifindex: peer
+                            .entries
+                            .device
+                            .filter(|_| overlay.transport.is_sampled())
+                            .unwrap_or(device)
+                            .0,
                         id,
                     }),
                     false => peer

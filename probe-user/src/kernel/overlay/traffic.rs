@@ -71,23 +71,9 @@ impl Traffic {
         self.devices.keys().copied()
     }
 
-    pub(super) fn watch(
-        &mut self,
-        device: Ifindex,
-        mac: Option<MacAddress>,
-        flow_based: bool,
-    ) -> Result<()> {
-        let (mac, flow_based) = (mac.unwrap_or(MacAddress::ZERO).0, u16::from(flow_based));
-        if self
-            .devices
-            .get(&device)
-            .is_none_or(|known| (known.mac, known.flow_based) != (mac, flow_based))
-        {
-            let record = DeviceRecord {
-                mac,
-                flow_based,
-                ..DeviceRecord::zeroed()
-            };
+    pub(super) fn watch(&mut self, device: Ifindex, record: DeviceRecord) -> Result<()> {
+        let settings = |it: &DeviceRecord| (it.mac, it.flow_based, it.traits);
+        if self.devices.get(&device).map(settings) != Some(settings(&record)) {
             self.device_map.insert(
                 device.0,
                 PerCpuValues::try_from(vec![Plain(record); self.cpus])?,
@@ -114,6 +100,7 @@ impl Traffic {
             let mut now = DeviceRecord {
                 mac: before.mac,
                 flow_based: before.flow_based,
+                traits: before.traits,
                 ..DeviceRecord::zeroed()
             };
             for Plain(part) in self.device_map.get(&device.0, 0)?.iter() {

@@ -29,7 +29,7 @@ impl DeletedDevice {
 
 impl Observations {
     pub(super) fn record_deleted(&mut self, overlay: Overlay) {
-        if !overlay.is_confirmed {
+        if !overlay.is_confirmed || overlay.transport.is_sampled() {
             return;
         }
         // One that never got its peers back is still owed them.

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use super::pods::LocalPods;
 use super::rules::{Decision, Query, Rule};
-use super::{Action, LinkKind, Overlay, Path, Routing, Tables};
+use super::{Action, Overlay, Path, Route, Routing, Tables, Transport};
 
 /// Pods that the rules tell apart are each followed, up to this many.
 const MAX_SENDERS: usize = 4;
@@ -28,6 +28,9 @@ pub(crate) struct Detour {
 
 impl Overlay {
     pub(super) fn find_detours(&mut self, tables: &Tables, pods: &LocalPods) {
+        if self.transport.finds_peers_by_range() && !self.is_routed_by_the_kernel() {
+            return;
+        }
         let senders = [false, true].map(|ipv6| self.senders(tables, pods, ipv6));
         let mut found = BTreeMap::<_, Detour>::new();
         for (at, part) in self.parts_to_check(tables) {
@@ -58,7 +61,7 @@ impl Overlay {
     ) -> Vec<(Option<IpAddr>, &'a str)> {
         let of_family = pods
             .iter()
-            .filter(|it| it.overlay == self.index && it.address.is_ipv6() == ipv6);
+            .filter(|it| self.is_like_a_pod(it.address) && it.address.is_ipv6() == ipv6);
         let rules = tables.rules(ipv6).iter();
         let choosy = Vec::from_iter(rules.filter(|it| it.from.is_some() || it.entrance.is_some()));
         let mut kinds = BTreeMap::new();
@@ -87,7 +90,7 @@ impl Overlay {
         let others = tables
             .routes
             .iter()
-            .filter(|it| it.device() != Some(self.index));
+            .filter(|it| it.device() != Some(self.index) || self.transport == Transport::Direct);
         let rules = [false, true].map(|ipv6| tables.rules(ipv6));
         let named = rules.iter().flat_map(|it| it.iter()).filter_map(|it| it.to);
         let inside_a_range = |part: IpNet| {
@@ -98,12 +101,14 @@ impl Overlay {
                 .any(|it| it.contains(&part))
                 .then_some((at, part))
         };
-        let mut parts = BTreeSet::from_iter(
-            others
-                .map(|it| it.to)
-                .chain(named)
-                .filter_map(inside_a_range),
-        );
+        let is_foreign = |route: &Route, at: usize| {
+            !self
+                .transport
+                .carries(self.index, &self.paths[at].entries, route)
+        };
+        let taken = others
+            .filter_map(|route| inside_a_range(route.to).filter(|&(at, _)| is_foreign(route, at)));
+        let mut parts = BTreeSet::from_iter(taken.chain(named.filter_map(inside_a_range)));
         let are_plain = rules.map(|it| it.are_plain());
         for (at, path) in self.paths.iter().enumerate() {
             let ranges = path
@@ -128,7 +133,7 @@ impl Overlay {
         let gateway = path.entries.gateway.filter(|it| part.contains(it));
         let to = gateway.unwrap_or(part.addr());
         let by = tables.decide(Query { from, to, entrance });
-        if by.device() == Some(self.index) {
+        if (by.route).is_some_and(|it| self.transport.carries(self.index, &path.entries, &it)) {
             return None;
         }
         let narrower = [
@@ -153,8 +158,7 @@ impl Overlay {
             .route
             .is_some_and(|it| is_one_address || path.node.ranges.contains(&it.to));
         let leads_to_a_peer = hop.and_then(|it| it.gateway).is_some_and(is_a_host)
-            || link
-                .is_some_and(|it| matches!(it.kind, LinkKind::OtherTunnel(_) | LinkKind::Vxlan(_)));
+            || link.is_some_and(|it| it.kind.tunnel_name().is_some());
         let deciding = by.rule.as_ref().map_or(u32::MAX, |it| it.priority);
         let mut earlier_rules = tables
             .rules(to.is_ipv6())

@@ -10,7 +10,7 @@ use super::overlay::Overlay;
 use super::pods::LocalPods;
 use super::streak::Streak;
 use super::tables::Tables;
-use super::{Conntrack, Observations, Outer};
+use super::{Conntrack, Observations};
 use crate::clock::{Moment, Span};
 use crate::net::{Ifindex, MacAddress, Vni};
 use crate::text::{StaticName, static_name};
@@ -143,12 +143,13 @@ impl Observations {
                 port,
                 vni,
             } => {
-                let mut on_port = self
+                let on_port = self
                     .tables
                     .vxlans()
                     .map(|(.., vxlan)| vxlan)
-                    .filter(|vxlan| vxlan.port == port);
-                let is_foreign = !on_port.any(|vxlan| vxlan.flow_based || vxlan.vni == vni);
+                    .filter(|it| it.port == port);
+                let is_foreign =
+                    on_port.map(|it| !it.flow_based && it.vni != vni).min() == Some(true);
                 let kind = match reason {
                     Reason::CHECKSUM => DropEvidence::BadChecksum,
                     Reason::REVERSE_PATH => DropEvidence::ReversePath,
@@ -161,14 +162,11 @@ impl Observations {
                 if reason == Reason::NETFILTER {
                     Streak::extend(&mut self.filtered_tunnel_packets, Span::at(now), count);
                 }
-                let concerns = |overlay: &Overlay| {
-                    is_foreign
-                        || overlay.transport.is_flow_based()
-                        || overlay.transport.vni() == vni
+                let concerns = |it: &&mut Overlay| {
+                    it.transport.outer().port() == Some(port)
+                        && (is_foreign || it.transport.vni().is_none_or(|own| own == vni))
                 };
-                for overlay in self.overlays.values_mut().filter(|overlay| {
-                    overlay.transport.outer() == Outer::Udp(port) && concerns(overlay)
-                }) {
+                for overlay in self.overlays.values_mut().filter(concerns) {
                     overlay.record_drop(host, kind, count, now);
                 }
             }
@@ -178,7 +176,7 @@ impl Observations {
                 if reason == Reason::NETFILTER && forwarded {
                     self.suspects.note_forward_drops(count);
                 }
-                if let Some(overlay) = self.overlays.get_mut(&device) {
+                if let Some(overlay) = self.overlays.get_mut(&self.overlay_index(device)) {
                     overlay.dropped_inner(&self.tables, &self.pods, dropped, now);
                 }
             }
@@ -210,6 +208,12 @@ impl Overlay {
         else {
             return;
         };
+        // An uplink's drops are seen for the peers of every device.
+        if self.transport.is_sampled()
+            && remote.is_none_or(|it| self.owner_of(tables, it).is_none())
+        {
+            return;
+        }
         let by_mac = mac.and_then(|mac| self.with_mac(mac).next());
         let path = by_mac.or_else(|| self.owner_of(tables, remote?));
         let Dropped {

@@ -93,6 +93,16 @@ impl Forwarding {
         }
     }
 
+    /// What was dropped while nothing could be seen to pass proves nothing.
+    pub(super) fn count_from(&mut self, now: Moment) {
+        let both_ways =
+            [&mut self.packets, &mut self.syns].map(|it| [&mut it.inbound, &mut it.outbound]);
+        let others = self.other_syns.values_mut().map(|(streak, ..)| streak);
+        for streak in both_ways.into_iter().flatten().flatten().chain(others) {
+            streak.span = Span::at(now);
+        }
+    }
+
     pub(super) fn forwarded(&mut self) {
         (self.packets, self.peers) = Default::default();
     }

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::roster::RosterChange;
 use super::{
     Activity, Arrival, Change, Conntrack, Counterpart, Directions, Dropped, FirewallRule,
-    FlannelLease, Nat, Observations, PeerId, Probe, Sysctls,
+    FlannelLease, Handshake, Method, Nat, Observations, PeerId, PluginMap, Probe, Sysctls,
+    WireGuardDevice,
 };
 use crate::clock::{Moment, Span};
 use crate::net::Ifindex;
@@ -35,6 +36,14 @@ pub enum Input {
     DroppingRules(Result<Vec<FirewallRule>, String>),
     Nat(Option<Nat>),
     Roster(RosterChange),
+    WireGuard(Ifindex, WireGuardDevice),
+    /// WireGuard's latest with a peer that is silent.
+    Handshake(PeerId, Handshake),
+    PluginMap(Option<PluginMap>),
+    /// The sysctl that turns forwarding off, on a node with pods and no overlay.
+    ForwardingOff(Option<String>),
+    /// Whether the packet programs are on this overlay, where they are not always.
+    Sampling(Ifindex, bool),
 
     /// One second of a peer's packets.
     Traffic(Ifindex, Counterpart, Activity),
@@ -63,6 +72,8 @@ pub enum Input {
     Answered(PeerId, Probe, Span),
     /// From its sending until it was given up.
     Lost(PeerId, Probe, Span),
+    /// The answer to a probe that expired came from this address.
+    AnsweredFrom(PeerId, IpAddr),
     /// A search has found the largest inner packet that passes.
     LargestPacket(PeerId, u32),
 
@@ -86,8 +97,25 @@ impl Observations {
                     overlay.settings = sysctls;
                 }
             }
-            Input::Flannel(lease) => (self.flannel, self.pods_are_stale) = (lease, true),
-            Input::Agents(names) => self.agents = names,
+            Input::Flannel(lease) => (self.flannel, self.stale) = (lease, true),
+            Input::Agents(names) => (self.agents, self.stale) = (names, true),
+            Input::WireGuard(index, device) => {
+                self.listings.wireguard.insert(index, device);
+                self.stale = true;
+            }
+            Input::Handshake(path, handshake) => {
+                if let Some(evidence) = self.evidence_mut(path) {
+                    evidence.handshake = Some(handshake);
+                }
+            }
+            Input::PluginMap(map) => (self.listings.map, self.stale) = (map, true),
+            Input::ForwardingOff(sysctl) => self.routed_pods.forwarding_off = sysctl,
+            Input::Sampling(device, is_on) => {
+                if let Some(overlay) = self.overlays.get_mut(&device) {
+                    overlay.sampled_since = is_on.then_some(at);
+                    overlay.forwarding.count_from(at);
+                }
+            }
             Input::PodAddresses(link, addresses) => {
                 self.pods.set_addresses(link, addresses);
                 self.pods_are_stale = true;
@@ -99,7 +127,7 @@ impl Observations {
             Input::Traffic(device, path, activity) => self.saw(device, path, &activity, at),
             Input::Forwarded(device) => self.forwarded(device),
             Input::Opened(device, opened) => {
-                if let Some(overlay) = self.overlays.get_mut(&device) {
+                if let Some(overlay) = self.overlays.get_mut(&self.overlay_index(device)) {
                     overlay.forwarding.opened(opened);
                 }
             }
@@ -119,6 +147,27 @@ impl Observations {
                 .into_iter()
                 .for_each(|it| it.visit(at)),
             Input::Answered(path, probe, waited) => self.answered(path, probe, waited),
+            Input::AnsweredFrom(path, address) => {
+                if let Some(overlay) = self.overlays.get_mut(&path.device) {
+                    overlay.learn_gateway(&self.tables, path.name, address);
+                }
+            }
+            Input::Lost(
+                path,
+                Probe {
+                    method: Method::Scan,
+                    flow,
+                    ..
+                },
+                waited,
+            ) => {
+                let is_due = self
+                    .peer(path)
+                    .is_some_and(|(_, it)| it.is_scanned_in_vain());
+                if let Some(evidence) = self.evidence_mut(path) {
+                    evidence.scan_lost(flow, waited, is_due);
+                }
+            }
             Input::Lost(path, probe, waited) => {
                 if let Some(evidence) = self.evidence_mut(path) {
                     evidence.lost(probe, waited);

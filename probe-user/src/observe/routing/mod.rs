@@ -2,18 +2,22 @@
 
 mod activity;
 mod deleted;
+mod departed;
 mod detours;
 mod drops;
 mod evidence;
 mod firewall;
 mod forwarding;
 mod input;
+mod listings;
 mod overlay;
+mod own_network;
 mod path;
 mod plugin;
 mod pods;
 mod probe;
 pub(crate) mod roster;
+mod routed_pods;
 mod routes;
 mod rules;
 mod streak;
@@ -32,18 +36,21 @@ pub use activity::{Activity, Volume};
 pub use deleted::DeletedDevice;
 pub(crate) use detours::Detour;
 pub use drops::{Dropped, DroppedSyn, Packet, Reason};
-pub use evidence::{DropEvidence, Evidence};
+pub use evidence::{DropEvidence, Evidence, Handshake};
 pub(crate) use evidence::{FLOWS, LossVerdict};
 pub use firewall::{Effect, FirewallRule, FirewallTable, Hook, Nat};
 pub(crate) use firewall::{MAX_FIREWALL_RULES, Suspects};
 pub use forwarding::Directions;
 pub use input::Input;
+pub use listings::{MappedNode, PluginMap, WireGuardDevice};
 pub use overlay::{Overlay, PEER_LIMIT, Sysctls};
+pub(crate) use path::Reach;
 pub use path::{Entries, Path, PeerName, Routing, Underlay};
 pub(crate) use plugin::CALICO_AGENTS;
 pub use plugin::{Agent, FlannelLease};
 pub(crate) use pods::{LocalPod, LocalPods, MAX_POD_LINKS, PodFault};
 pub use probe::{Method, PROBE_PATIENCE, Probe, Size};
+pub(crate) use routed_pods::{RoutedPod, RoutedPodFault};
 pub(crate) use routes::LOCAL_TABLE;
 pub use routes::{Action, Hop, MAIN_TABLE, Route, TunnelKey};
 pub(crate) use rules::{Decision, Query};
@@ -51,8 +58,8 @@ pub use rules::{Rule, RuleAction};
 pub use streak::{Streak, Trial};
 pub(crate) use tables::RULE_LIMIT;
 pub use tables::{Change, FarEnd, Link, LinkKind, Neighbor, TABLE_LIMIT, Tables};
-pub use transport::Vxlan;
-pub(crate) use transport::{Outer, Transport};
+pub(crate) use transport::{Candidate, Outer, Transport};
+pub use transport::{PeerTunnel, Vxlan, Wrapping};
 pub use unexpected::{Arrival, Mismatch};
 
 // The names that an earlier release had.
@@ -80,7 +87,10 @@ pub struct Observations {
     /// The names of the network plugins' agents that run. `None` if processes cannot be seen.
     pub(crate) agents: Option<Vec<String>>,
     pub(crate) pods: LocalPods,
+    pub(crate) routed_pods: routed_pods::RoutedPods,
     pub(crate) roster: roster::Roster,
+    pub(crate) own: own_network::OwnNetwork,
+    pub(crate) listings: listings::Listings,
     /// `None` until it has been read, and if it cannot be.
     pub(crate) nat: Option<Nat>,
     pub(crate) suspects: Suspects,
@@ -136,6 +146,7 @@ impl Observations {
         match &change {
             Change::LinkGone { index, moved_away } => {
                 self.pods.forget(*index);
+                self.listings.wireguard.remove(index);
                 if let Some(overlay) = self.overlays.remove(index).filter(|_| !moved_away) {
                     self.record_deleted(overlay);
                 }
@@ -168,7 +179,14 @@ impl Observations {
         if self.stale {
             self.refresh_overlays(now);
         }
-        (self.pods).refresh(&self.tables, &self.overlays, self.flannel.as_ref(), now);
+        (self.pods).refresh(
+            &self.tables,
+            &self.overlays,
+            self.flannel.as_ref(),
+            &self.own,
+            now,
+        );
+        self.routed_pods.refresh(&self.tables, &self.pods, now);
         for overlay in self.overlays.values_mut() {
             overlay.find_detours(&self.tables, &self.pods);
         }
@@ -177,22 +195,67 @@ impl Observations {
     }
 
     fn refresh_overlays(&mut self, now: Moment) {
+        self.own = own_network::OwnNetwork::of(self);
+        (self.listings.wireguard).retain(|index, _| self.tables.links.contains_key(index));
+        let sources = transport::Sources {
+            tables: &self.tables,
+            own: &self.own,
+            listings: &self.listings,
+        };
         let mut before = std::mem::take(&mut self.overlays);
-        for (index, link, transport) in self.tables.transports() {
-            let known = before.remove(&index);
-            let was_overlay = known.is_some();
-            let mut overlay = known.unwrap_or_else(|| Overlay::with(index, link, transport));
-            if overlay.update(&self.tables, link, transport, now) || was_overlay {
-                self.overlays.insert(index, overlay);
+        // A peer is routed directly only if no tunnel has it.
+        for are_tunnels in [true, false] {
+            let candidates = match are_tunnels {
+                true => sources.tunnels(&before),
+                false => sources.uplinks(&self.overlays, &before),
+            };
+            for candidate in candidates {
+                let Candidate {
+                    index, transport, ..
+                } = candidate;
+                let known = before.remove(&index);
+                let was_overlay = known.is_some();
+                let mut overlay =
+                    known.unwrap_or_else(|| Overlay::with(index, &candidate.link, transport));
+                let is_overlay = overlay.update(&self.tables, candidate, now) || was_overlay;
+                overlay.find_pod_bridge(
+                    &self.tables,
+                    [false, true]
+                        .into_iter()
+                        .filter_map(|it| self.own.address(it)),
+                );
+                if is_overlay && !(transport.is_sampled() && overlay.paths.is_empty()) {
+                    self.overlays.insert(index, overlay);
+                }
             }
         }
         // One that has only been put into a bridge is not gone.
-        before.retain(|&index, _| self.tables.vxlan(index).is_none());
+        before.retain(|index, _| !self.tables.links.contains_key(index));
         before
             .into_values()
             .for_each(|overlay| self.record_deleted(overlay));
 
         self.find_successors();
+    }
+
+    /// That of the overlay whose packets `device` carries.
+    pub(crate) fn overlay_index(&self, device: Ifindex) -> Ifindex {
+        let Some(link) = self.tables.links.get(&device) else {
+            return device;
+        };
+        let is_switch = |it: &&Overlay| matches!(it.transport, Transport::Switch { .. });
+        match link.kind {
+            LinkKind::PeerTunnel(tunnel) => tunnel.wrapping.group(),
+            LinkKind::Geneve { .. }
+            | LinkKind::Vxlan(Vxlan {
+                flow_based: true, ..
+            }) if link.bridged => self
+                .overlays
+                .values()
+                .find(is_switch)
+                .map_or(device, |it| it.index),
+            _ => device,
+        }
     }
 
     /// Whether it is a spare device: it has only an FDB, and another carries the pods of its family.
@@ -221,6 +284,7 @@ impl Observations {
             }
             overlay.age_unexpected(&self.tables, hold, gap, now);
             overlay.forwarding.age(gap, now);
+            self.stale |= overlay.age_departed(now);
         }
         self.filtered_tunnel_packets
             .take_if(|it| it.has_paused(gap, now));
@@ -305,7 +369,7 @@ impl Observations {
         activity: &Activity,
         now: Moment,
     ) {
-        let Some(overlay) = self.overlays.get_mut(&device) else {
+        let Some(overlay) = self.overlays.get_mut(&self.overlay_index(device)) else {
             return;
         };
         let positions: Vec<_> = match counterpart {
@@ -330,13 +394,13 @@ impl Observations {
 
     /// Notes that a packet from another device was forwarded into the tunnel.
     pub fn forwarded(&mut self, device: Ifindex) {
-        if let Some(overlay) = self.overlays.get_mut(&device) {
+        if let Some(overlay) = self.overlays.get_mut(&self.overlay_index(device)) {
             overlay.forwarding.forwarded();
         }
     }
 
     pub fn arrived(&mut self, device: Ifindex, arrival: Arrival, now: Moment) {
-        if let Some(overlay) = self.overlays.get_mut(&device) {
+        if let Some(overlay) = self.overlays.get_mut(&self.overlay_index(device)) {
             overlay.arrived(&self.tables, arrival, now);
         }
     }
@@ -368,7 +432,7 @@ impl Observations {
         for overlay in self
             .overlays
             .values_mut()
-            .filter(|overlay| overlay.transport.outer() == Outer::Udp(port))
+            .filter(|overlay| overlay.transport.outer().port() == Some(port))
         {
             overlay.record_drop(host, kind, 1, now);
             for at in overlay

@@ -1,6 +1,7 @@
-//! One routed overlay: a tunnel device, its paths, and the evidence that concerns all of them.
+//! One device that carries pods' packets to other nodes, its paths, and the evidence that concerns
+//! all of them.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -8,10 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::evidence::Evidence;
 use super::forwarding::Forwarding;
-use super::path::{Node, Path, PeerName};
+use super::path::{Entries, Node, Path, PeerName, Reach};
 use super::streak::Recovery;
 use super::tables::{Link, LinkKind, Tables};
-use super::transport::Transport;
+use super::transport::{Candidate, Survey, Transport};
 use super::unexpected::UnexpectedTraffic;
 use super::{DeletedDevice, Route};
 use crate::clock::{Moment, Span};
@@ -41,6 +42,11 @@ pub struct Overlay {
     pub peers_omitted: usize,
     by_mac: Vec<(MacAddress, usize)>,
     by_host: Vec<(IpAddr, usize)>,
+    /// Only where the transport finds peers by range, with the lengths of prefix that occur.
+    by_range: Vec<(IpNet, usize)>,
+    prefix_lengths: BTreeSet<u8>,
+    /// Since when the packet programs have been on it, where they are not always.
+    pub(crate) sampled_since: Option<Moment>,
     /// The wide networks around the pod ranges that it has or once had.
     pod_space: HashSet<IpNet>,
 
@@ -82,6 +88,9 @@ impl Overlay {
             peers_omitted: 0,
             by_mac: Vec::new(),
             by_host: Vec::new(),
+            by_range: Vec::new(),
+            prefix_lengths: BTreeSet::new(),
+            sampled_since: None,
             pod_space: HashSet::new(),
             settings: Sysctls::default(),
             unexpected: UnexpectedTraffic::default(),
@@ -92,23 +101,41 @@ impl Overlay {
         }
     }
 
+    /// The peers that were known when the kernel removed its routes, while none is back.
+    pub(crate) fn flushed_paths(&self) -> &[Path] {
+        if self.flushed { &self.paths } else { &[] }
+    }
+
+    pub(super) fn with_no_peers(&self, link: Link) -> Candidate {
+        Candidate {
+            index: self.index,
+            link,
+            transport: self.transport,
+            survey: Survey::default(),
+        }
+    }
+
     /// Brings it in line with the tables. Evidence is kept only for paths that have not changed.
-    /// Returns whether the device looks like a routed overlay now.
-    pub(crate) fn update(
-        &mut self,
-        tables: &Tables,
-        link: &Link,
-        transport: Transport,
-        now: Moment,
-    ) -> bool {
-        let addresses: Vec<_> = tables.addresses_on(self.index).collect();
+    /// Returns whether the device looks like the pod network's now.
+    pub(crate) fn update(&mut self, tables: &Tables, candidate: Candidate, now: Moment) -> bool {
+        let Candidate {
+            link,
+            transport,
+            mut survey,
+            ..
+        } = candidate;
+        let addresses = Vec::from_iter(
+            tables
+                .addresses_on(self.index)
+                .filter(|_| transport != Transport::Direct),
+        );
         let source_is_gone = (transport.source()).is_some_and(|it| tables.holder_of(it).is_none());
         let is_same = (self.link.up, self.link.mac, self.link.mtu) == (link.up, link.mac, link.mtu)
             && (self.transport, self.source_is_gone) == (transport, source_is_gone);
-        let flushed = if self.flushed { &self.paths[..] } else { &[] };
-        let survey = transport.survey(tables, self.index, &addresses, flushed);
-        let found = survey.found;
         self.flushed &= !survey.has_routes;
+        let departed = self.departed_peers(tables, &survey.found, now);
+        survey.found.extend(departed);
+        let found = survey.found;
 
         let unproven = || Evidence {
             changed: Some(now),
@@ -130,12 +157,19 @@ impl Overlay {
                     sent: Default::default(),
                     received: Default::default(),
                     evidence: Box::new(unproven()),
+                    departed: None,
                 });
+            let has_departed = ranges.is_empty() && transport.has_one_entry_for_a_peer();
+            path.departed = has_departed.then(|| path.departed.unwrap_or(now));
+            if !ranges.is_empty() {
+                if ranges != path.node.ranges {
+                    path.evidence.range = Default::default();
+                }
+                path.node.ranges = ranges;
+            }
+            let entries = with_what_was_learned(tables, self.index, transport, &path, entries);
             if !is_same || path.entries != entries {
                 *path.evidence = unproven();
-            }
-            if !ranges.is_empty() {
-                path.node.ranges = ranges;
             }
             (path.entries, path.node.mac, path.node.host) = (
                 entries,
@@ -147,15 +181,41 @@ impl Overlay {
         }
 
         self.is_confirmed |= survey.is_confirmed;
-        (self.on_link, self.pod_bridge) = (survey.on_link, pod_bridge(tables, &addresses));
+        self.on_link = survey.on_link;
         (
             self.link,
             self.transport,
             self.source_is_gone,
             self.addresses,
-        ) = (link.clone(), transport, source_is_gone, addresses);
+        ) = (link, transport, source_is_gone, addresses);
         self.index_peers();
         self.is_confirmed || survey.is_likely
+    }
+
+    /// `own` are this host's addresses in its pod ranges, which an uplink does not hold itself.
+    pub(super) fn find_pod_bridge(&mut self, tables: &Tables, own: impl Iterator<Item = IpAddr>) {
+        if self.transport.is_sampled() {
+            self.addresses = own.map(IpNet::from).collect();
+            self.pod_space
+                .extend(self.addresses.iter().map(|it| surroundings(it.addr())));
+        }
+        self.pod_bridge = pod_bridge(tables, &self.addresses);
+    }
+
+    /// An answer from `address` has shown that to be the peer's own in the pod network.
+    pub(super) fn learn_gateway(&mut self, tables: &Tables, name: PeerName, address: IpAddr) {
+        let Some(at) = self
+            .position(name)
+            .filter(|&at| self.owner_of(tables, address) == Some(at))
+        else {
+            return;
+        };
+        let path = &mut self.paths[at];
+        if path.entries.reach.learns_gateway() {
+            path.entries.gateway = Some(address);
+            path.entries =
+                with_what_was_learned(tables, self.index, self.transport, path, path.entries);
+        }
     }
 
     pub(super) fn index_peers(&mut self) {
@@ -170,6 +230,20 @@ impl Overlay {
         }
         self.by_mac = index(&self.paths, |path| path.node.mac);
         self.by_host = index(&self.paths, |path| path.node.host);
+        let numbered = self
+            .paths
+            .iter()
+            .enumerate()
+            .filter(|_| self.transport.finds_peers_by_range());
+        self.by_range = numbered
+            .flat_map(|(at, path)| path.node.ranges.iter().map(move |&it| (it, at)))
+            .collect();
+        self.by_range.sort_unstable();
+        self.prefix_lengths = self
+            .by_range
+            .iter()
+            .map(|(it, _)| it.prefix_len())
+            .collect();
         let ranges = self
             .paths
             .iter()
@@ -186,9 +260,23 @@ impl Overlay {
         &self.link.name
     }
 
+    /// Whether the packets that pass are seen now, and not only those that are dropped.
+    pub(crate) fn sees_packets(&self) -> bool {
+        !self.transport.is_sampled() || self.sampled_since.is_some()
+    }
+
     /// False where a plugin's own programs may carry the pods' packets, whatever the routes say.
     pub(super) fn is_routed_by_the_kernel(&self) -> bool {
-        self.is_confirmed && !(self.transport.is_flow_based() && self.paths.is_empty())
+        let has_programs = match self.transport {
+            Transport::Mapped { .. } | Transport::Switch { .. } => true,
+            Transport::Direct => {
+                (self.paths.first()).is_none_or(|it| it.entries.reach == Reach::MappedAddress)
+            }
+            other => {
+                other.is_flow_based() && !other.finds_peers_by_range() && self.paths.is_empty()
+            }
+        };
+        self.is_confirmed && !has_programs
     }
 
     /// The range of `path` whose first address is our device's, as it is of our own range.
@@ -251,6 +339,16 @@ impl Overlay {
 
     /// The peer that a packet for `address` is sent to.
     pub fn owner_of(&self, tables: &Tables, address: IpAddr) -> Option<usize> {
+        if self.transport.finds_peers_by_range() {
+            let around = self
+                .prefix_lengths
+                .iter()
+                .rev()
+                .filter_map(|&it| IpNet::new(address, it).ok());
+            return around
+                .flat_map(|it| matching(&self.by_range, it.trunc()))
+                .next();
+        }
         let hop = tables
             .routes
             .covering(address)
@@ -289,6 +387,30 @@ impl Overlay {
                 .note_round_trip(now, || several(Path::size_silence));
         }
     }
+}
+
+/// Adds to `entries` what only the peer's own packets have told, and whether IP probes get there.
+fn with_what_was_learned(
+    tables: &Tables,
+    index: Ifindex,
+    transport: Transport,
+    path: &Path,
+    mut entries: Entries,
+) -> Entries {
+    if entries.reach.learns_gateway() {
+        let is_its_own = |address: &IpAddr| path.node.ranges.iter().any(|it| it.contains(address));
+        entries.gateway = path.entries.gateway.filter(is_its_own);
+    }
+    if entries.reach == Reach::MappedAddress && entries.host.is_none() {
+        entries.host = path.node.host;
+        entries.underlay = entries.host.map(|it| tables.underlay_to(it));
+    }
+    if entries.reach != Reach::Neighbor {
+        let route = entries.gateway.and_then(|it| tables.host_route_to(it));
+        entries.takes_ip_probes = entries.reach.is_host()
+            || route.is_some_and(|it| transport.carries(index, &entries, &it));
+    }
+    entries
 }
 
 fn pod_bridge(tables: &Tables, addresses: &[IpNet]) -> Option<String> {

@@ -11,7 +11,7 @@ use super::routes::Route;
 use super::streak::Streak;
 use super::{PROBE_PATIENCE, Volume};
 use crate::clock::{Moment, Span};
-use crate::net::{MacAddress, Vni};
+use crate::net::{Ifindex, MacAddress, Vni, address_at};
 
 /// What tells a peer from the others on its device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ pub enum PeerName {
     Gateway(IpAddr),
     /// Its FDB entry, where one route covers every pod, as with early flannel.
     Mac(MacAddress),
-    /// The destination in its routes' tunnel key, on a flow-based device.
+    /// The host that its routes name: as their gateway, in their tunnel key, or by their device.
     Host(IpAddr),
 }
 
@@ -29,7 +29,7 @@ pub enum PeerName {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entries {
     pub routing: Routing,
-    /// The address of its VXLAN device.
+    /// Where IP probes go: its address in the pod network, or on a direct route its host.
     pub gateway: Option<IpAddr>,
     pub mac: Option<MacAddress>,
     /// Where tunnel packets for it go.
@@ -40,6 +40,64 @@ pub struct Entries {
     pub vni: Option<Vni>,
     /// Whether a packet from this host to the gateway takes the tunnel.
     pub takes_ip_probes: bool,
+    pub(crate) reach: Reach,
+    /// The device that its routes lead to, if that is not the overlay's.
+    pub(crate) device: Option<Ifindex>,
+    /// An address behind it that answers as a pod would.
+    pub(crate) health_endpoint: Option<IpAddr>,
+}
+
+impl Entries {
+    pub(super) const UNROUTED: Self = Self {
+        routing: Routing::Missing,
+        gateway: None,
+        mac: None,
+        host: None,
+        underlay: None,
+        vni: None,
+        takes_ip_probes: false,
+        reach: Reach::Neighbor,
+        device: None,
+        health_endpoint: None,
+    };
+}
+
+/// What on a peer can be made to answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// Its tunnel device, by ARP too.
+    Neighbor,
+    /// Its gateway; and a packet for any address of its range that runs out of hops there.
+    Address,
+    /// Its gateway alone: a plugin's programs forward the rest.
+    MappedAddress,
+    /// Its gateway, once it has had a pod.
+    LikelyAddress,
+    /// A packet that it would route back to us, and that runs out of hops there. The answer tells
+    /// its gateway.
+    Bounce,
+    /// Some address of its ranges, which has to be found. The answer tells its gateway.
+    Scan,
+    /// Its host; and apart from that, any address of its range.
+    HostAndSubnet,
+    /// Its host; and apart from that, the addresses of its blocks that pods have.
+    HostAndBlocks,
+}
+
+impl Reach {
+    /// True if its gateway is its host, so that an answer from that says nothing of its pods.
+    pub fn is_host(self) -> bool {
+        matches!(self, Self::HostAndSubnet | Self::HostAndBlocks)
+    }
+
+    pub fn may_be_bgp(self) -> bool {
+        self.is_host() || self == Self::Bounce
+    }
+
+    /// True if no table has its gateway.
+    pub fn learns_gateway(self) -> bool {
+        matches!(self, Self::Bounce | Self::Scan)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,7 +130,8 @@ pub(crate) struct Node {
 
 impl Node {
     pub fn is_same_as(&self, other: &Self) -> bool {
-        self.mac.is_some() && (self.mac, self.host) == (other.mac, other.host)
+        (self.mac.is_some() || self.host.is_some())
+            && (self.mac, self.host) == (other.mac, other.host)
     }
 }
 
@@ -89,6 +148,8 @@ pub struct Path {
     pub sent: Volume,
     pub received: Volume,
     pub evidence: Box<Evidence>,
+    /// Set once its only entry has gone: when that was, or when it was last missed.
+    pub(crate) departed: Option<Moment>,
 }
 
 impl Path {
@@ -101,14 +162,69 @@ impl Path {
     }
 
     pub(crate) fn is_ipv6(&self) -> bool {
-        self.entries
-            .gateway
-            .is_some_and(|gateway| gateway.is_ipv6())
+        let address = self.entries.gateway.or_else(|| {
+            let range = self
+                .node
+                .ranges
+                .first()
+                .filter(|_| self.entries.reach != Reach::Neighbor);
+            Some(range?.addr())
+        });
+        address.is_some_and(|it| it.is_ipv6())
     }
 
     /// Whether a packet for it gets as far as the underlay.
     pub fn is_programmed(&self) -> bool {
-        self.entries.routing == Routing::Tunnel && self.entries.host.is_some()
+        let knows_the_way =
+            self.entries.host.is_some() || self.entries.reach == Reach::MappedAddress;
+        self.entries.routing == Routing::Tunnel && knows_the_way
+    }
+
+    /// The first addresses of its ranges, in the order in which they are tried.
+    pub(crate) fn pod_addresses(&self) -> impl Iterator<Item = IpAddr> + Clone {
+        // The first of a subnet may be a broadcast address.
+        let first = u32::from(self.entries.reach == Reach::HostAndSubnet);
+        let ranges = self.node.ranges.iter();
+        let addresses =
+            ranges.flat_map(move |&range| (first..).map_while(move |at| address_at(range, at)));
+        addresses.take(usize::from(u8::MAX) + 1)
+    }
+
+    /// True once each of them has been tried, and none has answered since.
+    pub(crate) fn is_scanned_in_vain(&self) -> bool {
+        let range = &self.evidence.range;
+        usize::from(range.misses) + usize::from(range.witness.is_some())
+            >= self.pod_addresses().count()
+    }
+
+    /// Since when probes for its pods' addresses have gone unanswered, where an answer was due.
+    pub(crate) fn range_silence(&self) -> Option<Span> {
+        let range = &self.evidence.range;
+        let lost = range.probes.lost.filter(|it| it.count >= 3)?.span;
+        // Some networks drop the errors that probes draw, and pass the pods' packets.
+        if self.evidence.tcp.round_trip > Some(lost.first + REPORTING_DELAY) {
+            return None;
+        }
+        match self.entries.reach {
+            Reach::HostAndSubnet => Some(lost),
+            // A block may have no pod, and then nothing in it answers.
+            Reach::HostAndBlocks => {
+                let bounces = range.bounces.lost.filter(|it| it.count >= 3);
+                let syns = self.unanswered_syns().filter(|_| self.is_scanned_in_vain());
+                Some(overlap(bounces.or(syns)?.span, lost))
+            }
+            // A health endpoint is gone while its agent restarts, and the pods go on.
+            _ => None,
+        }
+    }
+
+    /// True if its host answers, and nothing has lately shown that its pods' addresses are reached.
+    pub(crate) fn is_range_unproven(&self, lately: Moment) -> bool {
+        let (probes, tcp) = (self.evidence.range.probes, &self.evidence.tcp);
+        let is_proven = (probes.answered.is_some() && probes.losses() < 3)
+            || (tcp.round_trip > Some(lately) && tcp.syns.is_none_or(|it| it.count < 2));
+        let has_lost_endpoint = self.entries.health_endpoint.and(probes.answered).is_some();
+        (self.entries.reach.is_host() || has_lost_endpoint) && !is_proven
     }
 
     /// When it last made a round trip, unless the probes since then were lost.
@@ -134,7 +250,8 @@ impl Path {
             .probes
             .lost
             .filter(|lost| lost.count >= enough)?;
-        let smallest = if self.takes_neighbor_probes {
+        let lacks_echo = self.entries.reach.learns_gateway() && !self.entries.takes_ip_probes;
+        let smallest = if self.takes_neighbor_probes || lacks_echo {
             evidence.tunnel.neighbor
         } else {
             evidence.tunnel.echo
@@ -144,8 +261,11 @@ impl Path {
             .filter(|small| small.span.last > lost.span.first)?;
 
         // Without a gateway we ask for the host's address, which a peer may decline to answer for.
-        let owes_an_answer =
-            self.entries.gateway.is_some() || evidence.tunnel.probes.answered.is_some();
+        let owes_an_answer = evidence.tunnel.probes.answered.is_some()
+            || match self.entries.reach {
+                Reach::Neighbor => self.entries.gateway.is_some(),
+                other => other != Reach::LikelyAddress,
+            };
         if owes_an_answer && !self.evidence.outlives_probes() {
             let first = evidence
                 .traffic
@@ -182,7 +302,8 @@ impl Path {
         let controlled = evidence.tunnel.echo.answers() || evidence.tcp.probes.answered.is_some();
         let crosses = evidence.tunnel.probes.answered_since(probes.span.first)
             && probes.span.last > syns.span.first;
-        (controlled && crosses && !is_firewalled).then(|| overlap(syns.span, probes.span))
+        (controlled && crosses && !is_firewalled && !self.entries.reach.is_host())
+            .then(|| overlap(syns.span, probes.span))
     }
 
     /// Neither the pods' SYNs nor any IP probe is answered. That is a host firewall together with
@@ -192,7 +313,9 @@ impl Path {
         let is_silent = |syns: Streak| {
             evidence.tcp.round_trip < Some(syns.span.first) && evidence.tcp.probes.losses() >= 2
         };
-        self.unanswered_syns().is_some_and(is_silent) && evidence.tunnel.echo.lost.is_some()
+        self.unanswered_syns().is_some_and(is_silent)
+            && evidence.tunnel.echo.lost.is_some()
+            && self.entries.reach == Reach::Neighbor
     }
 
     /// Since when full-size probes have been lost, while small ones are answered.
@@ -218,6 +341,14 @@ impl Path {
     /// More than one, since the answer to a single SYN may be on its way.
     pub fn unanswered_syns(&self) -> Option<Streak> {
         self.evidence.tcp.syns.filter(|syns| syns.count >= 2)
+    }
+
+    /// True if only probes that expire are answered, as behind a host firewall.
+    pub(crate) fn ignores_ping(&self) -> bool {
+        let tunnel = &self.evidence.tunnel;
+        self.entries.reach != Reach::Neighbor
+            && tunnel.echo.losses() >= 3
+            && tunnel.probes.answers()
     }
 
     /// Neither ping nor TCP straight to the host is answered.

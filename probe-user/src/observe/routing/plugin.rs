@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::Overlay;
+use super::own_network::is_calicos;
+use super::{Observations, Overlay, Transport};
 
 /// The names under which Calico's Felix runs.
 pub(crate) const CALICO_AGENTS: [&str; 4] = ["calico-node", "calico-felix", "calico", "felix"];
@@ -34,14 +35,30 @@ pub struct Agent {
 impl Overlay {
     /// Felix always gives its devices these names. Only what is said about its agent rests on them.
     pub(crate) fn is_calicos(&self) -> bool {
-        matches!(self.name(), "vxlan.calico" | "vxlan-v6.calico")
+        matches!(
+            self.name(),
+            "vxlan.calico" | "vxlan-v6.calico" | "wireguard.cali" | "wg-v6.cali"
+        )
+    }
+}
+
+impl Observations {
+    pub(crate) fn runs_calico(&self) -> bool {
+        (self.agents.iter().flatten()).any(|it| CALICO_AGENTS.contains(&it.as_str()))
+    }
+
+    /// Whether it is worth looking for Calico's agent.
+    pub(crate) fn may_be_calico(&self) -> bool {
+        self.overlays.values().any(Overlay::is_calicos) || self.tables.routes.iter().any(is_calicos)
     }
 }
 
 impl FlannelLease {
     /// False for a file that an earlier network plugin has left behind.
     pub(crate) fn is_of(&self, overlay: &Overlay) -> bool {
+        let is_inside = |address: &IpNet| self.subnets.iter().any(|it| it.contains(address));
         self.is_for(&overlay.addresses)
+            || (overlay.transport == Transport::Direct && overlay.addresses.iter().any(is_inside))
     }
 
     /// flannel gives its device the first address of the subnet.

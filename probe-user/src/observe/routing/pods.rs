@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use super::own_network::OwnNetwork;
 use super::rules::{Decision, FROM_THE_HOST, Query};
 use super::{Action, FlannelLease, LinkKind, Overlay, Tables};
 use crate::clock::Moment;
@@ -84,6 +85,7 @@ impl LocalPods {
         tables: &Tables,
         overlays: &BTreeMap<Ifindex, Overlay>,
         lease: Option<&FlannelLease>,
+        own: &OwnNetwork,
         now: Moment,
     ) {
         let has_far_end = |link: &Ifindex| {
@@ -100,8 +102,11 @@ impl LocalPods {
             };
             for &address in addresses {
                 let key = (address.addr(), link);
-                let carries =
-                    |it: &&Overlay| it.is_routed_by_the_kernel() && it.is_like_a_pod(key.0);
+                let is_near = |it: &Overlay| {
+                    it.is_like_a_pod(key.0)
+                        || (it.transport.finds_peers_by_range() && own.holds_in_a_block(key.0))
+                };
+                let carries = |it: &&Overlay| it.is_routed_by_the_kernel() && is_near(it);
                 let Some(overlay) = overlays.values().find(carries) else {
                     continue;
                 };
@@ -118,7 +123,11 @@ impl LocalPods {
                 let lease = lease.filter(|it| it.is_of(overlay));
                 let fault = pod.find_fault(tables, overlay, lease, address);
                 // Other containers may have such an address on a network of their own.
-                if fault.is_none() || earlier.is_some() || is_ours(tables, overlay, lease, key.0) {
+                if fault.is_none()
+                    || earlier.is_some()
+                    || is_ours(tables, overlay, lease, key.0)
+                    || own.holds_in_a_block(key.0)
+                {
                     let since = earlier.and_then(|it| Some(it.fault.as_ref()?.1));
                     pod.fault = fault.map(|fault| (fault, since.unwrap_or(now)));
                     self.pods.insert(key, pod);

@@ -21,7 +21,7 @@ pub enum Method {
     Echo,
     /// A TCP SYN through the tunnel. A reset is an answer.
     Tcp,
-    /// An IPv6 packet that runs out of hops on the peer, before its firewall's input chain.
+    /// A packet that runs out of hops on the peer, before its firewall's input chain.
     Expiry,
     HostEcho,
     HostTcp,
@@ -30,6 +30,15 @@ pub enum Method {
     /// For the peer's tunnel address, by the way that pods' packets take around the tunnel.
     DetourEcho,
     DetourTcp,
+    /// A packet through the tunnel that the peer would route back to us, and that runs out of hops there.
+    Bounce,
+    /// A ping through the tunnel, with one hop left, for one address of the peer's ranges.
+    Scan,
+    /// The same two on a direct route, where the other probes go to the host.
+    RangeBounce,
+    RangeScan,
+    /// A ping for the peer's health endpoint.
+    Endpoint,
 }
 
 impl Method {
@@ -37,6 +46,14 @@ impl Method {
         !matches!(
             self,
             Self::HostEcho | Self::HostTcp | Self::DetourEcho | Self::DetourTcp
+        )
+    }
+
+    /// True if it is sent with one hop left.
+    pub(crate) fn expires(self) -> bool {
+        matches!(
+            self,
+            Self::Expiry | Self::Bounce | Self::Scan | Self::RangeBounce | Self::RangeScan
         )
     }
 }
@@ -66,7 +83,7 @@ impl Size {
 pub struct Probe {
     pub method: Method,
     pub size: Size,
-    /// Which one, for [`Method::Flow`].
+    /// Which one, for [`Method::Flow`]; for a scan, which of the peer's addresses.
     #[serde(default)]
     pub flow: u8,
 }

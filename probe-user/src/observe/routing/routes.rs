@@ -17,6 +17,9 @@ pub struct Route {
     pub table: u32,
     pub metric: u32,
     pub action: Action,
+    /// Who made it, as `ip route` shows after `proto`.
+    #[serde(default)]
+    pub protocol: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -175,6 +178,7 @@ mod tests {
             table: MAIN_TABLE,
             metric,
             action,
+            protocol: 0,
         }
     }
 

@@ -199,6 +199,7 @@ impl Tables {
                 table,
                 metric: 0,
                 action: Action::Local,
+                protocol: libc::RTPROT_KERNEL,
             });
         }
         self.routes.lookup_in(table, to).copied()

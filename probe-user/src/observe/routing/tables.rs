@@ -6,9 +6,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::routes::{Route, Routes};
+use super::Underlay;
+use super::routes::{MAIN_TABLE, Route, Routes};
 use super::rules::{Rule, Rules};
-use super::transport::{Transport, Vxlan};
+use super::transport::{PeerTunnel, Vxlan};
 use crate::net::{Ifindex, MacAddress, is_routable};
 use crate::text::{StaticName, static_name};
 
@@ -44,10 +45,37 @@ pub struct FarEnd {
 #[serde(rename_all = "snake_case")]
 pub enum LinkKind {
     Vxlan(Vxlan),
+    /// A flow-based one.
+    Geneve {
+        port: u16,
+    },
+    /// One that takes each packet's host from its route.
+    Ipip {
+        source: Option<IpAddr>,
+    },
+    PeerTunnel(PeerTunnel),
+    WireGuard,
+    /// An internal port of Open vSwitch, or its datapath.
+    Switch,
     /// A kind of overlay that we do not cover, by the name that people know.
     OtherTunnel(#[serde(deserialize_with = "static_name")] StaticName),
     Bridge,
     Other,
+}
+
+impl LinkKind {
+    /// As people know it. `None` for what is no tunnel.
+    pub(crate) fn tunnel_name(self) -> Option<&'static str> {
+        match self {
+            Self::Vxlan(_) => Some("VXLAN"),
+            Self::Geneve { .. } => Some("Geneve"),
+            Self::Ipip { .. } => Some("IPIP"),
+            Self::PeerTunnel(tunnel) => Some(tunnel.wrapping.name()),
+            Self::WireGuard => Some("WireGuard"),
+            Self::OtherTunnel(name) => Some(name),
+            Self::Switch | Self::Bridge | Self::Other => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -248,11 +276,6 @@ impl Tables {
             })
     }
 
-    /// The devices that may be a network plugin's.
-    pub(super) fn transports(&self) -> impl Iterator<Item = (Ifindex, &Link, Transport)> {
-        (self.links.iter()).filter_map(|(&index, link)| Some((index, link, Transport::of(link)?)))
-    }
-
     /// A route, in any table, that was made for the node that holds `address`. One that also covers
     /// `our_addresses`, as the default route does, is not.
     pub(super) fn own_route_to(&self, our_addresses: &[IpNet], address: IpAddr) -> Option<&Route> {
@@ -263,12 +286,45 @@ impl Tables {
             .find(|route| route.hop().is_some() && !is_catch_all(route.to))
     }
 
-    /// The tunnels that we do not cover, each with the name of its kind.
+    /// The tunnels other than VXLAN, each with the name of its kind.
     pub fn other_tunnels(&self) -> impl Iterator<Item = (&Link, &'static str)> {
-        self.links.values().filter_map(|link| match link.kind {
-            LinkKind::OtherTunnel(kind) => Some((link, kind)),
-            _ => None,
+        let others = (self.links.values()).filter(|it| !matches!(it.kind, LinkKind::Vxlan(_)));
+        others.filter_map(|link| Some((link, link.kind.tunnel_name()?)))
+    }
+
+    /// All of this node's addresses that are of use beyond a link.
+    pub(super) fn addresses(&self) -> impl Iterator<Item = (Ifindex, IpNet)> {
+        let routable = self
+            .addresses
+            .iter()
+            .filter(|((address, _), _)| is_routable(*address));
+        routable.filter_map(|(&(address, index), &length)| {
+            Some((index, IpNet::new(address, length).ok()?))
         })
+    }
+
+    /// The addresses that have a route of their own to a link into another namespace.
+    pub(crate) fn routed_pods(&self) -> impl Iterator<Item = (IpAddr, Ifindex)> {
+        let single = self
+            .routes
+            .iter()
+            .filter(|it| it.to.prefix_len() == it.to.max_prefix_len());
+        single.filter_map(|route| {
+            let hop = route
+                .hop()
+                .filter(|it| it.gateway.is_none() && route.table == MAIN_TABLE)?;
+            self.links.get(&hop.device)?.far_end?;
+            Some((route.to.addr(), hop.device)).filter(|(it, _)| is_routable(*it))
+        })
+    }
+
+    /// Where tunnel packets for `host` go.
+    pub(super) fn underlay_to(&self, host: IpAddr) -> Underlay {
+        match self.routes.lookup(host) {
+            _ if host.is_loopback() || self.holder_of(host).is_some() => Underlay::Local,
+            Some(route) => Underlay::Route(*route),
+            None => Underlay::NoRoute,
+        }
     }
 
     pub fn name_of(&self, index: Ifindex) -> &str {

@@ -11,6 +11,7 @@ use super::overlay::Overlay;
 use super::routes::Route;
 use super::streak::Streak;
 use super::tables::Tables;
+use super::transport::Transport;
 use crate::clock::{Moment, Span};
 use crate::net::{MacAddress, block_around, is_routable};
 
@@ -94,6 +95,7 @@ impl UnexpectedTraffic {
 impl Overlay {
     pub(super) fn arrived(&mut self, tables: &Tables, arrival: Arrival, now: Moment) {
         self.learn_host(tables, &arrival);
+        self.note_caller(tables, &arrival, now);
         let (key, span) = (
             (arrival.source_mac, block_around(arrival.source)),
             Span::at(now),
@@ -108,6 +110,26 @@ impl Overlay {
                 .or_insert((arrival, Streak { span, count: 0 }));
             *latest = arrival;
             streak.add(span, 1);
+        }
+    }
+
+    /// A pod that sends is an address that a scan need not look for.
+    fn note_caller(&mut self, tables: &Tables, arrival: &Arrival, now: Moment) {
+        let owner = self
+            .owner_of(tables, arrival.source)
+            .filter(|_| self.transport.finds_peers_by_range());
+        let Some(path) = owner.map(|at| &mut self.paths[at]) else {
+            return;
+        };
+        if !path.evidence.range.probes.answers() {
+            let position = path.pod_addresses().position(|it| it == arrival.source);
+            path.evidence.range.witness = position
+                .and_then(|it| it.try_into().ok())
+                .or(path.evidence.range.witness);
+        }
+        // What is for this host's own addresses is a probe.
+        if path.departed.is_some() && tables.holder_of(arrival.destination).is_none() {
+            Streak::extend(&mut path.evidence.range.callers, Span::at(now), 1);
         }
     }
 
@@ -138,7 +160,13 @@ impl Overlay {
             && arrival.host.is_some_and(|host| host != arrival.source)
             && path.node.mac.is_none_or(|mac| mac == arrival.source_mac)
         {
-            (path.node.host, path.node.mac) = (arrival.host, Some(arrival.source_mac));
+            path.node.host = arrival.host;
+            if self.transport.finds_peers_by_range() {
+                path.entries.host = arrival.host;
+                path.entries.underlay = arrival.host.map(|it| tables.underlay_to(it));
+            } else {
+                path.node.mac = Some(arrival.source_mac);
+            }
             self.index_peers();
         }
     }
@@ -160,7 +188,11 @@ impl Overlay {
                 self.is_like_a_pod(source) && self.is_for_our_pods(tables, destination);
             let is_unrouted =
                 is_for_pods && host != Some(source) && self.has_no_way_to(tables, source);
-            return (is_unrouted && !self.paths.is_empty()).then_some(Mismatch::Unrouted);
+            let has_peers =
+                !self.paths.is_empty() || matches!(self.transport, Transport::Ipip { .. });
+            let is_remembered =
+                self.transport.finds_peers_by_range() && self.owner_of(tables, source).is_some();
+            return (is_unrouted && has_peers && !is_remembered).then_some(Mismatch::Unrouted);
         }
         let sender = self.with_mac(source_mac).next();
         if self.link.mac != Some(destination_mac) {

@@ -5,17 +5,23 @@ use std::net::IpAddr;
 use crate::event::{Direction, DroppedPackets, Layer, Miss, PacketKind, Traffic, What};
 use crate::kernel::overlay::DropSample;
 use crate::net::{Ifindex, MacAddress};
-use crate::observe::routing::{Activity, Counterpart, Dropped, Observations, Packet};
+use crate::observe::routing::{
+    Activity, Counterpart, Dropped, LinkKind, Observations, Packet, Vxlan,
+};
 
 fn host_of_mac(observations: &Observations, device: Ifindex, mac: MacAddress) -> Option<IpAddr> {
-    let overlay = observations.overlays.get(&device)?;
+    let overlay = observations
+        .overlays
+        .get(&observations.overlay_index(device))?;
     overlay
         .with_mac(mac)
         .find_map(|at| overlay.paths[at].node.host)
 }
 
 fn host_of_pod(observations: &Observations, device: Ifindex, pod: IpAddr) -> Option<IpAddr> {
-    let overlay = observations.overlays.get(&device)?;
+    let overlay = observations
+        .overlays
+        .get(&observations.overlay_index(device))?;
     overlay.paths[overlay.owner_of(&observations.tables, pod)?]
         .node
         .host
@@ -80,7 +86,20 @@ pub fn l3_miss(observations: &Observations, device: Ifindex, address: IpAddr, co
 
 pub fn dropped(observations: &Observations, dropped: &Dropped, sample: &DropSample) -> What {
     let (packet, device, peer, vni) = match dropped.packet {
-        Packet::Outer { host, vni, .. } => (PacketKind::Outer, None, host, host.map(|_| vni.0)),
+        Packet::Outer { host, vni, port } => {
+            let has_vni = observations.tables.links.values().any(|it| match it.kind {
+                LinkKind::Vxlan(Vxlan { port: own, .. }) | LinkKind::Geneve { port: own } => {
+                    own == port
+                }
+                _ => false,
+            });
+            (
+                PacketKind::Outer,
+                None,
+                host,
+                host.filter(|_| has_vni).map(|_| vni.0),
+            )
+        }
         Packet::Inner {
             device,
             mac,

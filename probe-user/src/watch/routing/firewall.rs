@@ -3,7 +3,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use crate::clock::Moment;
+use crate::clock::{Moment, cpu_time};
 use crate::host::firewall::{self, Generation};
 use crate::observe::routing::{Input, Observations};
 use crate::step::Routing;
@@ -35,9 +35,10 @@ struct Budget(Instant);
 
 impl Budget {
     fn spend<T>(&mut self, read: impl FnOnce() -> T) -> Option<T> {
-        let started = Instant::now();
+        let (started, used) = (Instant::now(), cpu_time());
         let value = (self.0 <= started + SAVINGS).then(read)?;
-        self.0 = self.0.max(started) + started.elapsed().min(Duration::from_secs(1)) * COST_FACTOR;
+        self.0 = self.0.max(started)
+            + cpu_time().saturating_sub(used).min(Duration::from_secs(1)) * COST_FACTOR;
         Some(value)
     }
 }

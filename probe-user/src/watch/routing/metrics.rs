@@ -14,7 +14,7 @@ use crate::active::Outcome;
 use crate::event::{Direction, Layer};
 use crate::kernel::overlay::DeviceTraffic;
 use crate::net::Ifindex;
-use crate::observe::routing::{MAIN_TABLE, Method, Observations, Reason};
+use crate::observe::routing::{MAIN_TABLE, Method, Observations, Reason, Transport};
 use crate::peers::Health;
 use crate::settings::Settings;
 use crate::step::Routing;
@@ -32,7 +32,9 @@ type Fixed<const N: usize> = [(&'static str, &'static str); N];
 
 pub struct Metrics {
     node: String,
+    /// Of VXLAN devices, and of the overlays of every transport.
     device_labels: BTreeMap<Ifindex, String>,
+    overlay_labels: BTreeMap<Ifindex, String>,
     addresses: BTreeSet<IpAddr>,
     address_info: Family<Labels<2>, Gauge>,
     peers: Family<Labels<2>, Gauge>,
@@ -53,6 +55,7 @@ impl Metrics {
         let metrics = Self {
             node: printable(&settings.node_name, 253),
             device_labels: BTreeMap::new(),
+            overlay_labels: BTreeMap::new(),
             addresses: BTreeSet::new(),
             address_info: Family::default(),
             peers: Family::default(),
@@ -70,7 +73,7 @@ impl Metrics {
         );
         registry.register(
             "peers",
-            "Peers of each overlay device, by state",
+            "Peers on each device that carries pod traffic, by state",
             metrics.peers.clone(),
         );
         registry.register(
@@ -165,6 +168,20 @@ impl Metrics {
                     family.remove(&labels);
                 }
             }
+        }
+
+        let overlays = observations
+            .overlays
+            .values()
+            .map(|it| (it.index, it.name()));
+        let before = std::mem::replace(
+            &mut self.overlay_labels,
+            overlays.enumerate().map(label).collect(),
+        );
+        for device in before
+            .values()
+            .filter(|it| !self.overlay_labels.values().any(|kept| kept == *it))
+        {
             for state in PEER_STATES {
                 self.peers.remove(&labels(device, "state", state));
             }
@@ -186,6 +203,13 @@ impl Metrics {
             .filter(|route| route.to.prefix_len() == 0 && route.table == MAIN_TABLE);
         let uplinks: BTreeSet<_> = transports()
             .filter_map(|transport| transport.uplink())
+            .chain(
+                observations
+                    .overlays
+                    .values()
+                    .filter(|it| it.transport == Transport::Direct)
+                    .map(|it| it.index),
+            )
             .chain(default_routes.filter_map(|route| route.device()))
             .collect();
         let on_uplinks = uplinks
@@ -218,7 +242,7 @@ impl Metrics {
         for (device, peers) in routing
             .nodes
             .iter()
-            .filter_map(|(index, peers)| Some((self.device_labels.get(index)?, peers)))
+            .filter_map(|(index, peers)| Some((self.overlay_labels.get(index)?, peers)))
         {
             for (count, state) in counts
                 .entry(device)

@@ -2,12 +2,14 @@
 
 mod events;
 mod firewall;
+mod maps;
 mod metrics;
 mod plugin;
 mod pods;
 mod roster;
 mod signals;
 mod tables;
+mod wireguard;
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -27,13 +29,16 @@ use crate::kernel::overlay::{HOOKS, OverlayPrograms};
 use crate::observe::routing::{Input, Overlay, PEER_LIMIT, Path, PeerId, RULE_LIMIT, TABLE_LIMIT};
 use crate::peers::{PathTest, PeerRow};
 use crate::report::Check;
+use crate::settings::Purpose;
 use crate::step::Routing;
 use firewall::FirewallReader;
+use maps::MapReader;
 use metrics::Metrics;
 use plugin::PluginReader;
 use pods::PodReader;
 use roster::RosterReader;
 use tables::TableReader;
+use wireguard::WireGuardReader;
 
 /// The raw sockets count as hooks: without them the check sees less.
 const SOCKET_HOOKS: [&str; 2] = ["icmp", "probes"];
@@ -51,6 +56,8 @@ pub struct RoutingWatch {
     plugin: PluginReader,
     pods: PodReader,
     roster: RosterReader,
+    wireguard: WireGuardReader,
+    maps: MapReader,
     firewall: FirewallReader,
     metrics: Metrics,
     /// The latest map to be full, or map or sysctl to be unreadable.
@@ -86,7 +93,14 @@ impl RoutingWatch {
                 open_raw(probes).and_then(|why| Prober::open(wakeups).context(why)),
             )
         };
-        let prober = settings.active.then(prober).flatten();
+        let mut prober = settings.active.then(prober).flatten();
+        if let Some((prober, programs)) = prober
+            .as_mut()
+            .zip(programs.as_ref().filter(|it| it.sees_drops))
+        {
+            wakeups.when_readable(&programs.ranges)?;
+            prober.borrow_addresses();
+        }
         let mut routing = Feed::<Routing>::new(context);
         routing.apply(Moment::now(), Input::Probing(prober.is_some()));
         Ok(Self {
@@ -100,6 +114,8 @@ impl RoutingWatch {
             plugin: PluginReader::start(settings)?,
             pods: PodReader::default(),
             roster: RosterReader::start(context)?,
+            wireguard: WireGuardReader::default(),
+            maps: MapReader::start(settings)?,
             firewall: FirewallReader::start()?,
             metrics: Metrics::register(registry, settings),
             lost_sight: None,
@@ -173,7 +189,10 @@ impl RoutingWatch {
                 .paths
                 .iter()
                 .zip(verdicts)
-                .filter(|(path, _)| wanted(overlay, path));
+                .filter(|(path, verdict)| {
+                    rules::is_listed(&self.routing.observations, path, *verdict)
+                        && wanted(overlay, path)
+                });
             described.extend(peers.map(|(path, verdict)| {
                 let roster = &self.routing.observations.roster;
                 let node = path.node.host.and_then(|it| roster.name_of(it));
@@ -231,16 +250,17 @@ impl RoutingWatch {
                 .into_iter()
                 .for_each(|device| programs.forget(device));
         }
-        let Context { hooks, losses, .. } = &self.context;
         let must_retry = self
             .programs
             .as_ref()
             .is_some_and(OverlayPrograms::misses_a_device);
-        if self.routing.observations.needs_refresh() {
-            self.routing.apply(now, Input::Refresh);
-        } else if !must_retry {
+        let mut has_changed = self.refresh(now);
+        self.wireguard.read(&mut self.routing, now);
+        has_changed |= self.refresh(now);
+        if !(self.follow_samples(now) || has_changed || must_retry) {
             return;
         }
+        let Context { hooks, losses, .. } = &self.context;
         let omitted: usize = self
             .routing
             .observations
@@ -261,7 +281,7 @@ impl RoutingWatch {
                 .observations
                 .overlays
                 .values()
-                .map(|overlay| overlay.transport.outer().udp_port());
+                .filter_map(|overlay| overlay.transport.outer().port());
             hooks.record(
                 SOCKET_HOOKS[0],
                 rejections.listen_for(ports).map_err(Into::into),
@@ -270,8 +290,54 @@ impl RoutingWatch {
         self.metrics.follow(&self.routing.observations);
     }
 
+    fn refresh(&mut self, now: Moment) -> bool {
+        let is_needed = self.routing.observations.needs_refresh();
+        if is_needed {
+            self.routing.apply(now, Input::Refresh);
+        }
+        is_needed
+    }
+
+    /// Returns whether a sample of packets has begun or ended.
+    fn follow_samples(&mut self, now: Moment) -> bool {
+        let is_short_run = self.context.settings.purpose != Purpose::Serve;
+        let observations = &self.routing.observations;
+        let overlays = observations
+            .overlays
+            .values()
+            .filter(|it| it.transport.is_sampled());
+        let changes = Vec::from_iter(overlays.filter_map(|overlay| {
+            let is_wanted = is_short_run || rules::wants_packets(observations, overlay, now);
+            (is_wanted != overlay.sampled_since.is_some())
+                .then_some(Input::Sampling(overlay.index, is_wanted))
+        }));
+        let has_changed = !changes.is_empty();
+        changes
+            .into_iter()
+            .for_each(|input| self.routing.apply(now, input));
+        has_changed
+    }
+
     fn read_sysctls(&mut self, now: Moment) {
         let mut changed = Vec::new();
+        let (routed_pods, overlays) = (
+            &self.routing.observations.routed_pods,
+            &self.routing.observations.overlays,
+        );
+        let pod = routed_pods
+            .iter()
+            .next()
+            .filter(|_| overlays.values().all(|it| it.paths.is_empty()));
+        match pod
+            .map(|it| sysctls::forwarding_off(it.address.is_ipv6()))
+            .transpose()
+        {
+            Ok(sysctl)
+                if sysctl.as_ref().and_then(Option::as_ref)
+                    == routed_pods.forwarding_off.as_ref() => {}
+            Ok(sysctl) => changed.push(Input::ForwardingOff(sysctl.flatten())),
+            Err(error) => self.lost_sight = Some((format!("{error:#}"), now)),
+        }
         for overlay in self.routing.observations.overlays.values() {
             // The last that were read still stand, so that a finding does not close for lack of sight.
             match sysctls::of_overlay(overlay) {
@@ -308,6 +374,7 @@ impl RoutingWatch {
         blind.extend(self.lost_sight.iter().map(|(why, _)| why.clone()));
         blind.extend(self.tables.read_error());
         blind.extend(self.pods.read_error.clone());
+        blind.extend(self.wireguard.read_error.clone());
         if self.routing.observations.tables.turned_away > 0 {
             blind.push(format!(
                 "one of the kernel's tables has more than {TABLE_LIMIT} entries, or it has more than {RULE_LIMIT} rules"
@@ -330,6 +397,9 @@ impl Watch for RoutingWatch {
                 .for_each(|programs| programs.forget(gone));
         });
         let prober = self.prober.as_mut()?;
+        if let Some(programs) = &mut self.programs {
+            programs.ranges.replies(|packet| prober.catch(packet));
+        }
         let next = prober.run(&self.routing.observations, |outcome| {
             self.metrics.probed(outcome)
         });
@@ -340,11 +410,10 @@ impl Watch for RoutingWatch {
     fn assess(&mut self, now: Moment) {
         self.plugin.follow(&mut self.routing, now);
         self.roster.follow(&mut self.routing, now);
+        self.maps.follow(&mut self.routing, now);
         self.follow_tables(now);
         self.pods.read(&mut self.routing, now);
-        if self.routing.observations.needs_refresh() {
-            self.routing.apply(now, Input::Refresh);
-        }
+        self.refresh(now);
         self.read_sysctls(now);
         self.read_rejections(now);
         if let Err(error) = self.read_signals(now) {

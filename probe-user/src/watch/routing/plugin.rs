@@ -36,8 +36,7 @@ impl PluginReader {
                 routing.apply(now, Input::Agents(agents));
             }
         }
-        let overlays = &routing.observations.overlays;
         self.0
-            .ask_if_due(now, || overlays.values().any(|it| it.is_calicos()));
+            .ask_if_due(now, || routing.observations.may_be_calico());
     }
 }

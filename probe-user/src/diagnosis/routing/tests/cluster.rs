@@ -49,6 +49,7 @@ pub fn route(to: IpNet, device: Ifindex, gateway: Option<IpAddr>) -> Route {
         to,
         table: MAIN_TABLE,
         metric: 0,
+        protocol: 0,
         action: Action::Forward(Hop {
             device,
             gateway,

@@ -4,6 +4,7 @@
 mod drops;
 mod host;
 mod loss;
+mod range;
 mod size;
 mod tcp;
 mod traffic;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 pub use drops::DropEvidence;
 pub(crate) use loss::{FLOWS, LossVerdict};
+use serde::{Deserialize, Serialize};
 
 use super::{Activity, Method, PROBE_PATIENCE, Probe, Size, Trial};
 use crate::clock::{Moment, Span};
@@ -33,9 +35,26 @@ pub struct Evidence {
     pub(crate) traffic: traffic::Traffic,
     pub(crate) drops: drops::Drops,
     pub(crate) loss: loss::Loss,
+    pub(crate) range: range::PodRange,
+    /// When WireGuard last shook hands with it. Read only while it is silent.
+    pub(crate) handshake: Option<Handshake>,
     /// Probes by the way that pods' packets take around the tunnel, if they do.
     pub(crate) detour: Trial,
     pub(crate) visits: Visits,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Handshake {
+    Never,
+    At(Moment),
+}
+
+impl Handshake {
+    /// Whether WireGuard would still use the keys that it gave.
+    pub(crate) fn is_valid(self, now: Moment) -> bool {
+        matches!(self, Self::At(at) if now.since(at) < Duration::from_secs(180))
+    }
 }
 
 /// The rounds in which probes were sent.
@@ -80,9 +99,17 @@ impl Evidence {
     }
 
     pub fn answered(&mut self, probe: Probe, rtt: Duration, now: Moment) {
+        // What was lost while the whole peer was silent says nothing of its pods' addresses.
+        if self.tunnel.probes.losses() >= 4 {
+            self.range.forget_losses();
+        }
         match probe.method {
             Method::HostEcho | Method::HostTcp => return self.host.answered(now),
             Method::DetourEcho | Method::DetourTcp => return self.detour.answer(now),
+            Method::Scan | Method::RangeScan | Method::Endpoint => {
+                self.range.answered(probe.flow, now)
+            }
+            Method::RangeBounce => self.range.bounces.answer(now),
             _ => {}
         }
         if self.tunnel.probes.lost.is_some()
@@ -136,6 +163,14 @@ impl Evidence {
                 self.detour.lose(waited);
                 return;
             }
+            (Method::RangeBounce, ..) => {
+                self.range.bounces.lose(waited);
+                return;
+            }
+            (Method::RangeScan | Method::Endpoint | Method::Scan, ..) => {
+                self.range.lost(probe.flow, waited);
+                return;
+            }
             (Method::Flow, ..) | (_, Size::Trying(_), _) => return,
             (Method::Tcp, ..) => self.tcp.lost(waited, others_pass),
             (_, Size::Small, small) => _ = small.map(|small| small.lose(waited)),
@@ -147,6 +182,16 @@ impl Evidence {
         self.tunnel.probes.lose(waited);
     }
 
+    /// Most addresses of a scan are no pod's. So its losses tell against the tunnel only once
+    /// `is_due`, or while WireGuard has no keys to send with.
+    pub(super) fn scan_lost(&mut self, position: u8, waited: Span, is_due: bool) {
+        let has_no_keys = self.handshake.is_some_and(|it| !it.is_valid(waited.last));
+        if self.range.lost(position, waited) && (is_due || has_no_keys) {
+            self.tunnel.neighbor.lose(waited);
+            self.tunnel.probes.lose(waited);
+        }
+    }
+
     /// True if real TCP has just made a round trip, and no SYN waits for an answer.
     pub fn tcp_works(&self, now: Moment) -> bool {
         self.tcp.works(now)
@@ -154,7 +199,7 @@ impl Evidence {
 
     fn small_probes(&mut self, method: Method) -> Option<&mut Trial> {
         match method {
-            Method::Neighbor => Some(&mut self.tunnel.neighbor),
+            Method::Neighbor | Method::Bounce | Method::Scan => Some(&mut self.tunnel.neighbor),
             Method::Echo => Some(&mut self.tunnel.echo),
             _ => None,
         }
@@ -185,6 +230,9 @@ impl Evidence {
     /// Ends the streaks that have paused for longer than `gap`.
     pub fn age(&mut self, gap: Duration, now: Moment) {
         self.tcp.age(gap, now);
+        self.range
+            .callers
+            .take_if(|it| it.has_paused(gap.max(Duration::from_secs(20)), now));
         let last_try = self.tunnel.probes.lost.map_or(now, |lost| lost.span.last);
         self.drops.age(gap, last_try, now);
     }

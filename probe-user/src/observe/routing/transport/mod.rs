@@ -1,38 +1,83 @@
-//! The ways in which a device carries pods' packets to other nodes. Each has a file here, and the
-//! rules ask [`Transport`] instead of knowing any of them.
+//! The ways in which pods' packets get to other nodes. Each has a file here, and the rules ask
+//! [`Transport`] instead of knowing any of them.
 
+mod direct;
+mod ipip;
+mod mapped;
+mod peer_tunnels;
+mod switch;
 mod vxlan;
+mod wireguard;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use netvitals_common::overlay::IPIP_PORT;
+pub use peer_tunnels::{PeerTunnel, Wrapping};
 pub use vxlan::Vxlan;
 
-use super::{Entries, Link, LinkKind, Path, PeerName, Tables};
+use super::listings::Listings;
+use super::own_network::OwnNetwork;
+use super::{Entries, Link, LinkKind, Overlay, Path, PeerName, Route, Routing, Tables};
 use crate::net::{Ifindex, Vni};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Transport {
     Vxlan(Vxlan),
+    /// Flow-based. To the tables and the packet programs it is the same as flow-based VXLAN.
+    Geneve {
+        port: u16,
+    },
+    /// A flow-based device whose peers are in a plugin's map.
+    Mapped {
+        port: u16,
+    },
+    /// The port by which a host joins Open vSwitch, whose tunnels use this UDP port.
+    Switch {
+        port: u16,
+    },
+    Ipip {
+        source: Option<IpAddr>,
+    },
+    /// All the devices that each lead to one peer, and wrap packets in this way.
+    PeerTunnels(Wrapping),
+    WireGuard {
+        port: u16,
+    },
+    /// No tunnel: the uplink carries pods' packets as they are.
+    Direct,
 }
 
 /// What a firewall between two hosts must let through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Outer {
     Udp(u16),
+    Ipip,
+    Ipv6InIp,
+    /// The pods' own packets.
+    None,
 }
 
 /// What a path needs besides its route.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct RequiredEntries {
     pub neighbor: bool,
     pub fdb: bool,
 }
 
-/// What the kernel's tables say of one device.
-pub(super) struct Survey {
+/// All that can name peers.
+#[derive(Clone, Copy)]
+pub(crate) struct Sources<'a> {
+    pub tables: &'a Tables,
+    pub own: &'a OwnNetwork,
+    pub listings: &'a Listings,
+}
+
+/// What they say of one device.
+#[derive(Default)]
+pub(crate) struct Survey {
     pub found: Found,
     /// True if a route leads through it to some peer.
     pub has_routes: bool,
@@ -45,99 +90,235 @@ pub(super) struct Survey {
 }
 
 /// Each path's entries, and the ranges that are routed to it.
-pub(super) type Found = BTreeMap<PeerName, (Entries, Vec<IpNet>)>;
+pub(crate) type Found = BTreeMap<PeerName, (Entries, Vec<IpNet>)>;
 
-impl Transport {
-    pub(super) fn of(link: &Link) -> Option<Self> {
-        match link.kind {
-            LinkKind::Vxlan(vxlan) => vxlan.is_routed(link).then_some(Self::Vxlan(vxlan)),
-            LinkKind::OtherTunnel(_) | LinkKind::Bridge | LinkKind::Other => None,
+/// A device, or a group of them, that may carry pods' packets.
+pub(crate) struct Candidate {
+    pub index: Ifindex,
+    pub link: Link,
+    pub transport: Transport,
+    pub survey: Survey,
+}
+
+impl Sources<'_> {
+    /// `known` are the overlays as they were until now.
+    pub fn tunnels(self, known: &BTreeMap<Ifindex, Overlay>) -> Vec<Candidate> {
+        let devices = self.tables.links.iter();
+        let devices =
+            devices.filter_map(|(&index, link)| self.device(index, link, known.get(&index)));
+        devices.chain(peer_tunnels::groups(self, known)).collect()
+    }
+
+    /// The uplinks that lead to peers which none of `tunnels` does.
+    pub fn uplinks(
+        self,
+        tunnels: &BTreeMap<Ifindex, Overlay>,
+        known: &BTreeMap<Ifindex, Overlay>,
+    ) -> Vec<Candidate> {
+        direct::uplinks(self, tunnels, known)
+    }
+
+    fn device(self, index: Ifindex, link: &Link, known: Option<&Overlay>) -> Option<Candidate> {
+        let flushed = known.map_or(&[][..], Overlay::flushed_paths);
+        let routed = |vxlan: Vxlan, transport| {
+            let survey = vxlan.survey(self.tables, index, flushed);
+            match mapped::survey(self, known)
+                .filter(|_| vxlan.flow_based && survey.found.is_empty())
+            {
+                Some(survey) => (Transport::Mapped { port: vxlan.port }, survey),
+                None => (transport, survey),
+            }
+        };
+        let (transport, survey) = match link.kind {
+            LinkKind::Vxlan(vxlan) if vxlan.is_routed(link) => {
+                routed(vxlan, Transport::Vxlan(vxlan))
+            }
+            LinkKind::Geneve { port } if !link.bridged => {
+                routed(Vxlan::keyed(port), Transport::Geneve { port })
+            }
+            LinkKind::Ipip { source } => (Transport::Ipip { source }, ipip::survey(self, index)),
+            LinkKind::WireGuard => wireguard::survey(self, index),
+            LinkKind::Switch => switch::survey(self, index)?,
+            _ => return None,
+        };
+        let mut link = link.clone();
+        // Its plugin puts the pods' MTU on routes and on their links, and not on this device.
+        if let Transport::Mapped { .. } = transport {
+            link.mtu = mapped::mtu(self, &survey).unwrap_or(link.mtu);
+        }
+        Some(Candidate {
+            index,
+            link,
+            transport,
+            survey,
+        })
+    }
+
+    /// The entries of a peer whose routes lead to `host`.
+    fn entries_to(self, host: Option<IpAddr>) -> Entries {
+        Entries {
+            routing: Routing::Tunnel,
+            host,
+            underlay: host.map(|it| self.tables.underlay_to(it)),
+            ..Entries::UNROUTED
         }
     }
 
-    pub(super) fn survey(
-        self,
-        tables: &Tables,
-        index: Ifindex,
-        addresses: &[IpNet],
-        flushed: &[Path],
-    ) -> Survey {
+    /// Whether the device has an address from this node's pod ranges, with no subnet.
+    fn has_pod_address(self, index: Ifindex) -> bool {
+        let is_lone = |it: &IpNet| it.prefix_len() == it.max_prefix_len();
+        (self.tables.addresses_on(index)).any(|it| is_lone(&it) && self.own.holds(it.addr()))
+    }
+
+    /// Calico leaves the routes of its other transports in place under those of WireGuard.
+    fn is_encrypted(self, range: IpNet) -> bool {
+        let device = self
+            .tables
+            .host_route_to(range.addr())
+            .and_then(|it| it.device());
+        device.is_some_and(|it| self.listings.wireguard.contains_key(&it))
+    }
+}
+
+impl Transport {
+    /// The device, if its peers are found and probed as VXLAN's are.
+    fn like_vxlan(self) -> Option<Vxlan> {
         match self {
-            Self::Vxlan(vxlan) => vxlan.survey(tables, index, addresses, flushed),
+            Self::Vxlan(vxlan) => Some(vxlan),
+            Self::Geneve { port } => Some(Vxlan::keyed(port)),
+            _ => None,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Vxlan(_) => "VXLAN",
+            Self::Geneve { .. } => "Geneve",
+            Self::Mapped { .. } | Self::Switch { .. } => "tunnel",
+            Self::Ipip { .. } => "IPIP",
+            Self::PeerTunnels(wrapping) => wrapping.name(),
+            Self::WireGuard { .. } => "WireGuard",
+            Self::Direct => "direct routes",
         }
     }
 
     /// The bytes that it adds to a pod's packet for `host`.
     pub fn overhead(self, host: IpAddr) -> u32 {
         match self {
-            Self::Vxlan(_) => Vxlan::overhead(host),
+            Self::Vxlan(_) | Self::Geneve { .. } | Self::Mapped { .. } | Self::Switch { .. } => {
+                Vxlan::overhead(host)
+            }
+            Self::Ipip { .. } => Wrapping::Ipip.overhead(host),
+            Self::PeerTunnels(wrapping) => wrapping.overhead(host),
+            Self::WireGuard { .. } => wireguard::overhead(host),
+            Self::Direct => 0,
         }
     }
 
     pub fn outer(self) -> Outer {
         match self {
-            Self::Vxlan(vxlan) => Outer::Udp(vxlan.port),
+            Self::Vxlan(Vxlan { port, .. })
+            | Self::Geneve { port }
+            | Self::Mapped { port }
+            | Self::Switch { port }
+            | Self::WireGuard { port } => Outer::Udp(port),
+            Self::Ipip { .. } => Outer::Ipip,
+            Self::PeerTunnels(wrapping) => wrapping.outer(),
+            Self::Direct => Outer::None,
         }
     }
 
     pub fn required_entries(self, path: &Path) -> RequiredEntries {
-        match self {
-            Self::Vxlan(vxlan) => vxlan.required_entries(path),
-        }
+        self.like_vxlan()
+            .map(|it| it.required_entries(path))
+            .unwrap_or_default()
     }
 
     /// Whether the peer can be sent an ARP request or a neighbor solicitation.
     pub(super) fn takes_neighbor_probes(self, addresses: &[IpNet], path: &Path) -> bool {
-        match self {
-            Self::Vxlan(vxlan) => vxlan.takes_neighbor_probes(addresses, path),
-        }
+        self.like_vxlan()
+            .is_some_and(|it| it.takes_neighbor_probes(addresses, path))
     }
 
-    /// True if each route names its own host, so that MACs mean nothing.
+    /// Whether `route` is a way to `path` by this transport, on the device `index`.
+    pub(super) fn carries(self, index: Ifindex, path: &Entries, route: &Route) -> bool {
+        route.hop().is_some_and(|hop| match self {
+            Self::Direct if path.reach.is_host() => (hop.device, hop.gateway) == (index, path.host),
+            _ => hop.device == path.device.unwrap_or(index),
+        })
+    }
+
+    /// True if MACs mean nothing, and packets name a peer by its host or its pod range.
     pub fn is_flow_based(self) -> bool {
-        match self {
-            Self::Vxlan(vxlan) => vxlan.flow_based,
-        }
+        self.like_vxlan().is_none_or(|it| it.flow_based)
+    }
+
+    /// True if a peer's ranges alone say which packets are for it.
+    pub fn finds_peers_by_range(self) -> bool {
+        self.like_vxlan().is_none()
+    }
+
+    /// True if a peer has one entry only, so that nothing in the tables tells its loss from the
+    /// node's removal.
+    pub fn has_one_entry_for_a_peer(self) -> bool {
+        matches!(
+            self,
+            Self::Ipip { .. }
+                | Self::PeerTunnels(_)
+                | Self::WireGuard { .. }
+                | Self::Direct
+                | Self::Switch { .. }
+        )
+    }
+
+    /// True if its packets are looked at only now and then: on an uplink a hook would slow all of
+    /// the host's traffic, and there may be thousands of devices that lead to one peer each.
+    pub fn is_sampled(self) -> bool {
+        matches!(self, Self::Direct | Self::PeerTunnels(_))
     }
 
     /// True if it asks an agent for the entries that it lacks.
     pub fn reports_misses(self) -> bool {
-        match self {
-            Self::Vxlan(vxlan) => vxlan.reports_misses,
-        }
+        self.like_vxlan().is_some_and(|it| it.reports_misses)
     }
 
-    pub fn vni(self) -> Vni {
-        match self {
-            Self::Vxlan(vxlan) => vxlan.vni,
-        }
+    /// `None` unless it takes packets of one VNI only.
+    pub fn vni(self) -> Option<Vni> {
+        self.like_vxlan()
+            .filter(|it| !it.flow_based)
+            .map(|it| it.vni)
     }
 
     /// The source address of its outer packets, if that is fixed.
     pub fn source(self) -> Option<IpAddr> {
         match self {
-            Self::Vxlan(vxlan) => vxlan.source,
+            Self::Ipip { source } => source,
+            _ => self.like_vxlan()?.source,
         }
     }
 
     /// The device that its outer packets leave by, if that is fixed.
     pub fn uplink(self) -> Option<Ifindex> {
-        match self {
-            Self::Vxlan(vxlan) => vxlan.uplink,
-        }
+        self.like_vxlan()?.uplink
     }
 }
 
 impl Outer {
-    pub fn udp_port(self) -> u16 {
+    /// The number by which the kernel programs and ICMP errors name it.
+    pub fn port(self) -> Option<u16> {
         match self {
-            Self::Udp(port) => port,
+            Self::Udp(port) => Some(port),
+            Self::Ipip | Self::Ipv6InIp => Some(IPIP_PORT),
+            Self::None => None,
         }
     }
 
     pub fn tcpdump_filter(self) -> String {
         match self {
             Self::Udp(port) => format!("udp port {port}"),
+            Self::Ipip => "ip proto 4".into(),
+            Self::Ipv6InIp => "ip6 protochain 41".into(),
+            Self::None => "icmp or icmp6".into(),
         }
     }
 }
@@ -146,6 +327,19 @@ impl fmt::Display for Outer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Udp(port) => write!(f, "UDP {port}"),
+            Self::Ipip => f.write_str("IP protocol 4"),
+            Self::Ipv6InIp => f.write_str("IP protocol 41"),
+            Self::None => f.write_str("packets with pod addresses"),
         }
+    }
+}
+
+/// Adds a range to a peer, which gets `entries` if it is new.
+fn add_range(found: &mut Found, name: PeerName, range: IpNet, entries: impl FnOnce() -> Entries) {
+    let (_, ranges) = found
+        .entry(name)
+        .or_insert_with(|| (entries(), Vec::with_capacity(1)));
+    if let Err(at) = ranges.binary_search(&range) {
+        ranges.insert(at, range);
     }
 }

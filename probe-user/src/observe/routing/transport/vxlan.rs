@@ -9,9 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Found, RequiredEntries, Survey};
 use crate::net::{Ifindex, MacAddress, Vni, is_routable};
-use crate::observe::routing::{
-    Entries, Link, Path, PeerName, Route, Routing, Tables, TunnelKey, Underlay,
-};
+use crate::observe::routing::{Entries, Link, Path, PeerName, Route, Routing, Tables, TunnelKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Vxlan {
@@ -32,6 +30,20 @@ impl Vxlan {
     /// The inner Ethernet header, and VXLAN, UDP and IP.
     pub(crate) fn overhead(host: IpAddr) -> u32 {
         14 + 8 + 8 + if host.is_ipv4() { 20 } else { 40 }
+    }
+
+    /// A flow-based device on this port.
+    pub(super) fn keyed(port: u16) -> Self {
+        Self {
+            vni: Vni(0),
+            port,
+            source: None,
+            uplink: None,
+            learning: false,
+            flow_based: true,
+            proxy: false,
+            reports_misses: false,
+        }
     }
 
     /// Bridged and learning devices find their peers by flooding, so the tables do not say who
@@ -65,13 +77,8 @@ impl Vxlan {
     }
 
     /// `flushed` are the peers that were known when the device lost its routes.
-    pub(super) fn survey(
-        self,
-        tables: &Tables,
-        index: Ifindex,
-        addresses: &[IpNet],
-        flushed: &[Path],
-    ) -> Survey {
+    pub(crate) fn survey(self, tables: &Tables, index: Ifindex, flushed: &[Path]) -> Survey {
+        let addresses = &Vec::from_iter(tables.addresses_on(index));
         let device = Device {
             tables,
             index,
@@ -104,16 +111,6 @@ struct Device<'a> {
     vxlan: Vxlan,
     addresses: &'a [IpNet],
 }
-
-const UNROUTED: Entries = Entries {
-    routing: Routing::Missing,
-    gateway: None,
-    mac: None,
-    host: None,
-    underlay: None,
-    vni: None,
-    takes_ip_probes: false,
-};
 
 impl Device<'_> {
     /// A network plugin gives its device an address with no subnet.
@@ -152,7 +149,7 @@ impl Device<'_> {
             };
             let (entries, ranges) = found
                 .entry(name)
-                .or_insert((UNROUTED, Vec::with_capacity(1)));
+                .or_insert((Entries::UNROUTED, Vec::with_capacity(1)));
             // The lowest gateway, so that a dual-stack peer keeps the same one.
             if ranges.is_empty()
                 || (hop.gateway.is_some()
@@ -218,16 +215,12 @@ impl Device<'_> {
     }
 
     fn towards(&self, host: Option<IpAddr>, routing: Routing) -> Entries {
-        let underlay = host.map(|host| match self.tables.routes.lookup(host) {
-            _ if host.is_loopback() || self.tables.holder_of(host).is_some() => Underlay::Local,
-            Some(route) => Underlay::Route(*route),
-            None => Underlay::NoRoute,
-        });
+        let underlay = host.map(|host| self.tables.underlay_to(host));
         Entries {
             routing,
             host,
             underlay,
-            ..UNROUTED
+            ..Entries::UNROUTED
         }
     }
 

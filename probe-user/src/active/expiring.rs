@@ -1,0 +1,79 @@
+//! Pings with one hop left, whose header need not match the route that they take.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use etherparse::PacketBuilder;
+use socket2::{Domain, Protocol, Socket, Type};
+
+use crate::observe::routing::{Method, Observations, Overlay};
+
+/// Its sockets receive nothing.
+#[derive(Default)]
+pub struct Expiring {
+    sockets: [Option<Socket>; 2],
+    /// Whether the answers to an unused address can be caught.
+    pub may_borrow: bool,
+}
+
+impl Expiring {
+    /// Sends a ping by the route to `towards`: for that address, or as a bounce, for one of ours.
+    pub fn send(
+        &mut self,
+        observations: &Observations,
+        overlay: &Overlay,
+        method: Method,
+        towards: IpAddr,
+        (id, sequence): (u16, u16),
+    ) -> io::Result<()> {
+        let (own, ipv6) = (&observations.own, towards.is_ipv6());
+        let of_family = |it: &IpAddr| it.is_ipv6() == ipv6;
+        // From a pod's address, the answer also proves the peer's route back.
+        let source = (overlay.addresses.iter().map(|it| it.addr()).find(of_family))
+            .or(own.address(ipv6))
+            .or(own.spare(ipv6).filter(|_| {
+                self.may_borrow && matches!(method, Method::RangeScan | Method::RangeBounce)
+            }))
+            .or_else(|| {
+                observations
+                    .tables
+                    .addresses_on(overlay.index)
+                    .map(|it| it.addr())
+                    .find(of_family)
+            });
+        let destination = match method {
+            Method::Bounce | Method::RangeBounce => own.any_pod_address(ipv6).or(source),
+            _ => Some(towards),
+        };
+        let header = match (source.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), destination) {
+            (IpAddr::V4(from), Some(IpAddr::V4(to))) => {
+                PacketBuilder::ipv4(from.octets(), to.octets(), 1)
+            }
+            (IpAddr::V6(from), Some(IpAddr::V6(to))) => {
+                PacketBuilder::ipv6(from.octets(), to.octets(), 1)
+            }
+            _ => return Err(io::ErrorKind::AddrNotAvailable.into()),
+        };
+        let mut ping = Vec::new();
+        match ipv6 {
+            true => header
+                .icmpv6_echo_request(id, sequence)
+                .write(&mut ping, &[]),
+            false => header
+                .icmpv4_echo_request(id, sequence)
+                .write(&mut ping, &[]),
+        }
+        .map_err(io::Error::other)?;
+
+        let towards = SocketAddr::new(towards, 0);
+        let socket = match &mut self.sockets[usize::from(ipv6)] {
+            Some(socket) => socket,
+            slot => slot.insert(Socket::new(
+                Domain::for_address(towards),
+                Type::RAW.nonblocking(),
+                Some(Protocol::from(libc::IPPROTO_RAW)),
+            )?),
+        };
+        socket.send_to(&ping, &towards.into()).map(drop)
+    }
+}

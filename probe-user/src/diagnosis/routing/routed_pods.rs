@@ -1,0 +1,121 @@
+//! Rules about this node's own pods, where no table lists its peers.
+
+use std::collections::BTreeMap;
+
+use super::fault::{Fault, FindingText};
+use super::route_text::{family, way_to};
+use crate::clock::{Moment, Span};
+use crate::diagnosis::{Cause, Impact, Key, Symptom};
+use crate::observe::routing::{Observations, RoutedPod, RoutedPodFault, Tables};
+use crate::report::Locus;
+use crate::text::{plural, shell_word, some_of};
+
+const KEEP_OFF: &str = "keep systemd-networkd off the plugin's routes and rules (ManageForeignRoutes=no, ManageForeignRoutingPolicyRules=no)";
+
+/// One for each thing to fix.
+pub fn symptoms(observations: &Observations, now: Moment) -> Vec<Symptom> {
+    let (tables, pods) = (&observations.tables, &observations.routed_pods);
+    let mut by_subject = BTreeMap::<_, Vec<_>>::new();
+    for (pod, (fault, since)) in pods.iter().filter_map(|it| Some((it, it.fault?))) {
+        by_subject
+            .entry(subject(tables, fault))
+            .or_default()
+            .push((fault, since, pod));
+    }
+    let all_are_cut_off = pods.iter().count() > 1
+        && pods.iter().all(|it| {
+            it.fault
+                .is_some_and(|(it, _)| it != RoutedPodFault::NoRuleTo)
+        });
+    let symptom = |(subject, mut alike): (String, Vec<(RoutedPodFault, Moment, &RoutedPod)>)| {
+        alike.sort_by_key(|&(fault, since, pod)| (fault, since, pod.address));
+        let first = alike
+            .iter()
+            .map(|(_, since, _)| *since)
+            .min()
+            .unwrap_or(now);
+        let (fault, _, pod) = alike[0];
+        let text = || {
+            let (what, next) = describe(tables, pod, fault);
+            let addresses = some_of(alike.iter().map(|(.., it)| it.address));
+            let mut evidence = vec![format!(
+                "{} with a link here: {addresses}",
+                plural(alike.len(), "pod")
+            )];
+            evidence
+                .extend((fault == RoutedPodFault::NoRoute).then(|| way_to(tables, pod.address)));
+            FindingText {
+                subject: subject.clone(),
+                summary: format!("running pods are cut off: {what}"),
+                evidence,
+                next,
+            }
+        };
+        let impact = if all_are_cut_off {
+            Impact::Failed
+        } else {
+            Impact::Degraded
+        };
+        Fault::new(
+            Cause::PodLinkBroken,
+            Locus::Local,
+            Span { first, last: now },
+            text,
+        )
+        .symptom(Key::Named(format!("routed pods, by {subject}")), impact)
+    };
+    by_subject.into_iter().map(symptom).collect()
+}
+
+fn subject(tables: &Tables, fault: RoutedPodFault) -> String {
+    match fault {
+        RoutedPodFault::NoRoute => "pod links".into(),
+        RoutedPodFault::NoRuleFrom { .. } | RoutedPodFault::NoRuleTo => "pod rules".into(),
+        RoutedPodFault::NoDefaultRoute { table } => format!("table {table}"),
+        RoutedPodFault::NoAddress { interface } => tables.name_of(interface).into(),
+    }
+}
+
+/// What is wrong, and what to do.
+fn describe(tables: &Tables, pod: &RoutedPod, fault: RoutedPodFault) -> (String, String) {
+    let (address, family) = (pod.address, family(pod.address));
+    let new_pods = format!("delete these pods so that they start again, and {KEEP_OFF}");
+    let restart = "restart the network plugin's agent on this node, which sets up its interfaces";
+    match fault {
+        RoutedPodFault::NoRoute => (
+            format!(
+                "the route to {address} through {} is gone",
+                tables.name_of(pod.link)
+            ),
+            new_pods,
+        ),
+        RoutedPodFault::NoRuleFrom { table } => (
+            format!(
+                "the rule \"from {address} lookup {table}\" is gone, so its packets leave by an interface that does not have its address"
+            ),
+            format!("{new_pods}; to confirm: ip {family}rule"),
+        ),
+        RoutedPodFault::NoRuleTo => (
+            format!(
+                "the rule \"to {address} lookup main\" is gone, so packets for it from pods of the other interfaces leave the node"
+            ),
+            format!("{new_pods}; to confirm: ip {family}rule"),
+        ),
+        RoutedPodFault::NoDefaultRoute { table } => (
+            format!(
+                "a rule sends packets from {address} to table {table}, which has no default route"
+            ),
+            format!("{restart}, and {KEEP_OFF}; to confirm: ip {family}route show table {table}"),
+        ),
+        RoutedPodFault::NoAddress { interface } => (
+            format!(
+                "{}, by which packets from {address} leave, has no address",
+                tables.name_of(interface)
+            ),
+            format!(
+                "{restart}; to confirm: ip address show dev {}",
+                shell_word(tables.name_of(interface))
+            ),
+        ),
+    }
+}

@@ -1,0 +1,243 @@
+//! This node's own share of the pod network. Routes and devices are the pod network's if they
+//! resemble it, which tells them from static routes and VPNs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::{Action, LinkKind, MAIN_TABLE, Observations, Route, Tables};
+use crate::net::{address_at, is_routable, network_around};
+
+const MAX_RANGES: usize = 256;
+/// BIRD's, and Felix's own.
+const CALICO_PROTOCOLS: [u8; 2] = [12, 80];
+const KUBE_ROUTER_PROTOCOL: u8 = 17;
+/// Those of routes that the kernel, an administrator, a router's advertisement or DHCP has made.
+const HOST_PROTOCOLS: [u8; 4] = [2, 4, 9, 16];
+
+/// What a node does with packets for the addresses of its range that no pod has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RangeKind {
+    /// It tries to forward them.
+    Subnet,
+    /// It has a blackhole route, as with Calico.
+    Block,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct OwnNetwork {
+    ranges: Vec<(IpNet, RangeKind)>,
+    /// flannel's whole network.
+    networks: Vec<IpNet>,
+    /// The ranges that the roster gives other nodes, if ours is in use here.
+    node_ranges: BTreeMap<IpNet, IpAddr>,
+    runs_calico: bool,
+    /// The largest packet that a pod here sends.
+    pub pod_mtu: Option<u32>,
+    /// For IPv4, then IPv6: an address of this host in its pod ranges.
+    addresses: [Option<IpAddr>; 2],
+    /// And where it has none, one of a block that no pod has.
+    spares: [Option<IpAddr>; 2],
+}
+
+impl OwnNetwork {
+    pub(super) fn of(observations: &Observations) -> Self {
+        let (tables, roster) = (&observations.tables, &observations.roster);
+        let holds_part_of =
+            |range: &IpNet| tables.addresses().any(|(_, it)| range.contains(&it.addr()));
+        // An earlier network plugin may have left the file behind.
+        let lease = (observations.flannel.as_ref())
+            .filter(|it| it.agent.is_some() || it.subnets.iter().any(holds_part_of));
+        let given = Vec::from_iter(roster.own_ranges().iter().copied().filter(holds_part_of));
+
+        let subnets = lease
+            .into_iter()
+            .flat_map(|it| &it.subnets)
+            .chain(&given)
+            .copied();
+        let subnets = subnets
+            .chain(pod_bridges(tables))
+            .map(|it| (it.trunc(), RangeKind::Subnet));
+        let blocks = BTreeSet::from_iter(blocks(tables))
+            .into_iter()
+            .map(|it| (it, RangeKind::Block));
+        let mut own = Self {
+            ranges: blocks.chain(subnets).take(MAX_RANGES).collect(),
+            networks: lease.map(|it| it.networks.clone()).unwrap_or_default(),
+            node_ranges: roster.pod_ranges().filter(|_| !given.is_empty()).collect(),
+            runs_calico: observations.runs_calico(),
+            pod_mtu: pod_mtu(tables).or(lease.map(|it| it.mtu)),
+            ..Self::default()
+        };
+        for ipv6 in [false, true] {
+            let held = tables.addresses().map(|(_, it)| it.addr());
+            let address = held
+                .into_iter()
+                .find(|&it| it.is_ipv6() == ipv6 && own.holds(it));
+            own.addresses[usize::from(ipv6)] = address;
+            own.spares[usize::from(ipv6)] =
+                own.find_spare(tables, ipv6).filter(|_| address.is_none());
+        }
+        own
+    }
+
+    fn find_spare(&self, tables: &Tables, ipv6: bool) -> Option<IpAddr> {
+        let blocks = self
+            .of_family(ipv6)
+            .filter(|(_, kind)| *kind == RangeKind::Block);
+        // Calico hands out the low addresses first.
+        let mut addresses = blocks.flat_map(|(it, _)| {
+            (1..=u8::MAX)
+                .rev()
+                .filter_map(move |at| address_at(it, at.into()))
+        });
+        addresses.find(|&it| {
+            tables
+                .routes
+                .lookup(it)
+                .is_some_and(|it| it.action == Action::Blackhole)
+        })
+    }
+
+    fn of_family(&self, ipv6: bool) -> impl Iterator<Item = (IpNet, RangeKind)> {
+        (self.ranges.iter().copied()).filter(move |(it, _)| it.addr().is_ipv6() == ipv6)
+    }
+
+    /// Whether flannel or Calico runs here, which write routes to the peers.
+    pub fn has_agent_with_routes(&self) -> bool {
+        self.runs_calico
+            || !self.networks.is_empty()
+            || self.ranges.iter().any(|(_, it)| *it == RangeKind::Block)
+    }
+
+    pub fn holds(&self, address: IpAddr) -> bool {
+        self.ranges.iter().any(|(it, _)| it.contains(&address))
+    }
+
+    pub fn holds_in_a_block(&self, address: IpAddr) -> bool {
+        self.ranges
+            .iter()
+            .any(|(it, kind)| *kind == RangeKind::Block && it.contains(&address))
+    }
+
+    pub fn address(&self, ipv6: bool) -> Option<IpAddr> {
+        self.addresses[usize::from(ipv6)]
+    }
+
+    pub fn spare(&self, ipv6: bool) -> Option<IpAddr> {
+        self.spares[usize::from(ipv6)]
+    }
+
+    /// One that other nodes route to this one.
+    pub fn any_pod_address(&self, ipv6: bool) -> Option<IpAddr> {
+        let mut ranges = self.of_family(ipv6).map(|(it, _)| it);
+        let in_use = self
+            .of_family(ipv6)
+            .find(|(it, _)| self.address(ipv6).is_some_and(|ours| it.contains(&ours)));
+        address_at(in_use.map(|(it, _)| it).or(ranges.next())?, 2)
+    }
+
+    /// The address that has the place in a peer's `range` that `ours` has in our subnet.
+    pub fn counterpart_of(&self, ours: IpAddr, range: IpNet) -> Option<IpAddr> {
+        let (own, kind) = self.ranges.iter().find(|(it, _)| it.contains(&ours))?;
+        let is_alike = *kind == RangeKind::Subnet && ours.is_ipv6() == range.addr().is_ipv6();
+        let place = (0..4).find(|&at| address_at(*own, at) == Some(ours))?;
+        address_at(range, place).filter(|_| is_alike)
+    }
+
+    /// The kind of our own range of this size.
+    pub fn kind_of_size(&self, range: IpNet) -> Option<RangeKind> {
+        let mut ours = self.of_family(range.addr().is_ipv6());
+        let (_, kind) = ours.find(|(it, _)| it.prefix_len() == range.prefix_len())?;
+        (!self.holds(range.addr())).then_some(kind)
+    }
+
+    /// Whether `range` has the size of one of ours, and lies near it.
+    pub fn resembles(&self, range: IpNet) -> bool {
+        let near = network_around(range.addr(), 16, 32);
+        self.kind_of_size(range).is_some() && self.ranges.iter().any(|(it, _)| near.contains(it))
+    }
+
+    /// The node that the roster gives this range.
+    pub fn host_of(&self, range: IpNet) -> Option<IpAddr> {
+        self.node_ranges.get(&range).copied()
+    }
+
+    pub fn node_ranges(&self) -> impl Iterator<Item = (IpNet, IpAddr)> {
+        self.node_ranges.iter().map(|(&range, &host)| (range, host))
+    }
+
+    /// The kind of range that `route` leads to, if a network plugin shows it to be another node's.
+    pub fn recognises(&self, route: &Route) -> Option<RangeKind> {
+        let same_size = self.kind_of_size(route.to);
+        if is_calicos(route) {
+            // A node has no block until its first pod starts.
+            let is_usual = route.to.max_prefix_len() - route.to.prefix_len() == 6;
+            let is_block = same_size == Some(RangeKind::Block)
+                || (is_usual && self.runs_calico && !self.holds(route.to.addr()));
+            let is_subnet = self.runs_calico && self.host_of(route.to).is_some();
+            return (is_block || is_subnet).then_some(RangeKind::Block);
+        }
+        let is_flannels = !HOST_PROTOCOLS.contains(&route.protocol)
+            && self.networks.iter().any(|it| it.contains(&route.to));
+        let is_plugins = is_flannels
+            || route.protocol == KUBE_ROUTER_PROTOCOL
+            || self.host_of(route.to).is_some();
+        same_size.filter(|_| is_plugins)
+    }
+}
+
+pub(crate) fn is_calicos(route: &Route) -> bool {
+    CALICO_PROTOCOLS.contains(&route.protocol)
+}
+
+/// Blackhole routes that Calico has made, or that have a pod inside.
+fn blocks(tables: &Tables) -> impl Iterator<Item = IpNet> {
+    let is_block = |route: &&Route| {
+        let size = route.to.max_prefix_len() - route.to.prefix_len();
+        route.action == Action::Blackhole
+            && route.table == MAIN_TABLE
+            && (1..=12).contains(&size)
+            && is_routable(route.to.addr())
+    };
+    let around_pods = tables
+        .routed_pods()
+        .flat_map(|(pod, _)| tables.routes.covering(pod));
+    let of_calico = tables.routes.iter().filter(|it| is_calicos(it));
+    of_calico
+        .chain(around_pods)
+        .filter(is_block)
+        .map(|it| it.to)
+}
+
+/// The subnets of bridges that have pods, or that kube-router has made for them.
+fn pod_bridges(tables: &Tables) -> impl Iterator<Item = IpNet> {
+    let with_pods = BTreeSet::from_iter(
+        tables
+            .links
+            .values()
+            .filter_map(|it| it.far_end.and(it.master)),
+    );
+    let is_pods = move |index| {
+        let link = tables
+            .links
+            .get(&index)
+            .filter(|it| it.kind == LinkKind::Bridge);
+        link.is_some_and(|it| with_pods.contains(&index) || it.name == "kube-bridge")
+    };
+    let is_gateway = |it: &IpNet| address_at(*it, 1) == Some(it.addr());
+    (tables.addresses())
+        .filter_map(move |(index, it)| (is_pods(index) && is_gateway(&it)).then_some(it))
+}
+
+fn pod_mtu(tables: &Tables) -> Option<u32> {
+    let with_subnet = tables
+        .addresses()
+        .filter(|(_, it)| it.prefix_len() < it.max_prefix_len());
+    // Where the node is itself a container, its uplink has a far end too.
+    let uplinks = BTreeSet::from_iter(with_subnet.map(|(index, _)| index));
+    let of_pods = (tables.links.iter())
+        .filter(|(index, it)| it.far_end.is_some() && !uplinks.contains(index));
+    of_pods.map(|(_, it)| it.mtu).min()
+}

@@ -1,0 +1,39 @@
+//! Follows the map in which a network plugin lists the other nodes.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::clock::Moment;
+use crate::host::plugin_maps::PluginMaps;
+use crate::host::root::HostRoot;
+use crate::observe::routing::{Input, PluginMap};
+use crate::settings::Settings;
+use crate::step::Routing;
+use crate::watch::feed::Feed;
+use crate::watch::helper::Helper;
+
+const PAUSE: Duration = Duration::from_millis(1500);
+
+/// A large map takes a second to read, so it has a thread.
+pub struct MapReader(Helper<(), Option<PluginMap>>);
+
+impl MapReader {
+    pub fn start(settings: &Settings) -> Result<Self> {
+        let mut maps = PluginMaps::new(HostRoot::open(&settings.host_root)?);
+        let mut helper = Helper::start("maps", PAUSE, move |()| maps.read())?;
+        helper.ask_if_due(Moment::now(), || ());
+        Ok(Self(helper))
+    }
+
+    pub fn follow(&mut self, routing: &mut Feed<Routing>, now: Moment) {
+        if let Some((_, map)) = self
+            .0
+            .reply()
+            .filter(|(_, it)| *it != routing.observations.listings.map)
+        {
+            routing.apply(now, Input::PluginMap(map));
+        }
+        self.0.ask_if_due(now, || ());
+    }
+}
