@@ -6,6 +6,7 @@ pub mod flannel;
 pub(crate) mod kubernetes;
 pub mod manifests;
 pub mod netlink;
+pub(crate) mod plugin_maps;
 pub mod processes;
 pub mod root;
 pub mod sockets;
