@@ -32,16 +32,18 @@ impl Outage {
         match cause {
             RouteMissing | NeighborMissing | FdbMissing => Some(Self::EntriesMissing),
             PeerUnreachable | PeerPortClosed => Some(Self::NotRunning),
-            TunnelBlocked => Some(Self::Blocked),
+            TunnelBlocked | PodTrafficBlocked => Some(Self::Blocked),
             _ => None,
         }
     }
 
     pub fn on(path: &Path) -> Option<Self> {
-        if path.entries.routing == Routing::Missing || path.entries.host.is_none() {
+        if path.departed.is_some() {
+            return None;
+        } else if path.entries.routing == Routing::Missing || path.entries.host.is_none() {
             return Some(Self::EntriesMissing);
         }
-        path.silence().map(|_| match path.host_is_silent() {
+        (path.silence().or(path.range_silence())).map(|_| match path.host_is_silent() {
             true => Self::NotRunning,
             false => Self::Blocked,
         })

@@ -13,7 +13,7 @@ use crate::diagnosis::routing::fault::{Fault, FindingText};
 use crate::diagnosis::routing::route_text::way_to;
 use crate::diagnosis::{Cause, Impact, Key, Symptom};
 use crate::observe::routing::roster::{Member, NodeDetails, Plugin};
-use crate::observe::routing::{Observations, Overlay, Path};
+use crate::observe::routing::{Observations, Overlay, Path, Reach, Transport};
 use crate::report::Locus;
 use crate::text::{roughly, shell_word, some_of};
 
@@ -54,7 +54,9 @@ fn lists_peers(observations: &Observations) -> bool {
         is_up && it.peers_omitted == 0 && it.predecessor.is_none()
     };
     let overlays = || observations.overlays.values();
-    overlays().any(|it| !it.paths.is_empty())
+    // Where the network routes, the paths come from the roster itself.
+    let is_from_a_table = |path: &Path| path.entries.reach != Reach::LikelyAddress;
+    overlays().flat_map(|it| &it.paths).any(is_from_a_table)
         && overlays().all(is_whole)
         && observations.deleted.is_empty()
 }
@@ -144,24 +146,34 @@ struct Held<'a> {
     range_sizes: HashSet<(bool, u8)>,
     gateways: HashSet<IpAddr>,
     has_distant_peer: bool,
+    /// Whether a node in the tables can be told by its Node's address.
+    shows_hosts: bool,
 }
 
 impl<'a> Held<'a> {
     fn new(observations: &'a Observations) -> Self {
-        let paths = || observations.overlays.values().flat_map(|it| &it.paths);
+        let overlays = || observations.overlays.values();
+        let paths = || (overlays().flat_map(|it| &it.paths)).filter(|it| it.departed.is_none());
+        // A switch's routes are for the Nodes' own ranges.
+        let shows_hosts = |it: &Overlay| {
+            matches!(it.transport, Transport::Switch { .. })
+                || it.paths.iter().all(|path| path.node.host.is_some())
+        };
+        let is_member = |host| observations.roster.is_member(host) == Some(true);
         let keys = |path: &'a Path| {
             let ranges = path.node.ranges.iter().copied();
             let keys = ranges.chain(path.entries.gateway.map(IpNet::from));
             keys.map(move |key| (key, path))
         };
         let routes = observations.tables.routes.iter();
-        let mut hosts = paths().filter_map(|path| path.node.host);
+        let hosts = || paths().filter_map(|path| path.node.host);
         Self {
             observations,
             paths: paths().flat_map(keys).collect(),
             range_sizes: paths().flat_map(|it| &it.node.ranges).map(size).collect(),
             gateways: routes.filter_map(|route| route.hop()?.gateway).collect(),
-            has_distant_peer: hosts.any(|host| is_behind_a_router(observations, host)),
+            has_distant_peer: hosts().any(|host| is_behind_a_router(observations, host)),
+            shows_hosts: overlays().all(shows_hosts) && hosts().any(is_member),
         }
     }
 
@@ -189,6 +201,7 @@ impl<'a> Held<'a> {
             Some(_) => node.pod_addresses().next().is_some(),
             None => {
                 (node.ranges().iter()).any(|it| self.range_sizes.contains(&size(it)))
+                    && self.shows_hosts
                     && (self.has_distant_peer || !is_behind_a_router(self.observations, node.host))
             }
         }

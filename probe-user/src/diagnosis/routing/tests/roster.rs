@@ -4,10 +4,13 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::cluster::*;
+use crate::clock::Span;
 use crate::diagnosis::Cause;
 use crate::net::Ifindex;
 use crate::observe::routing::roster::{Leaving, ListedNode, NodeDetails, Plugin, RosterChange};
-use crate::observe::routing::{Change, FarEnd, FlannelLease, Input, Link, LinkKind};
+use crate::observe::routing::{
+    Change, FarEnd, FlannelLease, Input, Link, LinkKind, Method, PeerId, PeerName, Probe, Size,
+};
 use crate::report::State;
 
 const MONTH: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -446,4 +449,71 @@ fn pods_outside_the_nodes_range_are_a_fault_only_where_flannel_uses_it() {
     cluster(None).stays_quiet(2 * HOLD);
     let tunnel_address = None;
     cluster(Some(Plugin::Calico { tunnel_address })).stays_quiet(2 * HOLD);
+}
+
+/// Peers 1 and 2 by direct routes. The test gives the probes' results.
+fn host_gw() -> Cluster {
+    let mut cluster = Cluster::of(0);
+    cluster.active = false;
+    let (index, moved_away) = (DEVICE, true);
+    cluster.apply(Change::LinkGone { index, moved_away });
+    cluster.apply(Change::Address(BRIDGE, "10.0.0.1/24".parse().unwrap()));
+    write_subnet_file(&mut cluster);
+    for node in [1, 2] {
+        cluster.add_route(route(range(node), UPLINK, Some(host(node))));
+    }
+    cluster.stays_quiet(1);
+    cluster
+}
+
+#[test]
+fn a_direct_route_that_was_never_added_is_missed() {
+    let mut cluster = host_gw();
+    read(&mut cluster, &objects(3));
+    cluster.finds(Cause::RouteMissing, host(3));
+}
+
+#[test]
+fn a_leaving_node_is_excused_though_its_host_still_answers_on_a_direct_route() {
+    let only_the_host_answers = |cluster: &mut Cluster| {
+        let (device, name) = (UPLINK, PeerName::Host(host(2)));
+        let (id, waited) = (PeerId { device, name }, Span::at(cluster.now));
+        cluster.give(Input::Answered(
+            id,
+            Probe::of(Method::Echo, Size::Small),
+            waited,
+        ));
+        cluster.give(Input::Lost(
+            id,
+            Probe::of(Method::RangeScan, Size::Small),
+            waited,
+        ));
+    };
+    let (mut cluster, mut nodes) = (host_gw(), objects(2));
+    read(&mut cluster, &nodes);
+    cluster.finds_while(Cause::PodTrafficBlocked, host(2), only_the_host_answers);
+    nodes[2].details.leaving = Some(Leaving::BeingDeleted);
+    read(&mut cluster, &nodes);
+    cluster.stays_quiet_while(2 * HOLD, only_the_host_answers);
+}
+
+#[test]
+fn where_the_network_routes_no_node_is_missed() {
+    let mut cluster = host_gw();
+    cluster.give(Input::Flannel(None));
+    for node in [1, 2] {
+        cluster.apply(Change::RouteGone(route(
+            range(node),
+            UPLINK,
+            Some(host(node)),
+        )));
+    }
+    let mut nodes = objects(3);
+    nodes.iter_mut().for_each(|it| it.details.plugin = None);
+    nodes[3].details.is_virtual = true;
+    // The routes are forgotten after ten minutes.
+    cluster.stays_quiet(610);
+    read(&mut cluster, &nodes);
+    cluster.stays_quiet(2 * HOLD);
+    assert_eq!(cluster.seen().overlays[&UPLINK].paths.len(), 2);
 }

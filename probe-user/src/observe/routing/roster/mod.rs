@@ -249,6 +249,9 @@ impl Roster {
 impl Path {
     /// When it last worked, or its entries changed. What was read of its Node before may be outdated.
     pub(crate) fn last_news(&self) -> Option<Moment> {
-        self.evidence.round_trip().max(self.evidence.changed)
+        let round_trip = self.evidence.round_trip();
+        // On a direct route the host goes on answering while its pods do not.
+        let worked = (self.range_silence()).map_or(round_trip, |it| round_trip.min(Some(it.first)));
+        worked.max(self.evidence.changed)
     }
 }

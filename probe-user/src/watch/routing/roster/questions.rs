@@ -108,7 +108,8 @@ fn troubled_paths(routing: &Routing) -> impl Iterator<Item = &Path> {
     routing.observations.overlays.values().flat_map(|overlay| {
         let verdicts = routing.paths.get(&overlay.index).into_iter().flatten();
         let is_troubled = |(path, (health, cause)): &(&Path, &(Health, Option<_>))| {
-            let is_broken = path.entries.routing == Way::Missing || path.silence().is_some();
+            let is_broken = path.entries.routing == Way::Missing
+                || path.silence().or(path.range_silence()).is_some();
             cause.is_some() || (*health == Health::Unknown && is_broken)
         };
         let paths = overlay.paths.iter().zip(verdicts);
