@@ -2,7 +2,7 @@
 
 mod member;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -38,7 +38,7 @@ pub(crate) struct Roster {
     own_name: String,
     /// In the order of their names.
     members: Vec<Member>,
-    by_address: Vec<(IpAddr, usize)>,
+    by_address: Vec<(IpAddr, u16)>,
     /// Addresses that the tables hold and no Node has any more: whose they were, and until when.
     former: BTreeMap<IpAddr, (Box<str>, Moment)>,
     pub listed_at: Option<Moment>,
@@ -51,7 +51,6 @@ pub(crate) struct Roster {
 impl Roster {
     /// Returns whether some node's addresses or pod ranges have changed.
     pub(super) fn apply(&mut self, change: RosterChange, now: Moment) -> bool {
-        let before = Vec::from_iter(self.members.iter().map(|it| it.listed.name.clone()));
         let has_changed = match change {
             RosterChange::OwnName(name) => {
                 self.own_name = name;
@@ -66,7 +65,7 @@ impl Roster {
             }
         };
         if has_changed {
-            self.index_addresses(&before, now);
+            self.index_addresses();
         }
         has_changed
     }
@@ -78,6 +77,12 @@ impl Roster {
         self.listed_at = Some(now);
         if self.members.iter().map(|it| &it.listed).eq(&nodes) {
             return false;
+        }
+        for member in &self.members {
+            let found = nodes.binary_search_by(|it| it.name.cmp(&member.listed.name));
+            if !found.is_ok_and(|at| nodes[at].addresses == member.listed.addresses) {
+                member.vacate(&mut self.former, now);
+            }
         }
         let mut before = std::mem::take(&mut self.members).into_iter().peekable();
         let member = |listed: ListedNode| {
@@ -96,12 +101,15 @@ impl Roster {
             return false;
         };
         let Some(details) = details else {
-            self.members.remove(at);
+            self.members.remove(at).vacate(&mut self.former, now);
             return true;
         };
         let member = &mut self.members[at];
         let is_same = (member.details())
             .is_some_and(|it| it.addresses == details.addresses && it.ranges == details.ranges);
+        if !is_same {
+            member.vacate(&mut self.former, now);
+        }
         let kept = member.listed.addresses.iter().copied();
         member.listed.addresses = kept.filter(|it| details.addresses.contains(it)).collect();
         member.listed.is_ready = details.ready_for.is_some();
@@ -109,22 +117,16 @@ impl Roster {
         !is_same
     }
 
-    /// `names` are those of the members to which the old index refers.
-    fn index_addresses(&mut self, names: &[Box<str>], now: Moment) {
-        let members = self.members.iter().enumerate();
-        let mut index: Vec<_> = members
-            .flat_map(|(at, member)| member.addresses().map(move |address| (address, at)))
-            .collect();
+    fn index_addresses(&mut self) {
+        let index = &mut self.by_address;
+        index.clear();
+        for (member, at) in self.members.iter().zip(0..) {
+            index.extend(member.addresses().map(|address| (address, at)));
+        }
         index.sort_unstable();
         index.dedup();
         index.shrink_to_fit();
-        let is_listed = |host: &IpAddr| index.binary_search_by_key(host, |it| it.0).is_ok();
-        self.former.retain(|host, _| !is_listed(host));
-        let dropped = self.by_address.iter().filter(|(host, _)| !is_listed(host));
-        let room = MAX_NODES.saturating_sub(self.former.len());
-        let dropped = dropped.map(|&(host, at)| (host, (names[at].clone(), now)));
-        self.former.extend(dropped.take(room));
-        self.by_address = index;
+        (self.former).retain(|host, _| index.binary_search_by_key(host, |it| it.0).is_err());
     }
 
     /// Notes where the Nodes disagree with the tables, and with flannel's subnet file.
@@ -137,22 +139,21 @@ impl Roster {
         if self.members.is_empty() {
             return;
         }
-        let mut hosts = HashMap::<_, Vec<IpNet>>::new();
-        for path in overlays.values().flat_map(|it| &it.paths) {
-            if let Some(host) = path.node.host {
-                hosts.entry(host).or_default().extend(&path.node.ranges);
-            }
-        }
-        self.former.retain(|host, _| hosts.contains_key(host));
+        let paths_to = |host| {
+            let overlays = overlays.values();
+            overlays.flat_map(move |it| it.with_host(host).map(|at| &it.paths[at]))
+        };
+        let has_path = |host| paths_to(host).next().is_some();
+        self.former.retain(|&host, _| has_path(host));
         let subnets = Vec::from_iter(lease.iter().flat_map(|it| &it.subnets).map(IpNet::trunc));
         let is_flannel_here = self.own_ranges().iter().any(|it| subnets.contains(it));
         for member in &mut self.members {
             let is_held = |ipv6| {
                 let mut addresses = member.addresses();
-                addresses.any(|it| it.is_ipv6() == ipv6 && hosts.contains_key(&it))
+                addresses.any(|it| it.is_ipv6() == ipv6 && has_path(it))
             };
             member.is_held = [false, true].map(is_held);
-            let routed = member.addresses().filter_map(|it| hosts.get(&it)).flatten();
+            let routed = (member.addresses().flat_map(paths_to)).flat_map(|it| &it.node.ranges);
             let has_moved = member.has_other_ranges_than(routed) && is_flannel_here;
             let is_absent = member.is_held == [false; 2] || has_moved;
             let is_absent = is_absent && *member.listed.name != self.own_name;
@@ -180,7 +181,7 @@ impl Roster {
         let first = self.by_address.partition_point(|it| it.0 < host);
         let same = self.by_address[first..].iter();
         same.take_while(move |it| it.0 == host)
-            .map(|&(_, at)| &self.members[at])
+            .map(|&(_, at)| &self.members[usize::from(at)])
     }
 
     pub fn members(&self) -> &[Member] {
@@ -243,6 +244,15 @@ impl Roster {
     pub fn is_member(&self, host: IpAddr) -> Option<bool> {
         let is_member = self.holders(host).next().is_some();
         (is_member || self.former.contains_key(&host)).then_some(is_member)
+    }
+}
+
+impl Member {
+    /// Notes that its addresses were its own until now. Indexing drops those that a Node still has.
+    fn vacate(&self, former: &mut BTreeMap<IpAddr, (Box<str>, Moment)>, now: Moment) {
+        let room = MAX_NODES.saturating_sub(former.len());
+        let addresses = self.addresses().take(room);
+        former.extend(addresses.map(|it| (it, (self.listed.name.clone(), now))));
     }
 }
 

@@ -1,9 +1,9 @@
 //! What is worth asking the API server. In a healthy cluster that is nothing but the list.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::pace::Pace;
-use crate::clock::Moment;
+use crate::clock::{Moment, Span};
 use crate::observe::routing::roster::{Member, Roster};
 use crate::observe::routing::{Path, Routing as Way};
 use crate::peers::Health;
@@ -22,8 +22,8 @@ pub enum Question {
 
 pub struct Questions {
     pub pace: Pace,
-    /// For each Node in doubt: since when, and when it was last asked about since then.
-    doubts: BTreeMap<String, (Moment, Option<Moment>)>,
+    /// For each Node whose path is troubled, when it was first and last asked about.
+    doubts: BTreeMap<String, Span>,
 }
 
 impl Questions {
@@ -70,36 +70,36 @@ impl Questions {
         });
         let may_be_a_stranger =
             |it: &Member| (strangers.iter().flatten()).any(|&host| it.may_also_be_at(host));
+        let is_outdated = |it: &&Member| {
+            (it.described_at()).is_none_or(|at| {
+                now.since(at) >= (self.pace).answer_lasts(at.since(it.absent_since.unwrap_or(at)))
+            })
+        };
         let others = (roster.members().iter())
             .filter(|it| is_unaccounted_for(roster, it) || may_be_a_stranger(it));
-        self.lookups(&in_doubt, &Vec::from_iter(others), now)
+        let mut others = Vec::from_iter(others.filter(is_outdated));
+        others.sort_by_key(|it| it.described_at());
+        self.lookups(&in_doubt, &others, now)
     }
 
-    /// Each Node is asked about at once, and then ever less often while the doubt lasts.
+    /// An `urgent` Node is asked about at once, and then ever less often while the doubt lasts.
     fn lookups(&mut self, urgent: &[&Member], others: &[&Member], now: Moment) -> Vec<Question> {
-        let mut before = std::mem::take(&mut self.doubts);
-        let mut waiting = Vec::new();
-        for (rank, member) in urgent.iter().chain(others).enumerate() {
-            if self.doubts.contains_key(member.name()) {
-                continue;
-            }
-            let known = before.remove_entry(member.name());
-            let (name, (since, asked)) = known.unwrap_or((member.name().into(), (now, None)));
-            self.doubts.insert(name, (since, asked));
-            if asked.is_none_or(|at| now.since(at) >= self.pace.answer_lasts(at.since(since))) {
-                waiting.push((rank >= urgent.len(), asked, member.name()));
-            }
-        }
-        waiting.sort_unstable();
-        let urgent = waiting.partition_point(|(can_wait, ..)| !can_wait);
-        let allowed = self.pace.take_lookups(urgent, waiting.len() - urgent, now);
-        let ask = |&(_, _, name): &(_, _, &str)| {
-            self.doubts
-                .entry(name.into())
-                .and_modify(|it| it.1 = Some(now));
-            Question::Describe(name.into())
+        let urgent = BTreeSet::from_iter(urgent.iter().map(|it| it.name()));
+        self.doubts.retain(|name, _| urgent.contains(name.as_str()));
+        let is_due = |name: &&str| {
+            (self.doubts.get(*name))
+                .is_none_or(|it| now.since(it.last) >= self.pace.answer_lasts(it.length()))
         };
-        waiting[..allowed].iter().map(ask).collect()
+        let mut due = Vec::from_iter(urgent.iter().copied().filter(is_due));
+        due.sort_by_key(|name| self.doubts.get(*name).map(|it| it.last));
+        let others = (others.iter().map(|it| it.name())).filter(|it| !urgent.contains(it));
+
+        let allowed = (self.pace).take_lookups(due.len(), others.clone().count(), now);
+        for &name in due.iter().take(allowed) {
+            self.doubts.entry(name.into()).or_insert(Span::at(now)).last = now;
+        }
+        let names = due.into_iter().chain(others).take(allowed);
+        names.map(|it| Question::Describe(it.into())).collect()
     }
 }
 

@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 use std::{fs, iter, thread};
 
 use netvitals_lab::{Check, Lab, Process, eventually, wait_until};
-use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::api_server::ApiServer;
@@ -14,7 +13,7 @@ use crate::deploy::adopt;
 
 const NODES: u16 = 5000;
 /// Each kubelet reports every 5 minutes.
-const UPDATES: &str = "--rate=1000/m";
+const UPDATES: [&str; 2] = ["--rate", "1000/m"];
 const WATCHED: Duration = Duration::from_secs(60);
 const CACHED: &str = "/api/v1/nodes?resourceVersion=0";
 const CHART_REQUEST_KIB: u64 = 48 << 10;
@@ -42,7 +41,7 @@ fn five_thousand_nodes() {
         .map(|it| node_object(&it.name(), &it.vtep()));
     let objects = real.chain(crowd.iter().map(|it| node_object(&name(it.number), it)));
     let creations = objects.map(|it| ("/api/v1/nodes".into(), with_body("POST", "json", &it)));
-    finish(api.send_all(creations, &["--parallel", "--parallel-max=4"]));
+    finish(api.send_all(creations, &["--parallel", "--parallel-max", "4"]));
     let report = |number| {
         let ready = json!({"type": "Ready", "lastHeartbeatTime": "2025-01-01T00:00:00Z"});
         let patch = json!({"status": {"conditions": [ready]}});
@@ -69,19 +68,19 @@ fn five_thousand_nodes() {
     };
     let cost = || (counted("connections", "packets"), counted("sent", "bytes"));
 
-    // A daemon that starts among 5,000 peers waits for minutes before it lists. This one asks
-    // before it has them, and gets its answer afterwards.
-    api.process.signal(Signal::STOP);
-    let with = adopt(in_pod(&api, own, &["serve", "--hold=15s"]), own);
+    // A daemon that starts among 5,000 peers waits for minutes before it lists, so they come later.
     let without = own.serve_with(&["--hold=15s"]);
-    wait_until("the daemon asks", || cost().0 > 0);
+    let with = in_pod(&api, own, &["serve", "--hold=15s"]);
+    wait_until("it has read the list, and asks for its Node", || {
+        cost().0 > 1
+    });
+    thread::sleep(Duration::from_millis(300));
+    let (round, with) = (cost(), adopt(with, own));
     let _crowd = lab.crowd(own, NODES - 2);
-    api.process.signal(Signal::CONT);
-    wait_until("it has read the list and its own Node", || cost().0 > 1);
-    thread::sleep(Duration::from_secs(5));
-    let round = cost();
+    thread::sleep(Duration::from_secs(10));
+    let settled = cost();
 
-    let kubelets = api.send_all(crowd.iter().map(|it| report(it.number)), &[UPDATES]);
+    let kubelets = api.send_all(crowd.iter().map(|it| report(it.number)), &UPDATES);
     let latest = api.get("/api/v1/nodes?limit=1")["metadata"]["resourceVersion"].clone();
     let watch = format!(
         "/api/v1/nodes?watch=1&resourceVersion={}&timeoutSeconds={}",
@@ -94,16 +93,29 @@ fn five_thousand_nodes() {
     assert!(kubelets.is_running(), "{}", kubelets.stderr());
     drop(kubelets);
     println!("one round: {} requests, {} bytes", round.0, round.1);
-    println!("{WATCHED:?} later, after {updates} status updates: {at_rest:?}");
+    println!("{WATCHED:?} later, after {updates} status updates: {settled:?} became {at_rest:?}");
     println!("a watch of whole Nodes in that time: {watched} bytes");
 
     let [with, without] = [&with, &without].map(|daemon| {
         let routing = &daemon.report().details[&Check::Routing];
         assert_eq!(routing.notes, [""; 0]);
         let process = daemon.process();
-        (process.resident_kib(), process.peak_resident_kib())
+        (
+            process.resident_kib(),
+            process.peak_resident_kib(),
+            process.anonymous_kib(),
+        )
     });
-    println!("KiB resident, and at the peak: {with:?} with the roster, {without:?} without");
+    println!(
+        "KiB resident, at the peak, and anonymous: {with:?} with the roster, {without:?} without"
+    );
+
+    let check = in_pod(&api, own, &["check", "--duration=1m"]);
+    wait_until("check has read the list", || cost().0 > at_rest.0 + 1);
+    thread::sleep(Duration::from_secs(3));
+    let peak = check.peak_resident_kib().max(with.1);
+    println!("KiB at the peak, with check's list among the peers too: {peak}");
+    drop(check);
 
     let table = "compressed\nheader \"Accept: application/json;as=Table;v=v1;g=meta.k8s.io\"";
     let one = format!("{CACHED}&fieldSelector=metadata.name=node-1");
@@ -132,8 +144,8 @@ fn five_thousand_nodes() {
         );
     }
 
-    assert_eq!((round.0, at_rest), (2, round));
-    assert!(with.0 <= without.0 + 4096 && with.1 <= CHART_REQUEST_KIB);
+    assert_eq!(at_rest.0, settled.0);
+    assert!(with.0 <= without.0 + 4096 && peak <= CHART_REQUEST_KIB);
 }
 
 fn with_body(method: &str, kind: &str, body: &Value) -> String {
