@@ -69,13 +69,12 @@ fn five_thousand_nodes() {
     let cost = || (counted("connections", "packets"), counted("sent", "bytes"));
 
     // A daemon that starts among 5,000 peers waits for minutes before it lists, so they come later.
-    let without = own.serve_with(&["--hold=15s"]);
-    let with = in_pod(&api, own, &["serve", "--hold=15s"]);
+    let daemon = in_pod(&api, own, &["serve", "--hold=15s"]);
     wait_until("it has read the list, and asks for its Node", || {
         cost().0 > 1
     });
     thread::sleep(Duration::from_millis(300));
-    let (round, with) = (cost(), adopt(with, own));
+    let (round, daemon) = (cost(), adopt(daemon, own));
     let _crowd = lab.crowd(own, NODES - 2);
     thread::sleep(Duration::from_secs(10));
     let settled = cost();
@@ -96,26 +95,28 @@ fn five_thousand_nodes() {
     println!("{WATCHED:?} later, after {updates} status updates: {settled:?} became {at_rest:?}");
     println!("a watch of whole Nodes in that time: {watched} bytes");
 
-    let [with, without] = [&with, &without].map(|daemon| {
-        let routing = &daemon.report().details[&Check::Routing];
-        assert_eq!(routing.notes, [""; 0]);
-        let process = daemon.process();
+    assert_eq!(daemon.report().details[&Check::Routing].notes, [""; 0]);
+    drop(daemon);
+
+    // What the allocator keeps of 5,000 peers that arrive one by one differs by megabytes from run
+    // to run. `check` runs the same watches, and lists at once though it starts among them.
+    let check = ["check", "--duration=2m"];
+    let checks = [
+        in_pod(&api, own, &check),
+        Process::spawn(&mut own.netvitals(&check)),
+    ];
+    wait_until("check has read the list", || cost().0 > at_rest.0 + 1);
+    thread::sleep(Duration::from_secs(15));
+    let [with, without] = checks.map(|it| {
         (
-            process.resident_kib(),
-            process.peak_resident_kib(),
-            process.anonymous_kib(),
+            it.resident_kib(),
+            it.peak_resident_kib(),
+            it.anonymous_kib(),
         )
     });
     println!(
         "KiB resident, at the peak, and anonymous: {with:?} with the roster, {without:?} without"
     );
-
-    let check = in_pod(&api, own, &["check", "--duration=1m"]);
-    wait_until("check has read the list", || cost().0 > at_rest.0 + 1);
-    thread::sleep(Duration::from_secs(3));
-    let peak = check.peak_resident_kib().max(with.1);
-    println!("KiB at the peak, with check's list among the peers too: {peak}");
-    drop(check);
 
     let table = "compressed\nheader \"Accept: application/json;as=Table;v=v1;g=meta.k8s.io\"";
     let one = format!("{CACHED}&fieldSelector=metadata.name=node-1");
@@ -145,7 +146,7 @@ fn five_thousand_nodes() {
     }
 
     assert_eq!(at_rest.0, settled.0);
-    assert!(with.0 <= without.0 + 4096 && peak <= CHART_REQUEST_KIB);
+    assert!(with.0 <= without.0 + 4096 && with.1 <= CHART_REQUEST_KIB);
 }
 
 fn with_body(method: &str, kind: &str, body: &Value) -> String {
