@@ -3,10 +3,10 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use etherparse::PacketBuilder;
+use etherparse::{IpNumber, Ipv4Header, PacketBuilder};
 use socket2::{Domain, Protocol, Socket, Type};
 
-use crate::observe::routing::{Method, Observations, Overlay};
+use crate::observe::routing::{Method, Observations, Outer, Overlay, Path};
 
 /// Its sockets receive nothing.
 #[derive(Default)]
@@ -21,7 +21,7 @@ impl Expiring {
     pub fn send(
         &mut self,
         observations: &Observations,
-        overlay: &Overlay,
+        (overlay, path): (&Overlay, &Path),
         method: Method,
         towards: IpAddr,
         (id, sequence): (u16, u16),
@@ -38,6 +38,18 @@ impl Expiring {
                 observations
                     .tables
                     .addresses_on(overlay.index)
+                    .map(|it| it.addr())
+                    .find(of_family)
+            })
+            .or_else(|| {
+                let uplink = observations
+                    .tables
+                    .routes
+                    .lookup(path.entries.host?)?
+                    .device()?;
+                observations
+                    .tables
+                    .addresses_on(uplink)
                     .map(|it| it.addr())
                     .find(of_family)
             });
@@ -65,8 +77,17 @@ impl Expiring {
         }
         .map_err(io::Error::other)?;
 
+        // An IPIP device gives the outer packet the inner one's hop limit, and the first router
+        // would end it.
+        let towards = match (overlay.transport.outer(), path.entries.host) {
+            (Outer::Ipip, Some(IpAddr::V4(host))) => {
+                ping = wrapped(overlay.transport.source(), host, &ping)?;
+                host.into()
+            }
+            _ => towards,
+        };
         let towards = SocketAddr::new(towards, 0);
-        let socket = match &mut self.sockets[usize::from(ipv6)] {
+        let socket = match &mut self.sockets[usize::from(towards.is_ipv6())] {
             Some(socket) => socket,
             slot => slot.insert(Socket::new(
                 Domain::for_address(towards),
@@ -76,4 +97,21 @@ impl Expiring {
         };
         socket.send_to(&ping, &towards.into()).map(drop)
     }
+}
+
+/// Without a `source`, the kernel chooses one.
+fn wrapped(source: Option<IpAddr>, host: Ipv4Addr, inner: &[u8]) -> io::Result<Vec<u8>> {
+    const HOPS: u8 = 64;
+    let source = match source {
+        Some(IpAddr::V4(source)) => source,
+        _ => Ipv4Addr::UNSPECIFIED,
+    };
+    let header = Ipv4Header::new(
+        inner.len() as u16,
+        HOPS,
+        IpNumber::IPV4,
+        source.octets(),
+        host.octets(),
+    );
+    Ok([&header.map_err(io::Error::other)?.to_bytes()[..], inner].concat())
 }

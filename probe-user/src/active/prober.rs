@@ -408,7 +408,7 @@ impl Prober {
             | Method::RangeScan => {
                 let numbers = (self.sockets.echo_id, self.sequence);
                 self.expiring
-                    .send(observations, overlay, probe.method, to, numbers)?
+                    .send(observations, (overlay, path), probe.method, to, numbers)?
             }
             Method::Tcp | Method::HostTcp | Method::DetourTcp => {
                 return Dial::start(to, &self.wakeups).map(Some);

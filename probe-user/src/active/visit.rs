@@ -5,7 +5,7 @@ use super::schedule::{
     EACH_ROUND, ROUTINE, SWEEP_RATE, THOROUGH, has_stopped_replying, is_busy, knows_host,
 };
 use crate::clock::Moment;
-use crate::observe::routing::{FLOWS, Method, Overlay, Path, Probe, Reach, Size};
+use crate::observe::routing::{AS_CONTROL, FLOWS, Method, Overlay, Path, Probe, Reach, Size};
 
 /// Real SYNs are unanswered, and no probe has lately shown that TCP crosses.
 pub(super) fn doubts_tcp(path: &Path, now: Moment) -> bool {
@@ -105,6 +105,15 @@ pub(super) fn add_sample(path: &Path, probes: &mut Vec<Probe>, now: Moment) {
     if evidence.loss.flows_are_answered() {
         probes.retain(|probe| probe.method != Method::Flow);
         probes.extend(flows(path, FLOWS / 2));
+        let control = Probe {
+            flow: AS_CONTROL,
+            ..small(Method::Tcp)
+        };
+        probes.extend(
+            [control; 2]
+                .into_iter()
+                .filter(|_| !path.takes_neighbor_probes),
+        );
     } else if evidence.full_size.probes.answered_since(now - ROUTINE) {
         let neighbor = probes
             .iter_mut()

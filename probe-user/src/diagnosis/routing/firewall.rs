@@ -81,7 +81,7 @@ fn blame(suspects: &Suspects, ipv6: bool) -> Blame<'_> {
     let may_be_policy = |(rule, _): (&FirewallRule, _)| {
         rule.packets.is_none() && rule.effect == Effect::Queue || suspects.readings < 2
     };
-    let is_unread = suspects.readings == 0 && suspects.failure.is_none();
+    let is_unread = suspects.is_awaited && suspects.readings == 0 && suspects.failure.is_none();
     if is_unread
         || of_policy.clone().any(may_be_policy)
         || (by_policy > 0 && by_policy >= suspects.forward_drops / 2)

@@ -1,4 +1,4 @@
-//! The rule about a peer that has no route, where no second table shows that it should have one.
+//! Rules about a peer that has no route, where no second table shows that it should have one.
 
 use super::context::PeerContext;
 use super::entries::RESTART_AGENT;
@@ -7,6 +7,30 @@ use super::route_text::{family, way_to};
 use crate::diagnosis::Cause;
 use crate::observe::routing::{Routing, Transport};
 use crate::report::Locus;
+use crate::text::shell_word;
+
+/// The device that leads to this peer alone is down, and its route went with that.
+pub fn own_device_down(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let link = peer
+        .tables
+        .links
+        .get(&peer.path.entries.device?)
+        .filter(|it| !it.up)?;
+    Some(Fault::new(
+        Cause::DeviceDown,
+        Locus::Local,
+        peer.at_present(),
+        move || FindingText {
+            subject: peer.subject(),
+            summary: format!("{}, the tunnel to {}, is down", link.name, peer.subject()),
+            evidence: vec![format!("the kernel removed its route to {}", peer.pods())],
+            next: format!(
+                "ip link set {} up, and then {RESTART_AGENT}",
+                shell_word(&link.name)
+            ),
+        },
+    ))
+}
 
 /// A node that leaves takes its pods along. So its entry is lost if its host answers, and pods still
 /// call each other, or every other peer went at the same time.

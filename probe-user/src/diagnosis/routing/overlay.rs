@@ -98,7 +98,9 @@ pub fn judge(
         };
         let fault = match path.entries.routing {
             _ if !needs_rules(peer) => None,
-            _ if path.departed.is_some() => lost_entry::route_missing(peer),
+            _ if path.departed.is_some() => {
+                lost_entry::own_device_down(peer).or_else(|| lost_entry::route_missing(peer))
+            }
             // It may still send to us through the tunnel.
             Routing::Direct => entries::rp_filter(peer),
             Routing::Tunnel | Routing::Missing => (PEER_RULES.iter().filter_map(|rule| rule(peer)))

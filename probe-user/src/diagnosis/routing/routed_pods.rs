@@ -103,7 +103,15 @@ fn describe(tables: &Tables, pod: &RoutedPod, fault: RoutedPodFault) -> (String,
         ),
         RoutedPodFault::NoDefaultRoute { table } => (
             format!(
-                "a rule sends packets from {address} to table {table}, which has no default route"
+                "a rule sends packets from {address} to table {table}, which has no default route{}",
+                (tables
+                    .routes
+                    .iter()
+                    .filter(|it| it.table == table)
+                    .filter_map(|it| it.device())
+                    .min())
+                .map(|it| format!(" through {}", tables.name_of(it)))
+                .unwrap_or_default()
             ),
             format!("{restart}, and {KEEP_OFF}; to confirm: ip {family}route show table {table}"),
         ),

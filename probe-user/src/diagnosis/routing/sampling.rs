@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::firewall;
 use crate::clock::Moment;
-use crate::observe::routing::{Observations, Overlay, Path, Trial};
+use crate::observe::routing::{OUTLIVES_PROBES, Observations, Overlay, Path, Trial};
 
 const SHORTEST: Duration = Duration::from_secs(3);
 /// A new doubt is looked into for this long, and an old one once in each `PERIOD`.
@@ -24,8 +24,12 @@ pub(crate) fn wants_packets(observations: &Observations, overlay: &Overlay, now:
             .chain(path.evidence.range.callers))
         .any(|it| !it.has_paused(RETRY, now));
         doubted_since(path).is_some_and(|since| {
-            let is_settled = path.evidence.tcp.round_trip > Some(since + SHORTEST);
-            is_its_turn || (!is_settled && (has_traffic || now.since(since) < FIRST_LOOK))
+            let is_settled = path.evidence.tcp.round_trip > Some(since + OUTLIVES_PROBES);
+            let is_accused = path.range_silence().is_some();
+            is_its_turn
+                || is_accused
+                || (has_traffic && !path.evidence.tcp_works(now))
+                || (!is_settled && now.since(since) < FIRST_LOOK)
         })
     };
     overlay.sampled_since.is_some_and(|since| now.since(since) < SHORTEST)
@@ -40,6 +44,7 @@ pub(crate) fn wants_packets(observations: &Observations, overlay: &Overlay, now:
 fn doubted_since(path: &Path) -> Option<Moment> {
     let lost = |trial: Trial, enough| Some(trial.lost.filter(|it| it.count >= enough)?.span.first);
     let of_range = lost(path.evidence.range.probes, 2).filter(|_| path.entries.reach.is_host());
+    let of_range = lost(path.evidence.range.bounces, 2).or(of_range);
     let of_entry = path.evidence.changed.filter(|_| path.departed.is_some());
     of_entry
         .or(of_range)

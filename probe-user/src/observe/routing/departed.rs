@@ -69,13 +69,17 @@ impl Overlay {
     }
 
     /// Returns whether some peer is to be forgotten.
-    pub(super) fn age_departed(&mut self, now: Moment) -> bool {
+    pub(super) fn age_departed(&mut self, tables: &Tables, now: Moment) -> bool {
         let are_all_missed = self.has_lost_every_peer();
         let mut has_expired = false;
         for path in self.paths.iter_mut().filter(|it| it.departed.is_some()) {
             if path.evidence.host.probes.answers()
                 && (are_all_missed || path.pods_in_vain().is_some())
             {
+                path.departed = Some(now);
+            }
+            let device = path.entries.device.and_then(|it| tables.links.get(&it));
+            if device.is_some_and(|it| !it.up) || !self.link.up {
                 path.departed = Some(now);
             }
             has_expired |= path.is_forgotten(now);

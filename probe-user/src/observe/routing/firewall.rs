@@ -64,6 +64,8 @@ pub(crate) struct Suspects {
     /// Each with the packets that it has counted since the first reading.
     pub rules: Vec<(FirewallRule, u64)>,
     pub readings: u32,
+    /// Whether one has been asked for.
+    pub is_awaited: bool,
     /// The pods' packets that were seen to be dropped in that time.
     pub forward_drops: u64,
     /// Why the latest reading failed.

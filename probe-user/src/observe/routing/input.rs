@@ -32,6 +32,8 @@ pub enum Input {
     Agents(Option<Vec<String>>),
     /// The addresses at the far end of this link.
     PodAddresses(Ifindex, Vec<IpNet>),
+    /// Packets are being dropped, and the ruleset is to be read. Nothing is blamed before that.
+    RulesAwaited,
     /// A reading of the rules that may be dropping packets, or why there is none.
     DroppingRules(Result<Vec<FirewallRule>, String>),
     Nat(Option<Nat>),
@@ -120,6 +122,7 @@ impl Observations {
                 self.pods.set_addresses(link, addresses);
                 self.pods_are_stale = true;
             }
+            Input::RulesAwaited => self.suspects.is_awaited = true,
             Input::DroppingRules(reading) => self.suspects.read(reading),
             Input::Nat(nat) => self.nat = nat,
             Input::Roster(change) => self.stale |= self.roster.apply(change, at),

@@ -36,16 +36,16 @@ pub use activity::{Activity, Volume};
 pub use deleted::DeletedDevice;
 pub(crate) use detours::Detour;
 pub use drops::{Dropped, DroppedSyn, Packet, Reason};
+pub(crate) use evidence::{AS_CONTROL, FLOWS, LossVerdict};
 pub use evidence::{DropEvidence, Evidence, Handshake};
-pub(crate) use evidence::{FLOWS, LossVerdict};
 pub use firewall::{Effect, FirewallRule, FirewallTable, Hook, Nat};
 pub(crate) use firewall::{MAX_FIREWALL_RULES, Suspects};
 pub use forwarding::Directions;
 pub use input::Input;
 pub use listings::{MappedNode, PluginMap, WireGuardDevice};
 pub use overlay::{Overlay, PEER_LIMIT, Sysctls};
-pub(crate) use path::Reach;
 pub use path::{Entries, Path, PeerName, Routing, Underlay};
+pub(crate) use path::{OUTLIVES_PROBES, Reach};
 pub(crate) use plugin::CALICO_AGENTS;
 pub use plugin::{Agent, FlannelLease};
 pub(crate) use pods::{LocalPod, LocalPods, MAX_POD_LINKS, PodFault};
@@ -201,6 +201,7 @@ impl Observations {
             tables: &self.tables,
             own: &self.own,
             listings: &self.listings,
+            has_lost_tunnel: !self.deleted.is_empty(),
         };
         let mut before = std::mem::take(&mut self.overlays);
         // A peer is routed directly only if no tunnel has it.
@@ -284,7 +285,7 @@ impl Observations {
             }
             overlay.age_unexpected(&self.tables, hold, gap, now);
             overlay.forwarding.age(gap, now);
-            self.stale |= overlay.age_departed(now);
+            self.stale |= overlay.age_departed(&self.tables, now);
         }
         self.filtered_tunnel_packets
             .take_if(|it| it.has_paused(gap, now));

@@ -1,6 +1,7 @@
 //! The way to one other node, in one address family, over one device.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -8,10 +9,13 @@ use serde::{Deserialize, Serialize};
 use super::detours::Detour;
 use super::evidence::{Evidence, REPORTING_DELAY};
 use super::routes::Route;
-use super::streak::Streak;
+use super::streak::{Streak, Trial};
 use super::{PROBE_PATIENCE, Volume};
 use crate::clock::{Moment, Span};
 use crate::net::{Ifindex, MacAddress, Vni, address_at};
+
+/// Real traffic that still works this long after probes began to be lost shows that they are ignored.
+pub(crate) const OUTLIVES_PROBES: Duration = Duration::from_secs(10);
 
 /// What tells a peer from the others on its device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -199,23 +203,29 @@ impl Path {
 
     /// Since when probes for its pods' addresses have gone unanswered, where an answer was due.
     pub(crate) fn range_silence(&self) -> Option<Span> {
-        let range = &self.evidence.range;
-        let lost = range.probes.lost.filter(|it| it.count >= 3)?.span;
+        let (range, round_trip) = (&self.evidence.range, self.evidence.tcp.round_trip);
+        let lost = |trial: Trial| Some(trial.lost.filter(|it| it.count >= 3)?.span);
         // Some networks drop the errors that probes draw, and pass the pods' packets.
-        if self.evidence.tcp.round_trip > Some(lost.first + REPORTING_DELAY) {
-            return None;
-        }
-        match self.entries.reach {
-            Reach::HostAndSubnet => Some(lost),
+        let tells = |lost: &Span| round_trip < Some(lost.first + OUTLIVES_PROBES);
+        let silence = match self.entries.reach {
+            Reach::HostAndSubnet => lost(range.probes).filter(tells)?,
             // A block may have no pod, and then nothing in it answers.
             Reach::HostAndBlocks => {
-                let bounces = range.bounces.lost.filter(|it| it.count >= 3);
-                let syns = self.unanswered_syns().filter(|_| self.is_scanned_in_vain());
-                Some(overlap(bounces.or(syns)?.span, lost))
+                let is_scanned = range.bounces.answered.is_some() && self.is_scanned_in_vain();
+                let other_sign = match lost(range.bounces) {
+                    Some(bounces) => Some(bounces).filter(tells),
+                    None => self
+                        .unanswered_syns()
+                        .filter(|_| is_scanned)
+                        .map(|it| it.span),
+                };
+                overlap(other_sign?, lost(range.probes)?)
             }
             // A health endpoint is gone while its agent restarts, and the pods go on.
-            _ => None,
-        }
+            _ => return None,
+        };
+        let first = round_trip.map_or(silence.first, |it| it.max(silence.first));
+        (round_trip < Some(silence.last - PROBE_PATIENCE)).then_some(Span { first, ..silence })
     }
 
     /// True if its host answers, and nothing has lately shown that its pods' addresses are reached.

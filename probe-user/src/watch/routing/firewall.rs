@@ -79,6 +79,9 @@ impl FirewallReader {
                 routing.apply(now, input);
             }
         }
+        if routing.observations.has_netfilter_drops() && !routing.observations.suspects.is_awaited {
+            routing.apply(now, Input::RulesAwaited);
+        }
         let observations = &routing.observations;
         let is_new = observations.suspects.readings < FIRST_READINGS
             && observations.suspects.failure.is_none();

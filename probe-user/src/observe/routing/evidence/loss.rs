@@ -45,8 +45,8 @@ struct Sample {
     losses: Option<Span>,
     /// How many were sent and lost of each flow.
     flows: [(u16, u16); FLOWS as usize],
-    /// A firewall may limit the rate of pings, and does not limit these.
-    neighbor_probes_lost: u32,
+    /// Neighbor probes, or else TCP probes. A firewall may limit the rate of pings, and not of these.
+    controls_lost: u32,
     is_harmful: bool,
 }
 
@@ -138,14 +138,20 @@ impl Loss {
     /// Where pings are ignored, small neighbor probes are the sample.
     pub(super) fn note_neighbor_probe(&mut self, is_small: bool, is_lost: bool, waited: Span) {
         if let Some(sample) = &mut self.sample {
-            sample.neighbor_probes_lost =
-                sample.neighbor_probes_lost.saturating_add(is_lost.into());
+            sample.controls_lost = sample.controls_lost.saturating_add(is_lost.into());
         }
         if !self.flows_are_answered {
             self.recent <<= 1;
             if is_small {
                 self.count(is_lost, waited);
             }
+        }
+    }
+
+    /// A TCP probe of a kind that the peer answers was lost.
+    pub(super) fn note_lost_syn(&mut self) {
+        if let Some(sample) = &mut self.sample {
+            sample.controls_lost = sample.controls_lost.saturating_add(1);
         }
     }
 
@@ -175,7 +181,7 @@ impl Sample {
             self.answered += 1;
             (self.lost_in_a_row, self.answered_in_a_row) = (0, self.answered_in_a_row + 1);
         }
-        let is_scattered = self.runs >= RUNS && self.neighbor_probes_lost >= 2 && self.is_certain();
+        let is_scattered = self.runs >= RUNS && self.controls_lost >= 2 && self.is_certain();
         self.is_harmful |= is_scattered || self.dead_flows().is_some();
         if self.answered + self.lost >= MAX_SAMPLE {
             for count in [&mut self.answered, &mut self.lost, &mut self.counted] {
@@ -225,7 +231,7 @@ impl Sample {
 
     fn is_harmless(&self) -> bool {
         let is_small = |size, share| self.size() >= size && self.share() < share;
-        let is_limited_ping = self.size() >= 200 && self.neighbor_probes_lost == 0;
+        let is_limited_ping = self.size() >= 200 && self.controls_lost == 0;
         let is_undecided = self.size() >= MAX_SAMPLE - 8;
         self.dead_flows().is_none()
             && match self.is_harmful {

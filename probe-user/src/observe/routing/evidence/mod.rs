@@ -21,6 +21,8 @@ use crate::clock::{Moment, Span};
 
 /// A round trip that the kernel reports may be this much older than its report.
 pub(super) const REPORTING_DELAY: Duration = Duration::from_millis(2500);
+/// In the `flow` of a TCP probe: it stands in for a neighbor probe, in a sample of losses.
+pub(crate) const AS_CONTROL: u8 = 1;
 /// A lost probe is compared with another kind of packet that passed at most this long before.
 const CONTROL_AGE: Duration = Duration::from_secs(3);
 
@@ -143,6 +145,11 @@ impl Evidence {
     fn sample(&mut self, probe: Probe, is_lost: bool, waited: Span) {
         match (probe.method, probe.size) {
             (Method::Flow, _) => self.loss.note_flow(probe.flow, is_lost, waited),
+            (Method::Tcp, _)
+                if is_lost && self.tcp.probes.answered.is_some() && probe.flow == AS_CONTROL =>
+            {
+                self.loss.note_lost_syn()
+            }
             (Method::Neighbor, size @ (Size::Small | Size::Full)) => {
                 self.loss
                     .note_neighbor_probe(size == Size::Small, is_lost, waited);

@@ -10,7 +10,7 @@ use super::{Candidate, Found, Sources, Survey, Transport, add_range};
 use crate::net::{Ifindex, is_routable, network_around};
 use crate::observe::routing::own_network::RangeKind;
 use crate::observe::routing::{
-    Entries, LinkKind, MAIN_TABLE, Overlay, PeerName, Reach, Route, Routing,
+    Entries, LinkKind, MAIN_TABLE, MappedNode, Overlay, PeerName, Reach, Route, Routing,
 };
 
 pub(super) fn uplinks(
@@ -27,7 +27,9 @@ pub(super) fn uplinks(
         taken: HashSet::new(),
         found: BTreeMap::new(),
     };
-    uplinks.add_mapped_nodes();
+    if !sources.has_lost_tunnel {
+        uplinks.add_mapped_nodes();
+    }
     tables
         .routes
         .iter()
@@ -104,11 +106,29 @@ impl Uplinks<'_> {
         let Sources {
             tables, listings, ..
         } = self.sources;
+        let is_via_its_host = |node: &MappedNode| {
+            let hop = tables.own_route_to(&[], node.router).and_then(Route::hop);
+            hop.is_some_and(|it| it.gateway == Some(node.host))
+        };
+        let has_direct_routes = listings.mapped_nodes().iter().any(is_via_its_host);
         for node in listings.mapped_nodes() {
             let Some(device) = tables.host_route_to(node.router).and_then(|it| it.device()) else {
                 continue;
             };
-            let entries = super::mapped::entries(self.sources, node);
+            let mut entries = super::mapped::entries(self.sources, node);
+            // The plugin may leave a host that is not on the link to the network's own routes.
+            let is_on_link = tables
+                .host_route_to(node.host)
+                .and_then(|it| it.hop())
+                .is_some_and(|it| it.gateway.is_none());
+            if has_direct_routes
+                && is_on_link
+                && tables
+                    .own_route_to(&[node.host.into()], node.router)
+                    .is_none()
+            {
+                entries.routing = Routing::Missing;
+            }
             for range in super::mapped::ranges(tables, node) {
                 self.add(device, PeerName::Gateway(node.router), range, entries);
             }
@@ -155,6 +175,7 @@ impl Uplinks<'_> {
         let Sources { own, listings, .. } = self.sources;
         let mut earlier = known.values().flat_map(|it| &it.paths);
         self.tunnels.is_empty()
+            && !self.sources.has_lost_tunnel
             && self.found.is_empty()
             && listings.map.is_none()
             && !own.has_agent_with_routes()

@@ -73,6 +73,8 @@ pub(crate) struct Sources<'a> {
     pub tables: &'a Tables,
     pub own: &'a OwnNetwork,
     pub listings: &'a Listings,
+    /// True if a tunnel device was deleted, whose peers are then not to be taken for direct ones.
+    pub has_lost_tunnel: bool,
 }
 
 /// What they say of one device.

@@ -18,6 +18,7 @@ pub(super) fn survey(sources: Sources<'_>, index: Ifindex) -> (Transport, Survey
         tables,
         own,
         listings,
+        ..
     } = sources;
     let device = listings.wireguard.get(&index);
     let ours = Vec::from_iter(tables.addresses_on(index));
