@@ -113,7 +113,9 @@ pub fn cidr_overlap(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         return None;
     };
     // Policy rules may send tunnel packets another way.
-    if path.working().is_some() {
+    // On a direct route the pods get by, and the host's own packets, as to etcd, do not.
+    let loses_the_host = path.entries.reach.is_host() && path.ignores_ping();
+    if path.working().is_some() && !loses_the_host {
         return None;
     }
     let uplink = overlay
@@ -136,7 +138,11 @@ pub fn cidr_overlap(peer: PeerContext<'_>) -> Option<Fault<'_>> {
                 .owner_of(tables, host)
                 .and(hop.gateway)
                 .filter(|it| *it != host)?;
-            (peer.silence()?, "the pod range of another node")
+            (
+                peer.silence()
+                    .or(loses_the_host.then(|| peer.at_present()))?,
+                "the pod range of another node",
+            )
         }
         Action::Forward(hop) if hop.device == path.entries.device.unwrap_or(overlay.index) => {
             (peer.at_present(), "the tunnel itself")

@@ -272,6 +272,7 @@ fn needs_rules(
         || !unexpected.is_empty()
         || path.detour.is_some()
         || evidence.range.probes.lost.is_some()
+        || path.ignores_ping()
         || evidence.loss.is_sampling()
         || overlay.own_range_in(path).is_some()
 }
