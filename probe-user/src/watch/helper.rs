@@ -14,6 +14,8 @@ pub struct Helper<Question, Reply> {
     period: Duration,
     /// `None` while a question is out.
     next: Option<Moment>,
+    /// How long the next look for a reply waits.
+    patience: Duration,
 }
 
 impl<Question: Send + 'static, Reply: Send + 'static> Helper<Question, Reply> {
@@ -36,12 +38,22 @@ impl<Question: Send + 'static, Reply: Send + 'static> Helper<Question, Reply> {
             replies,
             period,
             next: Some(Moment::BOOT),
+            patience: Duration::ZERO,
         })
+    }
+
+    /// Asks at once, and has the first verdict wait a little for the reply, without which it would
+    /// know no peers.
+    pub fn asked(mut self, question: Question) -> Self {
+        self.ask_if_due(Moment::now(), || question);
+        self.patience = Duration::from_secs(1);
+        self
     }
 
     /// The reply, if it has come, and when it did.
     pub fn reply(&mut self) -> Option<(Moment, Reply)> {
-        let (at, reply) = self.replies.try_recv().ok()?;
+        let patience = std::mem::take(&mut self.patience);
+        let (at, reply) = self.replies.recv_timeout(patience).ok()?;
         self.next = Some(at + self.period);
         Some((at, reply))
     }

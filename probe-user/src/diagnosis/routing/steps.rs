@@ -242,6 +242,14 @@ fn table_steps(tables: &Tables, overlay: &Overlay, path: &Path, row: &PeerRow) -
             Outcome::Passed,
             format!("{} dev {device}", some_of(&overlay.on_link)),
         ),
+        Routing::Tunnel if entries.reach.may_be_bgp() => (
+            Outcome::Passed,
+            format!(
+                "{} via {} dev {device}",
+                some_of(&path.node.ranges),
+                shown(entries.host.map(|it| it.to_string()))
+            ),
+        ),
         Routing::Tunnel => (
             Outcome::Passed,
             format!("{} dev {device}", some_of(&path.node.ranges)),

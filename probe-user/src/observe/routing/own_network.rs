@@ -56,14 +56,22 @@ impl OwnNetwork {
             .flat_map(|it| &it.subnets)
             .chain(&given)
             .copied();
-        let subnets = subnets
-            .chain(pod_bridges(tables))
-            .map(|it| (it.trunc(), RangeKind::Subnet));
-        let blocks = BTreeSet::from_iter(blocks(tables))
-            .into_iter()
-            .map(|it| (it, RangeKind::Block));
+        let blocks = BTreeSet::from_iter(blocks(tables)).into_iter();
+        let mut ranges = Vec::from_iter(
+            (blocks.map(|it| (it, RangeKind::Block)))
+                .chain(subnets.map(|it| (it.trunc(), RangeKind::Subnet)))
+                .take(MAX_RANGES),
+        );
+        // Docker has such bridges too, and no peer has a route to them.
+        if ranges.is_empty() {
+            ranges.extend(
+                likeliest_bridges(tables)
+                    .into_iter()
+                    .map(|it| (it, RangeKind::Subnet)),
+            );
+        }
         let mut own = Self {
-            ranges: blocks.chain(subnets).take(MAX_RANGES).collect(),
+            ranges,
             networks: lease.map(|it| it.networks.clone()).unwrap_or_default(),
             node_ranges: roster.pod_ranges().filter(|_| !given.is_empty()).collect(),
             runs_calico: observations.runs_calico(),
@@ -180,7 +188,8 @@ impl OwnNetwork {
             return (is_block || is_subnet).then_some(RangeKind::Block);
         }
         let is_flannels = !HOST_PROTOCOLS.contains(&route.protocol)
-            && self.networks.iter().any(|it| it.contains(&route.to));
+            && (self.networks.iter().any(|it| it.contains(&route.to))
+                || (!self.networks.is_empty() && self.resembles(route.to)));
         let is_plugins = is_flannels
             || route.protocol == KUBE_ROUTER_PROTOCOL
             || self.host_of(route.to).is_some();
@@ -209,6 +218,29 @@ fn blocks(tables: &Tables) -> impl Iterator<Item = IpNet> {
         .chain(around_pods)
         .filter(is_block)
         .map(|it| it.to)
+}
+
+/// The subnets of bridges that have a route to a range like their own, or else of all.
+fn likeliest_bridges(tables: &Tables) -> Vec<IpNet> {
+    let mut subnets = Vec::from_iter(pod_bridges(tables).map(|it| it.trunc()).take(MAX_RANGES));
+    let leads_away = |route: &&Route| {
+        let is_tunnel = |device| {
+            tables
+                .links
+                .get(&device)
+                .is_some_and(|it| it.kind.tunnel_name().is_some())
+        };
+        route
+            .hop()
+            .is_some_and(|it| it.gateway.is_some() || is_tunnel(it.device))
+    };
+    let shape = |range: IpNet| (range.prefix_len(), network_around(range.addr(), 16, 32));
+    let routes = tables.routes.iter().filter(|_| subnets.len() > 1);
+    let shapes = BTreeSet::from_iter(routes.filter(leads_away).map(|it| shape(it.to)));
+    if subnets.iter().any(|it| shapes.contains(&shape(*it))) {
+        subnets.retain(|it| shapes.contains(&shape(*it)));
+    }
+    subnets
 }
 
 /// The subnets of bridges that have pods, or that kube-router has made for them.

@@ -21,9 +21,9 @@ pub struct MapReader(Helper<(), Option<PluginMap>>);
 impl MapReader {
     pub fn start(settings: &Settings) -> Result<Self> {
         let mut maps = PluginMaps::new(HostRoot::open(&settings.host_root)?);
-        let mut helper = Helper::start("maps", PAUSE, move |()| maps.read())?;
-        helper.ask_if_due(Moment::now(), || ());
-        Ok(Self(helper))
+        Ok(Self(
+            Helper::start("maps", PAUSE, move |()| maps.read())?.asked(()),
+        ))
     }
 
     pub fn follow(&mut self, routing: &mut Feed<Routing>, now: Moment) {

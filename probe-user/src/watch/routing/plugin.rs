@@ -22,9 +22,12 @@ impl PluginReader {
     pub fn start(settings: &Settings) -> Result<Self> {
         let root = HostRoot::open(&settings.host_root)?;
         let mut flannel = Flannel::with_names(root, &settings.cni.flanneld_names);
-        Ok(Self(Helper::start("plugin", PAUSE, move |wants_agents| {
-            flannel.read(wants_agents)
-        })?))
+        Ok(Self(
+            Helper::start("plugin", PAUSE, move |wants_agents| {
+                flannel.read(wants_agents)
+            })?
+            .asked(true),
+        ))
     }
 
     pub fn follow(&mut self, routing: &mut Feed<Routing>, now: Moment) {
