@@ -45,7 +45,16 @@ pub fn pod_traffic_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {
                         )
                     }),
             );
+            let may_be_empty =
+                path.entries.reach == Reach::HostAndBlocks && evidence.range.bounces.answers();
+            lines.extend(may_be_empty.then(|| {
+                "a node whose last pod has gone, while pods here still dial it, looks the same"
+                    .into()
+            }));
             let next = match path.entries.reach {
+                _ if may_be_empty => format!(
+                    "see that {host} has pods (kubectl get pods -A -o wide); if so, look for a filter on {pods} between the hosts, and on {host}: netvitals check"
+                ),
                 Reach::HostAndSubnet | Reach::HostAndBlocks => {
                     lines.push(format!("the route via {host} is in place"));
                     format!(
