@@ -98,7 +98,9 @@ pub fn judge(
         };
         let fault = match path.entries.routing {
             _ if !needs_rules(peer) => None,
-            _ if path.departed.is_some() => lost_entry::route_missing(peer),
+            _ if path.departed.is_some() => {
+                lost_entry::own_device_down(peer).or_else(|| lost_entry::route_missing(peer))
+            }
             // It may still send to us through the tunnel.
             Routing::Direct => entries::rp_filter(peer),
             Routing::Tunnel | Routing::Missing => (PEER_RULES.iter().filter_map(|rule| rule(peer)))
@@ -270,6 +272,7 @@ fn needs_rules(
         || !unexpected.is_empty()
         || path.detour.is_some()
         || evidence.range.probes.lost.is_some()
+        || path.ignores_ping()
         || evidence.loss.is_sampling()
         || overlay.own_range_in(path).is_some()
 }
