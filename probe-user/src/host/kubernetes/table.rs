@@ -1,4 +1,4 @@
-//! The list of Nodes as the API server prints it: a fiftieth of the size of the objects.
+//! The list of Nodes as the API server prints it: packed, a hundredth of the size of the objects.
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;

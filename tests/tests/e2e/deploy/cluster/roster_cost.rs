@@ -92,7 +92,9 @@ fn five_thousand_nodes() {
     assert!(kubelets.is_running(), "{}", kubelets.stderr());
     drop(kubelets);
     println!("one round: {} requests, {} bytes", round.0, round.1);
-    println!("{WATCHED:?} later, after {updates} status updates: {settled:?} became {at_rest:?}");
+    println!(
+        "{WATCHED:?} later, after at least {updates} status updates: {settled:?} became {at_rest:?}"
+    );
     println!("a watch of whole Nodes in that time: {watched} bytes");
 
     assert_eq!(daemon.report().details[&Check::Routing].notes, [""; 0]);
