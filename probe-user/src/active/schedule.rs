@@ -215,6 +215,7 @@ impl Schedule {
 
 pub fn can_probe(path: &Path) -> bool {
     let has_a_method = path.takes_neighbor_probes
+        || path.departed.is_some()
         || path.entries.takes_ip_probes
         || has_detour_to_probe(path)
         || (path.entries.reach.learns_gateway() && path.detour.is_none());

@@ -33,7 +33,7 @@ pub fn own_device_down(peer: PeerContext<'_>) -> Option<Fault<'_>> {
 }
 
 /// A node that leaves takes its pods along. So its entry is lost if its host answers, and pods still
-/// call each other, or every other peer went at the same time.
+/// call each other, or every other peer went at the same time; or if the roster still has it.
 pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let PeerContext {
         tables,
@@ -46,17 +46,13 @@ pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         return None;
     }
     let calls = path.pods_in_vain();
+    let membership = path.node.host.and_then(|it| peer.roster.is_member(it));
+    let is_still_a_node = membership == Some(true);
     let seen = match path.departed {
         None => peer.at_present(),
+        Some(_) if is_still_a_node && path.entries.reach.keeps_its_range() => peer.at_present(),
         Some(_) if !path.evidence.host.probes.answers() => return None,
-        Some(_)
-            if path
-                .node
-                .host
-                .is_some_and(|it| peer.roster.is_member(it) == Some(false)) =>
-        {
-            return None;
-        }
+        Some(_) if membership == Some(false) => return None,
         Some(_) if overlay.has_lost_every_peer() => peer.at_present(),
         Some(_) => calls?.span,
     };
@@ -79,6 +75,7 @@ pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
                 ),
             };
             let mut evidence = vec![match path.departed {
+                Some(_) if is_still_a_node => format!("it had one, and {host} is still a Node"),
                 Some(_) => format!("it had one, and {host} still answers"),
                 None => "the network plugin still lists that node".into(),
             }];

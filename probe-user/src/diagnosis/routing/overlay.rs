@@ -150,10 +150,12 @@ pub fn judge(
                 .or(path.evidence.detour.lost)
                 .is_some(),
         );
+        let reaches_its_pods =
+            !path.entries.reach.is_host() || path.evidence.range.probes.lost.is_none();
         if !is_cut_off
             && path.evidence.full_size.too_large.is_none()
             && !diversions::is_unproven(path, now)
-            && !(path.entries.reach.is_host() && path.evidence.range.probes.lost.is_some())
+            && reaches_its_pods
         {
             counts.latest_success = counts.latest_success.max(path.working());
         }

@@ -25,7 +25,7 @@ pub fn symptoms(observations: &Observations, now: Moment) -> Vec<Symptom> {
     let all_are_cut_off = pods.iter().count() > 1
         && pods.iter().all(|it| {
             it.fault
-                .is_some_and(|(it, _)| it != RoutedPodFault::NoRuleTo)
+                .is_some_and(|(it, _)| it != RoutedPodFault::DestinationRuleGone)
         });
     let symptom = |(subject, mut alike): (String, Vec<(RoutedPodFault, Moment, &RoutedPod)>)| {
         alike.sort_by_key(|&(fault, since, pod)| (fault, since, pod.address));
@@ -43,7 +43,7 @@ pub fn symptoms(observations: &Observations, now: Moment) -> Vec<Symptom> {
                 plural(alike.len(), "pod")
             )];
             evidence
-                .extend((fault == RoutedPodFault::NoRoute).then(|| way_to(tables, pod.address)));
+                .extend((fault == RoutedPodFault::RouteGone).then(|| way_to(tables, pod.address)));
             FindingText {
                 subject: subject.clone(),
                 summary: format!("running pods are cut off: {what}"),
@@ -69,8 +69,10 @@ pub fn symptoms(observations: &Observations, now: Moment) -> Vec<Symptom> {
 
 fn subject(tables: &Tables, fault: RoutedPodFault) -> String {
     match fault {
-        RoutedPodFault::NoRoute => "pod links".into(),
-        RoutedPodFault::NoRuleFrom { .. } | RoutedPodFault::NoRuleTo => "pod rules".into(),
+        RoutedPodFault::RouteGone => "pod links".into(),
+        RoutedPodFault::SourceRuleGone { .. } | RoutedPodFault::DestinationRuleGone => {
+            "pod rules".into()
+        }
         RoutedPodFault::NoDefaultRoute { table } => format!("table {table}"),
         RoutedPodFault::NoAddress { interface } => tables.name_of(interface).into(),
     }
@@ -82,20 +84,20 @@ fn describe(tables: &Tables, pod: &RoutedPod, fault: RoutedPodFault) -> (String,
     let new_pods = format!("delete these pods so that they start again, and {KEEP_OFF}");
     let restart = "restart the network plugin's agent on this node, which sets up its interfaces";
     match fault {
-        RoutedPodFault::NoRoute => (
+        RoutedPodFault::RouteGone => (
             format!(
                 "the route to {address} through {} is gone",
                 tables.name_of(pod.link)
             ),
             new_pods,
         ),
-        RoutedPodFault::NoRuleFrom { table } => (
+        RoutedPodFault::SourceRuleGone { table } => (
             format!(
                 "the rule \"from {address} lookup {table}\" is gone, so its packets leave by an interface that does not have its address"
             ),
             format!("{new_pods}; to confirm: ip {family}rule"),
         ),
-        RoutedPodFault::NoRuleTo => (
+        RoutedPodFault::DestinationRuleGone => (
             format!(
                 "the rule \"to {address} lookup main\" is gone, so packets for it from pods of the other interfaces leave the node"
             ),

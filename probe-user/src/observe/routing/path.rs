@@ -94,6 +94,11 @@ impl Reach {
         matches!(self, Self::HostAndSubnet | Self::HostAndBlocks)
     }
 
+    /// False with Calico, where a node may give up a block that has no pods.
+    pub fn keeps_its_range(self) -> bool {
+        !self.learns_gateway() && self != Self::HostAndBlocks
+    }
+
     pub fn may_be_bgp(self) -> bool {
         self.is_host() || self == Self::Bounce
     }

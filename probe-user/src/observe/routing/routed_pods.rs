@@ -34,13 +34,13 @@ pub(crate) struct RoutedPod {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum RoutedPodFault {
-    NoRoute,
+    RouteGone,
     /// Its packets leave by the first interface, with an address of another.
-    NoRuleFrom {
+    SourceRuleGone {
         table: u32,
     },
     /// Packets from the pods of other interfaces leave the node instead of reaching it.
-    NoRuleTo,
+    DestinationRuleGone,
     NoDefaultRoute {
         table: u32,
     },
@@ -89,7 +89,7 @@ impl RoutedPods {
         for pod in self.pods.values_mut() {
             let fault = match routed.contains_key(&pod.address) {
                 true => pod.rule_fault(tables, &rules),
-                false => Some(RoutedPodFault::NoRoute),
+                false => Some(RoutedPodFault::RouteGone),
             };
             pod.fault = fault.map(|it| (it, pod.fault.map_or(now, |(_, since)| since)));
         }
@@ -140,7 +140,7 @@ impl RoutedPod {
                 .lookup_in(table, anywhere)
                 .and_then(|it| it.device());
             match (from, interface) {
-                (None, _) => return Some(RoutedPodFault::NoRuleFrom { table }),
+                (None, _) => return Some(RoutedPodFault::SourceRuleGone { table }),
                 (_, None) => return Some(RoutedPodFault::NoDefaultRoute { table }),
                 (_, Some(interface))
                     if self.address.is_ipv4()
@@ -154,6 +154,6 @@ impl RoutedPod {
         let is_aws = self.table.is_some()
             || (tables.name_of(self.link).starts_with(AWS_LINKS) && rules.has_other_interface);
         (is_aws && !rules.tables.contains_key(&(TO_POD, self.address)))
-            .then_some(RoutedPodFault::NoRuleTo)
+            .then_some(RoutedPodFault::DestinationRuleGone)
     }
 }

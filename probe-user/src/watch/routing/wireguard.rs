@@ -13,10 +13,13 @@ use crate::watch::feed::Feed;
 
 /// The kernel announces no change. Reading takes at most one part in this many of a core.
 const COST_FACTOR: u32 = 400;
+/// And this while a peer has just begun to lose probes, since it may have been removed.
+const URGENT_FACTOR: u32 = 40;
 
 #[derive(Default)]
 pub struct WireGuardReader {
-    next: Option<Moment>,
+    /// When it last read, and the CPU time that this took.
+    last: Option<(Moment, Duration)>,
     pub read_error: Option<String>,
 }
 
@@ -24,7 +27,14 @@ impl WireGuardReader {
     pub fn read(&mut self, routing: &mut Feed<Routing>, now: Moment) {
         let overlays = routing.observations.overlays.values();
         let overlays = overlays.filter(|it| matches!(it.transport, Transport::WireGuard { .. }));
-        if self.next > Some(now) {
+        let mut paths = overlays.clone().flat_map(|it| &it.paths);
+        let is_urgent = paths.any(|it| (1..8).contains(&it.evidence.tunnel.probes.losses()));
+        let factor = if is_urgent {
+            URGENT_FACTOR
+        } else {
+            COST_FACTOR
+        };
+        if self.last.is_some_and(|(at, cost)| now < at + cost * factor) {
             return;
         }
         let (started, mut inputs) = (cpu_time(), Vec::new());
@@ -46,7 +56,7 @@ impl WireGuardReader {
                 }
             }
         }
-        self.next = Some(now + cpu_time().saturating_sub(started) * COST_FACTOR);
+        self.last = Some((now, cpu_time().saturating_sub(started)));
         inputs
             .into_iter()
             .for_each(|input| routing.apply(now, input));

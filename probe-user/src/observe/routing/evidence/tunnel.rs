@@ -20,8 +20,10 @@ pub(crate) struct Tunnel {
 impl Tunnel {
     /// Returns whether this ends a time in which nothing crossed.
     pub(super) fn answered(&mut self, rtt: Duration, now: Moment) -> bool {
-        let has_returned =
-            self.neighbor.losses() >= 2 && self.echo.losses() >= 2 && self.probes.losses() >= 4;
+        let takes_only_ping = self.neighbor.answered.is_none() && self.neighbor.lost.is_none();
+        let has_returned = (self.neighbor.losses() >= 2 || takes_only_ping)
+            && self.echo.losses() >= 2
+            && self.probes.losses() >= 4;
         if has_returned {
             (self.returned, self.echo.lost) = (Some(now), None);
         }
