@@ -38,7 +38,7 @@ impl Lab {
         Self { nodes, router }
     }
 
-    /// Makes every node's VXLAN devices, and waits until they carry traffic.
+    /// Makes every node's tunnel devices and routes, and waits until they carry traffic.
     pub fn start_overlay(&self) {
         for index in 0..self.node(1).layout.overlays.len() {
             for node in &self.nodes {

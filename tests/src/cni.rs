@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{Host, Node, Outcome, Process};
+use crate::{Family, Host, Node, Outcome, Process};
 
 pub const CNI_BIN: &str = "/opt/cni/bin";
 pub const CNI_CONFIG: &str = "/etc/cni/net.d/10-lab.conflist";
@@ -110,10 +110,14 @@ impl Node {
     pub fn write_subnet_file(&self) {
         let overlay = self.overlay();
         let (network, subnet, mtu) = (overlay.pods(), self.vtep().pod_gateway(), overlay.mtu());
+        let family = match overlay.family {
+            Family::V4 => "",
+            Family::V6 => "IPV6_",
+        };
         self.write(
             SUBNET_FILE,
             format!(
-                "FLANNEL_NETWORK={network}\nFLANNEL_SUBNET={subnet}\n\
+                "FLANNEL_{family}NETWORK={network}\nFLANNEL_{family}SUBNET={subnet}\n\
                  FLANNEL_MTU={mtu}\nFLANNEL_IPMASQ=false\n"
             ),
         );

@@ -24,6 +24,52 @@ impl Lab {
     /// Gives `node` `size` more peers, up to 50,000. A lab takes one crowd, on IPv4.
     pub fn crowd(&self, node: &Node, size: u16) -> Crowd {
         assert!(size <= 50_000 && node.overlay().family == Family::V4);
+        let host = self.add_crowd_host();
+        let tunnel = host.udp_socket(node.overlay().port);
+        tunnel
+            .set_read_timeout(Some(Duration::from_millis(200)))
+            .expect("a valid timeout");
+        let asker = node.clone();
+        let crowd = Crowd {
+            node: node.clone(),
+            router: self.router().clone(),
+            numbers: FIRST_SYNTHETIC..FIRST_SYNTHETIC + size,
+            _responder: repeat(Duration::ZERO, move || respond(&host, &tunnel, &asker)),
+        };
+        node.edit("replace", &Table::ALL, &crowd.peers().collect::<Vec<_>>());
+        crowd
+    }
+
+    /// Gives `node` of a kube-router cluster `size` more peers, each behind a tunnel of its own.
+    /// The host that is returned plays them all, with the first address of each one's range.
+    pub fn ipip_crowd(&self, node: &Node, size: u16) -> Host {
+        let host = self.add_crowd_host();
+        let numbers = FIRST_SYNTHETIC..FIRST_SYNTHETIC + size;
+        let peers = Vec::from_iter(numbers.map(|number| node.vtep_of(number)));
+        let (ours, our_pods) = (node.address(), node.vtep().blocks[0]);
+        // An answer has to come from the host of the peer that was asked.
+        let answer_as = |peer: &Vtep| {
+            let Vtep {
+                number,
+                underlay,
+                address,
+                ..
+            } = peer;
+            let table = u32::from(*number) + 1000;
+            format!(
+                "link add as{number} up type ipip local {underlay} remote {ours}
+                 address add {address} dev as{number}
+                 route add {our_pods} dev as{number} table {table}
+                 rule add from {address} lookup {table}
+                 rule add from {underlay} lookup {table}"
+            )
+        };
+        host.batch("ip", &Vec::from_iter(peers.iter().map(answer_as)));
+        node.plugin().add_peers(node, &peers);
+        host
+    }
+
+    fn add_crowd_host(&self) -> Host {
         let host = Host::sandbox();
         self.router().sh(format!(
             "ip link add crowd up type veth peer ens5 netns {}
@@ -38,20 +84,7 @@ impl Lab {
         ));
         self.router()
             .add_route(format!("{SYNTHETIC_HOSTS} via 172.21.0.2"));
-
-        let tunnel = host.udp_socket(node.overlay().port);
-        tunnel
-            .set_read_timeout(Some(Duration::from_millis(200)))
-            .expect("a valid timeout");
-        let asker = node.clone();
-        let crowd = Crowd {
-            node: node.clone(),
-            router: self.router().clone(),
-            numbers: FIRST_SYNTHETIC..FIRST_SYNTHETIC + size,
-            _responder: repeat(Duration::ZERO, move || respond(&host, &tunnel, &asker)),
-        };
-        node.edit("replace", &Table::ALL, &crowd.peers().collect::<Vec<_>>());
-        crowd
+        host
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use crate::{Family, Host, Lab, Node};
+use crate::{Family, Host, Lab, Node, Transport};
 
 /// A change to a host. It stays until [`Self::repair`], even if this is dropped.
 pub struct Fault {
@@ -31,12 +31,14 @@ impl Host {
     /// Adds nftables `rules`, separated by semicolons, at a hook such as `input` or `forward`.
     #[track_caller]
     pub fn firewall(&self, hook: &str, rules: impl AsRef<str>) -> Fault {
+        self.filter("inet", hook, rules.as_ref())
+    }
+
+    #[track_caller]
+    fn filter(&self, family: &str, hook: &str, rules: &str) -> Fault {
         static TABLES: AtomicU32 = AtomicU32::new(0);
-        let table = format!("inet fault{}", TABLES.fetch_add(1, Ordering::Relaxed));
-        let chain = format!(
-            "type filter hook {hook} priority filter; {};",
-            rules.as_ref()
-        );
+        let table = format!("{family} fault{}", TABLES.fetch_add(1, Ordering::Relaxed));
+        let chain = format!("type filter hook {hook} priority filter; {rules};");
         self.fault(
             format!("nft 'table {table} {{ chain rules {{ {chain} }}; }}'"),
             format!("nft delete table {table}"),
@@ -78,7 +80,21 @@ impl Node {
 
     /// An nftables match for this overlay's tunnel packets.
     pub fn tunnel_packets(&self) -> String {
-        format!("udp dport {}", self.overlay().port)
+        match self.overlay().transport {
+            Transport::Ipip => "meta l4proto 4".into(),
+            Transport::Direct => panic!("direct routes have no tunnel"),
+            _ => format!("udp dport {}", self.overlay().port),
+        }
+    }
+
+    /// An nftables match for packets to this host, and for those that reach its pods with no tunnel.
+    pub fn with_pods_as_destination(&self) -> String {
+        let (family, address) = (self.nft_family(), self.address());
+        format!("{family} daddr {{ {address}, {} }}", self.nft_blocks())
+    }
+
+    fn nft_blocks(&self) -> String {
+        Vec::from_iter(self.vtep().blocks.iter().map(ToString::to_string)).join(", ")
     }
 
     pub fn disable_forwarding(&self) -> Fault {
@@ -124,11 +140,33 @@ impl Lab {
 
     /// Nothing reaches `node` or leaves it, as if it had lost power.
     pub fn unplug(&self, node: &Node) -> Fault {
-        self.drop_in_transit(format!(
-            "{} drop; {}",
-            node.as_source(),
-            node.as_destination()
-        ))
+        let port = format!("node{}", node.number());
+        if node.layout.rack_size == 1 {
+            // The second uplink of a node, if it has one, is on the port `node2-2`.
+            return self.drop_in_transit(format!(
+                r#"iifname {port} drop; oifname {port} drop; iifname "{port}-*" drop; oifname "{port}-*""#
+            ));
+        }
+        self.router().fault(
+            format!("ip link set {port} down"),
+            format!("ip link set {port} up"),
+        )
+    }
+
+    /// The switch admits no pod's address on the port of `node`, as a cloud's source and
+    /// destination check does.
+    pub fn check_addresses_of(&self, node: &Node) -> Fault {
+        let (port, family, pods) = (node.number(), node.nft_family(), node.overlay().pods());
+        let rules = format!(
+            "iifname node{port} {family} saddr {pods} drop; oifname node{port} {family} daddr {pods} drop"
+        );
+        self.router().filter("bridge", "forward", &rules)
+    }
+
+    /// The network drops packets for the pods of `node`, unless a tunnel hides their addresses.
+    pub fn block_pod_ranges_of(&self, node: &Node) -> Fault {
+        let (family, blocks) = (node.nft_family(), node.nft_blocks());
+        self.drop_in_transit(format!("{family} daddr {{ {blocks} }}"))
     }
 
     /// A hop on the way to `node` silently drops packets longer than `mtu`.
@@ -137,7 +175,8 @@ impl Lab {
         for sender in self.all_nodes() {
             sender.sh("ethtool --offload ens5 tx off gso off");
         }
-        self.drop_in_transit(format!("{} meta length > {mtu}", node.as_destination()))
+        let packets = node.with_pods_as_destination();
+        self.drop_in_transit(format!("{packets} meta length > {mtu}"))
     }
 
     /// The network drops the packets that the nftables expression `packets` matches.

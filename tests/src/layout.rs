@@ -5,9 +5,12 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
+use crate::Ipcache;
+
 /// Nodes from this number on are synthetic: see [`crate::Crowd`].
 pub(crate) const FIRST_SYNTHETIC: u16 = 256;
 pub(crate) const SYNTHETIC_HOSTS: &str = "100.64.0.0/16";
+pub const UPLINK: &str = "ens5";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
@@ -25,12 +28,38 @@ pub enum Style {
     Calico,
     /// No FDB: each route carries a tunnel key.
     FlowBased,
+    /// A tunnel device for each peer, with that peer as its fixed remote end.
+    PointToPoint,
+    KubeRouter,
+    /// Calico's tables, written by Felix rather than by BIRD.
+    Felix,
+    CalicoEbpf,
+    Cilium(Ipcache),
+    Aws,
+    Azure,
+    Gke,
+    Antrea,
+    Ovn,
+    Weave,
 }
 
-/// One VXLAN network.
+/// What carries pods' packets between two hosts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    Vxlan,
+    Geneve,
+    Ipip,
+    WireGuard,
+    /// No tunnel: the hosts' network sees pods' addresses.
+    Direct,
+}
+
+/// One pod network.
 #[derive(Clone, Copy, Debug)]
 pub struct Overlay {
+    /// The tunnel device, or else the uplink. A final `*` stands for what sets each peer's apart.
     pub device: &'static str,
+    pub transport: Transport,
     pub vni: u32,
     pub port: u16,
     pub style: Style,
@@ -56,7 +85,7 @@ pub struct Vtep {
     pub number: u16,
     /// The host's address, to which tunnel packets go.
     pub underlay: IpAddr,
-    /// The address of the VXLAN device.
+    /// The node's own address among its pods: that of its tunnel device, if that has one.
     pub address: IpAddr,
     pub mac: Mac,
     pub blocks: Vec<IpNet>,
@@ -67,6 +96,7 @@ pub struct Vtep {
 impl Overlay {
     pub const FLANNEL: Self = Self {
         device: "flannel.7",
+        transport: Transport::Vxlan,
         vni: 7,
         port: 8475,
         style: Style::Flannel,
@@ -87,6 +117,7 @@ impl Overlay {
     };
     pub const CALICO: Self = Self {
         device: "vx-blocks",
+        transport: Transport::Vxlan,
         vni: 70_001,
         port: 4799,
         style: Style::Calico,
@@ -110,9 +141,31 @@ impl Overlay {
 
     /// The largest inner packet that fits a 1,500-byte underlay.
     pub fn mtu(&self) -> u16 {
-        match self.family {
-            Family::V4 => 1450,
-            Family::V6 => 1430,
+        match (self.style, self.transport, self.family) {
+            (Style::Ovn, ..) => 1400,
+            (Style::Weave, ..) => 1376,
+            (_, Transport::Direct, _) => 1500,
+            (_, Transport::Ipip, _) => 1480,
+            (Style::Calico, Transport::WireGuard, _) => 1440,
+            (_, Transport::WireGuard, _) => 1420,
+            (_, _, Family::V4) => 1450,
+            (_, _, Family::V6) => 1430,
+        }
+    }
+
+    fn has_calico_blocks(&self) -> bool {
+        matches!(self.style, Style::Calico | Style::Felix | Style::CalicoEbpf)
+    }
+
+    /// Where in its first block a node has its own address.
+    fn own_position(&self) -> u32 {
+        match (self.style, self.transport) {
+            // These allocate it like a pod's.
+            _ if self.has_calico_blocks() => 13,
+            (Style::Cilium(_) | Style::Weave, _) => 141,
+            (Style::Ovn, _) => 2,
+            (Style::KubeRouter | Style::Antrea, _) | (_, Transport::Direct) => 1,
+            _ => 0,
         }
     }
 
@@ -128,16 +181,16 @@ impl Overlay {
     fn blocks(&self, number: u16) -> Vec<IpNet> {
         let first = self.pods().addr();
         let block = |start, length| IpNet::new_assert(offset(first, start), length);
-        let number32 = u32::from(number);
-        match (self.family, self.style) {
-            (Family::V6, _) => vec![IpNet::new_assert(
+        let (number32, address_bits) = (u32::from(number), self.pods().max_prefix_len());
+        match (self.family, self.has_calico_blocks()) {
+            (_, true) => (0..3)
+                .map(|index| block((index << 14) + (number32 << 6), address_bits - 6))
+                .collect(),
+            (Family::V6, false) => vec![IpNet::new_assert(
                 v6(0xfd00, self.network.into(), number),
                 64,
             )],
-            (Family::V4, Style::Calico) => (0..3)
-                .map(|index| block((index << 14) + (number32 << 6), 26))
-                .collect(),
-            (Family::V4, _) => vec![block(number32 << 8, 24)],
+            (Family::V4, false) => vec![block(number32 << 8, 24)],
         }
     }
 }
@@ -149,11 +202,7 @@ impl Layout {
     pub const DUAL_STACK: Self = Self::of(&[Overlay::FLANNEL, Overlay::FLANNEL_V6]);
     pub const TWO_OVERLAYS: Self = Self::of(&[Overlay::FLANNEL, Overlay::STORAGE]);
     pub const CALICO: Self = Self::of(&[Overlay::CALICO]);
-    /// Nodes 1 and 2 share a subnet, as do 3 and 4.
-    pub const CROSS_SUBNET: Self = Self {
-        rack_size: 2,
-        ..Self::CALICO
-    };
+    pub const CROSS_SUBNET: Self = Self::CALICO.in_pairs();
     pub const FLOW_BASED: Self = Self::of(&[Overlay::FLOW_BASED]);
 
     pub const fn of(overlays: &'static [Overlay]) -> Self {
@@ -164,21 +213,40 @@ impl Layout {
     }
 
     pub fn vtep(&self, overlay: &Overlay, number: u16) -> Vtep {
-        let blocks = overlay.blocks(number);
-        let [high, low] = number.to_be_bytes();
-        // Calico allocates the device's address like a pod's; flannel takes the subnet's first.
-        let position = if overlay.style == Style::Calico {
-            13
+        let underlay = self.underlay(overlay.family, number);
+        let (address, pod, blocks) = if matches!(overlay.style, Style::Aws | Style::Azure) {
+            // A pod has an address of its host's subnet.
+            let pod = offset(underlay, 100);
+            (underlay, pod, vec![pod.into()])
         } else {
-            0
+            let blocks = overlay.blocks(number);
+            let address = offset(blocks[0].addr(), overlay.own_position());
+            (address, offset(blocks[blocks.len() - 1].addr(), 20), blocks)
         };
+        let [high, low] = number.to_be_bytes();
         Vtep {
             number,
-            underlay: self.underlay(overlay.family, number),
-            address: offset(blocks[0].addr(), position),
+            underlay,
+            address,
             mac: Mac([0x6a, 0x1b, overlay.network, 0, high, low]),
-            pod: offset(blocks[blocks.len() - 1].addr(), 20),
+            pod,
             blocks,
+        }
+    }
+
+    /// The same overlays, with all hosts in one subnet.
+    pub const fn on_one_switch(self) -> Self {
+        Self {
+            rack_size: 200,
+            ..self
+        }
+    }
+
+    /// The same overlays, with nodes 1 and 2 in one subnet, 3 and 4 in the next, and so on.
+    pub const fn in_pairs(self) -> Self {
+        Self {
+            rack_size: 2,
+            ..self
         }
     }
 
@@ -213,6 +281,13 @@ impl Layout {
 }
 
 impl Vtep {
+    /// The pod's MAC, where the network plugin has to know it.
+    pub(crate) fn pod_mac(&self) -> Mac {
+        let mut mac = self.mac;
+        mac.0[3] = 1;
+        mac
+    }
+
     /// The address of the node's bridge, on layouts that have one.
     pub fn pod_gateway(&self) -> IpNet {
         IpNet::new_assert(
@@ -232,7 +307,7 @@ fn v6(first: u16, second: u16, third: u16) -> IpAddr {
     Ipv6Addr::new(first, second, third, 0, 0, 0, 0, 0).into()
 }
 
-fn offset(address: IpAddr, by: u32) -> IpAddr {
+pub(crate) fn offset(address: IpAddr, by: u32) -> IpAddr {
     match address {
         IpAddr::V4(address) => Ipv4Addr::from_bits(address.to_bits() + by).into(),
         IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() + u128::from(by)).into(),

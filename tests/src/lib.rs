@@ -1,7 +1,7 @@
 //! A cluster of network namespaces for the end-to-end tests, the demo and the benchmarks.
 //!
-//! A [`Lab`] is a router, some [`Node`]s joined by real VXLAN, and a pod on each. It has no route
-//! out, needs root, and vanishes with the process that made it, however that process ends.
+//! A [`Lab`] is a router, some [`Node`]s joined by a pod network, and a pod on each. It has no
+//! route out, needs root, and vanishes with the process that made it, however that process ends.
 //! netvitals is a black box here: the lab runs its binary and reads what users read.
 //!
 //! ```no_run
@@ -18,6 +18,7 @@
 //! Whatever runs in the background is a guard, and stops when it is dropped. A step that fails
 //! panics with the command and its output.
 
+mod bpf;
 mod cluster;
 mod cni;
 mod crowd;
@@ -29,6 +30,7 @@ pub mod http;
 pub mod kube;
 mod layout;
 mod metrics;
+mod networks;
 mod node;
 mod overlay;
 pub mod packet;
@@ -46,8 +48,9 @@ pub use daemon::{Daemon, HOLD};
 pub use etcd::Etcd;
 pub use fault::Fault;
 pub use host::Host;
-pub use layout::{Family, Layout, Mac, Overlay, Style, Vtep};
+pub use layout::{Family, Layout, Mac, Overlay, Style, Transport, UPLINK, Vtep};
 pub use metrics::Metrics;
+pub use networks::{AWS_SECOND_UPLINK, Ipcache};
 pub use node::Node;
 pub use overlay::Table;
 pub use process::{Outcome, Process};

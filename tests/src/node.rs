@@ -1,11 +1,12 @@
 //! A Kubernetes node: a host with an uplink and one pod.
 
+use std::any::Any;
 use std::net::IpAddr;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 
 use crate::cluster::ENABLE_FORWARDING;
-use crate::{ECHO_PORT, Host, Layout, Overlay, Process, Server, Style, Vtep};
+use crate::{ECHO_PORT, Host, Layout, Overlay, Process, Server, Vtep};
 
 /// A handle to a node, which is also a [`Host`]. Its uplink is `ens5`.
 ///
@@ -15,6 +16,9 @@ pub struct Node {
     pub(crate) layout: Layout,
     pub(crate) cluster_size: u16,
     pub(crate) miss_agent: Arc<Mutex<Option<Process>>>,
+    pub(crate) router: Host,
+    /// What the network plugin keeps running or open.
+    kept: Arc<Mutex<Vec<Arc<dyn Any + Send + Sync>>>>,
     overlay: Overlay,
     number: u16,
     _echo: Arc<Server>,
@@ -29,6 +33,8 @@ impl Node {
             layout,
             cluster_size,
             miss_agent: Arc::default(),
+            router: router.clone(),
+            kept: Arc::default(),
             overlay: layout.overlays[0],
             number,
             _echo: Arc::new(pod.echo_server(ECHO_PORT)),
@@ -37,7 +43,7 @@ impl Node {
         };
         node.sh(ENABLE_FORWARDING);
         node.plug_into(router);
-        node.start_pod();
+        node.plugin().install(&node);
         node
     }
 
@@ -61,7 +67,7 @@ impl Node {
         self.overlay
     }
 
-    /// The name of the VXLAN device.
+    /// The name of the tunnel device, or else of the uplink.
     pub fn device(&self) -> &'static str {
         self.overlay.device
     }
@@ -93,6 +99,30 @@ impl Node {
         self.layout.vtep(&self.overlay, number)
     }
 
+    pub(crate) fn peers(&self) -> Vec<Vtep> {
+        (1..=self.cluster_size)
+            .filter(|number| *number != self.number)
+            .map(|number| self.vtep_of(number))
+            .collect()
+    }
+
+    pub(crate) fn shares_subnet_with(&self, peer: &Vtep) -> bool {
+        self.layout.rack(peer.number) == self.layout.rack(self.number)
+    }
+
+    /// Keeps `thing` for as long as the node lives.
+    pub(crate) fn keep(&self, thing: impl Any + Send + Sync) {
+        let mut kept = self.kept.lock().expect("no panic holds this lock");
+        kept.push(Arc::new(thing));
+    }
+
+    /// The latest thing of this type that was given to [`Self::keep`].
+    pub(crate) fn kept<T: Any + Send + Sync>(&self) -> Arc<T> {
+        let kept = self.kept.lock().expect("no panic holds this lock");
+        let found = kept.iter().rev().find_map(|it| it.clone().downcast().ok());
+        found.expect("this node's network plugin has no such thing")
+    }
+
     fn plug_into(&self, router: &Host) {
         let Self { layout, number, .. } = self;
         let mut port = format!("node{number}");
@@ -121,55 +151,6 @@ impl Node {
         }
         router.batch("ip", &theirs);
         self.batch("ip", &ours);
-    }
-
-    fn start_pod(&self) {
-        let mtu = self
-            .layout
-            .overlays
-            .iter()
-            .map(Overlay::mtu)
-            .min()
-            .expect("an overlay");
-        let mut ours = vec![format!(
-            "link add pod0 up mtu {mtu} type veth peer eth0 mtu {mtu} netns {}",
-            self.pod.pid()
-        )];
-        if self.overlay.style != Style::Calico {
-            ours.push(format!("link add pods up mtu {mtu} type bridge"));
-            ours.push("link set pod0 master pods".into());
-        }
-        let mut pods = vec!["link set eth0 up".to_owned()];
-        for (index, overlay) in self.layout.overlays.iter().enumerate() {
-            let vtep = self.layout.vtep(overlay, self.number);
-            let pod = vtep.pod;
-            let via = if overlay.style == Style::Calico {
-                ours.extend(
-                    vtep.blocks
-                        .iter()
-                        .map(|block| format!("route add blackhole {block}")),
-                );
-                ours.push(format!("route add {pod} dev pod0"));
-                pods.push(format!("address add {pod} dev eth0"));
-                format!("{} dev eth0 onlink", vtep.underlay)
-            } else {
-                let gateway = vtep.pod_gateway();
-                ours.push(format!("address add {gateway} dev pods"));
-                pods.push(format!(
-                    "address add {pod}/{} dev eth0",
-                    gateway.prefix_len()
-                ));
-                gateway.addr().to_string()
-            };
-            let range = if index == 0 {
-                "default".into()
-            } else {
-                overlay.pods().to_string()
-            };
-            pods.push(format!("route add {range} via {via}"));
-        }
-        self.batch("ip", &ours);
-        self.pod.batch("ip", &pods);
     }
 }
 

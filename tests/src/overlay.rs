@@ -1,9 +1,10 @@
-//! What a network plugin's agent does on a node: make the VXLAN device and program its peers.
+//! The overlays whose agent writes a route, a neighbor and an FDB entry for each peer.
 
 use std::fmt::Write;
 
 use crate::layout::FIRST_SYNTHETIC;
-use crate::{Node, Overlay, Process, Style, Vtep};
+use crate::networks::Plugin;
+use crate::{Node, Overlay, Process, Style, Transport, Vtep};
 
 /// The kernel's tables that lead a packet to a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,12 +19,35 @@ impl Table {
     pub const ALL: [Self; 3] = [Self::Neighbor, Self::Fdb, Self::Route];
 }
 
-impl Node {
-    /// Makes the VXLAN device and programs every peer.
-    pub fn create_device(&self) {
-        self.create_device_as(self.overlay(), "");
+pub(crate) struct ThreeTables;
+
+impl Plugin for ThreeTables {
+    fn install(&self, node: &Node) {
+        node.start_pod();
     }
 
+    fn pod_link(&self) -> &'static str {
+        "pod0"
+    }
+
+    fn create_device(&self, node: &Node) {
+        node.create_device_as(node.overlay(), "");
+    }
+
+    fn add_peers(&self, node: &Node, peers: &[Vtep]) {
+        node.edit("replace", &Table::ALL, peers);
+    }
+
+    fn remove_peer(&self, node: &Node, peer: Vtep) {
+        node.edit("del", &Table::ALL, &[peer]);
+    }
+
+    fn remove_route(&self, node: &Node, peer: Vtep) {
+        node.edit("del", &[Table::Route], &[peer]);
+    }
+}
+
+impl Node {
     /// Makes the device with another VNI or port, or with `options` such as `index 9`.
     pub fn create_device_as(&self, overlay: Overlay, options: &str) {
         let Overlay {
@@ -39,15 +63,16 @@ impl Node {
             mac,
             ..
         } = self.vtep();
-        let identity = match style {
-            Style::FlowBased => "external".into(),
-            _ => format!("id {vni} local {underlay} dev ens5"),
+        let kind = match (style, overlay.transport) {
+            (_, Transport::Geneve) => "geneve external".into(),
+            (Style::FlowBased, _) => "vxlan external nolearning".into(),
+            _ => format!("vxlan id {vni} local {underlay} dev ens5 nolearning"),
         };
         let mtu = overlay.mtu();
         let mut commands = vec![
             format!(
                 "link add {device} {options} address {mac} mtu {mtu} \
-                 type vxlan {identity} dstport {port} nolearning"
+                 type {kind} dstport {port}"
             ),
             format!("address add {address} dev {device}"),
             format!("link set {device} up"),
@@ -62,40 +87,12 @@ impl Node {
         }
     }
 
-    pub fn device_index(&self) -> u32 {
-        let index = self.sh(format!("cat /sys/class/net/{}/ifindex", self.device()));
-        index.trim().parse().expect("sysfs gives a number")
-    }
-
-    pub fn delete_device(&self) {
-        self.sh(format!("ip link del {}", self.device()));
-    }
-
-    /// Writes every entry for every peer.
-    pub fn program_all(&self) {
-        self.edit("replace", &Table::ALL, &self.peers());
-    }
-
-    /// Writes every entry for `peer`.
-    pub fn program(&self, peer: &Node) {
-        self.add_entries(peer, &Table::ALL);
-    }
-
-    /// Removes every entry for `peer`, as when it leaves the cluster.
-    pub fn forget(&self, peer: &Node) {
-        self.remove_entries(peer, &Table::ALL);
-    }
-
     pub fn add_entries(&self, peer: &Node, tables: &[Table]) {
         self.edit("replace", tables, &[self.vtep_of(peer.number())]);
     }
 
     pub fn remove_entries(&self, peer: &Node, tables: &[Table]) {
         self.edit("del", tables, &[self.vtep_of(peer.number())]);
-    }
-
-    pub fn remove_route(&self, peer: &Node) {
-        self.remove_entries(peer, &[Table::Route]);
     }
 
     pub fn remove_neighbor(&self, peer: &Node) {
@@ -140,13 +137,6 @@ impl Node {
         *self.miss_agent.lock().expect("no panic holds this lock") = agent;
     }
 
-    fn peers(&self) -> Vec<Vtep> {
-        (1..=self.cluster_size)
-            .filter(|number| *number != self.number())
-            .map(|number| self.vtep_of(number))
-            .collect()
-    }
-
     pub(crate) fn edit(&self, verb: &str, tables: &[Table], peers: &[Vtep]) {
         for &table in tables {
             let (tool, object) = match table {
@@ -183,8 +173,10 @@ impl Node {
                 .map(|block| format!("{block} metric {metric} {path}"))
                 .collect()
         };
-        let same_rack = self.layout.rack(peer.number) == self.layout.rack(self.number());
+        let same_rack = self.shares_subnet_with(peer);
         match (table, style) {
+            // Calico writes these for a peer that it reaches directly, and flannel does not.
+            (Table::Neighbor | Table::Fdb, Style::Flannel) if same_rack => vec![],
             (Table::Neighbor | Table::Route, Style::EarlyFlannel)
             | (Table::Fdb, Style::FlowBased) => vec![],
             (Table::Neighbor, _) => {
@@ -197,5 +189,54 @@ impl Node {
             )),
             (Table::Route, _) => routes(format!("via {address} dev {device} onlink")),
         }
+    }
+
+    pub(crate) fn start_pod(&self) {
+        let mtu = self
+            .layout
+            .overlays
+            .iter()
+            .map(Overlay::mtu)
+            .min()
+            .expect("an overlay");
+        let mut ours = vec![format!(
+            "link add pod0 up mtu {mtu} type veth peer eth0 mtu {mtu} netns {}",
+            self.pod().pid()
+        )];
+        if self.overlay().style != Style::Calico {
+            ours.push(format!("link add pods up mtu {mtu} type bridge"));
+            ours.push("link set pod0 master pods".into());
+        }
+        let mut pods = vec!["link set eth0 up".to_owned()];
+        for (index, overlay) in self.layout.overlays.iter().enumerate() {
+            let vtep = self.layout.vtep(overlay, self.number());
+            let pod = vtep.pod;
+            let via = if overlay.style == Style::Calico {
+                ours.extend(
+                    vtep.blocks
+                        .iter()
+                        .map(|block| format!("route add blackhole {block}")),
+                );
+                ours.push(format!("route add {pod} dev pod0"));
+                pods.push(format!("address add {pod} dev eth0"));
+                format!("{} dev eth0 onlink", vtep.underlay)
+            } else {
+                let gateway = vtep.pod_gateway();
+                ours.push(format!("address add {gateway} dev pods"));
+                pods.push(format!(
+                    "address add {pod}/{} dev eth0",
+                    gateway.prefix_len()
+                ));
+                gateway.addr().to_string()
+            };
+            let range = if index == 0 {
+                "default".into()
+            } else {
+                overlay.pods().to_string()
+            };
+            pods.push(format!("route add {range} via {via}"));
+        }
+        self.batch("ip", &ours);
+        self.pod().batch("ip", &pods);
     }
 }

@@ -65,6 +65,7 @@ pub enum Cause {
     PeerUnreachable,
     TunnelBlocked,
     TunnelTcpBlocked,
+    PodTrafficBlocked,
     MtuBlackhole,
     PacketLoss,
     PodRangeMismatch,

@@ -1,8 +1,11 @@
 //! Running one test on several kinds of cluster.
 
 /// Makes a test of the function `$test` for each `Layout` named, on a lab of three nodes.
+///
+/// CI has no time for those after `long:`. Those after `guest:` need kernel modules that this
+/// machine may lack, and that a test must not load into it.
 macro_rules! on_layouts {
-    ($test:ident: $($layout:ident),+) => {
+    ($test:ident: $($layout:ident),* $(; long: $($long:ident),+)? $(; guest: $($guest:ident),+)?) => {
         #[allow(non_snake_case)]
         mod $test {
             use netvitals_lab::{Lab, Layout};
@@ -11,7 +14,24 @@ macro_rules! on_layouts {
                 fn $layout() {
                     super::$test(&Lab::new(Layout::$layout, 3));
                 }
-            )+
+            )*
+            $($(
+                #[test]
+                #[ignore = "a long test"]
+                fn $long() {
+                    super::$test(&Lab::new(Layout::$long, 3));
+                }
+            )+)?
+            $(mod guest {
+                use super::{Lab, Layout};
+                $(
+                    #[test]
+                    #[ignore = "runs in `cargo xtask vm`"]
+                    fn $guest() {
+                        super::super::$test(&Lab::new(Layout::$guest, 3));
+                    }
+                )+
+            })?
         }
     };
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use netvitals_lab::{
     CNI_BIN, CNI_CONFIG, Cause, Family, Fault, Finding, Lab, Node, Overlay, SUBNET_FILE, Style,
-    Subject, packet, repeat, wait_until,
+    Subject, Transport, packet, repeat, wait_until,
 };
 
 use super::cluster::Cluster;
@@ -24,7 +24,7 @@ struct Target<'a> {
     narrow_mtu: u16,
 }
 
-const STRIKES: [(Cause, Strike); 34] = [
+const STRIKES: [(Cause, Strike); 35] = [
     (Cause::DeviceMissing, |&Target { node, .. }| {
         node.delete_device();
         (node.device().into(), Box::new(|| node.create_device()))
@@ -125,27 +125,39 @@ const STRIKES: [(Cause, Strike); 34] = [
     (Cause::TunnelTcpBlocked, |&Target { lab, peer, .. }| {
         (peer.into(), undo(lab.block_tunnelled_tcp_to(peer)))
     }),
+    (Cause::PodTrafficBlocked, |&Target { lab, peer, .. }| {
+        let fault = match peer.number() % 2 {
+            0 => lab.check_addresses_of(peer),
+            _ => lab.block_pod_ranges_of(peer),
+        };
+        (peer.into(), undo(fault))
+    }),
     (Cause::MtuBlackhole, |it| {
         let hop = it.lab.narrow_path_to(it.peer, it.narrow_mtu);
         (it.peer.into(), undo(hop))
     }),
     (Cause::PacketLoss, |&Target { lab, peer, .. }| {
-        let a_third = format!("{} numgen random mod 3 == 0", peer.as_destination());
+        let packets = peer.with_pods_as_destination();
+        let a_third = format!("{packets} numgen random mod 3 == 0");
         (peer.into(), undo(lab.drop_in_transit(a_third)))
     }),
     (Cause::PodRangeMismatch, |it| {
         edit_subnet_file(it.node, "NETWORK=10", "NETWORK=11")
     }),
     (Cause::PodLinkBroken, |&Target { node, .. }| {
+        let link = node.pod_link();
         let fault = match node.overlay().style {
             Style::Calico => {
-                let route = format!("{} dev pod0", node.pod_address());
+                let route = format!("{} dev {link}", node.pod_address());
                 node.fault(
                     format!("ip route del {route}"),
                     format!("ip route add {route}"),
                 )
             }
-            _ => node.fault("ip link set pod0 nomaster", "ip link set pod0 master pods"),
+            _ => node.fault(
+                format!("ip link set {link} nomaster"),
+                format!("ip link set {link} master pods"),
+            ),
         };
         (Subject::Any, undo(fault))
     }),
@@ -245,7 +257,27 @@ fn refuse_etcd<'a>(target: &Target<'a>, verdict: &str) -> (Subject, Repair<'a>) 
 
 /// Whether this fault exists on such an overlay.
 fn can_strike(cause: Cause, overlay: Overlay) -> bool {
+    let is_direct = overlay.transport == Transport::Direct;
     match cause {
+        Cause::PodTrafficBlocked => is_direct,
+        // These need a tunnel. With one link for all peers, no packet arrives on the wrong one.
+        Cause::DeviceMissing
+        | Cause::DeviceDown
+        | Cause::LocalFirewall
+        | Cause::VtepMacMismatch
+        | Cause::VtepAddressWrong
+        | Cause::RpFilter
+        | Cause::NeighborMissing
+        | Cause::FdbMissing
+        | Cause::VniMismatch
+        | Cause::PeerPortClosed
+        | Cause::ChecksumErrors
+        | Cause::TunnelBlocked
+        | Cause::TunnelTcpBlocked
+            if is_direct =>
+        {
+            false
+        }
         Cause::RpFilter => overlay.family == Family::V4,
         Cause::PodRangeMismatch | Cause::MasqueradeMissing => {
             (overlay.style, overlay.family) == (Style::Flannel, Family::V4)
@@ -298,8 +330,11 @@ impl Deck {
         cluster: &Cluster<'a>,
         rng: &mut Rng,
     ) -> Vec<(Injected, Repair<'a>)> {
-        const ON_THE_WAY: [Cause; 2] = [Cause::PeerUnreachable, Cause::TunnelBlocked];
         let (lab, node) = (cluster.lab, cluster.lab.node(1));
+        let on_the_way = match node.overlay().transport {
+            Transport::Direct => [Cause::PeerUnreachable, Cause::PodTrafficBlocked],
+            _ => [Cause::PeerUnreachable, Cause::TunnelBlocked],
+        };
         if self.0.is_empty() {
             self.0.extend(STRIKES);
             self.0
@@ -307,7 +342,7 @@ impl Deck {
             rng.shuffle(&mut self.0);
         }
         let first = self.0.pop().expect("some fault strikes any overlay");
-        let second = ON_THE_WAY.get(rng.usize(..3 * ON_THE_WAY.len()));
+        let second = on_the_way.get(rng.usize(..3 * on_the_way.len()));
         let second = STRIKES.into_iter().find(|(cause, _)| Some(cause) == second);
         let mut peers = [2, 3, 4];
         rng.shuffle(&mut peers);

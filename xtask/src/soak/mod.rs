@@ -25,7 +25,7 @@ pub struct Options {
     /// The same seed gives the same faults in the same order
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    /// The kind of overlay
+    /// The kind of pod network
     #[arg(long, value_enum, default_value_t = Network::Flannel)]
     network: Network,
     /// Test this program rather than a fresh release build
@@ -39,6 +39,11 @@ enum Network {
     Calico,
     Ipv6,
     FlowBased,
+    /// flannel's direct routes
+    HostGw,
+    HostGwIpv6,
+    /// Calico's direct routes, written by BIRD
+    CalicoBgp,
 }
 
 impl From<Network> for Layout {
@@ -48,6 +53,9 @@ impl From<Network> for Layout {
             Network::Calico => Self::CALICO,
             Network::Ipv6 => Self::IPV6,
             Network::FlowBased => Self::FLOW_BASED,
+            Network::HostGw => Self::HOST_GW,
+            Network::HostGwIpv6 => Self::HOST_GW_V6,
+            Network::CalicoBgp => Self::CALICO_BGP,
         }
     }
 }
@@ -55,6 +63,7 @@ impl From<Network> for Layout {
 pub fn run(options: Options) -> Result<()> {
     let prepare = || {
         tools::lab()?;
+        tools::other_networks()?;
         crate::shell::given_or_release_build(&options.binary)
     };
     root::in_lab(prepare, || soak(&options))

@@ -5,51 +5,91 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
+use super::Options;
 use super::kernel::Kernel;
 use crate::root_folder::RootFolder;
 use crate::shell::Run;
+use crate::tools;
 
 /// Those that busybox lacks, or has in too plain a form.
 const PROGRAMS: &[&str] = &[
     "bridge", "busybox", "ethtool", "flock", "ip", "modprobe", "mount", "nft", "ping", "setpriv",
-    "sh", "tc", "unshare",
+    "sh", "tc", "unshare", "wg",
+];
+/// Real agents and servers. They are large, and the short form has no test of them.
+const SERVERS: &[&str] = &[
+    "bird",
+    "birdc",
+    "etcd",
+    "etcdctl",
+    "ovn-controller",
+    "ovn-nbctl",
+    "ovn-northd",
+    "ovs-dpctl",
+    "ovs-ofctl",
+    "ovs-vsctl",
+    "ovs-vswitchd",
+    "ovsdb-server",
+    "ovsdb-tool",
+];
+/// Each schema, and a program beside whose folder it lies.
+const SCHEMAS: [(&str, &str); 3] = [
+    ("share/openvswitch/vswitch.ovsschema", "ovsdb-tool"),
+    ("share/ovn/ovn-nb.ovsschema", "ovn-northd"),
+    ("share/ovn/ovn-sb.ovsschema", "ovn-northd"),
 ];
 const CNI_PLUGINS: &[&str] = &["bridge", "host-local", "loopback"];
 
 /// The guest's kernel loads each of these when it is first used, as a node's does.
 const MODULES: &[&str] = &[
     "act_mirred",
+    "br_netfilter",
     "bridge",
+    "cls_bpf",
     "cls_u32",
     "crc32c_generic",
+    "geneve",
+    "ipip",
     "nf_conntrack",
     "nf_tables",
     "nft_ct",
     "nft_numgen",
     "nft_reject_inet",
+    "openvswitch",
     "overlay",
     "sch_ingress",
     "tcp_diag",
     "unix_diag",
     "veth",
+    "vport-geneve",
+    "vport-vxlan",
     "vxlan",
+    "wireguard",
 ];
 
-/// Packs netvitals, the test program and all that they need. `filter` selects the tests.
+/// Packs netvitals, the test program and all that they need. `options` select the tests.
 pub fn pack(
     kernel: &Kernel,
     netvitals: &Path,
     tests: &Path,
-    filter: &str,
+    options: &Options,
 ) -> Result<NamedTempFile> {
     let folder = tempfile::tempdir()?;
     let guest = RootFolder(folder.path());
     guest.add_program(netvitals, "bin/netvitals")?;
     guest.add_program(tests, "bin/e2e")?;
     guest.add_installed(PROGRAMS)?;
+    if !options.short {
+        guest.add_installed(SERVERS)?;
+        for (schema, program) in SCHEMAS {
+            let program = tools::find(program).context("a server has vanished")?;
+            let prefix = program.ancestors().nth(2).context("a server lies in /")?;
+            guest.add(&prefix.join(schema), Path::new(schema))?;
+        }
+    }
     for name in CNI_PLUGINS {
         guest.add_program(
             &Path::new("/usr/lib/cni").join(name),
@@ -65,7 +105,7 @@ pub fn pack(
     for file in kernel.module_files(MODULES)?.iter().chain(&indexes) {
         guest.add(file, file.strip_prefix(&kernel.root)?)?;
     }
-    fs::write(guest.0.join("filter"), filter)?;
+    fs::write(guest.0.join("filter"), options.filter())?;
     fs::write(guest.0.join("init"), include_str!("init.sh"))?;
     for path in [guest.0, &guest.0.join("init")] {
         fs::set_permissions(path, Permissions::from_mode(0o755))?;

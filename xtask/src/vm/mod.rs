@@ -23,6 +23,8 @@ const SHORT: &[&str] = &["vm::", "trust::offsets"];
 const FULL: &[&str] = &[
     "vm::",
     "::FLANNEL",
+    "guest::",
+    "networks::path::dead_host",
     "setup::overload::the_next_owner",
     "signals::",
     "trust::crash",
@@ -32,7 +34,7 @@ const FULL: &[&str] = &[
 
 /// What `init.sh` prints when every test passed.
 const PASSED: &str = "guest: passed";
-const TIME_LIMIT: &str = "40m";
+const TIME_LIMIT: &str = "3h";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -72,6 +74,9 @@ pub fn run(options: Options) -> Result<()> {
     tools::lab()?;
     tools::test_build()?;
     install()?;
+    if !options.short {
+        install_ovn()?;
+    }
     let binary = crate::shell::given_or_release_build(&options.binary)?;
     let mut counts = Counts::default();
     let outcome = test(&binary, &options, &mut counts);
@@ -81,14 +86,21 @@ pub fn run(options: Options) -> Result<()> {
 
 pub fn install() -> Result<()> {
     debian::install(&["busybox-static", "kmod", "qemu-system-x86"])?;
+    tools::other_networks()?;
     Series::value_variants()
         .iter()
         .try_for_each(|series| Kernel::fetch(*series).map(drop))
 }
 
+fn install_ovn() -> Result<()> {
+    debian::server("ovn-common", "ovn-nbctl")?;
+    debian::server("ovn-central", "ovn-northd")?;
+    debian::server("ovn-host", "ovn-controller")
+}
+
 /// Boots the kernels side by side.
 pub fn test(binary: &Path, options: &Options, counts: &mut Counts) -> Result<()> {
-    let (tests, filter) = (&test_program()?, &options.filter());
+    let tests = &test_program()?;
     let counts = &Mutex::new(counts);
     let chosen = options
         .kernel
@@ -100,7 +112,7 @@ pub fn test(binary: &Path, options: &Options, counts: &mut Counts) -> Result<()>
             .map(|series| {
                 scope.spawn(move || {
                     let kernel = Kernel::fetch(*series)?;
-                    let image = initramfs::pack(&kernel, binary, tests, filter)?;
+                    let image = initramfs::pack(&kernel, binary, tests, options)?;
                     boot(&kernel, image.path(), counts)
                 })
             })

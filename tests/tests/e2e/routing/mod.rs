@@ -6,6 +6,7 @@ mod diversions;
 mod firewall;
 mod healthy;
 mod loss;
+mod networks;
 mod node;
 mod path;
 mod peer;

@@ -1,0 +1,53 @@
+//! What becomes of Calico's routes when BGP is in trouble. BIRD itself writes and withdraws them.
+
+use netvitals_lab::Layout;
+
+use super::*;
+
+fn reject_bgp(node: &Node) -> Fault {
+    node.firewall("input", "tcp dport 179 reject with tcp reset")
+}
+
+#[test]
+fn session_that_a_firewall_keeps_from_coming_back_is_a_missing_route() {
+    let lab = Lab::new(Layout::CALICO_BGP, 3);
+    let [a, b, _] = lab.nodes();
+    let (probe, _traffic) = watch_busy(&lab);
+    let faults = [a, b].map(reject_bgp);
+    b.tell_bird("restart node1");
+    wait_until("the routes are withdrawn", || !a.reaches(b));
+    expect_cut_off(&lab, b);
+    probe.expect_only(Cause::RouteMissing, b.address());
+    faults.into_iter().for_each(Fault::repair);
+    expect_recovery(&probe);
+}
+
+/// "BIRD is not ready: BGP not established", on a node whose firewall has never admitted port 179.
+#[test]
+#[ignore = "a long test"]
+fn session_that_was_never_established_is_a_missing_route() {
+    let lab = Lab::without_overlay(Layout::CALICO_BGP, 3);
+    let [a, b, _] = lab.nodes();
+    let fault = b.firewall("input", "tcp dport 179 drop; tcp sport 179 drop");
+    lab.all_nodes().iter().for_each(Node::create_device);
+    expect_cut_off(&lab, b);
+    let (probe, _traffic) = (a.serve(), chatter(&lab));
+    probe.expect_only(Cause::RouteMissing, b.address());
+    fault.repair();
+    expect_recovery(&probe);
+}
+
+#[test]
+#[ignore = "a long test"]
+fn session_that_restarts_within_the_hold_is_healthy() {
+    let lab = Lab::new(Layout::CALICO_BGP, 3);
+    let [a, b, _] = lab.nodes();
+    let (probe, _traffic) = (a.serve_with(&["--hold", "10s"]), chatter(&lab));
+    expect_peers_ok(&probe, 2);
+    a.forget(b);
+    assert!(!a.reaches(b), "the routes were not withdrawn");
+    a.program(b);
+    probe.stays_quiet();
+    expect_reach(a, b);
+    expect_healthy(&probe);
+}

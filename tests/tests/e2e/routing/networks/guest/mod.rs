@@ -1,0 +1,12 @@
+#[test]
+#[ignore = "runs in `cargo xtask vm`"]
+fn static_routes_and_vpns_alone_are_no_pod_network() {
+    let lab = Lab::without_overlay(Layout::FLANNEL.on_one_switch(), 2);
+    let [a, b] = lab.nodes();
+    add_static_routes(a, b);
+    add_foreign_tunnels(a);
+    let probe = a.serve();
+    probe.stays_quiet();
+    probe.expect_state(Check::Routing, State::Unknown);
+    assert_eq!(probe.metric("netvitals_peers"), 0.0);
+}
