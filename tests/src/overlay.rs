@@ -185,7 +185,7 @@ impl Node {
             (Table::Fdb, _) => vec![format!("{mac} dev {device} dst {underlay} self permanent")],
             (Table::Route, _) if same_rack => routes(format!("via {underlay} dev ens5")),
             (Table::Route, Style::FlowBased) => routes(format!(
-                "encap ip id {vni} dst {underlay} via {address} dev {device} onlink"
+                "encap ip id {vni} dst {underlay} ttl 64 via {address} dev {device} onlink"
             )),
             (Table::Route, _) => routes(format!("via {address} dev {device} onlink")),
         }

@@ -59,7 +59,8 @@ impl Plugin for Weave {
     fn create_device(&self, node: &Node) {
         let Overlay { device, port, .. } = node.overlay();
         node.sh(format!(
-            "ovs-dpctl add-if datapath {device},type=vxlan,dst_port={port},port_no={TO_TUNNEL}"
+            "ip link add {device} up mtu 65485 type vxlan external nolearning dstport {port}
+             ovs-dpctl add-if datapath {device},port_no={TO_TUNNEL}"
         ));
         node.program_all();
         for peer in node.peers().iter().filter(|it| it.number < node.number()) {

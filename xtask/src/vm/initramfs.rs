@@ -56,6 +56,7 @@ const MODULES: &[&str] = &[
     "nf_conntrack",
     "nf_tables",
     "nft_ct",
+    "nft_meta_bridge",
     "nft_numgen",
     "nft_reject_inet",
     "openvswitch",

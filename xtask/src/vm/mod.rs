@@ -17,8 +17,15 @@ use crate::shell::{Run, cargo};
 use crate::test::Counts;
 use crate::tools::{self, debian};
 
-/// A fault of each signal, the tests that need a kernel of their own, and the BTF offsets.
-const SHORT: &[&str] = &["vm::", "trust::offsets"];
+/// A fault of each signal, the tests that need a kernel of their own, the BTF offsets, and each
+/// kind of tunnel blocked and repaired.
+const SHORT: &[&str] = &[
+    "vm::",
+    "trust::offsets",
+    "networks::path::blocked_tunnel_is_named_and_clears::guest::CALICO_IPIP",
+    "networks::path::blocked_tunnel_is_named_and_clears::guest::FLANNEL_WIREGUARD",
+    "networks::path::blocked_tunnel_is_named_and_clears::guest::GENEVE_FLOW_BASED",
+];
 /// What depends most on the kernel's version. An emulated CPU would take hours for every layout.
 const FULL: &[&str] = &[
     "vm::",
@@ -32,9 +39,12 @@ const FULL: &[&str] = &[
     "trust::packets",
 ];
 
+/// QEMU runs a program much faster if it lies where it lay the last time, hence `norandmaps`.
+const COMMAND_LINE: &str =
+    "console=ttyS0 loglevel=3 panic=-1 mitigations=off norandmaps init_on_alloc=0 netvitals.guest";
 /// What `init.sh` prints when every test passed.
 const PASSED: &str = "guest: passed";
-const TIME_LIMIT: &str = "3h";
+const TIME_LIMIT: &str = "2h";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -158,10 +168,7 @@ fn boot(kernel: &Kernel, initramfs: &Path, counts: &Mutex<&mut Counts>) -> Resul
             "stdio",
             "-no-reboot",
         ])
-        .args([
-            "-append",
-            "console=ttyS0 loglevel=3 panic=-1 mitigations=off netvitals.guest",
-        ])
+        .args(["-append", COMMAND_LINE])
         .arg("-kernel")
         .arg(kernel.image())
         .arg("-initrd")

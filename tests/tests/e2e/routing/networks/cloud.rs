@@ -57,7 +57,7 @@ fn pod_link_that_is_down_is_named(lab: &Lab) {
         let (link, pod) = (node.pod_link(), node.pod_address());
         node.fault(
             format!("ip link set {link} down"),
-            format!("ip link set {link} up; ip route add {pod} dev {link}"),
+            format!("ip link set {link} up; ip route replace {pod} dev {link}"),
         )
     });
 }

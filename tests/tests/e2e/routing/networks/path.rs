@@ -80,7 +80,7 @@ fn expect_blocked_pods(lab: &Lab, block: fn(&Lab, &Node) -> Fault) {
 }
 
 on_layouts!(source_check_from_before_the_start_is_named_on_an_idle_node: KUBE_ROUTER_DIRECT;
-    vm: HOST_GW, CALICO_BGP, IPIP_CROSS_SUBNET);
+    long: HOST_GW, CALICO_BGP; guest: IPIP_CROSS_SUBNET);
 fn source_check_from_before_the_start_is_named_on_an_idle_node(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     lab.check_addresses_of(b);

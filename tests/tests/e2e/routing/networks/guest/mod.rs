@@ -1,3 +1,14 @@
+//! Incidents that need IPIP, WireGuard or Open vSwitch, and so a kernel with their modules.
+
+mod ipip;
+mod open_vswitch;
+mod wireguard;
+
+use netvitals_lab::Layout;
+
+use super::healthy::{add_foreign_tunnels, add_static_routes};
+use super::*;
+
 #[test]
 #[ignore = "runs in `cargo xtask vm`"]
 fn static_routes_and_vpns_alone_are_no_pod_network() {
