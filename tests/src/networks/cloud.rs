@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::Plugin;
 use crate::layout::offset;
 use crate::{
-    CNI_BIN, CNI_CONFIG, Fault, Host, Layout, Mac, Node, Overlay, Style, Transport, UPLINK, Vtep,
+    CNI_BIN, CNI_CONFIG, Fault, Host, Layout, Mac, Node, Overlay, Style, Transport, UPLINK,
 };
 
 /// The interface that owns the address of the node's pod.
@@ -88,10 +88,6 @@ impl Plugin for Aws {
     fn pod_link(&self) -> &'static str {
         "eni3f82a6b04d7"
     }
-
-    fn add_peers(&self, _: &Node, _: &[Vtep]) {}
-
-    fn remove_peer(&self, _: &Node, _: Vtep) {}
 }
 
 impl Plugin for Azure {
@@ -110,10 +106,6 @@ impl Plugin for Azure {
     fn pod_link(&self) -> &'static str {
         "azv61d0be93c27"
     }
-
-    fn add_peers(&self, _: &Node, _: &[Vtep]) {}
-
-    fn remove_peer(&self, _: &Node, _: Vtep) {}
 }
 
 impl Plugin for Gke {
@@ -143,10 +135,6 @@ impl Plugin for Gke {
     fn pod_link(&self) -> &'static str {
         "veth82c5f1d6"
     }
-
-    fn add_peers(&self, _: &Node, _: &[Vtep]) {}
-
-    fn remove_peer(&self, _: &Node, _: Vtep) {}
 }
 
 impl Node {

@@ -34,9 +34,11 @@ pub(crate) trait Plugin {
     }
 
     /// Writes what leads to `peers`, whether or not it is there already.
-    fn add_peers(&self, node: &Node, peers: &[Vtep]);
+    fn add_peers(&self, _node: &Node, _peers: &[Vtep]) {}
 
-    fn remove_peer(&self, node: &Node, peer: Vtep);
+    fn remove_peer(&self, _node: &Node, _peer: Vtep) {
+        panic!("on this network a node has no entry of its own for a peer");
+    }
 
     /// Removes only the entry that chooses the peer for a packet.
     fn remove_route(&self, node: &Node, peer: Vtep) {

@@ -66,10 +66,6 @@ impl Plugin for OvnKubernetes {
              route replace {pods} via {router} dev {MANAGEMENT_PORT}"
         ));
     }
-
-    fn remove_peer(&self, _: &Node, _: Vtep) {
-        panic!("a node has no entry of its own for a peer in OVN");
-    }
 }
 
 fn start_control_plane(node: &Node) {

@@ -95,10 +95,6 @@ impl Plugin for Weave {
         };
         node.sh(String::from_iter(flows.into_iter().map(add)));
     }
-
-    fn remove_peer(&self, _: &Node, _: Vtep) {
-        panic!("a node has no table of its peers in Weave");
-    }
 }
 
 /// The short IDs of the two peers, of 12 bits each.

@@ -1,6 +1,8 @@
 //! Situations that look like faults, and must raise no alarm.
 
-use netvitals_lab::{Style, Transport, UPLINK};
+use std::time::Duration;
+
+use netvitals_lab::{Style, Transport, UPLINK, repeat};
 
 use super::*;
 
@@ -190,4 +192,41 @@ fn policy_that_denies_the_only_traffic(lab: &Lab) {
     client.stays_quiet();
     expect_healthy(&client);
     assert_eq!(server.report().causes(), []);
+}
+
+on_layouts!(hosts_that_admit_only_answers_and_the_pod_networks_own_packets: HOST_GW;
+    long: CALICO_BGP, CALICO_BGP_V6, CILIUM;
+    guest: CALICO_IPIP, FLANNEL_WIREGUARD);
+fn hosts_that_admit_only_answers_and_the_pod_networks_own_packets(lab: &Lab) {
+    let [a, b, _] = lab.nodes();
+    let own = match a.overlay().transport {
+        Transport::Direct => "tcp dport 179".into(),
+        _ => a.tunnel_packets(),
+    };
+    for node in lab.all_nodes() {
+        node.firewall("forward", "ct state invalid drop");
+        node.firewall(
+            "input",
+            format!(
+                "policy drop; iif lo accept; ct state established, related accept; \
+                 icmpv6 type 135-136 accept; {own} accept"
+            ),
+        );
+    }
+    let probe = a.serve();
+    probe.stays_quiet();
+    let _traffic = chatter(lab);
+    expect_reach(a, b);
+    expect_healthy(&probe);
+}
+
+on_layouts!(pod_that_calls_a_dead_server_outside_the_cluster:;
+    long: HOST_GW, CALICO_BGP, CILIUM_NATIVE);
+fn pod_that_calls_a_dead_server_outside_the_cluster(lab: &Lab) {
+    let (probe, _traffic) = watch_busy(lab);
+    let (pod, server) = (lab.node(1).pod().clone(), ([10, 7, 7, 7], 5432));
+    assert!(pod.connect(server).is_err());
+    let _calls = repeat(Duration::ZERO, move || pod.connect(server));
+    probe.stays_quiet();
+    expect_healthy(&probe);
 }

@@ -143,3 +143,15 @@ fn pod_that_loses_its_route_or_bridge_is_named(lab: &Lab) {
     fault.repair();
     expect_recovery(&probe);
 }
+
+// `ifdown` and `ifup` bring back the default route, and not the agent's.
+on_layouts!(uplink_that_bounced_and_lost_its_routes_is_named:; long: HOST_GW, KUBE_ROUTER_DIRECT);
+fn uplink_that_bounced_and_lost_its_routes_is_named(lab: &Lab) {
+    expect_outage(lab, Cause::RouteMissing, Subject::Any, |node| {
+        let (link, gateway) = (node.device(), node.gateway());
+        let bounce = format!(
+            "ip link set {link} down; ip link set {link} up; ip route add default via {gateway}"
+        );
+        node.fault(bounce, "")
+    });
+}

@@ -148,3 +148,15 @@ fn peer_that_is_not_on_the_link_is_a_missing_route() {
         .expect_only(Cause::RouteMissing, Subject::Any)
         .expect_mention(c.pod_address());
 }
+
+// The rule would give a probe from a pod's address the host's, which the network admits.
+on_layouts!(source_check_is_named_though_pods_are_masqueraded:; long: HOST_GW, CALICO_BGP);
+fn source_check_is_named_though_pods_are_masqueraded(lab: &Lab) {
+    for node in lab.all_nodes() {
+        let pods = node.overlay().pods();
+        node.sh(format!(
+            "iptables-nft -t nat -A POSTROUTING -s {pods} ! -d {pods} -j MASQUERADE"
+        ));
+    }
+    expect_blocked_pods(lab, Lab::check_addresses_of);
+}
