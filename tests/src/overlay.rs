@@ -24,6 +24,10 @@ pub(crate) struct ThreeTables;
 impl Plugin for ThreeTables {
     fn install(&self, node: &Node) {
         node.start_pod();
+        // Only this file tells flannel's direct routes from static ones.
+        if node.overlay().style == Style::Flannel && node.layout.rack_size > 1 {
+            node.write_subnet_file();
+        }
     }
 
     fn pod_link(&self) -> &'static str {

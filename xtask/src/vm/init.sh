@@ -24,6 +24,7 @@ e2e --color never --test-threads 3 $filter --skip vm:: --skip networks:: || fail
 # Kubernetes needs br_netfilter, and the lab's router needs it to filter what its switch carries.
 modprobe br_netfilter
 names=$(e2e --list $filter | sed -n 's/^\(routing::networks::.*\): test$/\1/p')
-[ -z "$names" ] || e2e --color never --include-ignored --test-threads 3 --exact $names || failed=1
+[ -z "$names" ] ||
+    e2e --color never --include-ignored --nocapture --test-threads 3 --exact $names || failed=1
 [ "$failed" ] || echo "guest: passed"
 poweroff -f

@@ -12,7 +12,7 @@ use super::*;
 #[test]
 #[ignore = "runs in `cargo xtask vm`"]
 fn static_routes_and_vpns_alone_are_no_pod_network() {
-    let lab = Lab::without_overlay(Layout::FLANNEL.on_one_switch(), 2);
+    let lab = Lab::without_overlay(Layout::FLOW_BASED.on_one_switch(), 2);
     let [a, b] = lab.nodes();
     add_static_routes(a, b);
     add_foreign_tunnels(a);
