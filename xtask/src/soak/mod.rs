@@ -150,14 +150,17 @@ impl Watch {
         limit: Duration,
         wanted: impl Fn(&Report) -> bool,
     ) -> Option<Duration> {
-        let started = Instant::now();
+        let (started, earlier_false_oks) = (Instant::now(), self.tally.false_oks);
         let happened = eventually(limit, || {
             let is_overdue = self
                 .never_ok_from
                 .is_some_and(|from| from <= Instant::now());
             let report = self.probe.report();
             if is_overdue && report.checks[&Check::Routing] == State::Ok {
-                println!("OK WHILE PODS ARE CUT OFF");
+                if self.tally.false_oks == earlier_false_oks {
+                    let summary = &report.details[&Check::Routing].summary;
+                    println!("OK WHILE PODS ARE CUT OFF: {summary}");
+                }
                 self.tally.false_oks += 1;
             }
             for finding in &report.findings {
