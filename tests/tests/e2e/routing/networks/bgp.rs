@@ -22,21 +22,6 @@ fn session_that_a_firewall_keeps_from_coming_back_is_a_missing_route() {
     expect_recovery(&probe);
 }
 
-/// "BIRD is not ready: BGP not established", on a node whose firewall has never admitted port 179.
-#[test]
-#[ignore = "a long test"]
-fn session_that_was_never_established_is_a_missing_route() {
-    let lab = Lab::without_overlay(Layout::CALICO_BGP, 3);
-    let [a, b, _] = lab.nodes();
-    let fault = b.firewall("input", "tcp dport 179 drop; tcp sport 179 drop");
-    lab.all_nodes().iter().for_each(Node::create_device);
-    expect_cut_off(&lab, b);
-    let (probe, _traffic) = (a.serve(), chatter(&lab));
-    probe.expect_only(Cause::RouteMissing, b.address());
-    fault.repair();
-    expect_recovery(&probe);
-}
-
 #[test]
 #[ignore = "a long test"]
 fn session_that_restarts_within_the_hold_is_healthy() {

@@ -4,7 +4,7 @@ use netvitals_lab::{Layout, UPLINK};
 
 use super::*;
 
-on_layouts!(policy_drops_on_both_nodes_are_healthy: CILIUM; long: CILIUM_NATIVE);
+on_layouts!(policy_drops_on_both_nodes_are_healthy:; long: CILIUM, CILIUM_NATIVE);
 fn policy_drops_on_both_nodes_are_healthy(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     let (probe, _traffic) = watch_busy(lab);
@@ -70,6 +70,7 @@ fn deleted_rule_for_the_local_table_is_named() {
 
 /// With native routing, a node in another subnet is in the ipcache and gets no route.
 #[test]
+#[ignore = "a long test"]
 fn node_in_the_ipcache_without_a_direct_route_is_named() {
     let lab = Lab::new(Layout::CILIUM_NATIVE, 3);
     let [a, b, _] = lab.nodes();
@@ -98,6 +99,7 @@ fn native_routing_by_the_default_route_is_healthy() {
 }
 
 #[test]
+#[ignore = "a long test"]
 fn ipcache_of_an_unknown_layout_is_never_guessed_at() {
     let lab = Lab::new(Layout::CILIUM, 3);
     let [a, b, _] = lab.nodes();

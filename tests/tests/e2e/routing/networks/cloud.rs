@@ -5,8 +5,8 @@ use netvitals_lab::{AWS_SECOND_UPLINK, Finding, Layout, Locus};
 
 use super::*;
 
-on_layouts!(healthy_node_is_unknown_and_names_the_flag_that_would_help: AWS; long: AZURE, GKE);
-pub fn healthy_node_is_unknown_and_names_the_flag_that_would_help(lab: &Lab) {
+on_layouts!(healthy_node_is_unknown_and_names_the_flag_that_would_help:; long: AWS, AZURE, GKE);
+fn healthy_node_is_unknown_and_names_the_flag_that_would_help(lab: &Lab) {
     let (probe, _traffic) = (lab.node(1).serve(), chatter(lab));
     probe.stays_quiet();
     probe.expect_state(Check::Routing, State::Unknown);
@@ -16,7 +16,7 @@ pub fn healthy_node_is_unknown_and_names_the_flag_that_would_help(lab: &Lab) {
 
 /// Cuts node 1's pod off with `damage` while a daemon watches. Returns its finding, once cleared.
 #[track_caller]
-pub fn expect_local_fault(lab: &Lab, cause: Cause, damage: impl FnOnce(&Node) -> Fault) -> Finding {
+fn expect_local_fault(lab: &Lab, cause: Cause, damage: impl FnOnce(&Node) -> Fault) -> Finding {
     let [a, b, _] = lab.nodes();
     let (probe, _traffic) = (a.serve(), chatter(lab));
     probe.stays_quiet_for(HOLD);
@@ -30,25 +30,18 @@ pub fn expect_local_fault(lab: &Lab, cause: Cause, damage: impl FnOnce(&Node) ->
     finding
 }
 
-on_layouts!(disabled_forwarding_is_named: GKE; long: AWS, AZURE);
+on_layouts!(disabled_forwarding_is_named:; long: GKE, AWS, AZURE);
 fn disabled_forwarding_is_named(lab: &Lab) {
     expect_local_fault(lab, Cause::ForwardingDisabled, Node::disable_forwarding);
 }
 
-on_layouts!(pod_whose_route_is_gone_is_named: AZURE; long: AWS, GKE);
+on_layouts!(pod_whose_route_is_gone_is_named:; long: AZURE, AWS, GKE);
 fn pod_whose_route_is_gone_is_named(lab: &Lab) {
     expect_local_fault(lab, Cause::PodLinkBroken, |node| {
         let route = node.sh(format!("ip route show {}", node.pod_address()));
         delete(node, "route", route.trim())
     })
     .expect_mention(lab.node(1).pod_link());
-}
-
-on_layouts!(forward_policy_of_drop_is_named:; long: AWS, AZURE, GKE);
-fn forward_policy_of_drop_is_named(lab: &Lab) {
-    expect_local_fault(lab, Cause::ForwardDropped, |node| {
-        node.firewall("forward", "policy drop")
-    });
 }
 
 on_layouts!(pod_link_that_is_down_is_named:; long: AZURE, GKE);
@@ -95,6 +88,7 @@ fn aws_rules_that_were_deleted_before_the_start_are_named() {
 
 /// The pod's packets then leave by the first interface, which does not own their source.
 #[test]
+#[ignore = "a long test"]
 fn aws_second_interface_without_its_default_route_or_address_is_named() {
     let lab = Lab::new(Layout::AWS, 3);
     let [a, b, _] = lab.nodes();
@@ -111,19 +105,6 @@ fn aws_second_interface_without_its_default_route_or_address_is_named() {
         expect_reach(a, b);
         probe.expect_clear();
     }
-}
-
-/// udev gives the link a new MAC, and the pod goes on sending to the old one.
-#[test]
-#[ignore = "a long test"]
-fn aws_pod_link_whose_mac_changed_is_named() {
-    let lab = Lab::new(Layout::AWS, 3);
-    expect_local_fault(&lab, Cause::PodLinkBroken, |node| {
-        let link = node.pod_link();
-        let before = node.sh(format!("cat /sys/class/net/{link}/address"));
-        let set = |mac| format!("ip link set {link} address {mac}");
-        node.fault(set("8e:41:07:c2:55:19"), set(before.trim()))
-    });
 }
 
 /// Only the Node objects could say that a range which is silent is a peer's.

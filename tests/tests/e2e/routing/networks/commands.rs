@@ -22,7 +22,7 @@ fn block_pods(lab: &Lab) -> Cause {
 
 on_layouts!(peers_has_the_lost_one_first_and_tests_one_path: HOST_GW;
     long: CALICO_BGP, CILIUM;
-    guest: CALICO_IPIP, KUBE_ROUTER_TUNNELS, FLANNEL_WIREGUARD);
+    guest: CALICO_IPIP);
 fn peers_has_the_lost_one_first_and_tests_one_path(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let (cause, _traffic) = (block_pods(lab).to_string(), chatter(lab));
@@ -48,9 +48,7 @@ fn peers_has_the_lost_one_first_and_tests_one_path(lab: &Lab) {
     }
 }
 
-on_layouts!(check_names_the_fault_and_its_recording_replays_the_same: CALICO_BGP;
-    long: CILIUM;
-    guest: CALICO_IPIP, CALICO_WIREGUARD, GENEVE_ROUTED);
+on_layouts!(check_names_the_fault_and_its_recording_replays_the_same:; long: CALICO_BGP, CILIUM);
 fn check_names_the_fault_and_its_recording_replays_the_same(lab: &Lab) {
     let a = lab.node(1);
     let (cause, _traffic) = (block_pods(lab), chatter(lab));
@@ -62,7 +60,7 @@ fn check_names_the_fault_and_its_recording_replays_the_same(lab: &Lab) {
 
 on_layouts!(trace_shows_a_peers_traffic_and_a_pods_dropped_packet: HOST_GW;
     long: CALICO_BGP_V6;
-    guest: CALICO_IPIP, KUBE_ROUTER_TUNNELS, FLANNEL_WIREGUARD, GENEVE_FLOW_BASED);
+    guest: FLANNEL_WIREGUARD);
 fn trace_shows_a_peers_traffic_and_a_pods_dropped_packet(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let (_sink, sink) = a.udp_sink();

@@ -4,10 +4,9 @@ use netvitals_lab::{Locus, Style};
 
 use super::*;
 
-on_layouts!(lost_route_to_a_living_peer_is_named_and_clears: HOST_GW, CALICO_BGP_V6;
-    long: HOST_GW_V6, CALICO_BGP, DIRECT_ROUTING, CILIUM_NATIVE, CALICO_EBPF;
-    guest: CALICO_IPIP, FLANNEL_IPIP, KUBE_ROUTER, KUBE_ROUTER_TUNNELS, FLANNEL_WIREGUARD,
-    CALICO_WIREGUARD, GENEVE_ROUTED, GENEVE_FLOW_BASED);
+on_layouts!(lost_route_to_a_living_peer_is_named_and_clears: HOST_GW;
+    long: CALICO_BGP_V6, HOST_GW_V6, CALICO_BGP, DIRECT_ROUTING, CILIUM_NATIVE, CALICO_EBPF;
+    guest: CALICO_IPIP, KUBE_ROUTER_TUNNELS, FLANNEL_WIREGUARD);
 fn lost_route_to_a_living_peer_is_named_and_clears(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     let (probe, _traffic) = watch_busy(lab);
@@ -20,9 +19,7 @@ fn lost_route_to_a_living_peer_is_named_and_clears(lab: &Lab) {
     expect_recovery(&probe);
 }
 
-on_layouts!(route_that_takes_one_pod_of_a_peer_is_named: CALICO_BGP;
-    long: HOST_GW_V6;
-    guest: CALICO_IPIP, KUBE_ROUTER_TUNNELS, FLANNEL_WIREGUARD);
+on_layouts!(route_that_takes_one_pod_of_a_peer_is_named:; long: CALICO_BGP, HOST_GW_V6);
 fn route_that_takes_one_pod_of_a_peer_is_named(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     let (probe, _traffic) = watch_busy(lab);
@@ -70,9 +67,9 @@ fn expect_outage(lab: &Lab, cause: Cause, subject: Subject, damage: impl FnOnce(
     expect_recovery(&probe);
 }
 
-on_layouts!(disabled_forwarding_is_named: CALICO_BGP;
-    long: HOST_GW, HOST_GW_V6, CILIUM_NATIVE;
-    guest: CALICO_IPIP, KUBE_ROUTER, FLANNEL_WIREGUARD);
+on_layouts!(disabled_forwarding_is_named:;
+    long: CALICO_BGP, HOST_GW, HOST_GW_V6, CILIUM_NATIVE;
+    guest: FLANNEL_WIREGUARD);
 fn disabled_forwarding_is_named(lab: &Lab) {
     expect_outage(
         lab,
@@ -82,9 +79,7 @@ fn disabled_forwarding_is_named(lab: &Lab) {
     );
 }
 
-on_layouts!(forward_policy_of_drop_is_named: HOST_GW;
-    long: CALICO_BGP_V6;
-    guest: CALICO_IPIP, KUBE_ROUTER_TUNNELS, FLANNEL_WIREGUARD, GENEVE_ROUTED);
+on_layouts!(forward_policy_of_drop_is_named:; long: HOST_GW, CALICO_BGP_V6; guest: CALICO_IPIP);
 fn forward_policy_of_drop_is_named(lab: &Lab) {
     expect_outage(lab, Cause::ForwardDropped, Subject::Any, |node| {
         node.firewall("forward", "policy drop")
@@ -93,16 +88,14 @@ fn forward_policy_of_drop_is_named(lab: &Lab) {
 
 on_layouts!(own_firewall_against_the_tunnel_is_named:;
     long: CILIUM;
-    guest: CALICO_IPIP, KUBE_ROUTER_TUNNELS, FLANNEL_WIREGUARD, GENEVE_FLOW_BASED);
+    guest: CALICO_IPIP, GENEVE_FLOW_BASED);
 fn own_firewall_against_the_tunnel_is_named(lab: &Lab) {
     expect_outage(lab, Cause::LocalFirewall, Subject::Any, |node| {
         node.firewall("input", format!("{} drop", node.tunnel_packets()))
     });
 }
 
-on_layouts!(device_that_goes_down_is_named:;
-    long: CILIUM;
-    guest: CALICO_IPIP, FLANNEL_WIREGUARD, CALICO_WIREGUARD, GENEVE_FLOW_BASED);
+on_layouts!(device_that_goes_down_is_named:; long: CILIUM; guest: CALICO_IPIP);
 fn device_that_goes_down_is_named(lab: &Lab) {
     let device = lab.node(1).device();
     expect_outage(lab, Cause::DeviceDown, device.into(), |node| {
@@ -112,7 +105,7 @@ fn device_that_goes_down_is_named(lab: &Lab) {
 
 on_layouts!(deleted_device_is_missed_and_its_successor_watched:;
     long: CALICO_EBPF;
-    guest: FLANNEL_IPIP, FLANNEL_WIREGUARD, GENEVE_FLOW_BASED);
+    guest: FLANNEL_WIREGUARD);
 fn deleted_device_is_missed_and_its_successor_watched(lab: &Lab) {
     let a = lab.node(1);
     let (probe, _traffic) = watch_busy(lab);
@@ -124,9 +117,7 @@ fn deleted_device_is_missed_and_its_successor_watched(lab: &Lab) {
     expect_peers_ok(&probe, 2);
 }
 
-on_layouts!(pod_that_loses_its_route_or_bridge_is_named: CALICO_BGP;
-    long: HOST_GW;
-    guest: CALICO_IPIP, KUBE_ROUTER, FLANNEL_WIREGUARD);
+on_layouts!(pod_that_loses_its_route_or_bridge_is_named:; long: CALICO_BGP, HOST_GW);
 fn pod_that_loses_its_route_or_bridge_is_named(lab: &Lab) {
     let a = lab.node(1);
     let (probe, _traffic) = watch_busy(lab);

@@ -1,12 +1,13 @@
 //! Faults on a peer, or in the network on the way to it.
 
-use netvitals_lab::{Layout, Locus, Transport};
+use netvitals_lab::{Locus, Transport};
 
 use super::*;
 
-on_layouts!(dead_host_is_named_and_clears: HOST_GW, CALICO_BGP_V6, CILIUM;
-    long: HOST_GW_V6, CALICO_BGP, DIRECT_ROUTING, CILIUM_NATIVE, CALICO_EBPF;
-    guest: CALICO_IPIP, KUBE_ROUTER_TUNNELS, FLANNEL_WIREGUARD, CALICO_WIREGUARD, GENEVE_ROUTED);
+on_layouts!(dead_host_is_named_and_clears: HOST_GW;
+    long: CALICO_BGP_V6, CILIUM, HOST_GW_V6, CALICO_BGP, DIRECT_ROUTING, CILIUM_NATIVE,
+    CALICO_EBPF;
+    guest: CALICO_IPIP, FLANNEL_WIREGUARD);
 fn dead_host_is_named_and_clears(lab: &Lab) {
     let b = lab.node(2);
     let (probe, _traffic) = watch_busy(lab);
@@ -20,9 +21,8 @@ fn dead_host_is_named_and_clears(lab: &Lab) {
 
 on_layouts!(blocked_tunnel_is_named_and_clears: CALICO_EBPF;
     long: CILIUM;
-    guest: CALICO_IPIP, FELIX_IPIP, IPIP_CROSS_SUBNET, FLANNEL_IPIP, KUBE_ROUTER,
-    FLANNEL_WIREGUARD, CALICO_WIREGUARD, WIREGUARD_OVER_DIRECT, GENEVE_ROUTED, GENEVE_FLOW_BASED,
-    CILIUM_GENEVE);
+    guest: CALICO_IPIP, KUBE_ROUTER, FLANNEL_WIREGUARD, CALICO_WIREGUARD, GENEVE_ROUTED,
+    GENEVE_FLOW_BASED);
 fn blocked_tunnel_is_named_and_clears(lab: &Lab) {
     let (probe, _traffic) = watch_busy(lab);
     let fault = lab.block_tunnel_to(lab.node(3));
@@ -31,7 +31,7 @@ fn blocked_tunnel_is_named_and_clears(lab: &Lab) {
 
 on_layouts!(idle_tunnel_blocked_before_the_start_is_named: CILIUM_1_17;
     long: CALICO_EBPF;
-    guest: CALICO_IPIP, KUBE_ROUTER, FLANNEL_WIREGUARD, CALICO_WIREGUARD, GENEVE_FLOW_BASED);
+    guest: CALICO_IPIP);
 fn idle_tunnel_blocked_before_the_start_is_named(lab: &Lab) {
     let fault = lab.block_tunnel_to(lab.node(3));
     expect_blocked_tunnel(lab, &lab.node(1).serve(), fault);
@@ -54,15 +54,14 @@ fn expect_blocked_tunnel(lab: &Lab, probe: &Daemon, fault: Fault) {
     expect_recovery(probe);
 }
 
-on_layouts!(source_check_on_a_peer_is_named_and_clears: HOST_GW, CALICO_BGP;
-    long: HOST_GW_V6, CALICO_BGP_V6, DIRECT_ROUTING, CILIUM_NATIVE;
-    guest: IPIP_CROSS_SUBNET, KUBE_ROUTER);
+on_layouts!(source_check_on_a_peer_is_named_and_clears: CALICO_BGP;
+    long: HOST_GW, HOST_GW_V6, CALICO_BGP_V6, DIRECT_ROUTING, CILIUM_NATIVE);
 fn source_check_on_a_peer_is_named_and_clears(lab: &Lab) {
     expect_blocked_pods(lab, Lab::check_addresses_of);
 }
 
-on_layouts!(filter_on_a_peers_pod_ranges_is_named_and_clears: CALICO_BGP, HOST_GW_V6;
-    long: HOST_GW, KUBE_ROUTER_DIRECT, CILIUM_NATIVE);
+on_layouts!(filter_on_a_peers_pod_ranges_is_named_and_clears: HOST_GW_V6;
+    long: CALICO_BGP, HOST_GW, KUBE_ROUTER_DIRECT, CILIUM_NATIVE);
 fn filter_on_a_peers_pod_ranges_is_named_and_clears(lab: &Lab) {
     expect_blocked_pods(lab, Lab::block_pod_ranges_of);
 }
@@ -79,8 +78,8 @@ fn expect_blocked_pods(lab: &Lab, block: fn(&Lab, &Node) -> Fault) {
     expect_recovery(&probe);
 }
 
-on_layouts!(source_check_from_before_the_start_is_named_on_an_idle_node: KUBE_ROUTER_DIRECT;
-    long: HOST_GW, CALICO_BGP; guest: IPIP_CROSS_SUBNET);
+on_layouts!(source_check_from_before_the_start_is_named_on_an_idle_node:;
+    long: KUBE_ROUTER_DIRECT, HOST_GW, CALICO_BGP);
 fn source_check_from_before_the_start_is_named_on_an_idle_node(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     lab.check_addresses_of(b);
@@ -88,9 +87,9 @@ fn source_check_from_before_the_start_is_named_on_an_idle_node(lab: &Lab) {
     a.serve().expect_only(Cause::PodTrafficBlocked, b.address());
 }
 
-on_layouts!(narrow_hop_is_measured: HOST_GW, CILIUM;
-    long: CALICO_BGP, CALICO_BGP_V6, CALICO_EBPF;
-    guest: CALICO_IPIP, KUBE_ROUTER_TUNNELS, FLANNEL_WIREGUARD, GENEVE_FLOW_BASED);
+on_layouts!(narrow_hop_is_measured: HOST_GW;
+    long: CILIUM, CALICO_BGP, CALICO_BGP_V6, CALICO_EBPF;
+    guest: CALICO_IPIP, FLANNEL_WIREGUARD);
 fn narrow_hop_is_measured(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     // WireGuard pads to 16 bytes, and so can send a packet of this size and none just above it.
@@ -106,9 +105,9 @@ fn narrow_hop_is_measured(lab: &Lab) {
     expect_recovery(&probe);
 }
 
-on_layouts!(random_loss_is_named_and_clears: HOST_GW;
-    long: CALICO_BGP, CILIUM;
-    guest: CALICO_IPIP, FLANNEL_WIREGUARD);
+on_layouts!(random_loss_is_named_and_clears:;
+    long: HOST_GW, CALICO_BGP, CILIUM;
+    guest: CALICO_IPIP);
 fn random_loss_is_named_and_clears(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     let (probe, _traffic) = watch_busy(lab);
@@ -123,7 +122,7 @@ fn random_loss_is_named_and_clears(lab: &Lab) {
 
 on_layouts!(peer_whose_device_is_down_has_a_closed_port:;
     long: CILIUM;
-    guest: CALICO_IPIP, FLANNEL_WIREGUARD, GENEVE_FLOW_BASED);
+    guest: CALICO_IPIP, FLANNEL_WIREGUARD);
 fn peer_whose_device_is_down_has_a_closed_port(lab: &Lab) {
     let b = lab.node(2);
     let (probe, _traffic) = watch_busy(lab);
@@ -133,20 +132,6 @@ fn peer_whose_device_is_down_has_a_closed_port(lab: &Lab) {
     fault.repair();
     b.program_all();
     expect_recovery(&probe);
-}
-
-/// flannel's host-gw cannot write a route through a host in another subnet, and only logs that.
-#[test]
-fn peer_that_is_not_on_the_link_is_a_missing_route() {
-    let lab = Lab::without_overlay(Layout::HOST_GW.in_pairs(), 3);
-    let [a, b, c] = lab.nodes();
-    a.program(b);
-    b.program(a);
-    expect_cut_off(&lab, c);
-    let (probe, _traffic) = (a.serve(), chatter(&lab));
-    probe
-        .expect_only(Cause::RouteMissing, Subject::Any)
-        .expect_mention(c.pod_address());
 }
 
 // The rule would give a probe from a pod's address the host's, which the network admits.

@@ -1,7 +1,7 @@
 //! Incidents that need IPIP, WireGuard or Open vSwitch, and so a kernel with their modules.
 
+mod antrea;
 mod ipip;
-mod open_vswitch;
 mod wireguard;
 
 use netvitals_lab::Layout;
