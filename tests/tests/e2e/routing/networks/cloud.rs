@@ -86,27 +86,6 @@ fn aws_rules_that_were_deleted_before_the_start_are_named() {
         .expect_mention(a.pod_address());
 }
 
-/// The pod's packets then leave by the first interface, which does not own their source.
-#[test]
-#[ignore = "a long test"]
-fn aws_second_interface_without_its_default_route_or_address_is_named() {
-    let lab = Lab::new(Layout::AWS, 3);
-    let [a, b, _] = lab.nodes();
-    let probe = a.serve();
-    for damage in [
-        "ip route del default table 2".to_owned(),
-        format!("ip -4 address flush dev {AWS_SECOND_UPLINK}"),
-    ] {
-        a.sh(damage);
-        assert!(!a.reaches(b), "the fault did not take");
-        let finding = probe.expect_only(Cause::PodLinkBroken, Subject::Any);
-        finding.expect_mention(AWS_SECOND_UPLINK);
-        a.configure_second_uplink();
-        expect_reach(a, b);
-        probe.expect_clear();
-    }
-}
-
 /// Only the Node objects could say that a range which is silent is a peer's.
 #[test]
 #[ignore = "a long test"]
@@ -116,4 +95,20 @@ fn range_that_the_cloud_no_longer_routes_never_reads_ok() {
     lab.node(2).remove_cloud_route();
     expect_cut_off(&lab, lab.node(2));
     expect_never_ok(&probe);
+}
+
+/// The pod's packets then leave by the first interface, which does not own their source.
+#[test]
+#[ignore = "a long test"]
+fn aws_second_interface_without_its_default_route_is_named() {
+    let lab = Lab::new(Layout::AWS, 3);
+    expect_local_fault(&lab, Cause::PodLinkBroken, |node| {
+        let gateway = node.gateway();
+        delete(
+            node,
+            "route",
+            format!("default via {gateway} dev {AWS_SECOND_UPLINK} table 2"),
+        )
+    })
+    .expect_mention(AWS_SECOND_UPLINK);
 }

@@ -12,6 +12,7 @@ mod healthy;
 mod lab;
 mod node;
 mod path;
+mod recordings;
 
 use netvitals_lab::{
     Cause, Check, Daemon, Fault, HOLD, Lab, Node, Repeat, State, Subject, eventually, wait_until,

@@ -85,20 +85,6 @@ fn pod_block_that_covers_a_host_keeps_an_etcd_member_from_joining() {
     probe.expect_state(Check::Routing, State::Ok);
 }
 
-/// kube-router restarted, made the tunnel, and failed to write the route.
-#[test]
-#[ignore = "runs in `cargo xtask vm`"]
-fn tunnel_without_its_route_since_before_the_start_is_named() {
-    let lab = Lab::new(Layout::KUBE_ROUTER, 3);
-    let [a, _, c] = lab.nodes();
-    a.remove_route(c);
-    expect_cut_off(&lab, c);
-    let (probe, _traffic) = (a.serve(), (chatter(&lab), c.chatter(&[a])));
-    probe.expect_only(Cause::RouteMissing, c.address());
-    a.program(c);
-    expect_recovery(&probe);
-}
-
 #[test]
 #[ignore = "runs in `cargo xtask vm`"]
 fn tunnel_left_behind_by_a_deleted_node_is_healthy() {

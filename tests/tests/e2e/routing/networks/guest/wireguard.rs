@@ -22,22 +22,6 @@ fn peer_with_a_new_key_gives_no_handshake(lab: &Lab) {
     expect_recovery(&probe);
 }
 
-/// The agent of an old node never learnt of a new one.
-#[test]
-#[ignore = "runs in `cargo xtask vm`"]
-fn peer_that_the_device_has_never_had_is_a_missing_route() {
-    let lab = Lab::new(Layout::FLANNEL_WIREGUARD, 3);
-    let [a, b, _] = lab.nodes();
-    a.forget(b);
-    expect_cut_off(&lab, b);
-    let (probe, _traffic) = (a.serve(), chatter(&lab));
-    probe
-        .expect_only(Cause::RouteMissing, Subject::Any)
-        .expect_mention(b.pod_address());
-    a.program(b);
-    expect_recovery(&probe);
-}
-
 /// A node behind NAT published an address at which nobody can reach it.
 #[test]
 #[ignore = "runs in `cargo xtask vm`"]
