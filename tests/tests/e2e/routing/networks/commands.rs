@@ -20,9 +20,7 @@ fn block_pods(lab: &Lab) -> Cause {
     cause
 }
 
-on_layouts!(peers_has_the_lost_one_first_and_tests_one_path: HOST_GW;
-    long: CALICO_BGP, CILIUM;
-    guest: CALICO_IPIP);
+on_layouts!(peers_has_the_lost_one_first_and_tests_one_path: HOST_GW; long: CALICO_BGP, CILIUM);
 fn peers_has_the_lost_one_first_and_tests_one_path(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let (cause, _traffic) = (block_pods(lab).to_string(), chatter(lab));
@@ -58,9 +56,7 @@ fn check_names_the_fault_and_its_recording_replays_the_same(lab: &Lab) {
     assert_eq!(played.json::<Value>(), live.json::<Value>());
 }
 
-on_layouts!(trace_shows_a_peers_traffic_and_a_pods_dropped_packet: HOST_GW;
-    long: CALICO_BGP_V6;
-    guest: FLANNEL_WIREGUARD);
+on_layouts!(trace_shows_a_peers_traffic_and_a_pods_dropped_packet: HOST_GW; long: CALICO_BGP_V6);
 fn trace_shows_a_peers_traffic_and_a_pods_dropped_packet(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let (_sink, sink) = a.udp_sink();

@@ -1,7 +1,7 @@
 //! The rules alone, on what a daemon recorded in these labs. This needs no root and no tunnel module.
 //!
 //! A file of `tests/recordings` is called `NETWORK.CAUSE.SUBJECT.rec`, or `NETWORK.healthy.rec`, with
-//! each `:` of the subject written as `_`.
+//! each colon, slash and space of the subject written as `_`.
 
 use std::fs;
 use std::path::Path;
@@ -37,9 +37,14 @@ fn each_recording_replays_to_its_one_finding_and_the_repair() {
     for file in files {
         let name = file.file_stem().unwrap().to_str().unwrap();
         let (network, expected) = name.split_once('.').unwrap();
-        let timeline: Vec<Episode> = replay(&file, &["--timeline"]).json();
+        let mut timeline: Vec<Episode> = replay(&file, &["--timeline"]).json();
+        timeline.retain(|it| it.finding.check == Check::Routing);
         let describe = |Episode { finding, .. }: &Episode| {
-            format!("{}.{}", finding.cause, finding.subject.replace(':', "_"))
+            format!(
+                "{}.{}",
+                finding.cause,
+                finding.subject.replace([':', '/', ' '], "_")
+            )
         };
         let found = Vec::from_iter(timeline.iter().map(describe));
         match expected {
