@@ -31,7 +31,6 @@ const FULL: &[&str] = &[
     "vm::",
     "::FLANNEL",
     "guest::",
-    "networks::path::dead_host",
     "setup::overload::the_next_owner",
     "signals::",
     "trust::crash",
