@@ -17,12 +17,20 @@ use crate::shell::{Run, cargo};
 use crate::test::Counts;
 use crate::tools::{self, debian};
 
-/// A fault of each signal, the tests that need a kernel of their own, and the BTF offsets.
-const SHORT: &[&str] = &["vm::", "trust::offsets"];
+/// A fault of each signal, the tests that need a kernel of their own, the BTF offsets, and each
+/// kind of tunnel blocked and repaired.
+const SHORT: &[&str] = &[
+    "vm::",
+    "trust::offsets",
+    "networks::path::blocked_tunnel_is_named_and_clears::guest::CALICO_IPIP",
+    "networks::path::blocked_tunnel_is_named_and_clears::guest::FLANNEL_WIREGUARD",
+    "networks::path::blocked_tunnel_is_named_and_clears::guest::GENEVE_FLOW_BASED",
+];
 /// What depends most on the kernel's version. An emulated CPU would take hours for every layout.
 const FULL: &[&str] = &[
     "vm::",
     "::FLANNEL",
+    "guest::",
     "setup::overload::the_next_owner",
     "signals::",
     "trust::crash",
@@ -30,9 +38,12 @@ const FULL: &[&str] = &[
     "trust::packets",
 ];
 
+/// QEMU runs a program much faster if it lies where it lay the last time, hence `norandmaps`.
+const COMMAND_LINE: &str =
+    "console=ttyS0 loglevel=3 panic=-1 mitigations=off norandmaps init_on_alloc=0 netvitals.guest";
 /// What `init.sh` prints when every test passed.
 const PASSED: &str = "guest: passed";
-const TIME_LIMIT: &str = "40m";
+const TIME_LIMIT: &str = "2h";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -72,6 +83,9 @@ pub fn run(options: Options) -> Result<()> {
     tools::lab()?;
     tools::test_build()?;
     install()?;
+    if !options.short {
+        install_ovn()?;
+    }
     let binary = crate::shell::given_or_release_build(&options.binary)?;
     let mut counts = Counts::default();
     let outcome = test(&binary, &options, &mut counts);
@@ -81,14 +95,21 @@ pub fn run(options: Options) -> Result<()> {
 
 pub fn install() -> Result<()> {
     debian::install(&["busybox-static", "kmod", "qemu-system-x86"])?;
+    tools::other_networks()?;
     Series::value_variants()
         .iter()
         .try_for_each(|series| Kernel::fetch(*series).map(drop))
 }
 
+fn install_ovn() -> Result<()> {
+    debian::server("ovn-common", "ovn-nbctl")?;
+    debian::server("ovn-central", "ovn-northd")?;
+    debian::server("ovn-host", "ovn-controller")
+}
+
 /// Boots the kernels side by side.
 pub fn test(binary: &Path, options: &Options, counts: &mut Counts) -> Result<()> {
-    let (tests, filter) = (&test_program()?, &options.filter());
+    let tests = &test_program()?;
     let counts = &Mutex::new(counts);
     let chosen = options
         .kernel
@@ -100,7 +121,7 @@ pub fn test(binary: &Path, options: &Options, counts: &mut Counts) -> Result<()>
             .map(|series| {
                 scope.spawn(move || {
                     let kernel = Kernel::fetch(*series)?;
-                    let image = initramfs::pack(&kernel, binary, tests, filter)?;
+                    let image = initramfs::pack(&kernel, binary, tests, options)?;
                     boot(&kernel, image.path(), counts)
                 })
             })
@@ -146,10 +167,7 @@ fn boot(kernel: &Kernel, initramfs: &Path, counts: &Mutex<&mut Counts>) -> Resul
             "stdio",
             "-no-reboot",
         ])
-        .args([
-            "-append",
-            "console=ttyS0 loglevel=3 panic=-1 mitigations=off netvitals.guest",
-        ])
+        .args(["-append", COMMAND_LINE])
         .arg("-kernel")
         .arg(kernel.image())
         .arg("-initrd")
