@@ -129,6 +129,7 @@ fn install_for_tests() -> Result<()> {
         "umoci",
     ])?;
     debian::server("prometheus", "prometheus")?;
+    tools::other_networks()?;
     tools::lab()
 }
 

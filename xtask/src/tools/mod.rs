@@ -41,6 +41,24 @@ pub fn lab() -> Result<()> {
     debian::server("etcd-server", "etcd")
 }
 
+/// What the lab needs for pod networks other than VXLAN: BGP, WireGuard and Open vSwitch.
+pub fn other_networks() -> Result<()> {
+    // An unpacked package brings no libraries.
+    debian::install(&[
+        "libbpf1",
+        "libcap-ng0",
+        "libnuma1",
+        "libreadline8",
+        "libssh-gcrypt-4",
+        "libunbound8",
+        "libxdp1",
+    ])?;
+    debian::server("bird2", "bird")?;
+    debian::server("wireguard-tools", "wg")?;
+    debian::server("openvswitch-common", "ovsdb-tool")?;
+    debian::server("openvswitch-switch", "ovs-vswitchd")
+}
+
 /// What the nodes of `cargo xtask cluster` need from Debian.
 pub fn cluster_nodes() -> Result<()> {
     lab()?;
@@ -65,6 +83,9 @@ pub fn search_path() -> OsString {
     let mut path = env::var_os("PATH").unwrap_or_default();
     for folder in [
         cache("servers/usr/bin"),
+        cache("servers/usr/sbin"),
+        // Debian links ovs-vswitchd from here when the package is installed.
+        cache("servers/usr/lib/openvswitch-switch"),
         cache("kubernetes/bin"),
         cache("cargo-fuzz/bin"),
         "/usr/sbin".into(),
