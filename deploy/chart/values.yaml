@@ -43,8 +43,12 @@ nodeSelector:
 podLabels: {}
 podAnnotations: {}
 
+roster:
+  # List and watch Nodes, so that each probe knows which peers it should have, and their names.
+  enabled: false
+
 kubernetes:
-  # Write node conditions and Events. Without this the pods get no API credentials.
+  # Write node conditions and Events. Without this or the roster, the pods get no API credentials.
   enabled: false
   # Taint a node NoSchedule while one of the conditions is true. A fault on every node then stops
   # all scheduling: read docs/install.md first.

@@ -35,3 +35,12 @@ namespace: {{ .Release.Namespace | quote }}
 {{- define "netvitals.priorityClass" -}}
 {{ hasKey .Values "priorityClassName" | ternary .Values.priorityClassName "system-node-critical" }}
 {{- end }}
+
+{{/* Each of these is "true" or empty. */}}
+{{- define "netvitals.hasRoster" -}}
+{{ if (.Values.roster | default dict).enabled }}true{{ end }}
+{{- end }}
+
+{{- define "netvitals.hasToken" -}}
+{{ if or .Values.kubernetes.enabled (include "netvitals.hasRoster" .) }}true{{ end }}
+{{- end }}

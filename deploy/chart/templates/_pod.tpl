@@ -41,6 +41,10 @@ containers:
         valueFrom:
           fieldRef:
             fieldPath: spec.nodeName
+      {{- if include "netvitals.hasRoster" . }}
+      - name: NETVITALS_ROSTER
+        value: "true"
+      {{- end }}
       {{- with .Values.env }}
       {{- toYaml . | nindent 6 }}
       {{- end }}
@@ -78,6 +82,10 @@ containers:
       {{- end }}
     terminationMessagePolicy: FallbackToLogsOnError
     volumeMounts:
+      {{- /*
+      The mount is recursive, so it holds /sys/fs/bpf, where network plugins pin their maps. A volume
+      of its own would stop the pod on a node that lacks that folder, or whose /sys is a private mount.
+      */}}
       - name: host
         mountPath: /host
         readOnly: true

@@ -22,10 +22,10 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      {{- if .Values.kubernetes.enabled }}
+      {{- if include "netvitals.hasToken" . }}
       serviceAccountName: {{ include "netvitals.name" . }}
       {{- end }}
-      automountServiceAccountToken: {{ .Values.kubernetes.enabled }}
+      automountServiceAccountToken: {{ include "netvitals.hasToken" . | default "false" }}
       {{- with .Values.image.pullSecrets }}
       imagePullSecrets:
         {{- toYaml . | nindent 8 }}

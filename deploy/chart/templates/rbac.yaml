@@ -1,4 +1,4 @@
-{{- if .Values.kubernetes.enabled }}
+{{- if include "netvitals.hasToken" . }}
 {{- $name := include "netvitals.name" . }}
 apiVersion: v1
 kind: ServiceAccount
@@ -10,12 +10,19 @@ kind: ClusterRole
 metadata:
   {{- include "netvitals.clusterMetadata" . | nindent 2 }}
 rules:
+  {{- if include "netvitals.hasRoster" . }}
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if .Values.kubernetes.enabled }}
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get{{ if or .Values.kubernetes.taint .Values.kubernetes.startupTaint }}, patch{{ end }}]
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -24,6 +31,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, namespace: {{ .Release.Namespace | quote }}, name: {{ $name }}}
+{{- if .Values.kubernetes.enabled }}
 ---
 # Events about nodes live in the default namespace.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -44,4 +52,5 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, namespace: {{ .Release.Namespace | quote }}, name: {{ $name }}}
+{{- end }}
 {{- end }}

@@ -1,6 +1,6 @@
 {{- if .Values.staticPod }}
-{{- if .Values.kubernetes.enabled }}
-{{- fail "a static pod has no service account: unset kubernetes.enabled" }}
+{{- if include "netvitals.hasToken" . }}
+{{- fail "a static pod has no service account: unset kubernetes.enabled and roster.enabled" }}
 {{- end }}
 apiVersion: v1
 kind: Pod

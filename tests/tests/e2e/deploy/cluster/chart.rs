@@ -66,6 +66,18 @@ fn by_default_it_runs_everywhere_without_credentials() {
 }
 
 #[test]
+fn the_roster_brings_a_token_that_only_lists_and_watches_nodes() {
+    let settings = "roster.enabled=true";
+    let pod = &rendered("DaemonSet", settings)["spec"]["template"]["spec"];
+    assert_eq!(pod["automountServiceAccountToken"], true);
+    let variable = json!({"name": "NETVITALS_ROSTER", "value": "true"});
+    assert!(items(&pod["containers"][0]["env"]).any(|it| *it == variable));
+    let rule = json!({"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "watch"]});
+    assert_eq!(rendered("ClusterRole", settings)["rules"], json!([rule]));
+    assert!(!helm_template(settings).stdout.contains("kind: Role"));
+}
+
+#[test]
 fn the_priority_class_and_the_mount_propagation_can_be_changed() {
     let settings = "priorityClassName=,mountPropagation=None";
     let set = rendered("DaemonSet", settings);
