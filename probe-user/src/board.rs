@@ -170,6 +170,19 @@ impl Board {
         self.history.lock().episodes()
     }
 
+    pub(crate) fn restore_history(&self, earlier: Vec<Episode>) {
+        self.history.lock().restore(earlier);
+    }
+
+    /// See [`History::changes`].
+    pub(crate) fn history_changes(&self) -> (u64, bool) {
+        self.history.lock().changes()
+    }
+
+    pub(crate) fn node(&self) -> &str {
+        &self.node
+    }
+
     pub fn report(&self) -> Report {
         self.report_at(Stamp::of(Moment::now())).0
     }

@@ -38,6 +38,8 @@ pub struct History {
     episodes: VecDeque<Episode>,
     room_for_closed: usize,
     recent: PerCheck<Recent>,
+    /// How many times a finding has opened or closed.
+    changes: u64,
 }
 
 /// Failures are kept apart, so that healthy activity cannot push them out.
@@ -59,6 +61,7 @@ impl History {
             episodes: VecDeque::new(),
             room_for_closed: closed,
             recent: PerCheck::default(),
+            changes: 0,
         }
     }
 
@@ -76,6 +79,7 @@ impl History {
     }
 
     pub fn open(&mut self, finding: Finding) {
+        self.changes += 1;
         let from = finding
             .since
             .saturating_sub(LEAD_IN)
@@ -90,6 +94,7 @@ impl History {
     }
 
     pub fn close(&mut self, finding: &Finding, time: Timestamp) {
+        self.changes += 1;
         let open = self.episodes.iter_mut().find(|episode| {
             episode.closed.is_none()
                 && (episode.finding.cause, &episode.finding.subject)
@@ -105,6 +110,24 @@ impl History {
                 .extend(self.recent[finding.check].about(finding, from));
             (episode.finding, episode.closed) = (finding.clone(), Some(time));
         }
+        self.make_room();
+    }
+
+    /// Puts the closed episodes of an earlier run before those of this one.
+    pub(crate) fn restore(&mut self, earlier: Vec<Episode>) {
+        for episode in earlier.into_iter().rev() {
+            self.episodes.push_front(episode);
+            self.make_room();
+        }
+    }
+
+    /// A number that grows with each change, and whether a finding is open.
+    pub(crate) fn changes(&self) -> (u64, bool) {
+        let has_open = self.episodes.iter().any(|it| it.closed.is_none());
+        (self.changes, has_open)
+    }
+
+    fn make_room(&mut self) {
         let closed = self.episodes.iter().enumerate();
         let closed = closed.filter_map(|(at, episode)| Some((episode.closed?, at)));
         if closed.clone().count() > self.room_for_closed

@@ -8,15 +8,17 @@ const LAYERS: [&[&str]; 8] = [
     &[
         "clock", "errno", "net", "text", "losses", "memory", "wakeups",
     ],
-    &["report", "event", "peers", "history", "settings"],
+    &[
+        "report", "event", "peers", "history", "settings", "identity",
+    ],
     &["observe"],
-    &["diagnosis"],
+    &["diagnosis", "fleet"],
     &["step", "board", "recording"],
     &["host", "kernel", "active"],
     &["output", "watch", "monitor"],
     &["cli"],
 ];
-const PURE: [&str; 3] = ["observe", "diagnosis", "step"];
+const PURE: [&str; 4] = ["observe", "diagnosis", "step", "fleet"];
 const IO: [&str; 14] = [
     "std::fs",
     "std::io",

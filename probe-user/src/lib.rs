@@ -9,6 +9,8 @@ pub mod history;
 pub mod peers;
 pub mod report;
 
+mod fleet;
+mod identity;
 #[cfg(test)]
 mod layers;
 mod losses;

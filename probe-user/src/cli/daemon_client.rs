@@ -1,6 +1,7 @@
 //! Reads JSON from a running daemon.
 
-use std::net::SocketAddr;
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -9,12 +10,13 @@ use http_body_util::{BodyExt, Empty, Limited};
 use hyper::{Request, Uri, header};
 use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 use crate::report::lenient;
 use crate::text::printable;
 
-const DEFAULT_PORT: u16 = 19480;
+pub const DEFAULT_PORT: u16 = 19480;
 /// Under node-problem-detector's default timeout of 5 s.
 const TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_BODY_BYTES: usize = 4 << 20;
@@ -101,29 +103,56 @@ impl Daemon {
         parse().with_context(|| format!("{url} does not answer as netvitals does"))
     }
 
-    async fn fetch(&self, route: &str) -> Result<Bytes> {
+    pub fn address(&self) -> Option<IpAddr> {
+        self.host.trim_matches(['[', ']']).parse().ok()
+    }
+
+    pub async fn fetch(&self, route: &str) -> Result<Bytes> {
         let Self { host, port, prefix } = self;
         let stream = TcpStream::connect((host.trim_matches(['[', ']']), *port)).await?;
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(connection);
-        let request =
-            Request::get(format!("{prefix}{route}")).header(header::HOST, format!("{host}:{port}"));
-        let (head, body) = sender
-            .send_request(request.body(Empty::<Bytes>::new())?)
-            .await?
-            .into_parts();
-        let body = Limited::new(body, MAX_BODY_BYTES)
-            .collect()
-            .await
-            .map_err(|error| anyhow!(error))?
-            .to_bytes();
-        ensure!(
-            head.status.is_success(),
-            "{} ({})",
-            head.status,
-            printable(body.trim_ascii(), 200)
-        );
-        Ok(body)
+        exchange(
+            stream,
+            &format!("{host}:{port}"),
+            &format!("{prefix}{route}"),
+        )
+        .await
     }
+}
+
+/// As short as it can be written.
+impl fmt::Display for Daemon {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.port {
+            DEFAULT_PORT => write!(f, "{}{}", self.host, self.prefix),
+            port => write!(f, "{}:{port}{}", self.host, self.prefix),
+        }
+    }
+}
+
+/// Gets one page over a connection that is already made.
+pub async fn exchange(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    host: &str,
+    path: &str,
+) -> Result<Bytes> {
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    let request = Request::get(path).header(header::HOST, host);
+    let (head, body) = sender
+        .send_request(request.body(Empty::<Bytes>::new())?)
+        .await?
+        .into_parts();
+    let body = Limited::new(body, MAX_BODY_BYTES)
+        .collect()
+        .await
+        .map_err(|error| anyhow!(error))?
+        .to_bytes();
+    ensure!(
+        head.status.is_success(),
+        "{} ({})",
+        head.status,
+        printable(body.trim_ascii(), 200)
+    );
+    Ok(body)
 }

@@ -6,6 +6,7 @@ mod doctor;
 mod exec_session;
 mod explain;
 mod flags;
+mod fleet;
 mod history;
 mod interrupt;
 #[cfg_attr(not(feature = "kubernetes"), path = "no_kubernetes.rs")]
@@ -15,6 +16,7 @@ mod log;
 mod manual;
 mod no_proxy;
 mod peers;
+mod plugin;
 mod record;
 mod replay;
 mod schema;
@@ -37,7 +39,10 @@ use crate::text::printable;
 const NO_VERDICT: u8 = 2;
 
 const EXAMPLES: &str = "\
-Start here, as root on the node:
+For a whole cluster, with a kubeconfig:
+  netvitals fleet                    which nodes are at fault, and why?
+
+As root on one node:
   netvitals check                    is something broken, and why? (10 to 35 s)
   netvitals explain tunnel_blocked   what a cause means, and how to fix it
   netvitals peers 10.244.7.12        why can I not reach this pod or host?
@@ -75,6 +80,9 @@ enum Command {
     Trace(trace::Flags),
     /// Show the daemon's recent findings, with the events around them
     History(history::Flags),
+    /// Merge every node's report into one incident for each fault; runs anywhere
+    #[command(after_help = fleet::EXAMPLES)]
+    Fleet(fleet::Flags),
     /// Print the report that a recording holds; needs no rights
     #[command(after_help = replay::EXAMPLES)]
     Replay(replay::Flags),
@@ -96,10 +104,8 @@ enum Command {
 /// Runs the `netvitals` command with this process's arguments.
 pub fn main() -> ExitCode {
     no_proxy::drop_unusable_entries();
-    let adjust = |command: clap::Command| command.mut_args(with_variable_rules);
-    let command = adjust(Cli::command()).mut_subcommands(adjust);
-    let cli = match command
-        .try_get_matches()
+    let cli = match adjust(Cli::command())
+        .try_get_matches_from(plugin::with_implied_command(std::env::args_os().collect()))
         .and_then(|it| Cli::from_arg_matches(&it))
     {
         Ok(cli) => cli,
@@ -119,6 +125,7 @@ pub fn main() -> ExitCode {
         Command::Top(flags) => top::run(flags),
         Command::Trace(flags) => trace::run(flags),
         Command::History(flags) => history::run(flags),
+        Command::Fleet(flags) => fleet::run(flags),
         Command::Replay(flags) => replay::run(flags),
         Command::Explain(flags) => explain::run(flags),
         Command::Schema { document } => schema::print(document),
@@ -129,6 +136,12 @@ pub fn main() -> ExitCode {
     };
     log::flush();
     outcome.unwrap_or_else(|error| fail(&format!("{error:#}")))
+}
+
+fn adjust(command: clap::Command) -> clap::Command {
+    command
+        .mut_args(with_variable_rules)
+        .mut_subcommands(adjust)
 }
 
 /// The variables follow one rule, which the help states once. An empty one counts as unset, since

@@ -9,9 +9,10 @@ use schemars::generate::SchemaSettings;
 
 use super::stdout;
 use crate::event::Event;
+use crate::fleet::{Overview, Timeline};
 use crate::history::Episode;
+use crate::identity::ServedReport;
 use crate::peers::{PathTest, PeerRow};
-use crate::report::Report;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Document {
@@ -25,6 +26,10 @@ pub enum Document {
     Peers,
     /// `peers ADDRESS --output json`
     Paths,
+    /// `fleet --output json`
+    Fleet,
+    /// `fleet history --output json`
+    FleetHistory,
 }
 
 impl Document {
@@ -32,11 +37,13 @@ impl Document {
         let generator = SchemaSettings::draft2020_12().for_serialize();
         let generator = generator.into_generator();
         match self {
-            Self::Report => generator.into_root_schema_for::<Report>(),
+            Self::Report => generator.into_root_schema_for::<ServedReport>(),
             Self::Event => generator.into_root_schema_for::<Event>(),
             Self::History => generator.into_root_schema_for::<Vec<Episode>>(),
             Self::Peers => generator.into_root_schema_for::<Vec<PeerRow>>(),
             Self::Paths => generator.into_root_schema_for::<Vec<PathTest>>(),
+            Self::Fleet => generator.into_root_schema_for::<Overview>(),
+            Self::FleetHistory => generator.into_root_schema_for::<Timeline>(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -15,11 +16,12 @@ use tracing::info;
 use super::flags::DiagnosisFlags;
 use super::kubernetes::KubernetesFlags;
 use super::record::RecordFlag;
+use crate::output::history_file::HistoryFile;
 use crate::output::http::Server;
 use crate::settings::Purpose;
 
 pub const DEFAULT_LISTEN: &str = ":19480";
-/// How long the exit waits for a recording's file.
+/// How long the exit waits for each file that is being written.
 const WRITING: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
@@ -31,6 +33,10 @@ pub struct Flags {
     /// Let other hosts read /findings and /history, which hold pod names and error texts
     #[arg(long, env = "NETVITALS_EXPOSE_FINDINGS", value_parser = BoolishValueParser::new())]
     expose_findings: bool,
+
+    /// Keep the history in this folder, in at most 1 MiB, so that it outlasts a restart
+    #[arg(long, env = "NETVITALS_STATE_DIR", value_name = "FOLDER")]
+    state_dir: Option<PathBuf>,
 
     #[command(flatten)]
     record: RecordFlag,
@@ -68,6 +74,9 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
                 listener.local_addr()?
             );
 
+            let keep_history = |folder| HistoryFile::start(folder, monitor.board.clone());
+            let history = flags.state_dir.map(keep_history).transpose()?;
+
             let server = Server {
                 board: monitor.board,
                 registry: monitor.registry,
@@ -78,6 +87,9 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
                 never = kubernetes => match never {},
                 _ = terminate.recv() => info!("stopping on SIGTERM"),
                 _ = interrupt.recv() => info!("stopping on SIGINT"),
+            }
+            if let Some(history) = history {
+                history.finish(WRITING);
             }
             if let Some(recording) = recording {
                 recording.finish(None, drop, WRITING);

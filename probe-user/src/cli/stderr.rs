@@ -25,22 +25,46 @@ pub fn shows_progress() -> bool {
 
 /// Waits for `duration`, or until `progress` gives `None`. A terminal shows that text meanwhile.
 pub fn wait(duration: Duration, mut progress: impl FnMut() -> Option<String>) {
-    let is_shown = shows_progress();
-    let began = Instant::now();
+    let (began, mut line) = (Instant::now(), Progress::new());
     while let Some(left) = duration.checked_sub(began.elapsed())
         && let Some(text) = progress()
     {
-        if is_shown {
-            let line = format!("{:.0} s left: {text}", left.as_secs_f64());
-            // A line that wraps could not be erased.
-            let size = rustix::termios::tcgetwinsize(stderr());
-            let columns = size.ok().map(|size| size.ws_col).filter(|&width| width > 0);
-            let width = usize::from(columns.unwrap_or(80) - 1);
-            let _ = write!(stderr(), "{ERASE}{line:.width$}");
-        }
+        line.show(|| format!("{:.0} s left: {text}", left.as_secs_f64()));
         thread::sleep(left.min(REDRAW));
     }
-    if is_shown {
-        let _ = write!(stderr(), "{ERASE}");
+}
+
+/// One line on a terminal, which is drawn over, and erased when this is dropped.
+pub struct Progress {
+    is_shown: bool,
+    drawn: Option<Instant>,
+}
+
+impl Progress {
+    pub fn new() -> Self {
+        Self {
+            is_shown: shows_progress(),
+            drawn: None,
+        }
+    }
+
+    pub fn show(&mut self, text: impl FnOnce() -> String) {
+        if !self.is_shown || self.drawn.is_some_and(|at| at.elapsed() < REDRAW / 2) {
+            return;
+        }
+        // A line that wraps could not be erased.
+        let size = rustix::termios::tcgetwinsize(stderr());
+        let columns = size.ok().map(|size| size.ws_col).filter(|&width| width > 0);
+        let width = usize::from(columns.unwrap_or(80) - 1);
+        let _ = write!(stderr(), "{ERASE}{:.width$}", text());
+        self.drawn = Some(Instant::now());
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if self.drawn.is_some() {
+            let _ = write!(stderr(), "{ERASE}");
+        }
     }
 }

@@ -7,6 +7,7 @@ use clap::{Args, ValueEnum};
 
 use super::NO_VERDICT;
 use super::flags::Format;
+use crate::identity;
 use crate::output::text::AnyReportText;
 use crate::report::lenient::{AnyReport, Name};
 use crate::report::{Check, State};
@@ -32,7 +33,7 @@ pub struct VerdictFlags {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum FailOn {
+pub enum FailOn {
     /// Any finding
     Degraded,
     /// Only a failed check
@@ -49,6 +50,7 @@ impl VerdictFlags {
         Ok(match self.output {
             Format::Json => serde_json::to_string_pretty(&report)? + "\n",
             Format::Text => {
+                report.other.remove(identity::FIELD);
                 let checks = self.checks(&report);
                 let report = &report;
                 AnyReportText { report, checks }.to_string()

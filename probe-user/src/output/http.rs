@@ -1,6 +1,6 @@
 //! The daemon's HTTP server.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -14,6 +14,9 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use ipnet::IpNet;
+use nix::ifaddrs::getifaddrs;
+use nix::sys::socket::SockaddrStorage;
 use prometheus_client::registry::Registry;
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
@@ -23,6 +26,7 @@ use tracing::debug;
 
 use super::metrics;
 use crate::board::Board;
+use crate::identity::{Identity, ServedReport};
 
 /// Past this, each new client evicts another, so that idle ones cannot keep a scrape out.
 const MAX_CLIENTS: u64 = 128;
@@ -139,7 +143,10 @@ impl Server {
                 StatusCode::FORBIDDEN,
                 "this answers only loopback clients, unless --expose-findings is set",
             ),
-            "/findings" => json(&board.report()),
+            "/findings" => json(&ServedReport {
+                report: board.report(),
+                host: self.identity(),
+            }),
             "/history" => json(&board.history()),
             _ => plain(
                 StatusCode::NOT_FOUND,
@@ -147,6 +154,26 @@ impl Server {
             ),
         }
     }
+
+    /// It is read off the metrics, so that `fleet` and the alert rules know a node alike.
+    fn identity(&self) -> Option<Identity> {
+        let mut identity = Identity::from_metrics(&metrics::render(&self.registry).ok()?);
+        identity.subnets = subnets_of(&identity.addresses);
+        Some(identity)
+    }
+}
+
+fn subnets_of(addresses: &[IpAddr]) -> Vec<IpNet> {
+    let ip = |it: SockaddrStorage| {
+        let v4 = it.as_sockaddr_in().map(|it| IpAddr::from(it.ip()));
+        v4.or_else(|| Some(it.as_sockaddr_in6()?.ip().into()))
+    };
+    let subnets = getifaddrs().into_iter().flatten().filter_map(|it| {
+        let address = ip(it.address?).filter(|it| addresses.contains(it))?;
+        IpNet::with_netmask(address, ip(it.netmask?)?).ok()
+    });
+    let subnets = subnets.filter(|it| it.prefix_len() < it.max_prefix_len());
+    Vec::from_iter(BTreeSet::from_iter(subnets.map(|it| it.trunc())))
 }
 
 fn json(value: &impl Serialize) -> Reply {

@@ -1,0 +1,204 @@
+//! Finds the cluster, the proxy and the credentials as kubectl does, where our client would differ.
+
+use std::io::Read;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use hyper::Uri;
+use kube::Config;
+use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig, KubeconfigError};
+
+use super::credential_plugin;
+use crate::text::some_of;
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+pub async fn load(given: Option<&Path>, context: Option<&str>) -> Result<Config> {
+    let mut paths = given.map_or_else(usual_paths, |path| vec![path.into()]);
+    // Only a file that is named by the flag must exist.
+    let searched = some_of(paths.iter().map(|it| it.display()));
+    paths.retain(|path| given.is_some() || path.exists());
+    if paths.is_empty() {
+        let in_a_pod = Config::incluster().ok().filter(|_| context.is_none());
+        return in_a_pod.with_context(|| {
+            format!("there is no kubeconfig at {searched}; give --kubeconfig, or --from")
+        });
+    }
+    let mut merged = Kubeconfig::default();
+    for path in &paths {
+        let file =
+            read(path).with_context(|| format!("cannot read the kubeconfig {}", path.display()))?;
+        merged = merged.merge(file)?;
+    }
+
+    let names = some_of(merged.contexts.iter().map(|it| &it.name));
+    let names = if names.is_empty() { "none" } else { &names };
+    let Some(name) = context.map(String::from).or(merged.current_context.clone()) else {
+        bail!("the kubeconfig {searched} has no current context; give --context (it has {names})");
+    };
+    let chosen = merged
+        .contexts
+        .iter()
+        .find(|it| it.name == name)
+        .and_then(|it| it.context.as_ref());
+    let chosen = chosen.with_context(|| {
+        format!("the kubeconfig {searched} has no context {name} (it has {names})")
+    })?;
+    let cluster = merged.clusters.iter().find(|it| it.name == chosen.cluster);
+    let own_proxy = cluster.and_then(|it| it.cluster.as_ref()?.proxy_url.clone());
+
+    let options = KubeConfigOptions {
+        context: Some(name.clone()),
+        ..KubeConfigOptions::default()
+    };
+    let unusable = || format!("cannot use the context {name}");
+    let config = Config::from_custom_kubeconfig(merged, &options).await;
+    let mut config = config.map_err(|error| anyhow!("{}: {}", unusable(), with_cause(error)))?;
+    config.proxy_url = proxy(own_proxy, &config).with_context(unusable)?;
+    if config.cluster_url.scheme_str() == Some("https") {
+        log_in(&mut config.auth_info).with_context(unusable)?;
+    } else {
+        config.auth_info = AuthInfo::default();
+    }
+    Ok(config)
+}
+
+fn usual_paths() -> Vec<PathBuf> {
+    match env::var_os("KUBECONFIG").filter(|it| !it.is_empty()) {
+        Some(list) => env::split_paths(&list)
+            .filter(|it| !it.as_os_str().is_empty())
+            .collect(),
+        None => vec![env::home_dir().unwrap_or_default().join(".kube/config")],
+    }
+}
+
+fn with_cause(error: KubeconfigError) -> String {
+    let (message, cause) = (error.to_string(), anyhow!(error).root_cause().to_string());
+    if message.contains(&cause) {
+        message
+    } else {
+        format!("{message}: {cause}")
+    }
+}
+
+fn read(path: &Path) -> Result<Kubeconfig> {
+    let mut bytes = Vec::new();
+    fs::File::open(path)?
+        .take(MAX_FILE_BYTES + 1)
+        .read_to_end(&mut bytes)?;
+    ensure!(
+        bytes.len() as u64 <= MAX_FILE_BYTES,
+        "it has more than {} MiB",
+        MAX_FILE_BYTES >> 20
+    );
+    // The parser's own message quotes the file, and so perhaps a token.
+    let mut file = Kubeconfig::from_yaml(&encoding_rs::UTF_8.decode(&bytes).0)
+        .map_err(|_| anyhow!("it is not a kubeconfig; `kubectl config view --kubeconfig FILE` says where it goes wrong"))?;
+
+    // An empty value is none, and a path starts at the file's folder.
+    let unset = |value: &mut Option<String>| drop(value.take_if(|it| it.is_empty()));
+    let resolve = |value: &mut Option<String>| {
+        unset(value);
+        let folder = path.parent().unwrap_or(Path::new(""));
+        *value = value
+            .take()
+            .map(|it| folder.join(it).to_string_lossy().into());
+    };
+    unset(&mut file.current_context);
+    (file.kind, file.api_version) = (None, None);
+    for cluster in file
+        .clusters
+        .iter_mut()
+        .filter_map(|it| it.cluster.as_mut())
+    {
+        resolve(&mut cluster.certificate_authority);
+        [
+            &mut cluster.certificate_authority_data,
+            &mut cluster.proxy_url,
+            &mut cluster.tls_server_name,
+        ]
+        .into_iter()
+        .for_each(unset);
+        if let Some(server) = cluster.server.as_mut().filter(|it| !it.contains("://")) {
+            let has_authority = cluster.certificate_authority.is_some()
+                || cluster.certificate_authority_data.is_some();
+            let uses_tls = has_authority || cluster.insecure_skip_tls_verify == Some(true);
+            server.insert_str(0, if uses_tls { "https://" } else { "http://" });
+        }
+    }
+    for user in file
+        .auth_infos
+        .iter_mut()
+        .filter_map(|it| it.auth_info.as_mut())
+    {
+        [
+            &mut user.client_certificate,
+            &mut user.client_key,
+            &mut user.token_file,
+        ]
+        .into_iter()
+        .for_each(resolve);
+        [
+            &mut user.client_certificate_data,
+            &mut user.username,
+            &mut user.impersonate,
+        ]
+        .into_iter()
+        .for_each(unset);
+        for secret in [&mut user.token, &mut user.client_key_data] {
+            secret.take_if(|it| secrecy::ExposeSecret::expose_secret(it).is_empty());
+        }
+        let command = user.exec.as_mut().map(|it| &mut it.command);
+        if let Some(command) = command.filter(|it| it.as_ref().is_some_and(|it| it.contains('/'))) {
+            resolve(command);
+        }
+    }
+    Ok(file)
+}
+
+/// The kubeconfig's own is used whatever `NO_PROXY` says. The environment's is not for loopback.
+fn proxy(own: Option<String>, config: &Config) -> Result<Option<Uri>> {
+    let host = config
+        .cluster_url
+        .host()
+        .unwrap_or_default()
+        .trim_matches(['[', ']']);
+    let is_loopback = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
+    let is_for_it = !is_loopback && config.cluster_url.scheme_str() == Some("https");
+    let inherited = config
+        .proxy_url
+        .as_ref()
+        .filter(|_| is_for_it)
+        .map(Uri::to_string);
+    let with_scheme = |url: String| {
+        if url.contains("://") {
+            url
+        } else {
+            format!("http://{url}")
+        }
+    };
+    let url = own.or(inherited).map(with_scheme);
+    url.map(|it| it.parse().context("its proxy is not a URL"))
+        .transpose()
+}
+
+fn log_in(user: &mut AuthInfo) -> Result<()> {
+    if let Some(path) = user.token_file.take() {
+        // Files end in a line break, which the client would put into the header.
+        match fs::read_to_string(&path) {
+            Ok(token) => user.token = Some(token.trim().into()),
+            Err(_) if user.token.is_some() => {}
+            Err(error) => bail!("cannot read its token from {path}: {error}"),
+        }
+    }
+    let has_certificate =
+        user.client_certificate.is_some() || user.client_certificate_data.is_some();
+    match user.exec.take() {
+        Some(plugin) if user.token.is_none() && user.username.is_none() && !has_certificate => {
+            credential_plugin::run(&plugin, user)
+        }
+        _ => Ok(()),
+    }
+}

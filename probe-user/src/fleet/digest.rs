@@ -1,0 +1,348 @@
+//! What is kept of one node's report. In a large outage each of thousands holds a hundred findings,
+//! so only a few keep their text, and the rest is never copied out of the input.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::effect::Effect;
+use crate::identity::Identity;
+use crate::report::lenient::{self, AnyReport, Name};
+use crate::report::{Cause, Check, Detail, Locus, SCHEMA, State};
+use crate::text::printable;
+
+const MAX_CHECKS: usize = 16;
+const MAX_FINDINGS: usize = 1000;
+const TEXTS_PER_CAUSE: usize = 6;
+const MAX_TEXTS: usize = 64;
+const MAX_EVIDENCE: usize = 12;
+const MAX_LINE: usize = 1000;
+pub(super) const MAX_NAME: usize = 253;
+/// How a finding's evidence says that the fault is one-way.
+const STILL_HEARD: &str = "own packets still arrive";
+
+/// What the user asked about.
+#[derive(Clone, Default)]
+pub struct Wanted {
+    /// All, if empty.
+    pub checks: Vec<Check>,
+    /// The name or address of a node whose whole report is to be kept.
+    pub node: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Digest {
+    pub node: String,
+    pub time: Timestamp,
+    pub identity: Identity,
+    pub whole: Option<Box<AnyReport>>,
+    pub(super) checks: BTreeMap<Name<Check>, Name<State>>,
+    /// Why the lack of a finding proves nothing.
+    pub doubt: Option<String>,
+    pub(super) waiting_pods: bool,
+    /// How many peers its routing summary speaks of.
+    pub(super) peers: Option<usize>,
+    pub(super) findings: Vec<Finding>,
+    pub(super) has_omitted: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Finding {
+    pub class: Arc<Class>,
+    pub subject: Subject,
+    pub since: Timestamp,
+    /// Only in a history.
+    pub closed: Option<Timestamp>,
+    /// The peer's packets still arrive, so those on the way to it are the lost ones.
+    pub is_one_way: bool,
+    pub text: Option<Box<Text>>,
+}
+
+/// What a run of findings has in common.
+#[derive(Debug)]
+pub(super) struct Class {
+    pub check: Name<Check>,
+    pub cause: Name<Cause>,
+    pub locus: Name<Locus>,
+    pub effect: Effect,
+    pub has_failed: bool,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Subject {
+    Address(IpAddr),
+    Other(Box<str>),
+}
+
+#[derive(Debug)]
+pub(super) struct Text {
+    pub summary: String,
+    pub evidence: Vec<String>,
+    pub next: String,
+}
+
+#[derive(Deserialize)]
+struct RawReport<'a> {
+    schema: u32,
+    node: String,
+    time: Timestamp,
+    checks: BTreeMap<Name<Check>, Name<State>>,
+    details: BTreeMap<Name<Check>, Detail>,
+    #[serde(borrow)]
+    findings: Vec<RawFinding<'a>>,
+    omitted: BTreeMap<String, usize>,
+    host: Option<Identity>,
+}
+
+#[derive(Deserialize)]
+struct RawFinding<'a> {
+    #[serde(borrow)]
+    check: Cow<'a, str>,
+    #[serde(borrow)]
+    cause: Cow<'a, str>,
+    #[serde(borrow)]
+    subject: Cow<'a, str>,
+    #[serde(borrow)]
+    locus: Cow<'a, str>,
+    since: Timestamp,
+    summary: &'a RawValue,
+    evidence: &'a RawValue,
+    next: &'a RawValue,
+}
+
+#[derive(Deserialize)]
+struct RawEpisode<'a> {
+    #[serde(borrow)]
+    finding: RawFinding<'a>,
+    closed: Option<Timestamp>,
+}
+
+impl Wanted {
+    fn has(&self, check: &Name<Check>) -> bool {
+        self.checks.is_empty() || self.checks.iter().any(|wanted| check == wanted)
+    }
+}
+
+impl Digest {
+    pub fn of_report(json: &str, wanted: &Wanted) -> Result<Self> {
+        let mut raw: RawReport<'_> = serde_json::from_str(json)?;
+        ensure!(!raw.node.trim().is_empty(), "it names no node");
+        ensure!(
+            (1..=MAX_CHECKS).contains(&raw.checks.len()),
+            "it has {} checks",
+            raw.checks.len()
+        );
+        raw.checks.retain(|check, _| wanted.has(check));
+        raw.details.retain(|check, _| wanted.has(check));
+        let checks = raw.checks.iter();
+        let routing = raw.details.get(&Name::Known(Check::Routing));
+        let mut digest = Self {
+            checks: checks.map(|(it, state)| (tidy(it), tidy(state))).collect(),
+            waiting_pods: raw.details.values().any(|it| it.waiting_pods().is_some()),
+            peers: routing.and_then(|it| peers_in(&it.summary)),
+            has_omitted: !raw.omitted.is_empty(),
+            identity: raw.host.take().unwrap_or_default().bounded(),
+            ..Self::empty(&raw.node, raw.time)
+        };
+        digest.add(raw.findings.iter().map(|it| (it, None)), wanted)?;
+        digest.doubt = doubt(&raw, &digest.findings).map(|it| printable(it, MAX_LINE));
+        if wanted.node.as_ref().is_some_and(|it| digest.may_be(it)) {
+            digest.keep_whole(json, wanted)?;
+        }
+        Ok(digest)
+    }
+
+    pub fn keep_whole(&mut self, json: &str, wanted: &Wanted) -> Result<()> {
+        let mut whole: AnyReport = lenient::from_untrusted(serde_json::from_str(json)?)?;
+        whole.retain_findings(|check| wanted.has(check));
+        self.whole = Some(Box::new(whole));
+        Ok(())
+    }
+
+    /// A node of which only the name is known.
+    pub fn empty(node: &str, time: Timestamp) -> Self {
+        Self {
+            node: printable(node, MAX_NAME),
+            time,
+            identity: Identity::default(),
+            whole: None,
+            checks: BTreeMap::new(),
+            doubt: None,
+            waiting_pods: false,
+            peers: None,
+            findings: Vec::new(),
+            has_omitted: false,
+        }
+    }
+
+    /// Puts the findings of a history in place of the open ones.
+    pub fn with_history(mut self, json: &str, wanted: &Wanted) -> Result<Self> {
+        let episodes: Vec<RawEpisode<'_>> = serde_json::from_str(json)?;
+        // The present says nothing of how the checks stood then.
+        (self.checks, self.findings, self.doubt) = (BTreeMap::new(), Vec::new(), None);
+        let latest_first = episodes.iter().rev();
+        self.add(latest_first.map(|it| (&it.finding, it.closed)), wanted)?;
+        Ok(self)
+    }
+
+    /// For a report that was made at `now`, by a node whose clock may be wrong.
+    pub fn set_clock(&mut self, now: Timestamp) {
+        let error = now.duration_since(std::mem::replace(&mut self.time, now));
+        if error.abs() > SignedDuration::from_secs(10) {
+            let error = SignedDuration::from_secs(error.as_secs());
+            let corrected = |time: Timestamp| time.saturating_add(error).unwrap_or(time);
+            for finding in &mut self.findings {
+                finding.since = corrected(finding.since);
+                finding.closed = finding.closed.map(corrected);
+            }
+        }
+    }
+
+    pub(super) fn state(&self, check: Check) -> Option<&Name<State>> {
+        self.checks.get(&Name::Known(check))
+    }
+
+    /// A host and its Node may differ in whether the name has a domain.
+    fn may_be(&self, node: &str) -> bool {
+        let has_address = |it: IpAddr| self.identity.addresses.contains(&it);
+        self.node.split('.').next() == node.split('.').next() || node.parse().is_ok_and(has_address)
+    }
+
+    fn add<'a>(
+        &mut self,
+        findings: impl Iterator<Item = (&'a RawFinding<'a>, Option<Timestamp>)>,
+        wanted: &Wanted,
+    ) -> Result<()> {
+        let mut classes = BTreeMap::new();
+        let mut texts = 0;
+        for (index, (raw, closed)) in findings.enumerate() {
+            if index == MAX_FINDINGS {
+                self.has_omitted = true;
+                break;
+            }
+            let (class, count) = classes
+                .entry((&raw.check, &raw.cause, &raw.locus))
+                .or_insert_with(|| (Arc::new(self.class_of(raw)), 0));
+            if !wanted.has(&class.check) {
+                continue;
+            }
+            *count += 1;
+            let keeps_text = *count <= TEXTS_PER_CAUSE && texts < MAX_TEXTS;
+            texts += usize::from(keeps_text);
+            self.findings.push(Finding {
+                class: Arc::clone(class),
+                subject: Subject::new(&raw.subject),
+                since: raw.since,
+                closed,
+                is_one_way: raw.evidence.get().contains(STILL_HEARD),
+                text: keeps_text.then(|| text_of(raw)).transpose()?,
+            });
+        }
+        self.findings.shrink_to_fit();
+        Ok(())
+    }
+
+    fn class_of(&self, raw: &RawFinding<'_>) -> Class {
+        let check = name(&raw.check);
+        Class {
+            has_failed: self.checks.get(&check) == Some(&Name::Known(State::Failed)),
+            check,
+            cause: name(&raw.cause),
+            locus: name(&raw.locus),
+            effect: Effect::of(&raw.cause),
+        }
+    }
+}
+
+impl Subject {
+    fn new(text: &str) -> Self {
+        let other = |_| Self::Other(printable(text, MAX_NAME).into());
+        text.parse().map_or_else(other, Self::Address)
+    }
+
+    /// Its address, with or without a port.
+    pub fn host(&self) -> Option<IpAddr> {
+        let address = match self {
+            Self::Address(address) => *address,
+            Self::Other(text) => text.parse::<SocketAddr>().ok()?.ip(),
+        };
+        Some(address.to_canonical())
+    }
+}
+
+impl std::fmt::Display for Subject {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Address(address) => address.fmt(f),
+            Self::Other(text) => text.fmt(f),
+        }
+    }
+}
+
+fn name<T: for<'a> Deserialize<'a>>(text: &str) -> Name<T> {
+    let known = T::deserialize(serde::de::value::StrDeserializer::new(text));
+    let other = |_: serde::de::value::Error| Name::Other(printable(text, 64));
+    known.map_or_else(other, Name::Known)
+}
+
+fn tidy<T: Clone>(name: &Name<T>) -> Name<T> {
+    match name {
+        Name::Other(text) => Name::Other(printable(text, 64)),
+        known => known.clone(),
+    }
+}
+
+fn text_of(raw: &RawFinding<'_>) -> Result<Box<Text>> {
+    let line = |json: &RawValue| {
+        serde_json::from_str(json.get()).map(|text: String| printable(text, MAX_LINE))
+    };
+    let evidence: Vec<&RawValue> = serde_json::from_str(raw.evidence.get())?;
+    let evidence = evidence.into_iter().take(MAX_EVIDENCE).map(line);
+    Ok(Box::new(Text {
+        summary: line(raw.summary)?,
+        evidence: evidence.collect::<Result<_, _>>()?,
+        next: line(raw.next)?,
+    }))
+}
+
+/// The 118 of `1 of 118 peers lost`.
+fn peers_in(summary: &str) -> Option<usize> {
+    let (before, _) = summary.split_once(" peer")?;
+    before.rsplit(' ').next()?.parse().ok()
+}
+
+fn doubt(report: &RawReport<'_>, findings: &[Finding]) -> Option<String> {
+    if report.schema != SCHEMA {
+        return Some(format!(
+            "its report has schema {}, and this netvitals knows {SCHEMA}",
+            report.schema
+        ));
+    }
+    let of_check = |(check, state): (&Name<Check>, &Name<State>)| {
+        let detail = report.details.get(check);
+        let has_finding = findings.iter().any(|it| it.class.check == *check);
+        if let Some(reason) = detail.and_then(|it| it.blind.first()) {
+            Some(format!("{check} is blind: {reason}"))
+        } else if detail.is_some_and(|it| it.in_boot_grace) {
+            Some("it has just started, and withholds findings".into())
+        } else if detail.is_some_and(|it| it.summary == "starting") {
+            Some("its daemon has just started".into())
+        } else if has_finding || matches!(state, Name::Known(State::Ok | State::Unknown)) {
+            None
+        } else {
+            Some(format!("{check} reads {state}, with no finding"))
+        }
+    };
+    let lacks_checks = || (report.checks.is_empty()).then(|| "it has no such check".into());
+    report
+        .checks
+        .iter()
+        .find_map(of_check)
+        .or_else(lacks_checks)
+}

@@ -1,0 +1,113 @@
+//! Tells what a saved file holds.
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+
+use super::{Digest, NodeObject, Wanted};
+
+pub enum Document {
+    Report(Digest),
+    /// It names no node, so the digest has none yet.
+    History(Digest),
+    /// The output of `kubectl get nodes --output json`.
+    Nodes(Vec<NodeObject>),
+}
+
+/// Enough of an object to tell which it is.
+#[derive(Deserialize)]
+struct Outline {
+    kind: Option<String>,
+    finding: Option<IgnoredAny>,
+    incidents: Option<IgnoredAny>,
+}
+
+/// Reads JSON documents that follow each other, as a loop over the nodes writes them. Where a line
+/// is one document, a damaged one costs only itself.
+pub fn parse(text: &str, wanted: &Wanted) -> Vec<Result<Document>> {
+    if let Ok(report) = Digest::of_report(text, wanted) {
+        return vec![Ok(Document::Report(report))];
+    }
+    let (mut found, mut rest, mut line) = (Vec::new(), text.trim_end(), 1);
+    while !rest.is_empty() {
+        let mut stream = serde_json::Deserializer::from_str(rest).into_iter::<&RawValue>();
+        let length = match stream.next() {
+            None => break,
+            Some(Ok(json)) => {
+                found.extend(documents(json.get(), wanted));
+                stream.byte_offset()
+            }
+            Some(Err(error)) => {
+                let line = line + error.line().saturating_sub(1);
+                found.push(Err(not_json(rest, line, &error)));
+                let start = rest.len() - rest.trim_start().len();
+                let next = rest[start..].find("\n{");
+                next.map_or(rest.len(), |at| start + at + 1)
+            }
+        };
+        line += rest[..length].matches('\n').count();
+        rest = &rest[length..];
+    }
+    if found.is_empty() {
+        found.push(Err(anyhow::anyhow!("it is empty")));
+    }
+    found
+}
+
+fn not_json(text: &str, line: usize, error: &serde_json::Error) -> anyhow::Error {
+    let message = error.to_string();
+    let reason = message.split(" at line ").next().unwrap_or_default();
+    if text.contains('\0') {
+        anyhow::anyhow!("it is not text, or is UTF-16 without a byte order mark")
+    } else if error.is_eof() {
+        anyhow::anyhow!("it was cut short at line {line}")
+    } else {
+        anyhow::anyhow!("it is not JSON: {reason} at line {line}")
+    }
+}
+
+fn documents(json: &str, wanted: &Wanted) -> Vec<Result<Document>> {
+    let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(json) else {
+        return vec![document(json, wanted)];
+    };
+    let is_episode = |json: &&RawValue| outline(json.get()).is_ok_and(|it| it.finding.is_some());
+    if items.first().is_none_or(is_episode) {
+        let history = Digest::empty("", Timestamp::UNIX_EPOCH).with_history(json, wanted);
+        return vec![
+            history
+                .map(Document::History)
+                .context("it is a damaged history"),
+        ];
+    }
+    Vec::from_iter(items.iter().map(|item| document(item.get(), wanted)))
+}
+
+fn outline(json: &str) -> Result<Outline> {
+    ensure!(json.starts_with('{'), "it is not a report of netvitals");
+    Ok(serde_json::from_str(json)?)
+}
+
+fn document(json: &str, wanted: &Wanted) -> Result<Document> {
+    #[derive(Deserialize)]
+    struct List {
+        items: Vec<NodeObject>,
+    }
+    let outline = outline(json)?;
+    ensure!(
+        outline.incidents.is_none(),
+        "it is the output of `fleet`, not a node's report"
+    );
+    let nodes = match outline.kind.as_deref() {
+        None => {
+            let report = Digest::of_report(json, wanted).map(Document::Report);
+            return report.context("it is not a report of netvitals");
+        }
+        Some("List" | "NodeList") => serde_json::from_str(json).map(|List { items }| items),
+        Some(kind) => bail!("it is a {kind}, neither a report nor a list of Nodes"),
+    };
+    nodes
+        .map(Document::Nodes)
+        .context("it is not a list of Nodes")
+}

@@ -1,0 +1,137 @@
+//! Joins faults that are one: what follows from another on the same node, and the same on many.
+
+use std::collections::HashMap;
+
+use ipnet::IpNet;
+
+use super::claim::{AT_ONCE, Fault, Shape, grouped};
+use super::effect::Effect;
+use super::member::NodeId;
+use super::{Fleet, traits};
+use crate::report::Check;
+
+/// Two nodes may have one fault by chance. This many do not.
+const CROWD: usize = 3;
+
+pub fn group<'a>(fleet: &Fleet, faults: Vec<Fault<'a>>) -> Vec<Fault<'a>> {
+    let mut joined = Vec::new();
+    let (splits, others): (Vec<_>, Vec<_>) =
+        (without_sequels(faults).into_iter()).partition(|it| matches!(it.shape, Shape::Split(_)));
+    for (_, mut alike) in grouped(others, likeness) {
+        // Nodes die for many reasons, so only those that died together are joined.
+        let is_event = alike[0].shape == Shape::Down;
+        alike.sort_by_cached_key(Fault::since);
+        let mut waves: Vec<Vec<Fault<'_>>> = Vec::new();
+        let mut latest = None;
+        for fault in alike {
+            let since = fault.since();
+            let is_late = |before| is_event && since.duration_since(before) > AT_ONCE;
+            if latest.replace(since).is_none_or(is_late) {
+                waves.push(Vec::new());
+            }
+            waves.last_mut().expect("one was added").push(fault);
+        }
+        for wave in waves {
+            if are_one(fleet, &wave) {
+                joined.extend(join(wave));
+            } else {
+                joined.extend(wave);
+            }
+        }
+    }
+    joined.extend(splits);
+    joined
+}
+
+/// Faults that differ in this are never joined.
+fn likeness(fault: &Fault<'_>) -> impl Ord + use<> {
+    let (class, subject) = (fault.root.class(), &fault.root.finding.subject);
+    let shape = [Shape::Own, Shape::Down, Shape::CutOff, Shape::Paths];
+    // Two plugins that fail are two faults, while addresses and devices differ from node to node.
+    let is_a_thing = |it: &String| class.check == Check::Setup && it.parse::<IpNet>().is_err();
+    let thing = Some(subject.to_string()).filter(|it| {
+        is_a_thing(it) || fault.shape == Shape::Service && class.check == Check::Routing
+    });
+    let shape = shape.iter().position(|it| *it == fault.shape);
+    (shape, class.check.clone(), class.cause.clone(), thing)
+}
+
+fn are_one(fleet: &Fleet, alike: &[Fault<'_>]) -> bool {
+    let [first, second] = alike else {
+        return alike.len() >= CROWD;
+    };
+    let nodes = [&first.nodes[..], &second.nodes].concat();
+    match first.shape {
+        Shape::Own if !first.root.is_routing() => true,
+        Shape::Own if first.root.names_a_peer() && first.root.about == second.root.about => true,
+        Shape::Own | Shape::CutOff if fleet.expected().count() == 2 => true,
+        Shape::Paths => {
+            nodes.len() > 4
+                || traits::within(fleet, &[&first.claims[..], &second.claims].concat()).is_some()
+        }
+        _ => traits::setting_apart(fleet, &nodes, None)
+            .iter()
+            .any(traits::is_telling),
+    }
+}
+
+fn join(alike: Vec<Fault<'_>>) -> Option<Fault<'_>> {
+    let mut alike = alike.into_iter();
+    let mut all = alike.next()?;
+    for other in alike {
+        all.nodes.extend(&other.nodes);
+        if all.root.finding.text.is_none() {
+            all.root = other.root;
+        }
+        all.absorb(other);
+    }
+    all.nodes.sort_unstable();
+    all.nodes.dedup();
+    Some(all)
+}
+
+fn without_sequels(faults: Vec<Fault<'_>>) -> Vec<Fault<'_>> {
+    let mut on_node = HashMap::<NodeId, Vec<usize>>::new();
+    for (at, fault) in faults.iter().enumerate() {
+        for node in &fault.nodes {
+            on_node.entry(*node).or_default().push(at);
+        }
+    }
+    let onsets = Vec::from_iter(faults.iter().map(Fault::since));
+    let mut faults = Vec::from_iter(faults.into_iter().map(Some));
+    for at in 0..faults.len() {
+        let Some(sequel) = faults[at].as_ref().filter(|it| it.shape == Shape::Own) else {
+            continue;
+        };
+        let leads_to_it = |other: &&usize| {
+            let came_first = onsets[**other].duration_since(onsets[at]) <= AT_ONCE;
+            **other != at
+                && faults[**other]
+                    .as_ref()
+                    .is_some_and(|it| leads_to(it, sequel, came_first))
+        };
+        if let Some(&root) = on_node[&sequel.root.by].iter().find(leads_to_it)
+            && let Some(sequel) = faults[at].take()
+            && let Some(root) = &mut faults[root]
+        {
+            root.absorb(sequel);
+        }
+    }
+    faults.into_iter().flatten().collect()
+}
+
+fn leads_to(fault: &Fault<'_>, sequel: &Fault<'_>, came_first: bool) -> bool {
+    let (root, own) = (fault.root, || {
+        fault.claims.iter().filter(|it| it.by == sequel.root.by)
+    });
+    match sequel.root.effect() {
+        Effect::LacksEntry => root.effect() == Effect::NoAgent,
+        Effect::PluginFails => {
+            let is_split = matches!(fault.shape, Shape::Split(_));
+            let is_isolated =
+                is_split || own().any(|it| it.is_routing() && !it.names_a_peer() && it.cuts_off());
+            came_first && root.is_routing() && is_isolated
+        }
+        _ => false,
+    }
+}

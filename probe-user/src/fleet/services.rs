@@ -1,0 +1,148 @@
+//! Claims about something that several nodes use: an etcd member, etcd's quorum, a pod range.
+
+use std::collections::{BTreeMap, HashMap};
+
+use ipnet::IpNet;
+
+use super::Fleet;
+use super::claim::{Claim, Fault, Shape, distinct, grouped};
+use super::effect::Effect;
+use super::graph::positions;
+use super::member::NodeId;
+use crate::report::{Cause, Check, Locus};
+
+/// A firewall that drops tunnel packets need not drop etcd's. These spare no port.
+const STOP_ANY_PORT: [Cause; 4] = [
+    Cause::ConntrackFull,
+    Cause::NeighborTableFull,
+    Cause::LocalRuleMissing,
+    Cause::CidrOverlap,
+];
+
+pub fn is_about_one(claim: Claim<'_>) -> bool {
+    match claim.is_routing() {
+        true => range_of(claim).is_some() && claim.class().cause == Cause::SubnetConflict,
+        false => claim.names_a_peer() || claim.class().cause == Cause::EtcdNoQuorum,
+    }
+}
+
+fn range_of(claim: Claim<'_>) -> Option<IpNet> {
+    let is_text = claim.finding.subject.host().is_none();
+    is_text.then(|| claim.finding.subject.to_string().parse().ok())?
+}
+
+pub fn add<'a>(fleet: &Fleet, faults: &mut Vec<Fault<'a>>, mut claims: Vec<Claim<'a>>) {
+    let of_ranges = Vec::from_iter(claims.extract_if(.., |it| it.is_routing()));
+    let of_quorum = Vec::from_iter(claims.extract_if(.., |it| !it.names_a_peer()));
+    add_ranges(fleet, faults, of_ranges);
+    add_endpoints(fleet, faults, claims);
+    if of_quorum.is_empty() {
+        return;
+    }
+    let of_etcd = |fault: &Fault<'_>| {
+        fault
+            .claims
+            .iter()
+            .filter(|it| it.class().check == Check::Etcd)
+            .count()
+    };
+    match faults
+        .iter_mut()
+        .filter(|it| of_etcd(it) > 0)
+        .max_by_key(|it| of_etcd(it))
+    {
+        Some(fault) => fault.claims.extend(of_quorum),
+        None => faults.extend(of_quorum.into_iter().map(Fault::own)),
+    }
+}
+
+/// Those that hold a contested range are at fault, and what others lose of them follows from it.
+fn add_ranges<'a>(fleet: &Fleet, faults: &mut Vec<Fault<'a>>, claims: Vec<Claim<'a>>) {
+    for (range, claims) in grouped(claims, |it| range_of(*it)) {
+        let holders = fleet
+            .ids()
+            .filter(|id| range.is_some_and(|it| fleet[*id].ranges().contains(&it)));
+        let knowing = claims.iter().filter(|it| it.is_local()).map(|it| it.by);
+        let mut nodes = distinct(holders.chain(knowing));
+        if nodes.is_empty() {
+            nodes = distinct(claims.iter().map(|it| it.by));
+        }
+        let mut fault = Fault::seen(Shape::Service, nodes, claims);
+        let follows = |other: &mut Fault<'_>| {
+            other.root.effect() == Effect::PodsSilent && other.nodes.iter().all(|it| fault.has(*it))
+        };
+        Vec::from_iter(faults.extract_if(.., follows))
+            .into_iter()
+            .for_each(|it| fault.absorb(it));
+        faults.push(fault);
+    }
+}
+
+fn add_endpoints<'a>(fleet: &Fleet, faults: &mut Vec<Fault<'a>>, mut claims: Vec<Claim<'a>>) {
+    let (mut cut_off, mut serving, mut splits) = (HashMap::new(), BTreeMap::new(), Vec::new());
+    for (at, fault) in faults.iter().enumerate() {
+        let stops_hosts = fault
+            .claims
+            .iter()
+            .any(|it| it.effect() == Effect::HostSilent)
+            || STOP_ANY_PORT
+                .iter()
+                .any(|it| fault.root.class().cause == *it);
+        match &fault.shape {
+            Shape::Split(sides) if stops_hosts => {
+                splits.push((at, positions(fleet.members.len(), sides)))
+            }
+            Shape::Paths if stops_hosts => {
+                let alone = Vec::from_iter(fault.nodes.iter().map(|it| vec![*it]));
+                splits.push((at, positions(fleet.members.len(), &alone)));
+            }
+            _ if stops_hosts => cut_off.extend(fault.nodes.iter().map(|node| (*node, at))),
+            _ => {}
+        }
+        if fault.shape == Shape::Own {
+            serving.insert((fault.root.by, fault.root.class().check.clone()), at);
+        }
+    }
+    claims.retain(|&claim| {
+        let is_silence =
+            claim.class().locus != Locus::Peer || claim.class().cause == Cause::EtcdTimeout;
+        let across = |(at, sides): &(usize, Vec<Option<usize>>)| {
+            let [ours, theirs] = [claim.by, claim.about].map(|it| sides[it.index()]);
+            (ours? != theirs?).then_some(*at)
+        };
+        let reason = (cut_off.get(&claim.about))
+            .or(serving.get(&(claim.about, claim.class().check.clone())))
+            .or(cut_off.get(&claim.by).filter(|_| is_silence))
+            .copied()
+            .or_else(|| splits.iter().find_map(across));
+        reason.map(|at| faults[at].claims.push(claim)).is_none()
+    });
+
+    // One client that cannot reach several servers, of which nobody else complains, is at fault.
+    let clients = grouped(claims.iter().copied(), |it| it.about);
+    let has_one_client = |server: NodeId| {
+        clients[&server]
+            .iter()
+            .all(|it| it.by == clients[&server][0].by)
+    };
+    let mut of_servers = Vec::new();
+    for (_, claims) in grouped(claims, |it| it.by) {
+        let is_silence =
+            |it: &Claim<'_>| it.class().locus == Locus::Path && has_one_client(it.about);
+        let servers = distinct(claims.iter().map(|it| it.about));
+        let has_others = fleet.expected().nth(1).is_some();
+        let is_alone = has_others && servers.len() > 1 && claims.iter().all(is_silence);
+        let (own, others): (Vec<_>, Vec<_>) =
+            claims.into_iter().partition(|it| is_alone || it.is_local());
+        of_servers.extend(others);
+        if let Some(&root) = own.first() {
+            faults.push(Fault {
+                claims: own,
+                ..Fault::own(root)
+            });
+        }
+    }
+    for ((server, _), claims) in grouped(of_servers, |it| (it.about, &it.class().check)) {
+        faults.push(Fault::seen(Shape::Service, vec![server], claims));
+    }
+}

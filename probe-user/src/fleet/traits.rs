@@ -1,0 +1,163 @@
+//! What sets some nodes apart from the others: a zone, a subnet, a kernel, a label, their age.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::claim::{Claim, distinct};
+use super::member::{Member, NodeId};
+use super::{Fleet, Trait};
+
+const SHOWN: usize = 4;
+const MAX_VALUES: usize = 3;
+pub const ZONE: &str = "zone";
+const SUBNET: &str = "subnet";
+const POOL: &str = "pool";
+/// The most telling first. Other labels come after these.
+const ORDER: [&str; 11] = [
+    ZONE,
+    "region",
+    SUBNET,
+    POOL,
+    "kernel",
+    "image",
+    "runtime",
+    "kubelet",
+    "instance type",
+    "architecture",
+    "netvitals",
+];
+
+fn short_name(label: &str) -> Option<&str> {
+    Some(match label {
+        "kubernetes.io/hostname" => return None,
+        "topology.kubernetes.io/zone" | "failure-domain.beta.kubernetes.io/zone" => ZONE,
+        "topology.kubernetes.io/region" | "failure-domain.beta.kubernetes.io/region" => "region",
+        "node.kubernetes.io/instance-type" | "beta.kubernetes.io/instance-type" => "instance type",
+        "kubernetes.io/arch" | "beta.kubernetes.io/arch" => "architecture",
+        "cloud.google.com/gke-nodepool"
+        | "eks.amazonaws.com/nodegroup"
+        | "karpenter.sh/nodepool"
+        | "kubernetes.azure.com/agentpool"
+        | "kops.k8s.io/instancegroup" => POOL,
+        other => other,
+    })
+}
+
+pub fn of(member: &Member) -> BTreeMap<&str, String> {
+    let mut traits = BTreeMap::new();
+    if let Some(host) = member.report().map(|it| &it.identity) {
+        let subnet = host
+            .subnets
+            .first()
+            .map(ToString::to_string)
+            .unwrap_or_default();
+        let known = [
+            (SUBNET, subnet),
+            ("kernel", host.kernel.clone()),
+            ("netvitals", host.version.clone()),
+        ];
+        traits.extend(known.into_iter().filter(|(_, value)| !value.is_empty()));
+    }
+    let labels = member.object.iter().flat_map(|it| &it.traits);
+    traits.extend(labels.filter_map(|(label, value)| Some((short_name(label)?, value.clone()))));
+    traits
+}
+
+/// Whether two nodes that have a fault and this in common are unlikely to do so by chance.
+pub fn is_telling(shared: &Trait) -> bool {
+    ORDER[..6].contains(&shared.name.as_str())
+}
+
+fn rank(name: &str) -> usize {
+    ORDER
+        .iter()
+        .position(|it| *it == name)
+        .unwrap_or(ORDER.len())
+}
+
+/// For each trait and value, how many nodes have it.
+fn tally<'a>(fleet: &'a Fleet, nodes: &[NodeId]) -> BTreeMap<&'a str, BTreeMap<String, usize>> {
+    let mut counts = BTreeMap::<_, BTreeMap<_, usize>>::new();
+    for (name, value) in nodes.iter().flat_map(|id| of(&fleet[*id])) {
+        *counts.entry(name).or_default().entry(value).or_default() += 1;
+    }
+    counts
+}
+
+/// What nine in ten of `nodes` have, and at most one in ten of `others`, or else of the rest.
+pub fn setting_apart(fleet: &Fleet, nodes: &[NodeId], others: Option<&[NodeId]>) -> Vec<Trait> {
+    let inside = BTreeSet::from_iter(nodes);
+    let rest = || Vec::from_iter(fleet.expected().filter(|it| !inside.contains(it)));
+    let others = others.map_or_else(rest, <[NodeId]>::to_vec);
+    let ours = tally(fleet, nodes);
+    if others.is_empty() || ours.is_empty() {
+        return Vec::new();
+    }
+    let (theirs, none) = (tally(fleet, &others), BTreeMap::new());
+    let labelled = others
+        .iter()
+        .filter(|it| fleet[**it].object.is_some())
+        .count();
+    let mut found = Vec::new();
+    for (name, values) in ours {
+        let theirs = theirs.get(name).unwrap_or(&none);
+        // A node without a label lacks it, while one without a report may have any kernel.
+        let known = match rank(name) < ORDER.len() && name != POOL {
+            true => theirs.values().sum(),
+            false => labelled,
+        };
+        let mut values = Vec::from_iter(values);
+        values.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+        values.truncate(MAX_VALUES.min(nodes.len().div_ceil(3)));
+        values.retain(|(value, count)| {
+            theirs.get(value).unwrap_or(&0) * 10 <= known && count * 10 > nodes.len()
+        });
+        let having = values.iter().map(|(_, count)| count).sum::<usize>();
+        let others_having = values
+            .iter()
+            .filter_map(|(value, _)| theirs.get(value))
+            .sum::<usize>();
+        // One node is set apart only by what the others agree on.
+        let is_rare = nodes.len() > 1 || (known > 1 && theirs.len() == 1 && others_having == 0);
+        if known > 0 && having * 10 >= nodes.len() * 9 && others_having * 10 <= known && is_rare {
+            let values = Vec::from_iter(values.into_iter().map(|(value, _)| value));
+            found.push(Trait {
+                name: name.into(),
+                value: values.join(" or "),
+                nodes: having,
+                others: others_having,
+            });
+        }
+    }
+    found.sort_by_key(|it| rank(&it.name));
+    // Clouds repeat the zone and the pool under labels of their own.
+    let mut seen = BTreeSet::new();
+    found.retain(|it| seen.insert(it.value.clone()));
+    found.truncate(SHOWN);
+    found.extend(are_newest(fleet, nodes, &others));
+    found
+}
+
+fn are_newest(fleet: &Fleet, nodes: &[NodeId], others: &[NodeId]) -> Option<Trait> {
+    let created = |id: &NodeId| fleet[*id].object.as_ref()?.created;
+    let first = nodes.iter().map(created).min()??;
+    let latest_other = others.iter().filter_map(created).max()?;
+    // Nodes that were made together come in some order.
+    (first.duration_since(latest_other).as_mins() >= 10).then(|| Trait {
+        name: "created".into(),
+        value: format!("since {}", first.strftime("%F %H:%M UTC")),
+        nodes: nodes.len(),
+        others: 0,
+    })
+}
+
+/// The kind of place that both ends of every lost path share, where the fleet has several of them.
+pub fn within(fleet: &Fleet, claims: &[Claim<'_>]) -> Option<&'static str> {
+    let claims = || claims.iter().filter(|it| it.names_a_peer());
+    let ends = distinct(claims().flat_map(|it| [it.by, it.about]));
+    [SUBNET, ZONE].into_iter().find(|name| {
+        let places = BTreeMap::from_iter(ends.iter().map(|id| (*id, of(&fleet[*id]).remove(name))));
+        let has_several = BTreeSet::from_iter(places.values()).len() > 1;
+        has_several
+            && claims().all(|it| places[&it.by].is_some() && places[&it.by] == places[&it.about])
+    })
+}
