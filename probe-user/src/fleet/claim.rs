@@ -33,7 +33,7 @@ pub enum Shape {
     Split(Vec<Vec<NodeId>>),
     /// Ways between nodes, with no node in common.
     Paths,
-    /// Something on the nodes fails for others, as an etcd member.
+    /// Others know what is wrong with the nodes, as with an etcd member.
     Service,
 }
 
@@ -185,6 +185,7 @@ fn best<'a>(claims: &[Claim<'a>]) -> Claim<'a> {
             std::cmp::Reverse(counts[cause]),
             cause.clone(),
             lacks_text,
+            !claim.finding.is_one_way,
             !claim.names_a_peer(),
         )
     };

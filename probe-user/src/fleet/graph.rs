@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::claim::{Claim, Fault, Shape, distinct, grouped};
 use super::effect::Effect;
 use super::member::NodeId;
-use crate::report::Locus;
+use crate::report::{Cause, Locus};
 
 /// Each round takes one fault out of each connected part.
 const ROUNDS: usize = 6;
@@ -32,7 +32,7 @@ pub fn faults(nodes: usize, mut claims: Vec<Claim<'_>>) -> Vec<Fault<'_>> {
             let fault = match graph.hub(&parts[part], &sides).filter(|_| round < ROUNDS) {
                 Some(hub) => {
                     let touching = within.extract_if(.., |it| it.by == hub || it.about == hub);
-                    Fault::seen(Shape::CutOff, vec![hub], touching.collect())
+                    star(hub, touching.collect())
                 }
                 None if sides.len() > 1 && sides[0].len() > 1 => split(nodes, sides, &mut within),
                 None => paths(std::mem::take(&mut within)),
@@ -48,6 +48,20 @@ fn began_at_once(claims: &[Claim<'_>]) -> bool {
     claims
         .iter()
         .all(|it| it.began_with(claims[0].finding.since))
+}
+
+/// The hub is at fault, unless its peers send to an old MAC of its own. It still reaches others,
+/// which have the new one, so that was published and these have missed it.
+fn star(hub: NodeId, claims: Vec<Claim<'_>>) -> Fault<'_> {
+    let is_stale = |it: &&Claim<'_>| it.by == hub && it.class().cause == Cause::VtepMacMismatch;
+    let Some(&root) = claims.iter().find(is_stale) else {
+        return Fault::seen(Shape::CutOff, vec![hub], claims);
+    };
+    let stale = distinct(claims.iter().filter(is_stale).map(|it| it.about));
+    Fault {
+        root,
+        ..Fault::seen(Shape::Service, stale, claims)
+    }
 }
 
 /// Takes the claims that cross between `sides`.

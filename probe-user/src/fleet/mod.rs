@@ -30,3 +30,4 @@ pub use node_object::NodeObject;
 pub use overview::{Incident, Kind, NodeRow, Overview, Severity, Side, Skipped, Standing, Trait};
 pub use reach::{Cell, Reach};
 pub use timeline::Timeline;
+pub use wording::and_list;

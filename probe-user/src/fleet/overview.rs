@@ -253,10 +253,7 @@ impl Fleet {
         let row = |id: NodeId| {
             let member = &self[id];
             let (standing, reason) = match &member.presence {
-                Presence::Stranger => (
-                    involved[id.index()]?,
-                    Some("no report is known to be its own".into()),
-                ),
+                Presence::Stranger => (involved[id.index()]?, None),
                 Presence::NotCovered(reason) => (Standing::NotCovered, Some(reason.to_string())),
                 Presence::Silent(silence) => {
                     (Standing::Silent, Some(wording::silence(member, silence)))

@@ -84,6 +84,14 @@ pub fn silence(member: &Member, silence: &Silence) -> String {
     }
 }
 
+/// `a, b and c`.
+pub fn and_list(items: &[String]) -> String {
+    match items {
+        [others @ .., last] if !others.is_empty() => format!("{} and {last}", others.join(", ")),
+        _ => items.concat(),
+    }
+}
+
 fn list(shared: &[Trait], of: usize) -> String {
     let words = |it: &Trait| {
         let words = format!("{} {}", it.name, it.value);
@@ -224,13 +232,17 @@ impl Context<'_> {
                 self.name(root.by),
                 own_words()
             ),
-            Shape::Service => format!("{who}, as {} sees it: {}", self.name(root.by), own_words()),
+            Shape::Service => format!(
+                "the fault is on {who}; {} says: {}",
+                self.name(root.by),
+                own_words()
+            ),
             Shape::Down if root.effect() == Effect::HostSilent => {
                 let is = if nodes.len() == 1 { "is" } else { "are" };
                 format!("{who} {is} down or off the network")
             }
-            Shape::CutOff if self.others.is_empty() && nodes.len() > 1 => {
-                format!("{lost} between {who} and their peers")
+            Shape::CutOff if nodes.len() >= self.fleet.expected().count().max(2) => {
+                format!("{lost} between any two of the {} nodes", nodes.len())
             }
             Shape::Down | Shape::CutOff => format!("{lost} between {who} and {}", peers()),
             Shape::Split(_) => {
@@ -244,10 +256,7 @@ impl Context<'_> {
                     None => plural(side.nodes.len(), "node"),
                 };
                 let groups = Vec::from_iter(sides.iter().map(group));
-                format!(
-                    "the cluster is split: {lost} between {}",
-                    groups.join(" and ")
-                )
+                format!("the cluster is split: {lost} between {}", and_list(&groups))
             }
             Shape::Paths => {
                 let pair = |it: &Claim<'_>| (it.by.min(it.about), it.by.max(it.about));

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 pub use self::html::{overview_page, timeline_page};
 pub use self::text::{OverviewText, TimelineText};
 use super::text::between;
-use crate::fleet::{Incident, NodeRow, Overview, Standing, Timeline};
+use crate::fleet::{Incident, NodeRow, Overview, Standing, Timeline, and_list};
 use crate::report::State;
 use crate::text::{plural, roughly, some_of};
 
@@ -70,7 +70,7 @@ fn history_headline(timeline: &Timeline) -> String {
 fn place(incident: &Incident) -> String {
     let sizes = Vec::from_iter(incident.sides.iter().map(|it| it.nodes.len().to_string()));
     match (&incident.nodes[..], sizes.is_empty()) {
-        (_, false) => format!("between {} nodes", sizes.join(" and ")),
+        (_, false) => format!("between {} nodes", and_list(&sizes)),
         ([one], _) => format!("on {one}"),
         ([one, other], _) => format!("on {one} and {other}"),
         (many, _) => format!("on {} nodes", many.len()),
