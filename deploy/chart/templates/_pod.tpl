@@ -45,6 +45,10 @@ containers:
       - name: NETVITALS_ROSTER
         value: "true"
       {{- end }}
+      {{- if .Values.stateDir }}
+      - name: NETVITALS_STATE_DIR
+        value: /state
+      {{- end }}
       {{- with .Values.env }}
       {{- toYaml . | nindent 6 }}
       {{- end }}
@@ -91,9 +95,19 @@ containers:
         readOnly: true
         # etcd's volume may be mounted after the probe has started.
         mountPropagation: {{ .Values.mountPropagation | default "HostToContainer" }}
+      {{- if .Values.stateDir }}
+      - name: state
+        mountPath: /state
+      {{- end }}
 volumes:
   - name: host
     hostPath:
       path: /
       type: Directory
+  {{- with .Values.stateDir }}
+  - name: state
+    hostPath:
+      path: {{ quote . }}
+      type: DirectoryOrCreate
+  {{- end }}
 {{- end }}
