@@ -4,6 +4,7 @@
 //! breaks a worker of its own. The other is for tests that need every node, one at a time.
 
 mod etcd;
+mod fleet;
 mod installs;
 mod probe;
 mod routing;

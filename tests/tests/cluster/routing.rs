@@ -4,8 +4,8 @@ use ipnet::Ipv4Net;
 use netvitals_lab::{Cause, Check, State};
 
 use crate::probe::Probe;
-use crate::whole;
 use crate::workload::Deployment;
+use crate::{fleet, whole};
 
 const CONDITION: &str = "OverlayRoutingFailed";
 
@@ -27,6 +27,7 @@ fn a_blocked_tunnel_fails_its_node_and_only_degrades_the_others() {
     other.wait_for_finding(Check::Routing, Cause::TunnelBlocked, State::Degraded);
     other.expect_event("OverlayRoutingDegraded tunnel_blocked");
     assert!(!other.is_tainted());
+    fleet::expect_blame(cluster, a, b);
 
     fault.repair();
     blocked.expect_no_taint(CONDITION);

@@ -7,6 +7,7 @@ mod deploy;
 mod doctor;
 mod errors;
 mod etcd;
+mod fleet;
 mod lab;
 mod layouts;
 mod routing;

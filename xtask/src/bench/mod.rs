@@ -3,6 +3,7 @@
 //! Each part prints a section of Markdown. docs/performance.md explains the method.
 
 mod daemon;
+mod fleet;
 mod floor;
 mod incident;
 mod kernel_memory;
@@ -35,7 +36,7 @@ pub struct Options {
     /// For how many seconds the daemon's CPU time is watched in each state
     #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u16).range(1..))]
     seconds: u16,
-    /// The size of the cluster in the incident
+    /// The size of the cluster in the incident, and of the one that `fleet` asks
     #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u16).range(5..=255))]
     nodes: u16,
     /// Measure this program rather than a fresh release build
@@ -63,12 +64,16 @@ enum Part {
     Detection,
     /// Many nodes, 40% of them without a subnet file, scraped by Prometheus
     Incident,
+    /// `fleet` on 5,000 saved reports
+    FleetMerge,
+    /// `fleet` on many real daemons
+    FleetCollect,
 }
 
 pub fn run(options: Options) -> Result<()> {
     let prepare = || {
         tools::lab()?;
-        debian::install(&["bpftrace", "libiperf0", "tcpdump"])?;
+        debian::install(&["bpftrace", "curl", "jq", "libiperf0", "tcpdump", "time"])?;
         debian::server("iperf3", "iperf3")?;
         debian::server("prometheus", "prometheus")?;
         debian::server("prometheus-node-exporter", "prometheus-node-exporter")?;
@@ -97,6 +102,8 @@ impl Part {
             Self::Peers => peers::scale(options),
             Self::Detection => peers::detection(),
             Self::Incident => incident::run(options),
+            Self::FleetMerge => fleet::merge(options),
+            Self::FleetCollect => fleet::collect(options),
         }?;
         eprintln!("({self:?} took {:.0?})", started.elapsed());
         Ok(())

@@ -34,6 +34,7 @@ pub fn pack(binary: &Path, package: &Path) -> Result<()> {
     let root = scratch.path();
 
     install(&read(binary)?, &root.join("usr/bin/netvitals"), 0o755)?;
+    std::os::unix::fs::symlink("netvitals", root.join("usr/bin/kubectl-netvitals"))?;
     for (source, place, mode) in FILES {
         install(&read(&workspace().join(source))?, &root.join(place), mode)?;
     }

@@ -118,7 +118,9 @@ fn prepare(everything: bool) -> Result<PathBuf> {
 fn install_for_tests() -> Result<()> {
     tools::test_build()?;
     debian::install(&[
+        "chromium-headless-shell",
         "curl",
+        "fonts-dejavu-core",
         "man-db",
         "openssl",
         "python3-jsonschema",

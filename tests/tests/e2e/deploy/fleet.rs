@@ -7,7 +7,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::{RULES, in_repository, stdout};
+use super::{RULES, agreement, in_repository, stdout};
 
 /// Minutes on the test's clock.
 pub type Span = Range<u32>;
@@ -98,7 +98,7 @@ impl Fleet {
     }
 
     /// Requires that these alerts, given by their labels, fire once and until the end, and that no
-    /// other ever does.
+    /// other ever does. `netvitals fleet` must agree at the end.
     #[track_caller]
     pub fn expect_only(&self, alerts: &[&str]) {
         let expect = |series: &str, alerts: &[&str]| {
@@ -118,6 +118,13 @@ impl Fleet {
             "promql_expr_test",
             json!([expect(firing, alerts), expect(&ended, &[])]),
         );
+        let present = || {
+            self.probes
+                .iter()
+                .filter(|it| !it.absent.contains(&(END - 1)))
+        };
+        let reports = present().filter_map(|it| it.report_at(END - 1)).collect();
+        agreement::expect(alerts, reports, present().map(Probe::node).collect());
     }
 
     /// Requires that one alert called `name` fires at the end, and reads like this.
@@ -178,6 +185,35 @@ impl Probe {
             None if check == "etcd" && self.number > 3 => "unknown",
             None => "ok",
         }
+    }
+
+    fn node(&self) -> Value {
+        let name = format!("node-{}", self.number);
+        json!({"metadata": {"name": name}, "status": {"addresses": [{"address": self.address}]}})
+    }
+
+    /// Its /findings, unless it is down.
+    fn report_at(&self, minute: u32) -> Option<Value> {
+        let time = |minute: u32| format!("2026-03-01T04:{minute:02}:00Z");
+        let finding = |it: &Finding| {
+            json!({
+                "check": it.check, "cause": it.cause, "subject": it.subject, "since": time(it.span.start),
+                "locus": if it.state == "failed" { "local" } else { "path" },
+                "summary": "", "evidence": [], "next": "",
+            })
+        };
+        let open = self.findings.iter().filter(|it| it.span.contains(&minute));
+        let is_blind = self.blind.contains(&minute) || self.stuck.contains(&minute);
+        let blind = Vec::from_iter(is_blind.then_some("it cannot see"));
+        let states = ["routing", "setup", "etcd"].map(|it| (it, self.state(it, minute)));
+        let report = json!({
+            "schema": 1, "node": format!("node-{}", self.number), "time": time(minute),
+            "checks": Value::from_iter(states),
+            "details": {"routing": {"summary": "", "seen_working": true, "notes": [], "blind": blind, "in_boot_grace": false}},
+            "findings": Value::from_iter(open.map(finding)), "omitted": {},
+            "host": {"addresses": [self.address]},
+        });
+        (!self.down.contains(&minute)).then_some(report)
     }
 
     fn series(&self) -> Vec<Value> {

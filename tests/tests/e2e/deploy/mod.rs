@@ -1,5 +1,6 @@
 //! What is under deploy/ and what `cargo xtask dist` packs, with the real programs that use them.
 
+mod agreement;
 mod cgroup;
 mod cluster;
 mod credentials;

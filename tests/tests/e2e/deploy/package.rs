@@ -30,6 +30,7 @@ fn brings_its_manual_and_completions_and_leaves_nothing_behind() {
         node.sh("MANWIDTH=200 man netvitals-serve")
             .contains("NETVITALS_HOLD")
     );
+    assert!(node.sh("kubectl-netvitals --help").contains("--context"));
     let completions = node.sh("bash -c '. /usr/share/bash-completion/completions/netvitals
         COMP_WORDS=(netvitals ser) COMP_CWORD=1; _netvitals netvitals ser netvitals; echo $COMPREPLY'");
     assert_eq!(completions, "serve\n");

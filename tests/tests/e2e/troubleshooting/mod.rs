@@ -4,7 +4,7 @@ mod history;
 mod newer_daemon;
 mod peers;
 mod recording;
-mod schema;
+pub mod schema;
 mod terminal;
 mod trace;
 
@@ -41,7 +41,7 @@ fn help_leads_to_examples_that_parse() {
     let host = Host::sandbox();
     let mut help = host.run_netvitals(&[]).stderr;
     assert!(help.contains("netvitals check"), "{help}");
-    for command in ["check", "trace", "peers"] {
+    for command in ["check", "trace", "peers", "fleet"] {
         help += &host.run_netvitals(&[command, "--help"]).stdout;
     }
     let examples = help

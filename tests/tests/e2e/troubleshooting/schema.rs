@@ -23,7 +23,7 @@ fn published(document: &str) -> String {
 }
 
 /// Takes one document a line.
-fn validate(document: &str, lines: &str) -> Result<(), String> {
+pub fn validate(document: &str, lines: &str) -> Result<(), String> {
     assert!(!lines.trim().is_empty(), "no {document} to validate");
     let mut python = std::process::Command::new("/usr/bin/python3");
     python.args(["-c", VALIDATE, &published(document)]);
@@ -34,7 +34,15 @@ fn validate(document: &str, lines: &str) -> Result<(), String> {
 #[test]
 fn published_schemas_are_fresh() {
     let host = Host::sandbox();
-    for document in ["report", "event", "history", "peers", "paths"] {
+    for document in [
+        "report",
+        "event",
+        "history",
+        "peers",
+        "paths",
+        "fleet",
+        "fleet-history",
+    ] {
         assert!(
             host.run_netvitals(&["schema", document]).stdout == published(document),
             "run: cargo run -- schema {document} >docs/schema/{document}.json"

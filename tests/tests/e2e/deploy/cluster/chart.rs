@@ -78,6 +78,19 @@ fn the_roster_brings_a_token_that_only_lists_and_watches_nodes() {
 }
 
 #[test]
+fn the_state_folder_is_the_one_writable_mount() {
+    let pod = &rendered("DaemonSet", "stateDir=/var/lib/netvitals")["spec"]["template"]["spec"];
+    let container = &pod["containers"][0];
+    let writable = items(&container["volumeMounts"]).filter(|it| it["readOnly"] != true);
+    let variable = items(&container["env"]).find(|it| it["name"] == "NETVITALS_STATE_DIR");
+    assert_eq!(
+        Vec::from_iter(writable.map(|it| &it["mountPath"])),
+        [&variable.unwrap()["value"]]
+    );
+    assert!(items(&pod["volumes"]).any(|it| it["hostPath"]["path"] == "/var/lib/netvitals"));
+}
+
+#[test]
 fn the_priority_class_and_the_mount_propagation_can_be_changed() {
     let settings = "priorityClassName=,mountPropagation=None";
     let set = rendered("DaemonSet", settings);
