@@ -2,6 +2,11 @@
 //!
 //! This library is the `netvitals` command: [`cli::main`] runs it. [`report`], [`event`], [`history`]
 //! and [`peers`] hold the types of its JSON outputs. Everything else is internal.
+//!
+//! On other systems than Linux it has only the commands that need no node.
+
+// What only the other commands use is left in place there.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
 pub mod cli;
 pub mod event;
@@ -13,13 +18,18 @@ mod fleet;
 mod identity;
 #[cfg(test)]
 mod layers;
+#[cfg(target_os = "linux")]
 mod losses;
+#[cfg(target_os = "linux")]
 mod memory;
+#[cfg(target_os = "linux")]
 mod released;
+#[cfg(target_os = "linux")]
 mod wakeups;
 
 // Earlier releases had these public, and the fuzz targets use some.
 #[doc(hidden)]
+#[cfg(target_os = "linux")]
 pub mod active;
 #[doc(hidden)]
 pub mod board;
@@ -30,10 +40,13 @@ pub mod diagnosis;
 #[doc(hidden)]
 pub mod errno;
 #[doc(hidden)]
+#[cfg(target_os = "linux")]
 pub mod host;
 #[doc(hidden)]
+#[cfg(target_os = "linux")]
 pub mod kernel;
 #[doc(hidden)]
+#[cfg(target_os = "linux")]
 pub mod monitor;
 #[doc(hidden)]
 pub mod net;
@@ -50,6 +63,7 @@ pub mod step;
 #[doc(hidden)]
 pub mod text;
 #[doc(hidden)]
+#[cfg(target_os = "linux")]
 pub mod watch;
 
 /// Property tests draw the same cases on every run; `PROPTEST_RNG_SEED` picks others.

@@ -1,29 +1,40 @@
 //! The command line: one module for each command.
 
+#[cfg(target_os = "linux")]
 mod check;
 mod daemon_client;
+#[cfg(target_os = "linux")]
 mod doctor;
+#[cfg(target_os = "linux")]
 mod exec_session;
 mod explain;
 mod flags;
 mod fleet;
 mod history;
+#[cfg(target_os = "linux")]
 mod interrupt;
 #[cfg_attr(not(feature = "kubernetes"), path = "no_kubernetes.rs")]
+#[cfg(target_os = "linux")]
 mod kubernetes;
+#[cfg(target_os = "linux")]
 mod local_daemon;
 mod log;
 mod manual;
 mod no_proxy;
+#[cfg(target_os = "linux")]
 mod peers;
 mod plugin;
+#[cfg(target_os = "linux")]
 mod record;
 mod replay;
 mod schema;
+#[cfg(target_os = "linux")]
 mod serve;
 mod stderr;
 mod stdout;
+#[cfg(target_os = "linux")]
 mod top;
+#[cfg(target_os = "linux")]
 mod trace;
 mod verdict;
 
@@ -69,14 +80,18 @@ pub struct Cli {
 enum Command {
     /// Watch this node for a few seconds, and say what is wrong
     #[command(after_help = check::EXAMPLES)]
+    #[cfg(target_os = "linux")]
     Check(check::Flags),
     /// List the overlay's peers, or test the way to one step by step
     #[command(after_help = peers::EXAMPLES)]
+    #[cfg(target_os = "linux")]
     Peers(peers::Flags),
     /// Show checks, findings, peers and running CNI calls, live
+    #[cfg(target_os = "linux")]
     Top(top::Flags),
     /// Stream overlay traffic, misses, drops, etcd connects and CNI calls
     #[command(after_help = trace::EXAMPLES)]
+    #[cfg(target_os = "linux")]
     Trace(trace::Flags),
     /// Show the daemon's recent findings, with the events around them
     History(history::Flags),
@@ -89,8 +104,10 @@ enum Command {
     /// Say what a cause means, how to confirm it and how to fix it
     Explain(explain::Flags),
     /// Run the daemon: metrics and findings over HTTP
+    #[cfg(target_os = "linux")]
     Serve(serve::Flags),
     /// Say whether netvitals can see everything here, and what to do if not
+    #[cfg(target_os = "linux")]
     Doctor(doctor::Flags),
     /// Print the JSON Schema of an output
     Schema { document: schema::Document },
@@ -111,25 +128,31 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return refuse(&error),
     };
-    let usual = if matches!(cli.command, Command::Serve(_)) {
-        LevelFilter::INFO
-    } else {
-        LevelFilter::ERROR
+    let usual = match cli.command {
+        #[cfg(target_os = "linux")]
+        Command::Serve(_) => LevelFilter::INFO,
+        _ => LevelFilter::ERROR,
     };
     if let Err(error) = log::start(cli.log_level.unwrap_or(usual)) {
         return fail(&format!("cannot start the log: {error}"));
     }
     let outcome = match cli.command {
+        #[cfg(target_os = "linux")]
         Command::Check(flags) => check::run(flags),
+        #[cfg(target_os = "linux")]
         Command::Peers(flags) => peers::run(flags),
+        #[cfg(target_os = "linux")]
         Command::Top(flags) => top::run(flags),
+        #[cfg(target_os = "linux")]
         Command::Trace(flags) => trace::run(flags),
         Command::History(flags) => history::run(flags),
         Command::Fleet(flags) => fleet::run(flags),
         Command::Replay(flags) => replay::run(flags),
         Command::Explain(flags) => explain::run(flags),
         Command::Schema { document } => schema::print(document),
+        #[cfg(target_os = "linux")]
         Command::Serve(flags) => serve::run(flags),
+        #[cfg(target_os = "linux")]
         Command::Doctor(flags) => doctor::run(flags),
         Command::Completions { shell } => manual::print_completions(shell),
         Command::Manual { folder } => manual::write_pages(&folder),
