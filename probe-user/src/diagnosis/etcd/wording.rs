@@ -7,6 +7,8 @@ use super::{EndpointFault, Lost};
 use crate::clock::{Moment, Span};
 use crate::diagnosis::{Cause, Impact, Key, Symptom};
 use crate::errno::Errno;
+#[cfg(not(target_os = "linux"))]
+use crate::errno::linux as libc;
 use crate::observe::etcd::{Failure, History, Manifest, Stall, Streak};
 use crate::report::Locus;
 use crate::text::{plural, roughly, some_of};

@@ -5,6 +5,8 @@ use std::fmt;
 
 use super::{Syscall, Target, file_name};
 use crate::errno::Errno;
+#[cfg(not(target_os = "linux"))]
+use crate::errno::linux as libc;
 use crate::event::SyscallName;
 
 const MAX_FAILED: usize = 12;
