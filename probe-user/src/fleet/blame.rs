@@ -21,6 +21,8 @@ struct Ledger<'a> {
     cutting: HashMap<NodeId, Vec<usize>>,
     /// The fault of a node that knows why it has lost one peer.
     towards: HashMap<(NodeId, NodeId), usize>,
+    /// The nodes that find a tunnel silent, and so have their device and entries. In order.
+    with_tables: Vec<NodeId>,
     /// Claims of a lost peer that nothing accounts for yet.
     losses: Vec<Claim<'a>>,
     /// How many nodes would tell of a lost peer.
@@ -28,6 +30,8 @@ struct Ledger<'a> {
 }
 
 pub fn blame<'a>(fleet: &'a Fleet, mut claims: Vec<Claim<'a>>) -> Blame<'a> {
+    let finds_silence = claims.iter().filter(|it| it.effect() == Effect::PodsSilent);
+    let with_tables = distinct(finds_silence.map(|it| it.by));
     let mut take =
         |test: fn(Claim<'_>) -> bool| Vec::from_iter(claims.extract_if(.., |it| test(*it)));
     let isolated = take(|it| it.loses_everyone());
@@ -39,8 +43,9 @@ pub fn blame<'a>(fleet: &'a Fleet, mut claims: Vec<Claim<'a>>) -> Blame<'a> {
         faults: Vec::new(),
         cutting: HashMap::new(),
         towards: HashMap::new(),
+        with_tables,
         losses: claims,
-        watchers: fleet.members.iter().filter(|it| it.watches_peers()).count(),
+        watchers: fleet.watchers(),
     };
     ledger.add_own(own);
     ledger.add_local_losses(of_tables);
@@ -81,7 +86,13 @@ impl<'a> Ledger<'a> {
     /// The fault of `node` that accounts for what was `seen` of it.
     fn reason_on(&self, node: NodeId, seen: Effect) -> Option<usize> {
         let mut faults = self.cutting.get(&node)?.iter().copied();
-        faults.find(|at| self.faults[*at].root.effect().explains(seen))
+        // A node goes on working when its agent ends, as long as the tables stay.
+        let needs_no_agent =
+            seen == Effect::PodsSilent && self.with_tables.binary_search(&node).is_ok();
+        faults.find(|at| match self.faults[*at].root.effect() {
+            Effect::NoAgent if needs_no_agent => false,
+            effect => effect.explains(seen),
+        })
     }
 
     /// A node that says it loses a peer by its own doing is believed, but for entries that are
@@ -237,8 +248,7 @@ impl<'a> Ledger<'a> {
             .filter(|(node, _)| complaining.contains(node));
         let running =
             Vec::from_iter(running.map(|(node, claims)| (*node, claims[0].effect(), claims.len())));
-        // As in the alert rules.
-        let enough = (self.watchers / 10).clamp(2, 20).min(self.watchers);
+        let enough = fleet.many().min(self.watchers);
 
         let mut faults = Vec::new();
         for (node, claims) in by_node {

@@ -1,12 +1,17 @@
 //! Tells what a saved file holds.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::{Digest, NodeObject, Wanted};
+
+/// Four times the nodes that Kubernetes supports.
+pub const MAX_NODES: usize = 20_000;
+/// Each damaged line may cost a pass over the rest of its file.
+const MAX_DAMAGED_LINES: usize = 100;
 
 pub enum Document {
     Report(Digest),
@@ -31,7 +36,14 @@ pub fn parse(text: &str, wanted: &Wanted) -> Vec<Result<Document>> {
         return vec![Ok(Document::Report(report))];
     }
     let (mut found, mut rest, mut line) = (Vec::new(), text.trim_end(), 1);
+    let mut damaged = 0;
     while !rest.is_empty() {
+        if found.len() > MAX_NODES || damaged == MAX_DAMAGED_LINES {
+            found.push(Err(anyhow!(
+                "it is too long or too damaged to read past line {line}"
+            )));
+            break;
+        }
         let mut stream = serde_json::Deserializer::from_str(rest).into_iter::<&RawValue>();
         let length = match stream.next() {
             None => break,
@@ -41,6 +53,7 @@ pub fn parse(text: &str, wanted: &Wanted) -> Vec<Result<Document>> {
             }
             Some(Err(error)) => {
                 let line = line + error.line().saturating_sub(1);
+                damaged += 1;
                 found.push(Err(not_json(rest, line, &error)));
                 let start = rest.len() - rest.trim_start().len();
                 let next = rest[start..].find("\n{");
@@ -51,7 +64,7 @@ pub fn parse(text: &str, wanted: &Wanted) -> Vec<Result<Document>> {
         rest = &rest[length..];
     }
     if found.is_empty() {
-        found.push(Err(anyhow::anyhow!("it is empty")));
+        found.push(Err(anyhow!("it is empty")));
     }
     found
 }
@@ -59,12 +72,12 @@ pub fn parse(text: &str, wanted: &Wanted) -> Vec<Result<Document>> {
 fn not_json(text: &str, line: usize, error: &serde_json::Error) -> anyhow::Error {
     let message = error.to_string();
     let reason = message.split(" at line ").next().unwrap_or_default();
-    if text.contains('\0') {
-        anyhow::anyhow!("it is not text, or is UTF-16 without a byte order mark")
+    if text.chars().take(100).any(|it| it == '\0') {
+        anyhow!("it is not text, or is UTF-16 without a byte order mark")
     } else if error.is_eof() {
-        anyhow::anyhow!("it was cut short at line {line}")
+        anyhow!("it was cut short at line {line}")
     } else {
-        anyhow::anyhow!("it is not JSON: {reason} at line {line}")
+        anyhow!("it is not JSON: {reason} at line {line}")
     }
 }
 
@@ -72,6 +85,9 @@ fn documents(json: &str, wanted: &Wanted) -> Vec<Result<Document>> {
     let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(json) else {
         return vec![document(json, wanted)];
     };
+    if items.len() > MAX_NODES {
+        return vec![Err(anyhow!("it is a list of more than {MAX_NODES} items"))];
+    }
     let is_episode = |json: &&RawValue| outline(json.get()).is_ok_and(|it| it.finding.is_some());
     if items.first().is_none_or(is_episode) {
         let history = Digest::empty("", Timestamp::UNIX_EPOCH).with_history(json, wanted);

@@ -21,6 +21,9 @@ struct Graph(Vec<Vec<NodeId>>);
 pub fn faults(nodes: usize, mut claims: Vec<Claim<'_>>) -> Vec<Fault<'_>> {
     let mut faults = Vec::new();
     for round in 1..=ROUNDS {
+        if claims.is_empty() {
+            break;
+        }
         let graph = Graph::new(nodes, &claims);
         let (parts, part_of) = graph.parts();
         for (part, mut within) in grouped(std::mem::take(&mut claims), |it| part_of[it.by.index()])

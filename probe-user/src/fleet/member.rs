@@ -1,5 +1,6 @@
 //! Who is in the fleet: reports, Nodes and silences, matched by name and address.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::ops::Index;
@@ -9,6 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::digest::{Finding, MAX_NAME, Subject};
 use super::effect::Effect;
+use super::traits::Tally;
 use super::{Digest, NodeObject, Skipped, elimination};
 use crate::net::is_routable;
 use crate::report::lenient::Name;
@@ -66,6 +68,8 @@ pub struct Fleet {
     pub(super) time: Timestamp,
     pub(super) skipped: Vec<Skipped>,
     pub(super) notes: Vec<String>,
+    /// Of the traits of the expected nodes. Many incidents need it, and a healthy fleet none.
+    pub(super) tally: OnceCell<Tally>,
     knows_every_node: bool,
     by_name: HashMap<String, NodeId>,
     by_address: HashMap<IpAddr, NodeId>,
@@ -140,7 +144,8 @@ impl Member {
         self.object.as_ref().map_or(&[], |it| &it.ranges)
     }
 
-    fn is_expected(&self) -> bool {
+    /// Whether it should have a report.
+    pub fn is_expected(&self) -> bool {
         matches!(self.presence, Presence::Reported(_) | Presence::Silent(_))
     }
 }
@@ -154,6 +159,7 @@ impl Fleet {
             time: time.unwrap_or(now),
             skipped: gathered.skipped,
             notes: gathered.notes,
+            tally: OnceCell::new(),
             knows_every_node: gathered.nodes.is_some(),
             by_name: HashMap::new(),
             by_address: HashMap::new(),
@@ -180,6 +186,16 @@ impl Fleet {
     /// The nodes that should have a report.
     pub(super) fn expected(&self) -> impl Iterator<Item = NodeId> {
         self.ids().filter(|id| self[*id].is_expected())
+    }
+
+    /// How many nodes would tell of a lost peer.
+    pub(super) fn watchers(&self) -> usize {
+        self.members.iter().filter(|it| it.watches_peers()).count()
+    }
+
+    /// How many must have lost a node for it to count as unreachable, as in the alert rules.
+    pub(super) fn many(&self) -> usize {
+        (self.watchers() / 10).clamp(2, 20)
     }
 
     pub(super) fn names(&self, ids: &[NodeId]) -> Vec<String> {

@@ -24,7 +24,7 @@ mod traits;
 mod wording;
 
 pub use digest::{Digest, Wanted};
-pub use document::{Document, parse};
+pub use document::{Document, MAX_NODES, parse};
 pub use member::{Fleet, Gathered, Silence, SilentNode};
 pub use node_object::NodeObject;
 pub use overview::{Incident, Kind, NodeRow, Overview, Severity, Side, Skipped, Standing, Trait};

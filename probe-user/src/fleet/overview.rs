@@ -53,6 +53,7 @@ pub struct Incident {
     /// The root cause, from the side that knows it.
     #[schemars(with = "String")]
     pub cause: Name<Cause>,
+    /// A history holds no states, so there it goes only by how many nodes saw the fault.
     pub severity: Severity,
     pub kind: Kind,
     /// Those at fault. Of a split, all but its largest side. An unknown host goes by its address.

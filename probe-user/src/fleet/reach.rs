@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::claim::{Fault, Shape, grouped};
 use super::effect::{Effect, Loss};
 use super::graph::positions;
-use super::member::{NodeId, Presence};
+use super::member::NodeId;
 use super::{Fleet, traits};
 use crate::text::{plural, some_of};
 
@@ -77,13 +77,7 @@ pub fn of(fleet: &Fleet, faults: &[Fault<'_>]) -> Reach {
             }
         }
     }
-    let is_shown = |id: &NodeId| {
-        let is_expected = matches!(
-            fleet[*id].presence,
-            Presence::Reported(_) | Presence::Silent(_)
-        );
-        is_expected || blamed[id.index()].is_some()
-    };
+    let is_shown = |id: &NodeId| fleet[*id].is_expected() || blamed[id.index()].is_some();
     let nodes = Vec::from_iter(fleet.ids().filter(is_shown));
     let zone = |id: &NodeId| traits::of(&fleet[*id]).remove(traits::ZONE);
     let has_few_zones = BTreeSet::from_iter(nodes.iter().map(zone)).len() <= MAX_ZONES;

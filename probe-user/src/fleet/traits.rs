@@ -74,55 +74,69 @@ fn rank(name: &str) -> usize {
         .unwrap_or(ORDER.len())
 }
 
-/// For each trait and value, how many nodes have it.
-fn tally<'a>(fleet: &'a Fleet, nodes: &[NodeId]) -> BTreeMap<&'a str, BTreeMap<String, usize>> {
-    let mut counts = BTreeMap::<_, BTreeMap<_, usize>>::new();
-    for (name, value) in nodes.iter().flat_map(|id| of(&fleet[*id])) {
-        *counts.entry(name).or_default().entry(value).or_default() += 1;
+/// For each trait, how many nodes have each value.
+pub type Tally = BTreeMap<String, BTreeMap<String, usize>>;
+
+fn tally(fleet: &Fleet, nodes: impl IntoIterator<Item = NodeId>) -> Tally {
+    let mut counts = Tally::new();
+    for (name, value) in nodes.into_iter().flat_map(|id| of(&fleet[id])) {
+        *counts
+            .entry(name.into())
+            .or_default()
+            .entry(value)
+            .or_default() += 1;
     }
     counts
 }
 
 /// What nine in ten of `nodes` have, and at most one in ten of `others`, or else of the rest.
 pub fn setting_apart(fleet: &Fleet, nodes: &[NodeId], others: Option<&[NodeId]>) -> Vec<Trait> {
-    let inside = BTreeSet::from_iter(nodes);
-    let rest = || Vec::from_iter(fleet.expected().filter(|it| !inside.contains(it)));
-    let others = others.map_or_else(rest, <[NodeId]>::to_vec);
-    let ours = tally(fleet, nodes);
-    if others.is_empty() || ours.is_empty() {
-        return Vec::new();
-    }
-    let (theirs, none) = (tally(fleet, &others), BTreeMap::new());
+    let ours = tally(
+        fleet,
+        nodes.iter().copied().filter(|it| fleet[*it].is_expected()),
+    );
+    let of_both;
+    let (all, others) = match others {
+        Some(others) => {
+            let both = nodes.iter().chain(others).copied();
+            of_both = tally(fleet, both.filter(|it| fleet[*it].is_expected()));
+            (&of_both, others.to_vec())
+        }
+        None => {
+            let inside = BTreeSet::from_iter(nodes);
+            let rest = fleet.expected().filter(|it| !inside.contains(it));
+            (
+                fleet.tally.get_or_init(|| tally(fleet, fleet.expected())),
+                rest.collect(),
+            )
+        }
+    };
     let labelled = others
         .iter()
         .filter(|it| fleet[**it].object.is_some())
         .count();
     let mut found = Vec::new();
-    for (name, values) in ours {
-        let theirs = theirs.get(name).unwrap_or(&none);
+    for (name, ours) in &ours {
+        let all = &all[name];
+        let outside = |value: &String| all[value] - ours[value];
         // A node without a label lacks it, while one without a report may have any kernel.
         let known = match rank(name) < ORDER.len() && name != POOL {
-            true => theirs.values().sum(),
+            true => all.values().sum::<usize>() - ours.values().sum::<usize>(),
             false => labelled,
         };
-        let mut values = Vec::from_iter(values);
-        values.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+        let mut values = Vec::from_iter(ours.keys());
+        values.sort_by_key(|it| std::cmp::Reverse(ours[*it]));
         values.truncate(MAX_VALUES.min(nodes.len().div_ceil(3)));
-        values.retain(|(value, count)| {
-            theirs.get(value).unwrap_or(&0) * 10 <= known && count * 10 > nodes.len()
-        });
-        let having = values.iter().map(|(_, count)| count).sum::<usize>();
-        let others_having = values
-            .iter()
-            .filter_map(|(value, _)| theirs.get(value))
-            .sum::<usize>();
+        values.retain(|it| outside(it) * 10 <= known && ours[*it] * 10 > nodes.len());
+        values.sort();
+        let having: usize = values.iter().map(|it| ours[*it]).sum();
+        let others_having: usize = values.iter().map(|it| outside(it)).sum();
         // One node is set apart only by what the others agree on.
-        let is_rare = nodes.len() > 1 || (known > 1 && theirs.len() == 1 && others_having == 0);
+        let is_rare = nodes.len() > 1 || (known > 1 && all.len() == 2 && others_having == 0);
         if known > 0 && having * 10 >= nodes.len() * 9 && others_having * 10 <= known && is_rare {
-            let values = Vec::from_iter(values.into_iter().map(|(value, _)| value));
             found.push(Trait {
-                name: name.into(),
-                value: values.join(" or "),
+                name: name.clone(),
+                value: Vec::from_iter(values.into_iter().cloned()).join(" or "),
                 nodes: having,
                 others: others_having,
             });

@@ -165,16 +165,12 @@ impl Context<'_> {
             it.class().has_failed
                 && (self.fault.has(it.by) && !it.names_a_peer() || !it.is_routing())
         };
-        let watchers = self
-            .fleet
-            .members
-            .iter()
-            .filter(|it| it.watches_peers())
-            .count();
         let is_widely_lost = match shape {
             Shape::Down | Shape::Split(_) => true,
-            Shape::CutOff => self.others.len() >= (watchers / 10).clamp(2, 20),
-            Shape::Own | Shape::Paths | Shape::Service => false,
+            Shape::CutOff | Shape::Own => {
+                root.is_routing() && self.others.len() >= self.fleet.many()
+            }
+            Shape::Paths | Shape::Service => false,
         };
         match claims.iter().any(has_failed)
             || (is_widely_lost && root.effect().loss() == Loss::Total)

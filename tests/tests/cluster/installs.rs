@@ -103,7 +103,7 @@ fn a_trace_ends_when_its_kubectl_is_interrupted_and_not_before() {
     let probe = Probe::on(cluster, node);
     // Network plugins mount this after the probe has started, and pin their maps there.
     node.sh("mount -t bpf bpf /sys/fs/bpf; mkdir /sys/fs/bpf/tc
-        daemon=$(grep -las 'netvitals.s[e]rve' /proc/[0-9]*/cmdline)
+        daemon=$(grep -lsx netvitals /proc/[0-9]*/comm)
         test -d ${daemon%/*}/root/host/sys/fs/bpf/tc");
     let traces = || {
         let count = "grep -las 'netvitals.tr[a]ce' /proc/[0-9]*/cmdline | wc -l";

@@ -18,8 +18,6 @@ use crate::fleet::{Digest, Gathered, Silence, SilentNode, Skipped, Wanted};
 use crate::identity::Identity;
 use crate::text::{printable, roughly};
 
-/// Four times what Kubernetes supports.
-pub const MAX_NODES: usize = 20_000;
 const TIME_PER_NODE: Duration = Duration::from_secs(10);
 
 pub struct Question {
@@ -52,12 +50,13 @@ impl std::fmt::Display for HostUnreachable {
     }
 }
 
-/// With a scheme, or as `host:port` where no file has that name.
+/// With a scheme, or as an address or `host:port` where no file has that name.
 pub fn is_url(source: &str) -> bool {
     let has_port = source
         .rsplit_once(':')
         .is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-    (source.contains("://") || has_port) && !std::path::Path::new(source).exists()
+    let is_host = source == "localhost" || source.parse::<IpAddr>().is_ok();
+    (source.contains("://") || has_port || is_host) && !std::path::Path::new(source).exists()
 }
 
 pub async fn ask_urls(

@@ -8,8 +8,8 @@ use std::thread;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::daemons::{MAX_NODES, Question};
-use crate::fleet::{self, Digest, Document, Gathered, Skipped};
+use super::daemons::Question;
+use crate::fleet::{self, Digest, Document, Gathered, MAX_NODES, Skipped};
 use crate::recording;
 use crate::text::printable;
 

@@ -141,6 +141,18 @@ fn a_fault_that_peers_cannot_feel_explains_nothing() {
 }
 
 #[test]
+fn a_lost_subnet_file_does_not_explain_a_tunnel_that_is_set_up_and_silent() {
+    Scene::of(5)
+        .fails(1..=1, "setup", "subnet_file_missing")
+        .loses_all(1..=1, BLOCKED)
+        .loses(2..=5, 1..=1, BLOCKED)
+        .expect(&[
+            "Unreachable tunnel_blocked n1",
+            "Node subnet_file_missing n1",
+        ]);
+}
+
+#[test]
 fn a_plugin_that_fails_once_its_node_is_cut_off_is_no_second_incident() {
     let (cut, fails) = (
         |it: Scene| it.fails(1..=1, "routing", "device_down"),

@@ -35,7 +35,7 @@ pub fn overview_page(overview: &Overview) -> String {
             div {
                 @if !incidents.is_empty() { h2 { "Incidents" } }
                 @for (index, it) in incidents.iter().enumerate() {
-                    (incident(index, it, &duration(it, None, *time), index < UNFOLDED))
+                    (incident(index, it, &it.severity.to_string(), &duration(it, None, *time), index < UNFOLDED))
                 }
                 @if let Some(sayings) = &overview.said_of_it {
                     h2 { "What the others say of it" }
@@ -88,18 +88,22 @@ pub fn timeline_page(timeline: &Timeline) -> String {
                     @let (it, from) = (&past.incident, share(past.incident.since).min(99.0));
                     @let width = (share(past.until.unwrap_or(*time)) - from).clamp(1.0, 100.0 - from);
                     a href={ "#incident-" (index + 1) } { (index + 1) ". " (it.cause) " " (place(it)) }
-                    div.track { div class=(it.severity) style=(format!("margin-left: {from:.1}%; width: {width:.1}%")) {} }
+                    div.track { div class=(fate(past.until)) style=(format!("margin-left: {from:.1}%; width: {width:.1}%")) {} }
                 }
                 span {}
                 div.axis { span { (clock(start)) } span { (clock(end)) } }
             }
         }
         @for (index, past) in incidents.iter().enumerate() {
-            (incident(index, &past.incident, &duration(&past.incident, past.until, *time), index + UNFOLDED >= incidents.len()))
+            (incident(index, &past.incident, fate(past.until), &duration(&past.incident, past.until, *time), index + UNFOLDED >= incidents.len()))
         }
         (remarks(&timeline.silent, &timeline.skipped, &timeline.notes))
     };
     page(&history_headline(timeline), "", *time, body)
+}
+
+fn fate(until: Option<Timestamp>) -> &'static str {
+    until.map_or("open", |_| "closed")
 }
 
 fn page(title: &str, mood: &str, time: Timestamp, body: Markup) -> String {
@@ -125,12 +129,12 @@ fn page(title: &str, mood: &str, time: Timestamp, body: Markup) -> String {
     page.into_string() + "\n"
 }
 
-fn incident(index: usize, incident: &Incident, lasted: &str, is_open: bool) -> Markup {
+fn incident(index: usize, incident: &Incident, word: &str, lasted: &str, is_open: bool) -> Markup {
     html! {
-        details id={ "incident-" (index + 1) } class={ "incident " (incident.severity) } open[is_open] {
+        details id={ "incident-" (index + 1) } class={ "incident " (word) } open[is_open] {
             summary {
                 span.number { (index + 1) }
-                span.word { (incident.severity) } " "
+                span.word { (word) } " "
                 code { (incident.cause) } " " (place(incident))
                 small { (lasted) }
             }

@@ -12,7 +12,8 @@ use serde::de::DeserializeOwned;
 
 use super::pods::DaemonPod;
 use crate::cli::daemon_client;
-use crate::cli::fleet::daemons::{HostUnreachable, MAX_NODES};
+use crate::cli::fleet::daemons::HostUnreachable;
+use crate::fleet::MAX_NODES;
 use crate::text::printable;
 
 const PAGE: u32 = 500;

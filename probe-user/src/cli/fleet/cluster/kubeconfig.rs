@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use hyper::Uri;
 use kube::Config;
 use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig, KubeconfigError};
+use serde_saphyr::DuplicateKeyPolicy;
 
 use super::credential_plugin;
 use crate::text::some_of;
@@ -83,6 +84,16 @@ fn with_cause(error: KubeconfigError) -> String {
     }
 }
 
+/// Of a key that stands twice the last counts, and of several documents the first.
+fn parse(text: &str) -> Option<Kubeconfig> {
+    let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
+    let documents = serde_saphyr::from_multiple_with_options(text, options).ok()?;
+    let first = documents.into_iter().next();
+    first.map_or(Some(Kubeconfig::default()), |it| {
+        serde_json::from_value(it).ok()
+    })
+}
+
 fn read(path: &Path) -> Result<Kubeconfig> {
     let mut bytes = Vec::new();
     fs::File::open(path)?
@@ -94,8 +105,9 @@ fn read(path: &Path) -> Result<Kubeconfig> {
         MAX_FILE_BYTES >> 20
     );
     // The parser's own message quotes the file, and so perhaps a token.
-    let mut file = Kubeconfig::from_yaml(&encoding_rs::UTF_8.decode(&bytes).0)
-        .map_err(|_| anyhow!("it is not a kubeconfig; `kubectl config view --kubeconfig FILE` says where it goes wrong"))?;
+    let mut file = parse(&encoding_rs::UTF_8.decode(&bytes).0).context(
+        "it is not a kubeconfig; `kubectl config view --kubeconfig FILE` says where it goes wrong",
+    )?;
 
     // An empty value is none, and a path starts at the file's folder.
     let unset = |value: &mut Option<String>| drop(value.take_if(|it| it.is_empty()));
@@ -200,5 +212,63 @@ fn log_in(user: &mut AuthInfo) -> Result<()> {
             credential_plugin::run(&plugin, user)
         }
         _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use secrecy::ExposeSecret;
+
+    use super::*;
+
+    const FILE: &str = "current-context: old
+contexts: [{name: lab, context: {cluster: lab, user: me}}]
+clusters: [{name: lab, cluster: {server: 'https://192.0.2.1', certificate-authority: '', proxy-url: 'proxy:3128'}}]
+current-context: lab
+users:
+- name: me
+  user: ";
+
+    async fn load_with(user: &str) -> Result<Config> {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("token"), "secret\n").unwrap();
+        fs::write(
+            folder.path().join("config"),
+            format!("\u{feff}{FILE}{user}").replace('\n', "\r\n"),
+        )
+        .unwrap();
+        load(Some(&folder.path().join("config")), None).await
+    }
+
+    #[tokio::test]
+    async fn a_file_that_kubectl_takes_is_taken() {
+        let config = load_with("{token: '', tokenFile: token}").await.unwrap();
+        assert_eq!(config.auth_info.token.unwrap().expose_secret(), "secret");
+        assert_eq!(config.proxy_url.unwrap(), "http://proxy:3128/");
+    }
+
+    #[tokio::test]
+    async fn an_error_names_its_cause_and_no_secret() {
+        for (user, cause) in [
+            ("{token: [secret", "not a kubeconfig"),
+            (
+                "{exec: {command: ./absent, installHint: ask for it}}",
+                "not installed; ask for it",
+            ),
+            (
+                "{exec: {command: echo, args: [secret]}}",
+                "printed no ExecCredential",
+            ),
+            (
+                "{exec: {command: sh, args: [-c, 'echo secret; exit 3']}}",
+                "exit status: 3",
+            ),
+        ] {
+            let error = format!("{:#}", load_with(user).await.unwrap_err());
+            assert!(
+                error.contains(cause) && !error.contains("secret"),
+                "{error}"
+            );
+        }
     }
 }
