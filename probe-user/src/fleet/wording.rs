@@ -46,6 +46,7 @@ pub fn incident(fleet: &Fleet, fault: &Fault<'_>, tense: Tense) -> Incident {
 
     let mut evidence = Vec::from_iter(context.direction());
     evidence.extend(sides.iter().map(side));
+    evidence.extend(context.hidden_sides());
     if sides.is_empty() && !shared.is_empty() {
         let (count, them) = (
             fault.nodes.len(),
@@ -294,6 +295,16 @@ impl Context<'_> {
         Some(format!(
             "it is one-way: packets from {from} to {to} are lost, and those the other way arrive"
         ))
+    }
+
+    /// Sides whose lists of lost peers are all filled by a third cannot be told apart.
+    fn hidden_sides(&self) -> Option<String> {
+        let Shape::Split(sides) = &self.fault.shape else {
+            return None;
+        };
+        let is_cut = |id: &NodeId| self.fleet[*id].report().is_some_and(|it| it.has_omitted);
+        let may_hide = sides.iter().all(|side| side.iter().any(is_cut));
+        may_hide.then(|| "the nodes list only some of the peers that they have lost, so a side may be split again".into())
     }
 
     fn root_evidence(&self) -> Vec<String> {

@@ -197,6 +197,38 @@ fn a_split_stays_one_while_its_findings_open_or_a_node_of_it_is_silent() {
 }
 
 #[test]
+fn a_split_that_may_have_more_sides_than_the_reports_show_says_so() {
+    let scene =
+        Scene::of(330)
+            .apart(1..=110, 111..=330, BLOCKED)
+            .apart(111..=220, 221..=330, BLOCKED);
+    let found = scene.expect(&["Split tunnel_blocked n1..n110"]);
+    assert!(
+        found.incidents[0]
+            .evidence
+            .concat()
+            .contains("may be split again")
+    );
+}
+
+#[test]
+fn loss_inside_each_subnet_is_one_incident_that_says_so() {
+    let mut scene = Scene::of(60);
+    for (number, nodes) in [1..=30, 31..=55, 56..=60].into_iter().enumerate() {
+        scene = scene.edit(nodes.clone(), |it| {
+            it["host"]["subnets"] = json!([format!("10.{number}.0.0/16")])
+        });
+        scene = scene.loses(nodes.clone(), nodes, "pod_traffic_blocked");
+    }
+    let found = scene.expect(&["Path pod_traffic_blocked n1..n60"]);
+    assert!(
+        found.incidents[0]
+            .summary
+            .contains("nodes of the same subnet")
+    );
+}
+
+#[test]
 fn a_split_hides_no_other_fault() {
     Scene::of(20)
         .apart(1..=14, 15..=18, BLOCKED)
