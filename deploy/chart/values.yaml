@@ -48,7 +48,7 @@ podLabels: {}
 podAnnotations: {}
 
 roster:
-  # List and watch Nodes, so that each probe knows which peers it should have, and their names.
+  # List the Nodes, so that each probe knows which peers it should have, and their names.
   enabled: false
 
 kubernetes:

@@ -13,7 +13,7 @@ rules:
   {{- if include "netvitals.hasRoster" . }}
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list, watch]
+    verbs: [list]
   {{- end }}
   {{- if .Values.kubernetes.enabled }}
   - apiGroups: [""]

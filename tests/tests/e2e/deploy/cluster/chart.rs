@@ -66,13 +66,13 @@ fn by_default_it_runs_everywhere_without_credentials() {
 }
 
 #[test]
-fn the_roster_brings_a_token_that_only_lists_and_watches_nodes() {
+fn the_roster_brings_a_token_that_only_lists_nodes() {
     let settings = "roster.enabled=true";
     let pod = &rendered("DaemonSet", settings)["spec"]["template"]["spec"];
     assert_eq!(pod["automountServiceAccountToken"], true);
     let variable = json!({"name": "NETVITALS_ROSTER", "value": "true"});
     assert!(items(&pod["containers"][0]["env"]).any(|it| *it == variable));
-    let rule = json!({"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "watch"]});
+    let rule = json!({"apiGroups": [""], "resources": ["nodes"], "verbs": ["list"]});
     assert_eq!(rendered("ClusterRole", settings)["rules"], json!([rule]));
     assert!(!helm_template(settings).stdout.contains("kind: Role"));
 }

@@ -20,7 +20,8 @@ fn block_pods(lab: &Lab) -> Cause {
     cause
 }
 
-on_layouts!(peers_has_the_lost_one_first_and_tests_one_path: HOST_GW; long: CALICO_BGP, CILIUM);
+on_layouts!(peers_has_the_lost_one_first_and_tests_one_path: HOST_GW; long: CALICO_BGP, CILIUM;
+    guest: KUBE_ROUTER_TUNNELS, FLANNEL_WIREGUARD, CALICO_IPIP);
 fn peers_has_the_lost_one_first_and_tests_one_path(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let (cause, _traffic) = (block_pods(lab).to_string(), chatter(lab));
@@ -46,7 +47,8 @@ fn peers_has_the_lost_one_first_and_tests_one_path(lab: &Lab) {
     }
 }
 
-on_layouts!(check_names_the_fault_and_its_recording_replays_the_same:; long: CALICO_BGP, CILIUM);
+on_layouts!(check_names_the_fault_and_its_recording_replays_the_same:; long: CALICO_BGP, CILIUM;
+    guest: CALICO_IPIP, CALICO_WIREGUARD, GENEVE_ROUTED);
 fn check_names_the_fault_and_its_recording_replays_the_same(lab: &Lab) {
     let a = lab.node(1);
     let (cause, _traffic) = (block_pods(lab), chatter(lab));
@@ -56,7 +58,8 @@ fn check_names_the_fault_and_its_recording_replays_the_same(lab: &Lab) {
     assert_eq!(played.json::<Value>(), live.json::<Value>());
 }
 
-on_layouts!(trace_shows_a_peers_traffic_and_a_pods_dropped_packet: HOST_GW; long: CALICO_BGP_V6);
+on_layouts!(trace_shows_a_peers_traffic_and_a_pods_dropped_packet: HOST_GW; long: CALICO_BGP_V6;
+    guest: CALICO_IPIP, KUBE_ROUTER_TUNNELS, GENEVE_FLOW_BASED, FLANNEL_WIREGUARD);
 fn trace_shows_a_peers_traffic_and_a_pods_dropped_packet(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let (_sink, sink) = a.udp_sink();

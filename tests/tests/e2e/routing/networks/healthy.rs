@@ -67,7 +67,7 @@ pub fn add_foreign_tunnels(node: &Node) {
     ));
 }
 
-on_layouts!(vpn_and_idle_tunl0_beside_the_pod_network:; guest: HOST_GW, FLANNEL_WIREGUARD);
+on_layouts!(vpn_and_idle_tunl0_beside_the_pod_network:; guest: HOST_GW, FLANNEL_WIREGUARD, CALICO_IPIP);
 fn vpn_and_idle_tunl0_beside_the_pod_network(lab: &Lab) {
     let a = lab.node(1);
     add_foreign_tunnels(a);
@@ -90,7 +90,7 @@ fn remove_third_node(lab: &Lab, first: impl FnOnce(&Node)) -> (Daemon, Vec<Repea
 
 on_layouts!(node_that_leaves_and_is_powered_off: CALICO_BGP;
     long: HOST_GW, CILIUM;
-    guest: FLANNEL_WIREGUARD);
+    guest: FLANNEL_WIREGUARD, CALICO_IPIP, KUBE_ROUTER);
 fn node_that_leaves_and_is_powered_off(lab: &Lab) {
     let (probe, _traffic) = remove_third_node(lab, |leaver| drop(lab.unplug(leaver)));
     expect_healthy(&probe);
@@ -98,7 +98,8 @@ fn node_that_leaves_and_is_powered_off(lab: &Lab) {
     expect_cut_off(lab, lab.node(3));
 }
 
-on_layouts!(node_that_leaves_and_stays_on:; long: HOST_GW, CALICO_BGP, CILIUM, CALICO_EBPF);
+on_layouts!(node_that_leaves_and_stays_on:; long: HOST_GW, CALICO_BGP, CILIUM, CALICO_EBPF;
+    guest: CALICO_IPIP, CALICO_WIREGUARD, GENEVE_ROUTED);
 fn node_that_leaves_and_stays_on(lab: &Lab) {
     let (probe, _traffic) = remove_third_node(lab, |leaver| drop(remove_pod(leaver)));
     expect_healthy(&probe);
@@ -109,7 +110,8 @@ fn remove_pod(node: &Node) -> String {
     node.sh(format!("ip link del {}", node.pod_link()))
 }
 
-on_layouts!(peer_that_has_never_had_a_pod:; long: HOST_GW, HOST_GW_V6, CALICO_BGP);
+on_layouts!(peer_that_has_never_had_a_pod:; long: HOST_GW, HOST_GW_V6, CALICO_BGP;
+    guest: CALICO_IPIP, FLANNEL_WIREGUARD);
 fn peer_that_has_never_had_a_pod(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     remove_pod(b);
@@ -123,7 +125,8 @@ fn peer_that_has_never_had_a_pod(lab: &Lab) {
 }
 
 on_layouts!(peer_whose_last_pod_goes_while_clients_still_call:;
-    long: HOST_GW, KUBE_ROUTER_DIRECT, CILIUM_NATIVE);
+    long: HOST_GW, KUBE_ROUTER_DIRECT, CILIUM_NATIVE;
+    guest: CALICO_IPIP, CALICO_WIREGUARD, CALICO_BGP);
 fn peer_whose_last_pod_goes_while_clients_still_call(lab: &Lab) {
     let (probe, _traffic) = watch_busy(lab);
     remove_pod(lab.node(2));
@@ -132,7 +135,8 @@ fn peer_whose_last_pod_goes_while_clients_still_call(lab: &Lab) {
     expect_healthy(&probe);
 }
 
-on_layouts!(hosts_whose_firewalls_drop_ping:; long: HOST_GW, CALICO_BGP, CALICO_BGP_V6, CILIUM);
+on_layouts!(hosts_whose_firewalls_drop_ping:; long: HOST_GW, CALICO_BGP, CALICO_BGP_V6, CILIUM;
+    guest: CALICO_IPIP, KUBE_ROUTER, FLANNEL_WIREGUARD);
 fn hosts_whose_firewalls_drop_ping(lab: &Lab) {
     for node in lab.all_nodes() {
         node.firewall(
@@ -149,7 +153,7 @@ fn hosts_whose_firewalls_drop_ping(lab: &Lab) {
 
 on_layouts!(strict_reverse_path_filter_on_every_node:;
     long: CALICO_BGP, HOST_GW;
-    guest: CALICO_IPIP);
+    guest: CALICO_IPIP, IPIP_CROSS_SUBNET, FLANNEL_IPIP, KUBE_ROUTER, FLANNEL_WIREGUARD, CALICO_WIREGUARD, GENEVE_ROUTED);
 fn strict_reverse_path_filter_on_every_node(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     for node in [a, b, c] {
@@ -163,7 +167,8 @@ fn strict_reverse_path_filter_on_every_node(lab: &Lab) {
     expect_healthy(&probe);
 }
 
-on_layouts!(policy_that_denies_the_only_traffic: CALICO_BGP; long: HOST_GW);
+on_layouts!(policy_that_denies_the_only_traffic: CALICO_BGP; long: HOST_GW;
+    guest: CALICO_IPIP, KUBE_ROUTER, CALICO_WIREGUARD);
 fn policy_that_denies_the_only_traffic(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let (client, server) = (a.serve(), b.serve());
@@ -184,7 +189,8 @@ fn policy_that_denies_the_only_traffic(lab: &Lab) {
 }
 
 on_layouts!(hosts_that_admit_only_answers_and_the_pod_networks_own_packets:;
-    long: HOST_GW, CALICO_BGP, CALICO_BGP_V6, CILIUM);
+    long: HOST_GW, CALICO_BGP, CALICO_BGP_V6, CILIUM;
+    guest: CALICO_IPIP, FLANNEL_WIREGUARD);
 fn hosts_that_admit_only_answers_and_the_pod_networks_own_packets(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     let own = match a.overlay().transport {

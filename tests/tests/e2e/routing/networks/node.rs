@@ -6,7 +6,7 @@ use super::*;
 
 on_layouts!(lost_route_to_a_living_peer_is_named_and_clears: HOST_GW;
     long: CALICO_BGP_V6, HOST_GW_V6, CALICO_BGP, DIRECT_ROUTING, CILIUM_NATIVE, CALICO_EBPF;
-    guest: CALICO_IPIP, FLANNEL_WIREGUARD);
+    guest: CALICO_IPIP, FLANNEL_WIREGUARD, FLANNEL_IPIP, KUBE_ROUTER, CALICO_WIREGUARD, GENEVE_ROUTED, GENEVE_FLOW_BASED, KUBE_ROUTER_TUNNELS, KUBE_ROUTER_TUNNELS);
 fn lost_route_to_a_living_peer_is_named_and_clears(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     let (probe, _traffic) = watch_busy(lab);
@@ -19,7 +19,8 @@ fn lost_route_to_a_living_peer_is_named_and_clears(lab: &Lab) {
     expect_recovery(&probe);
 }
 
-on_layouts!(route_that_takes_one_pod_of_a_peer_is_named:; long: CALICO_BGP, HOST_GW_V6);
+on_layouts!(route_that_takes_one_pod_of_a_peer_is_named:; long: CALICO_BGP, HOST_GW_V6;
+    guest: CALICO_IPIP, KUBE_ROUTER_TUNNELS, FLANNEL_WIREGUARD);
 fn route_that_takes_one_pod_of_a_peer_is_named(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     let (probe, _traffic) = watch_busy(lab);
@@ -69,7 +70,7 @@ fn expect_outage(lab: &Lab, cause: Cause, subject: Subject, damage: impl FnOnce(
 
 on_layouts!(disabled_forwarding_is_named:;
     long: CALICO_BGP, HOST_GW, HOST_GW_V6, CILIUM_NATIVE;
-    guest: FLANNEL_WIREGUARD);
+    guest: FLANNEL_WIREGUARD, CALICO_IPIP, KUBE_ROUTER);
 fn disabled_forwarding_is_named(lab: &Lab) {
     expect_outage(
         lab,
@@ -79,7 +80,7 @@ fn disabled_forwarding_is_named(lab: &Lab) {
     );
 }
 
-on_layouts!(forward_policy_of_drop_is_named:; long: HOST_GW, CALICO_BGP_V6; guest: CALICO_IPIP);
+on_layouts!(forward_policy_of_drop_is_named:; long: HOST_GW, CALICO_BGP_V6; guest: CALICO_IPIP, KUBE_ROUTER_TUNNELS, FLANNEL_WIREGUARD, GENEVE_ROUTED);
 fn forward_policy_of_drop_is_named(lab: &Lab) {
     expect_outage(lab, Cause::ForwardDropped, Subject::Any, |node| {
         node.firewall("forward", "policy drop")
@@ -88,14 +89,14 @@ fn forward_policy_of_drop_is_named(lab: &Lab) {
 
 on_layouts!(own_firewall_against_the_tunnel_is_named:;
     long: CILIUM;
-    guest: CALICO_IPIP, GENEVE_FLOW_BASED);
+    guest: CALICO_IPIP, GENEVE_FLOW_BASED, KUBE_ROUTER_TUNNELS, FLANNEL_WIREGUARD);
 fn own_firewall_against_the_tunnel_is_named(lab: &Lab) {
     expect_outage(lab, Cause::LocalFirewall, Subject::Any, |node| {
         node.firewall("input", format!("{} drop", node.tunnel_packets()))
     });
 }
 
-on_layouts!(device_that_goes_down_is_named:; long: CILIUM; guest: CALICO_IPIP);
+on_layouts!(device_that_goes_down_is_named:; long: CILIUM; guest: CALICO_IPIP, FLANNEL_WIREGUARD, CALICO_WIREGUARD, GENEVE_FLOW_BASED);
 fn device_that_goes_down_is_named(lab: &Lab) {
     let device = lab.node(1).device();
     expect_outage(lab, Cause::DeviceDown, device.into(), |node| {
@@ -105,7 +106,7 @@ fn device_that_goes_down_is_named(lab: &Lab) {
 
 on_layouts!(deleted_device_is_missed_and_its_successor_watched:;
     long: CALICO_EBPF;
-    guest: FLANNEL_WIREGUARD);
+    guest: FLANNEL_WIREGUARD, FLANNEL_IPIP, GENEVE_FLOW_BASED);
 fn deleted_device_is_missed_and_its_successor_watched(lab: &Lab) {
     let a = lab.node(1);
     let (probe, _traffic) = watch_busy(lab);
@@ -117,7 +118,8 @@ fn deleted_device_is_missed_and_its_successor_watched(lab: &Lab) {
     expect_peers_ok(&probe, 2);
 }
 
-on_layouts!(pod_that_loses_its_route_or_bridge_is_named:; long: CALICO_BGP, HOST_GW);
+on_layouts!(pod_that_loses_its_route_or_bridge_is_named:; long: CALICO_BGP, HOST_GW;
+    guest: CALICO_IPIP, KUBE_ROUTER, FLANNEL_WIREGUARD);
 fn pod_that_loses_its_route_or_bridge_is_named(lab: &Lab) {
     let a = lab.node(1);
     let (probe, _traffic) = watch_busy(lab);

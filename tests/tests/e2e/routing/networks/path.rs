@@ -7,7 +7,7 @@ use super::*;
 on_layouts!(dead_host_is_named_and_clears: HOST_GW;
     long: CALICO_BGP_V6, CILIUM, HOST_GW_V6, CALICO_BGP, DIRECT_ROUTING, CILIUM_NATIVE,
     CALICO_EBPF;
-    guest: CALICO_IPIP, FLANNEL_WIREGUARD);
+    guest: CALICO_IPIP, FLANNEL_WIREGUARD, KUBE_ROUTER_TUNNELS, CALICO_WIREGUARD, GENEVE_ROUTED);
 fn dead_host_is_named_and_clears(lab: &Lab) {
     let b = lab.node(2);
     let (probe, _traffic) = watch_busy(lab);
@@ -22,7 +22,7 @@ fn dead_host_is_named_and_clears(lab: &Lab) {
 on_layouts!(blocked_tunnel_is_named_and_clears: CALICO_EBPF;
     long: CILIUM;
     guest: CALICO_IPIP, KUBE_ROUTER, FLANNEL_WIREGUARD, CALICO_WIREGUARD, GENEVE_ROUTED,
-    GENEVE_FLOW_BASED);
+    GENEVE_FLOW_BASED, FELIX_IPIP, IPIP_CROSS_SUBNET, FLANNEL_IPIP, WIREGUARD_OVER_DIRECT);
 fn blocked_tunnel_is_named_and_clears(lab: &Lab) {
     let (probe, _traffic) = watch_busy(lab);
     let fault = lab.block_tunnel_to(lab.node(3));
@@ -31,7 +31,7 @@ fn blocked_tunnel_is_named_and_clears(lab: &Lab) {
 
 on_layouts!(idle_tunnel_blocked_before_the_start_is_named: CILIUM_1_17;
     long: CALICO_EBPF;
-    guest: CALICO_IPIP);
+    guest: CALICO_IPIP, KUBE_ROUTER, FLANNEL_WIREGUARD, CALICO_WIREGUARD, GENEVE_FLOW_BASED);
 fn idle_tunnel_blocked_before_the_start_is_named(lab: &Lab) {
     let fault = lab.block_tunnel_to(lab.node(3));
     expect_blocked_tunnel(lab, &lab.node(1).serve(), fault);
@@ -55,7 +55,8 @@ fn expect_blocked_tunnel(lab: &Lab, probe: &Daemon, fault: Fault) {
 }
 
 on_layouts!(source_check_on_a_peer_is_named_and_clears: CALICO_BGP;
-    long: HOST_GW, HOST_GW_V6, CALICO_BGP_V6, DIRECT_ROUTING, CILIUM_NATIVE);
+    long: HOST_GW, HOST_GW_V6, CALICO_BGP_V6, DIRECT_ROUTING, CILIUM_NATIVE;
+    guest: IPIP_CROSS_SUBNET, KUBE_ROUTER);
 fn source_check_on_a_peer_is_named_and_clears(lab: &Lab) {
     expect_blocked_pods(lab, Lab::check_addresses_of);
 }
@@ -79,7 +80,8 @@ fn expect_blocked_pods(lab: &Lab, block: fn(&Lab, &Node) -> Fault) {
 }
 
 on_layouts!(source_check_from_before_the_start_is_named_on_an_idle_node:;
-    long: KUBE_ROUTER_DIRECT, HOST_GW, CALICO_BGP);
+    long: KUBE_ROUTER_DIRECT, HOST_GW, CALICO_BGP;
+    guest: IPIP_CROSS_SUBNET);
 fn source_check_from_before_the_start_is_named_on_an_idle_node(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     lab.check_addresses_of(b);
@@ -89,7 +91,7 @@ fn source_check_from_before_the_start_is_named_on_an_idle_node(lab: &Lab) {
 
 on_layouts!(narrow_hop_is_measured: HOST_GW;
     long: CILIUM, CALICO_BGP, CALICO_BGP_V6, CALICO_EBPF;
-    guest: CALICO_IPIP, FLANNEL_WIREGUARD);
+    guest: CALICO_IPIP, FLANNEL_WIREGUARD, KUBE_ROUTER_TUNNELS, GENEVE_FLOW_BASED);
 fn narrow_hop_is_measured(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     // WireGuard pads to 16 bytes, and so can send a packet of this size and none just above it.
@@ -107,7 +109,7 @@ fn narrow_hop_is_measured(lab: &Lab) {
 
 on_layouts!(random_loss_is_named_and_clears:;
     long: HOST_GW, CALICO_BGP, CILIUM;
-    guest: CALICO_IPIP);
+    guest: CALICO_IPIP, FLANNEL_WIREGUARD);
 fn random_loss_is_named_and_clears(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     let (probe, _traffic) = watch_busy(lab);
@@ -122,7 +124,7 @@ fn random_loss_is_named_and_clears(lab: &Lab) {
 
 on_layouts!(peer_whose_device_is_down_has_a_closed_port:;
     long: CILIUM;
-    guest: CALICO_IPIP, FLANNEL_WIREGUARD);
+    guest: CALICO_IPIP, FLANNEL_WIREGUARD, GENEVE_FLOW_BASED);
 fn peer_whose_device_is_down_has_a_closed_port(lab: &Lab) {
     let b = lab.node(2);
     let (probe, _traffic) = watch_busy(lab);
