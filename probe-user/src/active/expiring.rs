@@ -16,6 +16,13 @@ pub struct Expiring {
     pub may_borrow: bool,
 }
 
+/// How many one probe took.
+#[derive(PartialEq)]
+pub enum Packets {
+    One,
+    Two,
+}
+
 impl Expiring {
     /// Sends a ping by the route to `towards`: for that address, or as a bounce, for one of ours.
     pub fn send(
@@ -25,7 +32,7 @@ impl Expiring {
         method: Method,
         towards: IpAddr,
         (id, sequence): (u16, u16),
-    ) -> io::Result<()> {
+    ) -> io::Result<Packets> {
         let (own, ipv6) = (&observations.own, towards.is_ipv6());
         let of_family = |it: &IpAddr| it.is_ipv6() == ipv6;
         // From a pod's address, the answer also proves the peer's route back.
@@ -77,15 +84,22 @@ impl Expiring {
         }
         .map_err(io::Error::other)?;
 
-        // An IPIP device gives the outer packet the inner one's hop limit, and the first router
-        // would end it.
-        let towards = match (overlay.transport.outer(), path.entries.host) {
+        self.send_raw(&ping, towards)?;
+        // An IPIP device gives the outer packet the inner one's hop limit, so a router ends that
+        // ping. It has still shown conntrack that the answer is one to let in.
+        match (overlay.transport.outer(), path.entries.host) {
             (Outer::Ipip, Some(IpAddr::V4(host))) => {
-                ping = wrapped(overlay.transport.source(), host, &ping)?;
-                host.into()
+                self.send_raw(
+                    &wrapped(overlay.transport.source(), host, &ping)?,
+                    host.into(),
+                )?;
+                Ok(Packets::Two)
             }
-            _ => towards,
-        };
+            _ => Ok(Packets::One),
+        }
+    }
+
+    fn send_raw(&mut self, packet: &[u8], towards: IpAddr) -> io::Result<()> {
         let towards = SocketAddr::new(towards, 0);
         let socket = match &mut self.sockets[usize::from(towards.is_ipv6())] {
             Some(socket) => socket,
@@ -95,7 +109,7 @@ impl Expiring {
                 Some(Protocol::from(libc::IPPROTO_RAW)),
             )?),
         };
-        socket.send_to(&ping, &towards.into()).map(drop)
+        socket.send_to(packet, &towards.into()).map(drop)
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tracing::debug;
 
 use super::bucket::Bucket;
-use super::expiring::Expiring;
+use super::expiring::{Expiring, Packets};
 use super::flows::Flows;
 use super::mtu::Search;
 use super::other_instances::OtherInstances;
@@ -407,8 +407,16 @@ impl Prober {
             | Method::RangeBounce
             | Method::RangeScan => {
                 let numbers = (self.sockets.echo_id, self.sequence);
-                self.expiring
-                    .send(observations, (overlay, path), probe.method, to, numbers)?
+                let sent = (self.expiring).send(
+                    observations,
+                    (overlay, path),
+                    probe.method,
+                    to,
+                    numbers,
+                )?;
+                if sent == Packets::Two {
+                    self.bucket.take(Moment::now());
+                }
             }
             Method::Tcp | Method::HostTcp | Method::DetourTcp => {
                 return Dial::start(to, &self.wakeups).map(Some);

@@ -198,7 +198,9 @@ impl Observations {
     fn refresh_overlays(&mut self, now: Moment) {
         self.own = own_network::OwnNetwork::of(self);
         (self.listings.wireguard).retain(|index, _| self.tables.links.contains_key(index));
+        let peers = self.listings.wireguard.values().flat_map(|it| &it.peers);
         let sources = transport::Sources {
+            encrypted: &peers.flat_map(|(_, ranges)| ranges).copied().collect(),
             tables: &self.tables,
             own: &self.own,
             listings: &self.listings,

@@ -9,7 +9,7 @@ mod switch;
 mod vxlan;
 mod wireguard;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::net::IpAddr;
 
@@ -73,6 +73,8 @@ pub(crate) struct Sources<'a> {
     pub tables: &'a Tables,
     pub own: &'a OwnNetwork,
     pub listings: &'a Listings,
+    /// The ranges that WireGuard's peers are allowed.
+    pub encrypted: &'a HashSet<IpNet>,
     /// True if a tunnel device was deleted, whose peers are then not to be taken for direct ones.
     pub has_lost_tunnel: bool,
 }
@@ -174,11 +176,7 @@ impl Sources<'_> {
 
     /// Calico leaves the routes of its other transports in place under those of WireGuard.
     fn is_encrypted(self, range: IpNet) -> bool {
-        let device = self
-            .tables
-            .host_route_to(range.addr())
-            .and_then(|it| it.device());
-        device.is_some_and(|it| self.listings.wireguard.contains_key(&it))
+        self.encrypted.contains(&range) && !wireguard::is_thrown(self.tables, range.addr())
     }
 }
 

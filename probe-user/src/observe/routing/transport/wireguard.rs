@@ -40,7 +40,7 @@ pub(super) fn survey(sources: Sources<'_>, index: Ifindex) -> (Transport, Survey
                 .iter()
                 .find_map(|it| own.counterpart_of(it.addr(), widest));
             let entries = Entries {
-                routing: routing(tables, index, &ours, widest.addr()),
+                routing: routing(tables, index, widest.addr()),
                 reach: gateway.map_or(Reach::Scan, |_| Reach::Address),
                 gateway,
                 ..sources.entries_to(*host)
@@ -63,18 +63,24 @@ pub(super) fn survey(sources: Sources<'_>, index: Ifindex) -> (Transport, Survey
     )
 }
 
-fn routing(tables: &Tables, index: Ifindex, ours: &[IpNet], pod: IpAddr) -> Routing {
-    let through_it = tables
+fn routing(tables: &Tables, index: Ifindex, pod: IpAddr) -> Routing {
+    if is_thrown(tables, pod) {
+        Routing::Direct
+    } else if tables
         .routes
         .covering(pod)
-        .filter(|it| it.device() == Some(index));
-    // A `throw` route hands a peer back to the main table.
-    let mut chosen = through_it.filter_map(|it| tables.routes.lookup_in(it.table, pod));
-    if chosen.any(|it| it.action != Action::Throw) {
+        .any(|it| it.device() == Some(index))
+    {
         Routing::Tunnel
-    } else if tables.own_route_to(ours, pod).is_some() {
-        Routing::Direct
     } else {
         Routing::Missing
     }
+}
+
+/// Calico hands a peer that is not to be encrypted back to the main table.
+pub(super) fn is_thrown(tables: &Tables, pod: IpAddr) -> bool {
+    tables
+        .routes
+        .covering(pod)
+        .any(|it| it.action == Action::Throw)
 }

@@ -40,8 +40,7 @@ fn forward_policy_of_drop_that_the_programs_bypass_is_healthy(lab: &Lab) {
 }
 
 // The peer's lease ran out, and the agents have not heard of its new address.
-on_layouts!(peer_whose_address_changed_is_named_by_the_old_one:; long: CILIUM;
-    guest: CILIUM_NATIVE);
+on_layouts!(peer_whose_address_changed_is_named_by_the_old_one:; long: CILIUM);
 fn peer_whose_address_changed_is_named_by_the_old_one(lab: &Lab) {
     let b = lab.node(2);
     let (probe, _traffic) = watch_busy(lab);

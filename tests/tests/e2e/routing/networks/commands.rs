@@ -48,7 +48,7 @@ fn peers_has_the_lost_one_first_and_tests_one_path(lab: &Lab) {
 }
 
 on_layouts!(check_names_the_fault_and_its_recording_replays_the_same:; long: CALICO_BGP, CILIUM;
-    guest: CALICO_IPIP, CALICO_WIREGUARD, GENEVE_ROUTED);
+    guest: CALICO_IPIP, FLANNEL_WIREGUARD, GENEVE_ROUTED);
 fn check_names_the_fault_and_its_recording_replays_the_same(lab: &Lab) {
     let a = lab.node(1);
     let (cause, _traffic) = (block_pods(lab), chatter(lab));

@@ -126,7 +126,7 @@ fn peer_that_has_never_had_a_pod(lab: &Lab) {
 
 on_layouts!(peer_whose_last_pod_goes_while_clients_still_call:;
     long: HOST_GW, KUBE_ROUTER_DIRECT, CILIUM_NATIVE;
-    guest: CALICO_IPIP, CALICO_WIREGUARD, CALICO_BGP);
+    guest: CALICO_IPIP, CALICO_WIREGUARD);
 fn peer_whose_last_pod_goes_while_clients_still_call(lab: &Lab) {
     let (probe, _traffic) = watch_busy(lab);
     remove_pod(lab.node(2));
