@@ -7,7 +7,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use super::transport::Found;
-use super::{Entries, Overlay, Path, PeerName, Reach, Routing, Streak, Tables};
+use super::{Entries, Overlay, Path, PeerName, Reach, Route, Routing, Streak, Tables, Transport};
 use crate::clock::Moment;
 
 const MEMORY: Duration = Duration::from_secs(600);
@@ -36,12 +36,15 @@ impl Overlay {
         }
         let in_use = HashSet::<_>::from_iter(found.values().flat_map(|(_, ranges)| ranges));
         let is_rerouted = |range: &IpNet| {
-            let is_its_own = |to: IpNet| range.contains(&to);
+            let is_its_own = |it: &Route| it.hop().is_some() && range.contains(&it.to);
+            // WireGuard's peer is gone, and the route to the device still takes its packets.
+            let leads_here = || {
+                (tables.host_route_to(range.addr()))
+                    .is_some_and(|it| it.device() == Some(self.index))
+            };
+            let is_dead_end = matches!(self.transport, Transport::WireGuard { .. }) && leads_here();
             in_use.contains(range)
-                || tables
-                    .routes
-                    .covering(range.addr())
-                    .any(|it| it.hop().is_some() && is_its_own(it.to))
+                || (!is_dead_end && tables.routes.covering(range.addr()).any(is_its_own))
         };
         gone.retain(|it| {
             it.entries.routing != Routing::Direct && !it.node.ranges.iter().all(is_rerouted)

@@ -176,7 +176,10 @@ impl Sources<'_> {
 
     /// Calico leaves the routes of its other transports in place under those of WireGuard.
     fn is_encrypted(self, range: IpNet) -> bool {
-        self.encrypted.contains(&range) && !wireguard::is_thrown(self.tables, range.addr())
+        let device = || self.tables.host_route_to(range.addr())?.device();
+        let is_listed =
+            self.encrypted.contains(&range) && !wireguard::is_thrown(self.tables, range.addr());
+        is_listed || device().is_some_and(|it| self.listings.wireguard.contains_key(&it))
     }
 }
 
