@@ -82,6 +82,7 @@ impl Monitor {
         let offsets = loader.answers().clone();
         drop(loader);
         memory::release_freed();
+        memory::release_code();
         Ok(Self {
             board,
             registry,

@@ -101,6 +101,7 @@ impl Reading {
             routing.apply(now, Input::Roster(change));
         }
         let pace = &mut self.questions.pace;
+        memory::release_code();
         match (question, &error) {
             (Question::Describe(_), _) => return self.lookup_error = error,
             (Question::List, Some(_)) => pace.list_failed(now),
