@@ -474,6 +474,16 @@ fn a_direct_route_that_was_never_added_is_missed() {
 }
 
 #[test]
+fn an_idle_direct_route_that_goes_is_missed_until_its_node_is_deleted() {
+    let mut cluster = host_gw();
+    read(&mut cluster, &objects(2));
+    cluster.apply(Change::RouteGone(route(range(2), UPLINK, Some(host(2)))));
+    cluster.finds(Cause::RouteMissing, host(2));
+    read(&mut cluster, &objects(1));
+    cluster.recovers();
+}
+
+#[test]
 fn a_leaving_node_is_excused_though_its_host_still_answers_on_a_direct_route() {
     let only_the_host_answers = |cluster: &mut Cluster| {
         let (device, name) = (UPLINK, PeerName::Host(host(2)));

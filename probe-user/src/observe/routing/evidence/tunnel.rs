@@ -21,14 +21,13 @@ impl Tunnel {
     /// Returns whether this ends a time in which nothing crossed.
     pub(super) fn answered(&mut self, rtt: Duration, now: Moment) -> bool {
         let takes_only_ping = self.neighbor.answered.is_none() && self.neighbor.lost.is_none();
-        let has_returned = (self.neighbor.losses() >= 2 || takes_only_ping)
-            && self.echo.losses() >= 2
-            && self.probes.losses() >= 4;
+        let was_silent = self.echo.losses() >= 2 && self.probes.losses() >= 4;
+        let has_returned = was_silent && self.neighbor.losses() >= 2;
         if has_returned {
             (self.returned, self.echo.lost) = (Some(now), None);
         }
         self.probes.answer(now);
         self.rtt = Some(rtt);
-        has_returned
+        has_returned || (was_silent && takes_only_ping)
     }
 }
