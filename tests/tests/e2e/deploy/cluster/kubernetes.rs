@@ -3,8 +3,8 @@
 use std::thread;
 
 use netvitals_lab::{
-    Cause, Check, Daemon, HOLD, KUBELET_PACE, Lab, Node, Process, SUBNET_FILE, State, repeat,
-    wait_until,
+    Cause, Check, Daemon, HOLD, KUBELET_PACE, Lab, Layout, Node, Process, SUBNET_FILE, State,
+    repeat, wait_until,
 };
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -141,6 +141,25 @@ fn condition_and_taint_appear_survive_a_restart_and_clear() {
                 "PodNetworkSetupCleared",
             ]
     });
+}
+
+#[test]
+fn on_direct_routes_the_startup_taint_stays_until_pod_addresses_pass() {
+    let lab = Lab::new(Layout::HOST_GW, 2);
+    let (api, node) = (ApiServer::start(&lab), lab.node(1));
+    api.install_chart(TAINTING);
+    let path = format!("/api/v1/nodes/{}", register(&api, node));
+    api.schedule_probe(node);
+    let is_tainted =
+        || items(&api.get(&path)["spec"]["taints"]).any(|it| it["key"] == STARTUP_TAINT);
+
+    let fault = lab.block_pod_ranges_of(lab.node(2));
+    let probe = serve(&api, node);
+    probe.expect(Cause::PodTrafficBlocked, lab.node(2).address());
+    thread::sleep(3 * HOLD);
+    assert!(is_tainted());
+    fault.repair();
+    wait_until("the taint is removed", || !is_tainted());
 }
 
 /// Runs the daemon with the chart's arguments and the pod's credentials.
