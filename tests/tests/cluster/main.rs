@@ -31,7 +31,8 @@ fn shared() -> &'static Cluster {
     &SHARED.cluster
 }
 
-/// A cluster with two workers, for one test at a time. Each leaves it healthy.
+/// A cluster with two workers, for one test at a time, in any order. Each leaves it healthy, with
+/// netvitals on the workers. On the control plane it may be gone.
 fn whole() -> MutexGuard<'static, Whole> {
     static WHOLE: LazyLock<Mutex<Whole>> = LazyLock::new(|| Mutex::new(start(2)));
     WHOLE.lock().unwrap_or_else(PoisonError::into_inner)

@@ -43,7 +43,7 @@ fn a_pod_range_over_a_host_is_named_where_it_is_routed() {
 
     // The entry that an agent makes for a block of the control plane's that lies over `b`.
     let range = Ipv4Net::new_assert(b.address(), 24).trunc();
-    let owner = Probe::on(cluster, cluster.control_plane()).object();
+    let owner = cluster.get(&format!("/api/v1/nodes/{}", cluster.control_plane().name()));
     let owner: Ipv4Net = owner["spec"]["podCIDR"].as_str().unwrap().parse().unwrap();
     let fault = a.add_route(format!("{range} via {} dev flannel.1 onlink", owner.addr()));
     let finding = probe.expect(Check::Routing, Cause::CidrOverlap, State::Degraded);
