@@ -2,6 +2,8 @@
 
 use bytemuck::{Contiguous, Pod, Zeroable};
 
+pub const MAX_PORTS: usize = 16;
+
 crate::kernel_layout! {
     pub struct EtcdLayout {
         remote_port: "sock.__sk_common.skc_dport",

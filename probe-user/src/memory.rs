@@ -1,6 +1,6 @@
 //! Giving memory back to the kernel.
 
-use std::ops::Range;
+use procfs::process::{MMPermissions, MMapPath, MemoryMap, Process};
 
 /// glibc keeps freed memory, such as the parsed BTF, which was most of ours.
 pub fn release_freed() {
@@ -11,49 +11,48 @@ pub fn release_freed() {
     }
 }
 
-/// Unmaps the program's code, most of which runs only at the start or for a rare request. It stays
-/// in the page cache, from which what is in use comes back.
+/// Unmaps the program's code and constants, most of which serve only the start or a rare request.
+/// They stay in the page cache, from which what is in use comes back.
 pub fn release_code() {
-    let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
-    if let Some(code) = maps
-        .lines()
-        .filter_map(code_from_a_file)
-        .find(|it| it.contains(&(release_code as *const () as usize)))
-    {
+    let maps = Process::myself().and_then(|it| it.smaps());
+    for map in maps.into_iter().flatten().filter(is_same_as_its_file) {
+        let (start, end) = map.address;
         // SAFETY: the pages are a read-only view of a file, so they come back with the same bytes.
         unsafe {
             libc::madvise(
-                code.start as *mut libc::c_void,
-                code.len(),
+                start as *mut libc::c_void,
+                (end - start) as usize,
                 libc::MADV_DONTNEED,
             );
         }
     }
 }
 
-/// From a line of /proc/self/maps.
-fn code_from_a_file(line: &str) -> Option<Range<usize>> {
-    let [range, "r-xp", _, _, inode, ..] = Vec::from_iter(line.split_whitespace())[..] else {
-        return None;
-    };
-    let (start, end) = range.split_once('-').filter(|_| inode != "0")?;
-    Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
+/// Not so a table that the loader has relocated and then made read-only.
+fn is_same_as_its_file(map: &MemoryMap) -> bool {
+    matches!(map.pathname, MMapPath::Path(_))
+        && !(map.perms).intersects(MMPermissions::WRITE | MMPermissions::SHARED)
+        && map.extension.map.get("Anonymous") == Some(&0)
 }
 
 #[cfg(test)]
 mod tests {
+    use procfs::FromRead;
+    use procfs::process::MemoryMaps;
+
     use super::*;
 
     #[test]
-    fn only_code_that_a_file_backs_may_be_unmapped() {
-        let lines = [
-            "1000-3000 r-xp 00001000 08:01 77 /bin/x",
-            "1000-3000 r-xp 00000000 00:00 0",
-            "1000-3000 r--p 00001000 08:01 77 /bin/x",
-        ];
+    fn only_pages_that_a_file_can_give_back_may_be_unmapped() {
+        let smaps = "1000-3000 r-xp 00001000 08:01 77 /bin/x\nAnonymous: 0 kB\n\
+            3000-4000 r--p 00003000 08:01 77 /bin/x\nAnonymous: 0 kB\n\
+            4000-5000 r--p 00004000 08:01 77 /bin/x\nAnonymous: 4 kB\n\
+            5000-6000 rw-p 00005000 08:01 77 /bin/x\nAnonymous: 0 kB\n\
+            6000-7000 r-xp 00000000 00:00 0 \nAnonymous: 0 kB\n";
+        let maps = MemoryMaps::from_read(smaps.as_bytes()).unwrap();
         assert_eq!(
-            lines.map(code_from_a_file),
-            [Some(0x1000..0x3000), None, None]
+            Vec::from_iter(maps.iter().map(is_same_as_its_file)),
+            [true, true, false, false, false]
         );
     }
 }

@@ -105,3 +105,16 @@ pub fn address_from(bytes: &[u8]) -> Option<IpAddr> {
         Err(_) => Some(Ipv6Addr::from(<[u8; 16]>::try_from(bytes).ok()?).into()),
     }
 }
+
+/// For a packet socket.
+#[cfg(target_os = "linux")]
+pub(crate) fn link_address(device: Ifindex, ethertype: u16, to: MacAddress) -> socket2::SockAddr {
+    let mut storage = socket2::SockAddrStorage::zeroed();
+    // SAFETY: `sockaddr_ll` is one of this platform's socket addresses.
+    let link = unsafe { storage.view_as::<libc::sockaddr_ll>() };
+    (link.sll_family, link.sll_protocol) = (libc::AF_PACKET as u16, ethertype.to_be());
+    (link.sll_ifindex, link.sll_halen) = (device.0 as i32, 6);
+    link.sll_addr[..6].copy_from_slice(&to.0);
+    // SAFETY: the storage holds an address of the family that it names, and of this length.
+    unsafe { socket2::SockAddr::new(storage, size_of::<libc::sockaddr_ll>() as u32) }
+}

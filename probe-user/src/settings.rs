@@ -11,6 +11,8 @@ pub struct Settings {
     pub purpose: Purpose,
     /// How long a symptom must last to become a finding.
     pub hold: Duration,
+    /// That of a symptom which is certain. `None` if the user has chosen a hold for all.
+    pub(crate) short_hold: Option<Duration>,
     pub boot_grace: Duration,
     /// Whether probes may be sent.
     pub active: bool,

@@ -42,6 +42,14 @@ impl<M: Model> Step<M> {
         }
     }
 
+    /// Lets symptoms that are certain become findings sooner.
+    pub(crate) fn with_short_hold(self, short_hold: Option<Duration>) -> Self {
+        Self {
+            tracker: (self.tracker).with_short_hold(short_hold.unwrap_or(self.hold)),
+            ..self
+        }
+    }
+
     pub fn model(&self) -> &M {
         &self.model
     }

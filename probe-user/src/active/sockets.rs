@@ -1,18 +1,18 @@
 //! The sockets that probes leave and replies come in by.
 
 use std::io;
-use std::mem::{MaybeUninit, size_of};
+use std::mem::MaybeUninit;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use netvitals_common::overlay::TCP_PROBE_PORT;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
-use socket2::{Domain, Protocol, SockAddr, SockAddrStorage, Socket, Type};
+use socket2::{Domain, Protocol, Socket, Type};
 
 use super::filter::{self, Field, KEPT_BYTES};
 use super::wire::{self, ETHERTYPE_ARP, Reply, icmp4, icmp6};
-use crate::net::{Ifindex, MacAddress};
+use crate::net::{Ifindex, MacAddress, link_address};
 use crate::wakeups::Wakeups;
 
 /// From one socket at a time, so that a flood cannot hold up the watch.
@@ -72,14 +72,7 @@ pub fn send_frame(
     ethertype: u16,
     payload: &[u8],
 ) -> io::Result<()> {
-    let mut storage = SockAddrStorage::zeroed();
-    // SAFETY: `sockaddr_ll` is one of this platform's socket addresses.
-    let link = unsafe { storage.view_as::<libc::sockaddr_ll>() };
-    (link.sll_family, link.sll_protocol) = (libc::AF_PACKET as u16, ethertype.to_be());
-    (link.sll_ifindex, link.sll_halen) = (device.0 as i32, 6);
-    link.sll_addr[..6].copy_from_slice(&to.0);
-    // SAFETY: the storage holds an address of the family that it names, and of this length.
-    let address = unsafe { SockAddr::new(storage, size_of::<libc::sockaddr_ll>() as u32) };
+    let address = link_address(device, ethertype, to);
     socket.send_to(payload, &address).map(drop)
 }
 

@@ -164,6 +164,11 @@ fn tunnel_probes(overlay: &Overlay, path: &Path, now: Moment) -> Vec<Probe> {
             by_ip && is_unsettled && (evidence.tcp_works(now) || is_first_of_few),
             small(Method::Tcp),
         );
+        // A sample of the traffic may miss the few SYNs that go unanswered.
+        add(
+            by_ip && overlay.is_skimmed && evidence.tcp.probes.answers(),
+            small(Method::Tcp),
+        );
     } else if by_ip && evidence.tunnel.echo.lost.is_none() {
         add(true, small(Method::Echo));
         add(true, full(Method::Echo));

@@ -11,7 +11,9 @@ use crate::clock::LONGEST_SETTING;
 use crate::settings::{CniSettings, Purpose, Settings};
 
 pub const DEFAULT_HOLD: Duration = Duration::from_secs(15);
-const MAX_ETCD_PORTS: usize = 16;
+/// With a reading each second, such a fault is found within five.
+const SHORT_HOLD: Duration = Duration::from_secs(3);
+const MAX_ETCD_PORTS: usize = netvitals_common::etcd::MAX_PORTS;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -93,7 +95,7 @@ pub struct NodeFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Diagnosis")]
 pub struct DiagnosisFlags {
-    /// How long a symptom must last to become a finding [default: 15s; for check, half its duration; for top, 5s]
+    /// How long a symptom must last to become a finding [default: 15s, or 3s where the node's own state proves the fault; for check, half its duration; for top, 5s]
     #[arg(long, env = "NETVITALS_HOLD", value_name = "TIME", value_parser = positive_duration)]
     hold: Option<Duration>,
 
@@ -151,6 +153,7 @@ impl NodeFlags {
             node_name: tidy(node_name).pop().unwrap_or_else(host_name),
             purpose,
             hold: DEFAULT_HOLD,
+            short_hold: None,
             boot_grace: Duration::ZERO,
             active: false,
             etcd_ports,
@@ -174,6 +177,7 @@ impl DiagnosisFlags {
         let settings = self.node.settings(purpose)?;
         Ok(Settings {
             hold: self.hold.or(usual_hold).unwrap_or(settings.hold),
+            short_hold: self.hold.or(usual_hold).is_none().then_some(SHORT_HOLD),
             boot_grace: self.boot_grace,
             active: self.active == Switch::On,
             roster: self.roster,

@@ -16,6 +16,7 @@ use tracing::info;
 use super::flags::DiagnosisFlags;
 use super::kubernetes::KubernetesFlags;
 use super::record::RecordFlag;
+use crate::memory;
 use crate::output::history_file::HistoryFile;
 use crate::output::http::Server;
 use crate::settings::Purpose;
@@ -59,6 +60,7 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
                 signal(SignalKind::interrupt())?,
             );
             tokio::spawn(outlive(signal(SignalKind::hangup())?));
+            tokio::spawn(keep_small());
             let listener = listen(flags.listen).map_err(|error| {
                 anyhow!(
                     "cannot listen on {}: {error}; choose another address with --listen",
@@ -96,6 +98,17 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
             }
             Ok(ExitCode::SUCCESS)
         })
+}
+
+/// Gives back what the start, and later a burst or a rare request, has left resident.
+async fn keep_small() {
+    let mut pause = Duration::from_secs(3);
+    loop {
+        tokio::time::sleep(pause).await;
+        memory::release_freed();
+        memory::release_code();
+        pause = (2 * pause).min(Duration::from_secs(60));
+    }
 }
 
 /// Log rotation and service managers send SIGHUP to have a daemon read its settings again.

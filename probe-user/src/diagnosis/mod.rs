@@ -21,6 +21,8 @@ use crate::report::Locus;
 pub struct Assessment {
     /// At most one for each key: the rules have already chosen the root cause.
     pub symptoms: Vec<Symptom>,
+    /// The keys of those that the node's own state proves, and that are no step of an agent's work.
+    pub certain: Vec<Key>,
     /// Symptoms that have not lasted for the hold, and count only if they keep returning.
     pub brief: Vec<Symptom>,
     /// Keys that work in spite of their symptom. Each success ends it, so its return means nothing.
@@ -80,6 +82,10 @@ pub enum Impact {
 }
 
 impl Symptom {
+    fn keys(&self) -> impl Iterator<Item = &Key> {
+        std::iter::once(&self.key).chain(&self.explains)
+    }
+
     /// Takes over those of `others` that `is_explained` accepts.
     fn absorb(&mut self, others: &mut Vec<Self>, is_explained: impl Fn(&Self) -> bool) {
         for other in others.extract_if(.., |other| is_explained(other)) {

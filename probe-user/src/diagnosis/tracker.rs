@@ -16,6 +16,8 @@ const TIME_TO_FIND: Duration = Duration::from_secs(5);
 #[derive(Debug)]
 pub struct Tracker {
     hold: Duration,
+    /// That of a symptom which is certain.
+    short_hold: Duration,
     boot_grace: Duration,
     /// For each key that has a symptom now, when its first one began.
     onsets: HashMap<Key, Moment>,
@@ -43,6 +45,7 @@ impl Tracker {
     pub fn new(hold: Duration, boot_grace: Duration) -> Self {
         Self {
             hold,
+            short_hold: hold,
             boot_grace,
             onsets: HashMap::new(),
             open: Vec::new(),
@@ -51,9 +54,14 @@ impl Tracker {
         }
     }
 
+    pub(crate) fn with_short_hold(self, short_hold: Duration) -> Self {
+        Self { short_hold, ..self }
+    }
+
     pub fn judge(&mut self, assessment: Assessment, now: Moment) -> Verdict<'_> {
         let Assessment {
             mut symptoms,
+            certain,
             brief,
             still_working,
             undecided,
@@ -72,9 +80,17 @@ impl Tracker {
         // Grace only delays a first finding. It closes none.
         let in_boot_grace =
             self.open.is_empty() && now < grace_from.unwrap_or(Moment::BOOT) + self.boot_grace;
-        let (lasting, pending): (Vec<_>, Vec<_>) = symptoms
-            .into_iter()
-            .partition(|symptom| !in_boot_grace && self.has_lasted(symptom));
+        // One that has opened early stays open, whether or not it is still certain.
+        let is_early = HashSet::<_>::from_iter(
+            (certain.iter()).chain(self.open.iter().map(|it| &it.symptom.key)),
+        );
+        let (lasting, pending): (Vec<_>, Vec<_>) = symptoms.into_iter().partition(|symptom| {
+            let hold = match is_early.contains(&symptom.key) {
+                true => self.short_hold,
+                false => self.hold,
+            };
+            !in_boot_grace && symptom.seen.last.since(self.onsets[&symptom.key]) >= hold
+        });
         let awaited = pending.iter().flat_map(Symptom::keys).chain(&undecided);
         self.replace_findings(lasting, &awaited.filter(|_| !in_boot_grace).collect());
 
@@ -138,10 +154,6 @@ impl Tracker {
         }
     }
 
-    fn has_lasted(&self, symptom: &Symptom) -> bool {
-        symptom.seen.last.since(self.onsets[&symptom.key]) >= self.hold
-    }
-
     /// Keeps a finding open while its replacement waits out `--hold`, so that there is no gap
     /// between a symptom and its better cause.
     fn replace_findings(&mut self, lasting: Vec<Symptom>, awaited: &HashSet<&Key>) {
@@ -164,12 +176,6 @@ impl Tracker {
                 &b.symptom.key,
             ))
         });
-    }
-}
-
-impl Symptom {
-    fn keys(&self) -> impl Iterator<Item = &Key> {
-        std::iter::once(&self.key).chain(&self.explains)
     }
 }
 

@@ -5,11 +5,12 @@ use std::net::{Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use aya::maps::{self, Array, MapData, RingBuf};
 use bytemuck::{Contiguous, Zeroable};
 use netvitals_common::etcd::{
-    Accounts, EtcdLayout, Kind, MAX_TOPICS, RECORDS_PER_SECOND, Record, Sample, Sum, Topic,
+    Accounts, EtcdLayout, Kind, MAX_PORTS, MAX_TOPICS, RECORDS_PER_SECOND, Record, Sample, Sum,
+    Topic,
 };
 
 use super::{Hooks, Loader, Object, Plain};
@@ -57,12 +58,11 @@ impl EtcdPrograms {
             "ETCD_YOUTH",
             u64::try_from(youth.as_nanos()).unwrap_or(u64::MAX),
         );
+        ensure!(ports.len() <= MAX_PORTS, "more than {MAX_PORTS} ports");
+        let padded: [u32; MAX_PORTS] =
+            std::array::from_fn(|at| ports.get(at).copied().unwrap_or(0).into());
+        loader.set_global("ETCD_PORTS", padded);
         let mut object = loader.load::<EtcdLayout>(OBJECT)?;
-        let mut watched: maps::HashMap<_, u16, u8> =
-            maps::HashMap::try_from(object.ebpf.map_mut("PORTS").context("no map PORTS")?)?;
-        for port in ports {
-            watched.insert(port, 1u8, 0)?;
-        }
         for hook in HOOKS {
             hooks.record(hook, loader.attach(&mut object, hook));
         }

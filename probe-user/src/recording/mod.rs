@@ -37,6 +37,8 @@ pub(crate) struct Header {
     pub kernel: String,
     pub node: String,
     hold: Duration,
+    #[serde(default)]
+    short_hold: Option<Duration>,
     boot_grace: Duration,
     /// The rest of the settings, for people. A replay does not need them.
     settings: Box<RawValue>,
@@ -66,6 +68,7 @@ impl Header {
             kernel,
             node: settings.node_name.clone(),
             hold: settings.hold,
+            short_hold: settings.short_hold,
             boot_grace: settings.boot_grace,
             settings: serde_json::value::to_raw_value(settings)?,
         })

@@ -131,7 +131,7 @@ impl Steps {
     fn new(header: &Header) -> Self {
         let (hold, boot_grace) = (header.hold, header.boot_grace);
         Self {
-            routing: Step::new(hold, boot_grace),
+            routing: Step::new(hold, boot_grace).with_short_hold(header.short_hold),
             setup: Step::new(hold, boot_grace),
             etcd: Step::new(hold, boot_grace),
             board: Board::with_history_of(&header.node, MAX_EPISODES),

@@ -23,7 +23,8 @@ impl<M: Model<Input: Serialize>> Feed<M> {
     pub fn new(context: &Context) -> Self {
         let settings = &context.settings;
         Self {
-            step: Step::new(settings.hold, settings.boot_grace),
+            step: Step::new(settings.hold, settings.boot_grace)
+                .with_short_hold(settings.short_hold),
             track: context.recorder.as_ref().map(|it| it.track(M::CHECK)),
             board: Arc::clone(&context.events.board),
         }

@@ -9,7 +9,7 @@ use bytemuck::Zeroable;
 use netvitals_common::cni::{CallId, Header, MAX_TEXT, RING_BYTES, kind, lost};
 
 /// The daemon drains the ring each second. It is woken sooner only past this many bytes, and by
-/// the start of a call, so that it does not compete with the plugin for a core.
+/// the start and the end of a call, so that it does not compete with the plugin for a core.
 #[unsafe(no_mangle)]
 static WAKE_AT_BYTES: Global<u32> = Global::new(0);
 
@@ -35,7 +35,7 @@ impl<const ROOM: usize> Draft<ROOM> {
         let size = size_of::<Header>() + at_most(length, MAX_TEXT);
         // SAFETY: the text follows the header without padding, and holds `MAX_TEXT` bytes.
         let bytes = unsafe { core::slice::from_raw_parts((&raw const *self).cast(), size) };
-        send(self.header.kind, bytes);
+        send(&self.header, bytes);
     }
 }
 
@@ -61,11 +61,12 @@ pub fn header(kind: u16, call: CallId, pid: u32) -> Header {
 
 #[inline(always)]
 pub fn send_bare(header: &Header) {
-    send(header.kind, bytemuck::bytes_of(header));
+    send(header, bytemuck::bytes_of(header));
 }
 
 #[inline(always)]
-fn send(kind: u16, bytes: &[u8]) {
+fn send(header: &Header, bytes: &[u8]) {
+    let kind = header.kind;
     let waiting = CNI_RECORDS.query(BPF_RB_AVAIL_DATA.into());
     // Syscalls give way first, then error messages. Verdicts rest on the others.
     let is_detail = kind == kind::SYSCALL || kind == kind::OUTPUT;
@@ -77,7 +78,8 @@ fn send(kind: u16, bytes: &[u8]) {
     if is_detail && waiting > room.into() {
         return count_lost(lost::DETAIL);
     }
-    let wakeup = match kind == kind::START || waiting >= WAKE_AT_BYTES.load().into() {
+    let is_end = kind == kind::EXIT && header.pid == header.call.pid();
+    let wakeup = match kind == kind::START || is_end || waiting >= WAKE_AT_BYTES.load().into() {
         true => BPF_RB_FORCE_WAKEUP,
         false => BPF_RB_NO_WAKEUP,
     };

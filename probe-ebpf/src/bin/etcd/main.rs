@@ -18,12 +18,12 @@ use aya_ebpf::helpers::generated::{
     bpf_get_current_pid_tgid, bpf_get_current_task, bpf_ktime_get_ns,
 };
 use aya_ebpf::macros::{btf_tracepoint, map};
-use aya_ebpf::maps::{HashMap, LruHashMap};
+use aya_ebpf::maps::LruHashMap;
 use aya_ebpf::programs::BtfTracePointContext;
 use bytemuck::Zeroable;
 use netvitals_common::Address;
-use netvitals_common::etcd::{EtcdLayout, Kind, Process, Sample, Topic};
-use netvitals_ebpf::{KernelPointer, layout};
+use netvitals_common::etcd::{EtcdLayout, Kind, MAX_PORTS, Process, Sample, Topic};
+use netvitals_ebpf::{KernelPointer, layout, patched};
 
 use socket::Socket;
 
@@ -38,9 +38,9 @@ const ECONNRESET: u16 = 104;
 #[unsafe(no_mangle)]
 static ETCD_YOUTH: Global<u64> = Global::new(0);
 
-/// The daemon fills this in before it attaches anything.
-#[map]
-static PORTS: HashMap<u16, u8> = HashMap::with_max_entries(64, 0);
+/// The ports to watch, and then zeros. The verifier knows them, so a look costs no lookup.
+#[unsafe(no_mangle)]
+static ETCD_PORTS: [u32; MAX_PORTS] = [0; MAX_PORTS];
 
 /// By the socket's address. A connect whose entry was evicted is still counted, without a process.
 #[map]
@@ -130,7 +130,8 @@ pub fn tcp_destroy_sock(context: BtfTracePointContext) -> i32 {
 
 #[inline(always)]
 fn is_watched(socket: Socket, port: u16) -> bool {
-    PORTS.get_ptr(port).is_some() && socket.is_ours()
+    let mut ports = ETCD_PORTS.iter().map(patched).take_while(|it| *it != 0);
+    ports.any(|it| it == port.into()) && socket.is_ours()
 }
 
 #[inline(always)]

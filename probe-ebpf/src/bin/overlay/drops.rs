@@ -42,6 +42,10 @@ fn kfree_skb(context: BtfTracePointContext) -> i32 {
 
 #[inline(always)]
 fn dropped(skb: KernelPointer, reason: u32) -> Option<()> {
+    let came_in_on: u32 = skb.load(layout!(skb_iif));
+    if came_in_on == LOOPBACK {
+        return None;
+    }
     let device = KernelPointer(skb.load(layout!(skb_dev)));
     let on_device = if device.is_null() {
         0
@@ -60,7 +64,6 @@ fn dropped(skb: KernelPointer, reason: u32) -> Option<()> {
         return None;
     }
 
-    let came_in_on: u32 = skb.load(layout!(skb_iif));
     let packet = Skb::from_network_header(skb);
     let (entrance, here, exit) = (role(came_in_on), role(on_device), role(routed_to));
     let (mut inbound_roles, mut outbound_roles) = (TUNNEL, TUNNEL);

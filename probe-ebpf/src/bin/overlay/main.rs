@@ -2,13 +2,14 @@
 //!
 //! | Hook | Fills |
 //! |---|---|
-//! | TCX egress and ingress, or `net_dev_start_xmit` and `netif_receive_skb` | `DEVICES`, `PEERS`, `ARRIVALS`, `STRANGERS` |
+//! | TCX egress and ingress, or a packet socket | `DEVICES`, `PEERS`, `ARRIVALS`, `STRANGERS` |
 //! | `kfree_skb` | `DROP_TOTALS`, `OUTER_DROPS`, `INNER_DROPS`, `REPLIES` |
 //! | `neigh_timer_handler` | `MISSES` |
 #![no_std]
 #![no_main]
 
 mod drops;
+mod hooks;
 mod maps;
 mod misses;
 mod packet;

@@ -1,4 +1,4 @@
-//! The maps. The daemon writes `DEVICES`, `PORTS`, `KNOWN`, `RANGES` and `BORROWED`, and reads the rest.
+//! The maps. The daemon writes `DEVICES`, `PORTS`, `KNOWN`, `RANGES`, `BORROWED` and `SKIMMING`, and reads the rest.
 
 use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST};
 use aya_ebpf::helpers::bpf_ktime_get_ns;
@@ -16,6 +16,10 @@ pub const IF_ABSENT: u64 = BPF_NOEXIST as u64;
 #[map]
 pub static DEVICES: PerCpuHashMap<u32, DeviceRecord> =
     PerCpuHashMap::with_max_entries(MAX_DEVICES, BPF_F_NO_PREALLOC);
+
+/// Not 0 while the programs pass over UDP and open TCP connections.
+#[map]
+static SKIMMING: Array<u32> = Array::with_max_entries(1, 0);
 
 /// The UDP ports of the devices.
 #[map]
@@ -76,6 +80,11 @@ pub fn overflowed(map: Overflow) {
     if let Some(counter) = own(OVERFLOW_COUNTS.get_ptr_mut(map as u32)) {
         *counter += 1;
     }
+}
+
+#[inline(always)]
+pub fn is_skimming() -> bool {
+    SKIMMING.get(0).is_some_and(|it| *it != 0)
 }
 
 #[inline(always)]

@@ -2,8 +2,8 @@
 
 use core::mem::{MaybeUninit, size_of};
 
+use aya_ebpf::bindings::__sk_buff;
 use aya_ebpf::helpers::generated::bpf_skb_load_bytes;
-use aya_ebpf::programs::TcContext;
 use bytemuck::Pod;
 use netvitals_common::Address;
 use netvitals_common::overlay::Mac;
@@ -27,14 +27,39 @@ pub trait Bytes {
     fn start(&self) -> KernelPointer;
 }
 
-impl Bytes for TcContext {
+/// A packet on a watched device, from its link header on, as TCX and socket filters get it.
+#[derive(Clone, Copy)]
+pub struct Frame(pub *mut __sk_buff);
+
+impl Frame {
+    #[inline(always)]
+    pub fn ifindex(self) -> u32 {
+        // SAFETY: the context is valid while the program runs.
+        unsafe { (*self.0).ifindex }
+    }
+
+    #[inline(always)]
+    pub fn length(self) -> u32 {
+        // SAFETY: as in `ifindex`.
+        unsafe { (*self.0).len }
+    }
+
+    /// Whether it came in on another device.
+    #[inline(always)]
+    pub fn is_forwarded(self) -> bool {
+        // SAFETY: as in `ifindex`.
+        unsafe { (*self.0).ingress_ifindex != 0 }
+    }
+}
+
+impl Bytes for Frame {
     #[inline(always)]
     fn get<T: Pod>(&self, offset: u32) -> Option<T> {
         let mut value = MaybeUninit::<T>::uninit();
         // SAFETY: the helper fills all of `value` when it succeeds, and any bytes are a `Pod`.
         unsafe {
             let failed = bpf_skb_load_bytes(
-                self.skb.skb.cast(),
+                self.0.cast(),
                 offset,
                 value.as_mut_ptr().cast(),
                 size_of::<T>() as u32,
@@ -43,9 +68,10 @@ impl Bytes for TcContext {
         }
     }
 
+    /// A socket filter is not told, but its context is the address of the `sk_buff`.
     #[inline(always)]
     fn start(&self) -> KernelPointer {
-        KernelPointer(self.data() as u64)
+        KernelPointer(self.0 as u64).follow(layout!(skb_data))
     }
 }
 
@@ -57,13 +83,6 @@ pub struct Skb {
 }
 
 impl Skb {
-    /// From `pulled` bytes before its data on.
-    #[inline(always)]
-    pub fn around_data(skb: KernelPointer, pulled: u32) -> Self {
-        let data: u64 = skb.read(layout!(skb_data));
-        Self::new(skb, data.wrapping_sub(pulled.into()), pulled)
-    }
-
     #[inline(always)]
     pub fn from_network_header(skb: KernelPointer) -> Self {
         let header = skb.load::<u16>(layout!(skb_network_header));

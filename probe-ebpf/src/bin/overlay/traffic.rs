@@ -1,107 +1,25 @@
 //! Counts inner frames for each device and peer, and samples who sends from which addresses.
 
-use core::mem::size_of;
-
-use aya_ebpf::bindings::{BPF_F_TUNINFO_IPV6, bpf_tunnel_key};
-use aya_ebpf::helpers::generated::{bpf_jiffies64, bpf_skb_get_tunnel_key};
-use aya_ebpf::macros::{btf_tracepoint, classifier};
-use aya_ebpf::programs::{BtfTracePointContext, TcContext};
+use aya_ebpf::helpers::generated::bpf_jiffies64;
 use bytemuck::Zeroable;
 use netvitals_common::Address;
 use netvitals_common::overlay::{
     ArrivalKey, ArrivalSample, DeviceRecord, Overflow, PeerKey, PeerRecord, TCP_PROBE_PORT, Volume,
-    device::{BARE, BY_RANGE, RESTING, SHARED},
+    device::{BARE, BY_RANGE, SHARED},
 };
-use netvitals_ebpf::{KernelPointer, layout};
 
 use crate::maps::{
-    ARRIVALS, DEVICES, IF_ABSENT, KNOWN, PEERS, STRANGERS, await_ack, host_of, overflowed, own,
-    take_ack,
+    ARRIVALS, IF_ABSENT, KNOWN, PEERS, STRANGERS, await_ack, host_of, overflowed, own, take_ack,
 };
-use crate::own_ifindex;
 use crate::packet::{
-    Bytes, ETHERNET_HEADER, Ethernet, ICMPV6, Ip, Skb, TCP, Transport, UDP, ipip_source,
-    is_multicast, outer_source, same_mac,
+    ETHERNET_HEADER, Ethernet, Frame, ICMPV6, Ip, TCP, Transport, UDP, ipip_source, is_multicast,
+    outer_source, same_mac,
 };
 
-/// Goes on to the next program. `TC_ACT_OK` would skip the network plugin's.
-const TCX_NEXT: i32 = -1;
 /// A peer is sampled once in 2^5 jiffies on each CPU, which is 3 to 30 times a second.
 const SAMPLE_SHIFT: u32 = 5;
 /// Changes the number that a probe waits for, so that its answer does not pass for real traffic.
 const OF_A_PROBE: u32 = 0x5555_5555;
-
-#[classifier]
-fn vxlan_egress(context: TcContext) -> i32 {
-    // SAFETY: the context is valid while the program runs.
-    let (ifindex, came_in_on) = unsafe {
-        (
-            (*context.skb.skb).ifindex,
-            (*context.skb.skb).ingress_ifindex,
-        )
-    };
-    if let Some(device) = own(DEVICES.get_ptr_mut(ifindex)) {
-        let host = if device.flow_based == 0 || device.traits & BY_RANGE != 0 {
-            Address::NONE
-        } else {
-            tunnel_destination(&context)
-        };
-        sent(
-            &context,
-            context.len(),
-            ifindex,
-            device,
-            came_in_on != 0,
-            host,
-        );
-    }
-    TCX_NEXT
-}
-
-#[classifier]
-fn vxlan_ingress(context: TcContext) -> i32 {
-    // SAFETY: the context is valid while the program runs.
-    let ifindex = unsafe { (*context.skb.skb).ifindex };
-    if let Some(device) = own(DEVICES.get_ptr_mut(ifindex)) {
-        received(&context, context.len(), ifindex, device);
-    }
-    TCX_NEXT
-}
-
-#[btf_tracepoint(function = "net_dev_start_xmit")]
-fn net_dev_start_xmit(context: BtfTracePointContext) -> i32 {
-    let skb = KernelPointer(context.arg(0));
-    if let Some((ifindex, device)) = watched(KernelPointer(context.arg(1))) {
-        let frame = Skb::around_data(skb, 0);
-        sent(
-            &frame,
-            frame.length,
-            ifindex,
-            device,
-            skb.load::<u32>(layout!(skb_iif)) != 0,
-            Address::NONE,
-        );
-    }
-    0
-}
-
-#[btf_tracepoint(function = "netif_receive_skb")]
-fn netif_receive_skb(context: BtfTracePointContext) -> i32 {
-    let skb = KernelPointer(context.arg(0));
-    if let Some((ifindex, device)) = watched(KernelPointer(skb.load(layout!(skb_dev)))) {
-        // The device has just taken the Ethernet header off.
-        let frame = Skb::around_data(skb, link_header(device));
-        received(&frame, frame.length, ifindex, device);
-    }
-    0
-}
-
-#[inline(always)]
-fn watched<'a>(device: KernelPointer) -> Option<(u32, &'a mut DeviceRecord)> {
-    let ifindex = own_ifindex(device)?;
-    let record = own(DEVICES.get_ptr_mut(ifindex))?;
-    (record.traits & RESTING == 0).then_some((ifindex, record))
-}
 
 #[inline(always)]
 fn link_header(device: &DeviceRecord) -> u32 {
@@ -113,14 +31,9 @@ fn link_header(device: &DeviceRecord) -> u32 {
 }
 
 #[inline(always)]
-fn sent(
-    frame: &impl Bytes,
-    length: u32,
-    ifindex: u32,
-    device: &mut DeviceRecord,
-    forwarded: bool,
-    host: Address,
-) -> Option<()> {
+pub fn sent(frame: Frame, device: &mut DeviceRecord, host: Address) -> Option<()> {
+    let (length, ifindex, forwarded) = (frame.length(), frame.ifindex(), frame.is_forwarded());
+    let frame = &frame;
     let header = link_header(device);
     let bytes = length.saturating_sub(header);
     add(&mut device.sent, bytes);
@@ -175,12 +88,9 @@ fn sent(
 }
 
 #[inline(always)]
-fn received(
-    frame: &impl Bytes,
-    length: u32,
-    ifindex: u32,
-    device: &mut DeviceRecord,
-) -> Option<()> {
+pub fn received(frame: Frame, device: &mut DeviceRecord) -> Option<()> {
+    let (length, ifindex) = (frame.length(), frame.ifindex());
+    let frame = &frame;
     let header = link_header(device);
     let bytes = length.saturating_sub(header);
     add(&mut device.received, bytes);
@@ -313,24 +223,4 @@ fn record_of<'a>(key: &PeerKey, trusted: bool) -> Option<&'a mut PeerRecord> {
         overflowed(Overflow::Peers);
     }
     record
-}
-
-/// The helper was made for ingress, so on egress it gives the destination as the local address.
-#[inline(always)]
-fn tunnel_destination(context: &TcContext) -> Address {
-    // SAFETY: zeros are a valid key, the helper writes no more than its size, and each union
-    // member is read only after the call that fills it.
-    unsafe {
-        let mut key: bpf_tunnel_key = core::mem::zeroed();
-        let size = size_of::<bpf_tunnel_key>() as u32;
-        if bpf_skb_get_tunnel_key(context.skb.skb, &mut key, size, 0) == 0 {
-            Address::mapped(key.__bindgen_anon_3.local_ipv4.to_be())
-        } else if bpf_skb_get_tunnel_key(context.skb.skb, &mut key, size, BPF_F_TUNINFO_IPV6.into())
-            == 0
-        {
-            Address(key.__bindgen_anon_3.local_ipv6)
-        } else {
-            Address::NONE
-        }
-    }
 }

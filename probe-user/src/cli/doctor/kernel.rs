@@ -18,7 +18,9 @@ pub fn version() -> Item {
     match version {
         Some(old) if old < (5, 10) => item(", older than netvitals is designed for")
             .warning("unless the hooks below work, use Linux 5.10 or later"),
-        Some(old) if old < (6, 6) => item("; without TCX, packets are counted at tracepoints"),
+        Some(old) if old < (6, 6) => {
+            item("; without TCX, packets are watched with a packet socket")
+        }
         _ => item(""),
     }
 }

@@ -152,6 +152,17 @@ pub fn may_be_policy(suspects: &Suspects, overlay: &Overlay) -> bool {
     matches!(blame(suspects, ipv6), Blame::Policy)
 }
 
+/// True if `forward_dropped` may come to hold, unless some packet is seen to pass.
+pub fn may_cut_pods_off(suspects: &Suspects, overlay: &Overlay) -> bool {
+    let ipv6 = overlay.paths.first().is_some_and(|it| it.is_ipv6());
+    overlay.forwarding.has_netfilter_drops()
+        && match blame(suspects, ipv6) {
+            Blame::Policy => false,
+            Blame::Rule(_, Owner::HostFirewall, _) => true,
+            _ => everything_dropped(overlay).is_some(),
+        }
+}
+
 /// A line of evidence about the rule that drops tunnel packets.
 pub fn tunnel_rule(suspects: &Suspects, inbound: bool, ipv6: bool) -> Option<String> {
     let rules = rules_at(

@@ -6,6 +6,7 @@
 //! The table of causes decides between rules that both fit.
 
 mod aggregate;
+mod certain;
 mod context;
 mod diversions;
 mod entries;
@@ -32,7 +33,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 pub(crate) use node::expected_device;
-pub(crate) use sampling::wants_packets;
+pub(crate) use sampling::{may_skim, wants_packets};
 pub(crate) use steps::{is_listed, local_pod_test};
 pub use steps::{path_test, row};
 
@@ -224,6 +225,7 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
     }
     let assessment = Assessment {
         summary,
+        certain: certain::keys(observations, &symptoms),
         symptoms,
         brief,
         still_working,

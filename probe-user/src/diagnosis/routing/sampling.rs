@@ -1,10 +1,11 @@
-//! When the packet programs are worth their cost, on a device that does not always have them.
+//! When the packet programs are worth their cost: on a device that does not always have them, and
+//! for every packet of a busy tunnel.
 
 use std::time::Duration;
 
 use super::firewall;
 use crate::clock::Moment;
-use crate::observe::routing::{OUTLIVES_PROBES, Observations, Overlay, Path, Trial};
+use crate::observe::routing::{Mismatch, OUTLIVES_PROBES, Observations, Overlay, Path, Trial};
 
 const SHORTEST: Duration = Duration::from_secs(3);
 /// A new doubt is looked into for this long, and an old one once in each `PERIOD`.
@@ -14,30 +15,57 @@ const PERIOD: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_secs(10);
 
 pub(crate) fn wants_packets(observations: &Observations, overlay: &Overlay, now: Moment) -> bool {
-    let is_its_turn = now.since(Moment::BOOT).as_secs() % PERIOD.as_secs() < SHORTEST.as_secs();
-    let needs_them = |path: &Path| {
-        let has_traffic = (path
-            .evidence
-            .tcp
-            .syns
-            .into_iter()
-            .chain(path.evidence.range.callers))
-        .any(|it| !it.has_paused(RETRY, now));
-        doubted_since(path).is_some_and(|since| {
-            let is_settled = path.evidence.tcp.round_trip > Some(since + OUTLIVES_PROBES);
-            let is_accused = path.range_silence().is_some();
-            is_its_turn
-                || is_accused
-                || (has_traffic && !path.evidence.tcp_works(now))
-                || (!is_settled && now.since(since) < FIRST_LOOK)
-        })
-    };
     overlay.sampled_since.is_some_and(|since| now.since(since) < SHORTEST)
         // Without probes, only traffic proves a peer.
-        || (!observations.is_probing && is_its_turn)
+        || (!observations.is_probing && is_time_for_old_doubts(now))
         || !overlay.forwarding.other_syns.is_empty()
         || (overlay.forwarding.has_netfilter_drops() && !firewall::may_be_policy(&observations.suspects, overlay))
-        || overlay.paths.iter().any(needs_them)
+        || overlay.paths.iter().any(|it| needs_packets(it, now))
+}
+
+/// True if samples of the traffic will do, since no verdict may turn on a single packet.
+pub(crate) fn may_skim(observations: &Observations, now: Moment) -> bool {
+    // Behind NAT a healthy peer's packets always come from another host.
+    let is_unexplained = |overlay: &Overlay| {
+        (overlay.unexpected.arrivals.values()).any(|(arrival, _)| {
+            let mismatch = overlay.mismatch(&observations.tables, arrival);
+            !matches!(mismatch, None | Some(Mismatch::OtherHost(_)))
+        })
+    };
+    let is_in_doubt = |overlay: &Overlay| match overlay.transport.is_sampled() {
+        true => overlay.sampled_since.is_some(),
+        false => {
+            !overlay.forwarding.other_syns.is_empty()
+                || firewall::may_cut_pods_off(&observations.suspects, overlay)
+                || is_unexplained(overlay)
+                || (overlay.paths.iter()).any(|it| needs_packets(it, now) || doubts_tcp(it, now))
+        }
+    };
+    observations.is_probing && !observations.overlays.values().any(is_in_doubt)
+}
+
+fn is_time_for_old_doubts(now: Moment) -> bool {
+    now.since(Moment::BOOT).as_secs() % PERIOD.as_secs() < SHORTEST.as_secs()
+}
+
+fn needs_packets(path: &Path, now: Moment) -> bool {
+    doubted_since(path).is_some_and(|since| {
+        let evidence = &path.evidence;
+        let mut calls = evidence.tcp.syns.into_iter().chain(evidence.range.callers);
+        let has_traffic = calls.any(|it| !it.has_paused(RETRY, now));
+        let is_settled = evidence.tcp.round_trip > Some(since + OUTLIVES_PROBES);
+        is_time_for_old_doubts(now)
+            || path.range_silence().is_some()
+            || (has_traffic && !evidence.tcp_works(now))
+            || (!is_settled && now.since(since) < FIRST_LOOK)
+    })
+}
+
+/// Our TCP probes are lost. Only the pods' connections tell a host firewall from a broken tunnel.
+fn doubts_tcp(path: &Path, now: Moment) -> bool {
+    let tcp = &path.evidence.tcp;
+    (tcp.probes.lost.filter(|_| !tcp.ignores_probes()))
+        .is_some_and(|lost| tcp.syns.is_some() || now.since(lost.span.first) < FIRST_LOOK)
 }
 
 /// Real traffic may clear a peer that ignores probes, and tells a lost route from a node that has left.

@@ -106,6 +106,7 @@ pub fn assess(setup: &Setup, hold: Duration, now: Moment) -> Assessment {
         .filter(|it| installation.blind.as_ref() != Some(it));
     blind.extend(from_watch.cloned());
     Assessment {
+        certain: Vec::new(),
         undecided: Vec::new(),
         summary: summary(&view, !symptoms.is_empty()),
         symptoms,

@@ -1,6 +1,7 @@
 //! Links, addresses, routes, rules, neighbors and the FDB: one snapshot, and then notifications.
 
 mod attributes;
+mod counters;
 mod decode;
 mod far_end;
 mod replies;
@@ -22,6 +23,7 @@ use rustix::net::{RecvFlags, sockopt};
 
 use crate::observe::routing::{Change, LinkKind, MAX_POD_LINKS, Tables};
 pub(crate) use attributes::{Attributes, attribute, request, split, word};
+pub(crate) use counters::counters_of;
 pub use decode::{Decoded, decode};
 pub(crate) use far_end::addresses_at;
 pub use replies::Replies;

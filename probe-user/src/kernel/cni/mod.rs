@@ -103,7 +103,7 @@ impl CniPrograms {
             .ok()
     }
 
-    /// Readable when a call starts, or many records wait.
+    /// Readable when a call starts or ends, or many records wait.
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         self.records.as_fd()
     }

@@ -12,7 +12,7 @@ use std::mem::size_of;
 use std::net::{IpAddr, Ipv6Addr};
 
 use anyhow::Result;
-use aya::maps::{self, MapData, PerCpuArray};
+use aya::maps::{self, Array, MapData, PerCpuArray};
 use netvitals_common::Address;
 use netvitals_common::overlay::device::RESTING;
 use netvitals_common::overlay::{
@@ -39,6 +39,8 @@ pub struct OverlayPrograms {
     object: Object,
     attachment: Option<Attachment>,
     misses_a_device: bool,
+    skimming_map: Array<MapData, u32>,
+    is_skimming: bool,
     hooks: Hooks,
     pub traffic: Traffic,
     pub drops: Drops,
@@ -85,6 +87,8 @@ impl OverlayPrograms {
             hooks: hooks.clone(),
             attachment,
             misses_a_device: false,
+            skimming_map: object.take_map("SKIMMING")?,
+            is_skimming: false,
             object,
         })
     }
@@ -92,6 +96,16 @@ impl OverlayPrograms {
     /// Whether the packet programs loaded, but did not attach to some device. That may pass.
     pub fn misses_a_device(&self) -> bool {
         self.misses_a_device
+    }
+
+    /// While it is on, the programs pass over UDP and open TCP connections.
+    pub(crate) fn skim(&mut self, is_on: bool) -> Result<()> {
+        if is_on != self.is_skimming {
+            self.skimming_map.set(0, u32::from(is_on), 0)?;
+            self.attachment.iter().try_for_each(|it| it.skim(is_on))?;
+            self.is_skimming = is_on;
+        }
+        Ok(())
     }
 
     /// Stops watching a device, whose index may come back as another's.

@@ -75,6 +75,16 @@ pub struct Volume {
     pub bytes: u64,
 }
 
+impl Volume {
+    /// What a running sum has gained.
+    pub(crate) fn since(self, before: Self) -> Self {
+        Self {
+            packets: self.packets.saturating_sub(before.packets),
+            bytes: self.bytes.saturating_sub(before.bytes),
+        }
+    }
+}
+
 impl std::ops::AddAssign for Volume {
     fn add_assign(&mut self, other: Self) {
         self.packets = self.packets.wrapping_add(other.packets);

@@ -46,6 +46,8 @@ pub enum Input {
     ForwardingOff(Option<String>),
     /// Whether the packet programs are on this overlay, where they are not always.
     Sampling(Ifindex, bool),
+    /// Whether they see only samples of the traffic of this tunnel.
+    Skimming(Ifindex, bool),
 
     /// One second of a peer's packets.
     Traffic(Ifindex, Counterpart, Activity),
@@ -115,6 +117,12 @@ impl Observations {
             Input::Sampling(device, is_on) => {
                 if let Some(overlay) = self.overlays.get_mut(&device) {
                     overlay.sampled_since = is_on.then_some(at);
+                    overlay.forwarding.count_from(at);
+                }
+            }
+            Input::Skimming(device, is_on) => {
+                if let Some(overlay) = self.overlays.get_mut(&device) {
+                    overlay.is_skimmed = is_on;
                     overlay.forwarding.count_from(at);
                 }
             }

@@ -47,6 +47,8 @@ pub struct Overlay {
     prefix_lengths: BTreeSet<u8>,
     /// Since when the packet programs have been on it, where they are not always.
     pub(crate) sampled_since: Option<Moment>,
+    /// True while the packet programs see only samples of its traffic.
+    pub(crate) is_skimmed: bool,
     /// The wide networks around the pod ranges that it has or once had.
     pod_space: HashSet<IpNet>,
 
@@ -91,6 +93,7 @@ impl Overlay {
             by_range: Vec::new(),
             prefix_lengths: BTreeSet::new(),
             sampled_since: None,
+            is_skimmed: false,
             pod_space: HashSet::new(),
             settings: Sysctls::default(),
             unexpected: UnexpectedTraffic::default(),
@@ -260,9 +263,9 @@ impl Overlay {
         &self.link.name
     }
 
-    /// Whether the packets that pass are seen now, and not only those that are dropped.
+    /// Whether all packets that pass are seen now, and not only those that are dropped.
     pub(crate) fn sees_packets(&self) -> bool {
-        !self.transport.is_sampled() || self.sampled_since.is_some()
+        self.sampled_since.is_some() || !(self.transport.is_sampled() || self.is_skimmed)
     }
 
     /// False where a plugin's own programs may carry the pods' packets, whatever the routes say.

@@ -12,9 +12,10 @@ use strum::VariantArray;
 
 use crate::active::Outcome;
 use crate::event::{Direction, Layer};
-use crate::kernel::overlay::DeviceTraffic;
 use crate::net::Ifindex;
-use crate::observe::routing::{MAIN_TABLE, Method, Observations, Reason, Transport};
+use crate::observe::routing::{
+    Directions, MAIN_TABLE, Method, Observations, Reason, Transport, Volume,
+};
 use crate::peers::Health;
 use crate::settings::Settings;
 use crate::step::Routing;
@@ -44,6 +45,7 @@ pub struct Metrics {
     drops: Family<Fixed<1>, Counter>,
     probes: Family<Fixed<2>, Counter>,
     rtts: Family<Fixed<1>, Histogram>,
+    pub skimming: Gauge,
 }
 
 fn labels(device: &str, name: &'static str, value: impl Into<&'static str>) -> Labels<2> {
@@ -65,6 +67,7 @@ impl Metrics {
             drops: Family::default(),
             probes: Family::default(),
             rtts: Family::new_with_constructor(|| Histogram::new(RTT_BUCKETS)),
+            skimming: Gauge::default(),
         };
         registry.register(
             "node_address_info",
@@ -105,6 +108,11 @@ impl Metrics {
             "probe_rtt_seconds",
             "Round-trip times of probes",
             metrics.rtts.clone(),
+        );
+        registry.register(
+            "packets_skimmed",
+            "1 while the tunnels are busy and nothing is in doubt, so that their traffic is sampled",
+            metrics.skimming.clone(),
         );
 
         for reason in [
@@ -262,13 +270,13 @@ impl Metrics {
         }
     }
 
-    pub fn carried(&self, device: Ifindex, traffic: DeviceTraffic) {
+    pub fn carried(&self, device: Ifindex, traffic: Directions<Volume>) {
         let Some(device) = self.device_labels.get(&device) else {
             return;
         };
         for (direction, volume) in [
-            (Direction::Tx, traffic.sent),
-            (Direction::Rx, traffic.received),
+            (Direction::Tx, traffic.outbound),
+            (Direction::Rx, traffic.inbound),
         ] {
             let labels = labels(device, "direction", direction);
             self.packets.get_or_create(&labels).inc_by(volume.packets);

@@ -8,7 +8,9 @@ mod plugin;
 mod pods;
 mod roster;
 mod signals;
+mod skimming;
 mod tables;
+mod totals;
 mod wireguard;
 
 use std::net::IpAddr;
@@ -21,7 +23,7 @@ use super::feed::Feed;
 use super::{Context, Watch};
 use crate::active::schedule::{self, Schedule};
 use crate::active::{Prober, Rejections};
-use crate::clock::Moment;
+use crate::clock::{Moment, Span};
 use crate::diagnosis::routing as rules;
 use crate::host::sysctls;
 use crate::kernel::Loader;
@@ -38,6 +40,7 @@ use plugin::PluginReader;
 use pods::PodReader;
 use roster::RosterReader;
 use tables::TableReader;
+use totals::Totals;
 use wireguard::WireGuardReader;
 
 /// The raw sockets count as hooks: without them the check sees less.
@@ -48,6 +51,9 @@ pub struct RoutingWatch {
     routing: Feed<Routing>,
     tables: TableReader,
     programs: Option<OverlayPrograms>,
+    totals: Totals,
+    /// While the programs skim: when in this second they look at every packet.
+    next_sample: Option<Span>,
     rejections: Option<Rejections>,
     prober: Option<Prober>,
     schedule: Schedule,
@@ -107,6 +113,8 @@ impl RoutingWatch {
             routing,
             tables: TableReader::open(context).context("cannot listen to netlink")?,
             programs,
+            totals: Totals::default(),
+            next_sample: None,
             rejections,
             prober,
             schedule: Schedule::default(),
@@ -392,10 +400,12 @@ impl Watch for RoutingWatch {
 
     fn collect(&mut self, now: Moment) -> Option<Moment> {
         self.tables.receive(&mut self.routing, now, |gone| {
+            self.totals.forget(gone);
             self.programs
                 .iter_mut()
                 .for_each(|programs| programs.forget(gone));
         });
+        let sample = self.follow_skimming(now);
         let prober = self.prober.as_mut()?;
         if let Some(programs) = &mut self.programs {
             programs.ranges.replies(|packet| prober.catch(packet));
@@ -404,7 +414,7 @@ impl Watch for RoutingWatch {
             self.metrics.probed(outcome)
         });
         self.take_probe_results();
-        next
+        next.into_iter().chain(sample).min()
     }
 
     fn assess(&mut self, now: Moment) {
@@ -416,13 +426,22 @@ impl Watch for RoutingWatch {
         self.refresh(now);
         self.read_sysctls(now);
         self.read_rejections(now);
+        if let Err(error) = self.totals.read(&self.routing.observations) {
+            self.lost_sight = Some((format!("cannot read a tunnel's counters: {error}"), now));
+        }
         if let Err(error) = self.read_signals(now) {
             self.lost_sight = Some((
                 format!("cannot read the kernel programs' maps: {error}"),
                 now,
             ));
         }
+        let mut packets = 0;
+        for (device, growth) in self.totals.take_growth() {
+            packets += growth.inbound.packets + growth.outbound.packets;
+            self.metrics.carried(device, growth);
+        }
         self.firewall.follow(&mut self.routing, now);
+        self.plan_skimming(packets, now);
         let blind = self.blindness(now);
         if blind != self.routing.observations.blind {
             self.routing.apply(now, Input::Blind(blind));

@@ -20,6 +20,7 @@ impl RoutingWatch {
             context,
             routing,
             metrics,
+            totals: carried,
             ..
         } = self;
         let Some(programs) = self
@@ -69,7 +70,7 @@ impl RoutingWatch {
 
         let (mut has_sent, mut has_received) = (false, false);
         for (device, traffic) in programs.traffic.of_devices()? {
-            metrics.carried(device, traffic);
+            carried.add_from_programs(device, traffic.sent, traffic.received);
             (has_sent, has_received) = (
                 has_sent || traffic.sent.packets > 0,
                 has_received || traffic.received.packets > 0,

@@ -30,7 +30,7 @@ use pace::Pace;
 use questions::Questions;
 
 /// How long the syscall hook stays attached after an ADD, for the rest of its chain.
-const AFTER_ADD: Duration = Duration::from_secs(5);
+const AFTER_ADD: Duration = Duration::from_millis(25);
 /// And after a failure, so that the retry is seen from its first syscall.
 const AFTER_FAILURE: Duration = Duration::from_secs(120);
 /// Runtimes give up on a call after four minutes. One that outlives this does not keep the hook.
@@ -272,7 +272,7 @@ impl Watch for SetupWatch {
             || now < self.syscalls_until
             || self.context.settings.purpose != Purpose::Serve;
         self.programs.as_mut()?.watch_syscalls(wanted);
-        None
+        Some(self.syscalls_until).filter(|until| now < *until)
     }
 
     fn assess(&mut self, now: Moment) {
