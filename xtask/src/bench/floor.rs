@@ -1,12 +1,12 @@
 //! Programs that do nothing, on the hooks that netvitals uses: the least that any probe could cost.
-//!
-//! They are loaded with bare system calls, so that the chores need no BPF library.
 
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use netvitals_lab::Node;
+
+use super::bpf::{self, LINK_CREATE, PROG_LOAD, RAW_TRACEPOINT_OPEN, address};
 
 /// What a daemon on a quiet node has attached, besides TCX.
 const TRACEPOINTS: [&CStr; 8] = [
@@ -21,9 +21,6 @@ const TRACEPOINTS: [&CStr; 8] = [
 ];
 
 // From include/uapi/linux/bpf.h.
-const PROG_LOAD: u32 = 5;
-const RAW_TRACEPOINT_OPEN: u32 = 17;
-const LINK_CREATE: u32 = 28;
 const PROG_TYPE_SCHED_CLS: u32 = 3;
 const PROG_TYPE_RAW_TRACEPOINT: u32 = 17;
 const TCX_INGRESS: u32 = 46;
@@ -41,37 +38,23 @@ pub fn attach(node: &Node) -> io::Result<Vec<OwnedFd>> {
     let device = node.device_index();
     let on_device = [TCX_INGRESS, TCX_EGRESS].map(|direction| {
         let fields = [classifier.as_raw_fd() as u32, device, direction].map(u32::to_ne_bytes);
-        node.within(|| bpf(LINK_CREATE, fields.as_flattened()))
+        node.within(|| bpf::open(LINK_CREATE, fields.as_flattened()))
     });
     let on_tracepoints = TRACEPOINTS.map(|name| {
         let fields = [
-            &address(name.to_bytes())[..],
+            &address(name.as_ptr())[..],
             &tracer.as_raw_fd().to_ne_bytes(),
         ];
-        bpf(RAW_TRACEPOINT_OPEN, &fields.concat())
+        bpf::open(RAW_TRACEPOINT_OPEN, &fields.concat())
     });
     on_device.into_iter().chain(on_tracepoints).collect()
 }
 
 fn load(kind: u32) -> io::Result<OwnedFd> {
     let head = [kind, NOTHING.len() as u32].map(u32::to_ne_bytes);
-    let pointers = [NOTHING.as_flattened(), c"GPL".to_bytes()].map(address);
-    bpf(
+    let pointers = [NOTHING.as_flattened(), c"GPL".to_bytes()].map(|it| address(it.as_ptr()));
+    bpf::open(
         PROG_LOAD,
         &[head.as_flattened(), pointers.as_flattened()].concat(),
     )
-}
-
-fn address(bytes: &'static [u8]) -> [u8; 8] {
-    (bytes.as_ptr().expose_provenance() as u64).to_ne_bytes()
-}
-
-/// `fields` is the start of a `union bpf_attr`; the kernel takes the rest as zeros.
-fn bpf(command: u32, fields: &[u8]) -> io::Result<OwnedFd> {
-    // SAFETY: these commands only read `fields`, and the static data that it points to.
-    match unsafe { libc::syscall(libc::SYS_bpf, command, fields.as_ptr(), fields.len()) } {
-        -1 => Err(io::Error::last_os_error()),
-        // SAFETY: each of these commands returns a new descriptor.
-        descriptor => Ok(unsafe { OwnedFd::from_raw_fd(descriptor as i32) }),
-    }
 }

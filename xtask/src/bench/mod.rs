@@ -2,6 +2,8 @@
 //!
 //! Each part prints a section of Markdown. docs/performance.md explains the method.
 
+mod bpf;
+mod churn;
 mod daemon;
 mod fleet;
 mod floor;
@@ -9,11 +11,12 @@ mod incident;
 mod kernel_memory;
 mod observer;
 mod overhead;
-mod paired;
 mod peers;
+mod ratio;
 mod rest;
 mod storms;
 mod table;
+mod tracepoints;
 mod workload;
 
 use std::fs;
@@ -23,6 +26,7 @@ use std::time::Instant;
 use anyhow::Result;
 use clap::ValueEnum;
 
+use self::observer::Observer;
 use crate::root;
 use crate::tools::{self, debian};
 
@@ -30,15 +34,18 @@ use crate::tools::{self, debian};
 pub struct Options {
     /// Run only these parts
     parts: Vec<Part>,
-    /// How many times each comparison is made
+    /// How many times `fleet` is timed
     #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
-    /// For how many seconds the daemon's CPU time is watched in each state
+    /// For how many seconds each comparison runs, and the daemon's CPU time is watched
     #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u16).range(1..))]
     seconds: u16,
     /// The size of the cluster in the incident, and of the one that `fleet` asks
     #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u16).range(5..=255))]
     nodes: u16,
+    /// Compare only these
+    #[arg(long, value_delimiter = ',')]
+    observers: Vec<Observer>,
     /// Measure this program rather than a fresh release build
     #[arg(long)]
     binary: Option<PathBuf>,
@@ -48,6 +55,8 @@ pub struct Options {
 enum Part {
     /// Time added to a packet, a syscall, a connect and an exec
     Overhead,
+    /// Time added to a packet where there is no tunnel
+    DirectRoutes,
     /// Bulk TCP between pods
     Tcp,
     /// Time added to a CNI ADD, and to other syscalls meanwhile
@@ -60,6 +69,8 @@ enum Part {
     KernelMemory,
     /// 5,000 and 50,000 peers, healthy and all lost
     Peers,
+    /// The same peers, while pods and other routes come and go
+    Churn,
     /// From fault to finding, among 5,000 peers
     Detection,
     /// Many nodes, 40% of them without a subnet file, scraped by Prometheus
@@ -73,8 +84,7 @@ enum Part {
 pub fn run(options: Options) -> Result<()> {
     let prepare = || {
         tools::lab()?;
-        debian::install(&["bpftrace", "curl", "jq", "libiperf0", "tcpdump", "time"])?;
-        debian::server("iperf3", "iperf3")?;
+        debian::install(&["bpftrace", "curl", "jq", "tcpdump", "time"])?;
         debian::server("prometheus", "prometheus")?;
         debian::server("prometheus-node-exporter", "prometheus-node-exporter")?;
         crate::shell::given_or_release_build(&options.binary)
@@ -89,17 +99,26 @@ pub fn run(options: Options) -> Result<()> {
     })
 }
 
+impl Options {
+    fn observers(&self) -> impl Iterator<Item = Observer> {
+        let all = Observer::value_variants().iter().copied();
+        all.filter(|it| self.observers.is_empty() || self.observers.contains(it))
+    }
+}
+
 impl Part {
     fn run(self, options: &Options) -> Result<()> {
         let started = Instant::now();
         match self {
             Self::Overhead => overhead::operations(options),
+            Self::DirectRoutes => overhead::direct_routes(options),
             Self::Tcp => overhead::tcp(options),
             Self::Cni => overhead::cni(options),
             Self::Storms => storms::run(options),
             Self::Rest => rest::run(options),
             Self::KernelMemory => kernel_memory::run(),
             Self::Peers => peers::scale(options),
+            Self::Churn => churn::run(options),
             Self::Detection => peers::detection(),
             Self::Incident => incident::run(options),
             Self::FleetMerge => fleet::merge(options),

@@ -1,48 +1,45 @@
 //! The tools whose costs are compared.
 
 use std::any::Any;
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::thread;
 use std::time::Duration;
+use std::{fs, io, process};
 
 use netvitals_lab::{Node, Process, wait_until};
 
+use super::tracepoints::Tracepoints;
 use super::{daemon, floor};
 
 /// The kernel goes on working for a moment after programs are attached or detached.
 const SETTLE: Duration = Duration::from_millis(100);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Observer {
     /// Shows how large an effect the method invents.
     Nothing,
     Floor,
     Netvitals,
     Fallback,
+    /// As while a fault is looked into.
+    EveryPacket,
+    FallbackEveryPacket,
     Bpftrace,
     Tcpdump,
 }
 
-/// An observer on each of some nodes, until this is dropped.
-pub struct Running(Vec<Box<dyn Any>>);
+/// An observer on each of some nodes, with the process that holds its hooks, until this is dropped.
+pub struct Running(Vec<(Box<dyn Any>, u32)>);
 
 impl Observer {
-    pub const ALL: [Self; 6] = [
-        Self::Nothing,
-        Self::Floor,
-        Self::Netvitals,
-        Self::Fallback,
-        Self::Bpftrace,
-        Self::Tcpdump,
-    ];
-
     pub fn name(self) -> &'static str {
         match self {
-            Self::Nothing => "no probe (the noise)",
+            Self::Nothing => "nothing (the control)",
             Self::Floor => "empty programs (the floor)",
             Self::Netvitals => "netvitals",
-            Self::Fallback => "netvitals, hooks before Linux 6.6",
+            Self::Fallback => "netvitals before Linux 6.6",
+            Self::EveryPacket => "netvitals, looking at every packet",
+            Self::FallbackEveryPacket => "the same before Linux 6.6",
             Self::Bpftrace => "bpftrace",
             Self::Tcpdump => "tcpdump",
         }
@@ -54,15 +51,33 @@ impl Observer {
         running
     }
 
-    fn start_on(self, node: &Node) -> Box<dyn Any> {
-        match self {
-            Self::Nothing => Box::new(()),
-            Self::Floor => Box::new(floor::attach(node).expect("the floor needs Linux 6.6")),
-            Self::Netvitals => Box::new(daemon::start(node, &[])),
-            Self::Fallback => Box::new(daemon::start(node, &["--disable-hooks", "tcx"])),
-            Self::Bpftrace => Box::new(bpftrace(node)),
-            Self::Tcpdump => Box::new(tcpdump(node)),
-        }
+    fn start_on(self, node: &Node) -> (Box<dyn Any>, u32) {
+        let held_by = |process: Process| (process.pid(), Box::new(process) as Box<dyn Any>);
+        let netvitals = |flags: &[&str]| {
+            let daemon = daemon::start(node, flags);
+            (daemon.process().pid(), Box::new(daemon) as Box<dyn Any>)
+        };
+        let ours = |links: Box<dyn Any>| (process::id(), links);
+        let (pid, guard) = match self {
+            Self::Nothing => ours(Box::new(())),
+            Self::Floor => ours(Box::new(floor::attach(node).expect("Linux 6.6 or later"))),
+            Self::Netvitals => netvitals(&[]),
+            Self::Fallback => netvitals(&["--disable-hooks=tcx"]),
+            Self::EveryPacket => netvitals(&["--active=off"]),
+            Self::FallbackEveryPacket => netvitals(&["--active=off", "--disable-hooks=tcx"]),
+            Self::Bpftrace => held_by(bpftrace(node)),
+            Self::Tcpdump => held_by(tcpdump(node)),
+        };
+        (guard, pid)
+    }
+}
+
+impl Running {
+    /// `host` is one of the nodes.
+    pub fn tracepoints(&self, host: &Node) -> io::Result<Vec<Tracepoints>> {
+        let mut pids = Vec::from_iter(self.0.iter().map(|(_, pid)| *pid));
+        pids.dedup();
+        (pids.into_iter().map(|pid| Tracepoints::of(pid, host))).collect()
     }
 }
 

@@ -1,128 +1,190 @@
 //! What each observer adds to the work of others.
+//!
+//! The lab has two equal pairs of nodes. Hooks on a device are measured by watching one pair and not
+//! the other, and tracepoints by switching them on and off. An observer costs the product.
 
 use std::time::{Duration, Instant};
 use std::{iter, thread};
 
 use anyhow::Result;
-use netvitals_lab::{CNI_BIN, CniCall, Lab, Node, wait_until};
-use serde_json::{Value, json};
+use netvitals_lab::{CniCall, Lab, Layout, Node};
 
 use super::Options;
 use super::observer::Observer;
-use super::paired::{Pairs, compare};
+use super::ratio::{self, Ratio};
 use super::table::{self, Spread};
-use super::workload::{Workload, last_core};
+use super::tracepoints::Tracepoints;
+use super::workload::{Workload, on_last_core};
 
-const SAMPLE: Duration = Duration::from_millis(40);
-const TCP_BYTES: u32 = 256 << 20;
-const ADDS_PER_SAMPLE: usize = 7;
+/// The daemon takes two readings to see that a tunnel is busy.
+const WARM_UP: Duration = Duration::from_millis(2200);
+/// How long tracepoints stay on, or off.
+const TURN: Duration = Duration::from_millis(5);
+const BATCHES_IN_A_WINDOW: usize = 20;
 
-pub fn operations(options: &Options) -> Result<()> {
-    let lab = Lab::flannel(2);
-    let [node, peer] = lab.nodes();
-    let workloads = [
-        Workload::overlay_udp(node, peer),
-        Workload::other_udp(node, peer),
-        Workload::syscall(node),
-        Workload::connect(node),
-        Workload::exec(node),
-    ];
-    let results = compare(
-        options.rounds,
-        &Observer::ALL,
-        |observer| observer.start(&[node]),
-        || {
-            workloads
-                .each_ref()
-                .map(|workload| workload.seconds_each(SAMPLE))
-        },
-    );
-    print_slowdowns(
-        "Time added to each operation",
-        &format!("The observer runs on the sender. {}", legend(options)),
-        workloads.each_ref().map(|workload| workload.name),
-        &Observer::ALL,
-        &results,
-    );
+/// A sender and its receiver.
+type Pair<'a> = [&'a Node; 2];
+type Work = fn(&Node, &Node) -> Workload;
 
-    let added = |wanted| {
-        let found = iter::zip(Observer::ALL, &results).find(|(observer, _)| *observer == wanted);
-        found.map_or(f64::NAN, |(_, [overlay_udp, ..])| overlay_udp.added())
-    };
-    let ours = added(Observer::Netvitals);
-    println!(
-        "\nTo a packet between pods, netvitals adds {} more than the floor, and {:.2} of what bpftrace adds.",
-        table::time(ours - added(Observer::Floor)),
-        ours / added(Observer::Bpftrace)
-    );
-    Ok(())
+struct Twins<'a> {
+    pairs: [Pair<'a>; 2],
+    /// How many nodes of a pair have the observer.
+    watched: usize,
+    time: Duration,
 }
 
-pub fn tcp(options: &Options) -> Result<()> {
-    let lab = Lab::flannel(2);
-    let [client, server] = lab.nodes();
-    // With both ends on one core, all that an observer costs comes out of the throughput.
-    let core = last_core().to_string();
-    let listener = server
-        .pod()
-        .spawn(&["iperf3", "--server", "--forceflush", "--affinity", &core]);
-    let mut transfers = 0;
-    let transfer = || {
-        transfers += 1;
-        wait_until("iperf3 listens", || {
-            listener.stdout().matches("listening").count() >= transfers
-        });
-        let target = server.pod_address();
-        let outcome = client.pod().sh(format!(
-            "iperf3 --client {target} --bytes {TCP_BYTES} --affinity {core} --json"
-        ));
-        let outcome: Value = serde_json::from_str(&outcome).expect("iperf3 prints JSON");
-        let speed = outcome["end"]["sum_received"]["bits_per_second"].as_f64();
-        [1.0 / speed.expect("iperf3 reports a speed")]
-    };
-    let start = |observer: Observer| observer.start(&[client, server]);
-    let results = compare(options.rounds, &Observer::ALL, start, transfer);
+impl<'a> Twins<'a> {
+    fn new(lab: &'a Lab, watched: usize, options: &Options) -> Self {
+        let [a, b, c, d] = lab.nodes();
+        Self {
+            pairs: [[a, b], [c, d]],
+            watched,
+            time: Duration::from_secs(options.seconds.into()),
+        }
+    }
 
-    let about = format!(
-        "iperf3 from pod to pod, with the observer on both nodes. Without one: {:.1} Gbit/s. {}",
-        1e-9 / results[0][0].baseline(),
-        legend(options)
-    );
-    table::begin("Bulk TCP", &about, &["Observer", "Throughput kept"]);
-    for (observer, [pairs]) in iter::zip(Observer::ALL, results) {
-        table::row([observer.name(), &pairs.throughput()]);
+    fn workloads(&self, work: Work) -> [Workload; 2] {
+        self.pairs.map(|[node, peer]| work(node, peer))
+    }
+
+    /// What `observer` adds to each of the `packets`, and then to each of the `others`, which meet
+    /// no device that is watched.
+    fn cost(
+        &self,
+        observer: Observer,
+        packets: &[[Workload; 2]],
+        others: &[Workload],
+    ) -> Result<Vec<Ratio>> {
+        let half = |watched: usize| -> Result<_> {
+            let nodes = &self.pairs[watched][..self.watched];
+            let running = observer.start(nodes);
+            let ratios = packets.iter().map(|it| self.by_device(it, watched));
+            Ok((Vec::from_iter(ratios), running.tracepoints(nodes[0])?))
+        };
+        let ((swapped, _), (ratios, tracepoints)) = (half(1)?, half(0)?);
+        let by_device = iter::zip(ratios, swapped).map(|(it, swapped)| it.mean_with(swapped));
+        let of_packets = iter::zip(by_device, packets)
+            .map(|(ratio, [_, unwatched])| ratio * self.by_tracepoints(&tracepoints, unwatched));
+        let of_others = (others.iter()).map(|it| self.by_tracepoints(&tracepoints, it));
+        Ok(of_packets.chain(of_others).collect())
+    }
+
+    fn by_device(&self, twins: &[Workload; 2], watched: usize) -> Ratio {
+        let twins = [&twins[watched], &twins[1 - watched]];
+        let window = || ratio::window(BATCHES_IN_A_WINDOW, |which| twins[which].time_batch());
+        on_last_core(self.pairs[0][0], || {
+            let warm = Instant::now() + WARM_UP;
+            while Instant::now() < warm {
+                window();
+            }
+            Ratio::over(self.time, window)
+        })
+    }
+
+    fn by_tracepoints(&self, tracepoints: &[Tracepoints], workload: &Workload) -> Ratio {
+        let turn = |which: usize| {
+            let attached = tracepoints.iter().filter(|_| which == 0);
+            let _links = Vec::from_iter(attached.map(|it| it.attach().expect("it was attached")));
+            Spread::from_iter(workload.batches(TURN)).median
+        };
+        on_last_core(workload.host(), || {
+            Ratio::over(self.time, || ratio::window(1, turn))
+        })
+    }
+}
+
+pub fn operations(options: &Options) -> Result<()> {
+    let lab = Lab::flannel(4);
+    let twins = Twins::new(&lab, 1, options);
+    let work: [Work; 3] = [
+        Workload::udp_from_pod,
+        Workload::udp_to_pod,
+        Workload::other_udp,
+    ];
+    let packets = work.map(|it| twins.workloads(it));
+    let others = [Workload::syscall, Workload::connect, Workload::exec].map(|it| it(lab.node(1)));
+    let all = || packets.iter().map(|[first, _]| first).chain(&others);
+    let columns = Vec::from_iter(iter::once("Observer").chain(all().map(|it| it.name)));
+    table::begin("Time added to each operation", &legend(options), &columns);
+    let baselines = all().map(|it| table::time(it.seconds_each()));
+    table::row(iter::once("time without one".into()).chain(baselines));
+    let mut on_a_packet = Vec::new();
+    for observer in options.observers() {
+        let costs = twins.cost(observer, &packets, &others)?;
+        table::row(iter::once(observer.name().into()).chain(costs.iter().map(|it| it.slowdown())));
+        on_a_packet.push((observer, costs[0].added()));
+    }
+    let added = |wanted| Some(on_a_packet.iter().find(|(it, _)| *it == wanted)?.1);
+    for ours in [Observer::Netvitals, Observer::Fallback] {
+        if let Some((cost, theirs)) = added(ours).zip(added(Observer::Bpftrace)) {
+            let (name, share) = (ours.name(), cost / theirs);
+            println!("\nTo a packet from a pod, {name} adds {share:.3} of what bpftrace adds.");
+        }
     }
     Ok(())
 }
 
+pub fn direct_routes(options: &Options) -> Result<()> {
+    let lab = Lab::new(Layout::HOST_GW, 4);
+    let twins = Twins::new(&lab, 2, options);
+    let packets = [twins.workloads(Workload::udp_from_pod)];
+    let about = format!("With the observer on both nodes. {}", legend(options));
+    table::begin("Direct routes", &about, &["Observer", packets[0][0].name]);
+    for observer in [Observer::Nothing, Observer::Netvitals] {
+        let costs = twins.cost(observer, &packets, &[])?;
+        table::row([observer.name(), &costs[0].slowdown()]);
+    }
+    Ok(())
+}
+
+pub fn tcp(options: &Options) -> Result<()> {
+    let lab = Lab::flannel(4);
+    let twins = Twins::new(&lab, 2, options);
+    let transfers = [twins.workloads(Workload::bulk_tcp)];
+    let about = format!(
+        "From pod to pod, with the observer on both nodes. Without one: {:.1} Gbit/s. {}",
+        8e-9 * Workload::TCP_BYTES as f64 / transfers[0][0].seconds_each(),
+        legend(options)
+    );
+    table::begin("Bulk TCP", &about, &["Observer", "Throughput kept"]);
+    for observer in options.observers() {
+        let costs = twins.cost(observer, &transfers, &[])?;
+        table::row([observer.name(), &costs[0].throughput()]);
+    }
+    Ok(())
+}
+
+/// The daemon attaches its syscall hook for the calls of its own node only.
 pub fn cni(options: &Options) -> Result<()> {
-    const OBSERVERS: [Observer; 3] = [Observer::Nothing, Observer::Netvitals, Observer::Bpftrace];
     let lab = Lab::flannel(2);
-    let node = lab.node(1);
-    let pod = node.cni(&node.install_cni("bridge", "192.168.77.0/24"), "web-0");
-    let (slow, syscall) = (slow_plugin(node), Workload::syscall(node));
-    let measure = || {
-        let add = Spread::from_iter([(); ADDS_PER_SAMPLE].map(|()| time_add(&pod))).median;
-        let _running = slow.start("ADD");
-        thread::sleep(SAMPLE);
-        [add, syscall.seconds_each(SAMPLE)]
-    };
-    let results = compare(
-        options.rounds,
-        &OBSERVERS,
-        |observer| observer.start(&[node]),
-        measure,
+    let nodes: [_; 2] = lab.nodes();
+    let pods = nodes.map(|it| it.cni(&it.install_cni("bridge", "192.168.77.0/24"), "web-0"));
+    let (syscall, time) = (
+        Workload::syscall(lab.router()),
+        Duration::from_secs(options.seconds.into()),
     );
-    print_slowdowns(
-        "Time added while pods start",
-        &format!(
-            "The ADD is by the real `bridge` and `host-local` plugins. {}",
-            legend(options)
-        ),
-        ["CNI ADD", "getppid of another process, during a call"],
-        &OBSERVERS,
-        &results,
+    let about = format!(
+        "The ADD is by the real `bridge` and `host-local` plugins, and takes {}. {}",
+        table::time(Spread::from_iter([(); 9].map(|()| time_add(&pods[0]))).median),
+        legend(options)
     );
+    let columns = [
+        "Observer",
+        "CNI ADD",
+        "getppid of another process, with a pod each second",
+    ];
+    table::begin("Time added while pods start", &about, &columns);
+    for observer in [Observer::Nothing, Observer::Netvitals] {
+        let [(add, other), swapped] = [0, 1].map(|watched| {
+            let _running = observer.start(&[nodes[watched]]);
+            let pods = [&pods[watched], &pods[1 - watched]];
+            let add = || ratio::window(1, |which| time_add(pods[which]));
+            let other = || ratio::window(1, |which| mean_over_median(&syscall, pods[which]));
+            (Ratio::over(time, add), Ratio::over(2 * time, other))
+        });
+        let costs = [add.mean_with(swapped.0), other.mean_with(swapped.1)];
+        table::row(iter::once(observer.name().into()).chain(costs.map(Ratio::slowdown)));
+    }
     Ok(())
 }
 
@@ -137,29 +199,22 @@ fn time_add(pod: &CniCall) -> f64 {
     seconds
 }
 
-fn slow_plugin(node: &Node) -> CniCall {
-    node.write_executable(&format!("{CNI_BIN}/slow"), "#!/bin/sh\nsleep 10\n");
-    node.cni(&json!({"type": "slow"}), "web-1")
+/// How much slower than usual `workload` is in a second in which a pod starts. That takes a small
+/// part of the second, so the median is what it would be without, whatever the machine's speed.
+fn mean_over_median(workload: &Workload, pod: &CniCall) -> f64 {
+    let batches = thread::scope(|scope| {
+        scope.spawn(|| time_add(pod));
+        on_last_core(workload.host(), || workload.batches(Duration::from_secs(1)))
+    });
+    let median = Spread::from_iter(batches.iter().copied()).median;
+    // A longer one has waited for the core.
+    let uninterrupted = Vec::from_iter(batches.into_iter().filter(|it| *it < 3.0 * median));
+    uninterrupted.iter().sum::<f64>() / uninterrupted.len() as f64 / median
 }
 
 fn legend(options: &Options) -> String {
     format!(
-        "Medians of {} paired rounds, with their quartiles.",
-        options.rounds
+        "Means over time with their 95% confidence intervals, from runs of {} s.",
+        options.seconds
     )
-}
-
-fn print_slowdowns<const N: usize>(
-    title: &str,
-    about: &str,
-    workloads: [&str; N],
-    observers: &[Observer],
-    results: &[[Pairs; N]],
-) {
-    table::begin(title, about, &[&["Observer"], &workloads[..]].concat());
-    let baselines = results[0].iter().map(|pairs| table::time(pairs.baseline()));
-    table::row(iter::once("time without one".into()).chain(baselines));
-    for (observer, row) in iter::zip(observers, results) {
-        table::row(iter::once(observer.name().into()).chain(row.iter().map(Pairs::slowdown)));
-    }
 }

@@ -171,9 +171,15 @@ pub fn detection() -> Result<()> {
         });
         clocks.map(|clock| clock.join().expect("each fault is found"))
     });
+    node.disable_forwarding();
+    let started = Instant::now();
+    probe.expect_report("forwarding is named", |report| {
+        report.causes().contains(&Cause::ForwardingDisabled)
+    });
+    let times = (times.into_iter()).chain([(Cause::ForwardingDisabled, started.elapsed())]);
     table::begin(
         "From fault to finding",
-        "Among 5,000 peers, on peers with traffic, with the default `--hold` of 15 s. The faults overlap.",
+        "Among 5,000 peers, on peers with traffic, with no `--hold`. The faults overlap.",
         &["Fault", "Found after"],
     );
     for (cause, time) in times {

@@ -1,6 +1,7 @@
 //! Small operations, done as fast as one core can.
 
-use std::net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket};
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -23,9 +24,41 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub fn overlay_udp(from: &Node, to: &Node) -> Self {
-        let (sink, address) = to.udp_sink();
-        Self::udp("64-byte UDP, pod to pod", from.pod(), sink, address)
+    /// Less than a new connection has room for, so that one thread can be both of its ends.
+    pub const TCP_BYTES: usize = 60 << 10;
+
+    pub fn udp_from_pod(node: &Node, peer: &Node) -> Self {
+        let (sink, address) = peer.udp_sink();
+        Self::udp("64-byte UDP, from a pod here", node.pod(), sink, address)
+    }
+
+    pub fn udp_to_pod(node: &Node, peer: &Node) -> Self {
+        Self {
+            name: "64-byte UDP, to a pod here",
+            ..Self::udp_from_pod(peer, node)
+        }
+    }
+
+    /// With both ends on one core, all that an observer costs comes out of the throughput.
+    pub fn bulk_tcp(from: &Node, to: &Node) -> Self {
+        let connect = || {
+            let listener = to
+                .pod()
+                .within(|| TcpListener::bind((to.pod_address(), 0)))?;
+            let address = listener.local_addr()?;
+            let client = from.pod().within(|| TcpStream::connect(address))?;
+            client.set_nodelay(true)?;
+            client.set_write_timeout(Some(PATIENCE))?;
+            Ok::<_, std::io::Error>((client, listener.accept()?.0))
+        };
+        let (client, server) = connect().expect("the pods reach each other");
+        let buffer = std::sync::Mutex::new(vec![0; Self::TCP_BYTES]);
+        Self::new("bulk TCP", from, 8, move || {
+            let mut buffer = buffer.lock().expect("no panic holds this lock");
+            ((&client).write_all(&buffer))
+                .and_then(|()| (&server).read_exact(&mut buffer))
+                .expect("the bytes arrive");
+        })
     }
 
     pub fn other_udp(from: &Node, to: &Node) -> Self {
@@ -100,42 +133,55 @@ impl Workload {
         }
     }
 
-    /// Runs for `time`, and returns the seconds that one operation takes in the median batch.
-    /// A batch that another process interrupts does not move the median.
-    pub fn seconds_each(&self, time: Duration) -> f64 {
-        Spread::from_iter(self.batches(time)).median / f64::from(self.batch)
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    /// In the median batch.
+    pub fn seconds_each(&self) -> f64 {
+        let batches = on_last_core(&self.host, || self.batches(Duration::from_millis(300)));
+        Spread::from_iter(batches).median / f64::from(self.batch)
     }
 
     /// Runs `action` during `time` of this workload. Also returns the operations in each second.
     pub fn during<T>(&self, time: Duration, action: impl FnOnce() -> T) -> (T, f64) {
         thread::scope(|scope| {
-            let storm = scope.spawn(|| self.batches(time).len() as f64);
+            let storm =
+                scope.spawn(|| on_last_core(&self.host, || self.batches(time)).len() as f64);
             let value = action();
             let batches = storm.join().expect("the workload ran");
             (value, batches * f64::from(self.batch) / time.as_secs_f64())
         })
     }
 
-    fn batches(&self, time: Duration) -> Vec<f64> {
-        self.host.within(|| {
-            let mut core = CpuSet::new();
-            core.set(last_core());
-            sched_setaffinity(None, &core).expect("we may run on this core");
-            let (end, mut batches) = (Instant::now() + time, vec![]);
-            loop {
-                let started = Instant::now();
-                (0..self.batch).for_each(|_| (self.operation)());
-                batches.push(started.elapsed().as_secs_f64());
-                if started > end {
-                    return batches;
-                }
-            }
-        })
+    /// Runs for `time` on this thread, and returns the seconds that each batch took.
+    pub fn batches(&self, time: Duration) -> Vec<f64> {
+        let (end, mut batches) = (Instant::now() + time, vec![self.time_batch()]);
+        while Instant::now() < end {
+            batches.push(self.time_batch());
+        }
+        batches
+    }
+
+    pub fn time_batch(&self) -> f64 {
+        let started = Instant::now();
+        (0..self.batch).for_each(|_| (self.operation)());
+        started.elapsed().as_secs_f64()
     }
 }
 
+/// Runs `action` in the network of `host`, on a thread that stays on one core.
+pub fn on_last_core<T: Send>(host: &Host, action: impl FnOnce() -> T + Send) -> T {
+    host.within(|| {
+        let mut core = CpuSet::new();
+        core.set(last_core());
+        sched_setaffinity(None, &core).expect("we may run on this core");
+        action()
+    })
+}
+
 /// Interrupts favour the first core.
-pub fn last_core() -> usize {
+fn last_core() -> usize {
     let allowed = sched_getaffinity(None).expect("a thread has an affinity");
     (0..CpuSet::MAX_CPU)
         .rfind(|&core| allowed.is_set(core))
