@@ -1,5 +1,6 @@
 //! Time, on the clock that kernel programs use. The wall clock may jump, so it only labels output.
 
+use std::num::NonZeroU64;
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
@@ -12,10 +13,12 @@ pub(crate) const LONGEST_SETTING: Duration = Duration::from_secs(100 * 365 * 24 
 
 /// A reading of `CLOCK_MONOTONIC`, as `bpf_ktime_get_ns` gives it: the time since boot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Moment(u64);
+#[serde(from = "u64", into = "u64")]
+// It holds the nanoseconds plus one, so that an `Option` of it is no larger. A peer has dozens.
+pub struct Moment(NonZeroU64);
 
 impl Moment {
-    pub const BOOT: Self = Self(0);
+    pub const BOOT: Self = Self::from_nanos(0);
 
     pub fn now() -> Self {
         let time = clock_gettime(ClockId::Monotonic);
@@ -23,22 +26,34 @@ impl Moment {
     }
 
     pub const fn from_nanos(since_boot: u64) -> Self {
-        Self(since_boot)
+        Self(NonZeroU64::MIN.saturating_add(since_boot))
     }
 
     pub const fn as_nanos(self) -> u64 {
-        self.0
+        self.0.get() - 1
     }
 
     /// The time that passed since `earlier`; zero if that is in fact later.
     pub const fn since(self, earlier: Self) -> Duration {
-        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+        Duration::from_nanos(self.0.get().saturating_sub(earlier.0.get()))
     }
 
     /// What the wall clock, as it is set now, read at this moment.
     pub fn wall_time(self) -> Timestamp {
         let now = Timestamp::now();
         now.saturating_sub(Self::now().since(self)).unwrap_or(now)
+    }
+}
+
+impl From<u64> for Moment {
+    fn from(nanos: u64) -> Self {
+        Self::from_nanos(nanos)
+    }
+}
+
+impl From<Moment> for u64 {
+    fn from(moment: Moment) -> Self {
+        moment.as_nanos()
     }
 }
 
@@ -83,7 +98,7 @@ impl Sub<Duration> for Moment {
     type Output = Self;
 
     fn sub(self, duration: Duration) -> Self {
-        Self(self.0.saturating_sub(nanos(duration)))
+        Self::from_nanos(self.as_nanos().saturating_sub(nanos(duration)))
     }
 }
 

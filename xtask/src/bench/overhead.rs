@@ -19,7 +19,8 @@ use super::workload::{Workload, on_last_core};
 /// The daemon takes two readings to see that a tunnel is busy.
 const WARM_UP: Duration = Duration::from_millis(2200);
 /// How long tracepoints stay on, or off.
-const TURN: Duration = Duration::from_millis(5);
+const TURN: Duration = Duration::from_millis(1);
+const TURNS_IN_A_WINDOW: usize = 5;
 const BATCHES_IN_A_WINDOW: usize = 20;
 
 /// A sender and its receiver.
@@ -88,7 +89,7 @@ impl<'a> Twins<'a> {
             Spread::from_iter(workload.batches(TURN)).median
         };
         on_last_core(workload.host(), || {
-            Ratio::over(self.time, || ratio::window(1, turn))
+            Ratio::over(self.time, || ratio::window(TURNS_IN_A_WINDOW, turn))
         })
     }
 }

@@ -96,7 +96,7 @@ impl Workload {
     }
 
     pub fn syscall(host: &Host) -> Self {
-        Self::new("getppid", host, 2000, || {
+        Self::new("getppid", host, 200, || {
             std::hint::black_box(rustix::process::getppid());
         })
     }

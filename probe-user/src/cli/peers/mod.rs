@@ -145,9 +145,15 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
 
 fn list(monitor: &Monitor, duration: Option<Duration>, format: Format) -> Result<Vec<PeerRow>> {
     let rows = || monitor.routing.lock().peers();
+    let mut progress = None;
     stderr::wait(duration.unwrap_or(TABLE_DURATION), || {
-        let rows = rows();
-        (!rows.is_empty()).then(|| format!("probing; so far {}", peer_totals(&rows)))
+        // Thousands of rows are not made again and again for nobody.
+        if progress.is_none() || stderr::shows_progress() {
+            let rows = rows();
+            progress =
+                (!rows.is_empty()).then(|| format!("probing; so far {}", peer_totals(&rows)));
+        }
+        progress.clone()
     });
     let rows = rows();
     match format {

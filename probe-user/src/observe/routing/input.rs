@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::roster::RosterChange;
+use super::urgency::Urgent;
 use super::{
     Activity, Arrival, Change, Conntrack, Counterpart, Directions, Dropped, FirewallRule,
     FlannelLease, Handshake, Method, Nat, Observations, PeerId, PluginMap, Probe, Sysctls,
@@ -89,10 +90,19 @@ impl Observations {
     pub(crate) fn take(&mut self, at: Moment, input: Input) {
         match input {
             Input::Change(change) => self.apply(change, at),
-            Input::SnapshotBegan => self.snapshot = Default::default(),
+            Input::SnapshotBegan => {
+                self.snapshot = Default::default();
+                self.tables.routes.begin_listing();
+            }
+            // There may be too many routes to hold twice.
+            Input::SnapshotEntry(Change::Route { route, .. }) => {
+                self.snapshot.turned_away += u64::from(!self.tables.routes.list(route));
+            }
             Input::SnapshotEntry(entry) => _ = self.snapshot.apply(entry),
             Input::SnapshotEnded => {
-                let tables = std::mem::take(&mut self.snapshot);
+                let mut tables = std::mem::take(&mut self.snapshot);
+                tables.routes = std::mem::take(&mut self.tables.routes);
+                tables.routes.end_listing();
                 self.replace_tables(tables);
             }
             Input::Refresh => _ = self.refresh(at),
@@ -128,7 +138,7 @@ impl Observations {
             }
             Input::PodAddresses(link, addresses) => {
                 self.pods.set_addresses(link, addresses);
-                self.pods_are_stale = true;
+                self.note_change(Urgent::Pods, at);
             }
             Input::RulesAwaited => self.suspects.is_awaited = true,
             Input::DroppingRules(reading) => self.suspects.read(reading),

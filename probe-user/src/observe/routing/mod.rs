@@ -24,6 +24,7 @@ mod streak;
 mod tables;
 mod transport;
 mod unexpected;
+mod urgency;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -77,7 +78,9 @@ pub struct Observations {
     pub overlays: BTreeMap<Ifindex, Overlay>,
     /// Whether the overlays are behind the tables.
     stale: bool,
-    /// Whether only the pods and the detours are.
+    /// When they will count as that, after a change that is unlikely to concern them.
+    stale_from: Option<Moment>,
+    /// Whether the pods are.
     pods_are_stale: bool,
     /// Overlays whose device was deleted, and that nothing has replaced.
     pub deleted: Vec<DeletedDevice>,
@@ -143,6 +146,7 @@ pub enum Counterpart {
 
 impl Observations {
     pub fn apply(&mut self, change: Change, now: Moment) {
+        let urgent = self.urgency(&change);
         match &change {
             Change::LinkGone { index, moved_away } => {
                 self.pods.forget(*index);
@@ -160,7 +164,9 @@ impl Observations {
             Change::NeighborWanted(index, address) => self.missed(*index, *address, 0, now),
             _ => {}
         }
-        self.stale |= self.tables.apply(change);
+        if self.tables.apply(change) {
+            self.note_change(urgent, now);
+        }
     }
 
     pub fn replace_tables(&mut self, tables: Tables) {
@@ -169,6 +175,10 @@ impl Observations {
 
     pub(crate) fn needs_refresh(&self) -> bool {
         self.stale || self.pods_are_stale
+    }
+
+    pub(crate) fn are_peers_stale(&self) -> bool {
+        self.stale
     }
 
     /// Derives the overlays from the tables, if those have changed. Returns whether they had.
@@ -187,10 +197,13 @@ impl Observations {
             now,
         );
         self.routed_pods.refresh(&self.tables, &self.pods, now);
-        for overlay in self.overlays.values_mut() {
-            overlay.find_detours(&self.tables, &self.pods);
+        if self.stale {
+            for overlay in self.overlays.values_mut() {
+                overlay.find_detours(&self.tables, &self.pods);
+            }
+            (self.roster).compare(&self.overlays, self.flannel.as_ref(), now);
+            self.stale_from = None;
         }
-        (self.roster).compare(&self.overlays, self.flannel.as_ref(), now);
         (self.stale, self.pods_are_stale) = (false, false);
         true
     }
@@ -274,6 +287,7 @@ impl Observations {
     /// Ends the streaks that have paused. Their gap lets a finding close within the hold and 5 s.
     pub fn age(&mut self, hold: Duration, now: Moment) {
         let gap = hold.saturating_add(Duration::from_secs(2));
+        self.stale |= self.stale_from.is_some_and(|at| at <= now);
         self.neighbor_overflows
             .take_if(|streak| streak.has_paused(gap, now));
         self.conntrack_overflows

@@ -1,7 +1,7 @@
 //! One device that carries pods' packets to other nodes, its paths, and the evidence that concerns
 //! all of them.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -145,23 +145,27 @@ impl Overlay {
             ..Evidence::default()
         };
         self.peers_omitted = found.len().saturating_sub(PEER_LIMIT);
-        let mut before = std::mem::take(&mut self.paths).into_iter().peekable();
-        self.paths.reserve_exact(found.len() - self.peers_omitted);
+        // The old paths leave at the front and the new ones join at the back, in the same memory.
+        let mut paths = VecDeque::from(std::mem::take(&mut self.paths));
+        let mut old_ones = paths.len();
+        paths.reserve_exact((found.len() - self.peers_omitted).saturating_sub(old_ones));
         for (name, (entries, ranges)) in found.into_iter().take(PEER_LIMIT) {
-            while before.next_if(|old| old.name < name).is_some() {}
-            let mut path = before
-                .next_if(|old| old.name == name)
-                .unwrap_or_else(|| Path {
-                    name,
-                    entries,
-                    node: Node::default(),
-                    detour: None,
-                    takes_neighbor_probes: false,
-                    sent: Default::default(),
-                    received: Default::default(),
-                    evidence: Box::new(unproven()),
-                    departed: None,
-                });
+            let mut known = None;
+            while old_ones > 0 && paths.front().is_some_and(|old| old.name <= name) {
+                old_ones -= 1;
+                known = paths.pop_front().filter(|old| old.name == name);
+            }
+            let mut path = known.unwrap_or_else(|| Path {
+                name,
+                entries,
+                node: Node::default(),
+                detour: None,
+                takes_neighbor_probes: false,
+                sent: Default::default(),
+                received: Default::default(),
+                evidence: Box::new(unproven()),
+                departed: None,
+            });
             let has_departed = ranges.is_empty() && transport.has_one_entry_for_a_peer();
             path.departed = has_departed.then(|| path.departed.unwrap_or(now));
             if !ranges.is_empty() {
@@ -180,8 +184,10 @@ impl Overlay {
                 entries.host.or(path.node.host),
             );
             path.takes_neighbor_probes = transport.takes_neighbor_probes(&addresses, &path);
-            self.paths.push(path);
+            paths.push_back(path);
         }
+        paths.drain(..old_ones);
+        self.paths = paths.into();
 
         self.is_confirmed |= survey.is_confirmed;
         self.on_link = survey.on_link;
@@ -372,6 +378,17 @@ impl Overlay {
     /// Whether an address lies near the known pod ranges, unlike a host's or an outside client's.
     pub fn is_like_a_pod(&self, address: IpAddr) -> bool {
         self.pod_space.contains(&surroundings(address))
+    }
+
+    /// Whether `range` holds the host of a peer, or lies near or around the pods.
+    pub(super) fn has_part_in(&self, range: IpNet) -> bool {
+        let first = self
+            .by_host
+            .partition_point(|(it, _)| *it < range.network());
+        let is_wide = range.prefix_len() < surroundings(range.addr()).prefix_len();
+        (self.by_host.get(first)).is_some_and(|(host, _)| range.contains(host))
+            || self.is_like_a_pod(range.addr())
+            || (is_wide && self.pod_space.iter().any(|it| range.contains(it)))
     }
 
     /// Whether an entry that is absent may just not have been needed yet.

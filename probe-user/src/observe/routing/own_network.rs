@@ -11,7 +11,7 @@ use crate::net::{address_at, is_routable, network_around};
 
 const MAX_RANGES: usize = 256;
 /// BIRD's, and Felix's own.
-const CALICO_PROTOCOLS: [u8; 2] = [12, 80];
+pub(super) const CALICO_PROTOCOLS: [u8; 2] = [12, 80];
 const KUBE_ROUTER_PROTOCOL: u8 = 17;
 /// Those of routes that the kernel, an administrator, a router's advertisement or DHCP has made.
 const HOST_PROTOCOLS: [u8; 4] = [2, 4, 9, 16];

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::own_network::is_calicos;
+use super::own_network::CALICO_PROTOCOLS;
 use super::{Observations, Overlay, Transport};
 
 /// The names under which Calico's Felix runs.
@@ -49,7 +49,10 @@ impl Observations {
 
     /// Whether it is worth looking for Calico's agent.
     pub(crate) fn may_be_calico(&self) -> bool {
-        self.overlays.values().any(Overlay::is_calicos) || self.tables.routes.iter().any(is_calicos)
+        self.overlays.values().any(Overlay::is_calicos)
+            || CALICO_PROTOCOLS
+                .into_iter()
+                .any(|it| self.tables.routes.has_protocol(it))
     }
 }
 

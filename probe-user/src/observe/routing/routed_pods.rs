@@ -2,7 +2,7 @@
 //! and Azure. What such a pod needs shows only in what it, or the others, have had.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
@@ -123,7 +123,9 @@ impl PodRules {
                 found.tables.insert((rule.priority, pod.addr()), table);
             }
         }
-        found.has_other_interface = (tables.routes.iter())
+        found.has_other_interface = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()]
+            .into_iter()
+            .flat_map(|anywhere| tables.routes.covering(anywhere))
             .any(|it| it.to.prefix_len() == 0 && it.table != MAIN_TABLE && it.hop().is_some());
         found
     }

@@ -1,11 +1,14 @@
 //! The routes of every table, with longest-prefix lookup.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use indexmap::IndexMap;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
+use super::TABLE_LIMIT;
 use crate::net::{Ifindex, Vni};
 
 pub const MAIN_TABLE: u32 = 254;
@@ -65,10 +68,24 @@ impl Route {
 
 #[derive(Clone, Debug, Default)]
 pub struct Routes {
-    by_range: HashMap<IpNet, Vec<Route>>,
+    by_range: IndexMap<IpNet, Rivals>,
     /// How many ranges there are of each family and length, so that a lookup tries only those.
     lengths: BTreeMap<(bool, u8), usize>,
+    /// How many routes lead through each device, and how many each protocol has made. Most
+    /// questions about all routes can then be answered without a walk.
+    by_device: BTreeMap<Ifindex, usize>,
+    by_protocol: BTreeMap<u8, usize>,
     count: usize,
+    /// How many routes the listing has had so far.
+    listed: usize,
+}
+
+/// The routes to one range. Nearly always there is one.
+#[derive(Clone, Debug, Default)]
+struct Rivals {
+    routes: SmallVec<[Route; 1]>,
+    /// How many of the last ones the listing has had.
+    listed: u32,
 }
 
 impl Routes {
@@ -77,15 +94,24 @@ impl Routes {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Route> {
-        self.by_range.values().flatten()
+        self.by_range.values().flat_map(|it| &it.routes)
+    }
+
+    pub(super) fn has_protocol(&self, protocol: u8) -> bool {
+        self.by_protocol.contains_key(&protocol)
+    }
+
+    pub(crate) fn has_any_through(&self, device: Ifindex) -> bool {
+        self.by_device.contains_key(&device)
     }
 
     /// With `replacing`, it takes the place of a route with the same table and metric.
     pub fn add(&mut self, route: Route, replacing: bool) {
-        let routes = self.by_range.entry(route.to).or_insert_with(|| {
-            *self.lengths.entry(length_of(route.to)).or_default() += 1;
-            Vec::with_capacity(1)
+        let rivals = self.by_range.entry(route.to).or_insert_with(|| {
+            tally(&mut self.lengths, length_of(route.to), 1);
+            Rivals::default()
         });
+        let routes = &mut rivals.routes;
         let is_replaced =
             |old: &Route| replacing && (old.table, old.metric) == (route.table, route.metric);
         match routes
@@ -93,39 +119,79 @@ impl Routes {
             .position(|old| *old == route)
             .or_else(|| routes.iter().position(is_replaced))
         {
-            Some(index) => routes[index] = route,
-            None => {
-                routes.push(route);
-                self.count += 1;
+            Some(index) => {
+                let old = std::mem::replace(&mut routes[index], route);
+                self.tally(&old, -1);
             }
+            None => routes.push(route),
         }
+        self.tally(&route, 1);
     }
 
     pub fn remove(&mut self, route: &Route) {
-        let Some(routes) = self.by_range.get_mut(&route.to) else {
+        let Some(Rivals { routes, .. }) = self.by_range.get_mut(&route.to) else {
             return;
         };
         let Some(index) = routes.iter().position(|old| old == route) else {
             return;
         };
         routes.remove(index);
-        self.count -= 1;
         if routes.is_empty() {
-            self.by_range.remove(&route.to);
-            self.lengths
-                .entry(length_of(route.to))
-                .and_modify(|ranges| *ranges -= 1);
-            self.lengths.retain(|_, ranges| *ranges > 0);
+            self.by_range.swap_remove(&route.to);
+            tally(&mut self.lengths, length_of(route.to), -1);
+        }
+        self.tally(route, -1);
+    }
+
+    fn tally(&mut self, route: &Route, change: isize) {
+        self.count = self.count.saturating_add_signed(change);
+        tally(&mut self.by_protocol, route.protocol, change);
+        if let Some(device) = route.device() {
+            tally(&mut self.by_device, device, change);
         }
     }
 
     pub fn remove_through(&mut self, device: Ifindex) {
-        let doomed: Vec<_> = self
+        // A pod's routes are young, and so near the end.
+        let newest_first = self.by_range.values().rev().flat_map(|it| &it.routes);
+        let doomed = newest_first.filter(|route| route.device() == Some(device));
+        let count = self.by_device.get(&device).copied().unwrap_or(0);
+        Vec::from_iter(doomed.take(count).copied())
             .iter()
-            .filter(|route| route.device() == Some(device))
-            .copied()
-            .collect();
-        doomed.iter().for_each(|route| self.remove(route));
+            .for_each(|route| self.remove(route));
+    }
+
+    /// Every route that there is will be given to [`Self::list`], and then the others are removed.
+    pub(super) fn begin_listing(&mut self) {
+        self.listed = 0;
+        self.by_range.values_mut().for_each(|it| it.listed = 0);
+    }
+
+    /// Returns whether there was room for it.
+    pub(super) fn list(&mut self, route: Route) -> bool {
+        let known = self.by_range.get(&route.to);
+        let is_known = known.is_some_and(|it| it.routes.contains(&route));
+        if self.listed >= TABLE_LIMIT || (!is_known && self.count >= 2 * TABLE_LIMIT) {
+            return false;
+        }
+        self.add(route, false);
+        // Moving it to the end keeps the kernel's order among equals.
+        let Rivals { routes, listed } = &mut self.by_range[&route.to];
+        let unlisted = routes.len().saturating_sub(*listed as usize);
+        if let Some(index) = routes[..unlisted].iter().position(|it| *it == route) {
+            routes[index..].rotate_left(1);
+            *listed += 1;
+            self.listed += 1;
+        }
+        true
+    }
+
+    pub(super) fn end_listing(&mut self) {
+        let unlisted =
+            (self.by_range.values()).flat_map(|it| it.routes.iter().rev().skip(it.listed as usize));
+        Vec::from_iter(unlisted.copied())
+            .iter()
+            .for_each(|route| self.remove(route));
     }
 
     /// Every route that covers `address`, in any table, the most specific first.
@@ -137,7 +203,7 @@ impl Routes {
                 self.by_range
                     .get(&IpNet::new(address, length).ok()?.trunc())
             })
-            .flatten()
+            .flat_map(|it| &it.routes)
     }
 
     /// The route that the main table chooses.
@@ -156,6 +222,14 @@ impl Routes {
                 best
             }
         }))
+    }
+}
+
+fn tally<K: Ord + Copy>(counts: &mut BTreeMap<K, usize>, key: K, change: isize) {
+    let count = counts.entry(key).or_default();
+    *count = count.saturating_add_signed(change);
+    if *count == 0 {
+        counts.remove(&key);
     }
 }
 
@@ -221,5 +295,28 @@ mod tests {
         );
         routes.remove_through(Ifindex(2));
         assert!(routes.by_range.is_empty() && routes.lengths.is_empty());
+        assert!(routes.by_device.is_empty() && routes.by_protocol.is_empty());
+    }
+
+    #[test]
+    fn a_listing_leaves_exactly_its_routes_in_its_order() {
+        let [first, second, gone, lone, new] = [
+            route("10.1.0.0/16", 0, 1),
+            route("10.1.0.0/16", 0, 2),
+            route("10.1.0.0/16", 0, 3),
+            route("10.2.0.0/24", 0, 4),
+            route("10.3.0.0/16", 0, 5),
+        ];
+        let mut routes = Routes::default();
+        for route in [gone, second, first, lone] {
+            routes.add(route, false);
+        }
+        routes.begin_listing();
+        for route in [first, second, first, new] {
+            assert!(routes.list(route));
+        }
+        routes.end_listing();
+        assert_eq!(Vec::from_iter(routes.iter().copied()), [first, second, new]);
+        assert_eq!((routes.count(), routes.lengths.len()), (3, 1));
     }
 }

@@ -305,10 +305,12 @@ impl Tables {
 
     /// The addresses that have a route of their own to a link into another namespace.
     pub(crate) fn routed_pods(&self) -> impl Iterator<Item = (IpAddr, Ifindex)> {
-        let single = self
-            .routes
-            .iter()
-            .filter(|it| it.to.prefix_len() == it.to.max_prefix_len());
+        let has_route = |(index, link): (&Ifindex, &Link)| {
+            link.far_end.is_some() && self.routes.has_any_through(*index)
+        };
+        let any = self.links.iter().any(has_route).then(|| self.routes.iter());
+        let single =
+            (any.into_iter().flatten()).filter(|it| it.to.prefix_len() == it.to.max_prefix_len());
         single.filter_map(|route| {
             let hop = route
                 .hop()

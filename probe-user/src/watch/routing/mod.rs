@@ -28,6 +28,7 @@ use crate::diagnosis::routing as rules;
 use crate::host::sysctls;
 use crate::kernel::Loader;
 use crate::kernel::overlay::{HOOKS, OverlayPrograms};
+use crate::memory;
 use crate::observe::routing::{Input, Overlay, PEER_LIMIT, Path, PeerId, RULE_LIMIT, TABLE_LIMIT};
 use crate::peers::{PathTest, PeerRow};
 use crate::report::Check;
@@ -135,7 +136,7 @@ impl RoutingWatch {
     /// Every peer as the latest verdict has it, the worst first.
     pub fn peers(&self) -> Vec<PeerRow> {
         let mut rows = self.describe(|_, _| true, |_, _, row| row);
-        rows.sort_by_key(|row| (row.cause.is_none(), row.verdict, row.host, row.gateway));
+        rows.sort_unstable_by_key(|row| (row.cause.is_none(), row.verdict, row.host, row.gateway));
         rows
     }
 
@@ -296,14 +297,19 @@ impl RoutingWatch {
             );
         }
         self.metrics.follow(&self.routing.observations);
+        // Deriving thousands of peers leaves as much again behind.
+        if self.routing.observations.tables.routes.count() > 1000 {
+            memory::release_freed();
+        }
     }
 
+    /// Returns whether the peers were derived again.
     fn refresh(&mut self, now: Moment) -> bool {
-        let is_needed = self.routing.observations.needs_refresh();
-        if is_needed {
+        let are_peers_stale = self.routing.observations.are_peers_stale();
+        if self.routing.observations.needs_refresh() {
             self.routing.apply(now, Input::Refresh);
         }
-        is_needed
+        are_peers_stale
     }
 
     /// Returns whether a sample of packets has begun or ended.

@@ -76,10 +76,7 @@ impl TableReader {
                 }
                 // Routes may go with it, untold.
                 Change::AddressGone(index, IpNet::V4(_)) => {
-                    is_unclear |= tables
-                        .routes
-                        .iter()
-                        .any(|route| route.device() == Some(index));
+                    is_unclear |= tables.routes.has_any_through(index);
                 }
                 _ => {}
             }
@@ -108,10 +105,10 @@ impl TableReader {
         if self.has_overflowed {
             self.netlink.discard();
         }
+        let before = routing.observations.tables.sizes();
         routing.apply(now, Input::SnapshotBegan);
         match netlink::read_tables(|entry| routing.apply(now, Input::SnapshotEntry(entry))) {
             Ok(interrupted) => {
-                let before = routing.observations.tables.sizes();
                 routing.apply(now, Input::SnapshotEnded);
                 let tables = &routing.observations.tables;
                 // A dump can skip entries without saying so, as when another namespace changes the
