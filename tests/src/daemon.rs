@@ -63,6 +63,13 @@ impl Node {
         }
         Daemon::adopt(process, self, address)
     }
+
+    /// As users run it, but for the boot grace.
+    #[track_caller]
+    pub fn serve_with_default_hold(&self) -> Daemon {
+        let process = Process::spawn(&mut self.netvitals(&["serve"]));
+        Daemon::adopt(process, self, (Ipv4Addr::LOCALHOST, 19480).into())
+    }
 }
 
 /// With `NETVITALS_RECORDINGS` set to a folder, each daemon records there under its test's name.

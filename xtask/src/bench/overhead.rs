@@ -18,8 +18,8 @@ use super::workload::{Workload, on_last_core};
 
 /// The daemon takes two readings to see that a tunnel is busy.
 const WARM_UP: Duration = Duration::from_millis(2200);
-/// How long tracepoints stay on, or off.
-const TURN: Duration = Duration::from_millis(1);
+/// Tracepoints stay on, or off, for twice this, and the second half counts.
+const TURN: Duration = Duration::from_millis(3);
 const TURNS_IN_A_WINDOW: usize = 5;
 const BATCHES_IN_A_WINDOW: usize = 20;
 
@@ -84,8 +84,10 @@ impl<'a> Twins<'a> {
 
     fn by_tracepoints(&self, tracepoints: &[Tracepoints], workload: &Workload) -> Ratio {
         let turn = |which: usize| {
-            let attached = tracepoints.iter().filter(|_| which == 0);
-            let _links = Vec::from_iter(attached.map(|it| it.attach().expect("it was attached")));
+            // Attaching disturbs the machine for a moment, so both kinds of turn begin with it.
+            let links = (tracepoints.iter()).map(|it| it.attach().expect("it was attached"));
+            let _links = Some(Vec::from_iter(links)).filter(|_| which == 0);
+            workload.batches(TURN);
             Spread::from_iter(workload.batches(TURN)).median
         };
         on_last_core(workload.host(), || {

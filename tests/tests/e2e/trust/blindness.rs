@@ -9,7 +9,8 @@ use netvitals_lab::{Cause, Check, Lab, PATIENCE, Process, State, eventually, wai
 use super::packets::send_frames;
 
 /// What to disable, the hook that is then reported, and the check that needs it.
-const HOOKS: [(&str, &str, Check); 11] = [
+const HOOKS: [(&str, &str, Check); 12] = [
+    ("tcx,packet_socket", "vxlan", Check::Routing),
     ("tcx,net_dev_start_xmit", "vxlan", Check::Routing),
     ("tcx,netif_receive_skb", "vxlan", Check::Routing),
     same("kfree_skb", Check::Routing),

@@ -208,6 +208,13 @@ impl Cluster {
         cluster
     }
 
+    pub fn with_short_hold(self, hold: Duration) -> Self {
+        Self {
+            step: self.step.with_short_hold(Some(hold)),
+            ..self
+        }
+    }
+
     pub fn make_device(&mut self, peers: Node) {
         self.apply(Change::Link(DEVICE, device()));
         self.apply(Change::Address(DEVICE, gateway(0).into()));

@@ -2,6 +2,7 @@
 
 mod causes;
 mod cluster;
+mod cost;
 mod healthy;
 mod partial;
 mod properties;
