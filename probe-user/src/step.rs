@@ -93,6 +93,12 @@ impl Model for Routing {
         if diagnosis.has_known_cause {
             self.observations.forget_unexplained_drops();
         }
+        let overlays = self.observations.overlays.values_mut();
+        for (overlay, verdicts) in overlays.zip(diagnosis.peers.values()) {
+            for (path, (_, cause)) in overlay.paths.iter_mut().zip(verdicts) {
+                path.has_passed_rules = cause.is_none();
+            }
+        }
         (self.paths, self.nodes) = (diagnosis.peers, diagnosis.nodes);
         diagnosis.assessment
     }

@@ -1,8 +1,10 @@
 //! Whom to probe in the next second. Pure.
 
 use std::cmp::Reverse;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 use std::time::Duration;
+
+use foldhash::quality::RandomState;
 
 use super::bucket::PACKETS_PER_SECOND;
 pub use super::visit::every_probe;

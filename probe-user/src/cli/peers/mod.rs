@@ -145,15 +145,11 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
 
 fn list(monitor: &Monitor, duration: Option<Duration>, format: Format) -> Result<Vec<PeerRow>> {
     let rows = || monitor.routing.lock().peers();
-    let mut progress = None;
+    // Thousands of rows are not made again and again for nobody.
+    let totals = || stderr::shows_progress().then(|| peer_totals(&rows()));
     stderr::wait(duration.unwrap_or(TABLE_DURATION), || {
-        // Thousands of rows are not made again and again for nobody.
-        if progress.is_none() || stderr::shows_progress() {
-            let rows = rows();
-            progress =
-                (!rows.is_empty()).then(|| format!("probing; so far {}", peer_totals(&rows)));
-        }
-        progress.clone()
+        let has_peers = monitor.routing.lock().has_peers();
+        has_peers.then(|| format!("probing; so far {}", totals().unwrap_or_default()))
     });
     let rows = rows();
     match format {

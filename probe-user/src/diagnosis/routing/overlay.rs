@@ -267,9 +267,11 @@ fn needs_rules(
         .or(evidence.full_size.too_large)
         .or(evidence.tcp.syns)
         .is_some();
+    // The first sweep of thousands of peers takes minutes.
+    let is_waiting_for_its_turn = path.has_passed_rules && evidence.visits.last.is_none();
     has_losses
         || !path.is_programmed()
-        || evidence.round_trip().is_none()
+        || (evidence.round_trip().is_none() && !is_waiting_for_its_turn)
         || !evidence.drops.is_empty()
         || !unexpected.is_empty()
         || path.detour.is_some()

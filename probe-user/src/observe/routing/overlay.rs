@@ -165,7 +165,9 @@ impl Overlay {
                 received: Default::default(),
                 evidence: Box::new(unproven()),
                 departed: None,
+                has_passed_rules: false,
             });
+            path.has_passed_rules = false;
             let has_departed = ranges.is_empty() && transport.has_one_entry_for_a_peer();
             path.departed = has_departed.then(|| path.departed.unwrap_or(now));
             if !ranges.is_empty() {

@@ -159,6 +159,8 @@ pub struct Path {
     pub evidence: Box<Evidence>,
     /// Set once its only entry has gone: when that was, or when it was last missed.
     pub(crate) departed: Option<Moment>,
+    /// True if the rules have found nothing wrong with its entries, as the tables are now.
+    pub(crate) has_passed_rules: bool,
 }
 
 impl Path {

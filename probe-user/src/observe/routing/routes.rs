@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -68,7 +69,7 @@ impl Route {
 
 #[derive(Clone, Debug, Default)]
 pub struct Routes {
-    by_range: IndexMap<IpNet, Rivals>,
+    by_range: IndexMap<IpNet, Rivals, RandomState>,
     /// How many ranges there are of each family and length, so that a lookup tries only those.
     lengths: BTreeMap<(bool, u8), usize>,
     /// How many routes lead through each device, and how many each protocol has made. Most

@@ -14,8 +14,10 @@ use super::{Change, LinkKind, Observations, Route};
 use crate::clock::Moment;
 use crate::net::{Ifindex, is_routable};
 
-/// For each second of waiting. That keeps the work near a thousandth of a core.
-const ROUTES_FOR_A_SECOND: usize = 300;
+/// Each of these beyond the first few adds a second of waiting. That keeps the work under a
+/// thousandth of a core.
+const ROUTES_FOR_A_SECOND: usize = 100;
+const FEW_ROUTES: usize = 300;
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 
 /// What must be derived again at once.
@@ -50,7 +52,8 @@ impl Observations {
     }
 
     pub(super) fn note_change(&mut self, urgent: Urgent, now: Moment) {
-        let wait = Duration::from_secs((self.tables.routes.count() / ROUTES_FOR_A_SECOND) as u64);
+        let routes = self.tables.routes.count().saturating_sub(FEW_ROUTES);
+        let wait = Duration::from_secs((routes / ROUTES_FOR_A_SECOND) as u64);
         self.stale |= urgent == Urgent::Peers || wait.is_zero();
         self.pods_are_stale |= urgent == Urgent::Pods;
         self.stale_from.get_or_insert(now + wait.min(LONGEST_WAIT));

@@ -133,6 +133,10 @@ impl RoutingWatch {
         })
     }
 
+    pub(crate) fn has_peers(&self) -> bool {
+        self.routing.nodes.values().any(|it| !it.is_empty())
+    }
+
     /// Every peer as the latest verdict has it, the worst first.
     pub fn peers(&self) -> Vec<PeerRow> {
         let mut rows = self.describe(|_, _| true, |_, _, row| row);

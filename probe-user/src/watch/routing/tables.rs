@@ -19,6 +19,8 @@ const REFRESH: Duration = Duration::from_secs(300);
 const AFTER_A_TORN_ONE: Duration = Duration::from_secs(1);
 /// On a node whose tables never rest, a snapshot may never be whole.
 const MAX_TORN_IN_A_ROW: u8 = 4;
+/// So many routes take long to read, and some always change meanwhile. They are checked only once.
+const MANY_ROUTES: usize = 20_000;
 
 pub struct TableReader {
     netlink: Netlink,
@@ -115,7 +117,9 @@ impl TableReader {
                 // neighbor table that all share. So one that brings news is checked by another.
                 let is_torn = interrupted || tables.sizes() != before;
                 self.losses.add("tables", tables.turned_away);
-                let is_retried = is_torn && self.torn_in_a_row < MAX_TORN_IN_A_ROW;
+                let is_large = tables.routes.count() > MANY_ROUTES;
+                let retries = if is_large { 1 } else { MAX_TORN_IN_A_ROW };
+                let is_retried = is_torn && self.torn_in_a_row < retries;
                 self.torn_in_a_row = if is_retried {
                     self.torn_in_a_row + 1
                 } else {

@@ -130,7 +130,7 @@ fn pods_and_foreign_routes_leave_the_peers_of_large_tables_for_later() {
         cluster.tick(|_| {});
         cluster.seen().are_peers_stale()
     };
-    assert_eq!((1..10).find(become_stale), Some(3));
+    assert_eq!((1..10).find(become_stale), Some(7));
 }
 
 #[test]
