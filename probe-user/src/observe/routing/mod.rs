@@ -146,6 +146,7 @@ impl Observations {
         match &change {
             Change::LinkGone { index, moved_away } => {
                 self.pods.forget(*index);
+                // Its index may come back as another device's before the next refresh.
                 self.listings.wireguard.remove(index);
                 if let Some(overlay) = self.overlays.remove(index).filter(|_| !moved_away) {
                     self.record_deleted(overlay);
@@ -164,6 +165,7 @@ impl Observations {
     }
 
     pub fn replace_tables(&mut self, tables: Tables) {
+        (self.listings.wireguard).retain(|index, _| tables.links.contains_key(index));
         (self.tables, self.stale) = (tables, true);
     }
 
@@ -197,7 +199,6 @@ impl Observations {
 
     fn refresh_overlays(&mut self, now: Moment) {
         self.own = own_network::OwnNetwork::of(self);
-        (self.listings.wireguard).retain(|index, _| self.tables.links.contains_key(index));
         let peers = self.listings.wireguard.values().flat_map(|it| &it.peers);
         let sources = transport::Sources {
             encrypted: &peers.flat_map(|(_, ranges)| ranges).copied().collect(),
