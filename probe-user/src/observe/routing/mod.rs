@@ -208,32 +208,11 @@ impl Observations {
             has_lost_tunnel: !self.deleted.is_empty(),
         };
         let mut before = std::mem::take(&mut self.overlays);
+        let tunnels = sources.tunnels(&before);
+        self.overlays = sources.overlays_among(tunnels, &mut before, now);
         // A peer is routed directly only if no tunnel has it.
-        for are_tunnels in [true, false] {
-            let candidates = match are_tunnels {
-                true => sources.tunnels(&before),
-                false => sources.uplinks(&self.overlays, &before),
-            };
-            for candidate in candidates {
-                let Candidate {
-                    index, transport, ..
-                } = candidate;
-                let known = before.remove(&index);
-                let was_overlay = known.is_some();
-                let mut overlay =
-                    known.unwrap_or_else(|| Overlay::with(index, &candidate.link, transport));
-                let is_overlay = overlay.update(&self.tables, candidate, now) || was_overlay;
-                overlay.find_pod_bridge(
-                    &self.tables,
-                    [false, true]
-                        .into_iter()
-                        .filter_map(|it| self.own.address(it)),
-                );
-                if is_overlay && !(transport.is_sampled() && overlay.paths.is_empty()) {
-                    self.overlays.insert(index, overlay);
-                }
-            }
-        }
+        let uplinks = sources.uplinks(&self.overlays, &before);
+        (self.overlays).extend(sources.overlays_among(uplinks, &mut before, now));
         // One that has only been put into a bridge is not gone.
         before.retain(|index, _| !self.tables.links.contains_key(index));
         before

@@ -21,6 +21,7 @@ pub use vxlan::Vxlan;
 use super::listings::Listings;
 use super::own_network::OwnNetwork;
 use super::{Entries, Link, LinkKind, Overlay, Path, PeerName, Route, Routing, Tables};
+use crate::clock::Moment;
 use crate::net::{Ifindex, Vni};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,6 +121,28 @@ impl Sources<'_> {
         known: &BTreeMap<Ifindex, Overlay>,
     ) -> Vec<Candidate> {
         direct::uplinks(self, tunnels, known)
+    }
+
+    /// Those of `candidates` that are the pod network's. Each that is in `known` is taken from there.
+    pub fn overlays_among(
+        self,
+        candidates: Vec<Candidate>,
+        known: &mut BTreeMap<Ifindex, Overlay>,
+        now: Moment,
+    ) -> BTreeMap<Ifindex, Overlay> {
+        let overlay = |candidate: Candidate| {
+            let (index, transport) = (candidate.index, candidate.transport);
+            let earlier = known.remove(&index);
+            let was_overlay = earlier.is_some();
+            let mut overlay =
+                earlier.unwrap_or_else(|| Overlay::with(index, &candidate.link, transport));
+            let is_overlay = overlay.update(self.tables, candidate, now) || was_overlay;
+            let own = [false, true].map(|ipv6| self.own.address(ipv6));
+            overlay.find_pod_bridge(self.tables, own.into_iter().flatten());
+            let is_idle_uplink = transport.is_sampled() && overlay.paths.is_empty();
+            (is_overlay && !is_idle_uplink).then_some((index, overlay))
+        };
+        candidates.into_iter().filter_map(overlay).collect()
     }
 
     fn device(self, index: Ifindex, link: &Link, known: Option<&Overlay>) -> Option<Candidate> {
