@@ -130,7 +130,7 @@ impl Observations {
             Input::Traffic(device, path, activity) => self.saw(device, path, &activity, at),
             Input::Forwarded(device) => self.forwarded(device),
             Input::Opened(device, opened) => {
-                if let Some(overlay) = self.overlays.get_mut(&self.overlay_index(device)) {
+                if let Some(overlay) = self.overlay_of(device) {
                     overlay.forwarding.opened(opened);
                 }
             }

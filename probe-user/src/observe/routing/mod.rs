@@ -242,6 +242,10 @@ impl Observations {
         }
     }
 
+    fn overlay_of(&mut self, device: Ifindex) -> Option<&mut Overlay> {
+        self.overlays.get_mut(&self.overlay_index(device))
+    }
+
     /// Whether it is a spare device: it has only an FDB, and another carries the pods of its family.
     pub fn is_spare(&self, overlay: &Overlay) -> bool {
         let family =
@@ -353,7 +357,7 @@ impl Observations {
         activity: &Activity,
         now: Moment,
     ) {
-        let Some(overlay) = self.overlays.get_mut(&self.overlay_index(device)) else {
+        let Some(overlay) = self.overlay_of(device) else {
             return;
         };
         let positions: Vec<_> = match counterpart {
@@ -378,7 +382,7 @@ impl Observations {
 
     /// Notes that a packet from another device was forwarded into the tunnel.
     pub fn forwarded(&mut self, device: Ifindex) {
-        if let Some(overlay) = self.overlays.get_mut(&self.overlay_index(device)) {
+        if let Some(overlay) = self.overlay_of(device) {
             overlay.forwarding.forwarded();
         }
     }
