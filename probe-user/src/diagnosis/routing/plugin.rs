@@ -5,7 +5,7 @@ use ipnet::IpNet;
 use super::fault::{Fault, FindingText};
 use crate::clock::{Moment, Span};
 use crate::diagnosis::Cause;
-use crate::observe::routing::{CALICO_AGENTS, FirewallRule, FlannelLease, Observations};
+use crate::observe::routing::{FirewallRule, FlannelLease, Observations};
 use crate::report::Locus;
 use crate::text::{shell_word, some_of};
 
@@ -23,11 +23,9 @@ fn lease(observations: &Observations) -> Option<&FlannelLease> {
 
 /// Says so if the agent of a plugin that we recognise does not run.
 pub fn absent_agent(observations: &Observations) -> Option<String> {
-    let running = observations.agents.as_ref()?;
-    let lacks_felix = observations.overlays.values().any(|it| it.is_calicos())
-        && !running
-            .iter()
-            .any(|it| CALICO_AGENTS.contains(&it.as_str()));
+    observations.agents.as_ref()?;
+    let lacks_felix =
+        observations.overlays.values().any(|it| it.is_calicos()) && !observations.runs_calico();
     let lacks_flanneld = observations.flannel.as_ref().is_some_and(|lease| {
         let mut devices = observations.overlays.values().map(|it| &it.addresses);
         let mut deleted = observations.deleted.iter().map(|it| &it.addresses);
