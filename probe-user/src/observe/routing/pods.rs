@@ -125,8 +125,7 @@ impl LocalPods {
                 // Other containers may have such an address on a network of their own.
                 if fault.is_none()
                     || earlier.is_some()
-                    || is_ours(tables, overlay, lease, key.0)
-                    || own.holds_in_a_block(key.0)
+                    || is_ours(tables, own, overlay, lease, key.0)
                 {
                     let since = earlier.and_then(|it| Some(it.fault.as_ref()?.1));
                     pod.fault = fault.map(|fault| (fault, since.unwrap_or(now)));
@@ -221,6 +220,7 @@ fn entrance_of(tables: &Tables, link: Ifindex) -> Option<Ifindex> {
 /// device has, or in a block that Calico has made a blackhole route for.
 fn is_ours(
     tables: &Tables,
+    own: &OwnNetwork,
     overlay: &Overlay,
     lease: Option<&FlannelLease>,
     address: IpAddr,
@@ -228,6 +228,8 @@ fn is_ours(
     let first = network_around(address, 24, 64).addr();
     lease.is_some_and(|it| it.subnet_for(address).is_some())
         || overlay.addresses.iter().any(|it| it.addr() == first)
+        || own.holds_in_a_block(address)
+        // Unless its protocol is Calico's, `own` knows a block only by the route of a pod inside.
         || (tables.routes.covering(address))
             .any(|it| it.action == Action::Blackhole && overlay.is_like_a_pod(it.to.addr()))
 }
