@@ -76,19 +76,19 @@ fn ipv4_forwarding_off(overlay: &Overlay) -> Result<Option<String>> {
     };
     for entrance in [device].into_iter().chain(overlay.pod_bridge.as_deref()) {
         if read(&format!("ipv4/conf/{entrance}/forwarding"))? == Some(0) {
-            return Ok(Some(match read("ipv4/ip_forward")? {
-                Some(0) => "net.ipv4.ip_forward".into(),
-                _ => format!("net.ipv4.conf.{}.forwarding", entrance.replace('.', "/")),
-            }));
+            let of_device = || format!("net.ipv4.conf.{}.forwarding", entrance.replace('.', "/"));
+            return Ok(Some(forwarding_off(false)?.unwrap_or_else(of_device)));
         }
     }
     Ok(None)
 }
 
 fn ipv6_forwarding_off(overlay: &Overlay) -> Result<Option<String>> {
-    let is_off = read("ipv6/conf/all/forwarding")? == Some(0)
-        && read(&format!("ipv6/conf/{}/force_forwarding", overlay.name()))? != Some(1);
-    Ok(is_off.then(|| "net.ipv6.conf.all.forwarding".into()))
+    let Some(sysctl) = forwarding_off(true)? else {
+        return Ok(None);
+    };
+    let is_forced = read(&format!("ipv6/conf/{}/force_forwarding", overlay.name()))? == Some(1);
+    Ok((!is_forced).then_some(sysctl))
 }
 
 /// The name of the sysctl that turns forwarding off for the whole node, if it does.
