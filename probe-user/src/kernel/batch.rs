@@ -9,6 +9,7 @@ use aya::maps::{Map, MapData};
 use bytemuck::Pod;
 
 use super::Object;
+use super::syscall::bpf;
 
 const BPF_MAP_LOOKUP_BATCH: libc::c_long = 24;
 const BPF_MAP_LOOKUP_AND_DELETE_BATCH: libc::c_long = 25;
@@ -125,17 +126,7 @@ impl<K: Pod, V: Pod> BatchMap<K, V> {
     unsafe fn call(&self, command: libc::c_long, request: &mut Request) -> io::Result<()> {
         request.map_fd = self.map.fd().as_fd().as_raw_fd() as u32;
         // SAFETY: the request is a prefix of `bpf_attr`, and the caller vouches for its pointers.
-        match unsafe {
-            libc::syscall(
-                libc::SYS_bpf,
-                command,
-                std::ptr::from_mut(request),
-                size_of::<Request>(),
-            )
-        } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
+        unsafe { bpf(command, request) }.map(drop)
     }
 }
 

@@ -9,6 +9,7 @@ mod loader;
 pub mod overlay;
 pub(crate) mod pinned;
 pub mod rights;
+mod syscall;
 
 pub use hooks::Hooks;
 pub use loader::{BTF_PATH, Loader, Object};

@@ -6,6 +6,8 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use aya::maps::{MapData, MapType};
 
+use super::syscall::bpf;
+
 const BPF_MAP_LOOKUP_ELEM: libc::c_long = 1;
 const BPF_MAP_GET_NEXT_KEY: libc::c_long = 4;
 const BPF_OBJ_GET: libc::c_long = 7;
@@ -25,9 +27,9 @@ impl PinnedMap {
         let flags = [0, BPF_F_RDONLY as u32];
         // SAFETY: the path is a C string that outlives the call.
         let descriptor = unsafe {
-            call(
+            bpf(
                 BPF_OBJ_GET,
-                [path.as_ptr() as u64, bytemuck::cast(flags), 0],
+                &mut [path.as_ptr() as u64, bytemuck::cast(flags), 0],
             )
         }?;
         // SAFETY: the kernel has just made the descriptor, and nothing else owns it.
@@ -94,27 +96,9 @@ impl PinnedMap {
     ) -> io::Result<bool> {
         let map = bytemuck::cast([self.map.as_raw_fd() as u32, 0]);
         // SAFETY: the caller vouches for the pointers.
-        match unsafe { call(command, [map, key as u64, answer.as_mut_ptr() as u64]) } {
+        match unsafe { bpf(command, &mut [map, key as u64, answer.as_mut_ptr() as u64]) } {
             Err(error) if error.raw_os_error() == Some(libc::ENOENT) => Ok(false),
             outcome => outcome.map(|_| true),
         }
-    }
-}
-
-/// # Safety
-///
-/// The pointers in `request`, a prefix of `bpf_attr`, must be valid for what `command` does.
-unsafe fn call(command: libc::c_long, request: [u64; 3]) -> io::Result<libc::c_long> {
-    // SAFETY: the request outlives the call, and the caller vouches for its pointers.
-    match unsafe {
-        libc::syscall(
-            libc::SYS_bpf,
-            command,
-            request.as_ptr(),
-            size_of_val(&request),
-        )
-    } {
-        ..0 => Err(io::Error::last_os_error()),
-        outcome => Ok(outcome),
     }
 }
