@@ -4,8 +4,9 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use etherparse::{IpNumber, Ipv4Header, PacketBuilder};
-use socket2::{Domain, Protocol, Socket, Type};
+use socket2::Socket;
 
+use super::sockets::for_whole_packets;
 use crate::observe::routing::{Method, Observations, Outer, Overlay, Path};
 
 /// Its sockets receive nothing.
@@ -103,11 +104,7 @@ impl Expiring {
         let towards = SocketAddr::new(towards, 0);
         let socket = match &mut self.sockets[usize::from(towards.is_ipv6())] {
             Some(socket) => socket,
-            slot => slot.insert(Socket::new(
-                Domain::for_address(towards),
-                Type::RAW.nonblocking(),
-                Some(Protocol::from(libc::IPPROTO_RAW)),
-            )?),
+            slot => slot.insert(for_whole_packets(towards)?),
         };
         socket.send_to(packet, &towards.into()).map(drop)
     }

@@ -8,8 +8,9 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use etherparse::{IpHeaders, Ipv6FlowLabel, Ipv6Header, PacketBuilder};
-use socket2::{Domain, Protocol, Socket, Type};
+use socket2::Socket;
 
+use super::sockets::for_whole_packets;
 use crate::observe::routing::FLOWS;
 
 const HOPS: u8 = 64;
@@ -79,14 +80,9 @@ impl Flows {
     }
 }
 
-/// It receives nothing. An IPv4 one keeps its hash whomever it later sends to.
+/// An IPv4 socket keeps its hash whomever it later sends to.
 fn open(first: SocketAddr) -> io::Result<Socket> {
-    let protocol = Protocol::from(libc::IPPROTO_RAW);
-    let socket = Socket::new(
-        Domain::for_address(first),
-        Type::RAW.nonblocking(),
-        Some(protocol),
-    )?;
+    let socket = for_whole_packets(first)?;
     if first.is_ipv4() {
         socket.connect(&first.into())?;
     }

@@ -40,6 +40,16 @@ pub fn raw(
     Ok(socket)
 }
 
+/// For packets that bring their own IP header. It receives nothing.
+pub fn for_whole_packets(to: SocketAddr) -> io::Result<Socket> {
+    let protocol = Protocol::from(libc::IPPROTO_RAW);
+    Socket::new(
+        Domain::for_address(to),
+        Type::RAW.nonblocking(),
+        Some(protocol),
+    )
+}
+
 /// Turns the want of IPv6 into `None`.
 pub fn if_supported(socket: io::Result<Socket>) -> io::Result<Option<Socket>> {
     match socket {
