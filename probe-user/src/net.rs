@@ -16,6 +16,7 @@ pub struct MacAddress(pub [u8; 6]);
 impl MacAddress {
     /// In an FDB, the entry for frames that have no other.
     pub const ZERO: Self = Self([0; 6]);
+    pub(crate) const BROADCAST: Self = Self([0xff; 6]);
 
     pub fn is_unicast(self) -> bool {
         self != Self::ZERO && self.0[0] & 1 == 0

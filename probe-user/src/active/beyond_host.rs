@@ -22,7 +22,7 @@ pub(super) fn probes(path: &Path) -> Vec<Probe> {
     };
     let mut probes = Vec::new();
     match entries.reach {
-        Reach::Neighbor => {}
+        Reach::Neighbor | Reach::AcrossBridge => {}
         Reach::Address | Reach::LikelyAddress => {
             probes.extend(lacks_ping.then(|| small(Method::Expiry)))
         }

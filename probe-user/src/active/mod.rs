@@ -4,6 +4,7 @@
 //! receives them, and `prober` ties these together under one token bucket.
 
 mod beyond_host;
+mod bridge_macs;
 mod bucket;
 mod expiring;
 mod filter;

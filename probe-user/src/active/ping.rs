@@ -21,7 +21,7 @@ pub fn answers_ping(address: IpAddr) -> io::Result<bool> {
         let _ = sockets.send_echo(address, sequence, 0, false);
         for _ in 0..PAUSES_IN_A_TRY {
             sleep(PAUSE);
-            sockets.receive(|reply| {
+            sockets.receive(|reply, _| {
                 is_answered |= matches!(reply, Reply::Echo { from, .. } if from == address)
             });
             if is_answered {

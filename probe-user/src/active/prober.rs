@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tracing::debug;
 
+use super::bridge_macs::BridgeMacs;
 use super::bucket::Bucket;
 use super::expiring::{Expiring, Packets};
 use super::flows::Flows;
@@ -42,6 +43,7 @@ pub struct Prober {
     sockets: Sockets,
     flows: Flows,
     expiring: Expiring,
+    bridge_macs: BridgeMacs,
     /// Answers to borrowed addresses, which no socket gets.
     caught: Vec<Reply>,
     flows_chosen: Moment,
@@ -78,6 +80,7 @@ impl Prober {
             sockets,
             flows: Flows::new(),
             expiring: Expiring::default(),
+            bridge_macs: BridgeMacs::default(),
             caught: Vec::new(),
             flows_chosen: Moment::now(),
             wakeups: wakeups.clone(),
@@ -209,11 +212,12 @@ impl Prober {
     }
 
     fn receive(&mut self, observations: &Observations) {
-        let mut replies = std::mem::take(&mut self.caught);
-        self.sockets.receive(|reply| replies.push(reply));
+        let mut replies = Vec::from_iter(self.caught.drain(..).map(|it| (it, None)));
+        self.sockets
+            .receive(|reply, mac| replies.push((reply, mac)));
         let now = Moment::now();
         self.other_instances.listen(now);
-        for reply in replies {
+        for (reply, mac) in replies {
             let matches = |sent: &Sent| match (reply, sent.probe.method) {
                 (Reply::Neighbor(from), Method::Neighbor) => from == sent.to,
                 (
@@ -252,6 +256,12 @@ impl Prober {
             }
             if let Some(at) = ours {
                 let sent = self.sent.remove(at);
+                let is_bridged = |(_, it): (_, &Path)| it.entries.reach == Reach::AcrossBridge;
+                if let Some(mac) = mac
+                    && observations.peer(sent.path).is_some_and(is_bridged)
+                {
+                    self.bridge_macs.learn(sent.to, mac);
+                }
                 if let (
                     Reply::Echo { from, .. } | Reply::Expired { at: from, .. },
                     Method::Bounce | Method::Scan,
@@ -435,7 +445,7 @@ impl Prober {
         let (ours, entries) = (overlay.link.mac?, path.entries);
         Some(match (to, entries.vni) {
             (IpAddr::V4(to), Some(vni)) => {
-                let theirs = entries.mac.unwrap_or(MacAddress([0xff; 6]));
+                let theirs = entries.mac.unwrap_or(MacAddress::BROADCAST);
                 let wrap = match overlay.transport {
                     Transport::Geneve { .. } => wire::geneve_arp,
                     _ => wire::encapsulated_arp,
@@ -448,7 +458,12 @@ impl Prober {
             }
             (IpAddr::V4(to), None) => self.sockets.send_frame(
                 overlay.index,
-                entries.mac?,
+                match entries.reach {
+                    Reach::AcrossBridge => {
+                        (self.bridge_macs).destination(path, to.into(), size < overlay.link.mtu)
+                    }
+                    _ => entries.mac?,
+                },
                 ETHERTYPE_ARP,
                 &wire::arp_request(ours, to, size),
             ),

@@ -141,18 +141,18 @@ impl Sockets {
         })
     }
 
-    pub fn receive(&self, mut each: impl FnMut(Reply)) {
+    /// An ARP reply comes with its sender's MAC.
+    pub fn receive(&self, mut each: impl FnMut(Reply, Option<MacAddress>)) {
+        let mut take = |reply: Option<Reply>, mac| reply.into_iter().for_each(|it| each(it, mac));
         drain(&self.frames, |_, packet| {
-            wire::parse_arp(packet).into_iter().for_each(&mut each)
+            take(wire::parse_arp(packet), wire::arp_sender(packet))
         });
         drain(&self.icmp4, |_, packet| {
-            wire::parse_icmp4(packet).into_iter().for_each(&mut each)
+            take(wire::parse_icmp4(packet), None)
         });
         if let Some(socket) = &self.icmp6 {
             drain(socket, |from, message| {
-                wire::parse_icmp6(from, message)
-                    .into_iter()
-                    .for_each(&mut each)
+                take(wire::parse_icmp6(from, message), None)
             });
         }
     }

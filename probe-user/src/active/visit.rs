@@ -129,6 +129,10 @@ pub(super) fn add_sample(path: &Path, probes: &mut Vec<Probe>, now: Moment) {
 fn tunnel_probes(overlay: &Overlay, path: &Path, now: Moment) -> Vec<Probe> {
     let evidence = &path.evidence;
     let (by_neighbor, by_ip) = (path.takes_neighbor_probes, path.entries.takes_ip_probes);
+    // Until its MAC is known a probe is a broadcast, which had better be small.
+    if path.entries.reach == Reach::AcrossBridge && evidence.visits.count == 0 {
+        return vec![small(Method::Neighbor)];
+    }
     let mut probes = Vec::new();
     let mut add = |wanted: bool, probe: Probe| {
         if wanted && !probes.contains(&probe) {

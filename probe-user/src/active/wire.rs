@@ -196,6 +196,10 @@ pub fn parse_arp(packet: &[u8]) -> Option<Reply> {
         .map(Reply::Neighbor)
 }
 
+pub(super) fn arp_sender(packet: &[u8]) -> Option<MacAddress> {
+    Some(MacAddress(*packet.get(8..)?.first_chunk()?)).filter(|it| it.is_unicast())
+}
+
 /// A raw IPv4 socket gives the IP header too.
 pub fn parse_icmp4(packet: &[u8]) -> Option<Reply> {
     let (from, _, _, message) = split_ipv4(packet)?;

@@ -65,6 +65,12 @@ pub fn of_overlay(overlay: &Overlay) -> Result<Sysctls> {
         let is_on = read(&format!("bridge/{name}"))? > Some(0);
         sysctls.bridge_filter_off = (!is_on).then(|| format!("net.bridge.{name}"));
     }
+    if let Transport::Weave { .. } = overlay.transport {
+        for device in ["all", overlay.name()] {
+            let mode = read(&format!("ipv4/conf/{device}/arp_ignore"))?;
+            sysctls.ignores_arp_for_other_devices |= matches!(mode, Some(1 | 2 | 8));
+        }
+    }
     Ok(sysctls)
 }
 

@@ -22,6 +22,9 @@ fn entries_in_place(peer: PeerContext<'_>) -> String {
         Transport::WireGuard { .. } => {
             return "the route and the WireGuard peer are in place".into();
         }
+        Transport::Weave { .. } => {
+            return "Weave would fall back on UDP 6783, so that or TCP 6783 is blocked too, or its agent is not connected".into();
+        }
         other if other.finds_peers_by_range() => return "the route is in place".into(),
         _ => {}
     }

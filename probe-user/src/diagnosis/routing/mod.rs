@@ -2,7 +2,8 @@
 //!
 //! A rule about a peer is a function in `entries`, `lost_entry`, `diversions`, `lost_packets` or
 //! `unwrapped`, listed in
-//! `overlay::PEER_RULES`. Those about the whole node are in `node`, `pods`, `plugin` and `firewall`.
+//! `overlay::PEER_RULES`. Those about the whole node are in `node`, `pods`, `routed_pods`,
+//! `local_switch`, `pod_drops`, `plugin` and `firewall`.
 //! The table of causes decides between rules that both fit.
 
 mod aggregate;
@@ -11,6 +12,7 @@ mod diversions;
 mod entries;
 mod fault;
 mod firewall;
+mod local_switch;
 mod lost_entry;
 mod lost_packets;
 mod node;
@@ -139,7 +141,8 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
     // In the tracker, the moments in which one pod after another is set up would add up to the hold.
     let of_pods = pods::symptoms(observations, now)
         .into_iter()
-        .chain(routed_pods::symptoms(observations, now));
+        .chain(routed_pods::symptoms(observations, now))
+        .chain(local_switch::symptoms(observations, now));
     let (lasting, brief): (Vec<_>, _) = of_pods.partition(|it| it.seen.length() >= policy.hold);
     symptoms.extend(lasting);
     symptoms.extend(

@@ -6,8 +6,8 @@ use super::aggregate::{self, Lost, PathCounts, SUCCESS_AGE, key_of, peer_key};
 use super::context::PeerContext;
 use super::fault::Fault;
 use super::{
-    Policy, diversions, entries, firewall, lost_entry, lost_packets, node, roster, unknown_senders,
-    unwrapped,
+    Policy, diversions, entries, firewall, local_switch, lost_entry, lost_packets, node, roster,
+    unknown_senders, unwrapped,
 };
 use crate::clock::Moment;
 use crate::diagnosis::{Cause, Impact, Key, Symptom};
@@ -68,6 +68,10 @@ pub fn judge(
         still_working: Vec::new(),
     };
 
+    if let Some(verdict) = local_switch::verdict_on_peers(observations, overlay.index) {
+        judgement.peers.resize(overlay.paths.len(), verdict);
+        return judgement;
+    }
     if let Some(fault) = node::device_down(overlay, now)
         .filter(|_| !observations.is_spare(overlay))
         .or_else(|| node::own_address_gone(overlay, now))

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Policy;
-use crate::observe::routing::{Link, Observations, PluginMap, Transport};
+use crate::observe::routing::{Link, Observations, Overlay, PluginMap, Reach, Transport};
 use crate::text::plural;
 
 pub fn summary(
@@ -63,7 +63,7 @@ pub fn notes(observations: &Observations, policy: Policy, unknown: usize) -> Vec
                 .get(&observations.overlay_index(index)),
             &link.name,
         );
-        if overlay.is_some_and(|overlay| !overlay.paths.is_empty()) {
+        if overlay.is_some_and(|it| !it.paths.is_empty() || it.transport.is_switched()) {
             continue;
         }
         if vxlan.flow_based {
@@ -81,25 +81,48 @@ pub fn notes(observations: &Observations, policy: Policy, unknown: usize) -> Vec
     {
         notes.push(format!("the peers in {name} are not known: {why}"));
     }
-    let has_peers = observations
-        .overlays
-        .values()
-        .any(|it| !it.paths.is_empty());
-    let has_switch =
-        (observations.overlays.values()).any(|it| matches!(it.transport, Transport::Switch { .. }));
-    let has_pods = observations.routed_pods.iter().next().is_some()
-        || observations.own.any_pod_address(false).is_some();
-    let may_gain = has_switch
-        || (has_pods && observations.overlays.is_empty() && observations.listings.map.is_none());
-    if !has_peers
-        && may_gain
-        && observations.roster.own_ranges().is_empty()
-        && !observations.own.has_agent_with_routes()
-    {
-        notes.push("only this node's own pods are judged; where Nodes have pod ranges, --roster lets their nodes be probed".into());
-    }
+    notes.extend(missing_peers(observations));
     if !policy.active && unknown > 0 {
         notes.push("probes are off, so only TCP traffic proves a peer".into());
     }
     notes
+}
+
+/// Where only the roster can list the peers: why some or all of them are not probed.
+fn missing_peers(observations: &Observations) -> Option<String> {
+    const ONLY_OWN: &str = "only this node's own pods are judged";
+    let (roster, overlays) = (&observations.roster, || observations.overlays.values());
+    let paths = || overlays().flat_map(|it| &it.paths);
+    let is_ovn = |it: &Overlay| matches!(it.transport, Transport::Switch { is_ovn: true, .. });
+    if paths().next().is_some() {
+        let needs_ranges =
+            overlays().any(is_ovn) || paths().any(|it| it.entries.reach == Reach::LikelyAddress);
+        let nodes = roster.other_linux_nodes().filter(|_| needs_ranges);
+        let unread = nodes
+            .filter(|it| it.listed.is_ready && it.details().is_none())
+            .count();
+        return (unread > 0).then(|| {
+            format!(
+                "{} not probed yet, since Nodes' pod ranges are read one by one",
+                plural(unread, "Ready node")
+            )
+        });
+    }
+    if let Some(weave) = overlays().find(|it| matches!(it.transport, Transport::Weave { .. })) {
+        return match weave.settings.ignores_arp_for_other_devices {
+            true => Some(format!(
+                "{ONLY_OWN}; with arp_ignore set, Weave's peers answer no probe"
+            )),
+            false => (roster.own().is_none())
+                .then(|| format!("{ONLY_OWN}; --roster lets Weave's peers be probed")),
+        };
+    }
+    let has_pods = observations.routed_pods.iter().next().is_some()
+        || observations.own.any_pod_address(false).is_some();
+    let may_gain = observations.switch.gateway.is_some()
+        || overlays().any(|it| it.transport.is_switched())
+        || (has_pods && observations.overlays.is_empty() && observations.listings.map.is_none());
+    (may_gain && roster.own_ranges().is_empty() && !observations.own.has_agent_with_routes()).then(
+        || format!("{ONLY_OWN}; where Nodes have pod ranges, --roster lets their nodes be probed"),
+    )
 }

@@ -7,6 +7,8 @@ use std::time::Duration;
 use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::observe::routing::roster::{Leaving, NodeDetails, Plugin};
 
@@ -111,7 +113,10 @@ impl Node {
         };
         let age = since(self.metadata.creation_timestamp);
         let ready = self.ready().filter(|it| it.status == "True");
-        let ranges = self.spec.ranges.iter().filter_map(|it| it.parse().ok());
+        let ranges = self
+            .ovn_ranges()
+            .unwrap_or_else(|| self.spec.ranges.clone());
+        let ranges = ranges.iter().filter_map(|it| it.parse().ok());
         let has_label = |&(key, value): &(&str, &str)| {
             self.metadata.labels.get(key).is_some_and(|it| it == value)
         };
@@ -159,6 +164,27 @@ impl Node {
         Some(self.metadata.annotations.get(&key)?)
     }
 
+    /// OVN-Kubernetes writes JSON into its annotations.
+    fn ovns<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        let text = self
+            .metadata
+            .annotations
+            .get(&format!("k8s.ovn.org/{name}"));
+        serde_json::from_str(text?).ok()
+    }
+
+    /// It hands out ranges itself, whatever `podCIDRs` says. Older releases write one without a list.
+    fn ovn_ranges(&self) -> Option<Vec<String>> {
+        match self
+            .ovns::<Value>("node-subnets")?
+            .get_mut("default")?
+            .take()
+        {
+            Value::String(range) => Some(vec![range]),
+            ranges => serde_json::from_value(ranges).ok(),
+        }
+    }
+
     /// Canal has the annotations of both, and flannel routes.
     fn plugin(&self) -> Option<Plugin> {
         let calicos = |name: &&str| address(self.calicos(name)?);
@@ -173,7 +199,14 @@ impl Node {
     fn addresses(&self) -> Vec<IpAddr> {
         let flannels = ["public-ip", "public-ipv6"].map(|it| self.flannels(it));
         let calicos = CALICO_HOSTS.map(|it| self.calicos(it));
-        let published = flannels.into_iter().chain(calicos).flatten();
+        let ovns: Vec<String> = self.ovns("node-encap-ips").unwrap_or_default();
+        let antreas = self
+            .metadata
+            .annotations
+            .get("node.antrea.io/transport-addresses");
+        let published = (flannels.into_iter().chain(calicos).flatten())
+            .chain(ovns.iter().map(String::as_str))
+            .chain(antreas.into_iter().flat_map(|it| it.split(',')));
         let kubelets = self.status.addresses.iter().map(|it| it.address.as_str());
         let mut addresses = Vec::new();
         for found in published.chain(kubelets).filter_map(address) {
@@ -228,6 +261,27 @@ mod tests {
         let expected = Some(Plugin::Calico { tunnel_address });
         assert_eq!(annotated(calico), (both.into(), expected));
         assert_eq!(annotated(json!({})), ("10.0.2.15".into(), None));
+    }
+
+    #[test]
+    fn ovns_own_ranges_and_address_come_before_the_nodes() {
+        let with_subnets = |subnets: &str| {
+            let annotations = json!({
+                "k8s.ovn.org/node-subnets": subnets,
+                "k8s.ovn.org/node-encap-ips": r#"["192.168.56.11"]"#,
+            });
+            let spec = json!({"podCIDRs": ["10.244.7.0/24"]});
+            let node = details(json!({"metadata": {"annotations": annotations}, "spec": spec}));
+            assert_eq!(crate::text::some_of(node.addresses), "192.168.56.11");
+            crate::text::some_of(node.ranges)
+        };
+        let listed = r#"{"blue": ["10.9.0.0/24"], "default": ["10.128.2.0/23", "fd02::/64"]}"#;
+        assert_eq!(with_subnets(listed), "10.128.2.0/23, fd02::/64");
+        assert_eq!(
+            with_subnets(r#"{"default": "10.128.2.0/23"}"#),
+            "10.128.2.0/23"
+        );
+        assert_eq!(with_subnets("[7"), "10.244.7.0/24");
     }
 
     #[test]

@@ -96,6 +96,8 @@ impl Observations {
             Input::Refresh => _ = self.refresh(at),
             Input::Sysctls(device, sysctls) => {
                 if let Some(overlay) = self.overlays.get_mut(&device) {
+                    self.stale |= overlay.settings.ignores_arp_for_other_devices
+                        != sysctls.ignores_arp_for_other_devices;
                     overlay.settings = sysctls;
                 }
             }

@@ -10,6 +10,7 @@ mod firewall;
 mod forwarding;
 mod input;
 mod listings;
+mod local_switch;
 mod overlay;
 mod own_network;
 mod path;
@@ -43,6 +44,7 @@ pub(crate) use firewall::{MAX_FIREWALL_RULES, Suspects};
 pub use forwarding::Directions;
 pub use input::Input;
 pub use listings::{MappedNode, PluginMap, WireGuardDevice};
+pub(crate) use local_switch::{PortFault, SwitchFault, SwitchPod};
 pub use overlay::{Overlay, PEER_LIMIT, Sysctls};
 pub use path::{Entries, Path, PeerName, Routing, Underlay};
 pub(crate) use path::{OUTLIVES_PROBES, Reach};
@@ -88,6 +90,7 @@ pub struct Observations {
     pub(crate) agents: Option<Vec<String>>,
     pub(crate) pods: LocalPods,
     pub(crate) routed_pods: routed_pods::RoutedPods,
+    pub(crate) switch: local_switch::LocalSwitch,
     pub(crate) roster: roster::Roster,
     pub(crate) own: own_network::OwnNetwork,
     pub(crate) listings: listings::Listings,
@@ -189,6 +192,7 @@ impl Observations {
             now,
         );
         self.routed_pods.refresh(&self.tables, &self.pods, now);
+        (self.switch).refresh(&self.tables, &self.overlays, &self.pods, now);
         for overlay in self.overlays.values_mut() {
             overlay.find_detours(&self.tables, &self.pods);
         }
@@ -205,6 +209,7 @@ impl Observations {
             tables: &self.tables,
             own: &self.own,
             listings: &self.listings,
+            roster: &self.roster,
             has_lost_tunnel: !self.deleted.is_empty(),
         };
         let mut before = std::mem::take(&mut self.overlays);
@@ -227,7 +232,7 @@ impl Observations {
         let Some(link) = self.tables.links.get(&device) else {
             return device;
         };
-        let is_switch = |it: &&Overlay| matches!(it.transport, Transport::Switch { .. });
+        let is_switch = |it: &&Overlay| it.transport.is_switched();
         match link.kind {
             LinkKind::PeerTunnel(tunnel) => tunnel.wrapping.group(),
             LinkKind::Geneve { .. }

@@ -70,6 +70,9 @@ pub struct Sysctls {
     /// The name of the one that keeps packets across the pods' bridge from netfilter.
     #[serde(default)]
     pub bridge_filter_off: Option<String>,
+    /// Whether `arp_ignore` is set. It is read only for Weave's bridge.
+    #[serde(default)]
+    pub ignores_arp_for_other_devices: bool,
 }
 
 impl Overlay {
@@ -268,7 +271,7 @@ impl Overlay {
     /// False where a plugin's own programs may carry the pods' packets, whatever the routes say.
     pub(super) fn is_routed_by_the_kernel(&self) -> bool {
         let has_programs = match self.transport {
-            Transport::Mapped { .. } | Transport::Switch { .. } => true,
+            Transport::Mapped { .. } | Transport::Switch { .. } | Transport::Weave { .. } => true,
             Transport::Direct => {
                 (self.paths.first()).is_none_or(|it| it.entries.reach == Reach::MappedAddress)
             }

@@ -71,6 +71,8 @@ impl Entries {
 pub(crate) enum Reach {
     /// Its tunnel device, by ARP too.
     Neighbor,
+    /// Its host's address, by ARP alone, across a bridge that spans the nodes.
+    AcrossBridge,
     /// Its gateway; and a packet for any address of its range that runs out of hops there.
     Address,
     /// Its gateway alone: a plugin's programs forward the rest.

@@ -54,8 +54,13 @@ fn lists_peers(observations: &Observations) -> bool {
         is_up && it.peers_omitted == 0 && it.predecessor.is_none()
     };
     let overlays = || observations.overlays.values();
-    // Where the network routes, the paths come from the roster itself.
-    let is_from_a_table = |path: &Path| path.entries.reach != Reach::LikelyAddress;
+    // Where the network routes, and with Weave, the paths come from the roster itself.
+    let is_from_a_table = |path: &Path| {
+        !matches!(
+            path.entries.reach,
+            Reach::LikelyAddress | Reach::AcrossBridge
+        )
+    };
     overlays().flat_map(|it| &it.paths).any(is_from_a_table)
         && overlays().all(is_whole)
         && observations.deleted.is_empty()

@@ -23,7 +23,7 @@ pub struct ListedNode {
 pub struct NodeDetails {
     /// Those that the network plugin has published come first.
     pub addresses: Vec<IpAddr>,
-    /// Its `podCIDRs`, which many plugins ignore.
+    /// Its `podCIDRs`, which many plugins ignore; or those that OVN-Kubernetes has given it.
     pub ranges: Vec<IpNet>,
     pub age: Duration,
     /// `None` unless it is Ready.

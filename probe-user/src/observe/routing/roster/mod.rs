@@ -226,6 +226,14 @@ impl Roster {
         details.map_or(&[], |it| &it.ranges)
     }
 
+    /// But for those that are known to be virtual.
+    pub fn other_linux_nodes(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|it| {
+            let is_virtual = it.details().is_some_and(|it| it.is_virtual);
+            it.name() != self.own_name && !it.listed.is_windows && !is_virtual
+        })
+    }
+
     /// Each pod range of each other Node whose details have been read, with that node's address in
     /// the same family if it has one. They are read of every Ready Node that no path leads to.
     pub fn pod_ranges(&self) -> impl Iterator<Item = (IpNet, IpAddr)> {

@@ -5,8 +5,9 @@ mod direct;
 mod ipip;
 mod mapped;
 mod peer_tunnels;
-mod switch;
+pub(super) mod switch;
 mod vxlan;
+pub(super) mod weave;
 mod wireguard;
 
 use std::collections::{BTreeMap, HashSet};
@@ -20,7 +21,8 @@ pub use vxlan::Vxlan;
 
 use super::listings::Listings;
 use super::own_network::OwnNetwork;
-use super::{Entries, Link, LinkKind, Overlay, Path, PeerName, Route, Routing, Tables};
+use super::roster::Roster;
+use super::{Entries, Link, LinkKind, Overlay, Path, PeerName, Reach, Route, Routing, Tables};
 use crate::clock::Moment;
 use crate::net::{Ifindex, Vni};
 
@@ -37,6 +39,11 @@ pub(crate) enum Transport {
     },
     /// The port by which a host joins Open vSwitch, whose tunnels use this UDP port.
     Switch {
+        port: u16,
+        is_ovn: bool,
+    },
+    /// Weave's bridge, whose frames go to other nodes on this UDP port.
+    Weave {
         port: u16,
     },
     Ipip {
@@ -74,6 +81,7 @@ pub(crate) struct Sources<'a> {
     pub tables: &'a Tables,
     pub own: &'a OwnNetwork,
     pub listings: &'a Listings,
+    pub roster: &'a Roster,
     /// The ranges that WireGuard's peers are allowed.
     pub encrypted: &'a HashSet<IpNet>,
     /// True if a tunnel device was deleted, whose peers are then not to be taken for direct ones.
@@ -165,7 +173,8 @@ impl Sources<'_> {
             }
             LinkKind::Ipip { source } => (Transport::Ipip { source }, ipip::survey(self, index)),
             LinkKind::WireGuard => wireguard::survey(self, index),
-            LinkKind::Switch => switch::survey(self, index)?,
+            LinkKind::Switch => switch::survey(self, (index, link), known)?,
+            _ if weave::is_its_bridge(link) => weave::survey(self, index, known)?,
             _ => return None,
         };
         let mut link = link.clone();
@@ -220,7 +229,7 @@ impl Transport {
         match self {
             Self::Vxlan(_) => "VXLAN",
             Self::Geneve { .. } => "Geneve",
-            Self::Mapped { .. } | Self::Switch { .. } => "tunnel",
+            Self::Mapped { .. } | Self::Switch { .. } | Self::Weave { .. } => "tunnel",
             Self::Ipip { .. } => "IPIP",
             Self::PeerTunnels(wrapping) => wrapping.name(),
             Self::WireGuard { .. } => "WireGuard",
@@ -231,9 +240,13 @@ impl Transport {
     /// The bytes that it adds to a pod's packet for `host`.
     pub fn overhead(self, host: IpAddr) -> u32 {
         match self {
-            Self::Vxlan(_) | Self::Geneve { .. } | Self::Mapped { .. } | Self::Switch { .. } => {
-                Vxlan::overhead(host)
-            }
+            // Its Geneve header has one option.
+            Self::Switch { is_ovn: true, .. } => Vxlan::overhead(host) + 8,
+            Self::Vxlan(_)
+            | Self::Geneve { .. }
+            | Self::Mapped { .. }
+            | Self::Switch { .. }
+            | Self::Weave { .. } => Vxlan::overhead(host),
             Self::Ipip { .. } => Wrapping::Ipip.overhead(host),
             Self::PeerTunnels(wrapping) => wrapping.overhead(host),
             Self::WireGuard { .. } => wireguard::overhead(host),
@@ -246,7 +259,8 @@ impl Transport {
             Self::Vxlan(Vxlan { port, .. })
             | Self::Geneve { port }
             | Self::Mapped { port }
-            | Self::Switch { port }
+            | Self::Switch { port, .. }
+            | Self::Weave { port }
             | Self::WireGuard { port } => Outer::Udp(port),
             Self::Ipip { .. } => Outer::Ipip,
             Self::PeerTunnels(wrapping) => wrapping.outer(),
@@ -262,8 +276,8 @@ impl Transport {
 
     /// Whether the peer can be sent an ARP request or a neighbor solicitation.
     pub(super) fn takes_neighbor_probes(self, addresses: &[IpNet], path: &Path) -> bool {
-        self.like_vxlan()
-            .is_some_and(|it| it.takes_neighbor_probes(addresses, path))
+        path.entries.reach == Reach::AcrossBridge
+            || (self.like_vxlan()).is_some_and(|it| it.takes_neighbor_probes(addresses, path))
     }
 
     /// Whether `route` is a way to `path` by this transport, on the device `index`.
@@ -272,6 +286,11 @@ impl Transport {
             Self::Direct if path.reach.is_host() => (hop.device, hop.gateway) == (index, path.host),
             _ => hop.device == path.device.unwrap_or(index),
         })
+    }
+
+    /// True if the tunnel's own device is a port of Open vSwitch.
+    pub fn is_switched(self) -> bool {
+        matches!(self, Self::Switch { .. } | Self::Weave { .. })
     }
 
     /// True if MACs mean nothing, and packets name a peer by its host or its pod range.

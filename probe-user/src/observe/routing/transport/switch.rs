@@ -7,21 +7,65 @@ use ipnet::IpNet;
 
 use super::{Found, Sources, Survey, Transport, add_range};
 use crate::net::{Ifindex, address_at};
-use crate::observe::routing::{Entries, LinkKind, MAIN_TABLE, PeerName, Reach};
+use crate::observe::routing::local_switch::has_pods;
+use crate::observe::routing::{
+    Entries, Link, LinkKind, MAIN_TABLE, Overlay, PeerName, Reach, Route, Tables,
+};
 
-/// `None` if the switch has no tunnel, as where it only holds the uplink.
-pub(super) fn survey(sources: Sources<'_>, index: Ifindex) -> Option<(Transport, Survey)> {
-    let Sources { tables, own, .. } = sources;
-    let port = tables
-        .links
-        .values()
-        .filter(|it| it.bridged)
-        .find_map(|it| match it.kind {
-            LinkKind::Geneve { port } => Some(port),
-            LinkKind::Vxlan(vxlan) => vxlan.flow_based.then_some(vxlan.port),
+const OF_ANTREA: &str = "antrea-gw0";
+const OF_OVN: &str = "ovn-k8s-mp0";
+const GENEVE_PORT: u16 = 6081;
+
+pub(in crate::observe::routing) fn has_usual_name(link: &Link) -> bool {
+    [OF_ANTREA, OF_OVN].contains(&link.name.as_str())
+}
+
+/// The device of the switch's tunnels, and its port. Beside Geneve, VXLAN is for Windows nodes.
+pub(in crate::observe::routing) fn tunnel(tables: &Tables) -> Option<(Ifindex, u16)> {
+    let ports = || tables.links.iter().filter(|(_, it)| it.bridged);
+    let geneve = ports().find_map(|(&index, link)| match link.kind {
+        LinkKind::Geneve { port } => Some((index, port)),
+        _ => None,
+    });
+    geneve.or_else(|| {
+        ports().find_map(|(&index, link)| match link.kind {
+            LinkKind::Vxlan(vxlan) => vxlan.flow_based.then_some((index, vxlan.port)),
             _ => None,
-        })?;
-    let (mut found, mut is_confirmed) = (Found::new(), false);
+        })
+    })
+}
+
+/// The range of OVN-Kubernetes' one route for all pods, where the host has the address `ours`.
+pub(in crate::observe::routing) fn all_pods(
+    tables: &Tables,
+    index: Ifindex,
+    ours: IpNet,
+) -> Option<IpNet> {
+    let routes = tables.routes.covering(ours.addr());
+    let mut ranges = routes.filter(|it| leads_to(index, it)).map(|it| it.to);
+    ranges.find(|it| (1..ours.prefix_len()).contains(&it.prefix_len()))
+}
+
+fn leads_to(index: Ifindex, route: &Route) -> bool {
+    route.table == MAIN_TABLE && route.device() == Some(index)
+}
+
+/// `None` if the switch has no tunnel and is no plugin's, as where it only holds the uplink.
+pub(super) fn survey(
+    sources: Sources<'_>,
+    (index, link): (Ifindex, &Link),
+    known: Option<&Overlay>,
+) -> Option<(Transport, Survey)> {
+    let Sources { tables, own, .. } = sources;
+    let is_uncovered = |it: &Link| it.bridged && matches!(it.kind, LinkKind::OtherTunnel(_));
+    let lacks_tunnel = || has_usual_name(link) && !tables.links.values().any(is_uncovered);
+    let present = tunnel(tables).map(|(_, port)| port);
+    let port = present
+        .or_else(|| known?.transport.outer().port())
+        .or_else(|| lacks_tunnel().then_some(GENEVE_PORT))?;
+    // It may have lost its address before the start.
+    let mut is_confirmed = present.is_some() && has_usual_name(link) && has_pods(tables, index);
+    let mut found = Found::new();
     for ours in tables.addresses_on(index) {
         let Some(place) = (1..=2).find(|&at| address_at(ours, at) == Some(ours.addr())) else {
             continue;
@@ -30,21 +74,18 @@ pub(super) fn survey(sources: Sources<'_>, index: Ifindex) -> Option<(Transport,
             (it.prefix_len(), it.max_prefix_len()) == (ours.prefix_len(), ours.max_prefix_len())
                 && !it.contains(&ours.addr())
         };
-        let through_it = || {
-            (tables.routes.iter()).filter(|it| it.table == MAIN_TABLE && it.device() == Some(index))
-        };
         // Antrea has a route for each peer, via the peer's own port.
-        let routed = through_it()
+        let routed = (tables.routes.iter().filter(|it| leads_to(index, it)))
             .filter(|it| it.hop().and_then(|it| it.gateway) == address_at(it.to, place))
             .map(|it| it.to);
-        // OVN-Kubernetes has one for all pods.
-        let all_pods = through_it()
-            .map(|it| it.to)
-            .find(|it| it.contains(&ours) && (1..ours.prefix_len()).contains(&it.prefix_len()));
-        let listed = own
-            .node_ranges()
-            .map(|(range, _)| range)
-            .filter(|it| all_pods.is_some_and(|all| all.contains(it)));
+        let all_pods = all_pods(tables, index, ours);
+        // A cluster may have several networks, each with such a route.
+        let is_routed = |range: &IpNet| {
+            let route = tables.routes.lookup(range.addr());
+            route.is_some_and(|it| leads_to(index, it) && it.to.prefix_len() > 0)
+        };
+        let listed = own.node_ranges().map(|(range, _)| range);
+        let listed = listed.filter(|it| all_pods.is_some() && is_routed(it));
         is_confirmed |= all_pods.is_some();
         for range in routed.chain(listed).filter(is_peers) {
             let Some(gateway) = address_at(range, place) else {
@@ -64,5 +105,6 @@ pub(super) fn survey(sources: Sources<'_>, index: Ifindex) -> Option<(Transport,
         is_confirmed: is_confirmed || has_routes,
         ..Survey::default()
     };
-    Some((Transport::Switch { port }, survey))
+    let is_ovn = link.name == OF_OVN;
+    Some((Transport::Switch { port, is_ovn }, survey))
 }
