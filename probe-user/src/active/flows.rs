@@ -32,7 +32,7 @@ impl Flows {
         }
     }
 
-    /// The kernel chooses an IPv4 source itself, and needs to be given one for IPv6.
+    /// The kernel can choose an IPv4 source itself, and needs to be given one for IPv6.
     pub fn send(
         &mut self,
         flow: u8,
@@ -44,8 +44,12 @@ impl Flows {
         let mut ping = Vec::new();
         let (written, slot) = match (source, to) {
             (_, IpAddr::V4(to)) => {
-                let packet = PacketBuilder::ipv4([0; 4], to.octets(), HOPS)
-                    .icmpv4_echo_request(id, sequence);
+                let from = match source {
+                    Some(IpAddr::V4(source)) => source.octets(),
+                    _ => [0; 4],
+                };
+                let packet =
+                    PacketBuilder::ipv4(from, to.octets(), HOPS).icmpv4_echo_request(id, sequence);
                 (
                     packet.write(&mut ping, &[]),
                     &mut self.ipv4[usize::from(flow % FLOWS)],

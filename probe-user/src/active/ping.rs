@@ -18,7 +18,7 @@ pub fn answers_ping(address: IpAddr) -> io::Result<bool> {
     let mut is_answered = false;
     for sequence in 0..TRIES {
         // One that cannot leave is as unanswered as any other.
-        let _ = sockets.send_echo(address, sequence, 0, false);
+        let _ = sockets.send_echo((None, address), sequence, 0, false);
         for _ in 0..PAUSES_IN_A_TRY {
             sleep(PAUSE);
             sockets.receive(|reply, _| {

@@ -388,6 +388,7 @@ impl Prober {
             self.other_instances.announce(to, size);
         }
         let size = short.unwrap_or(overlay.link.mtu);
+        let source = source(observations, overlay, path, to);
         match probe.method {
             Method::Neighbor => self
                 .send_neighbor_probe(overlay, path, to, size)
@@ -400,16 +401,16 @@ impl Prober {
                 let mut addresses = on_uplink
                     .chain(overlay.addresses.iter().copied())
                     .map(|it| it.addr());
-                let source = addresses
-                    .find(IpAddr::is_ipv6)
+                let source = (source.or_else(|| addresses.find(IpAddr::is_ipv6)))
                     .or(observations.own.address(true));
                 (self.flows).send(probe.flow, source, to, self.sockets.echo_id, self.sequence)?
             }
-            Method::Echo | Method::HostEcho | Method::DetourEcho | Method::Endpoint => {
-                self.sockets.send_echo(to, self.sequence, size, false)?
-            }
+            Method::Echo | Method::HostEcho | Method::DetourEcho | Method::Endpoint => self
+                .sockets
+                .send_echo((source, to), self.sequence, size, false)?,
             Method::Expiry if path.entries.reach == Reach::Neighbor => {
-                self.sockets.send_echo(to, self.sequence, size, true)?
+                self.sockets
+                    .send_echo((None, to), self.sequence, size, true)?
             }
             Method::Expiry
             | Method::Bounce
@@ -429,7 +430,7 @@ impl Prober {
                 }
             }
             Method::Tcp | Method::HostTcp | Method::DetourTcp => {
-                return Dial::start(to, &self.wakeups).map(Some);
+                return Dial::start(source, to, &self.wakeups).map(Some);
             }
         }
         Ok(None)
@@ -484,6 +485,20 @@ impl Prober {
             }
         })
     }
+}
+
+/// On an uplink the kernel would choose the host's address, and the answer to that comes back even
+/// from a peer that has no way to this node's pods.
+fn source(
+    observations: &Observations,
+    overlay: &Overlay,
+    path: &Path,
+    to: IpAddr,
+) -> Option<IpAddr> {
+    let is_for_a_pod_address = overlay.transport == Transport::Direct
+        && !path.entries.reach.is_host()
+        && path.entries.host != Some(to);
+    (observations.own.address_among_pods(to.is_ipv6())).filter(|_| is_for_a_pod_address)
 }
 
 fn destination(path: &Path, probe: Probe) -> Option<IpAddr> {

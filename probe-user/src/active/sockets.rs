@@ -7,7 +7,10 @@ use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use netvitals_common::overlay::TCP_PROBE_PORT;
-use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
+use nix::sys::socket::{
+    ControlMessage, ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg, sendmsg, setsockopt,
+    sockopt,
+};
 use socket2::{Domain, Protocol, SockAddr, SockAddrStorage, Socket, Type};
 
 use super::filter::{self, Field, KEPT_BYTES};
@@ -167,8 +170,15 @@ impl Sockets {
         send_frame(&self.frames, device, to, ethertype, payload)
     }
 
-    /// With `one_hop`, the first router sends it back, which is for IPv6 only.
-    pub fn send_echo(&self, to: IpAddr, sequence: u16, size: u32, one_hop: bool) -> io::Result<()> {
+    /// Without a `source`, the kernel chooses one. With `one_hop`, the first router sends it back,
+    /// which is for IPv6 only.
+    pub fn send_echo(
+        &self,
+        (source, to): (Option<IpAddr>, IpAddr),
+        sequence: u16,
+        size: u32,
+        one_hop: bool,
+    ) -> io::Result<()> {
         let socket = if to.is_ipv4() {
             &self.icmp4
         } else {
@@ -177,13 +187,45 @@ impl Sockets {
         if to.is_ipv6() {
             socket.set_unicast_hops_v6(if one_hop { 1 } else { 64 })?;
         }
-        socket
-            .send_to(
-                &wire::echo_request(to, self.echo_id, sequence, size),
-                &SocketAddr::new(to, 0).into(),
-            )
-            .map(drop)
+        let ping = wire::echo_request(to, self.echo_id, sequence, size);
+        send_from(socket, source, to, &ping)
     }
+}
+
+fn send_from(socket: &Socket, source: Option<IpAddr>, to: IpAddr, packet: &[u8]) -> io::Result<()> {
+    let (ipv4, ipv6);
+    let control = match source {
+        None => None,
+        Some(IpAddr::V4(source)) => {
+            let s_addr = u32::from_ne_bytes(source.octets());
+            ipv4 = libc::in_pktinfo {
+                ipi_ifindex: 0,
+                ipi_spec_dst: libc::in_addr { s_addr },
+                ipi_addr: libc::in_addr { s_addr: 0 },
+            };
+            Some(ControlMessage::Ipv4PacketInfo(&ipv4))
+        }
+        Some(IpAddr::V6(source)) => {
+            let s6_addr = source.octets();
+            ipv6 = libc::in6_pktinfo {
+                ipi6_ifindex: 0,
+                ipi6_addr: libc::in6_addr { s6_addr },
+            };
+            Some(ControlMessage::Ipv6PacketInfo(&ipv6))
+        }
+    };
+    let (to, parts) = (
+        SockaddrStorage::from(SocketAddr::new(to, 0)),
+        [io::IoSlice::new(packet)],
+    );
+    sendmsg(
+        socket.as_raw_fd(),
+        &parts,
+        control.as_slice(),
+        MsgFlags::empty(),
+        Some(&to),
+    )?;
+    Ok(())
 }
 
 /// Sends a tunnel packet that we wrapped ourselves. As with the device's own, routers may fragment it.
@@ -202,7 +244,7 @@ pub fn send_encapsulated(to: SocketAddr, payload: &[u8]) -> io::Result<()> {
 pub struct Dial(Socket, IpAddr);
 
 impl Dial {
-    pub fn start(to: IpAddr, wakeups: &Wakeups) -> io::Result<Self> {
+    pub fn start(source: Option<IpAddr>, to: IpAddr, wakeups: &Wakeups) -> io::Result<Self> {
         let to = SocketAddr::new(to, TCP_PROBE_PORT);
         let socket = Socket::new(Domain::for_address(to), Type::STREAM.nonblocking(), None)?;
         // The handshake's last ACK is held back and a reset sent instead, so that a server which
@@ -212,6 +254,9 @@ impl Dial {
         match to {
             SocketAddr::V4(_) => setsockopt(&socket, sockopt::Ipv4RecvErr, &true)?,
             SocketAddr::V6(_) => setsockopt(&socket, sockopt::Ipv6RecvErr, &true)?,
+        }
+        if let Some(source) = source {
+            socket.bind(&SocketAddr::new(source, 0).into())?;
         }
         match socket.connect(&to.into()) {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),

@@ -37,6 +37,8 @@ pub(crate) struct OwnNetwork {
     pub pod_mtu: Option<u32>,
     /// For IPv4, then IPv6: an address of this host in its pod ranges.
     addresses: [Option<IpAddr>; 2],
+    /// Or else Cilium's router address, which is in no range that the node knows of.
+    routers: [Option<IpAddr>; 2],
     /// And where it has none, one of a block that no pod has.
     spares: [Option<IpAddr>; 2],
 }
@@ -84,6 +86,8 @@ impl OwnNetwork {
                 .into_iter()
                 .find(|&it| it.is_ipv6() == ipv6 && own.holds(it));
             own.addresses[usize::from(ipv6)] = address;
+            own.routers[usize::from(ipv6)] =
+                (observations.listings.map.as_ref()).and_then(|_| router_address(tables, ipv6));
             own.spares[usize::from(ipv6)] =
                 own.find_spare(tables, ipv6).filter(|_| address.is_none());
         }
@@ -131,6 +135,11 @@ impl OwnNetwork {
 
     pub fn address(&self, ipv6: bool) -> Option<IpAddr> {
         self.addresses[usize::from(ipv6)]
+    }
+
+    /// One that other nodes reach only as they reach this node's pods.
+    pub fn address_among_pods(&self, ipv6: bool) -> Option<IpAddr> {
+        self.routers[usize::from(ipv6)].or(self.address(ipv6))
     }
 
     pub fn spare(&self, ipv6: bool) -> Option<IpAddr> {
@@ -199,6 +208,16 @@ impl OwnNetwork {
 
 pub(crate) fn is_calicos(route: &Route) -> bool {
     CALICO_PROTOCOLS.contains(&route.protocol)
+}
+
+/// Cilium routes this node's own pod range via an address of it that the host holds.
+fn router_address(tables: &Tables, ipv6: bool) -> Option<IpAddr> {
+    let router = |(device, address): (_, IpNet)| {
+        let address = Some(address.addr()).filter(|it| it.is_ipv6() == ipv6)?;
+        let mut hops = tables.routes.covering(address).filter_map(Route::hop);
+        (hops.any(|it| (it.device, it.gateway) == (device, Some(address)))).then_some(address)
+    };
+    tables.addresses().find_map(router)
 }
 
 /// Blackhole routes that Calico has made, or that have a pod inside.
