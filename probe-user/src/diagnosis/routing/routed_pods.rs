@@ -1,12 +1,12 @@
 //! Rules about this node's own pods, where no table lists its peers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::fault::{Fault, FindingText};
 use super::route_text::{family, way_to};
 use crate::clock::{Moment, Span};
 use crate::diagnosis::{Cause, Impact, Key, Symptom};
-use crate::observe::routing::{Observations, RoutedPod, RoutedPodFault, Tables};
+use crate::observe::routing::{LinkKind, Observations, RoutedPod, RoutedPodFault, Tables};
 use crate::report::Locus;
 use crate::text::{plural, shell_word, some_of};
 
@@ -44,6 +44,9 @@ pub fn symptoms(observations: &Observations, now: Moment) -> Vec<Symptom> {
             )];
             evidence
                 .extend((fault == RoutedPodFault::RouteGone).then(|| way_to(tables, pod.address)));
+            if matches!(fault, RoutedPodFault::NoDefaultRoute { .. }) && pod.interface.is_none() {
+                evidence.extend(bare_interfaces(observations));
+            }
             FindingText {
                 subject: subject.clone(),
                 summary: format!("running pods are cut off: {what}"),
@@ -65,6 +68,22 @@ pub fn symptoms(observations: &Observations, now: Moment) -> Vec<Symptom> {
         .symptom(Key::Named(format!("routed pods, by {subject}")), impact)
     };
     by_subject.into_iter().map(symptom).collect()
+}
+
+/// Where a table has been empty since the start, its interface is likely one of these.
+fn bare_interfaces(observations: &Observations) -> Option<String> {
+    let tables = &observations.tables;
+    let of_pods = BTreeSet::from_iter(observations.routed_pods.iter().map(|it| it.link));
+    let bare = tables.links.iter().filter(|&(index, link)| {
+        let is_ethernet =
+            link.kind == LinkKind::Other && link.mac.is_some_and(|it| it.is_unicast());
+        is_ethernet
+            && !link.bridged
+            && !of_pods.contains(index)
+            && tables.addresses_on(*index).next().is_none()
+    });
+    let names = some_of(bare.map(|(_, it)| &it.name));
+    (!names.is_empty()).then(|| format!("without an address: {names}"))
 }
 
 fn subject(tables: &Tables, fault: RoutedPodFault) -> String {
@@ -111,7 +130,8 @@ fn describe(tables: &Tables, pod: &RoutedPod, fault: RoutedPodFault) -> (String,
                     .iter()
                     .filter(|it| it.table == table)
                     .filter_map(|it| it.device())
-                    .min())
+                    .min()
+                    .or(pod.interface))
                 .map(|it| format!(" through {}", tables.name_of(it)))
                 .unwrap_or_default()
             ),

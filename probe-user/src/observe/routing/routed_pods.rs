@@ -28,6 +28,8 @@ pub(crate) struct RoutedPod {
     pub link: Ifindex,
     /// The table that a rule sends its packets to, or did.
     table: Option<u32>,
+    /// The interface that this table leads to, or did.
+    pub interface: Option<Ifindex>,
     /// With the time since which it has had any.
     pub fault: Option<(RoutedPodFault, Moment)>,
 }
@@ -72,6 +74,7 @@ impl RoutedPods {
                 address,
                 link,
                 table: None,
+                interface: None,
                 fault: None,
             };
             // A link with an address of its own is an uplink, or is judged by its subnet.
@@ -139,15 +142,17 @@ impl RoutedPod {
                 .routes
                 .lookup_in(table, anywhere)
                 .and_then(|it| it.device());
-            match (from, interface) {
-                (None, _) => return Some(RoutedPodFault::SourceRuleGone { table }),
-                (_, None) => return Some(RoutedPodFault::NoDefaultRoute { table }),
-                (_, Some(interface))
-                    if self.address.is_ipv4()
-                        && tables.addresses_on(interface).next().is_none() =>
-                {
-                    return Some(RoutedPodFault::NoAddress { interface });
-                }
+            self.interface = interface.or(self.interface);
+            // The kernel removes an interface's routes with its last address.
+            let lacks_address = |it: &Ifindex| {
+                let mut addresses = tables.addresses_on(*it);
+                tables.links.contains_key(it) && addresses.all(|it| it.addr().is_ipv6())
+            };
+            let bare = (self.interface).filter(|it| self.address.is_ipv4() && lacks_address(it));
+            match (from, bare, interface) {
+                (None, ..) => return Some(RoutedPodFault::SourceRuleGone { table }),
+                (_, Some(interface), _) => return Some(RoutedPodFault::NoAddress { interface }),
+                (.., None) => return Some(RoutedPodFault::NoDefaultRoute { table }),
                 _ => {}
             }
         }
