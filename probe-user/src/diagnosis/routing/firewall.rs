@@ -152,6 +152,17 @@ pub fn may_be_policy(suspects: &Suspects, overlay: &Overlay) -> bool {
     matches!(blame(suspects, ipv6), Blame::Policy)
 }
 
+/// The rule that drops forwarded packets, unless it is a network policy's: whether it is the default
+/// of a host's firewall, a line of evidence, and the command that lists its chain.
+pub fn forward_rule(suspects: &Suspects, ipv6: bool) -> Option<(bool, String, String)> {
+    let Blame::Rule(rule, owner, growth) = blame(suspects, ipv6) else {
+        return None;
+    };
+    let is_last = rule.position.is_none() || rule.table.name == "firewalld";
+    let is_default = owner == Owner::HostFirewall && is_last;
+    Some((is_default, evidence(rule, growth), listing(rule)))
+}
+
 /// A line of evidence about the rule that drops tunnel packets.
 pub fn tunnel_rule(suspects: &Suspects, inbound: bool, ipv6: bool) -> Option<String> {
     let rules = rules_at(

@@ -18,6 +18,7 @@ mod lost_packets;
 mod node;
 mod overlay;
 mod plugin;
+mod pod_drops;
 mod pods;
 mod roster;
 mod route_text;
@@ -34,6 +35,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 pub(crate) use node::expected_device;
+pub(crate) use pod_drops::wants_packets_of_pods;
 pub(crate) use sampling::wants_packets;
 pub(crate) use steps::{is_listed, local_pod_test};
 pub use steps::{path_test, row};
@@ -145,6 +147,7 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
         .chain(local_switch::symptoms(observations, now));
     let (lasting, brief): (Vec<_>, _) = of_pods.partition(|it| it.seen.length() >= policy.hold);
     symptoms.extend(lasting);
+    symptoms.extend(pod_drops::symptoms(observations));
     symptoms.extend(
         observations
             .routed_pods

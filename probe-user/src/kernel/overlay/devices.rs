@@ -59,6 +59,13 @@ pub fn to_watch(observations: &Observations) -> BTreeMap<Ifindex, DeviceRecord> 
         };
         devices.insert(index, record);
     }
+    let pods = &observations.pod_drops;
+    let of_pod = DeviceRecord {
+        flow_based: 1,
+        traits: pods.sampled_since.map_or(RESTING, |_| 0),
+        ..DeviceRecord::zeroed()
+    };
+    devices.extend(pods.links().map(|link| (link, of_pod)));
     devices
 }
 

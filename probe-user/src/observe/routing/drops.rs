@@ -176,6 +176,7 @@ impl Observations {
                 if reason == Reason::NETFILTER && forwarded {
                     self.suspects.note_forward_drops(count);
                 }
+                self.pod_drops.record(dropped, now);
                 if let Some(overlay) = self.overlays.get_mut(&self.overlay_index(device)) {
                     overlay.dropped_inner(&self.tables, &self.pods, dropped, now);
                 }

@@ -40,7 +40,7 @@ pub(crate) struct Place {
 }
 
 impl<T> Directions<T> {
-    fn way(&mut self, inbound: bool) -> &mut T {
+    pub(super) fn way(&mut self, inbound: bool) -> &mut T {
         if inbound {
             &mut self.inbound
         } else {

@@ -46,6 +46,8 @@ pub enum Input {
     ForwardingOff(Option<String>),
     /// Whether the packet programs are on this overlay, where they are not always.
     Sampling(Ifindex, bool),
+    /// And whether they are on pods' own links.
+    SamplingPods(bool),
 
     /// One second of a peer's packets.
     Traffic(Ifindex, Counterpart, Activity),
@@ -120,6 +122,10 @@ impl Observations {
                     overlay.forwarding.count_from(at);
                 }
             }
+            Input::SamplingPods(is_on) => {
+                self.pod_drops.set_sampling(is_on, at);
+                self.pods_are_stale = true;
+            }
             Input::PodAddresses(link, addresses) => {
                 self.pods.set_addresses(link, addresses);
                 self.pods_are_stale = true;
@@ -132,6 +138,7 @@ impl Observations {
             Input::Traffic(device, path, activity) => self.saw(device, path, &activity, at),
             Input::Forwarded(device) => self.forwarded(device),
             Input::Opened(device, opened) => {
+                self.pod_drops.opened(device, opened);
                 if let Some(overlay) = self.overlay_of(device) {
                     overlay.forwarding.opened(opened);
                 }

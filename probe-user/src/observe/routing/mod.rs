@@ -15,6 +15,7 @@ mod overlay;
 mod own_network;
 mod path;
 mod plugin;
+mod pod_drops;
 mod pods;
 mod probe;
 pub(crate) mod roster;
@@ -90,6 +91,7 @@ pub struct Observations {
     pub(crate) agents: Option<Vec<String>>,
     pub(crate) pods: LocalPods,
     pub(crate) routed_pods: routed_pods::RoutedPods,
+    pub(crate) pod_drops: pod_drops::PodDrops,
     pub(crate) switch: local_switch::LocalSwitch,
     pub(crate) roster: roster::Roster,
     pub(crate) own: own_network::OwnNetwork,
@@ -193,6 +195,7 @@ impl Observations {
         );
         self.routed_pods.refresh(&self.tables, &self.pods, now);
         (self.switch).refresh(&self.tables, &self.overlays, &self.pods, now);
+        self.choose_pod_links();
         for overlay in self.overlays.values_mut() {
             overlay.find_detours(&self.tables, &self.pods);
         }
@@ -281,6 +284,7 @@ impl Observations {
         }
         self.filtered_tunnel_packets
             .take_if(|it| it.has_paused(gap, now));
+        self.pod_drops.age(gap, now);
         if !self.has_netfilter_drops() {
             self.suspects = Suspects::default();
         }
@@ -289,6 +293,7 @@ impl Observations {
     /// True while it is worth reading the ruleset, to learn what drops them.
     pub(crate) fn has_netfilter_drops(&self) -> bool {
         self.filtered_tunnel_packets.is_some()
+            || self.pod_drops.has_netfilter_drops()
             || self
                 .overlays
                 .values()

@@ -411,6 +411,7 @@ impl Watch for RoutingWatch {
         self.plugin.follow(&mut self.routing, now);
         self.roster.follow(&mut self.routing, now);
         self.maps.follow(&mut self.routing, now);
+        pods::follow_samples(&mut self.routing, now);
         self.follow_tables(now);
         self.pods.read(&mut self.routing, now);
         self.refresh(now);

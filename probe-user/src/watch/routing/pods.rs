@@ -1,9 +1,10 @@
-//! Learns the addresses of this node's pods.
+//! Learns the addresses of this node's pods, and has their links sampled.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::clock::Moment;
+use crate::diagnosis::routing::wants_packets_of_pods;
 use crate::host::netlink;
 use crate::net::Ifindex;
 use crate::observe::routing::{FarEnd, Input, MAX_POD_LINKS};
@@ -27,6 +28,14 @@ struct Known {
     far_end: FarEnd,
     found: Moment,
     next: Moment,
+}
+
+/// The programs follow at the next refresh, which this asks for.
+pub fn follow_samples(routing: &mut Feed<Routing>, now: Moment) {
+    let is_wanted = wants_packets_of_pods(&routing.observations, now);
+    if is_wanted != routing.observations.pod_drops.sampled_since.is_some() {
+        routing.apply(now, Input::SamplingPods(is_wanted));
+    }
 }
 
 impl PodReader {
