@@ -22,6 +22,9 @@ fn entries_in_place(peer: PeerContext<'_>) -> String {
         Transport::WireGuard { .. } => {
             return "the route and the WireGuard peer are in place".into();
         }
+        Transport::Switch { .. } => {
+            return "the route is in place; the switch's flows are not read, and may be lost: ovs-ofctl dump-flows br-int".into();
+        }
         Transport::Weave { .. } => {
             return "Weave would fall back on UDP 6783, so that or TCP 6783 is blocked too, or its agent is not connected".into();
         }
