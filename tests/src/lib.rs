@@ -39,6 +39,7 @@ mod process;
 mod product;
 mod prometheus;
 mod report;
+mod roster;
 mod timing;
 mod traffic;
 

@@ -34,13 +34,18 @@ impl Drop for Server {
 impl Host {
     /// Listens on `address`, and gives each connection to `handle` on a thread of its own.
     #[track_caller]
-    pub fn listen(&self, address: SocketAddr, handle: fn(TcpStream) -> io::Result<()>) -> Server {
+    pub fn listen(
+        &self,
+        address: SocketAddr,
+        handle: impl Fn(TcpStream) -> io::Result<()> + Clone + Send + 'static,
+    ) -> Server {
         let listener = self
             .within(|| TcpListener::bind(address))
             .expect("the port is free");
         let accepting = listener.try_clone().expect("a free descriptor");
         let acceptor = thread::spawn(move || {
             while let Ok((client, _)) = accepting.accept() {
+                let handle = handle.clone();
                 thread::spawn(move || handle(client));
             }
         });

@@ -139,7 +139,7 @@ impl Plugin for Gke {
 
 impl Node {
     /// Gives AWS's second interface its address and its table.
-    fn configure_second_uplink(&self) {
+    pub fn configure_second_uplink(&self) {
         let (address, gateway) = (offset(self.address(), 1), self.gateway());
         self.ip(format!(
             "link set {AWS_SECOND_UPLINK} up

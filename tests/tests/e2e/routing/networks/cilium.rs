@@ -40,7 +40,7 @@ fn forward_policy_of_drop_that_the_programs_bypass_is_healthy(lab: &Lab) {
 }
 
 // The peer's lease ran out, and the agents have not heard of its new address.
-on_layouts!(peer_whose_address_changed_is_named_by_the_old_one:; long: CILIUM);
+on_layouts!(peer_whose_address_changed_is_named_by_the_old_one:; long: CILIUM, CILIUM_NATIVE);
 fn peer_whose_address_changed_is_named_by_the_old_one(lab: &Lab) {
     let b = lab.node(2);
     let (probe, _traffic) = watch_busy(lab);
@@ -51,6 +51,21 @@ fn peer_whose_address_changed_is_named_by_the_old_one(lab: &Lab) {
     ));
     expect_cut_off(lab, b);
     probe.expect_only(Cause::PeerUnreachable, b.address());
+}
+
+/// The peer still answers this host's own address.
+#[test]
+#[ignore = "a long test"]
+fn native_peer_without_its_route_back_is_named() {
+    let lab = Lab::new(Layout::CILIUM_NATIVE, 3);
+    let [a, b, _] = lab.nodes();
+    let probe = a.serve();
+    expect_peers_ok(&probe, 2);
+    b.remove_route(a);
+    expect_cut_off(&lab, b);
+    probe.expect_only(Cause::PodTrafficBlocked, b.address());
+    b.program(a);
+    expect_recovery(&probe);
 }
 
 /// Cilium has moved the rule for the local table, and systemd-networkd deletes it as foreign.

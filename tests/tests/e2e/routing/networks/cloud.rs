@@ -6,7 +6,7 @@ use netvitals_lab::{AWS_SECOND_UPLINK, Finding, Layout, Locus};
 use super::*;
 
 on_layouts!(healthy_node_is_unknown_and_names_the_flag_that_would_help:; long: AWS, AZURE, GKE);
-fn healthy_node_is_unknown_and_names_the_flag_that_would_help(lab: &Lab) {
+pub fn healthy_node_is_unknown_and_names_the_flag_that_would_help(lab: &Lab) {
     let (probe, _traffic) = (lab.node(1).serve(), chatter(lab));
     probe.stays_quiet();
     probe.expect_state(Check::Routing, State::Unknown);
@@ -16,7 +16,7 @@ fn healthy_node_is_unknown_and_names_the_flag_that_would_help(lab: &Lab) {
 
 /// Cuts node 1's pod off with `damage` while a daemon watches. Returns its finding, once cleared.
 #[track_caller]
-fn expect_local_fault(lab: &Lab, cause: Cause, damage: impl FnOnce(&Node) -> Fault) -> Finding {
+pub fn expect_local_fault(lab: &Lab, cause: Cause, damage: impl FnOnce(&Node) -> Fault) -> Finding {
     let [a, b, _] = lab.nodes();
     let (probe, _traffic) = (a.serve(), chatter(lab));
     probe.stays_quiet_for(HOLD);
@@ -111,4 +111,112 @@ fn aws_second_interface_without_its_default_route_is_named() {
         )
     })
     .expect_mention(AWS_SECOND_UPLINK);
+}
+
+/// The kernel removes the interface's routes with its address.
+#[test]
+#[ignore = "a long test"]
+fn aws_second_interface_without_its_address_is_named() {
+    let lab = Lab::new(Layout::AWS, 3);
+    let [a, b, _] = lab.nodes();
+    let probe = a.serve();
+    probe.stays_quiet_for(HOLD);
+    a.sh(format!("ip -4 address flush dev {AWS_SECOND_UPLINK}"));
+    expect_isolated(&lab);
+    probe.expect_only(Cause::PodLinkBroken, AWS_SECOND_UPLINK);
+    (a.serve().expect_only(Cause::PodLinkBroken, Subject::Any)).expect_mention(AWS_SECOND_UPLINK);
+    a.configure_second_uplink();
+    expect_reach(a, b);
+    probe.expect_clear();
+}
+
+on_layouts!(forward_policy_of_drop_is_named:; long: AWS, AZURE, GKE; guest: WEAVE);
+fn forward_policy_of_drop_is_named(lab: &Lab) {
+    expect_local_fault(lab, Cause::ForwardDropped, |node| {
+        node.firewall("forward", "policy drop")
+    });
+}
+
+/// Docker sets that policy when it starts. Nothing calls this node's pods.
+#[test]
+#[ignore = "a long test"]
+fn dockers_forward_policy_is_named_from_outgoing_connections_alone() {
+    let lab = Lab::new(Layout::GKE, 3);
+    let [a, b, _] = lab.nodes();
+    a.sh("iptables-nft -P FORWARD DROP");
+    expect_isolated(&lab);
+    let (probe, _traffic) = (a.serve(), a.chatter(&[b]));
+    (probe.expect_only(Cause::ForwardDropped, Subject::Any)).expect_mention("the policy");
+}
+
+on_layouts!(firewalls_that_drop_on_purpose_are_healthy:; long: AWS);
+fn firewalls_that_drop_on_purpose_are_healthy(lab: &Lab) {
+    let [a, b, c] = lab.nodes();
+    let (denied, allowed) = (c.pod_address(), b.pod_address());
+    let (probe, _denied) = (a.serve(), a.chatter(&[c]));
+    a.sh(format!("iptables-nft -A FORWARD -d {denied} -j DROP"));
+    expect_cut_off(lab, c);
+    probe.stays_quiet();
+
+    let _allowed = a.chatter(&[b]);
+    a.sh(format!(
+        "iptables-nft -F FORWARD; iptables-nft -A FORWARD -d {allowed} -j ACCEPT
+         iptables-nft -A FORWARD -s {allowed} -j ACCEPT; iptables-nft -P FORWARD DROP"
+    ));
+    expect_cut_off(lab, c);
+    probe.stays_quiet();
+}
+
+on_layouts!(network_policy_that_denies_everything_is_healthy:; long: AZURE);
+fn network_policy_that_denies_everything_is_healthy(lab: &Lab) {
+    let a = lab.node(1);
+    a.sh(
+        "iptables-nft -N AZURE-NPM; iptables-nft -A AZURE-NPM -j DROP
+          iptables-nft -A FORWARD -j AZURE-NPM",
+    );
+    expect_isolated(lab);
+    let (probe, _traffic) = (a.serve(), chatter(lab));
+    probe.stays_quiet();
+}
+
+// udev gives the link a new MAC, and the pod goes on sending to the old one.
+on_layouts!(pod_link_whose_mac_changed_is_named:; long: AWS, AZURE);
+fn pod_link_whose_mac_changed_is_named(lab: &Lab) {
+    let link = lab.node(1).pod_link();
+    expect_local_fault(lab, Cause::PodLinkBroken, |node| {
+        let before = node.sh(format!("cat /sys/class/net/{link}/address"));
+        let set = |mac| format!("ip link set {link} address {mac}");
+        node.fault(set("8e:41:07:c2:55:19"), set(before.trim()))
+    })
+    .expect_mention(link)
+    .expect_mention("MACAddressPolicy");
+}
+
+#[test]
+#[ignore = "a long test"]
+fn range_that_the_cloud_no_longer_routes_is_named_with_the_roster() {
+    let lab = Lab::new(Layout::GKE, 3);
+    let [a, b, _] = lab.nodes();
+    let probe = a.serve_with_roster();
+    expect_peers_ok(&probe, 2);
+    let fault = b.remove_cloud_route();
+    expect_cut_off(&lab, b);
+    probe.expect_only(Cause::PodTrafficBlocked, b.address());
+    fault.repair();
+    expect_recovery(&probe);
+}
+
+/// Every peer's pods still answer this host's own address.
+#[test]
+#[ignore = "a long test"]
+fn own_range_that_the_cloud_no_longer_routes_is_named_with_the_roster() {
+    let lab = Lab::new(Layout::GKE, 3);
+    let a = lab.node(1);
+    let probe = a.serve_with_roster();
+    expect_peers_ok(&probe, 2);
+    let fault = a.remove_cloud_route();
+    expect_isolated(&lab);
+    probe.expect_only(Cause::PodTrafficBlocked, a.device());
+    fault.repair();
+    expect_recovery(&probe);
 }

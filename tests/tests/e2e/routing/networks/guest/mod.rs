@@ -2,6 +2,9 @@
 
 mod antrea;
 mod ipip;
+mod open_vswitch;
+mod ovn;
+mod weave;
 mod wireguard;
 
 use netvitals_lab::Layout;

@@ -1,0 +1,93 @@
+//! A stand-in for the API server that answers the roster's two requests, for labs that have no real one.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::{Daemon, Node, Style, Vtep, eventually};
+
+const KUBECONFIG: &str = "/run/roster.kubeconfig";
+const COLUMNS: &str = "Name Status Roles Age Version Internal-IP External-IP OS-Image";
+const LONG_AGO: &str = "2001-01-01T00:00:00Z";
+/// Where no table shows the size of the cluster, daemons spread their first list over 125 s.
+const FIRST_LIST: Duration = Duration::from_secs(170);
+
+impl Node {
+    /// Starts the daemon with `--roster`, and waits until that has given it peers.
+    #[track_caller]
+    pub fn serve_with_roster(&self) -> Daemon {
+        let all = (1..=self.cluster_size).map(|number| self.vtep_of(number));
+        let nodes = Vec::from_iter(all.map(|it| node_object(&it, self.overlay().style)));
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, 6443));
+        self.keep(self.listen(address, move |client| answer(client, &nodes)));
+        let kubeconfig = json!({
+            "current-context": "lab",
+            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+            "clusters": [{"name": "lab", "cluster": {"server": format!("http://{address}")}}],
+            "users": [{"name": "lab", "user": {}}],
+        });
+        self.write(KUBECONFIG, kubeconfig.to_string());
+        let daemon = self.serve_with(&["--roster", "--kubeconfig", KUBECONFIG]);
+        let has_peers = || {
+            std::thread::sleep(Duration::from_secs(1));
+            daemon.metric("netvitals_peers") > 0.0
+        };
+        assert!(eventually(FIRST_LIST, has_peers), "{:#?}", daemon.report());
+        daemon
+    }
+}
+
+fn node_object(vtep: &Vtep, style: Style) -> Value {
+    let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": LONG_AGO});
+    let mut node = json!({
+        "metadata": {"name": format!("node-{}", vtep.number), "creationTimestamp": LONG_AGO},
+        "status": {"addresses": [{"address": vtep.underlay}], "conditions": [ready]},
+    });
+    let ranges = json!([vtep.blocks[0].to_string()]);
+    match style {
+        Style::Ovn => {
+            let subnets = json!({"default": ranges}).to_string();
+            node["metadata"]["annotations"] = json!({"k8s.ovn.org/node-subnets": subnets});
+        }
+        Style::Weave | Style::Aws | Style::Azure => {}
+        _ => node["spec"] = json!({"podCIDRs": ranges}),
+    }
+    node
+}
+
+fn answer(mut client: TcpStream, nodes: &[Value]) -> io::Result<()> {
+    let lines = BufReader::new(&client).lines().map_while(Result::ok);
+    let request = String::from_iter(lines.take_while(|it| !it.is_empty()));
+    let body = match request.split_once("metadata.name%3D") {
+        Some((_, rest)) => {
+            let name = rest.split(['&', ' ']).next();
+            let named = nodes
+                .iter()
+                .filter(|it| it["metadata"]["name"].as_str() == name);
+            json!({"items": Vec::from_iter(named)})
+        }
+        None => table(nodes),
+    };
+    let body = body.to_string();
+    write!(
+        client,
+        "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    )
+}
+
+fn table(nodes: &[Value]) -> Value {
+    let row = |node: &Value| {
+        let (name, address) = (
+            &node["metadata"]["name"],
+            &node["status"]["addresses"][0]["address"],
+        );
+        json!({"cells": [name, "Ready", "", "", "", address, "<none>", "Linux"]})
+    };
+    json!({
+        "columnDefinitions": Vec::from_iter(COLUMNS.split(' ').map(|name| json!({"name": name}))),
+        "rows": Vec::from_iter(nodes.iter().map(row)),
+    })
+}
