@@ -22,10 +22,13 @@ impl Node {
         let nodes = Vec::from_iter(all.map(|it| node_object(&it, self.overlay().style)));
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, 6443));
         self.keep(self.listen(address, move |client| answer(client, &nodes)));
+        // An empty list of authorities keeps the client from asking for the system's, which a guest lacks.
+        let cluster =
+            json!({"server": format!("http://{address}"), "certificate-authority-data": "Cg=="});
         let kubeconfig = json!({
             "current-context": "lab",
             "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
-            "clusters": [{"name": "lab", "cluster": {"server": format!("http://{address}")}}],
+            "clusters": [{"name": "lab", "cluster": cluster}],
             "users": [{"name": "lab", "user": {}}],
         });
         self.write(KUBECONFIG, kubeconfig.to_string());
