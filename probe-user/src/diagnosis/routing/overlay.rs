@@ -298,9 +298,8 @@ fn is_doubtful(peer: PeerContext<'_>, policy: Policy) -> bool {
         .recovery
         .ended_outage
         .is_some_and(|ended_outage| now.since(ended_outage) <= SUCCESS_AGE);
-    let is_long_silent = peer
-        .silence()
-        .is_some_and(|silence| silence.length() >= policy.hold);
+    let is_long_silent = (peer.silence().into_iter().chain(path.block_silence()))
+        .any(|silence| silence.length() >= policy.hold);
     (!policy.active && (is_unanswered() || diversions::is_unproven(path, now)))
         || is_long_silent
         || (has_just_recovered && peer.awaits_retrial())

@@ -235,6 +235,17 @@ impl Path {
         (round_trip < Some(silence.last - PROBE_PATIENCE)).then_some(Span { first, ..silence })
     }
 
+    /// Since when no address of its blocks has answered, while pods' SYNs go unanswered too. That is
+    /// an accusation only after a whole scan.
+    pub(crate) fn block_silence(&self) -> Option<Span> {
+        let range = &self.evidence.range;
+        let has_answered = range.probes.answered.or(range.bounces.answered).is_some();
+        let (lost, syns) = (range.probes.lost?, self.unanswered_syns()?);
+        let is_cut_off = self.evidence.tcp.round_trip < Some(syns.span.first);
+        (self.entries.reach == Reach::HostAndBlocks && has_answered && is_cut_off)
+            .then_some(lost.span)
+    }
+
     /// True if its host answers, and nothing has lately shown that its pods' addresses are reached.
     pub(crate) fn is_range_unproven(&self, lately: Moment) -> bool {
         let (probes, tcp) = (self.evidence.range.probes, &self.evidence.tcp);

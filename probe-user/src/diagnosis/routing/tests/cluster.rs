@@ -44,6 +44,19 @@ pub fn mac(node: Node) -> MacAddress {
     MacAddress([2, 0, 0, 0, high, low])
 }
 
+/// By the first that it has of a MAC, a host and a gateway.
+fn node_of(entries: Entries) -> Node {
+    let bits = |address| match address {
+        IpAddr::V4(address) => address.to_bits(),
+        IpAddr::V6(_) => panic!("the cluster has IPv4 only"),
+    };
+    match (entries.mac, entries.host) {
+        (Some(MacAddress([.., high, low])), _) => Node::from_be_bytes([high, low]),
+        (None, Some(address)) => (bits(address) - bits(host(0))) as Node,
+        (None, None) => (bits(entries.gateway.unwrap()) >> 8) as Node,
+    }
+}
+
 pub fn route(to: IpNet, device: Ifindex, gateway: Option<IpAddr>) -> Route {
     Route {
         to,
@@ -176,6 +189,15 @@ pub struct Cluster {
 impl Cluster {
     /// With the peers 1 to `peers`, before the first second.
     pub fn of(peers: Node) -> Self {
+        let mut cluster = Self::without_overlay();
+        cluster.apply(Change::Link(BRIDGE, link("cni0", LinkKind::Bridge)));
+        cluster.add_route(route(range(0), BRIDGE, None));
+        cluster.make_device(peers);
+        cluster
+    }
+
+    /// A node that has only its uplink.
+    pub fn without_overlay() -> Self {
         let mut cluster = Self {
             now: Moment::BOOT + Duration::from_secs(1000),
             active: true,
@@ -195,9 +217,6 @@ impl Cluster {
             UPLINK,
             "172.16.0.1".parse().ok(),
         ));
-        cluster.apply(Change::Link(BRIDGE, link("cni0", LinkKind::Bridge)));
-        cluster.add_route(route(range(0), BRIDGE, None));
-        cluster.make_device(peers);
         cluster
     }
 
@@ -388,13 +407,12 @@ impl Cluster {
         let seen = &self.step.model().observations;
         for (id, probes) in self.schedule.next_round(seen, self.now) {
             let entries = self.seen().peer(id).unwrap().1.entries;
-            let [.., high, low] = entries.mac.unwrap().0;
-            let node = Node::from_be_bytes([high, low]);
+            let node = node_of(entries);
             let path = self.path(node).clone();
             self.give(Input::Visited(id));
             for probe in probes {
                 let is_misdirected =
-                    probe.method.is_tunnelled() && entries.host != Some(host(node));
+                    probe.method.is_tunnelled() && entries.host.is_some_and(|it| it != host(node));
                 let is_lost = is_misdirected
                     || path.ignores(probe)
                     || (probe.method.is_tunnelled() && self.chance() < path.loss)

@@ -1,5 +1,6 @@
 //! The rules and the schedule of probes, together, against a simulated network and clock.
 
+mod blocks;
 mod causes;
 mod cluster;
 mod healthy;
@@ -7,3 +8,4 @@ mod partial;
 mod properties;
 mod roster;
 mod scale;
+mod switches;
