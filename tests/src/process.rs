@@ -121,6 +121,16 @@ impl Process {
             .count() as u64
     }
 
+    /// In user space and in the kernel, since its start.
+    pub fn cpu_seconds(&self) -> f64 {
+        const TICKS_PER_SECOND: f64 = 100.0;
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid()));
+        let stat = stat.expect("the process runs");
+        let user_and_system = stat.split(' ').skip(13).take(2);
+        let ticks = user_and_system.map(|it| it.parse::<f64>().expect("a number of ticks"));
+        ticks.sum::<f64>() / TICKS_PER_SECOND
+    }
+
     pub fn stdout(&self) -> String {
         read_shared(&self.stdout)
     }

@@ -5,6 +5,7 @@
 mod diversions;
 mod firewall;
 mod healthy;
+mod ipcache_cost;
 mod loss;
 mod networks;
 mod node;

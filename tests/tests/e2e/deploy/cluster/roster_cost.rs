@@ -1,7 +1,7 @@
 //! What the roster of 5,000 Nodes costs a daemon and the API server. docs/roster.md has the figures.
 
 use std::time::{Duration, Instant};
-use std::{fs, iter, thread};
+use std::{iter, thread};
 
 use netvitals_lab::{Check, Lab, Process, eventually, wait_until};
 use serde_json::{Value, json};
@@ -138,9 +138,9 @@ fn five_thousand_nodes() {
         ),
     ] {
         let options = format!("http1.1\nno-sessionid\nheader \"Connection: close\"\n{options}");
-        let (before, began) = (cpu_seconds(&api.process), Instant::now());
+        let (before, began) = (api.process.cpu_seconds(), Instant::now());
         let bytes = finish(api.send_all(iter::repeat_n((path, options), count), &[]));
-        let each = (cpu_seconds(&api.process) - before) * 1000.0 / count as f64;
+        let each = (api.process.cpu_seconds() - before) * 1000.0 / count as f64;
         let (bytes, time) = (bytes / count as u64, began.elapsed());
         println!(
             "{what}: {bytes} bytes and {each:.1} ms of the server's CPU, of {count} in {time:.1?}"
@@ -161,14 +161,4 @@ fn finish(curl: Process) -> u64 {
     eventually(Duration::from_secs(600), || !curl.is_running());
     let sizes = curl.output();
     sizes.lines().map(|it| it.parse::<u64>().unwrap()).sum()
-}
-
-fn cpu_seconds(process: &Process) -> f64 {
-    const TICKS_PER_SECOND: f64 = 100.0;
-    let stat = fs::read_to_string(format!("/proc/{}/stat", process.pid())).unwrap();
-    let user_and_system = stat.split(' ').skip(13).take(2);
-    user_and_system
-        .map(|it| it.parse::<f64>().unwrap())
-        .sum::<f64>()
-        / TICKS_PER_SECOND
 }
