@@ -122,24 +122,26 @@ impl LocalSwitch {
     /// An earlier plugin may have left its gateway behind, so one without pods has no fault.
     fn gateway_fault(&self, tables: &Tables, index: Ifindex, link: &Link) -> Option<SwitchFault> {
         self.pods.iter().find_map(|pod| {
-            let ours = self.address_like(pod.address);
-            if !link.up {
-                return Some(SwitchFault::GatewayDown);
-            } else if ours.is_none_or(|it| tables.holder_of(it.addr()).is_none()) {
-                return Some(SwitchFault::NoAddress(ours));
-            }
             let by = tables.decide(Query {
                 from: None,
                 to: pod.address,
                 entrance: FROM_THE_HOST,
             });
+            let is_reached = by.device() == Some(index);
             let mut routes = tables.routes.covering(pod.address);
-            (by.device() != Some(index)).then(|| {
-                match routes.any(|it| it.device() == Some(index)) {
-                    true => SwitchFault::Diverted(pod.address, by),
-                    false => SwitchFault::NoRouteToPod(pod.address),
+            match self.address_like(pod.address) {
+                _ if !link.up => Some(SwitchFault::GatewayDown),
+                Some(ours) if tables.holder_of(ours.addr()).is_none() => {
+                    Some(SwitchFault::NoAddress(Some(ours)))
                 }
-            })
+                // Where Antrea only enforces policies, it has no address, and a route for each pod.
+                _ if is_reached => None,
+                None => Some(SwitchFault::NoAddress(None)),
+                _ if routes.any(|it| it.device() == Some(index)) => {
+                    Some(SwitchFault::Diverted(pod.address, by))
+                }
+                _ => Some(SwitchFault::NoRouteToPod(pod.address)),
+            }
         })
     }
 
@@ -168,14 +170,18 @@ fn find_gateway<'a>(
     overlays: &BTreeMap<Ifindex, Overlay>,
     known: Option<Ifindex>,
 ) -> Option<(Ifindex, &'a Link)> {
-    let is_gateway = |&(index, link): &(Ifindex, &Link)| match overlays.get(&index) {
-        Some(it) if matches!(it.transport, Transport::Switch { .. }) => {
-            switch::has_usual_name(link) || !it.paths.is_empty() || known == Some(index)
-        }
-        _ => weave::is_its_bridge(link),
+    let is_gateway = |&(index, link): &(Ifindex, &Link)| {
+        let has_had_peers = |it: &Overlay| {
+            matches!(it.transport, Transport::Switch { .. })
+                && (!it.paths.is_empty() || known == Some(index))
+        };
+        switch::has_usual_name(link)
+            || weave::is_its_bridge(link)
+            || overlays.get(&index).is_some_and(has_had_peers)
     };
     let links = tables.links.iter().map(|(&index, link)| (index, link));
-    (links.filter(is_gateway)).max_by_key(|&(index, _)| has_pods(tables, index))
+    (links.filter(is_gateway))
+        .max_by_key(|&(index, _)| (has_pods(tables, index), overlays.contains_key(&index)))
 }
 
 /// Whether a link into another namespace is attached to the switch or bridge of `gateway`.

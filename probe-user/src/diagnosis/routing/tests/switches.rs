@@ -119,6 +119,19 @@ fn other_networks_on_the_switch_and_beside_it_are_healthy() {
 }
 
 #[test]
+fn antrea_that_only_enforces_policies_is_healthy() {
+    let mut cluster = Cluster::without_overlay();
+    cluster.apply(Change::Link(DATAPATH, link("ovs-system", LinkKind::Switch)));
+    cluster.apply(Change::Link(DEVICE, link("antrea-gw0", LinkKind::Switch)));
+    add_pod(&mut cluster, POD, Some(DATAPATH), "172.16.9.9/16");
+    let to_pod = route("172.16.9.9/32".parse().unwrap(), DEVICE, None);
+    cluster.add_route(to_pod);
+    cluster.stays_quiet(3 * HOLD);
+    cluster.apply(Change::RouteGone(to_pod));
+    cluster.finds(Cause::PodLinkBroken, "antrea-gw0");
+}
+
+#[test]
 fn pods_that_each_get_their_address_before_their_port_are_healthy() {
     let mut cluster = antrea("antrea-gw0");
     for place in 40..100 {

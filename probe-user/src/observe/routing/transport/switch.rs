@@ -17,7 +17,7 @@ const OF_OVN: &str = "ovn-k8s-mp0";
 const GENEVE_PORT: u16 = 6081;
 
 pub(in crate::observe::routing) fn has_usual_name(link: &Link) -> bool {
-    [OF_ANTREA, OF_OVN].contains(&link.name.as_str())
+    link.kind == LinkKind::Switch && [OF_ANTREA, OF_OVN].contains(&link.name.as_str())
 }
 
 /// The device of the switch's tunnels, and its port. Beside Geneve, VXLAN is for Windows nodes.
@@ -63,8 +63,9 @@ pub(super) fn survey(
     let port = present
         .or_else(|| known?.transport.outer().port())
         .or_else(|| lacks_tunnel().then_some(GENEVE_PORT))?;
-    // It may have lost its address before the start.
-    let mut is_confirmed = present.is_some() && has_usual_name(link) && has_pods(tables, index);
+    let is_ovn = link.name == OF_OVN;
+    // It may have lost its route before the start.
+    let mut is_confirmed = is_ovn && present.is_some() && has_pods(tables, index);
     let mut found = Found::new();
     for ours in tables.addresses_on(index) {
         let Some(place) = (1..=2).find(|&at| address_at(ours, at) == Some(ours.addr())) else {
@@ -105,6 +106,5 @@ pub(super) fn survey(
         is_confirmed: is_confirmed || has_routes,
         ..Survey::default()
     };
-    let is_ovn = link.name == OF_OVN;
     Some((Transport::Switch { port, is_ovn }, survey))
 }
