@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use super::pods::LocalPods;
 use super::rules::{Decision, FROM_THE_HOST, Query};
 use super::transport::{switch, weave};
-use super::{Link, LinkKind, Overlay, Tables, Transport};
+use super::{Evidence, Link, LinkKind, Overlay, Tables, Transport};
 use crate::clock::Moment;
 use crate::net::Ifindex;
 
@@ -60,7 +60,7 @@ impl LocalSwitch {
     pub(super) fn refresh(
         &mut self,
         tables: &Tables,
-        overlays: &BTreeMap<Ifindex, Overlay>,
+        overlays: &mut BTreeMap<Ifindex, Overlay>,
         local: &LocalPods,
         now: Moment,
     ) {
@@ -85,6 +85,14 @@ impl LocalSwitch {
             LinkKind::Bridge => self.pods.first().and(joint_fault(tables, index)),
             _ => self.tunnel_fault(tables, overlays.get(&index)?),
         });
+        // The probes that were lost meanwhile say nothing of the peers.
+        if self.fault.is_some() && fault.is_none() {
+            let paths = overlays
+                .get_mut(&index)
+                .into_iter()
+                .flat_map(|it| &mut it.paths);
+            paths.for_each(|it| *it.evidence = Evidence::new_at(now));
+        }
         let since = self.fault.take().map_or(now, |(_, since)| since);
         self.fault = fault.map(|it| (it, since));
     }

@@ -194,7 +194,7 @@ impl Observations {
             now,
         );
         self.routed_pods.refresh(&self.tables, &self.pods, now);
-        (self.switch).refresh(&self.tables, &self.overlays, &self.pods, now);
+        (self.switch).refresh(&self.tables, &mut self.overlays, &self.pods, now);
         self.choose_pod_links();
         for overlay in self.overlays.values_mut() {
             overlay.find_detours(&self.tables, &self.pods);

@@ -140,10 +140,6 @@ impl Overlay {
         survey.found.extend(departed);
         let found = survey.found;
 
-        let unproven = || Evidence {
-            changed: Some(now),
-            ..Evidence::default()
-        };
         self.peers_omitted = found.len().saturating_sub(PEER_LIMIT);
         let mut before = std::mem::take(&mut self.paths).into_iter().peekable();
         self.paths.reserve_exact(found.len() - self.peers_omitted);
@@ -159,7 +155,7 @@ impl Overlay {
                     takes_neighbor_probes: false,
                     sent: Default::default(),
                     received: Default::default(),
-                    evidence: Box::new(unproven()),
+                    evidence: Box::new(Evidence::new_at(now)),
                     departed: None,
                 });
             let has_departed = ranges.is_empty() && transport.has_one_entry_for_a_peer();
@@ -172,7 +168,7 @@ impl Overlay {
             }
             let entries = with_what_was_learned(tables, self.index, transport, &path, entries);
             if !is_same || path.entries != entries {
-                *path.evidence = unproven();
+                *path.evidence = Evidence::new_at(now);
             }
             (path.entries, path.node.mac, path.node.host) = (
                 entries,

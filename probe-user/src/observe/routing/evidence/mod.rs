@@ -67,6 +67,14 @@ pub(crate) struct Visits {
 }
 
 impl Evidence {
+    /// For a path that has just changed.
+    pub(super) fn new_at(now: Moment) -> Self {
+        Self {
+            changed: Some(now),
+            ..Self::default()
+        }
+    }
+
     pub fn round_trip(&self) -> Option<Moment> {
         self.tunnel.probes.answered.max(self.traffic.round_trip)
     }
