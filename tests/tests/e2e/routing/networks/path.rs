@@ -7,7 +7,8 @@ use super::*;
 on_layouts!(dead_host_is_named_and_clears: HOST_GW;
     long: CALICO_BGP_V6, CILIUM, HOST_GW_V6, CALICO_BGP, DIRECT_ROUTING, CILIUM_NATIVE,
     CALICO_EBPF;
-    guest: CALICO_IPIP, FLANNEL_WIREGUARD, KUBE_ROUTER_TUNNELS, CALICO_WIREGUARD, GENEVE_ROUTED);
+    guest: CALICO_IPIP, FLANNEL_WIREGUARD, KUBE_ROUTER_TUNNELS, CALICO_WIREGUARD, GENEVE_ROUTED,
+    CILIUM_GENEVE);
 fn dead_host_is_named_and_clears(lab: &Lab) {
     let b = lab.node(2);
     let (probe, _traffic) = watch_busy(lab);
@@ -22,7 +23,8 @@ fn dead_host_is_named_and_clears(lab: &Lab) {
 on_layouts!(blocked_tunnel_is_named_and_clears: CALICO_EBPF;
     long: CILIUM;
     guest: CALICO_IPIP, KUBE_ROUTER, FLANNEL_WIREGUARD, CALICO_WIREGUARD, GENEVE_ROUTED,
-    GENEVE_FLOW_BASED, FELIX_IPIP, IPIP_CROSS_SUBNET, FLANNEL_IPIP, WIREGUARD_OVER_DIRECT);
+    GENEVE_FLOW_BASED, FELIX_IPIP, IPIP_CROSS_SUBNET, FLANNEL_IPIP, WIREGUARD_OVER_DIRECT,
+    CILIUM_GENEVE);
 fn blocked_tunnel_is_named_and_clears(lab: &Lab) {
     let (probe, _traffic) = watch_busy(lab);
     let fault = lab.block_tunnel_to(lab.node(3));
@@ -91,7 +93,7 @@ fn source_check_from_before_the_start_is_named_on_an_idle_node(lab: &Lab) {
 
 on_layouts!(narrow_hop_is_measured: HOST_GW;
     long: CILIUM, CALICO_BGP, CALICO_BGP_V6, CALICO_EBPF;
-    guest: CALICO_IPIP, FLANNEL_WIREGUARD, KUBE_ROUTER_TUNNELS, GENEVE_FLOW_BASED);
+    guest: CALICO_IPIP, FLANNEL_WIREGUARD, KUBE_ROUTER_TUNNELS, GENEVE_FLOW_BASED, CILIUM_GENEVE);
 fn narrow_hop_is_measured(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     // WireGuard pads to 16 bytes, and so can send a packet of this size and none just above it.

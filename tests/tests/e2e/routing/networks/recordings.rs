@@ -55,9 +55,9 @@ fn each_recording_replays_to_its_one_finding_and_the_repair() {
             timeline.iter().all(|it| it.closed.is_some()),
             "{name} stays open"
         );
-        // In a cloud, no table lists a peer that could prove the node healthy.
+        // Without the roster, these list no peer that could prove the node healthy.
         let end = match network {
-            "aws" | "azure" | "gke" => State::Unknown,
+            "aws" | "azure" | "gke" | "ovn" | "weave" => State::Unknown,
             _ => State::Ok,
         };
         let report: Report = replay(&file, &[]).json();

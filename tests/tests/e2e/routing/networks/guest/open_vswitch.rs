@@ -45,11 +45,17 @@ pub fn expect_gateway_fault(lab: &Lab, damage: impl FnOnce(&Node) -> Fault) -> F
     let finding = probe.expect_only(Cause::PodLinkBroken, gateway(a));
     fault.repair();
     a.program_all();
+    expect_repair(a, &probe);
+    finding
+}
+
+/// Without the roster, only Antrea has peers to prove.
+#[track_caller]
+fn expect_repair(node: &Node, probe: &Daemon) {
     probe.expect_clear();
-    if a.overlay().style == Style::Antrea {
+    if node.overlay().style == Style::Antrea {
         probe.expect_state(Check::Routing, State::Ok);
     }
-    finding
 }
 
 /// As systemd-networkd does when it restarts. Pods still talk, and the kubelet's probes fail.
@@ -138,9 +144,10 @@ fn pod_link_that_leaves_its_bridge_is_named(lab: &Lab) {
 
 on_layouts!(tunnel_device_that_is_down_is_named:; guest: ANTREA, OVN);
 fn tunnel_device_that_is_down_is_named(lab: &Lab) {
-    expect_reach(lab.node(1), lab.node(2));
-    expect_local_fault(lab, Cause::DeviceDown, |node| {
-        take_down(node, node.device())
-    })
-    .expect_mention(lab.node(1).device());
+    let (a, probe) = (lab.node(1), watch(lab));
+    let fault = take_down(a, a.device());
+    expect_isolated(lab);
+    probe.expect_only(Cause::DeviceDown, a.device());
+    fault.repair();
+    expect_repair(a, &probe);
 }

@@ -17,7 +17,7 @@ fn bridge_that_is_down_is_named() {
 fn bridge_that_loses_all_its_ports_is_one_finding() {
     let lab = Lab::new(Layout::WEAVE, 3);
     expect_local_fault(&lab, Cause::PodLinkBroken, |node| {
-        let links = format!("vethwe-bridge {}", node.pod_link());
+        let links = format!("{} vethwe-bridge", node.pod_link());
         let set = |master| format!("for link in {links}; do ip link set $link {master}; done");
         node.fault(set("nomaster"), set("master weave"))
     })
