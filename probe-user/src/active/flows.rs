@@ -8,8 +8,9 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use etherparse::{IpHeaders, Ipv6FlowLabel, Ipv6Header, PacketBuilder};
-use socket2::{Domain, Protocol, Socket, Type};
+use socket2::Socket;
 
+use super::sockets::for_whole_packets;
 use crate::observe::routing::FLOWS;
 
 const HOPS: u8 = 64;
@@ -31,7 +32,7 @@ impl Flows {
         }
     }
 
-    /// The kernel chooses an IPv4 source itself, and needs to be given one for IPv6.
+    /// The kernel can choose an IPv4 source itself, and needs to be given one for IPv6.
     pub fn send(
         &mut self,
         flow: u8,
@@ -43,8 +44,12 @@ impl Flows {
         let mut ping = Vec::new();
         let (written, slot) = match (source, to) {
             (_, IpAddr::V4(to)) => {
-                let packet = PacketBuilder::ipv4([0; 4], to.octets(), HOPS)
-                    .icmpv4_echo_request(id, sequence);
+                let from = match source {
+                    Some(IpAddr::V4(source)) => source.octets(),
+                    _ => [0; 4],
+                };
+                let packet =
+                    PacketBuilder::ipv4(from, to.octets(), HOPS).icmpv4_echo_request(id, sequence);
                 (
                     packet.write(&mut ping, &[]),
                     &mut self.ipv4[usize::from(flow % FLOWS)],
@@ -79,14 +84,9 @@ impl Flows {
     }
 }
 
-/// It receives nothing. An IPv4 one keeps its hash whomever it later sends to.
+/// An IPv4 socket keeps its hash whomever it later sends to.
 fn open(first: SocketAddr) -> io::Result<Socket> {
-    let protocol = Protocol::from(libc::IPPROTO_RAW);
-    let socket = Socket::new(
-        Domain::for_address(first),
-        Type::RAW.nonblocking(),
-        Some(protocol),
-    )?;
+    let socket = for_whole_packets(first)?;
     if first.is_ipv4() {
         socket.connect(&first.into())?;
     }

@@ -41,7 +41,9 @@ pub(crate) fn may_skim(observations: &Observations, now: Moment) -> bool {
                 || (overlay.paths.iter()).any(|it| needs_packets(it, now) || doubts_tcp(it, now))
         }
     };
-    observations.is_probing && !observations.overlays.values().any(is_in_doubt)
+    observations.is_probing
+        && observations.pod_drops.sampled_since.is_none()
+        && !observations.overlays.values().any(is_in_doubt)
 }
 
 fn is_time_for_old_doubts(now: Moment) -> bool {

@@ -47,6 +47,8 @@ pub enum Input {
     ForwardingOff(Option<String>),
     /// Whether the packet programs are on this overlay, where they are not always.
     Sampling(Ifindex, bool),
+    /// And whether they are on pods' own links.
+    SamplingPods(bool),
     /// Whether they see only samples of the traffic of this tunnel.
     Skimming(Ifindex, bool),
 
@@ -108,6 +110,8 @@ impl Observations {
             Input::Refresh => _ = self.refresh(at),
             Input::Sysctls(device, sysctls) => {
                 if let Some(overlay) = self.overlays.get_mut(&device) {
+                    self.stale |= overlay.settings.ignores_arp_for_other_devices
+                        != sysctls.ignores_arp_for_other_devices;
                     overlay.settings = sysctls;
                 }
             }
@@ -136,6 +140,10 @@ impl Observations {
                     overlay.forwarding.count_from(at);
                 }
             }
+            Input::SamplingPods(is_on) => {
+                self.pod_drops.set_sampling(is_on, at);
+                self.stale = true;
+            }
             Input::PodAddresses(link, addresses) => {
                 self.pods.set_addresses(link, addresses);
                 self.note_change(Urgent::Pods, at);
@@ -148,7 +156,8 @@ impl Observations {
             Input::Traffic(device, path, activity) => self.saw(device, path, &activity, at),
             Input::Forwarded(device) => self.forwarded(device),
             Input::Opened(device, opened) => {
-                if let Some(overlay) = self.overlays.get_mut(&self.overlay_index(device)) {
+                self.pod_drops.opened(device, opened);
+                if let Some(overlay) = self.overlay_of(device) {
                     overlay.forwarding.opened(opened);
                 }
             }

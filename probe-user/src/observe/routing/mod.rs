@@ -10,10 +10,12 @@ mod firewall;
 mod forwarding;
 mod input;
 mod listings;
+mod local_switch;
 mod overlay;
 mod own_network;
 mod path;
 mod plugin;
+mod pod_drops;
 mod pods;
 mod probe;
 pub(crate) mod roster;
@@ -44,6 +46,7 @@ pub(crate) use firewall::{MAX_FIREWALL_RULES, Suspects};
 pub use forwarding::Directions;
 pub use input::Input;
 pub use listings::{MappedNode, PluginMap, WireGuardDevice};
+pub(crate) use local_switch::{PortFault, SwitchFault, SwitchPod};
 pub use overlay::{Overlay, PEER_LIMIT, Sysctls};
 pub use path::{Entries, Path, PeerName, Routing, Underlay};
 pub(crate) use path::{OUTLIVES_PROBES, Reach};
@@ -91,6 +94,8 @@ pub struct Observations {
     pub(crate) agents: Option<Vec<String>>,
     pub(crate) pods: LocalPods,
     pub(crate) routed_pods: routed_pods::RoutedPods,
+    pub(crate) pod_drops: pod_drops::PodDrops,
+    pub(crate) switch: local_switch::LocalSwitch,
     pub(crate) roster: roster::Roster,
     pub(crate) own: own_network::OwnNetwork,
     pub(crate) listings: listings::Listings,
@@ -150,6 +155,7 @@ impl Observations {
         match &change {
             Change::LinkGone { index, moved_away } => {
                 self.pods.forget(*index);
+                // Its index may come back as another device's before the next refresh.
                 self.listings.wireguard.remove(index);
                 if let Some(overlay) = self.overlays.remove(index).filter(|_| !moved_away) {
                     self.record_deleted(overlay);
@@ -170,6 +176,7 @@ impl Observations {
     }
 
     pub fn replace_tables(&mut self, tables: Tables) {
+        (self.listings.wireguard).retain(|index, _| tables.links.contains_key(index));
         (self.tables, self.stale) = (tables, true);
     }
 
@@ -197,6 +204,8 @@ impl Observations {
             now,
         );
         self.routed_pods.refresh(&self.tables, &self.pods, now);
+        (self.switch).refresh(&self.tables, &mut self.overlays, &self.pods, now);
+        self.choose_pod_links();
         if self.stale {
             for overlay in self.overlays.values_mut() {
                 overlay.find_detours(&self.tables, &self.pods);
@@ -210,42 +219,21 @@ impl Observations {
 
     fn refresh_overlays(&mut self, now: Moment) {
         self.own = own_network::OwnNetwork::of(self);
-        (self.listings.wireguard).retain(|index, _| self.tables.links.contains_key(index));
         let peers = self.listings.wireguard.values().flat_map(|it| &it.peers);
         let sources = transport::Sources {
             encrypted: &peers.flat_map(|(_, ranges)| ranges).copied().collect(),
             tables: &self.tables,
             own: &self.own,
             listings: &self.listings,
+            roster: &self.roster,
             has_lost_tunnel: !self.deleted.is_empty(),
         };
         let mut before = std::mem::take(&mut self.overlays);
+        let tunnels = sources.tunnels(&before);
+        self.overlays = sources.overlays_among(tunnels, &mut before, now);
         // A peer is routed directly only if no tunnel has it.
-        for are_tunnels in [true, false] {
-            let candidates = match are_tunnels {
-                true => sources.tunnels(&before),
-                false => sources.uplinks(&self.overlays, &before),
-            };
-            for candidate in candidates {
-                let Candidate {
-                    index, transport, ..
-                } = candidate;
-                let known = before.remove(&index);
-                let was_overlay = known.is_some();
-                let mut overlay =
-                    known.unwrap_or_else(|| Overlay::with(index, &candidate.link, transport));
-                let is_overlay = overlay.update(&self.tables, candidate, now) || was_overlay;
-                overlay.find_pod_bridge(
-                    &self.tables,
-                    [false, true]
-                        .into_iter()
-                        .filter_map(|it| self.own.address(it)),
-                );
-                if is_overlay && !(transport.is_sampled() && overlay.paths.is_empty()) {
-                    self.overlays.insert(index, overlay);
-                }
-            }
-        }
+        let uplinks = sources.uplinks(&self.overlays, &before);
+        (self.overlays).extend(sources.overlays_among(uplinks, &mut before, now));
         // One that has only been put into a bridge is not gone.
         before.retain(|index, _| !self.tables.links.contains_key(index));
         before
@@ -260,7 +248,7 @@ impl Observations {
         let Some(link) = self.tables.links.get(&device) else {
             return device;
         };
-        let is_switch = |it: &&Overlay| matches!(it.transport, Transport::Switch { .. });
+        let is_switch = |it: &&Overlay| it.transport.is_switched();
         match link.kind {
             LinkKind::PeerTunnel(tunnel) => tunnel.wrapping.group(),
             LinkKind::Geneve { .. }
@@ -273,6 +261,10 @@ impl Observations {
                 .map_or(device, |it| it.index),
             _ => device,
         }
+    }
+
+    fn overlay_of(&mut self, device: Ifindex) -> Option<&mut Overlay> {
+        self.overlays.get_mut(&self.overlay_index(device))
     }
 
     /// Whether it is a spare device: it has only an FDB, and another carries the pods of its family.
@@ -306,6 +298,7 @@ impl Observations {
         }
         self.filtered_tunnel_packets
             .take_if(|it| it.has_paused(gap, now));
+        self.pod_drops.age(gap, now);
         if !self.has_netfilter_drops() {
             self.suspects = Suspects::default();
         }
@@ -314,6 +307,7 @@ impl Observations {
     /// True while it is worth reading the ruleset, to learn what drops them.
     pub(crate) fn has_netfilter_drops(&self) -> bool {
         self.filtered_tunnel_packets.is_some()
+            || self.pod_drops.has_netfilter_drops()
             || self
                 .overlays
                 .values()
@@ -387,7 +381,7 @@ impl Observations {
         activity: &Activity,
         now: Moment,
     ) {
-        let Some(overlay) = self.overlays.get_mut(&self.overlay_index(device)) else {
+        let Some(overlay) = self.overlay_of(device) else {
             return;
         };
         let positions: Vec<_> = match counterpart {
@@ -412,7 +406,7 @@ impl Observations {
 
     /// Notes that a packet from another device was forwarded into the tunnel.
     pub fn forwarded(&mut self, device: Ifindex) {
-        if let Some(overlay) = self.overlays.get_mut(&self.overlay_index(device)) {
+        if let Some(overlay) = self.overlay_of(device) {
             overlay.forwarding.forwarded();
         }
     }

@@ -72,6 +72,9 @@ pub struct Sysctls {
     /// The name of the one that keeps packets across the pods' bridge from netfilter.
     #[serde(default)]
     pub bridge_filter_off: Option<String>,
+    /// Whether `arp_ignore` is set. It is read only for Weave's bridge.
+    #[serde(default)]
+    pub ignores_arp_for_other_devices: bool,
 }
 
 impl Overlay {
@@ -140,10 +143,6 @@ impl Overlay {
         survey.found.extend(departed);
         let found = survey.found;
 
-        let unproven = || Evidence {
-            changed: Some(now),
-            ..Evidence::default()
-        };
         self.peers_omitted = found.len().saturating_sub(PEER_LIMIT);
         // The old paths leave at the front and the new ones join at the back, in the same memory.
         let mut paths = VecDeque::from(std::mem::take(&mut self.paths));
@@ -163,7 +162,7 @@ impl Overlay {
                 takes_neighbor_probes: false,
                 sent: Default::default(),
                 received: Default::default(),
-                evidence: Box::new(unproven()),
+                evidence: Box::new(Evidence::new_at(now)),
                 departed: None,
                 has_passed_rules: false,
             });
@@ -178,7 +177,7 @@ impl Overlay {
             }
             let entries = with_what_was_learned(tables, self.index, transport, &path, entries);
             if !is_same || path.entries != entries {
-                *path.evidence = unproven();
+                *path.evidence = Evidence::new_at(now);
             }
             (path.entries, path.node.mac, path.node.host) = (
                 entries,
@@ -279,7 +278,7 @@ impl Overlay {
     /// False where a plugin's own programs may carry the pods' packets, whatever the routes say.
     pub(super) fn is_routed_by_the_kernel(&self) -> bool {
         let has_programs = match self.transport {
-            Transport::Mapped { .. } | Transport::Switch { .. } => true,
+            Transport::Mapped { .. } | Transport::Switch { .. } | Transport::Weave { .. } => true,
             Transport::Direct => {
                 (self.paths.first()).is_none_or(|it| it.entries.reach == Reach::MappedAddress)
             }

@@ -71,6 +71,8 @@ impl Entries {
 pub(crate) enum Reach {
     /// Its tunnel device, by ARP too.
     Neighbor,
+    /// Its host's address, by ARP alone, across a bridge that spans the nodes.
+    AcrossBridge,
     /// Its gateway; and a packet for any address of its range that runs out of hops there.
     Address,
     /// Its gateway alone: a plugin's programs forward the rest.
@@ -233,6 +235,17 @@ impl Path {
         };
         let first = round_trip.map_or(silence.first, |it| it.max(silence.first));
         (round_trip < Some(silence.last - PROBE_PATIENCE)).then_some(Span { first, ..silence })
+    }
+
+    /// Since when no address of its blocks has answered, while pods' SYNs go unanswered too. That is
+    /// an accusation only after a whole scan.
+    pub(crate) fn block_silence(&self) -> Option<Span> {
+        let range = &self.evidence.range;
+        let has_answered = range.probes.answered.or(range.bounces.answered).is_some();
+        let (lost, syns) = (range.probes.lost?, self.unanswered_syns()?);
+        let is_cut_off = self.evidence.tcp.round_trip < Some(syns.span.first);
+        (self.entries.reach == Reach::HostAndBlocks && has_answered && is_cut_off)
+            .then_some(lost.span)
     }
 
     /// True if its host answers, and nothing has lately shown that its pods' addresses are reached.

@@ -6,6 +6,7 @@ mod busy;
 mod diversions;
 mod firewall;
 mod healthy;
+mod ipcache_cost;
 mod loss;
 mod networks;
 mod node;
