@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::own_network::is_calicos;
 use super::{Change, LinkKind, Observations, Route};
 use crate::clock::Moment;
 use crate::net::{Ifindex, is_routable};
@@ -86,8 +85,7 @@ impl Observations {
                 false => Urgent::Peers,
             };
         };
-        let is_foreign = !is_calicos(route)
-            && self.own.recognises(route).is_none()
+        let is_foreign = self.own.recognises(route).is_none()
             && (self.overlays.values())
                 .all(|it| !it.has_part_in(route.to) && it.with_host(gateway).next().is_none());
         if is_foreign {

@@ -12,6 +12,7 @@ use crate::net::Ifindex;
 use crate::observe::routing::*;
 
 const MANY: Node = 1000;
+const BIRD: u8 = 12;
 
 fn skimmed() -> Cluster {
     let mut cluster = Cluster::running(3);
@@ -124,7 +125,10 @@ fn pods_and_foreign_routes_leave_the_peers_of_large_tables_for_later() {
     let (veth, router) = (Ifindex(50), Ipv4Addr::new(172, 16, 0, 1).into());
     cluster.apply(Change::Link(veth, link("veth1", LinkKind::Other)));
     cluster.add_route(route("fe80::/64".parse().unwrap(), veth, None));
-    cluster.add_route(route("32.0.5.0/24".parse().unwrap(), UPLINK, Some(router)));
+    cluster.add_route(Route {
+        protocol: BIRD,
+        ..route("32.0.5.0/24".parse().unwrap(), UPLINK, Some(router))
+    });
     assert!(cluster.seen().needs_refresh() && !cluster.seen().are_peers_stale());
     let become_stale = |_: &u64| {
         cluster.tick(|_| {});
