@@ -1,5 +1,6 @@
 //! The project's chores.
 
+mod architecture;
 mod bench;
 mod cluster;
 mod demo;
@@ -34,9 +35,9 @@ enum Chore {
         #[arg(long)]
         check: bool,
     },
-    /// Make a static binary, an OCI image and a Debian package in target/dist
+    /// Make the binaries, packages, image, chart and kubectl plugin in target/dist
     Dist(dist::Options),
-    /// Run the end-to-end tests on Debian's 6.1 and 6.12 kernels, in QEMU
+    /// Run the end-to-end tests on Debian's 5.10, 6.1 and 6.12 kernels and on arm64, in QEMU
     Vm(vm::Options),
     /// Put one daemon through a long run of random faults, repairs and pod churn
     Soak(soak::Options),

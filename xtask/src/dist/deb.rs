@@ -6,7 +6,8 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::{VERSION, architecture, install, read};
+use super::{VERSION, install, read};
+use crate::architecture::Architecture;
 use crate::shell::{Run, workspace};
 
 const SETTINGS: &str = "etc/default/netvitals";
@@ -29,7 +30,8 @@ const COMPLETIONS: [(&str, &str); 3] = [
     ("zsh", "usr/share/zsh/vendor-completions/_netvitals"),
 ];
 
-pub fn pack(binary: &Path, package: &Path) -> Result<()> {
+/// `native` is a build that runs on this machine. It writes the manual and the completions.
+pub fn pack(binary: &Path, native: &Path, package: &Path) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let root = scratch.path();
 
@@ -39,17 +41,17 @@ pub fn pack(binary: &Path, package: &Path) -> Result<()> {
         install(&read(&workspace().join(source))?, &root.join(place), mode)?;
     }
     for (shell, place) in COMPLETIONS {
-        let script = Command::new(binary).args(["completions", shell]).read()?;
+        let script = Command::new(native).args(["completions", shell]).read()?;
         install(script.as_bytes(), &root.join(place), 0o644)?;
     }
     let manual = root.join("usr/share/man/man1");
-    Command::new(binary).arg("manual").arg(&manual).run()?;
+    Command::new(native).arg("manual").arg(&manual).run()?;
     Command::new("gzip").arg("-9nr").arg(&manual).run()?;
 
     let control = format!(
         "{}Version: {VERSION}\nArchitecture: {}\n",
         fs::read_to_string(workspace().join("deploy/debian/control"))?,
-        architecture()?
+        Architecture::of_program(binary)?.name()
     );
     fs::write(root.join("DEBIAN/control"), control)?;
     fs::write(root.join("DEBIAN/conffiles"), format!("/{SETTINGS}\n"))?;

@@ -2,13 +2,14 @@
 //! container engine, and the same files always give the same digest.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{VERSION, architecture, install, read};
+use super::{VERSION, install, read};
+use crate::architecture::Architecture;
 use crate::shell::Run;
 
 /// Every node pulls the image, perhaps over a network that is already in trouble.
@@ -23,22 +24,30 @@ pub enum Layer {
 }
 
 pub fn pack(binary: &Path, archive: &Path) -> Result<()> {
-    let root = tempfile::tempdir()?;
-    install(
-        &read(binary)?,
-        &root.path().join("usr/bin/netvitals"),
-        0o755,
-    )?;
-    let name = format!("localhost/netvitals:{VERSION}");
-    let config =
-        json!({"Entrypoint": ["/usr/bin/netvitals"], "Cmd": ["serve"], "Env": ["PATH=/usr/bin"]});
-    pack_folder(root.path(), &name, &config, Layer::Compressed, archive)?;
-    let size = fs::metadata(archive)?.len();
-    ensure!(
-        size <= MAX_BYTES,
-        "the image takes {size} bytes, and may take {MAX_BYTES}"
-    );
-    Ok(())
+    let layout = tempfile::tempdir()?;
+    Image::of_binary(layout.path(), binary)?.archive(layout.path(), &own_name(), archive)
+}
+
+/// One image, from which each node takes the binary of its architecture.
+pub fn pack_for_several(binaries: &[PathBuf], archive: &Path) -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let layout = scratch.path();
+    let manifests = binaries
+        .iter()
+        .map(|binary| {
+            let mut manifest = Image::of_binary(layout, binary)?.manifest.descriptor;
+            let architecture = Architecture::of_program(binary)?.name();
+            manifest["platform"] = json!({"architecture": architecture, "os": "linux"});
+            Ok(manifest)
+        })
+        .collect::<Result<Vec<_>>>()?;
+    let index = json!({
+        "schemaVersion": 2,
+        "mediaType": "application/vnd.oci.image.index.v1+json",
+        "manifests": manifests,
+    });
+    let index = Blob::store(layout, "index.v1+json", index.to_string().as_bytes())?;
+    archive_layout(layout, index, &own_name(), archive)
 }
 
 /// Makes an image of the files under `root`. `config` says what it runs.
@@ -49,45 +58,100 @@ pub fn pack_folder(
     form: Layer,
     archive: &Path,
 ) -> Result<()> {
-    let scratch = tempfile::tempdir()?;
-    let [layer, layout] = ["layer", "layout"].map(|name| scratch.path().join(name));
-    tar(root, &layer)?;
-    let config = json!({
-        "architecture": architecture()?,
-        "os": "linux",
-        "config": config,
-        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", sha256(&layer)?)]},
-    });
-    let config = Blob::store(&layout, "config.v1+json", config.to_string().as_bytes())?;
-    let layer = match form {
-        Layer::Plain => Blob::store(&layout, "layer.v1.tar", &read(&layer)?)?,
-        Layer::Compressed => {
-            Command::new("gzip").arg("-9n").arg(&layer).run()?;
-            let compressed = read(&layer.with_extension("gz"))?;
-            Blob::store(&layout, "layer.v1.tar+gzip", &compressed)?
-        }
-    };
-    let manifest = json!({
-        "schemaVersion": 2,
-        "mediaType": "application/vnd.oci.image.manifest.v1+json",
-        "config": config.descriptor,
-        "layers": [layer.descriptor],
-    });
-    let mut manifest =
-        Blob::store(&layout, "manifest.v1+json", manifest.to_string().as_bytes())?.descriptor;
+    let (layout, architecture) = (tempfile::tempdir()?, Architecture::of_this_machine()?);
+    let image = Image::of_folder(layout.path(), root, architecture, config, form)?;
+    image.archive(layout.path(), name, archive)
+}
 
-    manifest["annotations"] =
+fn own_name() -> String {
+    format!("localhost/netvitals:{VERSION}")
+}
+
+/// The files of one architecture.
+struct Image {
+    manifest: Blob,
+    config: Blob,
+    layer: Blob,
+}
+
+impl Image {
+    fn of_binary(layout: &Path, binary: &Path) -> Result<Self> {
+        let root = tempfile::tempdir()?;
+        let root = root.path();
+        install(&read(binary)?, &root.join("usr/bin/netvitals"), 0o755)?;
+        let config = json!({"Entrypoint": ["/usr/bin/netvitals"], "Cmd": ["serve"], "Env": ["PATH=/usr/bin"]});
+        let architecture = Architecture::of_program(binary)?;
+        let image = Self::of_folder(layout, root, architecture, &config, Layer::Compressed)?;
+        let size = fs::metadata(layout.join(&image.layer.path))?.len();
+        ensure!(
+            size <= MAX_BYTES,
+            "the image takes {size} bytes, and may take {MAX_BYTES}"
+        );
+        Ok(image)
+    }
+
+    fn of_folder(
+        layout: &Path,
+        root: &Path,
+        architecture: Architecture,
+        config: &Value,
+        form: Layer,
+    ) -> Result<Self> {
+        let scratch = tempfile::tempdir()?;
+        let layer = scratch.path().join("layer");
+        tar(root, &layer)?;
+        let config = json!({
+            "architecture": architecture.name(),
+            "os": "linux",
+            "config": config,
+            "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", sha256(&layer)?)]},
+        });
+        let config = Blob::store(layout, "config.v1+json", config.to_string().as_bytes())?;
+        let layer = match form {
+            Layer::Plain => Blob::store(layout, "layer.v1.tar", &read(&layer)?)?,
+            Layer::Compressed => {
+                Command::new("gzip").arg("-9n").arg(&layer).run()?;
+                let compressed = read(&layer.with_extension("gz"))?;
+                Blob::store(layout, "layer.v1.tar+gzip", &compressed)?
+            }
+        };
+        let manifest = json!({
+            "schemaVersion": 2,
+            "mediaType": "application/vnd.oci.image.manifest.v1+json",
+            "config": config.descriptor,
+            "layers": [layer.descriptor],
+        });
+        Ok(Self {
+            manifest: Blob::store(layout, "manifest.v1+json", manifest.to_string().as_bytes())?,
+            config,
+            layer,
+        })
+    }
+
+    /// With the index that `docker load` reads, which has no room for several architectures.
+    fn archive(self, layout: &Path, name: &str, archive: &Path) -> Result<()> {
+        let docker_index =
+            json!([{"Config": self.config.path, "Layers": [self.layer.path], "RepoTags": [name]}]);
+        fs::write(layout.join("manifest.json"), docker_index.to_string())?;
+        archive_layout(layout, self.manifest, name, archive)
+    }
+}
+
+/// Gives `top` its name, and archives it with all that it refers to.
+fn archive_layout(layout: &Path, top: Blob, name: &str, archive: &Path) -> Result<()> {
+    let mut top = top.descriptor;
+    top["annotations"] =
         json!({"org.opencontainers.image.ref.name": name, "io.containerd.image.name": name});
-    let index = json!({"schemaVersion": 2, "manifests": [manifest]});
-    let docker_index = json!([{"Config": config.path, "Layers": [layer.path], "RepoTags": [name]}]);
     for (file, contents) in [
         ("oci-layout", json!({"imageLayoutVersion": "1.0.0"})),
-        ("index.json", index),
-        ("manifest.json", docker_index),
+        (
+            "index.json",
+            json!({"schemaVersion": 2, "manifests": [top]}),
+        ),
     ] {
         fs::write(layout.join(file), contents.to_string())?;
     }
-    tar(&layout, archive)
+    tar(layout, archive)
 }
 
 /// A file of the image, named by its hash.
@@ -119,7 +183,7 @@ fn sha256(file: &Path) -> Result<String> {
 }
 
 /// Archives what is in `folder`, leaving out all that differs between builds.
-fn tar(folder: &Path, archive: &Path) -> Result<()> {
+pub(super) fn tar(folder: &Path, archive: &Path) -> Result<()> {
     let mut entries = fs::read_dir(folder)?
         .map(|entry| Ok(entry?.file_name()))
         .collect::<Result<Vec<_>>>()?;

@@ -1,43 +1,71 @@
-//! `cargo xtask dist`: a static binary, an OCI image and a Debian package, in target/dist.
+//! `cargo xtask dist`: a static binary, an OCI image and a Debian package for this machine in
+//! target/dist, and the files of a release in target/dist/release.
 
 mod deb;
 pub mod image;
+pub mod release;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
+use crate::architecture::Architecture;
 use crate::shell::{Run, cargo, workspace};
+use crate::tools::arm64;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Only the last crate needs the flag, so dependencies are shared with other release builds.
+const STATIC_BINARY: [&str; 4] = [
+    "--package=netvitals",
+    "--bin=netvitals",
+    "--",
+    "-Ctarget-feature=+crt-static",
+];
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Pack this statically linked binary instead of building one
+    /// Pack this statically linked binary instead of building one, and make no release
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
+    /// Build only for this machine, and make no release
+    #[arg(long, conflicts_with = "binary")]
+    native: bool,
 }
 
 pub fn run(options: Options) -> Result<()> {
     match options.binary {
-        Some(binary) => pack(&binary),
-        None => build(),
+        Some(binary) => pack(&binary).map(drop),
+        None if options.native => build().map(drop),
+        None => build_release().map(drop),
     }
-    .map(drop)
 }
 
-/// Builds and packs everything, and returns the path of the binary.
+/// Builds and packs for this machine, and returns the path of the binary.
 pub fn build() -> Result<PathBuf> {
-    // Only the last crate needs the flag, so dependencies are shared with other release builds.
     cargo()
         .args(["rustc", "--locked", "--release", "--target-dir=target"])
-        .args(["--package=netvitals", "--bin=netvitals"])
-        .args(["--", "-Ctarget-feature=+crt-static"])
+        .args(STATIC_BINARY)
         .run()?;
     pack(&workspace().join("target/release/netvitals"))
+}
+
+pub fn build_for_arm64() -> Result<PathBuf> {
+    arm64::cargo("rustc")?.args(STATIC_BINARY).run()?;
+    Ok(arm64::built("netvitals"))
+}
+
+/// Returns the path of the binary for this machine.
+pub fn build_release() -> Result<PathBuf> {
+    let mut binaries = vec![build()?];
+    match Architecture::of_this_machine()? {
+        Architecture::Amd64 => binaries.push(build_for_arm64()?),
+        Architecture::Arm64 => eprintln!("SKIPPED: the files for amd64, which are built on x86-64"),
+    }
+    release::pack(&binaries)?;
+    Ok(binaries.swap_remove(0))
 }
 
 /// Packs a statically linked binary, and returns the path of its copy.
@@ -56,21 +84,17 @@ pub fn pack(built: &Path) -> Result<PathBuf> {
         ["netvitals", "netvitals-image.tar", "netvitals.deb"].map(|name| dist.join(name));
     install(&read(built)?, &binary, 0o755)?;
     image::pack(&binary, &image)?;
-    deb::pack(&binary, &deb)?;
+    deb::pack(&binary, &binary, &deb)?;
     for artifact in [&binary, &image, &deb] {
-        let megabytes = fs::metadata(artifact)?.len() as f64 / 1e6;
-        println!("{megabytes:5.1} MB  {}", artifact.display());
+        list(artifact)?;
     }
     Ok(binary)
 }
 
-/// This machine's architecture, which OCI and Debian spell alike.
-fn architecture() -> Result<&'static str> {
-    match std::env::consts::ARCH {
-        "x86_64" => Ok("amd64"),
-        "aarch64" => Ok("arm64"),
-        other => bail!("cannot pack for {other}; use `cargo install` there"),
-    }
+fn list(artifact: &Path) -> Result<()> {
+    let megabytes = fs::metadata(artifact)?.len() as f64 / 1e6;
+    println!("{megabytes:5.1} MB  {}", artifact.display());
+    Ok(())
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {

@@ -58,31 +58,48 @@ pub fn unpack(package: &str, folder: &Path) -> Result<()> {
             .current_dir(&downloads)
             .read()
     })?;
+    extract_all(downloads.path(), folder)
+}
+
+pub(super) fn extract_all(downloads: &Path, folder: &Path) -> Result<()> {
     fs::create_dir_all(folder)?;
-    for archive in fs::read_dir(&downloads)? {
-        Command::new("dpkg-deb")
-            .arg("--extract")
-            .arg(archive?.path())
-            .arg(folder)
-            .read()?;
+    for entry in fs::read_dir(downloads)? {
+        let archive = entry?.path();
+        if archive.extension().is_some_and(|it| it == "deb") {
+            Command::new("dpkg-deb")
+                .arg("--extract")
+                .arg(archive)
+                .arg(folder)
+                .read()?;
+        }
     }
     Ok(())
 }
 
 /// The package that `metapackage` stands for today.
 pub fn resolve(metapackage: &str) -> Result<String> {
-    let listing = with_fresh_lists(|| {
-        Command::new("apt-cache")
-            .args(["depends", metapackage])
-            .env("LC_ALL", "C")
-            .read()
-    })?;
+    with_fresh_lists(|| first_dependency(Command::new("apt-cache"), metapackage))
+}
+
+pub(super) fn first_dependency(mut apt_cache: Command, package: &str) -> Result<String> {
+    let listing = apt_cache
+        .args(["depends", package])
+        .env("LC_ALL", "C")
+        .read()?;
     let dependency = listing
         .lines()
         .find_map(|line| line.trim().strip_prefix("Depends: "));
     dependency
         .map(str::to_owned)
-        .with_context(|| format!("{metapackage} depends on nothing"))
+        .with_context(|| format!("{package} depends on nothing"))
+}
+
+/// A mirror and a suite on each line.
+pub(super) fn sources() -> Result<String> {
+    Command::new("apt-get")
+        .args(["indextargets", "--no-release-info"])
+        .args(["--format", "$(REPO_URI) $(RELEASE)", "Identifier: Packages"])
+        .read()
 }
 
 fn with_fresh_lists<T>(action: impl FnOnce() -> Result<T>) -> Result<T> {

@@ -2,7 +2,9 @@
 //!
 //! Whatever is not an ordinary Debian package goes under ~/.cache/netvitals.
 
+pub mod arm64;
 pub mod debian;
+pub mod foreign;
 
 use std::env;
 use std::ffi::OsString;

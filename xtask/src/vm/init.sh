@@ -18,7 +18,7 @@ filter="$(cat /filter) --skip real_etcd"
 # The tests of vm.rs each need the whole kernel, and the first needs one that has never seen VXLAN.
 # The others ask more of the emulated CPU than it has if they run more than three at a time.
 failed=
-e2e --color never --ignored --test-threads 1 $filter --skip routing:: || failed=1
+e2e --color never --ignored --test-threads 1 $filter --skip routing:: --skip lockdown:: || failed=1
 e2e --color never --test-threads 3 $filter --skip vm:: --skip networks:: || failed=1
 
 # Kubernetes needs br_netfilter, and the lab's router needs it to filter what its switch carries.
@@ -26,5 +26,10 @@ modprobe br_netfilter
 names=$(e2e --list $filter | sed -n 's/^\(routing::networks::.*\): test$/\1/p')
 [ -z "$names" ] ||
     e2e --color never --include-ignored --nocapture --test-threads 3 --exact $names || failed=1
+
+# Nothing but a reboot ends lockdown.
+mount -t securityfs securityfs /sys/kernel/security
+names=$(e2e --list $filter | sed -n 's/^\(vm::lockdown::.*\): test$/\1/p')
+[ -z "$names" ] || e2e --color never --ignored --test-threads 1 --exact $names || failed=1
 [ "$failed" ] || echo "guest: passed"
 poweroff -f

@@ -1,4 +1,4 @@
-//! The guest's whole file system, put together from this machine's programs.
+//! The guest's whole file system, put together from Debian's programs.
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -10,9 +10,9 @@ use tempfile::NamedTempFile;
 
 use super::Options;
 use super::kernel::Kernel;
+use super::programs::Programs;
 use crate::root_folder::RootFolder;
 use crate::shell::Run;
-use crate::tools;
 
 /// Those that busybox lacks, or has in too plain a form.
 const PROGRAMS: &[&str] = &[
@@ -80,22 +80,21 @@ pub fn pack(
 ) -> Result<NamedTempFile> {
     let folder = tempfile::tempdir()?;
     let guest = RootFolder(folder.path());
-    guest.add_program(netvitals, "bin/netvitals")?;
-    guest.add_program(tests, "bin/e2e")?;
-    guest.add_installed(PROGRAMS)?;
-    if !options.short {
-        guest.add_installed(SERVERS)?;
-        for (schema, program) in SCHEMAS {
-            let program = tools::find(program).context("a server has vanished")?;
-            let prefix = program.ancestors().nth(2).context("a server lies in /")?;
-            guest.add(&prefix.join(schema), Path::new(schema))?;
-        }
+    let programs = Programs::of(kernel.series.architecture())?;
+    programs.copy(netvitals, &guest, "bin/netvitals")?;
+    programs.copy(tests, &guest, "bin/e2e")?;
+    let servers = if options.short { &[] } else { SERVERS };
+    for name in PROGRAMS.iter().chain(servers) {
+        programs.copy(&programs.find(name)?, &guest, &format!("bin/{name}"))?;
+    }
+    for (schema, program) in SCHEMAS.iter().filter(|_| !options.short) {
+        let program = programs.find(program)?;
+        let prefix = program.ancestors().nth(2).context("a server lies in /")?;
+        guest.add(&prefix.join(schema), Path::new(schema))?;
     }
     for name in CNI_PLUGINS {
-        guest.add_program(
-            &Path::new("/usr/lib/cni").join(name),
-            &format!("usr/lib/cni/{name}"),
-        )?;
+        let place = format!("usr/lib/cni/{name}");
+        programs.copy(&programs.root().join(&place), &guest, &place)?;
     }
 
     let indexes = ["alias.bin", "builtin.bin", "dep.bin", "softdep"].map(|kind| {
@@ -106,7 +105,7 @@ pub fn pack(
     for file in kernel.module_files(MODULES)?.iter().chain(&indexes) {
         guest.add(file, file.strip_prefix(&kernel.root)?)?;
     }
-    fs::write(guest.0.join("filter"), options.filter())?;
+    fs::write(guest.0.join("filter"), options.filter(kernel.series))?;
     fs::write(guest.0.join("init"), include_str!("init.sh"))?;
     for path in [guest.0, &guest.0.join("init")] {
         fs::set_permissions(path, Permissions::from_mode(0o755))?;

@@ -2,6 +2,8 @@
 
 mod initramfs;
 mod kernel;
+mod programs;
+mod test_program;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -10,18 +12,23 @@ use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use serde_json::Value;
 
 use self::kernel::{Kernel, Series};
-use crate::shell::{Run, cargo};
+use crate::architecture::Architecture;
+use crate::dist;
 use crate::test::Counts;
 use crate::tools::{self, debian};
 
-/// A fault of each signal, the tests that need a kernel of their own, the BTF offsets, and each
-/// kind of tunnel blocked and repaired.
-const SHORT: &[&str] = &[
-    "vm::",
-    "trust::offsets",
+/// The kernels of the short form.
+const IN_CI: [Series; 2] = [Series::V5_10, Series::V6_12];
+/// A fault of each signal, the two full tables, and the BTF offsets.
+const SHORT: &[&str] = &["vm::a_fault_of_each", "vm::full_", "trust::offsets"];
+/// What is different on an old kernel.
+const SHORT_ON_OLD: &[&str] = &["vm::old_kernels::"];
+/// The clock, lockdown, and each kind of tunnel blocked and repaired.
+const SHORT_ON_NEW: &[&str] = &[
+    "vm::jumps_",
+    "vm::lockdown::",
     "networks::path::blocked_tunnel_is_named_and_clears::guest::CALICO_IPIP",
     "networks::path::blocked_tunnel_is_named_and_clears::guest::FLANNEL_WIREGUARD",
     "networks::path::blocked_tunnel_is_named_and_clears::guest::GENEVE_FLOW_BASED",
@@ -40,7 +47,7 @@ const FULL: &[&str] = &[
 
 /// QEMU runs a program much faster if it lies where it lay the last time, hence `norandmaps`.
 const COMMAND_LINE: &str =
-    "console=ttyS0 loglevel=3 panic=-1 mitigations=off norandmaps init_on_alloc=0 netvitals.guest";
+    "loglevel=3 panic=-1 mitigations=off norandmaps init_on_alloc=0 netvitals.guest";
 /// What `init.sh` prints when every test passed.
 const PASSED: &str = "guest: passed";
 const TIME_LIMIT: &str = "2h";
@@ -70,12 +77,23 @@ impl Options {
         }
     }
 
-    fn filter(&self) -> String {
+    fn filter(&self, series: Series) -> String {
         match (self.short, self.words.is_empty()) {
-            (true, _) => SHORT.join(" "),
+            (true, _) if series == Series::V5_10 => [SHORT, SHORT_ON_OLD].concat().join(" "),
+            (true, _) => [SHORT, SHORT_ON_NEW].concat().join(" "),
             (false, true) => FULL.join(" "),
             (false, false) => self.words.join(" "),
         }
+    }
+
+    fn kernels(&self, architecture: Architecture) -> Vec<Series> {
+        let chosen = match &self.kernel {
+            Some(kernel) => std::slice::from_ref(kernel),
+            None if self.short => &IN_CI,
+            None => Series::value_variants(),
+        };
+        let fits = |series: &Series| series.architecture() == architecture;
+        chosen.iter().copied().filter(fits).collect()
     }
 }
 
@@ -86,17 +104,26 @@ pub fn run(options: Options) -> Result<()> {
     if !options.short {
         install_ovn()?;
     }
-    let binary = crate::shell::given_or_release_build(&options.binary)?;
+    let mut binaries = Vec::from_iter(options.binary.clone());
+    if binaries.is_empty() {
+        if !options.kernels(Architecture::Amd64).is_empty() {
+            binaries.push(crate::shell::release_build()?);
+        }
+        if !options.kernels(Architecture::Arm64).is_empty() {
+            binaries.push(dist::build_for_arm64()?);
+        }
+    }
     let mut counts = Counts::default();
-    let outcome = test(&binary, &options, &mut counts);
+    let outcomes = Vec::from_iter(binaries.iter().map(|it| test(it, &options, &mut counts)));
     println!("total: {counts}");
-    outcome
+    outcomes.into_iter().collect()
 }
 
+/// What the short form needs.
 pub fn install() -> Result<()> {
     debian::install(&["busybox-static", "kmod", "qemu-system-x86"])?;
     tools::other_networks()?;
-    Series::value_variants()
+    IN_CI
         .iter()
         .try_for_each(|series| Kernel::fetch(*series).map(drop))
 }
@@ -107,56 +134,51 @@ fn install_ovn() -> Result<()> {
     debian::server("ovn-host", "ovn-controller")
 }
 
-/// Boots the kernels side by side.
+/// Boots the kernels that `binary` runs on, side by side as far as each has a core.
 pub fn test(binary: &Path, options: &Options, counts: &mut Counts) -> Result<()> {
-    let tests = &test_program()?;
+    let architecture = Architecture::of_program(binary)?;
+    let kernels = options.kernels(architecture);
+    ensure!(
+        !kernels.is_empty(),
+        "{} is for {}, and that kernel is not",
+        binary.display(),
+        architecture.name()
+    );
+    if architecture == Architecture::Arm64 {
+        debian::install(&["qemu-system-arm"])?;
+    }
+    let tests = &test_program::build(architecture)?;
     let counts = &Mutex::new(counts);
-    let chosen = options
-        .kernel
-        .as_ref()
-        .map_or(Series::value_variants(), std::slice::from_ref);
-    thread::scope(|scope| {
-        let guests: Vec<_> = chosen
-            .iter()
-            .map(|series| {
-                scope.spawn(move || {
-                    let kernel = Kernel::fetch(*series)?;
-                    let image = initramfs::pack(&kernel, binary, tests, options)?;
-                    boot(&kernel, image.path(), counts)
-                })
-            })
-            .collect();
-        guests
-            .into_iter()
-            .try_for_each(|guest| guest.join().expect("a guest's thread never panics"))
-    })
-}
-
-fn test_program() -> Result<PathBuf> {
-    let messages = cargo()
-        .args(["test", "--workspace", "--test", "e2e", "--no-run"])
-        .arg("--message-format=json-render-diagnostics")
-        .stderr(Stdio::inherit())
-        .read()?;
-    messages
-        .lines()
-        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
-        .filter(|message| message["target"]["name"] == "e2e")
-        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
-        .context("cargo built no e2e test program")
+    let test_on = |series| {
+        let kernel = Kernel::fetch(series)?;
+        let image = initramfs::pack(&kernel, binary, tests, options)?;
+        boot(&kernel, image.path(), counts)
+    };
+    let mut outcomes = Vec::new();
+    for together in kernels.chunks(thread::available_parallelism()?.get()) {
+        thread::scope(|scope| {
+            let guests =
+                Vec::from_iter(together.iter().map(|&it| scope.spawn(move || test_on(it))));
+            let ended = guests.into_iter().map(|guest| guest.join());
+            outcomes.extend(ended.map(|it| it.expect("a guest's thread never panics")));
+        });
+    }
+    outcomes.into_iter().collect()
 }
 
 fn boot(kernel: &Kernel, initramfs: &Path, counts: &Mutex<&mut Counts>) -> Result<()> {
+    let (emulator, console): (&[&str], _) = match kernel.series.architecture() {
+        Architecture::Amd64 => (&["qemu-system-x86_64"], "ttyS0"),
+        // Newer processors sign their pointers, which is slow to emulate.
+        Architecture::Arm64 => (
+            &["qemu-system-aarch64", "-M", "virt", "-cpu", "cortex-a72"],
+            "ttyAMA0",
+        ),
+    };
     let mut qemu = Command::new("timeout")
-        .args([
-            "--foreground",
-            TIME_LIMIT,
-            "qemu-system-x86_64",
-            "-accel",
-            "tcg",
-            "-m",
-            "2G",
-        ])
+        .args(["--foreground", TIME_LIMIT])
+        .args(emulator)
+        .args(["-accel", "tcg", "-m", "2G"])
         .args([
             "-nodefaults",
             "-nic",
@@ -167,7 +189,7 @@ fn boot(kernel: &Kernel, initramfs: &Path, counts: &Mutex<&mut Counts>) -> Resul
             "stdio",
             "-no-reboot",
         ])
-        .args(["-append", COMMAND_LINE])
+        .args(["-append", &format!("console={console} {COMMAND_LINE}")])
         .arg("-kernel")
         .arg(kernel.image())
         .arg("-initrd")
