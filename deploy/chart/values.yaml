@@ -9,6 +9,9 @@ image:
 
 # false: only the capabilities that docs/security.md lists. That needs Kubernetes 1.30.
 privileged: true
+# Among those, CAP_SYS_RESOURCE. It lifts the limit on locked memory, which BPF maps count against
+# before Linux 5.11. false, if every node is newer.
+liftMemlock: true
 
 # GKE admits this class outside kube-system only with a ResourceQuota. "" sets none.
 priorityClassName: system-node-critical

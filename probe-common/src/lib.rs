@@ -8,5 +8,6 @@ pub mod cni;
 pub mod etcd;
 pub mod layout;
 pub mod overlay;
+pub mod stage;
 
 pub use address::Address;

@@ -74,7 +74,11 @@ containers:
       allowPrivilegeEscalation: false
       capabilities:
         drop: [ALL]
+        {{- if dig "liftMemlock" true .Values.AsMap }}
+        add: [BPF, PERFMON, NET_ADMIN, NET_RAW, SYS_PTRACE, DAC_READ_SEARCH, SYS_RESOURCE]
+        {{- else }}
         add: [BPF, PERFMON, NET_ADMIN, NET_RAW, SYS_PTRACE, DAC_READ_SEARCH]
+        {{- end }}
       # Some runtimes' default profile allows bpf() only with SYS_ADMIN.
       seccompProfile:
         type: Unconfined

@@ -215,7 +215,7 @@ impl Prober {
         self.other_instances.listen(now);
         for reply in replies {
             let matches = |sent: &Sent| match (reply, sent.probe.method) {
-                (Reply::Neighbor(from), Method::Neighbor) => from == sent.to,
+                (Reply::Neighbor(from), Method::Neighbor | Method::OtherAddress) => from == sent.to,
                 (
                     Reply::Echo { from, id, sequence },
                     Method::Echo
@@ -374,12 +374,12 @@ impl Prober {
         to: IpAddr,
     ) -> io::Result<Option<Dial>> {
         let short = probe.size.short_of_full();
-        if let (Method::Neighbor, Some(size)) = (probe.method, short) {
+        if let (Method::Neighbor | Method::OtherAddress, Some(size)) = (probe.method, short) {
             self.other_instances.announce(to, size);
         }
         let size = short.unwrap_or(overlay.link.mtu);
         match probe.method {
-            Method::Neighbor => self
+            Method::Neighbor | Method::OtherAddress => self
                 .send_neighbor_probe(overlay, path, to, size)
                 .ok_or(io::ErrorKind::AddrNotAvailable)??,
             Method::Flow => {
@@ -475,10 +475,10 @@ fn destination(path: &Path, probe: Probe) -> Option<IpAddr> {
     let entries = path.entries;
     match probe.method {
         // Linux answers ARP for any of its addresses, on any device.
-        Method::Neighbor => entries.gateway.or(entries.host),
-        Method::Echo | Method::Tcp | Method::Flow | Method::DetourEcho | Method::DetourTcp => {
-            entries.gateway
-        }
+        Method::Neighbor => path.probed_addresses().0.or(entries.host),
+        Method::OtherAddress => path.probed_addresses().1,
+        Method::Echo | Method::Tcp | Method::Flow => path.probed_addresses().0,
+        Method::DetourEcho | Method::DetourTcp => entries.gateway,
         // One that the peer would forward, and that no pod is given.
         Method::Expiry if entries.reach == Reach::Neighbor => path
             .node

@@ -47,6 +47,10 @@ pub(super) fn probes(
         Some(probes) => probes,
         None => tunnel_probes(overlay, path, now),
     };
+    // It goes first, so that its answer is in when the neighbor probe is given up.
+    if probes.contains(&small(Method::Neighbor)) && may_answer_elsewhere(path) {
+        probes.insert(0, small(Method::OtherAddress));
+    }
     probes.extend(beyond_host::probes(path));
     if path.detour.as_ref().is_some_and(|it| it.takes_probes) {
         let losses = path.evidence.detour.losses();
@@ -56,6 +60,14 @@ pub(super) fn probes(
         );
     }
     probes
+}
+
+/// A silent peer is asked for its other address at first, and then at every fourth visit.
+fn may_answer_elsewhere(path: &Path) -> bool {
+    let (tunnel, visits) = (&path.evidence.tunnel, path.evidence.visits);
+    tunnel.probes.lost.is_some()
+        && (tunnel.neighbor.lost.is_none() || visits.count % 4 == 2)
+        && path.probed_addresses().1.is_some()
 }
 
 /// With many peers lost, one visit asks all that a cause needs, and each later one a single thing.

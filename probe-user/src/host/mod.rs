@@ -1,6 +1,7 @@
 //! Reads the state of the host: netlink, /proc and files. Every read has a bound.
 
 pub mod cni;
+pub(crate) mod counters;
 pub(crate) mod firewall;
 pub mod flannel;
 pub(crate) mod kubernetes;

@@ -3,6 +3,8 @@
 //! Every path is a host path. Links resolve inside the root as they would on the host, every read
 //! has a bound, and only regular files are opened, so no file can block or exhaust the reader.
 
+mod walk;
+
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::fs::File;
@@ -151,10 +153,14 @@ impl HostRoot {
             return rustix::fs::openat(&self.folder, path, flags, mode);
         }
         let inside = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        (0..RESOLVE_ATTEMPTS)
+        let opened = (0..RESOLVE_ATTEMPTS)
             .map(|_| rustix::fs::openat2(&self.folder, path, flags, mode, inside))
             .find(|opened| !matches!(opened, Err(Errno::AGAIN)))
-            .unwrap_or(Err(Errno::AGAIN))
+            .unwrap_or(Err(Errno::AGAIN));
+        match opened {
+            Err(Errno::NOSYS) => walk::open(&self.folder, path, flags),
+            opened => opened,
+        }
     }
 }
 

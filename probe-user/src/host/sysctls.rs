@@ -2,10 +2,13 @@
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};
+use std::net::IpAddr;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use super::sockets;
+use crate::errno::Errno;
 use crate::observe::routing::{Conntrack, Overlay, Sysctls, Transport};
 
 const FOLDER: &str = "/proc/sys/net";
@@ -64,8 +67,16 @@ pub fn of_overlay(overlay: &Overlay) -> Result<Sysctls> {
         };
         let is_on = read(&format!("bridge/{name}"))? > Some(0);
         sysctls.bridge_filter_off = (!is_on).then(|| format!("net.bridge.{name}"));
+        let mut addresses = overlay.addresses.iter().map(|it| it.addr());
+        sysctls.taken_for_broadcast = addresses.find(|it| is_broadcast(*it));
     }
     Ok(sysctls)
+}
+
+/// Of two routes for one address the older wins, which only the kernel knows. It refuses to
+/// connect to a broadcast address.
+fn is_broadcast(address: IpAddr) -> bool {
+    address.is_ipv4() && sockets::route_error((address, 9).into()) == Some(Errno(libc::EACCES))
 }
 
 /// The device that a packet comes in on decides; `ip_forward` only writes them all.

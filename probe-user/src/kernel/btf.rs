@@ -35,6 +35,7 @@ mod kind {
     pub const ENUM64: u32 = 19;
 }
 
+#[derive(Default)]
 pub struct KernelTypes {
     bytes: Vec<u8>,
     strings: Range<usize>,

@@ -1,6 +1,8 @@
 //! Fits an object to the running kernel, and attaches its programs.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io;
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -10,9 +12,9 @@ use aya::{Btf, Ebpf, EbpfLoader, Endianness};
 use aya_log::EbpfLogger;
 use log::Log;
 use netvitals_common::layout::{ABSENT, Layout};
-use rustix::process::{Resource, Rlimit, setrlimit};
 
 use super::btf::KernelTypes;
+use super::obstacle::Obstacle;
 use super::rights;
 
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
@@ -25,6 +27,10 @@ pub struct Loader {
     aya: EbpfLoader<'static>,
     disabled_hooks: Vec<String>,
     answers: BTreeMap<&'static str, u32>,
+    /// Why no program at all can work. The types are then empty.
+    obstacle: Option<Obstacle>,
+    /// The limit on locked memory, where maps and programs count against it and it stands.
+    memory_limit: Option<u64>,
 }
 
 /// A loaded object. Dropping it, or the death of the process, detaches and frees all of it.
@@ -34,31 +40,28 @@ pub struct Object {
 }
 
 impl Loader {
-    /// Fails only where no program at all could work.
+    /// Fails only for a mistake in how netvitals was started. On a kernel that can run no
+    /// program, each [`Self::load`] fails.
     pub fn open(disabled_hooks: &[String]) -> Result<Self> {
-        rights::require_essential()?;
-        // Before Linux 5.11 maps count against this limit. Later kernels ignore it.
-        let _ = setrlimit(
-            Resource::Memlock,
-            Rlimit {
-                current: None,
-                maximum: None,
-            },
-        );
-
+        let memory_limit = rights::raise_locked_memory();
         // aya parses a copy of its own for CO-RE, which we do not use. Free it before making ours.
         let mut aya = EbpfLoader::new();
         aya.btf(None);
-        let bytes = std::fs::read(BTF_PATH).map_err(|error| {
-            anyhow!("no BTF at {BTF_PATH} ({error}); use a kernel built with CONFIG_DEBUG_INFO_BTF, and mount /sys")
-        })?;
-        let unreadable = || format!("cannot parse {BTF_PATH}; try a newer netvitals");
-        let btf = Btf::parse(&bytes, Endianness::default()).with_context(unreadable)?;
-        let types = KernelTypes::parse(bytes).with_context(unreadable)?;
+        let (types, btf, obstacle) = match read_types() {
+            Ok((types, btf)) => (types, btf, None),
+            Err(obstacle) => (KernelTypes::default(), Btf::new(), Some(obstacle)),
+        };
+        // A kernel that is too old does not have these rights to give.
+        if obstacle.is_none() {
+            rights::require_essential()?;
+        }
 
         let namespace = std::fs::metadata("/proc/self/ns/net")
             .map_err(|error| anyhow!("cannot read /proc/self/ns/net ({error}); mount /proc"))?;
         let mut loader = Self {
+            // Linux 5.11 removed this member, when it began to charge the cgroup.
+            memory_limit: memory_limit.filter(|_| types.answer("bpf_map.memory").is_ok()),
+            obstacle,
             types,
             btf,
             aya,
@@ -92,6 +95,9 @@ impl Loader {
 
     /// Creates an object's maps and fills in its layout `L`. No program is loaded yet.
     pub fn load<L: Layout>(&mut self, object: &[u8]) -> Result<Object> {
+        if let Some(obstacle) = &self.obstacle {
+            return Err(obstacle.clone().into());
+        }
         let mut layout = L::zeroed();
         let fields: &mut [u32] = bytemuck::cast_slice_mut(bytemuck::bytes_of_mut(&mut layout));
         for (field, &query) in fields.iter_mut().zip(L::QUERIES) {
@@ -101,7 +107,8 @@ impl Loader {
             }
         }
         self.set_global("LAYOUT", layout);
-        let mut ebpf = self.aya.load(object)?;
+        let loaded = self.aya.load(object);
+        let mut ebpf = loaded.map_err(|error| self.blame_memory_limit(error.into()))?;
         // An object that logs nothing has no map for it.
         let log = EbpfLogger::init(&mut ebpf).ok();
         Ok(Object { ebpf, log })
@@ -122,7 +129,20 @@ impl Loader {
         object
             .tracepoint(tracepoint)?
             .load(tracepoint, &self.btf)
-            .map_err(briefly)
+            .map_err(|error| self.blame_memory_limit(briefly(error)))
+    }
+
+    /// The kernel answers EPERM when the limit is reached, as it does for a missing right.
+    fn blame_memory_limit(&self, error: anyhow::Error) -> anyhow::Error {
+        let mut causes = error
+            .chain()
+            .filter_map(|it| it.downcast_ref::<io::Error>());
+        match self.memory_limit {
+            Some(limit) if causes.any(|it| it.raw_os_error() == Some(libc::EPERM)) => {
+                Obstacle::LockedMemory { limit }.into()
+            }
+            _ => error,
+        }
     }
 
     /// Verifies and attaches the program that is named after `tracepoint`.
@@ -175,8 +195,22 @@ pub(super) fn briefly(error: ProgramError) -> anyhow::Error {
         .take_while(|line| !line.starts_with("verification time"))
         .collect();
     let end = &lines[lines.len().saturating_sub(VERIFIER_LINES_SHOWN)..];
-    anyhow!(
-        "the kernel refused the program: {io_error}: {}",
-        end.join(" / ")
-    )
+    let objection = end.join(" / ");
+    match Obstacle::in_verifier_log(&objection) {
+        Some(obstacle) => obstacle.into(),
+        None => anyhow::Error::new(io_error)
+            .context(format!("the kernel refused the program: {objection}")),
+    }
+}
+
+fn read_types() -> Result<(KernelTypes, Btf), Obstacle> {
+    let bytes = std::fs::read(BTF_PATH).map_err(|error| Obstacle::NoBtf(error.to_string()))?;
+    let unknown = |error: &dyn Display| Obstacle::UnknownBtf(error.to_string());
+    let btf = Btf::parse(&bytes, Endianness::default()).map_err(|it| unknown(&it))?;
+    let types = KernelTypes::parse(bytes).map_err(|it| unknown(&it))?;
+    // The newest feature that every object needs. Vendors backport it, so the version says little.
+    match types.answer("bpf_map_type::BPF_MAP_TYPE_RINGBUF") {
+        Ok(_) => Ok((types, btf)),
+        Err(_) => Err(Obstacle::TooOld),
+    }
 }

@@ -6,6 +6,7 @@ pub mod cni;
 pub mod etcd;
 mod hooks;
 mod loader;
+pub(crate) mod obstacle;
 pub mod overlay;
 pub(crate) mod pinned;
 pub mod rights;

@@ -1,6 +1,7 @@
 //! The capabilities that netvitals needs, and what for.
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
 pub struct Right {
@@ -67,4 +68,16 @@ pub(crate) fn require_essential() -> Result<()> {
         ensure!(right.is_held()?, "{} is missing; {REMEDY}", right.name);
     }
     Ok(())
+}
+
+/// Lifts the limit on locked memory, which takes CAP_SYS_RESOURCE, or else raises it as far as
+/// anyone may. Returns what is left of it. All of a user's processes count against it together, so
+/// no finite limit is sure to be enough.
+pub(crate) fn raise_locked_memory() -> Option<u64> {
+    let set = |limit| {
+        let (current, maximum) = (limit, limit);
+        setrlimit(Resource::Memlock, Rlimit { current, maximum })
+    };
+    let _ = set(None).or_else(|_| set(getrlimit(Resource::Memlock).maximum));
+    getrlimit(Resource::Memlock).current
 }

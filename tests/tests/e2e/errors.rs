@@ -15,6 +15,15 @@ fn expect_refusal(outcome: &Outcome, words: &[&str]) {
     }
 }
 
+/// It goes on without its kernel programs, and so has no verdict on a healthy host.
+#[track_caller]
+fn expect_no_verdict(host: &Host, words: &str) {
+    let outcome = host.run_netvitals(&["check", "--duration=1s"]);
+    assert_eq!(outcome.code(), Some(2), "{outcome:#?}");
+    assert!(outcome.stdout.contains("no verdict"), "{outcome:#?}");
+    assert_eq!(outcome.stderr.matches(words).count(), 1, "{outcome:#?}");
+}
+
 #[test]
 fn ordinary_user_is_told_which_right_is_missing() {
     let host = Host::with_private_files();
@@ -38,7 +47,7 @@ fn ordinary_user_is_told_which_right_is_missing() {
 fn kernel_without_btf_is_named() {
     let host = Host::sandbox();
     host.sh("mount -t tmpfs empty /sys/kernel/btf");
-    expect_refusal(&host.run_netvitals(&["check"]), &["CONFIG_DEBUG_INFO_BTF"]);
+    expect_no_verdict(&host, "CONFIG_DEBUG_INFO_BTF");
 }
 
 #[test]
@@ -46,7 +55,7 @@ fn corrupt_btf_is_named() {
     let host = Host::with_private_files();
     host.sh("head -c 100000 /sys/kernel/btf/vmlinux >/run/cut
              mount --bind /run/cut /sys/kernel/btf/vmlinux");
-    expect_refusal(&host.run_netvitals(&["check"]), &["BTF"]);
+    expect_no_verdict(&host, "try a newer netvitals");
 }
 
 #[test]

@@ -15,7 +15,7 @@ echo "guest: Linux $(uname -r)"
 # With its usual timeouts, etcd cannot meet its own deadlines on an emulated CPU.
 filter="$(cat /filter) --skip real_etcd"
 
-# The tests of vm.rs each need the whole kernel, and the first needs one that has never seen VXLAN.
+# The tests of vm:: each need the whole kernel, and the first needs one that has never seen VXLAN.
 # The others ask more of the emulated CPU than it has if they run more than three at a time.
 failed=
 e2e --color never --ignored --test-threads 1 $filter --skip routing:: --skip lockdown:: || failed=1

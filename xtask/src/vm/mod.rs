@@ -24,11 +24,15 @@ const IN_CI: [Series; 2] = [Series::V5_10, Series::V6_12];
 /// A fault of each signal, the two full tables, and the BTF offsets.
 const SHORT: &[&str] = &["vm::a_fault_of_each", "vm::full_", "trust::offsets"];
 /// What is different on an old kernel.
-const SHORT_ON_OLD: &[&str] = &["vm::old_kernels::"];
+const SHORT_ON_OLD: &[&str] = &[
+    "forward_policy_of_drop_is_named::FLANNEL",
+    "old_kernels::the_charts_capabilities",
+    "old_kernels::tunnel_address",
+];
 /// The clock, lockdown, and each kind of tunnel blocked and repaired.
 const SHORT_ON_NEW: &[&str] = &[
     "vm::jumps_",
-    "vm::lockdown::",
+    "lockdown::confidentiality",
     "networks::path::blocked_tunnel_is_named_and_clears::guest::CALICO_IPIP",
     "networks::path::blocked_tunnel_is_named_and_clears::guest::FLANNEL_WIREGUARD",
     "networks::path::blocked_tunnel_is_named_and_clears::guest::GENEVE_FLOW_BASED",
@@ -40,9 +44,11 @@ const FULL: &[&str] = &[
     "guest::",
     "setup::overload::the_next_owner",
     "signals::",
+    "syscalls_of_a_plugin",
     "trust::crash",
     "trust::offsets",
     "trust::packets",
+    "trust::without_programs",
 ];
 
 /// QEMU runs a program much faster if it lies where it lay the last time, hence `norandmaps`.

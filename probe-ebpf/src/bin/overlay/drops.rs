@@ -8,6 +8,7 @@ use netvitals_common::layout::ABSENT;
 use netvitals_common::overlay::{
     BorrowedReply, DropKey, DropRecord, HEADER_BYTES, IPIP_PORT, Overflow, PeerKey, device, place,
 };
+use netvitals_common::stage;
 use netvitals_ebpf::{KernelPointer, OWN_NETNS, layout};
 
 use crate::maps::{
@@ -24,6 +25,8 @@ const LOOPBACK: u32 = 1;
 /// All that a tunnel carries is the pods'. On an uplink, only what has a peer's pod at one end is.
 const TUNNEL: u32 = 1;
 const UPLINK: u32 = 2;
+/// No link of a cluster has a lower MTU.
+const NEVER_TOO_LARGE: u32 = 1280;
 
 #[btf_tracepoint(function = "kfree_skb")]
 fn kfree_skb(context: BtfTracePointContext) -> i32 {
@@ -132,12 +135,38 @@ fn dropped(skb: KernelPointer, reason: u32) -> Option<()> {
             key.place |= place::SYN;
         }
     }
-    count(reason);
+    if layout!(netfilter_drop) == ABSENT {
+        key.reason = stage_of(skb, &packet, routed_to).unwrap_or(reason);
+    }
+    count(key.reason);
     // Multicast has no FDB entry on a routed overlay, so the healthy drop it all day.
     if !is_multicast(key.mac) {
         remember(table, &key, &packet, on_device);
     }
     Some(())
+}
+
+/// How far the packet got, by what the kernel has changed in it: routing gives it a route,
+/// `ip_output` moves it to the route's device, and each layer moves the start of its data.
+/// `None` where forwarding itself may have refused it.
+#[inline(always)]
+fn stage_of(skb: KernelPointer, packet: &Skb, routed_to: u32) -> Option<u32> {
+    let came_in_on: u32 = skb.load(layout!(skb_iif));
+    let is_with_ip = skb.read::<u64>(layout!(skb_data)) == packet.start().0;
+    let device: u32 = skb.follow(layout!(skb_dev)).read(layout!(dev_ifindex));
+    Some(match (is_with_ip, came_in_on != 0, routed_to) {
+        (true, true, 0) => stage::BEFORE_ROUTING,
+        (true, true, LOOPBACK) => stage::FILTER,
+        (false, true, LOOPBACK) => stage::DELIVERED,
+        (false, ..) | (_, _, 0 | LOOPBACK) => stage::ELSEWHERE,
+        _ if device == routed_to => stage::LEAVING,
+        (_, false, _) => stage::FILTER,
+        _ if device != came_in_on => stage::ELSEWHERE,
+        _ => {
+            let ip = Ip::parse(packet, 0, ethertype_of(packet)?)?;
+            (ip.hops_left > 1 && packet.length <= NEVER_TOO_LARGE).then_some(stage::FILTER)?
+        }
+    })
 }
 
 /// 0 for a device that is not watched.

@@ -5,6 +5,7 @@ use procfs::KernelVersion;
 
 use super::Item;
 use crate::kernel::btf::KernelTypes;
+use crate::kernel::obstacle::lost_without;
 use crate::kernel::rights::{REMEDY, RIGHTS, Right};
 use crate::kernel::{BTF_PATH, Hooks};
 
@@ -18,6 +19,8 @@ pub fn version() -> Item {
     match version {
         Some(old) if old < (5, 10) => item(", older than netvitals is designed for")
             .warning("unless the hooks below work, use Linux 5.10 or later"),
+        Some(old) if old < (5, 18) => item("; it does not say why it drops a packet, so that is worked out from where the packet died")
+            .warning("a few faults get a less exact name, or make routing read unknown; see docs/kernels.md"),
         Some(old) if old < (6, 6) => item("; without TCX, packets are counted at tracepoints"),
         _ => item(""),
     }
@@ -47,7 +50,7 @@ pub fn rights() -> Result<Vec<Item>> {
 
 pub fn hooks(started: Result<&Hooks, &anyhow::Error>) -> Vec<Item> {
     let hooks = match started {
-        Ok(hooks) => hooks.all(),
+        Ok(hooks) => hooks,
         Err(error) => {
             let item = Item::ok("hooks", "all", format!("{error:#}"));
             return vec![item.problem("mend that, and run this again")];
@@ -57,14 +60,25 @@ pub fn hooks(started: Result<&Hooks, &anyhow::Error>) -> Vec<Item> {
         None => Item::ok("hooks", hook, "works"),
         Some(reason) => Item::ok("hooks", hook, &reason).problem(remedy_for(&reason)),
     };
-    hooks.into_iter().map(examine).collect()
+    let (obstacles, mut others) = (hooks.obstacles(), hooks.all());
+    let mut items = Vec::new();
+    for (obstacle, stopped) in obstacles {
+        others.retain(|hook, _| !stopped.contains(hook));
+        let detail = format!(
+            "{obstacle}, so {} are not seen. Tables, files, sockets and probes still name most faults, but a blind check never reads ok.",
+            lost_without(&stopped)
+        );
+        items.push(Item::ok("hooks", obstacle.name(), detail).problem(obstacle.remedy()));
+    }
+    items.extend(others.into_iter().map(examine));
+    items
 }
 
 fn remedy_for(reason: &str) -> &'static str {
     if reason.contains("--disable-hooks") {
         "take it out of --disable-hooks and NETVITALS_DISABLE_HOOKS"
     } else if reason.contains("Operation not permitted") || reason.contains("CAP_") {
-        "grant the rights above; if they are held, look for a seccomp profile, SELinux or kernel lockdown"
+        "grant the rights above; if they are held, look for a seccomp profile or SELinux"
     } else {
         "the check that needs it will not read ok; try a newer netvitals, and report the output of `netvitals doctor --log-level debug`"
     }

@@ -1,11 +1,13 @@
 //! Rules about pods' packets that die on this node: in netfilter, or anywhere else.
 
+use std::time::Duration;
+
 use super::context::FEW;
 use super::fault::{Fault, FindingText, tally};
 use crate::clock::Span;
 use crate::diagnosis::{Cause, Impact, Key, Symptom};
 use crate::observe::routing::{
-    Directions, Effect, FirewallRule, Hook, Observations, Overlay, Streak, Suspects,
+    Directions, Effect, FirewallRule, Hook, Observations, Overlay, Reason, Streak, Suspects,
 };
 use crate::report::Locus;
 use crate::text::{plural, shell_word, some_of};
@@ -269,7 +271,8 @@ pub fn pod_packets_dropped(observations: &Observations) -> Option<Symptom> {
         .values()
         .filter(|it| it.sees_packets())
         .flat_map(|it| &it.forwarding.other_syns);
-    let repeated = places.filter(|(_, (drops, ..))| drops.count >= FEW);
+    let repeated =
+        places.filter(|(place, (drops, ..))| drops.count >= FEW && place.reason != Reason::UNKNOWN);
     let (place, &(drops, pod, remote)) =
         repeated.max_by_key(|(_, (drops, ..))| drops.span.length())?;
     let fault = Fault::new(
@@ -302,4 +305,18 @@ pub fn pod_packets_dropped(observations: &Observations) -> Option<Symptom> {
     // Bursts in different places must not add up to the hold.
     let key = Key::Named(format!("SYNs dropped at {place:?}"));
     Some(fault.symptom(key, Impact::Degraded))
+}
+
+/// The same, where the kernel gives no reason. A policy in tc or at POSTROUTING looks no different,
+/// so this makes the check blind, and is no finding.
+pub fn unexplained_drops(observations: &Observations, hold: Duration) -> Option<String> {
+    let overlays = observations.overlays.values();
+    let mut places = overlays.flat_map(|it| &it.forwarding.other_syns);
+    let (place, _) = places.find(|(place, (drops, ..))| {
+        place.reason == Reason::UNKNOWN && drops.count >= FEW && drops.span.length() >= hold
+    })?;
+    Some(format!(
+        "pods' TCP SYNs keep being dropped on {}, and this kernel does not say whether by a policy or a fault; netvitals trace --kind drop shows them",
+        observations.tables.name_of(place.on)
+    ))
 }

@@ -235,7 +235,9 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
             .chain(notes(observations, policy, unknown))
             .chain(roster::notes(observations, now))
             .collect(),
-        blind: observations.blind.clone(),
+        blind: (observations.blind.iter().cloned())
+            .chain(firewall::unexplained_drops(observations, policy.hold))
+            .collect(),
         grace_from: None,
     };
     Diagnosis {

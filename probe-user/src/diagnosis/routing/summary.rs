@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Policy;
 use crate::observe::routing::{Link, Observations, PluginMap, Transport};
-use crate::text::plural;
+use crate::text::{plural, shell_word};
 
 pub fn summary(
     observations: &Observations,
@@ -71,6 +71,17 @@ pub fn notes(observations: &Observations, policy: Policy, unknown: usize) -> Vec
         } else if overlay.is_some() && tables.fdb_of(index).next().is_some() {
             notes.push(format!(
                 "{device} has FDB entries, but no route or neighbor that uses them"
+            ));
+        }
+    }
+    for overlay in observations.overlays.values().take(8) {
+        if let Some((address, bridge)) =
+            (overlay.settings.taken_for_broadcast).zip(overlay.pod_bridge.as_ref())
+        {
+            notes.push(format!(
+                "this kernel takes {address}, the address of {}, for the broadcast address of {bridge}, so it answers nothing there; pods are not affected; to mend it: ip route del table local broadcast {address} dev {}",
+                overlay.name(),
+                shell_word(bridge)
             ));
         }
     }

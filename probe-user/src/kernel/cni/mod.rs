@@ -6,7 +6,7 @@ mod numbers;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use aya::maps::{HashMap, MapData, PerCpuArray, RingBuf};
 use aya::programs::tp_btf::BtfTracePointLinkId;
 use netvitals_common::cni::{CallId, CniLayout, Member, RING_BYTES, lost};
@@ -73,8 +73,7 @@ impl CniPrograms {
                 .record(hook, loader.attach(&mut object, hook))
                 .is_none()
             {
-                let others: Vec<_> = HOOKS.into_iter().filter(|other| *other != hook).collect();
-                hooks.record_all(&others, &anyhow!("it is of no use without {hook}"));
+                hooks.record_useless(&HOOKS, hook);
                 return None;
             }
         }

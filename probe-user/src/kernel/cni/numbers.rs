@@ -28,6 +28,8 @@ const WATCHED: &[(c_long, SyscallName, u8)] = &[
     (libc::SYS_connect, Connect, ADDRESS),
     (libc::SYS_write, Write, WRITE),
     (libc::SYS_writev, Write, WRITE_VECTOR),
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    (libc::SYS_renameat, Rename, PATH_SECOND),
     // Newer processors have only the forms above.
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_open, Open, PATH_FIRST),
@@ -41,8 +43,6 @@ const WATCHED: &[(c_long, SyscallName, u8)] = &[
     (libc::SYS_mkdir, Mkdir, PATH_FIRST),
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_rename, Rename, PATH_FIRST),
-    #[cfg(target_arch = "x86_64")]
-    (libc::SYS_renameat, Rename, PATH_SECOND),
 ];
 
 /// The table that the kernel programs look numbers up in.

@@ -7,13 +7,14 @@ use std::net::IpAddr;
 use anyhow::Result;
 use etherparse::{IpNumber, LaxIpSlice};
 use netvitals_common::overlay::{DropKey, DropRecord, place};
+use netvitals_common::stage;
 
 use super::known_address;
 use crate::kernel::Object;
 use crate::kernel::batch::BatchMap;
 use crate::kernel::btf::KernelTypes;
 use crate::net::{Ifindex, MacAddress, Vni};
-use crate::observe::routing::{Dropped, DroppedSyn, Packet, Reason};
+use crate::observe::routing::{Dropped, DroppedSyn, Packet, Reason, Stage};
 
 /// Reasons that the kernel has renamed, and the one name that each has here.
 const RENAMED: [(&str, Reason); 1] = [("VXLAN_NO_REMOTE", Reason::NO_FDB_ENTRY)];
@@ -37,6 +38,8 @@ pub struct DropSample {
     pub length: u32,
     /// From the IP header on, cut before any payload.
     pub headers: Vec<u8>,
+    /// Only where the kernel gives no reason.
+    pub stage: Option<Stage>,
 }
 
 impl Drops {
@@ -53,7 +56,7 @@ impl Drops {
                 ))
             });
         Ok(Self {
-            reasons: named.collect(),
+            reasons: named.chain([(stage::FILTER, Reason::NETFILTER)]).collect(),
             total_map: BatchMap::take(object, "DROP_TOTALS")?,
             totals: HashMap::new(),
             details: [
@@ -113,6 +116,17 @@ pub fn decode_drop(key: &DropKey, record: &DropRecord, reason: Reason) -> (Dropp
         );
         sample.headers = captured[..header_length(captured, is_outer).min(captured.len())].to_vec();
     }
+
+    sample.stage = match key.reason {
+        stage::BEFORE_ROUTING => Some(Stage::BeforeRouting {
+            entrance: Ifindex(record.device),
+            source: sample.source,
+        }),
+        stage::DELIVERED => Some(Stage::Delivered),
+        stage::LEAVING => Some(Stage::Leaving),
+        stage::ELSEWHERE => Some(Stage::Elsewhere),
+        _ => None,
+    };
 
     let packet = match is_outer {
         true => Packet::Outer {

@@ -22,6 +22,8 @@ pub struct Reason(#[serde(deserialize_with = "static_name")] pub StaticName);
 impl Reason {
     /// Older kernels give this for most drops.
     pub const UNSPECIFIED: Self = Self("NOT_SPECIFIED");
+    /// Our own name, for a pod's SYN on a kernel that cannot tell a policy from a fault.
+    pub(crate) const UNKNOWN: Self = Self("UNKNOWN");
     pub const NETFILTER: Self = Self("NETFILTER_DROP");
     pub const NO_FDB_ENTRY: Self = Self("NO_TX_TARGET");
     pub const REVERSE_PATH: Self = Self("IP_RPFILTER");

@@ -16,6 +16,7 @@ mod path;
 mod plugin;
 mod pods;
 mod probe;
+mod reasons;
 pub(crate) mod roster;
 mod routed_pods;
 mod routes;
@@ -50,6 +51,8 @@ pub(crate) use plugin::CALICO_AGENTS;
 pub use plugin::{Agent, FlannelLease};
 pub(crate) use pods::{LocalPod, LocalPods, MAX_POD_LINKS, PodFault};
 pub use probe::{Method, PROBE_PATIENCE, Probe, Size};
+pub(crate) use reasons::Sign;
+pub use reasons::Stage;
 pub(crate) use routed_pods::{RoutedPod, RoutedPodFault};
 pub(crate) use routes::LOCAL_TABLE;
 pub use routes::{Action, Hop, MAIN_TABLE, Route, TunnelKey};
@@ -120,7 +123,7 @@ pub struct Conntrack {
 
 impl Conntrack {
     /// Entries come and go, so a table that turns packets away may read a little under its limit.
-    fn is_full(self) -> bool {
+    pub(crate) fn is_full(self) -> bool {
         self.max > 0 && self.count.saturating_add(2 + self.max / 200) >= self.max
     }
 }

@@ -70,6 +70,9 @@ pub struct Sysctls {
     /// The name of the one that keeps packets across the pods' bridge from netfilter.
     #[serde(default)]
     pub bridge_filter_off: Option<String>,
+    /// The device's address, if the kernel takes it for the broadcast address of the pods' bridge.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub taken_for_broadcast: Option<IpAddr>,
 }
 
 impl Overlay {

@@ -189,6 +189,21 @@ impl Path {
         self.entries.routing == Routing::Tunnel && knows_the_way
     }
 
+    /// The address that probes go to, and the other that it may answer on.
+    ///
+    /// Before Linux 5.14 the first address of a subnet is a broadcast address too. A peer whose bridge
+    /// is older than its tunnel device then answers nothing there, while its pods work.
+    pub(crate) fn probed_addresses(&self) -> (Option<IpAddr>, Option<IpAddr>) {
+        let gateway = self.entries.gateway;
+        let own_range = (self.node.ranges.iter())
+            .find(|it| it.addr().is_ipv4() && Some(it.addr()) == gateway)
+            .filter(|_| self.takes_neighbor_probes);
+        match own_range.and_then(|&range| address_at(range, 1)) {
+            Some(bridge) if self.evidence.tunnel.probes_bridge => (Some(bridge), gateway),
+            bridge => (gateway, bridge),
+        }
+    }
+
     /// The first addresses of its ranges, in the order in which they are tried.
     pub(crate) fn pod_addresses(&self) -> impl Iterator<Item = IpAddr> + Clone {
         // The first of a subnet may be a broadcast address.

@@ -39,6 +39,8 @@ pub enum Method {
     RangeScan,
     /// A ping for the peer's health endpoint.
     Endpoint,
+    /// ARP through the tunnel for whichever of a silent peer's first two addresses is not probed.
+    OtherAddress,
 }
 
 impl Method {

@@ -247,7 +247,10 @@ impl Watch for EtcdWatch {
             || !self.waiting.is_empty()
             || now < self.attentive_until
             || self.history.needs_close_watch();
-        if is_urgent || is_routine && self.history.has_sockets_to_watch() {
+        // Without its hooks, only a survey finds the first connection.
+        let may_have_sockets =
+            self.history.has_sockets_to_watch() || !self.history.blind.is_empty();
+        if is_urgent || is_routine && may_have_sockets {
             self.survey(now);
         }
 

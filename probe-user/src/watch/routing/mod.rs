@@ -6,6 +6,7 @@ mod maps;
 mod metrics;
 mod plugin;
 mod pods;
+mod reasons;
 mod roster;
 mod signals;
 mod tables;
@@ -36,6 +37,7 @@ use maps::MapReader;
 use metrics::Metrics;
 use plugin::PluginReader;
 use pods::PodReader;
+use reasons::ReasonFinder;
 use roster::RosterReader;
 use tables::TableReader;
 use wireguard::WireGuardReader;
@@ -59,6 +61,7 @@ pub struct RoutingWatch {
     wireguard: WireGuardReader,
     maps: MapReader,
     firewall: FirewallReader,
+    reasons: ReasonFinder,
     metrics: Metrics,
     /// The latest map to be full, or map or sysctl to be unreadable.
     lost_sight: Option<(String, Moment)>,
@@ -117,6 +120,7 @@ impl RoutingWatch {
             wireguard: WireGuardReader::default(),
             maps: MapReader::start(settings)?,
             firewall: FirewallReader::start()?,
+            reasons: ReasonFinder::default(),
             metrics: Metrics::register(registry, settings),
             lost_sight: None,
             left_out: 0,

@@ -20,6 +20,7 @@ impl RoutingWatch {
             context,
             routing,
             metrics,
+            reasons,
             ..
         } = self;
         let Some(programs) = self
@@ -50,6 +51,7 @@ impl RoutingWatch {
                 .for_each(|(reason, count)| metrics.dropped(reason, count));
             let conntrack = LazyCell::new(sysctls::conntrack);
             programs.drops.details(|dropped, sample| {
+                let dropped = reasons.complete(dropped, &sample, &routing.observations.tables, now);
                 let is_netfilter = dropped.reason == Reason::NETFILTER;
                 let conntrack = is_netfilter.then(|| *conntrack).flatten();
                 routing.apply(now, Input::Dropped(dropped, conntrack));

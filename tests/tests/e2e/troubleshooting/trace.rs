@@ -76,6 +76,35 @@ fn a_call_is_a_tree_of_its_delegates_and_failed_syscalls() {
     assert!(!text.contains("other-0"), "{text}");
 }
 
+/// Each processor has its own numbers, and its C library prefers other forms of these calls.
+#[test]
+fn syscalls_of_a_plugin_are_decoded_with_their_paths() {
+    let lab = Lab::flannel(1);
+    let a = lab.node(1);
+    let script = "#!/bin/sh\ncat /no/a; ls /no/b; test -r /no/c; /no/d; mkdir /no/e
+        touch /run/f; mv /run/f /no/f; exit 1\n";
+    a.write_executable("/opt/cni/bin/clumsy", script);
+    let network = a.install_cni("clumsy", "192.168.77.0/24");
+    let trace = start_trace(a, &["--output", "json"]);
+    assert!(!a.cni(&network, "api-0").run("ADD").succeeded());
+    let text = finish(&trace);
+    let events = text.lines().map(serde_json::from_str::<serde_json::Value>);
+    let events = Vec::from_iter(events.map(Result::unwrap));
+    for (syscall, target) in [
+        ("open", "/no/a"),
+        ("stat", "/no/b"),
+        ("access", "/no/c"),
+        ("exec", "/no/d"),
+        ("mkdir", "/no/e"),
+        ("rename", "/run/f"),
+    ] {
+        let is_it = |it: &serde_json::Value| {
+            it["syscall"] == syscall && it["target"] == target && it["errno"] == "ENOENT"
+        };
+        assert!(events.iter().any(is_it), "no {syscall} {target} in {text}");
+    }
+}
+
 #[test]
 fn tcpdump_reads_the_dropped_headers_and_the_file_holds_the_reason() {
     let lab = Lab::flannel(2);

@@ -132,7 +132,11 @@ pub const TUNNEL_PROBES: [Method; 4] =
 impl Wire {
     fn ignores(&self, probe: Probe) -> bool {
         let is_flow = probe.method == Method::Flow;
-        let method = if is_flow { Method::Echo } else { probe.method };
+        let method = match probe.method {
+            Method::Flow => Method::Echo,
+            Method::OtherAddress => Method::Neighbor,
+            method => method,
+        };
         self.ignored.contains(&method) || (is_flow && self.dead_flows & 1 << probe.flow != 0)
     }
 

@@ -101,6 +101,9 @@ impl Evidence {
     }
 
     pub fn answered(&mut self, probe: Probe, rtt: Duration, now: Moment) {
+        if probe.method == Method::OtherAddress {
+            return self.tunnel.other_answered = Some(now);
+        }
         // What was lost while the whole peer was silent says nothing of its pods' addresses.
         if self.tunnel.probes.losses() >= 4 {
             self.range.forget_losses();
@@ -159,6 +162,11 @@ impl Evidence {
     }
 
     pub fn lost(&mut self, probe: Probe, waited: Span) {
+        if probe == Probe::of(Method::Neighbor, Size::Small)
+            && self.tunnel.turn_to_other_address(waited.first)
+        {
+            return self.full_size.forget_losses();
+        }
         self.sample(probe, true, waited);
         let others_pass = (self.tunnel.probes).answered_since(waited.first - Trial::TOGETHER);
         match (probe.method, probe.size, self.small_probes(probe.method)) {
@@ -178,7 +186,7 @@ impl Evidence {
                 self.range.lost(probe.flow, waited);
                 return;
             }
-            (Method::Flow, ..) | (_, Size::Trying(_), _) => return,
+            (Method::Flow | Method::OtherAddress, ..) | (_, Size::Trying(_), _) => return,
             (Method::Tcp, ..) => self.tcp.lost(waited, others_pass),
             (_, Size::Small, small) => _ = small.map(|small| small.lose(waited)),
             (_, Size::Full, small) => {

@@ -15,6 +15,10 @@ pub(crate) struct Tunnel {
     pub rtt: Option<Duration>,
     /// When it last answered again after a time in which nothing crossed.
     pub returned: Option<Moment>,
+    /// True while probes go to the address of the peer's bridge, in place of its tunnel address.
+    pub probes_bridge: bool,
+    /// When the one of those two that is not probed last answered.
+    pub other_answered: Option<Moment>,
 }
 
 impl Tunnel {
@@ -29,5 +33,24 @@ impl Tunnel {
         self.probes.answer(now);
         self.rtt = Some(rtt);
         has_returned || (was_silent && takes_only_ping)
+    }
+
+    /// Turns to the other address, if it alone has answered since a lost probe was `sent`.
+    /// Returns whether it did.
+    pub(super) fn turn_to_other_address(&mut self, sent: Moment) -> bool {
+        let since = sent - Trial::TOGETHER;
+        let is_alone = !self.probes.answered_since(since);
+        let Some(at) = self
+            .other_answered
+            .take()
+            .filter(|at| *at >= since && is_alone)
+        else {
+            return false;
+        };
+        self.probes_bridge = !self.probes_bridge;
+        self.probes.answer(at);
+        self.neighbor.answer(at);
+        self.echo.lost = None;
+        true
     }
 }

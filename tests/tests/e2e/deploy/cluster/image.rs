@@ -85,6 +85,8 @@ fn runtime_config(image: &Value, pod: &Value, node: &Node) -> Value {
         assert_eq!(security["capabilities"]["drop"], json!(["ALL"]));
         items(&security["capabilities"]["add"])
             .map(|name| format!("CAP_{}", string(name)))
+            // A machine that is itself a container may lack this one. The guests test it.
+            .filter(|it| it != "CAP_SYS_RESOURCE" || every_capability(node).contains(it))
             .collect()
     };
 

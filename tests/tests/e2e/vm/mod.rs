@@ -1,6 +1,9 @@
 //! Tests that need a kernel of their own: they change its global limits or its clock, or depend on
 //! which modules it has loaded. `cargo xtask vm` runs them one by one, in the order of their names.
 
+mod lockdown;
+mod old_kernels;
+
 use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;

@@ -1,0 +1,106 @@
+//! Works out why a packet was dropped, on kernels before 5.18, which do not say.
+//!
+//! Where it died leaves a few candidates. Each of those has a counter, which must have grown.
+
+use std::net::IpAddr;
+
+use super::{Dropped, Packet, Reason, Tables};
+use crate::net::Ifindex;
+
+/// How far a packet got. Those that died at a filter hook have their reason already.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    BeforeRouting {
+        entrance: Ifindex,
+        source: Option<IpAddr>,
+    },
+    Delivered,
+    Leaving,
+    Elsewhere,
+}
+
+/// What the host's own counters can show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sign {
+    ReversePathDrops,
+    UdpChecksumErrors,
+    NeighborTableOverflows,
+    FullConntrackTable,
+}
+
+impl Dropped {
+    /// `is_shown` may be costly, and is asked last.
+    pub(crate) fn likely_reason(
+        &self,
+        stage: Stage,
+        tables: &Tables,
+        mut is_shown: impl FnMut(Sign) -> bool,
+    ) -> Reason {
+        let is_outer = matches!(self.packet, Packet::Outer { .. });
+        let is_syn = matches!(self.packet, Packet::Inner { syn: Some(_), .. });
+        match stage {
+            Stage::BeforeRouting {
+                entrance,
+                source: Some(source @ IpAddr::V4(_)),
+            } if self.inbound
+                && tables.host_route_to(source).and_then(|it| it.device()) != Some(entrance)
+                && is_shown(Sign::ReversePathDrops) =>
+            {
+                Reason::REVERSE_PATH
+            }
+            Stage::BeforeRouting { .. } if is_shown(Sign::FullConntrackTable) => Reason::NETFILTER,
+            Stage::Delivered if is_outer && is_shown(Sign::UdpChecksumErrors) => Reason::CHECKSUM,
+            Stage::Leaving if is_shown(Sign::NeighborTableOverflows) => {
+                Reason::NO_ROOM_FOR_NEIGHBOR
+            }
+            _ if is_syn && self.l2_miss(tables).is_none() => Reason::UNKNOWN,
+            _ => Reason::UNSPECIFIED,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::net::Vni;
+
+    const PEER: IpAddr = IpAddr::V4(std::net::Ipv4Addr::new(192, 0, 2, 2));
+
+    #[test]
+    fn a_reason_needs_both_its_stage_and_its_counter() {
+        let dropped = Dropped {
+            reason: Reason::UNSPECIFIED,
+            count: 1,
+            inbound: true,
+            packet: Packet::Outer {
+                host: Some(PEER),
+                port: 4789,
+                vni: Vni(1),
+            },
+        };
+        let unrouted = Stage::BeforeRouting {
+            entrance: Ifindex(2),
+            source: Some(PEER),
+        };
+        let pairs = [
+            (unrouted, Sign::ReversePathDrops, Reason::REVERSE_PATH),
+            (unrouted, Sign::FullConntrackTable, Reason::NETFILTER),
+            (Stage::Delivered, Sign::UdpChecksumErrors, Reason::CHECKSUM),
+            (
+                Stage::Leaving,
+                Sign::NeighborTableOverflows,
+                Reason::NO_ROOM_FOR_NEIGHBOR,
+            ),
+        ];
+        for stage in [unrouted, Stage::Delivered, Stage::Leaving, Stage::Elsewhere] {
+            for (its_stage, sign, reason) in pairs {
+                let found = dropped.likely_reason(stage, &Tables::default(), |it| it == sign);
+                let expected = match stage == its_stage {
+                    true => reason,
+                    false => Reason::UNSPECIFIED,
+                };
+                assert_eq!(found, expected, "{stage:?} with {sign:?}");
+            }
+        }
+    }
+}
