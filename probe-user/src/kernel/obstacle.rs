@@ -19,10 +19,11 @@ pub(crate) enum Obstacle {
 impl Obstacle {
     /// By the verifier's objection. Only lockdown withholds these helpers from a loader that has
     /// CAP_PERFMON. A container often lacks /sys/kernel/security, which would say so too.
+    /// aya finds `bpf_probe_read_kernel` missing and asks for the older helper, so the log may name either.
     pub fn in_verifier_log(objection: &str) -> Option<Self> {
         ["unknown func", "cannot use helper"]
             .iter()
-            .any(|refusal| objection.contains(&format!("{refusal} bpf_probe_read_kernel")))
+            .any(|refusal| objection.contains(&format!("{refusal} bpf_probe_read")))
             .then_some(Self::Lockdown)
     }
 

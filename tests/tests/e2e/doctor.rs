@@ -69,3 +69,18 @@ fn hook_that_does_not_attach_is_named() {
     let outcome = Host::with_private_files().run_netvitals(&[&DOCTOR[..], &flags].concat());
     assert_eq!(problems(&outcome), ["tcp_destroy_sock"]);
 }
+
+/// As Ubuntu's kernel for the Raspberry Pi, whose other modules are a package of their own.
+#[test]
+fn kernel_without_a_vxlan_module_is_a_warning() {
+    let host = Host::with_private_files();
+    let folder = format!("/opt/lib/modules/{}", host.sh("uname -r").trim());
+    host.sh("mount -t tmpfs empty /sys/module");
+    host.write(&format!("{folder}/modules.builtin"), "");
+    for (module, is_missed) in [("veth", true), ("vxlan/vxlan", false)] {
+        let list = format!("kernel/drivers/net/{module}.ko.zst:\n");
+        host.write(&format!("{folder}/modules.dep"), list);
+        let text = host.run_netvitals(&["doctor", "--host-root=/opt"]).stdout;
+        assert_eq!(text.contains("no vxlan module"), is_missed, "{text}");
+    }
+}

@@ -1,9 +1,12 @@
 //! What the kernel offers, and what it lets us do.
 
+use std::path::Path;
+
 use anyhow::Result;
 use procfs::KernelVersion;
 
 use super::Item;
+use crate::host::root::HostRoot;
 use crate::kernel::btf::KernelTypes;
 use crate::kernel::obstacle::lost_without;
 use crate::kernel::rights::{REMEDY, RIGHTS, Right};
@@ -34,6 +37,27 @@ pub fn types() -> Item {
         Err(error) => item(&format!(": {error}"))
             .problem("use a kernel built with CONFIG_DEBUG_INFO_BTF, and mount /sys"),
     }
+}
+
+/// Kernels for boards often come without VXLAN, and a network plugin's agent then ends with
+/// "operation not supported". `None` unless the host's lists of modules show that.
+pub fn missing_vxlan(host_root: &Path) -> Option<Item> {
+    const MAX_LIST: u64 = 8 << 20;
+    if Path::new("/sys/module/vxlan").exists() {
+        return None;
+    }
+    let root = HostRoot::open(host_root).ok()?;
+    let folder = format!("/lib/modules/{}", crate::kernel::release());
+    for name in ["modules.dep", "modules.builtin"] {
+        let list = root.read(format!("{folder}/{name}"), MAX_LIST).ok()?;
+        if String::from_utf8_lossy(&list).contains("/vxlan.ko") {
+            return None;
+        }
+    }
+    let detail = format!("{folder} has no vxlan module, so no VXLAN device can be made");
+    Some(Item::ok("kernel", "vxlan", detail).warning(
+        "if the pod network uses VXLAN, install the kernel's extra modules, such as linux-modules-extra-raspi",
+    ))
 }
 
 pub fn rights() -> Result<Vec<Item>> {

@@ -73,6 +73,7 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
 
 pub fn examine(host_root: &Path, started: Result<&Monitor, &anyhow::Error>) -> Result<Examination> {
     let mut items = vec![kernel::version(), kernel::types()];
+    items.extend(kernel::missing_vxlan(host_root));
     items.extend(kernel::rights()?);
     items.extend(host::view(host_root));
     items.extend(kernel::hooks(started.map(|monitor| &monitor.hooks)));

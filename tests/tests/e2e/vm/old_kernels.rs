@@ -22,7 +22,9 @@ fn tunnel_address_taken_for_a_broadcast_is_named_there_and_blames_no_network() {
     b.delete_device();
     b.create_device();
     let address = b.vtep().address;
-    let is_broadcast = b.sh(format!("ip route get {address}")).contains("broadcast");
+    let is_broadcast = b
+        .sh(format!("ip route get {address}"))
+        .contains("broadcast");
     assert_eq!(is_broadcast, is_older_than([5, 14]));
     let (here, there) = (a.serve(), b.serve());
     here.expect_state(Check::Routing, State::Ok);
