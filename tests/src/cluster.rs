@@ -43,6 +43,11 @@ impl Lab {
         for index in 0..self.node(1).layout.overlays.len() {
             for node in &self.nodes {
                 node.on_overlay(index).create_device();
+                // A real node's device is older than its bridge, so its address wins over this route.
+                if crate::kernel_is_older_than([5, 14]) {
+                    let address = node.on_overlay(index).vtep().address;
+                    node.sh(format!("ip route del table local broadcast {address} || :"));
+                }
             }
             let first = self.node(1).on_overlay(index);
             for peer in &self.nodes[1..] {

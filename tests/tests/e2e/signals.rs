@@ -128,10 +128,12 @@ fn only_drops_of_overlay_packets_are_counted() {
             .unwrap();
     }
     send_datagrams(b, a, 200);
-    probe.expect_metric(
-        r#"netvitals_drops_total{reason="NETFILTER_DROP"}"#,
-        200.0..=200.0,
-    );
+    let reason = match netvitals_lab::kernel_is_older_than([5, 18]) {
+        true => "NOT_SPECIFIED",
+        false => "NETFILTER_DROP",
+    };
+    let series = format!("netvitals_drops_total{{reason=\"{reason}\"}}");
+    probe.expect_metric(&series, 200.0..=200.0);
 }
 
 #[test]

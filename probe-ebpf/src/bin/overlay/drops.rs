@@ -122,6 +122,10 @@ fn dropped(skb: KernelPointer, reason: u32) -> Option<()> {
             return None;
         }
         let is_inbound = key.place & place::INBOUND != 0;
+        // A raw socket's copy has lost its route, and no reason tells it apart here.
+        if layout!(socket_filter_drop) == ABSENT && is_inbound && routed_to == 0 && ip.is_icmp() {
+            return None;
+        }
         key.remote = if is_inbound {
             ip.source
         } else {

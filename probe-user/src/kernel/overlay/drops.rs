@@ -118,10 +118,15 @@ pub fn decode_drop(key: &DropKey, record: &DropRecord, reason: Reason) -> (Dropp
     }
 
     sample.stage = match key.reason {
-        stage::BEFORE_ROUTING => Some(Stage::BeforeRouting {
-            entrance: Ifindex(record.device),
-            source: sample.source,
-        }),
+        stage::BEFORE_ROUTING => {
+            (sample.source.zip(sample.destination)).map(|(source, destination)| {
+                Stage::BeforeRouting {
+                    entrance: Ifindex(record.device),
+                    source,
+                    destination,
+                }
+            })
+        }
         stage::DELIVERED => Some(Stage::Delivered),
         stage::LEAVING => Some(Stage::Leaving),
         stage::ELSEWHERE => Some(Stage::Elsewhere),

@@ -12,7 +12,8 @@ use crate::net::Ifindex;
 pub enum Stage {
     BeforeRouting {
         entrance: Ifindex,
-        source: Option<IpAddr>,
+        source: IpAddr,
+        destination: IpAddr,
     },
     Delivered,
     Leaving,
@@ -38,23 +39,34 @@ impl Dropped {
     ) -> Reason {
         let is_outer = matches!(self.packet, Packet::Outer { .. });
         let is_syn = matches!(self.packet, Packet::Inner { syn: Some(_), .. });
+        let otherwise = match is_syn && self.l2_miss(tables).is_none() {
+            true => Reason::UNKNOWN,
+            false => Reason::UNSPECIFIED,
+        };
         match stage {
             Stage::BeforeRouting {
                 entrance,
-                source: Some(source @ IpAddr::V4(_)),
-            } if self.inbound
-                && tables.host_route_to(source).and_then(|it| it.device()) != Some(entrance)
-                && is_shown(Sign::ReversePathDrops) =>
-            {
-                Reason::REVERSE_PATH
+                source,
+                destination,
+            } => {
+                let way_back = tables.host_route_to(source).and_then(|it| it.device());
+                let may_fail_reverse_path = source.is_ipv4() && way_back != Some(entrance);
+                // Routing would have taken it, so netfilter or tc has not let it get there.
+                let is_stopped =
+                    is_outer && !may_fail_reverse_path && tables.holder_of(destination).is_some();
+                if self.inbound && may_fail_reverse_path && is_shown(Sign::ReversePathDrops) {
+                    Reason::REVERSE_PATH
+                } else if is_stopped || is_shown(Sign::FullConntrackTable) {
+                    Reason::NETFILTER
+                } else {
+                    otherwise
+                }
             }
-            Stage::BeforeRouting { .. } if is_shown(Sign::FullConntrackTable) => Reason::NETFILTER,
             Stage::Delivered if is_outer && is_shown(Sign::UdpChecksumErrors) => Reason::CHECKSUM,
             Stage::Leaving if is_shown(Sign::NeighborTableOverflows) => {
                 Reason::NO_ROOM_FOR_NEIGHBOR
             }
-            _ if is_syn && self.l2_miss(tables).is_none() => Reason::UNKNOWN,
-            _ => Reason::UNSPECIFIED,
+            _ => otherwise,
         }
     }
 }
@@ -80,7 +92,8 @@ mod tests {
         };
         let unrouted = Stage::BeforeRouting {
             entrance: Ifindex(2),
-            source: Some(PEER),
+            source: PEER,
+            destination: [192, 0, 2, 1].into(),
         };
         let pairs = [
             (unrouted, Sign::ReversePathDrops, Reason::REVERSE_PATH),

@@ -1,17 +1,12 @@
 //! What Linux 5.10 does differently. Each test says what it expects of newer kernels too.
 
-use std::fs;
 use std::time::Duration;
 
-use netvitals_lab::{Cause, Check, Host, Lab, State, Subject, binary, eventually};
+use netvitals_lab::{
+    Cause, Check, ECHO_PORT, Host, Lab, State, Subject, binary, eventually, kernel_is_older_than,
+};
 
 const CHART: &str = include_str!("../../../../deploy/chart/templates/_pod.tpl");
-
-fn is_older_than(version: [u32; 2]) -> bool {
-    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
-    let numbers = release.split(['.', '-']).take(2);
-    numbers.map(|it| it.parse::<u32>().unwrap()).lt(version)
-}
 
 #[test]
 #[ignore = "runs in `cargo xtask vm`"]
@@ -19,16 +14,17 @@ fn tunnel_address_taken_for_a_broadcast_is_named_there_and_blames_no_network() {
     let lab = Lab::flannel(2);
     let [a, b] = lab.nodes();
     // As flanneld does when its settings change. The bridge is then the older of the two.
+    b.sh("ip link set pods down; ip link set pods up");
     b.delete_device();
     b.create_device();
     let address = b.vtep().address;
     let is_broadcast = b
         .sh(format!("ip route get {address}"))
         .contains("broadcast");
-    assert_eq!(is_broadcast, is_older_than([5, 14]));
+    assert_eq!(is_broadcast, kernel_is_older_than([5, 14]));
     let (here, there) = (a.serve(), b.serve());
     here.expect_state(Check::Routing, State::Ok);
-    assert!(a.reaches(b) && b.echoes((a.pod_address(), netvitals_lab::ECHO_PORT), 1));
+    assert!(a.reaches(b) && b.echoes((a.pod_address(), ECHO_PORT), 1));
     here.stays_quiet_for(Duration::from_secs(4));
 
     let report = there.report();
@@ -64,7 +60,7 @@ fn the_charts_capabilities_lift_a_runtimes_limit_on_locked_memory() {
     assert!(outcome.succeeded(), "{outcome:#?}");
 
     let outcome = doctor(&format!("{granted},-sys_resource"));
-    let is_limited = is_older_than([5, 11]);
+    let is_limited = kernel_is_older_than([5, 11]);
     assert_eq!(outcome.succeeded(), !is_limited, "{outcome:#?}");
     for words in ["1 problem", "locked memory, 64 KiB", "CAP_SYS_RESOURCE"] {
         assert_eq!(outcome.stdout.contains(words), is_limited, "{outcome:#?}");
@@ -87,7 +83,7 @@ fn queue_that_drops_every_packet_for_a_pod_is_named_or_leaves_routing_blind() {
         "tc qdisc del dev pod0 root",
     );
     assert!(!b.reaches(a));
-    if is_older_than([5, 18]) {
+    if kernel_is_older_than([5, 18]) {
         probe.expect_report("the drops as a reason for blindness", |report| {
             (report.details[&Check::Routing].blind.concat()).contains("dropped on pod0")
         });
