@@ -76,11 +76,14 @@ impl Programs {
     }
 }
 
-/// An absolute link would lead to this machine's own file.
 fn find_in(root: &Path, folders: &[&str], name: &str) -> Option<PathBuf> {
-    let root = root.canonicalize().ok()?;
+    let inside = |path: PathBuf| match path.read_link() {
+        // An absolute link would lead to this machine's own file.
+        Ok(target) => target.strip_prefix("/").map_or(path, |it| root.join(it)),
+        Err(_) => path,
+    };
     folders
         .iter()
-        .filter_map(|folder| root.join(folder).join(name).canonicalize().ok())
-        .find(|path| path.starts_with(&root))
+        .map(|folder| inside(root.join(folder).join(name)))
+        .find(|path| path.is_file())
 }

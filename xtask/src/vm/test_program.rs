@@ -1,5 +1,6 @@
 //! Builds the end-to-end tests for a guest.
 
+use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -35,18 +36,23 @@ pub fn build(architecture: Architecture) -> Result<PathBuf> {
 /// The tests compile libbpf, which needs arm64's libelf and zlib.
 fn for_arm64() -> Result<Command> {
     let system = arm64::system()?;
-    let system = system.display();
+    // In their own folder the linker would also find a libc.so that names this machine's paths.
+    let libraries = system.join("linked");
+    fs::create_dir_all(&libraries)?;
+    for (name, file) in [
+        ("libelf.so", "usr/lib/aarch64-linux-gnu/libelf.so.1"),
+        ("libz.so", "lib/aarch64-linux-gnu/libz.so.1"),
+    ] {
+        fs::copy(system.join(file), libraries.join(name))?;
+    }
     let mut command = arm64::cargo("test")?;
     command
         .arg("--package=netvitals-lab")
         .arg("--config=profile.release.package.netvitals-lab.opt-level=0")
         .env(
             "LIBBPF_SYS_EXTRA_CFLAGS",
-            format!("-idirafter {system}/usr/include"),
+            format!("-idirafter {}/usr/include", system.display()),
         )
-        .env(
-            "LIBBPF_SYS_LIBRARY_PATH",
-            format!("{system}/usr/lib/aarch64-linux-gnu"),
-        );
+        .env("LIBBPF_SYS_LIBRARY_PATH", libraries);
     Ok(command)
 }
