@@ -52,7 +52,10 @@ impl Obstacle {
 impl Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NoBtf(error) => write!(f, "there is no BTF at {BTF_PATH} ({error})"),
+            Self::NoBtf(error) => write!(
+                f,
+                "there is no BTF at {BTF_PATH} ({error}), which takes CONFIG_DEBUG_INFO_BTF"
+            ),
             Self::UnknownBtf(error) => write!(f, "the kernel's BTF cannot be parsed ({error})"),
             Self::TooOld => f.write_str("the kernel is too old for netvitals' kernel programs"),
             Self::Lockdown => f.write_str(

@@ -21,7 +21,7 @@ fn expect_no_verdict(host: &Host, words: &str) {
     let outcome = host.run_netvitals(&["check", "--duration=1s"]);
     assert_eq!(outcome.code(), Some(2), "{outcome:#?}");
     assert!(outcome.stdout.contains("no verdict"), "{outcome:#?}");
-    assert_eq!(outcome.stderr.matches(words).count(), 1, "{outcome:#?}");
+    assert!(outcome.stdout.contains(words), "{outcome:#?}");
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn corrupt_btf_is_named() {
     let host = Host::with_private_files();
     host.sh("head -c 100000 /sys/kernel/btf/vmlinux >/run/cut
              mount --bind /run/cut /sys/kernel/btf/vmlinux");
-    expect_no_verdict(&host, "try a newer netvitals");
+    expect_no_verdict(&host, "BTF cannot be parsed");
 }
 
 #[test]

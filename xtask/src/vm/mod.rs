@@ -29,9 +29,8 @@ const SHORT_ON_OLD: &[&str] = &[
     "old_kernels::the_charts_capabilities",
     "old_kernels::tunnel_address",
 ];
-/// The clock, lockdown, and each kind of tunnel blocked and repaired.
+/// Lockdown, and each kind of tunnel blocked and repaired.
 const SHORT_ON_NEW: &[&str] = &[
-    "vm::jumps_",
     "lockdown::confidentiality",
     "networks::path::blocked_tunnel_is_named_and_clears::guest::CALICO_IPIP",
     "networks::path::blocked_tunnel_is_named_and_clears::guest::FLANNEL_WIREGUARD",

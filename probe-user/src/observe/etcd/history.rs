@@ -92,7 +92,12 @@ impl History {
         }
         for (address, endpoint) in &mut self.endpoints {
             let connections = by_endpoint.get(address).map_or(&[][..], Vec::as_slice);
+            let were_open = endpoint.open;
             endpoint.survey(connections, unaccepted.get(address).copied(), now);
+            // Without the hooks, only a new connection shows that connects succeed again.
+            if !self.blind.is_empty() && endpoint.open > were_open {
+                endpoint.failures = None;
+            }
         }
         if let Some(before) = self.listeners.replace(sockets.listeners.clone()) {
             for listener in sockets.listeners.difference(&before) {

@@ -39,6 +39,22 @@ fn without_btf_a_fault_of_each_check_is_named() {
     expect_a_fault_of_each_check(&lab, "no BTF");
 }
 
+#[test]
+fn without_btf_a_new_connection_closes_the_finding_about_etcd() {
+    let lab = Lab::flannel(2);
+    let [a, b] = lab.nodes();
+    a.sh("mount -t tmpfs empty /sys/kernel/btf");
+    let (_server, probe) = (b.echo_server(2379), a.serve());
+    let fault = lab.drop_in_transit("tcp dport 2379");
+    let (client, etcd) = (a.clone(), SocketAddr::new(b.address(), 2379));
+    let dials = repeat(Duration::from_millis(100), move || client.connect(etcd));
+    probe.expect_only(Cause::EtcdTimeout, etcd);
+    drop(dials);
+    fault.repair();
+    let _session = a.connect(etcd).unwrap();
+    probe.expect_clear();
+}
+
 /// Linux 5.4 has BTF, but no ring buffers. Here only their name is taken out of the types.
 #[test]
 fn kernel_that_is_too_old_is_named_before_the_rights_that_it_lacks() {
