@@ -7,6 +7,7 @@ mod demo;
 mod dist;
 mod ebpf;
 mod fuzz;
+mod release;
 mod root;
 mod root_folder;
 mod shell;
@@ -37,6 +38,8 @@ enum Chore {
     },
     /// Make the binaries, packages, image, chart and kubectl plugin in target/dist
     Dist(dist::Options),
+    /// Check what must hold before a release, and takes too long for CI
+    Release(release::Options),
     /// Run the end-to-end tests on Debian's 5.10, 6.1 and 6.12 kernels and on arm64, in QEMU
     Vm(vm::Options),
     /// Put one daemon through a long run of random faults, repairs and pod churn
@@ -65,6 +68,7 @@ fn run(chore: Chore) -> Result<()> {
         Chore::BuildEbpf { check: true } => ebpf::lint().and_then(|()| ebpf::check()),
         Chore::BuildEbpf { check: false } => ebpf::build(),
         Chore::Dist(options) => dist::run(options),
+        Chore::Release(options) => release::run(options),
         Chore::Vm(options) => vm::run(options),
         Chore::Soak(options) => soak::run(options),
         Chore::Bench(options) => bench::run(options),

@@ -184,12 +184,19 @@ impl Cluster {
     /// Installs or upgrades the chart, with `settings` as for `--set`, and waits for its pods.
     #[track_caller]
     pub fn install_chart(&self, settings: &[String]) {
+        let flags = Vec::from_iter(settings.iter().map(|setting| format!("--set={setting}")));
+        self.roll_out("deploy/chart", &flags);
+    }
+
+    /// The same for any chart in the repository, with `flags` for helm.
+    #[track_caller]
+    pub fn roll_out(&self, chart: &str, flags: &[String]) {
         Process::spawn(
             self.client("helm")
                 .args(["upgrade", "--install", "--namespace=kube-system"])
-                .args(settings.iter().map(|setting| format!("--set={setting}")))
+                .args(flags)
                 .arg("netvitals")
-                .arg(in_repository("deploy/chart")),
+                .arg(in_repository(chart)),
         )
         .output();
         let status = "rollout status --namespace=kube-system --timeout=10s daemonset/netvitals";

@@ -98,7 +98,7 @@ impl KubeNode {
     }
 
     /// Loads an archive that lies under target/.
-    pub(super) fn import_image(&self, archive: &str) {
+    pub fn import_image(&self, archive: &str) {
         let path = in_repository("target").join(archive);
         let contents = fs::read(&path).unwrap_or_else(|error| {
             panic!("{}: {error}; run `cargo xtask cluster`", path.display())

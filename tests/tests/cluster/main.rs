@@ -10,6 +10,7 @@ mod probe;
 mod routing;
 mod runtime;
 mod setup;
+mod upgrade;
 mod workload;
 
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};

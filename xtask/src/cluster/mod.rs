@@ -49,7 +49,7 @@ pub fn install() -> Result<()> {
     images::pack()
 }
 
-fn prepare() -> Result<PathBuf> {
+pub fn prepare() -> Result<PathBuf> {
     root::request("to make namespaces and run kubelets in them")?;
     tools::kubernetes()?;
     ensure!(

@@ -23,9 +23,9 @@ pub enum Layer {
     Plain,
 }
 
-pub fn pack(binary: &Path, archive: &Path) -> Result<()> {
+pub fn pack(binary: &Path, tag: &str, archive: &Path) -> Result<()> {
     let layout = tempfile::tempdir()?;
-    Image::of_binary(layout.path(), binary)?.archive(layout.path(), &own_name(), archive)
+    Image::of_binary(layout.path(), binary)?.archive(layout.path(), &own_name(tag), archive)
 }
 
 /// One image, from which each node takes the binary of its architecture.
@@ -47,7 +47,7 @@ pub fn pack_for_several(binaries: &[PathBuf], archive: &Path) -> Result<()> {
         "manifests": manifests,
     });
     let index = Blob::store(layout, "index.v1+json", index.to_string().as_bytes())?;
-    archive_layout(layout, index, &own_name(), archive)
+    archive_layout(layout, index, &own_name(VERSION), archive)
 }
 
 /// Makes an image of the files under `root`. `config` says what it runs.
@@ -63,8 +63,8 @@ pub fn pack_folder(
     image.archive(layout.path(), name, archive)
 }
 
-fn own_name() -> String {
-    format!("localhost/netvitals:{VERSION}")
+fn own_name(tag: &str) -> String {
+    format!("localhost/netvitals:{tag}")
 }
 
 /// The files of one architecture.

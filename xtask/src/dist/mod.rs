@@ -18,7 +18,7 @@ use crate::tools::arm64;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Only the last crate needs the flag, so dependencies are shared with other release builds.
-const STATIC_BINARY: [&str; 4] = [
+pub const STATIC_BINARY: [&str; 4] = [
     "--package=netvitals",
     "--bin=netvitals",
     "--",
@@ -83,7 +83,7 @@ pub fn pack(built: &Path) -> Result<PathBuf> {
     let [binary, image, deb] =
         ["netvitals", "netvitals-image.tar", "netvitals.deb"].map(|name| dist.join(name));
     install(&read(built)?, &binary, 0o755)?;
-    image::pack(&binary, &image)?;
+    image::pack(&binary, VERSION, &image)?;
     deb::pack(&binary, &binary, &deb)?;
     for artifact in [&binary, &image, &deb] {
         list(artifact)?;

@@ -10,7 +10,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 
 pub use self::counts::Counts;
-use crate::shell::{Run, cargo};
+use crate::shell::{Run, cargo, workspace};
 use crate::tools::{self, debian};
 use crate::{cluster, dist, ebpf, root, vm};
 
@@ -20,7 +20,7 @@ const MAX_TESTS_AT_ONCE: usize = 32;
 /// The end-to-end tests that need kube-apiserver, kubectl or helm.
 const KUBERNETES_TESTS: &str = "deploy::cluster::";
 /// The tests with real kubelets. They are a program of their own, which `cargo test` leaves out.
-const CLUSTER_TESTS: &str = "--test=cluster";
+pub const CLUSTER_TESTS: &str = "--test=cluster";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -84,6 +84,17 @@ pub fn run_on_cluster(binary: &Path, words: &[String]) -> Result<()> {
     tools::test_build()?;
     let mut counts = Counts::default();
     test(binary, Some(CLUSTER_TESTS), words, &mut counts)?;
+    ensure!(counts.passed > 0, "no test has such a name");
+    Ok(())
+}
+
+/// Runs those ignored tests of `program` whose names hold `word`. Each brings its own netvitals.
+pub fn run_ignored(program: &str, word: &str) -> Result<()> {
+    root::request("to make network namespaces and load kernel programs")?;
+    tools::test_build()?;
+    let (binary, mut counts) = (workspace().join("target/dist/netvitals"), Counts::default());
+    let filter = ["--ignored", word].map(String::from);
+    test(&binary, Some(program), &filter, &mut counts)?;
     ensure!(counts.passed > 0, "no test has such a name");
     Ok(())
 }
