@@ -8,7 +8,7 @@ use clap::ValueEnum;
 
 use crate::dist::{self, image};
 use crate::shell::{Run, cargo, workspace};
-use crate::{cluster, test};
+use crate::{cluster, test, tools};
 
 const LAST_RELEASE: &str = "3e3e735";
 
@@ -22,6 +22,8 @@ pub struct Options {
 enum Part {
     /// Make the files of a release, and verify their checksums
     Files,
+    /// Install the last commit with `cargo install --git`, and from its packaged crates
+    Source,
     /// Upgrade a cluster with real kubelets from the last release
     Upgrade,
 }
@@ -33,6 +35,10 @@ pub fn run(Options { parts }: Options) -> Result<()> {
     };
     parts.iter().try_for_each(|part| match part {
         Part::Files => check_files(),
+        Part::Source => {
+            tools::lab()?;
+            test::run_ignored("--test=e2e", "deploy::source::")
+        }
         Part::Upgrade => {
             pack_last_release()?;
             cluster::prepare()?;
