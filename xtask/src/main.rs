@@ -1,11 +1,13 @@
 //! The project's chores.
 
+mod architecture;
 mod bench;
 mod cluster;
 mod demo;
 mod dist;
 mod ebpf;
 mod fuzz;
+mod release;
 mod root;
 mod root_folder;
 mod shell;
@@ -34,9 +36,11 @@ enum Chore {
         #[arg(long)]
         check: bool,
     },
-    /// Make a static binary, an OCI image and a Debian package in target/dist
+    /// Make the binaries, packages, image, chart and kubectl plugin in target/dist
     Dist(dist::Options),
-    /// Run the end-to-end tests on Debian's 6.1 and 6.12 kernels, in QEMU
+    /// Check what must hold before a release, and takes too long for CI
+    Release(release::Options),
+    /// Run the end-to-end tests on Debian's 5.10, 6.1 and 6.12 kernels and on arm64, in QEMU
     Vm(vm::Options),
     /// Put one daemon through a long run of random faults, repairs and pod churn
     Soak(soak::Options),
@@ -64,6 +68,7 @@ fn run(chore: Chore) -> Result<()> {
         Chore::BuildEbpf { check: true } => ebpf::lint().and_then(|()| ebpf::check()),
         Chore::BuildEbpf { check: false } => ebpf::build(),
         Chore::Dist(options) => dist::run(options),
+        Chore::Release(options) => release::run(options),
         Chore::Vm(options) => vm::run(options),
         Chore::Soak(options) => soak::run(options),
         Chore::Bench(options) => bench::run(options),

@@ -1,10 +1,14 @@
 //! What the kernel offers, and what it lets us do.
 
+use std::path::Path;
+
 use anyhow::Result;
 use procfs::KernelVersion;
 
 use super::Item;
+use crate::host::root::HostRoot;
 use crate::kernel::btf::KernelTypes;
+use crate::kernel::obstacle::lost_without;
 use crate::kernel::rights::{REMEDY, RIGHTS, Right};
 use crate::kernel::{BTF_PATH, Hooks};
 
@@ -18,9 +22,9 @@ pub fn version() -> Item {
     match version {
         Some(old) if old < (5, 10) => item(", older than netvitals is designed for")
             .warning("unless the hooks below work, use Linux 5.10 or later"),
-        Some(old) if old < (6, 6) => {
-            item("; without TCX, packets are watched with a packet socket")
-        }
+        Some(old) if old < (5, 18) => item("; it does not say why it drops a packet, so that is worked out from where the packet died")
+            .warning("a few faults get a less exact name, or make routing read unknown; see docs/kernels.md"),
+        Some(old) if old < (6, 6) => item("; without TCX, packets are watched with a packet socket"),
         _ => item(""),
     }
 }
@@ -33,6 +37,27 @@ pub fn types() -> Item {
         Err(error) => item(&format!(": {error}"))
             .problem("use a kernel built with CONFIG_DEBUG_INFO_BTF, and mount /sys"),
     }
+}
+
+/// Kernels for boards often come without VXLAN, and a network plugin's agent then ends with
+/// "operation not supported". `None` unless the host's lists of modules show that.
+pub fn missing_vxlan(host_root: &Path) -> Option<Item> {
+    const MAX_LIST: u64 = 8 << 20;
+    if Path::new("/sys/module/vxlan").exists() {
+        return None;
+    }
+    let root = HostRoot::open(host_root).ok()?;
+    let folder = format!("/lib/modules/{}", crate::kernel::release());
+    for name in ["modules.dep", "modules.builtin"] {
+        let list = root.read(format!("{folder}/{name}"), MAX_LIST).ok()?;
+        if String::from_utf8_lossy(&list).contains("/vxlan.ko") {
+            return None;
+        }
+    }
+    let detail = format!("{folder} has no vxlan module, so no VXLAN device can be made");
+    Some(Item::ok("kernel", "vxlan", detail).warning(
+        "if the pod network uses VXLAN, install the kernel's extra modules, such as linux-modules-extra-raspi",
+    ))
 }
 
 pub fn rights() -> Result<Vec<Item>> {
@@ -49,7 +74,7 @@ pub fn rights() -> Result<Vec<Item>> {
 
 pub fn hooks(started: Result<&Hooks, &anyhow::Error>) -> Vec<Item> {
     let hooks = match started {
-        Ok(hooks) => hooks.all(),
+        Ok(hooks) => hooks,
         Err(error) => {
             let item = Item::ok("hooks", "all", format!("{error:#}"));
             return vec![item.problem("mend that, and run this again")];
@@ -59,14 +84,25 @@ pub fn hooks(started: Result<&Hooks, &anyhow::Error>) -> Vec<Item> {
         None => Item::ok("hooks", hook, "works"),
         Some(reason) => Item::ok("hooks", hook, &reason).problem(remedy_for(&reason)),
     };
-    hooks.into_iter().map(examine).collect()
+    let (obstacles, mut others) = (hooks.obstacles(), hooks.all());
+    let mut items = Vec::new();
+    for (obstacle, stopped) in obstacles {
+        others.retain(|hook, _| !stopped.contains(hook));
+        let detail = format!(
+            "{obstacle}, so {} are not seen. Tables, files, sockets and probes still name most faults, but a blind check never reads ok.",
+            lost_without(&stopped)
+        );
+        items.push(Item::ok("hooks", obstacle.name(), detail).problem(obstacle.remedy()));
+    }
+    items.extend(others.into_iter().map(examine));
+    items
 }
 
 fn remedy_for(reason: &str) -> &'static str {
     if reason.contains("--disable-hooks") {
         "take it out of --disable-hooks and NETVITALS_DISABLE_HOOKS"
     } else if reason.contains("Operation not permitted") || reason.contains("CAP_") {
-        "grant the rights above; if they are held, look for a seccomp profile, SELinux or kernel lockdown"
+        "grant the rights above; if they are held, look for a seccomp profile or SELinux"
     } else {
         "the check that needs it will not read ok; try a newer netvitals, and report the output of `netvitals doctor --log-level debug`"
     }

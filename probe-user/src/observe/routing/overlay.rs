@@ -75,6 +75,9 @@ pub struct Sysctls {
     /// Whether `arp_ignore` is set. It is read only for Weave's bridge.
     #[serde(default)]
     pub ignores_arp_for_other_devices: bool,
+    /// The device's address, if the kernel takes it for the broadcast address of the pods' bridge.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub taken_for_broadcast: Option<IpAddr>,
 }
 
 impl Overlay {

@@ -21,6 +21,7 @@ impl RoutingWatch {
             routing,
             metrics,
             totals: carried,
+            reasons,
             ..
         } = self;
         let Some(programs) = self
@@ -51,6 +52,7 @@ impl RoutingWatch {
                 .for_each(|(reason, count)| metrics.dropped(reason, count));
             let conntrack = LazyCell::new(sysctls::conntrack);
             programs.drops.details(|dropped, sample| {
+                let dropped = reasons.complete(dropped, &sample, &routing.observations.tables, now);
                 let is_netfilter = dropped.reason == Reason::NETFILTER;
                 let conntrack = is_netfilter.then(|| *conntrack).flatten();
                 routing.apply(now, Input::Dropped(dropped, conntrack));
