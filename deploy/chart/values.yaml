@@ -10,8 +10,8 @@ image:
 # false: only the capabilities that docs/security.md lists. That needs Kubernetes 1.30.
 privileged: true
 # Among those, CAP_SYS_RESOURCE. It lifts the limit on locked memory, which BPF maps count against
-# before Linux 5.11. false, if every node is newer.
-liftMemlock: true
+# before Linux 5.11. auto lists the Nodes, and leaves it out if all are newer.
+liftMemlock: auto
 
 # GKE admits this class outside kube-system only with a ResourceQuota. "" sets none.
 priorityClassName: system-node-critical

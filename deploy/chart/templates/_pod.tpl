@@ -74,7 +74,7 @@ containers:
       allowPrivilegeEscalation: false
       capabilities:
         drop: [ALL]
-        {{- if dig "liftMemlock" true .Values.AsMap }}
+        {{- if include "netvitals.liftsMemlock" . }}
         add: [BPF, PERFMON, NET_ADMIN, NET_RAW, SYS_PTRACE, DAC_READ_SEARCH, SYS_RESOURCE]
         {{- else }}
         add: [BPF, PERFMON, NET_ADMIN, NET_RAW, SYS_PTRACE, DAC_READ_SEARCH]
@@ -114,4 +114,18 @@ volumes:
       path: {{ quote . }}
       type: DirectoryOrCreate
   {{- end }}
+{{- end }}
+
+{{/* Not empty unless the user or the cluster says that no kernel is older than 5.11. */}}
+{{- define "netvitals.liftsMemlock" -}}
+{{- $wanted := dig "liftMemlock" "auto" .Values.AsMap }}
+{{- if kindIs "bool" $wanted }}
+{{- if $wanted }}yes{{ end }}
+{{- else }}
+{{- range (lookup "v1" "Node" "" "").items }}
+{{- $kernel := regexFind "^[1-9][0-9]*\\.[0-9]+" (dig "status" "nodeInfo" "kernelVersion" "" .) }}
+{{- if and $kernel (semverCompare "<5.11.0" $kernel) }}yes{{ end }}
+{{- else }}yes
+{{- end }}
+{{- end }}
 {{- end }}

@@ -34,8 +34,7 @@ fn pod_churn_and_an_upgrade_of_the_chart_raise_nothing() {
     churn_quietly();
     let events = Vec::from_iter(probes().iter().map(Probe::events));
 
-    // A machine that is itself a container may not have CAP_SYS_RESOURCE to give.
-    cluster.install_chart(&[SETTINGS.into(), "privileged=false,liftMemlock=false".into()]);
+    cluster.install_chart(&[SETTINGS.into(), "privileged=false".into()]);
     churn_quietly();
     for (probe, events) in probes().iter().zip(events) {
         let outcome = probe.exec(&["check"]);
