@@ -18,9 +18,9 @@ use super::workload::{Workload, on_last_core};
 
 /// The daemon takes two readings to see that a tunnel is busy.
 const WARM_UP: Duration = Duration::from_millis(2200);
-/// Tracepoints stay on, or off, for twice this, and the second half counts.
-const TURN: Duration = Duration::from_millis(3);
-const TURNS_IN_A_WINDOW: usize = 5;
+/// Programs that run less often than this in a batch are not the workload's.
+const RUNS_IN_A_BATCH: f64 = 0.5;
+const GLANCE: Duration = Duration::from_millis(200);
 const BATCHES_IN_A_WINDOW: usize = 20;
 
 /// A sender and its receiver.
@@ -64,8 +64,12 @@ impl<'a> Twins<'a> {
         };
         let ((swapped, _), (ratios, tracepoints)) = (half(1)?, half(0)?);
         let by_device = iter::zip(ratios, swapped).map(|(it, swapped)| it.mean_with(swapped));
-        let of_packets = iter::zip(by_device, packets)
-            .map(|(ratio, [_, unwatched])| ratio * self.by_tracepoints(&tracepoints, unwatched));
+        let of_packets = iter::zip(by_device, packets).map(|(ratio, [_, unwatched])| {
+            match tracepoints.iter().any(|it| meets(unwatched, it)) {
+                true => ratio * self.by_tracepoints(&tracepoints, unwatched),
+                false => ratio,
+            }
+        });
         let of_others = (others.iter()).map(|it| self.by_tracepoints(&tracepoints, it));
         Ok(of_packets.chain(of_others).collect())
     }
@@ -82,18 +86,27 @@ impl<'a> Twins<'a> {
         })
     }
 
+    /// Switching takes longer than the machine keeps its speed, so each turn is timed against a
+    /// reference.
     fn by_tracepoints(&self, tracepoints: &[Tracepoints], workload: &Workload) -> Ratio {
+        let both = [workload, &Workload::reference(workload.host())];
         let turn = |which: usize| {
-            // Attaching disturbs the machine for a moment, so both kinds of turn begin with it.
-            let links = (tracepoints.iter()).map(|it| it.attach().expect("it was attached"));
-            let _links = Some(Vec::from_iter(links)).filter(|_| which == 0);
-            workload.batches(TURN);
-            Spread::from_iter(workload.batches(TURN)).median
+            let links = (tracepoints.iter().filter(|_| which == 0))
+                .map(|it| it.attach().expect("it was attached before"));
+            let _links = Vec::from_iter(links);
+            ratio::window(BATCHES_IN_A_WINDOW, |which| both[which].time_batch())
         };
         on_last_core(workload.host(), || {
-            Ratio::over(self.time, || ratio::window(TURNS_IN_A_WINDOW, turn))
+            Ratio::over(self.time, || ratio::window(1, turn))
         })
     }
+}
+
+fn meets(workload: &Workload, programs: &Tracepoints) -> bool {
+    let mut batches = 0;
+    let runs = programs.runs_during(|| batches = workload.batches(GLANCE).len());
+    (runs.expect("runs can be counted"))
+        .is_none_or(|it| it as f64 > RUNS_IN_A_BATCH * batches as f64)
 }
 
 pub fn operations(options: &Options) -> Result<()> {

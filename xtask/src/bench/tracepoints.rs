@@ -9,7 +9,9 @@ use std::{fs, io, ptr};
 
 use netvitals_lab::Host;
 
-use super::bpf::{self, PROG_GET_FD_BY_ID, RAW_TRACEPOINT_OPEN, TASK_FD_QUERY, address};
+use super::bpf::{
+    self, ENABLE_STATS, PROG_GET_FD_BY_ID, RAW_TRACEPOINT_OPEN, TASK_FD_QUERY, address,
+};
 
 // From include/uapi/linux/bpf.h and perf_event.h.
 const FD_TYPE_RAW_TRACEPOINT: u32 = 0;
@@ -43,6 +45,24 @@ impl Tracepoints {
             programs.push((bpf::open(PROG_GET_FD_BY_ID, &id.to_ne_bytes())?, hook));
         }
         Ok(Self(programs))
+    }
+
+    /// How often they run during `action`. `None` if some are perf events, since those for
+    /// syscalls slow every syscall, whether or not a program runs.
+    pub fn runs_during(&self, action: impl FnOnce()) -> io::Result<Option<u64>> {
+        if self.0.iter().any(|(_, it)| matches!(it, Hook::Event(_))) {
+            return Ok(None);
+        }
+        let runs_of = |(program, _): &(OwnedFd, Hook)| {
+            let facts = fs::read_to_string(format!("/proc/self/fdinfo/{}", program.as_raw_fd()))?;
+            let count = facts.lines().find_map(|it| it.strip_prefix("run_cnt:"));
+            (count.unwrap_or_default().trim().parse::<u64>()).map_err(io::Error::other)
+        };
+        let runs = || self.0.iter().map(runs_of).sum::<io::Result<u64>>();
+        let (_counting, _links) = (bpf::open(ENABLE_STATS, &[0; 4])?, self.attach()?);
+        let before = runs()?;
+        action();
+        Ok(Some(runs()? - before))
     }
 
     /// They are on until the descriptors are dropped.

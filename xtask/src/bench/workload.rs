@@ -1,7 +1,9 @@
 //! Small operations, done as fast as one core can.
 
+use std::fs::File;
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::os::unix::fs::FileExt;
 use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -98,6 +100,14 @@ impl Workload {
     pub fn syscall(host: &Host) -> Self {
         Self::new("getppid", host, 200, || {
             std::hint::black_box(rustix::process::getppid());
+        })
+    }
+
+    /// Long work of the kernel's that meets no tracepoint. It shows how fast the machine is just now.
+    pub fn reference(host: &Host) -> Self {
+        let status = File::open("/proc/self/status").expect("/proc is mounted");
+        Self::new("reading a file of /proc", host, 16, move || {
+            (status.read_at(&mut [0; 4096], 0)).expect("the file can be read");
         })
     }
 
