@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use netvitals_lab::{Cause, Check, Lab, Layout, Node, State, Subject, repeat, wait_until};
+use netvitals_lab::{Cause, Check, Lab, Layout, Node, Process, State, Subject, repeat, wait_until};
 
 use crate::layouts::on_layouts;
 
@@ -91,6 +91,23 @@ fn traffic_is_counted_as_the_device_counts_it(lab: &Lab) {
             });
         }
     }
+}
+
+on_layouts!(packet_socket_knows_a_packets_peer_by_its_tunnel_key: FLOW_BASED, CILIUM);
+fn packet_socket_knows_a_packets_peer_by_its_tunnel_key(lab: &Lab) {
+    let [a, b] = lab.nodes();
+    let (_sink, address) = b.udp_sink();
+    let _stream = a.pod().stream_udp(address);
+    let mut peers = a.netvitals(&["peers", "-ojson", "--active=off", "--disable-hooks=tcx"]);
+    let rows: Vec<serde_json::Value> = Process::spawn(peers.arg("--duration=4s")).wait().json();
+    let with_traffic = rows
+        .iter()
+        .filter(|it| it["tx_packets"].as_u64() > Some(20));
+    assert_eq!(
+        Vec::from_iter(with_traffic.map(|it| &it["host"])),
+        [&b.address().to_string()],
+        "{rows:#?}"
+    );
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Programs that do nothing, on the hooks that netvitals uses: the least that any probe could cost.
+//! Programs that do nothing, on the hooks that netvitals uses: the least that they cost while attached.
 
 use std::ffi::CStr;
 use std::io;
@@ -9,8 +9,9 @@ use netvitals_lab::Node;
 use super::bpf::{self, LINK_CREATE, PROG_LOAD, RAW_TRACEPOINT_OPEN, address};
 
 /// What a daemon on a quiet node has attached, besides TCX.
-const TRACEPOINTS: [&CStr; 8] = [
+const TRACEPOINTS: [&CStr; 9] = [
     c"kfree_skb",
+    c"tcp_retransmit_synack",
     c"neigh_timer_handler",
     c"inet_sock_set_state",
     c"tcp_retransmit_skb",

@@ -16,8 +16,8 @@ use super::table::{self, Spread};
 use super::tracepoints::Tracepoints;
 use super::workload::{Workload, on_last_core};
 
-/// The daemon takes two readings to see that a tunnel is busy.
-const WARM_UP: Duration = Duration::from_millis(2200);
+/// The daemon takes a few readings to begin sampling a busy tunnel.
+const WARM_UP: Duration = Duration::from_millis(4500);
 /// Programs that run less often than this in a batch are not the workload's.
 const RUNS_IN_A_BATCH: f64 = 0.5;
 const GLANCE: Duration = Duration::from_millis(200);

@@ -1,4 +1,4 @@
-//! The maps. The daemon writes `DEVICES`, `PORTS`, `KNOWN`, `RANGES`, `BORROWED` and `SKIMMING`, and reads the rest.
+//! The maps. The daemon writes `DEVICES`, `PORTS`, `KNOWN`, `RANGES` and `BORROWED`, and reads the rest.
 
 use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST};
 use aya_ebpf::helpers::bpf_ktime_get_ns;
@@ -16,10 +16,6 @@ pub const IF_ABSENT: u64 = BPF_NOEXIST as u64;
 #[map]
 pub static DEVICES: PerCpuHashMap<u32, DeviceRecord> =
     PerCpuHashMap::with_max_entries(MAX_DEVICES, BPF_F_NO_PREALLOC);
-
-/// Not 0 while the programs pass over UDP and open TCP connections.
-#[map]
-static SKIMMING: Array<u32> = Array::with_max_entries(1, 0);
 
 /// The UDP ports of the devices.
 #[map]
@@ -73,6 +69,9 @@ pub static INNER_DROPS: HashMap<DropKey, DropRecord> = HashMap::with_max_entries
 pub static MISSES: HashMap<MissKey, u64> = HashMap::with_max_entries(512, 0);
 
 #[map]
+pub static RETRIES: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
+
+#[map]
 static OVERFLOW_COUNTS: PerCpuArray<u64> = PerCpuArray::with_max_entries(OVERFLOWS, 0);
 
 #[inline(always)]
@@ -80,11 +79,6 @@ pub fn overflowed(map: Overflow) {
     if let Some(counter) = own(OVERFLOW_COUNTS.get_ptr_mut(map as u32)) {
         *counter += 1;
     }
-}
-
-#[inline(always)]
-pub fn is_skimming() -> bool {
-    SKIMMING.get(0).is_some_and(|it| *it != 0)
 }
 
 #[inline(always)]

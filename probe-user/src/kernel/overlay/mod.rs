@@ -12,13 +12,14 @@ use std::mem::size_of;
 use std::net::{IpAddr, Ipv6Addr};
 
 use anyhow::Result;
-use aya::maps::{self, Array, MapData, PerCpuArray};
+use aya::maps::{self, MapData, PerCpuArray};
 use netvitals_common::Address;
 use netvitals_common::overlay::device::RESTING;
 use netvitals_common::overlay::{
     MAX_DEVICES, MissKey, Overflow, OverlayLayout, PeerKey, PeerRecord,
 };
 
+pub(crate) use attachment::Watching;
 pub use drops::{DropSample, decode_drop};
 pub use traffic::{DeviceTraffic, Traffic};
 
@@ -33,14 +34,16 @@ use ranges::Ranges;
 /// The first stands for whichever hooks see the packets on this kernel.
 pub const HOOKS: [&str; 3] = ["vxlan", "kfree_skb", "neigh_timer_handler"];
 
+const RETRY_HOOKS: [&str; 2] = ["tcp_retransmit_skb", "tcp_retransmit_synack"];
+
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/overlay.bpf.o");
 
 pub struct OverlayPrograms {
     object: Object,
     attachment: Option<Attachment>,
     misses_a_device: bool,
-    skimming_map: Array<MapData, u32>,
-    is_skimming: bool,
+    /// With its sum at the last reading. `None` unless its hooks are attached.
+    retries: Option<(PerCpuArray<MapData, u64>, u64)>,
     hooks: Hooks,
     pub traffic: Traffic,
     pub drops: Drops,
@@ -72,6 +75,10 @@ impl OverlayPrograms {
                 .record(hook, loader.attach(&mut object, hook))
                 .is_some()
         });
+        // No verdict rests on these: without them the programs only never skim.
+        let sees_retries = RETRY_HOOKS
+            .iter()
+            .all(|hook| loader.attach(&mut object, hook).is_ok());
         Ok(Self {
             ranges: Ranges::take(&mut object)?,
             sees_drops,
@@ -87,8 +94,7 @@ impl OverlayPrograms {
             hooks: hooks.clone(),
             attachment,
             misses_a_device: false,
-            skimming_map: object.take_map("SKIMMING")?,
-            is_skimming: false,
+            retries: sees_retries.then_some((object.take_map("RETRIES")?, 0)),
             object,
         })
     }
@@ -98,21 +104,38 @@ impl OverlayPrograms {
         self.misses_a_device
     }
 
-    /// While it is on, the programs pass over UDP and open TCP connections.
-    pub(crate) fn skim(&mut self, is_on: bool) -> Result<()> {
-        if is_on != self.is_skimming {
-            self.skimming_map.set(0, u32::from(is_on), 0)?;
-            self.attachment.iter().try_for_each(|it| it.skim(is_on))?;
-            self.is_skimming = is_on;
+    /// How many SYNs and SYN-ACKs this machine has sent again since the last call. `None` if that
+    /// is not known, or samples cannot be taken.
+    pub(crate) fn new_retries(&mut self) -> Option<u64> {
+        self.attachment.as_ref().filter(|it| it.has_filter)?;
+        let (map, before) = self.retries.as_mut()?;
+        let total: u64 = map.get(&0, 0).ok()?.iter().sum();
+        Some(total.saturating_sub(std::mem::replace(before, total)))
+    }
+
+    pub(crate) fn watch(&mut self, watching: Watching) {
+        if let Some(attachment) = self
+            .attachment
+            .as_mut()
+            .filter(|it| it.watching != watching)
+        {
+            attachment.watching = watching;
+            self.update_attachment();
         }
-        Ok(())
+    }
+
+    fn update_attachment(&mut self) {
+        if let Some(attachment) = &mut self.attachment {
+            let outcome = attachment.update(&mut self.object);
+            self.misses_a_device = self.hooks.record(HOOKS[0], outcome).is_none();
+        }
     }
 
     /// Stops watching a device, whose index may come back as another's.
     pub fn forget(&mut self, device: Ifindex) {
         self.traffic.forget(device);
         if let Some(attachment) = &mut self.attachment {
-            attachment.detach(device);
+            attachment.remove(device);
         }
     }
 
@@ -122,23 +145,18 @@ impl OverlayPrograms {
         let gone = Vec::from_iter(self.traffic.devices().filter(|it| !wanted.contains_key(it)));
         gone.into_iter().for_each(|device| self.forget(device));
 
-        let (mut attached, mut left_out) = (Ok(()), self.ranges.follow(observations));
+        let mut left_out = self.ranges.follow(observations);
         for (index, record) in wanted {
             if self.traffic.watch(index, record).is_err() {
                 left_out += 1;
             } else if let Some(attachment) = &mut self.attachment {
                 match record.traits & RESTING {
-                    0 => {
-                        attached = attached.and(attachment.attach(
-                            &mut self.object,
-                            index,
-                            tables.name_of(index),
-                        ))
-                    }
-                    _ => attachment.detach(index),
+                    0 => attachment.add(index, tables.name_of(index)),
+                    _ => attachment.remove(index),
                 }
             }
         }
+        self.update_attachment();
         let of_overlays = observations
             .overlays
             .values()
@@ -148,9 +166,6 @@ impl OverlayPrograms {
             .map(|(.., vxlan)| vxlan.port)
             .take(MAX_DEVICES as usize);
         let ports = of_overlays.chain(of_vxlans).collect();
-        if self.attachment.is_some() {
-            self.misses_a_device = self.hooks.record(HOOKS[0], attached).is_none();
-        }
 
         left_out += mirror(&mut self.ports_map, &mut self.ports, &ports, |port| port);
         let mut known = HashSet::with_capacity(self.known.len());

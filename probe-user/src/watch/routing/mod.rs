@@ -24,7 +24,7 @@ use super::feed::Feed;
 use super::{Context, Watch};
 use crate::active::schedule::{self, Schedule};
 use crate::active::{Prober, Rejections};
-use crate::clock::{Moment, Span};
+use crate::clock::Moment;
 use crate::diagnosis::routing as rules;
 use crate::host::sysctls;
 use crate::kernel::Loader;
@@ -42,6 +42,7 @@ use plugin::PluginReader;
 use pods::PodReader;
 use reasons::ReasonFinder;
 use roster::RosterReader;
+use skimming::Skimming;
 use tables::TableReader;
 use totals::Totals;
 use wireguard::WireGuardReader;
@@ -55,8 +56,7 @@ pub struct RoutingWatch {
     tables: TableReader,
     programs: Option<OverlayPrograms>,
     totals: Totals,
-    /// While the programs skim: when in this second they look at every packet.
-    next_sample: Option<Span>,
+    skimming: Skimming,
     rejections: Option<Rejections>,
     prober: Option<Prober>,
     schedule: Schedule,
@@ -118,7 +118,7 @@ impl RoutingWatch {
             tables: TableReader::open(context).context("cannot listen to netlink")?,
             programs,
             totals: Totals::default(),
-            next_sample: None,
+            skimming: Skimming::default(),
             rejections,
             prober,
             schedule: Schedule::default(),
