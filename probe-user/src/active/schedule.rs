@@ -195,7 +195,8 @@ impl Schedule {
             let begun = full_size(path).lost.filter(|_| need == Need::Diagnosis);
             let due = || Due {
                 order: (
-                    need <= Need::Recheck && !is_busy(path, now),
+                    (need <= Need::Recheck && !is_busy(path, now))
+                        || (need == Need::Diagnosis && may_have_hung_up(path, now)),
                     begun.map(|lost| lost.span.first).or(evidence.visits.last),
                     self.0.hash_one(path.name),
                 ),
@@ -232,6 +233,18 @@ fn has_detour_to_probe(path: &Path) -> bool {
 
 pub(super) fn is_busy(path: &Path, now: Moment) -> bool {
     (path.evidence.traffic.sent).is_some_and(|sent| now.since(sent) < Duration::from_secs(30))
+}
+
+/// Nothing answers the last packet of a connection either, so this is the weakest sign of a fault.
+fn may_have_hung_up(path: &Path, now: Moment) -> bool {
+    let evidence = &path.evidence;
+    let is_lost = evidence
+        .tunnel
+        .probes
+        .lost
+        .or(evidence.full_size.probes.lost)
+        .or(evidence.tcp.syns);
+    is_lost.is_none() && evidence.traffic.heard > Some(now - ROUTINE)
 }
 
 /// Whether its host has been tried since the tunnel fell silent.

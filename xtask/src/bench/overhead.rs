@@ -66,7 +66,7 @@ impl<'a> Twins<'a> {
         let by_device = iter::zip(ratios, swapped).map(|(it, swapped)| it.mean_with(swapped));
         let of_packets = iter::zip(by_device, packets).map(|(ratio, [_, unwatched])| {
             match tracepoints.iter().any(|it| meets(unwatched, it)) {
-                true => ratio * self.by_tracepoints(&tracepoints, unwatched),
+                true => ratio.times(self.by_tracepoints(&tracepoints, unwatched)),
                 false => ratio,
             }
         });

@@ -1,7 +1,6 @@
 //! Ratios of two times that were taken in turns. A machine's speed drifts by more than the effects
 //! that we measure, and drift hits both alike.
 
-use std::ops::Mul;
 use std::time::{Duration, Instant};
 
 use super::table::Spread;
@@ -56,9 +55,17 @@ impl Ratio {
         }
     }
 
+    /// For two costs that are both paid, and were measured apart.
+    pub fn times(self, other: Self) -> Self {
+        Self {
+            logarithm: self.logarithm + other.logarithm,
+            margin: self.margin.hypot(other.margin),
+        }
+    }
+
     /// Whatever makes one of two twins the faster cancels out in the mean of a ratio and its swap.
     pub fn mean_with(self, other: Self) -> Self {
-        let product = self * other;
+        let product = self.times(other);
         Self {
             logarithm: product.logarithm / 2.0,
             margin: product.margin / 2.0,
@@ -79,17 +86,6 @@ impl Ratio {
     pub fn throughput(self) -> String {
         let kept = 100.0 * (-self.logarithm).exp();
         format!("{kept:.1}% ± {:.1}", kept * self.margin)
-    }
-}
-
-impl Mul for Ratio {
-    type Output = Self;
-
-    fn mul(self, other: Self) -> Self {
-        Self {
-            logarithm: self.logarithm + other.logarithm,
-            margin: self.margin.hypot(other.margin),
-        }
     }
 }
 

@@ -3,6 +3,7 @@
 use super::cluster::*;
 use crate::active::schedule::SWEEP_RATE;
 use crate::diagnosis::Cause;
+use crate::observe::routing::{Activity, Volume};
 use crate::report::State;
 
 const PEERS: Node = 1000;
@@ -60,4 +61,37 @@ fn loss_of_half_the_peers_never_fails_the_node() {
         assert_ne!(cluster.state, State::Failed);
     }
     assert_eq!(cluster.state, State::Degraded);
+}
+
+#[test]
+fn the_last_packets_of_healthy_connections_do_not_delay_the_lost_peers() {
+    let (mut cluster, lost, healthy) = (swept(), 1..=100, 101..=300);
+    let one = Volume {
+        packets: 1,
+        bytes: 60,
+    };
+    let reset = Activity {
+        sent: one,
+        workload: 1,
+        ..Activity::default()
+    };
+    let connection = Activity {
+        received: one,
+        syns_sent: 1,
+        syn_acks_received: 1,
+        ..reset
+    };
+    lost.clone().for_each(|it| cluster.path(it).dialled = true);
+    cluster.stays_quiet(5);
+    lost.for_each(|it| cluster.path(it).block_tunnel());
+    for second in 0..HOLD + 5 {
+        let activity = |node| [connection, reset][usize::from((node + second as Node) % 2)];
+        cluster.tick(|it| {
+            healthy
+                .clone()
+                .for_each(|node| it.sees(node, activity(node)))
+        });
+    }
+    let paths = cluster.seen().overlays[&DEVICE].paths.iter();
+    assert_eq!(paths.filter(|it| it.silence().is_some()).count(), 100);
 }
