@@ -17,21 +17,28 @@ fn a_runtime_that_has_ended_or_is_frozen_fails_the_node() {
     probe.wait_for_state(Check::Setup, State::Ok);
     let signal = |name| node.sh(format!("kill -{name} $(cat /run/containerd.pid)"));
 
+    // Asked while it is open, since its last words may be those of a runtime that is starting.
+    let expect_down = |words| {
+        probe.wait_for_finding(Check::Setup, Cause::RuntimeDown, State::Failed);
+        let findings = probe.report().findings;
+        let finding = findings.iter().find(|it| it.cause == Cause::RuntimeDown);
+        finding.expect("it is open").expect_mention(words);
+    };
+
     node.stop_service("containerd");
-    probe.wait_for_finding(Check::Setup, Cause::RuntimeDown, State::Failed);
+    expect_down("containerd cannot be reached");
     probe.expect_taint(CONDITION, "RuntimeDown");
     node.start_service("containerd");
     probe.wait_for_state(Check::Setup, State::Ok);
 
     signal("STOP");
-    probe.wait_for_finding(Check::Setup, Cause::RuntimeDown, State::Failed);
+    expect_down("containerd does not answer");
     signal("CONT");
     probe.wait_for_state(Check::Setup, State::Ok);
     probe.expect_no_taint(CONDITION);
     let history = probe.exec(&["history"]).stdout;
-    for words in ["containerd cannot be reached", "containerd does not answer"] {
-        assert!(history.contains(words), "{history}");
-    }
+    let closed = history.matches("runtime_down  containerd, closed");
+    assert_eq!(closed.count(), 2, "{history}");
 }
 
 #[test]
