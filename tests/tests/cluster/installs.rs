@@ -104,8 +104,10 @@ fn a_trace_ends_when_its_kubectl_is_interrupted_and_not_before() {
     let node = &cluster.join();
     let probe = Probe::on(cluster, node);
     // Network plugins mount this after the probe has started, and pin their maps there.
+    // grep's own status does not count: it is 2 whenever some process ends during the search.
     node.sh("mount -t bpf bpf /sys/fs/bpf; mkdir /sys/fs/bpf/tc
-        daemon=$(grep -lsx netvitals /proc/[0-9]*/comm)
+        daemon=$(grep -lsx netvitals /proc/[0-9]*/comm | head -n 1)
+        test -n \"$daemon\"
         test -d ${daemon%/*}/root/host/sys/fs/bpf/tc");
     let traces = || {
         let count = "grep -las 'netvitals.tr[a]ce' /proc/[0-9]*/cmdline | wc -l";

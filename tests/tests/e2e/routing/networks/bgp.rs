@@ -14,6 +14,8 @@ fn session_that_a_firewall_keeps_from_coming_back_is_a_missing_route() {
     let [a, b, _] = lab.nodes();
     let (probe, _traffic) = watch_busy(&lab);
     let faults = [a, b].map(reject_bgp);
+    // On both ends, since the firewall also rejects the farewell of the one that had dialled.
+    a.tell_bird("restart node2");
     b.tell_bird("restart node1");
     wait_until("the routes are withdrawn", || !a.reaches(b));
     expect_cut_off(&lab, b);
