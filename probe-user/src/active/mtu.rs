@@ -1,12 +1,18 @@
 //! The search for the largest packet that passes.
 
-/// Both in bytes after the inner MAC header.
+use std::time::Duration;
+
+use crate::observe::routing::PROBE_PATIENCE;
+
+/// Sizes are in bytes after the inner MAC header.
 #[derive(Clone, Copy, Debug)]
 pub struct Search {
     passes: u32,
     fails: u32,
     /// Whether the size on trial was lost once already. One loss may be chance.
     lost_once: bool,
+    /// The slowest answer that an earlier search took for a loss.
+    slowest: Duration,
 }
 
 impl Search {
@@ -18,7 +24,21 @@ impl Search {
             passes: Self::SMALL,
             fails: mtu,
             lost_once: false,
+            slowest: Duration::ZERO,
         }
+    }
+
+    /// In place of one that gave up on an answer which came after `rtt`.
+    pub fn more_patient(mtu: u32, rtt: Duration) -> Self {
+        Self {
+            slowest: rtt,
+            ..Self::below(mtu)
+        }
+    }
+
+    /// Half the tries are lost, so they do not get the time that other probes do.
+    pub fn patience(&self, rtt: Duration) -> Duration {
+        (4 * rtt.max(self.slowest) + Duration::from_millis(60)).min(PROBE_PATIENCE)
     }
 
     /// The size to try next, or the answer.

@@ -297,7 +297,25 @@ impl Prober {
             .push((now, Input::Answered(sent.path, sent.probe, waited)));
         if sent.deadline.is_some() {
             self.ended(sent.probe, Some(now.since(sent.at)), observations, now);
+        } else if matches!(sent.probe.size, Size::Trying(_)) {
+            self.search_again(sent, observations, now);
         }
+    }
+
+    /// The search took `late` for too large, and so would end below the truth.
+    fn search_again(&mut self, late: &Sent, observations: &Observations, now: Moment) {
+        let rtt = now.since(late.at);
+        let is_free = self.search.is_none_or(|(id, ..)| id == late.path);
+        let peer = observations.peer(late.path);
+        let Some((overlay, _)) = peer.filter(|_| is_free && rtt < PROBE_PATIENCE) else {
+            return;
+        };
+        let search = Search::more_patient(overlay.link.mtu, rtt);
+        self.search = Some((late.path, late.probe.method, search));
+        let is_trial = |probe: Probe| matches!(probe.size, Size::Trying(_));
+        self.queue.retain(|(_, probe)| !is_trial(*probe));
+        self.sent.retain(|sent| !is_trial(sent.probe));
+        self.continue_search(observations, now);
     }
 
     fn give_up(&mut self, observations: &Observations, now: Moment) {
@@ -353,10 +371,8 @@ impl Prober {
             let dial = outcome
                 .inspect_err(|error| debug!("cannot send {probe:?} to {to}: {error}"))
                 .unwrap_or_default();
-            let patience = match (probe.size, path.evidence.tunnel.rtt) {
-                (Size::Trying(_), Some(rtt)) => {
-                    (4 * rtt + Duration::from_millis(60)).min(PROBE_PATIENCE)
-                }
+            let patience = match (probe.size, self.search, path.evidence.tunnel.rtt) {
+                (Size::Trying(_), Some((.., search)), Some(rtt)) => search.patience(rtt),
                 _ => PROBE_PATIENCE,
             };
             Some(Sent {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use netvitals_lab::{Cause, Check, ECHO_PORT, Lab, Layout, Locus, State};
+use netvitals_lab::{Cause, Check, ECHO_PORT, Finding, Lab, Layout, Locus, State, repeat};
 
 use crate::layouts::on_layouts;
 
@@ -156,6 +156,25 @@ fn narrow_hop_is_measured_to_the_byte(lab: &Lab) {
         .expect_mention(1387);
     fault.repair();
     probe.expect_clear();
+}
+
+#[test]
+#[ignore = "a long test"]
+fn late_answers_do_not_make_a_narrow_hop_look_narrower() {
+    let lab = Lab::flannel(3);
+    let [a, b, c] = lab.nodes();
+    let probe = a.serve();
+    // Bursts fill a queue on the way back, which then delays an answer by up to 0.3 s.
+    (lab.router()).sh("tc qdisc add dev node1 root tbf rate 1mbit burst 2k latency 1s");
+    let (socket, to) = (c.udp_socket(0), (a.address(), 9));
+    let _sink = a.udp_socket(9);
+    let _bursts = repeat(Duration::from_millis(600), move || {
+        (0..26).try_for_each(|_| socket.send_to(&[0; 1400], to).map(drop))
+    });
+    lab.narrow_path_to(b, 1387);
+    let has_size = |it: &Finding| it.summary.contains("at most");
+    let report = probe.expect_report("a size", |it| it.findings.iter().any(has_size));
+    report.findings[0].expect_mention(1387);
 }
 
 #[test]
