@@ -110,6 +110,15 @@ pub struct Span {
 }
 
 impl Span {
+    /// What both cover; if that is nothing, the moment at which the later begins.
+    pub(crate) fn overlap(self, other: Self) -> Self {
+        let first = self.first.max(other.first);
+        Self {
+            first,
+            last: self.last.min(other.last).max(first),
+        }
+    }
+
     pub const fn at(moment: Moment) -> Self {
         Self {
             first: moment,

@@ -7,7 +7,7 @@ use super::fault::{Fault, FindingText, tally};
 use crate::clock::Span;
 use crate::diagnosis::{Cause, Impact, Key, Symptom};
 use crate::observe::routing::{
-    Directions, Effect, FirewallRule, Hook, Observations, Overlay, Reason, Streak, Suspects,
+    Directions, Effect, FirewallRule, Hook, Observations, Overlay, Path, Reason, Suspects,
 };
 use crate::report::Locus;
 use crate::text::{plural, shell_word, some_of};
@@ -84,10 +84,9 @@ fn blame(suspects: &Suspects, ipv6: bool) -> Blame<'_> {
         rule.packets.is_none() && rule.effect == Effect::Queue || suspects.readings < 2
     };
     let is_unread = suspects.is_awaited && suspects.readings == 0 && suspects.failure.is_none();
-    if is_unread
-        || of_policy.clone().any(may_be_policy)
-        || (by_policy > 0 && by_policy >= suspects.forward_drops / 2)
-    {
+    let explains_most =
+        of_policy.clone().next().is_some() && by_policy >= suspects.counted_drops.div_ceil(2);
+    if is_unread || explains_most || of_policy.clone().any(may_be_policy) {
         return Blame::Policy;
     }
     let others = rules.filter(|(rule, _)| owner(rule) != Owner::PolicyEngine);
@@ -149,16 +148,18 @@ fn listing(FirewallRule { table, chain, .. }: &FirewallRule) -> String {
     }
 }
 
+fn blame_on<'a>(suspects: &'a Suspects, overlay: &Overlay) -> Blame<'a> {
+    blame(suspects, overlay.paths.first().is_some_and(Path::is_ipv6))
+}
+
 pub fn may_be_policy(suspects: &Suspects, overlay: &Overlay) -> bool {
-    let ipv6 = overlay.paths.first().is_some_and(|it| it.is_ipv6());
-    matches!(blame(suspects, ipv6), Blame::Policy)
+    matches!(blame_on(suspects, overlay), Blame::Policy)
 }
 
 /// True if `forward_dropped` may come to hold, unless some packet is seen to pass.
 pub fn may_cut_pods_off(suspects: &Suspects, overlay: &Overlay) -> bool {
-    let ipv6 = overlay.paths.first().is_some_and(|it| it.is_ipv6());
     overlay.forwarding.has_netfilter_drops()
-        && match blame(suspects, ipv6) {
+        && match blame_on(suspects, overlay) {
             Blame::Policy => false,
             Blame::Rule(_, Owner::HostFirewall, _) => true,
             _ => everything_dropped(overlay).is_some(),
@@ -280,10 +281,8 @@ pub fn forward_dropped<'a>(suspects: &'a Suspects, overlay: &'a Overlay) -> Opti
 
 fn everything_dropped(overlay: &Overlay) -> Option<Span> {
     let Directions { inbound, outbound } = overlay.forwarding.packets;
-    let (Streak { span: inbound, .. }, Streak { span: outbound, .. }) = (inbound?, outbound?);
-    let first = inbound.first.max(outbound.first);
-    let last = inbound.last.min(outbound.last).max(first);
-    (overlay.forwarding.peers.len() >= 2).then_some(Span { first, last })
+    let both_ways = inbound?.span.overlap(outbound?.span);
+    (overlay.forwarding.peers.len() >= 2).then_some(both_ways)
 }
 
 /// Pods' SYNs keep dying here, for a reason that no policy has and no other rule knows.
@@ -341,4 +340,60 @@ pub fn unexplained_drops(observations: &Observations, hold: Duration) -> Option<
         "pods' TCP SYNs keep being dropped on {}, and this kernel does not say whether by a policy or a fault; netvitals trace --kind drop shows them",
         observations.tables.name_of(place.on)
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::observe::routing::FirewallTable;
+
+    fn read(suspects: &mut Suspects, counters: &[(&str, u64)]) {
+        let rule = |&(chain, packets): &(&str, u64)| FirewallRule {
+            hook: Hook::Forward,
+            table: FirewallTable {
+                family: "ip".into(),
+                name: "filter".into(),
+                is_legacy: false,
+            },
+            chain: chain.into(),
+            position: Some(1),
+            effect: Effect::Drop,
+            packets: Some(packets),
+            source: None,
+            tests_mark: false,
+        };
+        suspects.read(Ok(counters.iter().map(rule).collect()));
+    }
+
+    #[test]
+    fn a_policy_keeps_the_blame_however_its_drops_fall_between_the_readings() {
+        for bursts in [[5, 5, 5, 40], [0, 0, 1, 0], [1, 1000, 0, 100_000]] {
+            let (mut suspects, mut total) = (Suspects::default(), 7);
+            for drops in bursts {
+                // These come after the counters were read, and before the reading comes in.
+                suspects.note_forward_drops(drops);
+                read(&mut suspects, &[("cali-tw-pod0", total)]);
+                suspects.note_forward_drops(drops);
+                total += 2 * drops;
+                assert!(
+                    matches!(blame(&suspects, false), Blame::Policy),
+                    "{bursts:?}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_policy_that_drops_little_does_not_cover_for_the_hosts_firewall() {
+        let mut suspects = Suspects::default();
+        for second in 1..=3 {
+            read(
+                &mut suspects,
+                &[("cali-tw-pod0", second), ("FORWARD", 20 * second)],
+            );
+            suspects.note_forward_drops(21);
+        }
+        let blame = blame(&suspects, false);
+        assert!(matches!(blame, Blame::Rule(_, Owner::HostFirewall, 40)));
+    }
 }

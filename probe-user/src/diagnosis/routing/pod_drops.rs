@@ -3,7 +3,7 @@
 use super::context::FEW;
 use super::fault::{Fault, FindingText, tally};
 use super::firewall;
-use crate::clock::{Moment, Span};
+use crate::clock::Moment;
 use crate::diagnosis::{Cause, Impact, Key, Symptom};
 use crate::observe::routing::Observations;
 use crate::report::Locus;
@@ -37,12 +37,7 @@ fn forward_dropped(observations: &Observations) -> Option<Fault<'_>> {
         firewall::forward_rule(&observations.suspects, drops.is_ipv6)?;
     let seen = match (is_default, inbound.zip(outbound)) {
         (true, _) => one_way,
-        (false, both_ways) => {
-            let (a, b) = both_ways?;
-            let first = a.span.first.max(b.span.first);
-            let last = a.span.last.min(b.span.last).max(first);
-            Span { first, last }
-        }
+        (false, both_ways) => both_ways.map(|(a, b)| a.span.overlap(b.span))?,
     };
     let text = move || {
         let mut evidence =

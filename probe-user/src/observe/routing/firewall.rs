@@ -66,8 +66,12 @@ pub(crate) struct Suspects {
     pub readings: u32,
     /// Whether one has been asked for.
     pub is_awaited: bool,
-    /// The pods' packets that were seen to be dropped in that time.
-    pub forward_drops: u64,
+    /// The pods' packets that were seen to be dropped since the first reading came in.
+    forward_drops: u64,
+    /// How many they were when the latest came in.
+    drops_at_reading: u64,
+    /// And when the one before it did. Only those are sure to be in the latest one's counters.
+    pub counted_drops: u64,
     /// Why the latest reading failed.
     pub failure: Option<String>,
 }
@@ -81,7 +85,7 @@ impl FirewallRule {
 
 impl Suspects {
     /// A reading leaves out the rules whose counter is 0.
-    pub(super) fn read(&mut self, reading: Result<Vec<FirewallRule>, String>) {
+    pub(crate) fn read(&mut self, reading: Result<Vec<FirewallRule>, String>) {
         let rules = match reading {
             Ok(rules) => rules,
             Err(failure) => return (self.rules, self.failure) = (Vec::new(), Some(failure)),
@@ -103,9 +107,10 @@ impl Suspects {
             .map(with_growth)
             .collect();
         (self.readings, self.failure) = (self.readings.saturating_add(1), None);
+        self.counted_drops = std::mem::replace(&mut self.drops_at_reading, self.forward_drops);
     }
 
-    pub(super) fn note_forward_drops(&mut self, count: u64) {
+    pub(crate) fn note_forward_drops(&mut self, count: u64) {
         if self.readings > 0 {
             self.forward_drops = self.forward_drops.saturating_add(count);
         }

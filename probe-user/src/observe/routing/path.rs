@@ -243,7 +243,7 @@ impl Path {
                         .filter(|_| is_scanned)
                         .map(|it| it.span),
                 };
-                overlap(other_sign?, lost(range.probes)?)
+                other_sign?.overlap(lost(range.probes)?)
             }
             // A health endpoint is gone while its agent restarts, and the pods go on.
             _ => return None,
@@ -330,7 +330,7 @@ impl Path {
             });
         }
         // After a repair, an old connection's acknowledgement may come before any other answer.
-        let silence = overlap(self.unanswered_syns()?.span, lost.span);
+        let silence = self.unanswered_syns()?.span.overlap(lost.span);
         (evidence.traffic.round_trip < Some(silence.last)).then_some(silence)
     }
 
@@ -348,7 +348,7 @@ impl Path {
         let crosses = evidence.tunnel.probes.answered_since(probes.span.first)
             && probes.span.last > syns.span.first;
         (controlled && crosses && !is_firewalled && !self.entries.reach.is_host())
-            .then(|| overlap(syns.span, probes.span))
+            .then(|| syns.span.overlap(probes.span))
     }
 
     /// Neither the pods' SYNs nor any IP probe is answered. That is a host firewall together with
@@ -411,13 +411,5 @@ impl Path {
             (lost.span.first..lost.span.last).contains(&returned)
                 && lost.span.last <= returned + PROBE_PATIENCE
         })
-    }
-}
-
-fn overlap(a: Span, b: Span) -> Span {
-    let first = a.first.max(b.first);
-    Span {
-        first,
-        last: a.last.min(b.last).max(first),
     }
 }
