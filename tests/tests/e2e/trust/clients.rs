@@ -39,8 +39,10 @@ fn idle_and_slow_clients_are_bounded_and_shed() {
     }
     a.remove_route(prometheus);
     probe.expect(Cause::RouteMissing, prometheus);
+    // The prober opens sockets as it goes, so the number of descriptors does not tell.
     wait_until("they are all disconnected", || {
-        probe.process().descriptors() < at_rest + 10
+        let sockets = a.sh("ss -Htnp state connected sport = :7100");
+        !sockets.contains("pid=")
     });
 }
 

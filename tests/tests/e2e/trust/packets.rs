@@ -100,7 +100,7 @@ fn flood_of_forged_macs_evicts_no_real_peer() {
     let lab = Lab::flannel(3);
     let [a, b, c] = lab.nodes();
     let (passive, active) = (a.serve_with(&["--active", "off"]), a.serve());
-    let memory = passive.process().resident_kib();
+    let memory = passive.process().anonymous_kib();
     let (_sink, sink) = a.udp_sink();
     let datagram = inner_packet(b, a, UDP, &packet::udp(sink.port(), 0, b"forged"));
     send_frames(
@@ -125,6 +125,6 @@ fn flood_of_forged_macs_evicts_no_real_peer() {
     assert_eq!(passive.metric("netvitals_peers"), 2.0);
     lab.block_tunnel_to(c);
     active.expect_only(Cause::TunnelBlocked, c.address());
-    let growth = passive.process().resident_kib().saturating_sub(memory);
-    assert!(growth < 8 * 1024, "memory grew by {growth} KiB");
+    let growth = passive.process().anonymous_kib().saturating_sub(memory);
+    assert!(growth < 4 * 1024, "memory grew by {growth} KiB");
 }
