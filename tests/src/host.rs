@@ -67,6 +67,12 @@ impl Host {
             geteuid().is_root(),
             "the lab needs root; run `cargo xtask test`"
         );
+        // Each command is a fork, which copies the page tables of all that earlier tests have freed.
+        #[cfg(target_env = "gnu")]
+        // SAFETY: it has no preconditions, and touches only memory that is free.
+        unsafe {
+            libc::malloc_trim(0);
+        }
         // Many labs in one process need more than the usual 1,024 descriptors.
         let maximum = getrlimit(Resource::Nofile).maximum;
         setrlimit(
