@@ -17,7 +17,7 @@ pub fn route_diverted(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         .detour
         .as_deref()
         .filter(|it| !is_contradicted(path, it, now))?;
-    let probes = path.evidence.detour;
+    let probes = *path.evidence.detour;
     let seen = match (detour.takes_probes, detour.looks_intended) {
         // A peer's firewall may drop every probe.
         (true, true) => path

@@ -64,6 +64,10 @@ impl From<RecordedActivity> for Activity {
 }
 
 impl Activity {
+    pub(super) fn has_tcp(&self) -> bool {
+        self.syns_sent > 0 || self.resets_received > 0 || self.proves_tcp()
+    }
+
     pub fn proves_tcp(&self) -> bool {
         self.syn_acks_received + self.acks_received > 0
     }

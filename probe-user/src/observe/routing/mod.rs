@@ -292,7 +292,7 @@ impl Observations {
             for path in &mut overlay.paths {
                 path.evidence.age(gap, now);
                 if has_mass_outage {
-                    path.evidence.host.settle_for_one_try();
+                    path.evidence.host.if_written(|it| it.settle_for_one_try());
                 }
             }
             overlay.age_unexpected(&self.tables, hold, gap, now);

@@ -294,11 +294,9 @@ impl Overlay {
 
     /// The range of `path` whose first address is our device's, as it is of our own range.
     pub(crate) fn own_range_in(&self, path: &Path) -> Option<IpNet> {
-        let is_ours = |range: &IpNet| {
-            path.entries.gateway == Some(range.addr())
-                && self.addresses.iter().any(|it| it.addr() == range.addr())
-        };
-        path.node.ranges.iter().copied().find(is_ours)
+        let is_ours = |address: &IpAddr| self.addresses.iter().any(|it| it.addr() == *address);
+        let gateway = path.entries.gateway.filter(is_ours)?;
+        (path.node.ranges.iter().copied()).find(|range| range.addr() == gateway)
     }
 
     /// Another peer of the same address family that has this one's MAC.

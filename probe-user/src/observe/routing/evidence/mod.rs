@@ -6,6 +6,7 @@ mod host;
 mod loss;
 mod range;
 mod size;
+mod sparse;
 mod tcp;
 mod traffic;
 mod tunnel;
@@ -15,6 +16,7 @@ use std::time::Duration;
 pub use drops::DropEvidence;
 pub(crate) use loss::{FLOWS, LossVerdict};
 use serde::{Deserialize, Serialize};
+use sparse::Sparse;
 
 use super::{Activity, Method, PROBE_PATIENCE, Probe, Size, Trial};
 use crate::clock::{Moment, Span};
@@ -31,17 +33,17 @@ pub struct Evidence {
     /// When the path's entries or device last changed. Older evidence was thrown away.
     pub(crate) changed: Option<Moment>,
     pub(crate) tunnel: tunnel::Tunnel,
-    pub(crate) tcp: tcp::Tcp,
+    pub(crate) tcp: Sparse<tcp::Tcp>,
     pub(crate) full_size: size::FullSize,
-    pub(crate) host: host::Host,
+    pub(crate) host: Sparse<host::Host>,
     pub(crate) traffic: traffic::Traffic,
     pub(crate) drops: drops::Drops,
     pub(crate) loss: loss::Loss,
-    pub(crate) range: range::PodRange,
+    pub(crate) range: Sparse<range::PodRange>,
     /// When WireGuard last shook hands with it. Read only while it is silent.
     pub(crate) handshake: Option<Handshake>,
     /// Probes by the way that pods' packets take around the tunnel, if they do.
-    pub(crate) detour: Trial,
+    pub(crate) detour: Sparse<Trial>,
     pub(crate) visits: Visits,
 }
 
@@ -114,7 +116,7 @@ impl Evidence {
         }
         // What was lost while the whole peer was silent says nothing of its pods' addresses.
         if self.tunnel.probes.losses() >= 4 {
-            self.range.forget_losses();
+            self.range.if_written(range::PodRange::forget_losses);
         }
         match probe.method {
             Method::HostEcho | Method::HostTcp => return self.host.answered(now),
@@ -138,7 +140,7 @@ impl Evidence {
         // What was lost while nothing at all crossed says nothing about sizes or protocols.
         if self.tunnel.answered(rtt, now) {
             self.full_size.forget_losses();
-            self.tcp.syns = None;
+            self.tcp.if_written(|tcp| tcp.syns = None);
         }
         match (probe.method, probe.size, self.small_probes(probe.method)) {
             (Method::Tcp, ..) => self.tcp.answered(now),
@@ -243,7 +245,9 @@ impl Evidence {
         if self.changed == Some(now) {
             return;
         }
-        self.tcp.saw(activity, now);
+        if activity.has_tcp() {
+            self.tcp.saw(activity, now);
+        }
         if activity.proves_tcp() || activity.adverts_received > 0 {
             self.traffic.note_round_trip(self.tunnel.probes.lost, now);
             self.drops.note_round_trip();
@@ -252,10 +256,8 @@ impl Evidence {
 
     /// Ends the streaks that have paused for longer than `gap`.
     pub fn age(&mut self, gap: Duration, now: Moment) {
-        self.tcp.age(gap, now);
-        self.range
-            .callers
-            .take_if(|it| it.has_paused(gap.max(Duration::from_secs(20)), now));
+        self.tcp.if_written(|tcp| tcp.age(gap, now));
+        self.range.if_written(|range| range.age(gap, now));
         let last_try = self.tunnel.probes.lost.map_or(now, |lost| lost.span.last);
         self.drops.age(gap, last_try, now);
     }

@@ -1,5 +1,7 @@
 //! Whether the addresses of a peer's pods are reached, apart from its host or its tunnel.
 
+use std::time::Duration;
+
 use crate::clock::{Moment, Span};
 use crate::observe::routing::{Streak, Trial};
 
@@ -20,6 +22,11 @@ impl PodRange {
     pub(super) fn answered(&mut self, position: u8, now: Moment) {
         self.probes.answer(now);
         (self.witness, self.misses, self.bounces.lost) = (Some(position), 0, None);
+    }
+
+    pub(super) fn age(&mut self, gap: Duration, now: Moment) {
+        let gap = gap.max(Duration::from_secs(20));
+        self.callers.take_if(|it| it.has_paused(gap, now));
     }
 
     pub(super) fn forget_losses(&mut self) {
