@@ -8,11 +8,11 @@ use rustix::process::Signal;
 
 use crate::probe::Probe;
 use crate::workload::Deployment;
-use crate::{SETTINGS, Whole, etcd, setup, shared, whole};
+use crate::{SETTINGS, Turn, Whole, etcd, setup, shared, whole};
 
 #[test]
 fn pod_churn_and_an_upgrade_of_the_chart_raise_nothing() {
-    let whole = whole();
+    let whole = whole(Turn::Churn);
     let Whole { cluster, workers } = &*whole;
     let probes = || Vec::from_iter(workers.iter().map(|node| Probe::on(cluster, node)));
     let pods =
@@ -52,7 +52,7 @@ fn pod_churn_and_an_upgrade_of_the_chart_raise_nothing() {
 /// The steps of docs/install.md, in their order, and then the outage that they are for.
 #[test]
 fn the_control_plane_moves_to_a_static_pod_that_outlasts_etcd() {
-    let whole = whole();
+    let whole = whole(Turn::EtcdOutage);
     let (cluster, node) = (&whole.cluster, whole.cluster.control_plane());
     let probe = Probe::on(cluster, node);
     node.wait_until("the condition is written", || {

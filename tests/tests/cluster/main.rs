@@ -13,7 +13,10 @@ mod setup;
 mod upgrade;
 mod workload;
 
+use std::collections::BTreeSet;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::Duration;
 
 use netvitals_lab::kube::{Cluster, Cni, KubeNode};
 
@@ -32,11 +35,32 @@ fn shared() -> &'static Cluster {
     &SHARED.cluster
 }
 
-/// A cluster with two workers, for one test at a time, in any order. Each leaves it healthy, with
-/// netvitals on the workers. On the control plane it may be gone.
-fn whole() -> MutexGuard<'static, Whole> {
+/// The order in which tests get the whole cluster, so that each run is like the last.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Turn {
+    Churn,
+    BlockedTunnel,
+    PodRange,
+    /// The control plane takes a while to get over it.
+    EtcdOutage,
+}
+
+/// A cluster with two workers, for one test at a time. Each leaves it healthy, with netvitals on
+/// the workers. On the control plane it may be gone.
+fn whole(turn: Turn) -> MutexGuard<'static, Whole> {
     static WHOLE: LazyLock<Mutex<Whole>> = LazyLock::new(|| Mutex::new(start(2)));
-    WHOLE.lock().unwrap_or_else(PoisonError::into_inner)
+    static WAITING: Mutex<BTreeSet<Turn>> = Mutex::new(BTreeSet::new());
+    let waiting = || WAITING.lock().expect("no panic holds this lock");
+    waiting().insert(turn);
+    loop {
+        let whole = WHOLE.lock().unwrap_or_else(PoisonError::into_inner);
+        if waiting().first() == Some(&turn) {
+            waiting().remove(&turn);
+            return whole;
+        }
+        drop(whole);
+        thread::sleep(Duration::from_millis(100));
+    }
 }
 
 fn start(workers: u8) -> Whole {

@@ -5,13 +5,13 @@ use netvitals_lab::{Cause, Check, State};
 
 use crate::probe::Probe;
 use crate::workload::Deployment;
-use crate::{fleet, whole};
+use crate::{Turn, fleet, whole};
 
 const CONDITION: &str = "OverlayRoutingFailed";
 
 #[test]
 fn a_blocked_tunnel_fails_its_node_and_only_degrades_the_others() {
-    let whole = whole();
+    let whole = whole(Turn::BlockedTunnel);
     let (cluster, [a, b]) = (&whole.cluster, [&whole.workers[0], &whole.workers[1]]);
     let [blocked, other] = [a, b].map(|node| Probe::on(cluster, node));
     let [client, server] = [a, b].map(|node| Deployment::start(cluster, node, "tunnel", 1));
@@ -36,7 +36,7 @@ fn a_blocked_tunnel_fails_its_node_and_only_degrades_the_others() {
 
 #[test]
 fn a_pod_range_over_a_host_is_named_where_it_is_routed() {
-    let whole = whole();
+    let whole = whole(Turn::PodRange);
     let (cluster, [a, b]) = (&whole.cluster, [&whole.workers[0], &whole.workers[1]]);
     let probe = Probe::on(cluster, a);
     probe.wait_for_state(Check::Routing, State::Ok);
