@@ -67,6 +67,11 @@ pub fn is_routable(address: IpAddr) -> bool {
     !(is_link_local || address.is_unspecified() || address.is_multicast() || address.is_loopback())
 }
 
+/// True for a /32 or a /128.
+pub(crate) fn is_one_address(range: IpNet) -> bool {
+    range.prefix_len() == range.max_prefix_len()
+}
+
 /// The network around `address`, of `v4` or `v6` bits as its family asks.
 pub fn network_around(address: IpAddr, v4: u8, v6: u8) -> IpNet {
     let length = if address.is_ipv4() {

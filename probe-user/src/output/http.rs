@@ -27,6 +27,7 @@ use tracing::debug;
 use super::metrics;
 use crate::board::Board;
 use crate::identity::{Identity, ServedReport};
+use crate::net::is_one_address;
 
 /// Past this, each new client evicts another, so that idle ones cannot keep a scrape out.
 const MAX_CLIENTS: u64 = 128;
@@ -172,7 +173,7 @@ fn subnets_of(addresses: &[IpAddr]) -> Vec<IpNet> {
         let address = ip(it.address?).filter(|it| addresses.contains(it))?;
         IpNet::with_netmask(address, ip(it.netmask?)?).ok()
     });
-    let subnets = subnets.filter(|it| it.prefix_len() < it.max_prefix_len());
+    let subnets = subnets.filter(|it| !is_one_address(*it));
     Vec::from_iter(BTreeSet::from_iter(subnets.map(|it| it.trunc())))
 }
 

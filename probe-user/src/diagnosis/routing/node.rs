@@ -4,6 +4,7 @@ use super::entries::RESTART_AGENT;
 use super::fault::{Fault, FindingText, tally};
 use crate::clock::{Moment, Span};
 use crate::diagnosis::Cause;
+use crate::net::is_one_address;
 use crate::observe::routing::{
     DeletedDevice, ExpectedDevice, FlannelLease, Link, LinkKind, Observations, Outer, Overlay,
     Routing, Tables,
@@ -75,10 +76,7 @@ pub fn expected_device(lease: &FlannelLease, tables: &Tables) -> Option<Expected
     // Another backend has the MTU of its own tunnel, or of the link that it routes over.
     let is_for_pods = |link: &Link| link.kind == LinkKind::Bridge || link.bridged;
     let has_other_backend = tables.links.iter().any(|(&index, link)| {
-        let is_pods_link = link.far_end.is_some()
-            && tables
-                .addresses_on(index)
-                .all(|it| it.prefix_len() == it.max_prefix_len());
+        let is_pods_link = link.far_end.is_some() && tables.addresses_on(index).all(is_one_address);
         link.up && link.mtu == mtu && !is_for_pods(link) && !is_pods_link
     });
     let agent = lease.agent.as_ref()?;

@@ -38,7 +38,8 @@ pub(crate) fn may_skim(observations: &Observations, now: Moment) -> bool {
             !overlay.forwarding.other_syns.is_empty()
                 || firewall::may_cut_pods_off(&observations.suspects, overlay)
                 || is_unexplained(overlay)
-                || (overlay.paths.iter()).any(|it| needs_packets(it, now) || doubts_tcp(it, now))
+                || (overlay.paths.iter())
+                    .any(|it| needs_packets(it, now) || needs_pods_tcp(it, now))
         }
     };
     observations.is_probing
@@ -64,7 +65,7 @@ fn needs_packets(path: &Path, now: Moment) -> bool {
 }
 
 /// Our TCP probes are lost. Only the pods' connections tell a host firewall from a broken tunnel.
-fn doubts_tcp(path: &Path, now: Moment) -> bool {
+fn needs_pods_tcp(path: &Path, now: Moment) -> bool {
     let tcp = &path.evidence.tcp;
     (tcp.probes.lost.filter(|_| !tcp.ignores_probes()))
         .is_some_and(|lost| tcp.syns.is_some() || now.since(lost.span.first) < FIRST_LOOK)

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use crate::net::{address_from, is_routable};
+use crate::net::{address_from, is_one_address, is_routable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
@@ -84,10 +84,6 @@ fn number(bytes: &[u8]) -> Option<u32> {
     Some(u32::from_ne_bytes(*bytes.first_chunk()?))
 }
 
-fn is_single(range: IpNet) -> bool {
-    range.prefix_len() == range.max_prefix_len()
-}
-
 fn cilium(key: &[u8], value: &[u8]) -> Option<Entry> {
     const SKIPS_TUNNEL: u8 = 1;
     const HAS_IPV6_HOST: u8 = 4;
@@ -107,7 +103,7 @@ fn cilium(key: &[u8], value: &[u8]) -> Option<Entry> {
     let flags = *value.last()?;
     let has_ipv6_host = value.len() == 24 && flags & HAS_IPV6_HOST != 0;
     let role = match number(value)? {
-        _ if !is_single(range) => Role::PodRange,
+        _ if !is_one_address(range) => Role::PodRange,
         HEALTH => Role::HealthEndpoint,
         // A remote node, the API server's node, and nodes that have identities of their own.
         6 | 7 | 0x0200_0000..=0x02ff_ffff => Role::Node,
@@ -135,8 +131,8 @@ fn calico(key: &[u8], value: &[u8]) -> Option<Entry> {
         number(value)?,
     );
     let role = match flags & (WORKLOAD | LOCAL | HOST) {
-        WORKLOAD if !is_single(range) => Role::PodRange,
-        HOST if flags & TUNNELLED != 0 && is_single(range) => Role::Node,
+        WORKLOAD if !is_one_address(range) => Role::PodRange,
+        HOST if flags & TUNNELLED != 0 && is_one_address(range) => Role::Node,
         _ => return None,
     };
     Some(Entry {
@@ -202,7 +198,7 @@ mod tests {
             let key = [&bits.to_ne_bytes()[..], &bytes[..key_size - 4 - cut]].concat();
             if let Some(entry) = layout.decode(&key, &bytes[20..20 + value_size]) {
                 prop_assert!(cut == 0 && entry.range == entry.range.trunc() && is_routable(entry.host));
-                prop_assert_eq!(is_single(entry.range), entry.role != Role::PodRange);
+                prop_assert_eq!(is_one_address(entry.range), entry.role != Role::PodRange);
             }
         }
     }

@@ -11,7 +11,7 @@ use super::rules::{Decision, FROM_THE_HOST, Query};
 use super::transport::{switch, weave};
 use super::{Evidence, Link, LinkKind, Overlay, Tables, Transport};
 use crate::clock::Moment;
-use crate::net::Ifindex;
+use crate::net::{Ifindex, is_one_address};
 
 #[derive(Debug, Default)]
 pub(crate) struct LocalSwitch {
@@ -72,7 +72,7 @@ impl LocalSwitch {
             return;
         };
         self.gateway = Some(index);
-        let has_subnet = |it: &IpNet| it.prefix_len() < it.max_prefix_len();
+        let has_subnet = |it: &IpNet| !is_one_address(*it);
         for (ipv6, known) in [false, true].into_iter().zip(&mut self.addresses) {
             let held = || {
                 let with_subnet = tables.addresses_on(index).filter(has_subnet);

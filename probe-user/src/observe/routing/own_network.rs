@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::{Action, LinkKind, MAIN_TABLE, Observations, Route, Tables};
-use crate::net::{address_at, is_routable, network_around};
+use crate::net::{address_at, is_one_address, is_routable, network_around};
 
 const MAX_RANGES: usize = 256;
 /// BIRD's, and Felix's own.
@@ -283,9 +283,7 @@ fn pod_bridges(tables: &Tables) -> impl Iterator<Item = IpNet> {
 }
 
 fn pod_mtu(tables: &Tables) -> Option<u32> {
-    let with_subnet = tables
-        .addresses()
-        .filter(|(_, it)| it.prefix_len() < it.max_prefix_len());
+    let with_subnet = tables.addresses().filter(|(_, it)| !is_one_address(*it));
     // Where the node is itself a container, its uplink has a far end too.
     let uplinks = BTreeSet::from_iter(with_subnet.map(|(index, _)| index));
     let of_pods = (tables.links.iter())

@@ -9,7 +9,7 @@ use super::own_network::OwnNetwork;
 use super::rules::{Decision, FROM_THE_HOST, Query};
 use super::{Action, FlannelLease, LinkKind, Overlay, Tables};
 use crate::clock::Moment;
-use crate::net::{Ifindex, network_around};
+use crate::net::{Ifindex, is_one_address, network_around};
 
 /// The most links to other namespaces that are looked into, and addresses on each.
 pub(crate) const MAX_POD_LINKS: usize = 4096;
@@ -160,8 +160,7 @@ impl LocalPod {
         let mut routes = tables.routes.covering(self.address);
         // `ptp` also gives a pod a subnet, but has an address on our end of the link.
         let needs_bridge = self.bridge.is_some()
-            || (with_prefix.prefix_len() < with_prefix.max_prefix_len()
-                && tables.addresses_on(self.link).next().is_none());
+            || (!is_one_address(with_prefix) && tables.addresses_on(self.link).next().is_none());
         Some(if routes.any(|it| it.device() == Some(self.entrance)) {
             PodFault::Diverted { from_host, by }
         } else if self.entrance == self.link && needs_bridge {
@@ -206,7 +205,7 @@ impl LocalPod {
 /// `None` for a link that is no pod's, or whose packets the kernel's routes do not decide about.
 fn entrance_of(tables: &Tables, link: Ifindex) -> Option<Ifindex> {
     // Where the node is itself a container, its uplink has a far end too.
-    let has_subnet = |it: IpNet| it.prefix_len() < it.max_prefix_len();
+    let has_subnet = |it| !is_one_address(it);
     if tables.addresses_on(link).any(has_subnet) {
         return None;
     }

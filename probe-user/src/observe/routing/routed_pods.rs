@@ -2,14 +2,14 @@
 //! and Azure. What such a pod needs shows only in what it, or the others, have had.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 
 use super::pods::{LocalPods, MAX_POD_LINKS};
 use super::{MAIN_TABLE, RuleAction, Tables};
 use crate::clock::Moment;
-use crate::net::{Ifindex, network_around};
+use crate::net::{Ifindex, is_one_address, network_around};
 
 /// AWS's VPC CNI gives its rules these priorities, and by default its pods' links this prefix.
 const TO_POD: u32 = 512;
@@ -78,10 +78,7 @@ impl RoutedPods {
                 fault: None,
             };
             // A link with an address of its own is an uplink, or is judged by its subnet.
-            if tables
-                .addresses_on(link)
-                .all(|it| it.prefix_len() == it.max_prefix_len())
-            {
+            if tables.addresses_on(link).all(is_one_address) {
                 self.pods.entry((address, link)).or_insert(pod);
             }
         }
@@ -119,16 +116,14 @@ impl PodRules {
             } else {
                 rule.from
             };
-            let pod = pod.filter(|it: &IpNet| it.prefix_len() == it.max_prefix_len());
+            let pod = pod.filter(|it: &IpNet| is_one_address(*it));
             if let (TO_POD | FROM_POD, Some(pod), RuleAction::Lookup(table)) =
                 (rule.priority, pod, rule.action)
             {
                 found.tables.insert((rule.priority, pod.addr()), table);
             }
         }
-        found.has_other_interface = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()]
-            .into_iter()
-            .flat_map(|anywhere| tables.routes.covering(anywhere))
+        found.has_other_interface = (tables.routes.to_anywhere())
             .any(|it| it.to.prefix_len() == 0 && it.table != MAIN_TABLE && it.hop().is_some());
         found
     }

@@ -1,7 +1,7 @@
 //! The routes of every table, with longest-prefix lookup.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
@@ -205,6 +205,12 @@ impl Routes {
                     .get(&IpNet::new(address, length).ok()?.trunc())
             })
             .flat_map(|it| &it.routes)
+    }
+
+    /// The default routes of every table, and the lower halves that a VPN puts before them.
+    pub(super) fn to_anywhere(&self) -> impl Iterator<Item = &Route> {
+        let nowhere: [IpAddr; 2] = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
+        nowhere.into_iter().flat_map(|it| self.covering(it))
     }
 
     /// The route that the main table chooses.

@@ -10,7 +10,7 @@ use super::Underlay;
 use super::routes::{MAIN_TABLE, Route, Routes};
 use super::rules::{Rule, Rules};
 use super::transport::{PeerTunnel, Vxlan};
-use crate::net::{Ifindex, MacAddress, is_routable};
+use crate::net::{Ifindex, MacAddress, is_one_address, is_routable};
 use crate::text::{StaticName, static_name};
 
 /// The most entries that one table may have.
@@ -309,8 +309,7 @@ impl Tables {
             link.far_end.is_some() && self.routes.has_any_through(*index)
         };
         let any = self.links.iter().any(has_route).then(|| self.routes.iter());
-        let single =
-            (any.into_iter().flatten()).filter(|it| it.to.prefix_len() == it.to.max_prefix_len());
+        let single = (any.into_iter().flatten()).filter(|it| is_one_address(it.to));
         single.filter_map(|route| {
             let hop = route
                 .hop()

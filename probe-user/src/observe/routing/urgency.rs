@@ -4,14 +4,13 @@
 //! routes of a node that speaks BGP with its data centre. Such changes hardly ever concern a peer, so
 //! on large tables they wait. None is ignored.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use ipnet::IpNet;
 
 use super::{Change, LinkKind, Observations, Route};
 use crate::clock::Moment;
-use crate::net::{Ifindex, is_routable};
+use crate::net::{Ifindex, is_one_address, is_routable};
 
 /// Each of these beyond the first few adds a second of waiting. That keeps the work under a
 /// thousandth of a core.
@@ -60,14 +59,10 @@ impl Observations {
 
     fn may_be_a_pods(&self, index: Ifindex) -> bool {
         let tables = &self.tables;
-        let anywhere: [IpAddr; 2] = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
-        let mut default_routes = anywhere
-            .into_iter()
-            .flat_map(|it| tables.routes.covering(it));
         (tables.links.get(&index)).is_none_or(|it| it.kind == LinkKind::Other)
             && !self.overlays.contains_key(&index)
             && !tables.addresses_on(index).any(has_subnet)
-            && !default_routes.any(|it| it.device() == Some(index))
+            && !(tables.routes.to_anywhere()).any(|it| it.device() == Some(index))
     }
 
     fn urgency_of_route(&self, route: &Route) -> Urgent {
@@ -97,5 +92,5 @@ impl Observations {
 }
 
 fn has_subnet(address: IpNet) -> bool {
-    is_routable(address.addr()) && address.prefix_len() < address.max_prefix_len()
+    is_routable(address.addr()) && !is_one_address(address)
 }

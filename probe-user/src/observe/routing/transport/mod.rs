@@ -24,7 +24,7 @@ use super::own_network::OwnNetwork;
 use super::roster::Roster;
 use super::{Entries, Link, LinkKind, Overlay, Path, PeerName, Reach, Route, Routing, Tables};
 use crate::clock::Moment;
-use crate::net::{Ifindex, Vni};
+use crate::net::{Ifindex, Vni, is_one_address};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Transport {
@@ -202,7 +202,7 @@ impl Sources<'_> {
 
     /// Whether the device has an address from this node's pod ranges, with no subnet.
     fn has_pod_address(self, index: Ifindex) -> bool {
-        let is_lone = |it: &IpNet| it.prefix_len() == it.max_prefix_len();
+        let is_lone = |it: &IpNet| is_one_address(*it);
         (self.tables.addresses_on(index)).any(|it| is_lone(&it) && self.own.holds(it.addr()))
     }
 

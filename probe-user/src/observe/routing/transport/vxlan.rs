@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::{Found, RequiredEntries, Survey};
-use crate::net::{Ifindex, MacAddress, Vni, is_routable};
+use crate::net::{Ifindex, MacAddress, Vni, is_one_address, is_routable};
 use crate::observe::routing::{Entries, Link, Path, PeerName, Route, Routing, Tables, TunnelKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,7 +115,7 @@ struct Device<'a> {
 impl Device<'_> {
     /// A network plugin gives its device an address with no subnet.
     fn has_lone_address(&self) -> bool {
-        let is_lone = |address: &IpNet| address.prefix_len() == address.max_prefix_len();
+        let is_lone = |address: &IpNet| is_one_address(*address);
         !self.tables.floods(self.index) && self.addresses.iter().any(is_lone)
     }
 
@@ -131,7 +131,7 @@ impl Device<'_> {
             .filter(|route| route.hop().is_some_and(|hop| hop.gateway.is_none()));
         on_link
             .map(|route| route.to)
-            .filter(|to| to.prefix_len() < to.max_prefix_len())
+            .filter(|to| !is_one_address(*to))
             .collect()
     }
 

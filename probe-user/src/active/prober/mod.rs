@@ -1,32 +1,32 @@
 //! Sends the scheduled probes, and matches replies to them.
 
+mod packets;
+mod search;
+
 use std::collections::VecDeque;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use tracing::debug;
 
 use super::bridge_macs::BridgeMacs;
 use super::bucket::Bucket;
-use super::expiring::{Expiring, Packets};
+use super::expiring::Expiring;
 use super::flows::Flows;
 use super::mtu::Search;
 use super::other_instances::OtherInstances;
 use super::schedule::Visit;
-use super::sockets::{Answer, Dial, Sockets, send_encapsulated};
-use super::wire::{self, ETHERTYPE_ARP, ETHERTYPE_IPV6, Reply};
+use super::sockets::{Answer, Dial, Sockets};
+use super::wire::{self, Reply};
 use crate::clock::{Moment, Span};
-use crate::net::MacAddress;
 use crate::observe::routing::{
-    Input, Method, Observations, Overlay, PROBE_PATIENCE, Path, PeerId, Probe, Reach, Size,
-    Transport,
+    Input, Method, Observations, PROBE_PATIENCE, Path, PeerId, Probe, Reach, Size,
 };
 use crate::wakeups::Wakeups;
 
 /// An answer still counts this long after its probe was sent, as on a congested path.
 const LATE: Duration = Duration::from_secs(4);
-const SEARCH_AGAIN: Duration = Duration::from_secs(10);
 /// Sixteen flows can all miss a bad path, so others take their place in time.
 const NEW_FLOWS_AFTER: Duration = Duration::from_secs(120);
 /// Waiting for a few tokens saves wakeups.
@@ -131,45 +131,6 @@ impl Prober {
                 .extend(probes.into_iter().map(|probe| (id, probe)));
             self.consider_search(id, observations, now);
         }
-    }
-
-    fn consider_search(&mut self, id: PeerId, observations: &Observations, now: Moment) {
-        let Some((overlay, path)) = observations.peer(id).filter(|_| self.search.is_none()) else {
-            return;
-        };
-        let is_stale = path
-            .evidence
-            .full_size
-            .largest
-            .is_none_or(|(_, found)| now.since(found) > SEARCH_AGAIN);
-        if path.size_silence().is_some() && path.silence().is_none() && is_stale {
-            let method = if path.evidence.tunnel.echo.answers() {
-                Method::Echo
-            } else {
-                Method::Neighbor
-            };
-            self.search = Some((id, method, Search::below(overlay.link.mtu)));
-            self.continue_search(observations, now);
-        }
-    }
-
-    fn continue_search(&mut self, observations: &Observations, now: Moment) {
-        let Some((id, method, search)) = self.search else {
-            return;
-        };
-        let is_narrow = observations
-            .peer(id)
-            .is_some_and(|(_, path)| path.evidence.full_size.too_large.is_some());
-        match (search.step(), is_narrow) {
-            (Ok(size), true) => {
-                return self
-                    .queue
-                    .push_back((id, Probe::of(method, Size::Trying(size))));
-            }
-            (Err(largest), true) => self.inputs.push((now, Input::LargestPacket(id, largest))),
-            (_, false) => {}
-        }
-        self.search = None;
     }
 
     /// Takes in replies, gives up on late probes, and sends what is due. Returns when to be called again.
@@ -302,22 +263,6 @@ impl Prober {
         }
     }
 
-    /// The search took `late` for too large, and so would end below the truth.
-    fn search_again(&mut self, late: &Sent, observations: &Observations, now: Moment) {
-        let rtt = now.since(late.at);
-        let is_free = self.search.is_none_or(|(id, ..)| id == late.path);
-        let peer = observations.peer(late.path);
-        let Some((overlay, _)) = peer.filter(|_| is_free && rtt < PROBE_PATIENCE) else {
-            return;
-        };
-        let search = Search::more_patient(overlay.link.mtu, rtt);
-        self.search = Some((late.path, late.probe.method, search));
-        let is_trial = |probe: Probe| matches!(probe.size, Size::Trying(_));
-        self.queue.retain(|(_, probe)| !is_trial(*probe));
-        self.sent.retain(|sent| !is_trial(sent.probe));
-        self.continue_search(observations, now);
-    }
-
     fn give_up(&mut self, observations: &Observations, now: Moment) {
         self.sent
             .retain(|sent| sent.deadline.is_some() || now.since(sent.at) < LATE);
@@ -364,7 +309,7 @@ impl Prober {
             overlay.link.up && (path.is_programmed() || !probe.method.is_tunnelled())
         });
         let sent = found.and_then(|(overlay, path)| {
-            let to = destination(path, probe)?;
+            let to = packets::destination(path, probe)?;
             self.bucket.take(at);
             // A probe that cannot leave is as lost as any other, and so are the pods' packets.
             let outcome = self.transmit(observations, overlay, path, probe, to);
@@ -389,156 +334,5 @@ impl Prober {
             self.search = None;
         }
         self.sent.extend(sent);
-    }
-
-    fn transmit(
-        &mut self,
-        observations: &Observations,
-        overlay: &Overlay,
-        path: &Path,
-        probe: Probe,
-        to: IpAddr,
-    ) -> io::Result<Option<Dial>> {
-        let short = probe.size.short_of_full();
-        if let (Method::Neighbor | Method::OtherAddress, Some(size)) = (probe.method, short) {
-            self.other_instances.announce(to, size);
-        }
-        let size = short.unwrap_or(overlay.link.mtu);
-        let source = source(observations, overlay, path, to);
-        match probe.method {
-            Method::Neighbor | Method::OtherAddress => self
-                .send_neighbor_probe(overlay, path, to, size)
-                .ok_or(io::ErrorKind::AddrNotAvailable)??,
-            Method::Flow => {
-                let on_uplink = observations
-                    .tables
-                    .addresses_on(overlay.index)
-                    .filter(|_| path.entries.reach.is_host() && to.is_ipv6());
-                let mut addresses = on_uplink
-                    .chain(overlay.addresses.iter().copied())
-                    .map(|it| it.addr());
-                let source = (source.or_else(|| addresses.find(IpAddr::is_ipv6)))
-                    .or(observations.own.address(true));
-                (self.flows).send(probe.flow, source, to, self.sockets.echo_id, self.sequence)?
-            }
-            Method::Echo | Method::HostEcho | Method::DetourEcho | Method::Endpoint => self
-                .sockets
-                .send_echo((source, to), self.sequence, size, false)?,
-            Method::Expiry if path.entries.reach == Reach::Neighbor => {
-                self.sockets
-                    .send_echo((None, to), self.sequence, size, true)?
-            }
-            Method::Expiry
-            | Method::Bounce
-            | Method::Scan
-            | Method::RangeBounce
-            | Method::RangeScan => {
-                let numbers = (self.sockets.echo_id, self.sequence);
-                let sent = (self.expiring).send(
-                    observations,
-                    (overlay, path),
-                    probe.method,
-                    to,
-                    numbers,
-                )?;
-                if sent == Packets::Two {
-                    self.bucket.take(Moment::now());
-                }
-            }
-            Method::Tcp | Method::HostTcp | Method::DetourTcp => {
-                return Dial::start(source, to, &self.wakeups).map(Some);
-            }
-        }
-        Ok(None)
-    }
-
-    fn send_neighbor_probe(
-        &self,
-        overlay: &Overlay,
-        path: &Path,
-        to: IpAddr,
-        size: u32,
-    ) -> Option<io::Result<()>> {
-        let (ours, entries) = (overlay.link.mac?, path.entries);
-        Some(match (to, entries.vni) {
-            (IpAddr::V4(to), Some(vni)) => {
-                let theirs = entries.mac.unwrap_or(MacAddress::BROADCAST);
-                let wrap = match overlay.transport {
-                    Transport::Geneve { .. } => wire::geneve_arp,
-                    _ => wire::encapsulated_arp,
-                };
-                let payload = wrap(vni, ours, theirs, &wire::arp_request(ours, to, size));
-                send_encapsulated(
-                    SocketAddr::new(entries.host?, overlay.transport.outer().port()?),
-                    &payload,
-                )
-            }
-            (IpAddr::V4(to), None) => self.sockets.send_frame(
-                overlay.index,
-                match entries.reach {
-                    Reach::AcrossBridge => {
-                        (self.bridge_macs).destination(path, to.into(), size < overlay.link.mtu)
-                    }
-                    _ => entries.mac?,
-                },
-                ETHERTYPE_ARP,
-                &wire::arp_request(ours, to, size),
-            ),
-            (IpAddr::V6(to), _) => {
-                let source = overlay
-                    .addresses
-                    .iter()
-                    .find_map(|address| match address.addr() {
-                        IpAddr::V6(source) => Some(source),
-                        IpAddr::V4(_) => None,
-                    })?;
-                self.sockets.send_frame(
-                    overlay.index,
-                    entries.mac?,
-                    ETHERTYPE_IPV6,
-                    &wire::solicitation(source, to, size),
-                )
-            }
-        })
-    }
-}
-
-/// On an uplink the kernel would choose the host's address, and the answer to that comes back even
-/// from a peer that has no way to this node's pods.
-fn source(
-    observations: &Observations,
-    overlay: &Overlay,
-    path: &Path,
-    to: IpAddr,
-) -> Option<IpAddr> {
-    let is_for_a_pod_address = overlay.transport == Transport::Direct
-        && !path.entries.reach.is_host()
-        && path.entries.host != Some(to);
-    (observations.own.address_among_pods(to.is_ipv6())).filter(|_| is_for_a_pod_address)
-}
-
-fn destination(path: &Path, probe: Probe) -> Option<IpAddr> {
-    let entries = path.entries;
-    match probe.method {
-        // Linux answers ARP for any of its addresses, on any device.
-        Method::Neighbor => path.probed_addresses().0.or(entries.host),
-        Method::OtherAddress => path.probed_addresses().1,
-        Method::Echo | Method::Tcp | Method::Flow => path.probed_addresses().0,
-        Method::DetourEcho | Method::DetourTcp => entries.gateway,
-        // One that the peer would forward, and that no pod is given.
-        Method::Expiry if entries.reach == Reach::Neighbor => path
-            .node
-            .ranges
-            .iter()
-            .map(|range| range.broadcast())
-            .find(IpAddr::is_ipv6),
-        // The last of a subnet is its broadcast address.
-        Method::Expiry | Method::Bounce | Method::RangeBounce => {
-            let count = path.pod_addresses().count();
-            path.pod_addresses().nth(count.saturating_sub(2))
-        }
-        Method::Scan | Method::RangeScan => path.pod_addresses().nth(probe.flow.into()),
-        Method::Endpoint => entries.health_endpoint,
-        Method::HostEcho | Method::HostTcp => entries.host,
     }
 }
