@@ -6,7 +6,9 @@
 
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
 use core::mem::{MaybeUninit, size_of};
+use core::ops::Deref;
 
+use aya_ebpf::programs::BtfTracePointContext;
 use aya_ebpf::{Global, helpers::generated::bpf_probe_read_kernel};
 use bytemuck::Pod;
 
@@ -83,15 +85,37 @@ impl KernelPointer {
     pub fn follow(self, offset: u32) -> Self {
         Self(self.read(offset))
     }
+}
+
+/// A tracepoint's argument, which the kernel vouches for. No other pointer may be loaded from.
+///
+/// The verifier would allow it, and promises to catch a fault. But before Linux 6.4 that fault
+/// can panic the kernel, if the program calls a function of its own, such as `memset`. And a member
+/// need not hold what its type says: a queued datagram has a length where its device was.
+#[derive(Clone, Copy)]
+pub struct Argument(KernelPointer);
+
+impl Argument {
+    /// It must be one that is never null.
+    #[inline(always)]
+    pub fn of(context: &BtfTracePointContext, position: usize) -> Self {
+        Self(KernelPointer(context.arg(position)))
+    }
 
     /// Loads one member with a single instruction, for hot paths.
-    ///
-    /// The verifier allows it only where it knows the pointer's type: on a tracepoint's
-    /// argument, and on pointers loaded from one in this way.
     #[inline(always)]
     pub fn load<T: Pod>(self, offset: u32) -> T {
-        // SAFETY: the verifier checks the access against the kernel's BTF, and catches faults.
-        unsafe { core::ptr::read_volatile(self.0.wrapping_add(offset.into()) as *const T) }
+        // SAFETY: the object is live, and the verifier checks the access against the kernel's BTF.
+        unsafe { core::ptr::read_volatile(self.0.0.wrapping_add(offset.into()) as *const T) }
+    }
+}
+
+impl Deref for Argument {
+    type Target = KernelPointer;
+
+    #[inline(always)]
+    fn deref(&self) -> &KernelPointer {
+        &self.0
     }
 }
 

@@ -7,6 +7,8 @@ use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 
+use rustix::process::{Resource, Rlimit, setrlimit};
+
 pub use self::assembler::{Assembler, Register};
 use crate::Node;
 
@@ -41,6 +43,14 @@ impl Map {
     pub fn pinned(node: &Node, name: &str, kind: MapKind, key: u32, value: u32) -> Self {
         const CAPACITY: u32 = 512_000;
         const NO_PREALLOCATION: u32 = 1;
+        // Such a kernel counts maps and programs as locked memory.
+        if crate::kernel_is_older_than([5, 11]) {
+            let none = Rlimit {
+                current: None,
+                maximum: None,
+            };
+            setrlimit(Resource::Memlock, none).expect("root may lift a limit");
+        }
         let capacity = match kind {
             MapKind::Trie => CAPACITY,
             MapKind::Hash => 1024,

@@ -26,6 +26,7 @@ const SHORT: &[&str] = &["vm::a_fault_of_each", "vm::full_", "trust::offsets"];
 /// What is different on an old kernel.
 const SHORT_ON_OLD: &[&str] = &[
     "forward_policy_of_drop_is_named::FLANNEL",
+    "old_kernels::sockets_that_close",
     "old_kernels::the_charts_capabilities",
     "old_kernels::tunnel_address",
 ];

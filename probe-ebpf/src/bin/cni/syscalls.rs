@@ -8,7 +8,7 @@ use aya_ebpf::maps::{LruHashMap, PerCpuArray};
 use aya_ebpf::programs::BtfTracePointContext;
 use netvitals_common::cni::{MAX_PATH, MAX_TEXT, SYSCALL_NUMBERS, kind, lost, shape};
 use netvitals_common::layout::ABSENT;
-use netvitals_ebpf::{KernelPointer, layout};
+use netvitals_ebpf::{Argument, layout};
 
 use crate::member;
 use crate::records::{Draft, at_most, count_lost, header};
@@ -41,7 +41,7 @@ fn sys_enter(context: BtfTracePointContext) -> i32 {
 
 #[btf_tracepoint(function = "sys_exit")]
 fn sys_exit(context: BtfTracePointContext) -> i32 {
-    on_return(Registers(KernelPointer(context.arg(0))), context.arg(1));
+    on_return(Registers(Argument::of(&context, 0)), context.arg(1));
     0
 }
 
@@ -147,7 +147,7 @@ fn send_buffers(draft: &mut Draft<MAX_TEXT>, vector: u64, count: u64) {
 
 /// A `pt_regs`, as it is when a syscall returns.
 #[derive(Clone, Copy)]
-struct Registers(KernelPointer);
+struct Registers(Argument);
 
 impl Registers {
     #[inline(always)]

@@ -23,7 +23,7 @@ use aya_ebpf::programs::BtfTracePointContext;
 use bytemuck::Zeroable;
 use netvitals_common::Address;
 use netvitals_common::etcd::{EtcdLayout, Kind, MAX_PORTS, Process, Sample, Topic};
-use netvitals_ebpf::{KernelPointer, layout, patched};
+use netvitals_ebpf::{Argument, KernelPointer, layout, patched};
 
 use socket::Socket;
 
@@ -62,7 +62,7 @@ struct Dial {
 #[btf_tracepoint(function = "inet_sock_set_state")]
 pub fn inet_sock_set_state(context: BtfTracePointContext) -> i32 {
     let (old, new): (i32, i32) = (context.arg(1), context.arg(2));
-    let socket = Socket(KernelPointer(context.arg(0)));
+    let socket = Socket(Argument::of(&context, 0));
     if !(new == SYN_SENT || old == SYN_SENT || old == ESTABLISHED)
         || !is_watched(socket, socket.port())
     {
@@ -89,7 +89,7 @@ pub fn inet_sock_set_state(context: BtfTracePointContext) -> i32 {
 
 #[btf_tracepoint(function = "tcp_retransmit_skb")]
 pub fn tcp_retransmit_skb(context: BtfTracePointContext) -> i32 {
-    let socket = Socket(KernelPointer(context.arg(0)));
+    let socket = Socket(Argument::of(&context, 0));
     if is_watched(socket, socket.port()) {
         let kind = Kind::Retransmitted;
         output::report(
@@ -104,7 +104,7 @@ pub fn tcp_retransmit_skb(context: BtfTracePointContext) -> i32 {
 /// Runs in the task that closes the socket, which for a failed connect is the client.
 #[btf_tracepoint(function = "tcp_destroy_sock")]
 pub fn tcp_destroy_sock(context: BtfTracePointContext) -> i32 {
-    let socket = Socket(KernelPointer(context.arg(0)));
+    let socket = Socket(Argument::of(&context, 0));
     if socket.has_sent() {
         return 0;
     }

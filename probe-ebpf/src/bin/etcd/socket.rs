@@ -2,19 +2,18 @@
 
 use netvitals_common::Address;
 use netvitals_common::layout::ABSENT;
-use netvitals_ebpf::{KernelPointer, OWN_NETNS, layout};
+use netvitals_ebpf::{Argument, OWN_NETNS, layout};
 
 const AF_INET6: u16 = 10;
 const IPPROTO_TCP: u16 = 6;
 
-/// A tracepoint's argument.
 #[derive(Clone, Copy)]
-pub struct Socket(pub KernelPointer);
+pub struct Socket(pub Argument);
 
 impl Socket {
     #[inline(always)]
     pub fn id(self) -> u64 {
-        self.0.0
+        (*self.0).0
     }
 
     /// The remote port.

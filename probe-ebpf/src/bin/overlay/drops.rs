@@ -9,7 +9,7 @@ use netvitals_common::overlay::{
     BorrowedReply, DropKey, DropRecord, HEADER_BYTES, IPIP_PORT, Overflow, PeerKey, device, place,
 };
 use netvitals_common::stage;
-use netvitals_ebpf::{KernelPointer, OWN_NETNS, layout};
+use netvitals_ebpf::{Argument, KernelPointer, layout};
 
 use crate::maps::{
     BORROWED, DEVICES, DROP_TOTALS, IF_ABSENT, INNER_DROPS, KNOWN, OUTER_DROPS, PORTS, REPLIES,
@@ -38,13 +38,13 @@ fn kfree_skb(context: BtfTracePointContext) -> i32 {
     };
     // Each raw socket, ours too, gets a copy of a packet, and drops the copy if it has no use for it.
     if reason != layout!(socket_filter_drop) {
-        dropped(KernelPointer(context.arg(0)), reason);
+        dropped(Argument::of(&context, 0), reason);
     }
     0
 }
 
 #[inline(always)]
-fn dropped(skb: KernelPointer, reason: u32) -> Option<()> {
+fn dropped(skb: Argument, reason: u32) -> Option<()> {
     let came_in_on: u32 = skb.load(layout!(skb_iif));
     if came_in_on == LOOPBACK {
         return None;
@@ -157,7 +157,7 @@ fn dropped(skb: KernelPointer, reason: u32) -> Option<()> {
 /// `ip_output` moves it to the route's device, and each layer moves the start of its data.
 /// `None` where forwarding itself may have refused it.
 #[inline(always)]
-fn stage_of(skb: KernelPointer, packet: &Skb, routed_to: u32) -> Option<u32> {
+fn stage_of(skb: Argument, packet: &Skb, routed_to: u32) -> Option<u32> {
     let came_in_on: u32 = skb.load(layout!(skb_iif));
     let is_with_ip = skb.read::<u64>(layout!(skb_data)) == packet.start().0;
     let device: u32 = skb.follow(layout!(skb_dev)).read(layout!(dev_ifindex));
@@ -193,17 +193,14 @@ fn pass_on(packet: &Skb) -> Option<()> {
     None
 }
 
-/// The device of a route, unless that is in another namespace. The verifier does not know the
-/// route's type, so this takes helper calls.
+/// The device of a route, unless that is in another namespace.
 #[inline(always)]
 fn exit_of(route: KernelPointer, is_known_as_ours: bool) -> Option<u32> {
     let device = route.follow(layout!(dst_dev));
-    let is_ours = is_known_as_ours
-        || device
-            .follow(layout!(dev_net))
-            .read::<u32>(layout!(net_inum))
-            == OWN_NETNS.load();
-    is_ours.then(|| device.read(layout!(dev_ifindex)))
+    match is_known_as_ours {
+        true => Some(device.read(layout!(dev_ifindex))),
+        false => own_ifindex(device),
+    }
 }
 
 #[inline(always)]
@@ -223,7 +220,7 @@ fn forwarded_if(forwarded: bool) -> u16 {
 }
 
 #[inline(always)]
-fn ethernet_header(skb: KernelPointer, packet: &Skb) -> Option<Ethernet> {
+fn ethernet_header(skb: Argument, packet: &Skb) -> Option<Ethernet> {
     let mac_header = skb.load::<u16>(layout!(skb_mac_header));
     let is_adjacent = u32::from(mac_header) + ETHERNET_HEADER
         == skb.load::<u16>(layout!(skb_network_header)).into();

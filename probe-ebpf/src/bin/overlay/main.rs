@@ -22,10 +22,9 @@ use netvitals_ebpf::{KernelPointer, OWN_NETNS, layout};
 
 netvitals_ebpf::object!(OverlayLayout);
 
-/// The index of a `net_device`, if it is in our network namespace. Tracepoints fire for every
-/// namespace, so this takes no helper call; `device` must be one that [`KernelPointer::load`] allows.
+/// The index of a `net_device`, if it is one, and is in our network namespace.
 #[inline(always)]
 fn own_ifindex(device: KernelPointer) -> Option<u32> {
-    let namespace: u32 = KernelPointer(device.load(layout!(dev_net))).load(layout!(net_inum));
-    (namespace == OWN_NETNS.load()).then(|| device.load(layout!(dev_ifindex)))
+    let namespace: u32 = device.follow(layout!(dev_net)).read(layout!(net_inum));
+    (namespace == OWN_NETNS.load()).then(|| device.read(layout!(dev_ifindex)))
 }

@@ -18,7 +18,7 @@ fn neigh_timer_handler(context: BtfTracePointContext) -> i32 {
     if neighbor.read::<u8>(layout!(neighbor_state)) & NUD_FAILED == 0 {
         return 0;
     }
-    let device = own_ifindex(KernelPointer(neighbor.load(layout!(neighbor_dev))));
+    let device = own_ifindex(neighbor.follow(layout!(neighbor_dev)));
     let Some(ifindex) = device.filter(|ifindex| DEVICES.get_ptr(ifindex).is_some()) else {
         return 0;
     };

@@ -7,7 +7,7 @@ use aya_ebpf::helpers::generated::bpf_skb_load_bytes;
 use bytemuck::Pod;
 use netvitals_common::Address;
 use netvitals_common::overlay::Mac;
-use netvitals_ebpf::{KernelPointer, layout};
+use netvitals_ebpf::{Argument, KernelPointer, layout};
 
 pub const ETHERNET_HEADER: u32 = 14;
 pub const IPV4: u16 = 0x0800_u16.to_be();
@@ -84,7 +84,7 @@ pub struct Skb {
 
 impl Skb {
     #[inline(always)]
-    pub fn from_network_header(skb: KernelPointer) -> Self {
+    pub fn from_network_header(skb: Argument) -> Self {
         let header = skb.load::<u16>(layout!(skb_network_header));
         let start = skb
             .read::<u64>(layout!(skb_head))
@@ -97,7 +97,7 @@ impl Skb {
     }
 
     #[inline(always)]
-    fn new(skb: KernelPointer, start: u64, pulled: u32) -> Self {
+    fn new(skb: Argument, start: u64, pulled: u32) -> Self {
         let length = skb.load::<u32>(layout!(skb_len)).wrapping_add(pulled);
         let readable = length.wrapping_sub(skb.load(layout!(skb_data_len)));
         // A header that was never set lies past the data.

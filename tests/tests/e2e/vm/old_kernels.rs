@@ -95,3 +95,24 @@ fn queue_that_drops_every_packet_for_a_pod_is_named_or_leaves_routing_blind() {
     fault.repair();
     probe.expect_state(Check::Routing, State::Ok);
 }
+
+/// A queued datagram has its length where its device was. Whether following that pointer would
+/// panic the kernel depends on the other programs that are loaded, so there are several daemons.
+#[test]
+#[ignore = "runs in `cargo xtask vm`"]
+fn sockets_that_close_on_unread_datagrams_do_not_panic_the_kernel() {
+    super::require_guest();
+    let lab = Lab::flannel(2);
+    let [a, b] = lab.nodes();
+    let mut probes = Vec::new();
+    for _ in 0..3 {
+        probes.push(a.serve());
+        let unread = a.udp_socket(5353);
+        let sender = b.udp_socket(0);
+        sender.send_to(&[0; 200], (a.address(), 5353)).unwrap();
+        unread.peek(&mut [0]).unwrap();
+    }
+    for probe in &probes {
+        probe.expect_state(Check::Routing, State::Ok);
+    }
+}
