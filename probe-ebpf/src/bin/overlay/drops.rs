@@ -27,6 +27,8 @@ const TUNNEL: u32 = 1;
 const UPLINK: u32 = 2;
 /// No link of a cluster has a lower MTU.
 const NEVER_TOO_LARGE: u32 = 1280;
+/// Marks the route that a bridged packet has only while netfilter looks at it.
+const DST_FAKE_RTABLE: u16 = 0x10;
 
 #[btf_tracepoint(function = "kfree_skb")]
 fn kfree_skb(context: BtfTracePointContext) -> i32 {
@@ -143,7 +145,7 @@ fn dropped(skb: Argument, reason: u32) -> Option<()> {
         }
     }
     if layout!(netfilter_drop) == ABSENT {
-        key.reason = stage_of(skb, &packet, routed_to).unwrap_or(reason);
+        key.reason = stage_of(skb, &packet, route, routed_to).unwrap_or(reason);
     }
     count(key.reason);
     // Multicast has no FDB entry on a routed overlay, so the healthy drop it all day.
@@ -157,7 +159,7 @@ fn dropped(skb: Argument, reason: u32) -> Option<()> {
 /// `ip_output` moves it to the route's device, and each layer moves the start of its data.
 /// `None` where forwarding itself may have refused it.
 #[inline(always)]
-fn stage_of(skb: Argument, packet: &Skb, routed_to: u32) -> Option<u32> {
+fn stage_of(skb: Argument, packet: &Skb, route: KernelPointer, routed_to: u32) -> Option<u32> {
     let came_in_on: u32 = skb.load(layout!(skb_iif));
     let is_with_ip = skb.read::<u64>(layout!(skb_data)) == packet.start().0;
     let device: u32 = skb.follow(layout!(skb_dev)).read(layout!(dev_ifindex));
@@ -168,7 +170,12 @@ fn stage_of(skb: Argument, packet: &Skb, routed_to: u32) -> Option<u32> {
         (false, ..) | (_, _, 0 | LOOPBACK) => stage::ELSEWHERE,
         _ if device == routed_to => stage::LEAVING,
         (_, false, _) => stage::FILTER,
-        _ if device != came_in_on => stage::ELSEWHERE,
+        _ if device != came_in_on => {
+            match route.read::<u16>(layout!(dst_flags)) & DST_FAKE_RTABLE {
+                0 => stage::ELSEWHERE,
+                _ => stage::FILTER,
+            }
+        }
         _ => {
             let ip = Ip::parse(packet, 0, ethertype_of(packet)?)?;
             (ip.hops_left > 1 && packet.length <= NEVER_TOO_LARGE).then_some(stage::FILTER)?
