@@ -72,9 +72,14 @@ impl OwnNetwork {
                     .map(|it| (it, RangeKind::Subnet)),
             );
         }
+        // Pods and routes outlast a lost subnet file, and so the peers must.
+        let still_in_use = || {
+            let known = observations.own.networks.iter().copied();
+            Vec::from_iter(known.filter(|it| ranges.iter().any(|(ours, _)| it.contains(ours))))
+        };
         let mut own = Self {
+            networks: lease.map_or_else(still_in_use, |it| it.networks.clone()),
             ranges,
-            networks: lease.map(|it| it.networks.clone()).unwrap_or_default(),
             node_ranges: roster.pod_ranges().filter(|_| !given.is_empty()).collect(),
             runs_calico: observations.runs_calico(),
             pod_mtu: pod_mtu(tables).or(lease.map(|it| it.mtu)),

@@ -1,6 +1,6 @@
 //! Faults on a peer, or in the network on the way to it.
 
-use netvitals_lab::{Locus, Transport};
+use netvitals_lab::{Layout, Locus, SUBNET_FILE, Transport};
 
 use super::*;
 
@@ -148,4 +148,21 @@ fn source_check_is_named_though_pods_are_masqueraded(lab: &Lab) {
         ));
     }
     expect_blocked_pods(lab, Lab::check_addresses_of);
+}
+
+#[test]
+fn peers_are_still_watched_once_the_subnet_file_is_lost() {
+    let lab = Lab::new(Layout::HOST_GW, 3);
+    let [a, b, _] = lab.nodes();
+    let (probe, _traffic) = watch_busy(&lab);
+    a.sh(format!("rm {SUBNET_FILE}"));
+    let has_noticed = || {
+        !probe
+            .get("/findings")
+            .body
+            .contains("flanneld is not running")
+    };
+    wait_until("the file is missed", has_noticed);
+    lab.block_pod_ranges_of(b);
+    probe.expect(Cause::PodTrafficBlocked, b.address());
 }
