@@ -23,9 +23,10 @@ fn keep_being_refused(client: &Node, server: &Node, port: u16) -> Repeat {
 
 /// Starts `netvitals trace`, and waits until it watches.
 #[track_caller]
-fn start_trace(host: &Host, flags: &[&str]) -> Process {
+pub fn start_trace(host: &Host, flags: &[&str]) -> Process {
     let trace = Process::spawn(host.netvitals(&["trace"]).args(flags));
-    let has_begun = eventually(PATIENCE, || trace.stderr().contains("tracing"));
+    // As for a daemon: on an emulated CPU, the start takes longest.
+    let has_begun = eventually(2 * PATIENCE, || trace.stderr().contains("tracing"));
     assert!(has_begun, "{}", trace.stderr());
     trace
 }

@@ -1,7 +1,7 @@
 //! Packets that no healthy peer would send.
 
 use netvitals_lab::packet::{self, ETHERTYPE_IPV4, ETHERTYPE_IPV6, ETHERTYPE_VLAN, TCP, UDP, v4};
-use netvitals_lab::{Cause, Check, Lab, Mac, Node, State};
+use netvitals_lab::{Cause, Check, Lab, Mac, Node, State, wait_until};
 
 use crate::signals::device_count;
 
@@ -79,12 +79,16 @@ fn malformed_frames_are_counted_and_prove_nothing() {
         send_frames(b, a, malformed_frames(b, a));
     }
     // The kernel itself refuses the frames that end inside their IP header.
-    let accepted = device_count(a, "rx_packets") - before;
-    assert!(accepted > 400.0, "the device took only {accepted} frames");
+    let accepted = || device_count(a, "rx_packets") - before;
+    wait_until("the device has taken most", || accepted() > 400.0);
 
     for probe in &probes {
-        let received = r#"netvitals_vxlan_packets_total{direction="rx"}"#;
-        probe.expect_metric(received, accepted * 0.9..=accepted);
+        // Some frames may still be in the kernel's backlog.
+        wait_until("the daemon agrees with the device", || {
+            let counted = probe.metric(r#"netvitals_vxlan_packets_total{direction="rx"}"#);
+            let accepted = accepted();
+            (accepted * 0.9..=accepted).contains(&counted)
+        });
         assert_eq!(probe.metric(r#"netvitals_peers{state="ok"}"#), 0.0);
     }
     probes[0].stays_quiet();

@@ -65,7 +65,7 @@ fn trace_shows_a_peers_traffic_and_a_pods_dropped_packet(lab: &Lab) {
     let (_sink, sink) = a.udp_sink();
     a.firewall("forward", format!("udp dport {} drop", sink.port()));
     let _traffic = (a.chatter(&[c]), b.pod().stream_udp(sink));
-    let trace = Process::spawn(&mut a.netvitals(&["trace"]));
+    let trace = crate::troubleshooting::start_trace(a, &[]);
     for words in [
         c.address().to_string(),
         "NETFILTER_DROP".into(),

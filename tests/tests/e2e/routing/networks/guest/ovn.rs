@@ -32,6 +32,7 @@ fn switch_without_a_tunnel_since_before_the_start_is_named_with_the_roster() {
             a.address()
         ),
     );
+    wait_until("the kernel's cached flows are gone", || !a.reaches(b));
     expect_isolated(&lab);
     let probe = a.serve_with_roster();
     probe.expect_only(Cause::DeviceMissing, Subject::Any);
