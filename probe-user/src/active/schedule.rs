@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::hash::BuildHasher;
 use std::time::Duration;
 
-use foldhash::quality::RandomState;
+use foldhash::quality::FixedState;
 
 use super::bucket::PACKETS_PER_SECOND;
 pub use super::visit::every_probe;
@@ -50,8 +50,14 @@ const SHARES: [(Need, usize); 5] = [
 pub type Visit = (PeerId, Vec<Probe>);
 
 /// Puts peers of equal need in an order of its own, so that a sweep is a random sample.
-#[derive(Debug, Default)]
-pub struct Schedule(RandomState);
+#[derive(Debug)]
+pub struct Schedule(FixedState);
+
+impl Default for Schedule {
+    fn default() -> Self {
+        Self::with_seed(fastrand::u64(..))
+    }
+}
 
 #[derive(Clone, Copy)]
 struct Due<'a> {
@@ -83,6 +89,10 @@ impl Due<'_> {
 }
 
 impl Schedule {
+    pub(crate) fn with_seed(seed: u64) -> Self {
+        Self(FixedState::with_seed(seed))
+    }
+
     pub fn next_round(&self, observations: &Observations, now: Moment) -> Vec<Visit> {
         let mut queues = Queues::default();
         for overlay in observations.overlays.values().filter(|it| it.link.up) {

@@ -537,6 +537,10 @@ pub fn may_be_chance(path: &Path, fault: &Fault<'_>) -> bool {
         _ => return false,
     };
     let in_a_row = probes_a_second * fault.seen.length().as_secs_f64();
-    let share = path.evidence.loss.scattered_share();
+    let share = match fault.cause {
+        // A narrow hop loses no small probe at all.
+        Cause::MtuBlackhole => path.evidence.loss.likely_share(),
+        _ => path.evidence.loss.scattered_share(),
+    };
     share.is_some_and(|share| share.min(0.6).powf(in_a_row) > UNLIKELY)
 }

@@ -202,6 +202,10 @@ impl Cluster {
 
     /// A node that has only its uplink.
     pub fn without_overlay() -> Self {
+        Self::without_overlay_with_hold(HOLD)
+    }
+
+    pub fn without_overlay_with_hold(seconds: u64) -> Self {
         let mut cluster = Self {
             now: Moment::BOOT + Duration::from_secs(1000),
             active: true,
@@ -210,9 +214,9 @@ impl Cluster {
             detail: Detail::default(),
             probes_sent: 0,
             paths: BTreeMap::new(),
-            schedule: Schedule::default(),
+            schedule: Schedule::with_seed(1),
             random: 1,
-            step: Step::new(Duration::from_secs(HOLD), Duration::ZERO),
+            step: Step::new(Duration::from_secs(seconds), Duration::ZERO),
         };
         cluster.apply(Change::Link(UPLINK, link("eth0", LinkKind::Other)));
         cluster.apply(Change::Address(UPLINK, host(0).into()));

@@ -2,6 +2,7 @@
 
 use super::cluster::*;
 use crate::diagnosis::Cause;
+use crate::observe::routing::Method;
 use crate::report::State;
 
 fn run(cluster: &mut Cluster, seconds: u64) {
@@ -60,6 +61,25 @@ fn loss_is_found_with_its_share_and_ends() {
         cluster.path(1).repair();
         run(&mut cluster, 2 * HOLD);
         cluster.stays_quiet(HOLD);
+    }
+}
+
+#[test]
+fn loss_is_not_taken_for_a_narrow_hop_even_with_a_short_hold() {
+    let mut cluster = Cluster::without_overlay_with_hold(3);
+    cluster.make_device(3);
+    // As on a direct route, only pings can try the size.
+    cluster.path(1).ignored = vec![Method::Neighbor];
+    cluster.path(1).dialled = true;
+    for episode in 0..600 {
+        cluster.path(1).loss = 0.0;
+        run(&mut cluster, 60);
+        cluster.path(1).loss = 0.33;
+        for _ in 0..12 {
+            cluster.tick(|_| {});
+            let is_narrow = |it: &(Cause, _)| it.0 == Cause::MtuBlackhole;
+            assert!(!cluster.brief().iter().any(is_narrow), "episode {episode}");
+        }
     }
 }
 

@@ -99,6 +99,11 @@ impl Loss {
         Some(self.sample.as_ref().filter(|it| it.runs >= RUNS)?.share())
     }
 
+    /// The same, from the second run of losses on, when it is only a guess.
+    pub fn likely_share(&self) -> Option<f64> {
+        Some(self.sample.as_ref().filter(|it| it.runs >= 2)?.share())
+    }
+
     /// Something was lost, on a path that works.
     pub(super) fn suspect(&mut self, now: Moment) {
         self.recent |= 1;
