@@ -17,6 +17,7 @@ const TARGET_FOLDER: &str = "target/arm64";
 
 /// What a guest runs, and what the tests link with.
 const PACKAGES: &[&str] = &[
+    "bash",
     "bird2",
     "busybox-static",
     "containernetworking-plugins",

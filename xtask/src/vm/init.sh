@@ -13,23 +13,28 @@ printf 'icmp 1\ntcp 6\nudp 17\nipv6-icmp 58\n' >/etc/protocols
 echo "guest: Linux $(uname -r)"
 
 # With its usual timeouts, etcd cannot meet its own deadlines on an emulated CPU.
-filter="$(cat /filter) --skip real_etcd"
+e2e --list | sed -n 's/: test$//p' | grep -E -f /filter | grep -v real_etcd >/chosen || true
+failed=
+[ -s /chosen ] || { echo "guest: no test has such a name" && failed=1; }
+
+# Runs the chosen tests that match $1 and not $2. The rest are arguments for the test program.
+run() {
+    names=$(grep -E "$1" /chosen | grep -Ev "$2") || return 0
+    shift 2
+    e2e --color never "$@" --exact $names || failed=1
+}
 
 # The tests of vm:: each need the whole kernel, and the first needs one that has never seen VXLAN.
 # The others ask more of the emulated CPU than it has if they run more than three at a time.
-failed=
-e2e --color never --ignored --test-threads 1 $filter --skip routing:: --skip lockdown:: || failed=1
-e2e --color never --test-threads 3 $filter --skip vm:: --skip networks:: || failed=1
+run '^vm::' '^vm::lockdown::' --ignored --test-threads 1
+run . '^(vm|routing::networks)::' --include-ignored --test-threads 3
 
 # Kubernetes needs br_netfilter, and the lab's router needs it to filter what its switch carries.
 modprobe br_netfilter
-names=$(e2e --list $filter | sed -n 's/^\(routing::networks::.*\): test$/\1/p')
-[ -z "$names" ] ||
-    e2e --color never --include-ignored --nocapture --test-threads 3 --exact $names || failed=1
+run '^routing::networks::' '^vm::' --include-ignored --nocapture --test-threads 3
 
 # Nothing but a reboot ends lockdown.
 mount -t securityfs securityfs /sys/kernel/security
-names=$(e2e --list $filter | sed -n 's/^\(vm::lockdown::.*\): test$/\1/p')
-[ -z "$names" ] || e2e --color never --ignored --test-threads 1 --exact $names || failed=1
+run '^vm::lockdown::' '^routing::' --ignored --test-threads 1
 [ "$failed" ] || echo "guest: passed"
 poweroff -f

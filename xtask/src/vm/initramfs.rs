@@ -16,8 +16,8 @@ use crate::shell::Run;
 
 /// Those that busybox lacks, or has in too plain a form.
 const PROGRAMS: &[&str] = &[
-    "bridge", "busybox", "ethtool", "flock", "ip", "modprobe", "mount", "nft", "ping", "setpriv",
-    "sh", "tc", "unshare", "wg",
+    "bash", "bridge", "busybox", "ethtool", "flock", "ip", "modprobe", "mount", "nft", "ping",
+    "setpriv", "sh", "tc", "unshare", "wg",
 ];
 /// Real agents and servers. They are large, and the short form has no test of them.
 const SERVERS: &[&str] = &[

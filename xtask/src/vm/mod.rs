@@ -37,18 +37,26 @@ const SHORT_ON_NEW: &[&str] = &[
     "networks::path::blocked_tunnel_is_named_and_clears::guest::FLANNEL_WIREGUARD",
     "networks::path::blocked_tunnel_is_named_and_clears::guest::GENEVE_FLOW_BASED",
 ];
-/// What depends most on the kernel's version. An emulated CPU would take hours for every layout.
-const FULL: &[&str] = &[
-    "vm::",
-    "::FLANNEL",
-    "guest::",
-    "setup::overload::the_next_owner",
-    "signals::",
+/// What depends on the kernel's version: every signal, every cause on flannel's VXLAN, and on each
+/// other transport a healthy cluster, a blocked way and the faults that rest on drops.
+const MATRIX: &[&str] = &[
+    "^vm::",
+    "^signals::",
+    "^trust::(crash|offsets|packets|without_programs)",
+    "::FLANNEL$",
+    "^etcd::faults::(each_way_that_a_firewall|connection_older|missing_routes)",
+    "^setup::(failures::a_plugin_that_crashes|hangs::each_kind_of_wait|overload::the_next_owner)",
     "syscalls_of_a_plugin",
-    "trust::crash",
-    "trust::offsets",
-    "trust::packets",
-    "trust::without_programs",
+    "networks::healthy::idle_then_busy_cluster::.*(CALICO_IPIP|L_WIREGUARD|_FLOW_BASED|CALICO_BGP)$",
+    "networks::path::blocked_tunnel_is_named.*(CALICO_IPIP|_WIREGUARD|_FLOW_BASED|KUBE_ROUTER)$",
+    "networks::path::narrow_hop.*(CALICO_IPIP|CILIUM_GENEVE)$",
+    "networks::path::source_check_on_a_peer.*HOST_GW$",
+    "networks::node::forward_policy_of_drop.*(CALICO_IPIP|L_WIREGUARD|HOST_GW)$",
+    "networks::node::own_firewall.*(CALICO_IPIP|L_WIREGUARD|_FLOW_BASED)$",
+    "networks::commands::trace_shows.*(CALICO_IPIP|L_WIREGUARD|_FLOW_BASED)$",
+    "networks::cloud::forward_policy_of_drop.*WEAVE$",
+    "antrea::blocked_tunnel",
+    "open_vswitch::healthy_then_blocked",
 ];
 
 /// QEMU runs a program much faster if it lies where it lay the last time, hence `norandmaps`.
@@ -69,7 +77,7 @@ pub struct Options {
     /// Test this program rather than a fresh release build
     #[arg(long)]
     binary: Option<PathBuf>,
-    /// Run only the tests whose names hold one of these words
+    /// Run only the tests whose names match one of these extended regular expressions
     words: Vec<String>,
 }
 
@@ -85,10 +93,10 @@ impl Options {
 
     fn filter(&self, series: Series) -> String {
         match (self.short, self.words.is_empty()) {
-            (true, _) if series == Series::V5_10 => [SHORT, SHORT_ON_OLD].concat().join(" "),
-            (true, _) => [SHORT, SHORT_ON_NEW].concat().join(" "),
-            (false, true) => FULL.join(" "),
-            (false, false) => self.words.join(" "),
+            (true, _) if series == Series::V5_10 => [SHORT, SHORT_ON_OLD].concat().join("\n"),
+            (true, _) => [SHORT, SHORT_ON_NEW].concat().join("\n"),
+            (false, true) => MATRIX.join("\n"),
+            (false, false) => self.words.join("\n"),
         }
     }
 
