@@ -120,8 +120,6 @@ pub mod device {
     pub const BARE: u64 = 2;
     /// It also carries what is not the pods', as an uplink does.
     pub const SHARED: u64 = 4;
-    /// Only its drops are looked at for now.
-    pub const RESTING: u64 = 8;
 }
 
 /// The start of an ICMP packet for an address that probes have borrowed, from its IP header on.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytemuck::Zeroable;
 use netvitals_common::overlay::DeviceRecord;
-use netvitals_common::overlay::device::{BARE, BY_RANGE, RESTING, SHARED};
+use netvitals_common::overlay::device::{BARE, BY_RANGE, SHARED};
 
 use crate::net::{Ifindex, MacAddress};
 use crate::observe::routing::{LinkKind, Observations, Overlay, Transport};
@@ -13,8 +13,14 @@ use crate::observe::routing::{LinkKind, Observations, Overlay, Transport};
 const PEER_TUNNELS_WATCHED: usize = 128;
 const PEER_TUNNELS_SAMPLED: usize = 16;
 
-/// The settings of each.
-pub fn to_watch(observations: &Observations) -> BTreeMap<Ifindex, DeviceRecord> {
+#[derive(Clone, Copy)]
+pub struct Watched {
+    pub settings: DeviceRecord,
+    /// False while only its drops are seen.
+    pub has_packet_hook: bool,
+}
+
+pub fn to_watch(observations: &Observations) -> BTreeMap<Ifindex, Watched> {
     let mut devices = BTreeMap::new();
     let mut sampled = BTreeSet::new();
     let mut of_one_peer = BTreeSet::new();
@@ -39,31 +45,41 @@ pub fn to_watch(observations: &Observations) -> BTreeMap<Ifindex, DeviceRecord> 
                     .transport,
             )
         };
-        let resting = if sampled.contains(&index) { 0 } else { RESTING };
+        let is_sampled = sampled.contains(&index);
         let ethernet_or_bare = if link.mac.is_some() { 0 } else { BARE };
-        let (flow_based, traits) = match (link.kind, transport()) {
-            (LinkKind::Vxlan(vxlan), _) => (vxlan.flow_based, 0),
-            (LinkKind::Geneve { .. }, Some(_)) => (true, 0),
-            (LinkKind::Ipip { .. } | LinkKind::WireGuard, Some(_)) => (true, BY_RANGE | BARE),
+        let (flow_based, traits, has_packet_hook) = match (link.kind, transport()) {
+            (LinkKind::Vxlan(vxlan), _) => (vxlan.flow_based, 0, true),
+            (LinkKind::Geneve { .. }, Some(_)) => (true, 0, true),
+            (LinkKind::Ipip { .. } | LinkKind::WireGuard, Some(_)) => (true, BY_RANGE | BARE, true),
             (LinkKind::PeerTunnel(_), _) if of_one_peer.contains(&index) => {
-                (true, BY_RANGE | ethernet_or_bare | resting)
+                (true, BY_RANGE | ethernet_or_bare, is_sampled)
             }
-            (_, Some(Transport::Direct)) => (true, BY_RANGE | SHARED | ethernet_or_bare | resting),
+            (_, Some(Transport::Direct)) => {
+                (true, BY_RANGE | SHARED | ethernet_or_bare, is_sampled)
+            }
             _ => continue,
         };
-        let record = DeviceRecord {
+        let settings = DeviceRecord {
             mac: link.mac.unwrap_or(MacAddress::ZERO).0,
             flow_based: flow_based.into(),
             traits,
             ..DeviceRecord::zeroed()
         };
-        devices.insert(index, record);
+        devices.insert(
+            index,
+            Watched {
+                settings,
+                has_packet_hook,
+            },
+        );
     }
     let pods = &observations.pod_drops;
-    let of_pod = DeviceRecord {
-        flow_based: 1,
-        traits: pods.sampled_since.map_or(RESTING, |_| 0),
-        ..DeviceRecord::zeroed()
+    let of_pod = Watched {
+        settings: DeviceRecord {
+            flow_based: 1,
+            ..DeviceRecord::zeroed()
+        },
+        has_packet_hook: pods.sampled_since.is_some(),
     };
     devices.extend(pods.links().map(|link| (link, of_pod)));
     devices

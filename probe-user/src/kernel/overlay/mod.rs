@@ -14,7 +14,6 @@ use std::net::{IpAddr, Ipv6Addr};
 use anyhow::Result;
 use aya::maps::{self, MapData, PerCpuArray};
 use netvitals_common::Address;
-use netvitals_common::overlay::device::RESTING;
 use netvitals_common::overlay::{
     MAX_DEVICES, MissKey, Overflow, OverlayLayout, PeerKey, PeerRecord,
 };
@@ -146,13 +145,13 @@ impl OverlayPrograms {
         gone.into_iter().for_each(|device| self.forget(device));
 
         let mut left_out = self.ranges.follow(observations);
-        for (index, record) in wanted {
-            if self.traffic.watch(index, record).is_err() {
+        for (index, device) in wanted {
+            if self.traffic.watch(index, device.settings).is_err() {
                 left_out += 1;
             } else if let Some(attachment) = &mut self.attachment {
-                match record.traits & RESTING {
-                    0 => attachment.add(index, tables.name_of(index)),
-                    _ => attachment.remove(index),
+                match device.has_packet_hook {
+                    true => attachment.add(index, tables.name_of(index)),
+                    false => attachment.remove(index),
                 }
             }
         }

@@ -24,7 +24,6 @@ pub struct Traffic {
     cpus: usize,
     /// Each one's settings, and its sums at the last reading.
     devices: BTreeMap<Ifindex, DeviceRecord>,
-    was_reset: bool,
     peer_map: BatchMap<PeerKey, PeerRecord>,
     peers: HashMap<PeerKey, (PeerRecord, u8)>,
     samples: [BatchMap<ArrivalKey, ArrivalSample>; 2],
@@ -59,7 +58,6 @@ impl Traffic {
             device_map: object.take_map("DEVICES")?,
             cpus: possible_cpus()?,
             devices: BTreeMap::new(),
-            was_reset: false,
             peer_map: BatchMap::take(object, "PEERS")?,
             peers: HashMap::new(),
             samples: [
@@ -82,14 +80,8 @@ impl Traffic {
                 0,
             )?;
             self.devices.insert(device, record);
-            self.was_reset = true;
         }
         Ok(())
-    }
-
-    /// Whether a device's sums began anew since the last call, so that they do not show its last packets.
-    pub(crate) fn take_reset(&mut self) -> bool {
-        std::mem::take(&mut self.was_reset)
     }
 
     pub(super) fn forget(&mut self, device: Ifindex) {

@@ -70,9 +70,7 @@ impl RoutingWatch {
             emit(&|| events::l3_miss(&routing.observations, device, address, count));
         })?;
 
-        // Left unread, the end of one sample would pass for a round trip at the start of the next.
-        let was_reset = programs.traffic.take_reset();
-        let (mut has_sent, mut has_received) = (was_reset, was_reset);
+        let (mut has_sent, mut has_received) = (false, false);
         for (device, traffic) in programs.traffic.of_devices()? {
             carried.add_from_programs(device, traffic.sent, traffic.received);
             (has_sent, has_received) = (
