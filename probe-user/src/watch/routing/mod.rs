@@ -30,7 +30,9 @@ use crate::host::sysctls;
 use crate::kernel::Loader;
 use crate::kernel::overlay::{HOOKS, OverlayPrograms};
 use crate::memory;
-use crate::observe::routing::{Input, Overlay, PEER_LIMIT, Path, PeerId, RULE_LIMIT, TABLE_LIMIT};
+use crate::observe::routing::{
+    Input, Overlay, PEER_LIMIT, Path, PeerId, RULE_LIMIT, TABLE_LIMIT, Volume,
+};
 use crate::peers::{PathTest, PeerRow};
 use crate::report::Check;
 use crate::settings::Purpose;
@@ -450,13 +452,14 @@ impl Watch for RoutingWatch {
                 now,
             ));
         }
-        let mut packets = 0;
+        let mut carried = Volume::default();
         for (device, growth) in self.totals.take_growth() {
-            packets += growth.inbound.packets + growth.outbound.packets;
+            carried += growth.inbound;
+            carried += growth.outbound;
             self.metrics.carried(device, growth);
         }
         self.firewall.follow(&mut self.routing, now);
-        self.plan_skimming(packets, now);
+        self.plan_skimming(carried, now);
         let blind = self.blindness(now);
         if blind != self.routing.observations.blind {
             self.routing.apply(now, Input::Blind(blind));

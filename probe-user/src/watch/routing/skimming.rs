@@ -9,7 +9,7 @@ use super::RoutingWatch;
 use crate::clock::{Moment, Span};
 use crate::diagnosis::routing as rules;
 use crate::kernel::overlay::Watching;
-use crate::observe::routing::Input;
+use crate::observe::routing::{Input, Volume};
 use crate::settings::Purpose;
 
 /// Packets in a second, through all tunnels together. Fewer take under a thousandth of a core.
@@ -18,6 +18,8 @@ const QUIET: u64 = BUSY / 2;
 /// For this long it must have been busy and free of doubt, so that TCX does not come and go.
 const STEADY: Duration = Duration::from_secs(2);
 const SAMPLE: Duration = Duration::from_millis(50);
+/// From a gigabit a second on, the samples are half as long.
+const BULK_BYTES: u64 = 125_000_000;
 /// A sample begins at random, so that it does not keep missing what is sent on a timer.
 const LATEST_START_MS: u64 = 950;
 /// When a connection on this machine has had to retry, a sample lasts until its next try.
@@ -36,14 +38,14 @@ impl Skimming {
     /// Decides for the second to come, by the last. Returns whether the programs skim.
     fn plan(
         &mut self,
-        packets: u64,
+        carried: Volume,
         has_retries: bool,
         is_safe: impl FnOnce() -> bool,
         now: Moment,
     ) -> bool {
         let enough = if self.sample.is_some() { QUIET } else { BUSY };
         self.possible_since =
-            (packets >= enough && is_safe()).then(|| self.possible_since.unwrap_or(now));
+            (carried.packets >= enough && is_safe()).then(|| self.possible_since.unwrap_or(now));
         let is_on = self
             .possible_since
             .is_some_and(|it| now.since(it) >= STEADY);
@@ -58,7 +60,12 @@ impl Skimming {
         }
         let start = now + Duration::from_millis(fastrand::u64(..=LATEST_START_MS));
         let long = self.long_sample.filter(|it| now < it.last);
-        self.sample = is_on.then(|| long.unwrap_or(from(start, SAMPLE)));
+        let length = if carried.bytes < BULK_BYTES {
+            SAMPLE
+        } else {
+            SAMPLE / 2
+        };
+        self.sample = is_on.then(|| long.unwrap_or(from(start, length)));
         is_on
     }
 
@@ -72,14 +79,14 @@ impl Skimming {
 }
 
 impl RoutingWatch {
-    /// `packets` have passed the tunnels in the last second.
-    pub(super) fn plan_skimming(&mut self, packets: u64, now: Moment) {
+    /// `carried` has passed the tunnels in the last second.
+    pub(super) fn plan_skimming(&mut self, carried: Volume, now: Moment) {
         let observations = &self.routing.observations;
         let retries = (self.programs.as_mut())
             .filter(|_| self.context.settings.purpose == Purpose::Serve)
             .and_then(|it| it.new_retries());
         let is_safe = || retries.is_some() && rules::may_skim(observations, now);
-        let is_on = self.skimming.plan(packets, retries > Some(0), is_safe, now);
+        let is_on = self.skimming.plan(carried, retries > Some(0), is_safe, now);
         let overlays = observations.overlays.values();
         let changed = Vec::from_iter(
             overlays
@@ -105,12 +112,12 @@ mod tests {
     use super::*;
 
     /// For how many milliseconds of a minute the programs are attached.
-    fn attached(packets: u64, has_retries: bool, is_safe: bool) -> usize {
+    fn attached((packets, bytes): (u64, u64), has_retries: bool, is_safe: bool) -> usize {
         let mut skimming = Skimming::default();
         let is_attached = |ms: &u64| {
             let now = Moment::BOOT + Duration::from_millis(*ms);
             if ms.is_multiple_of(1000) {
-                skimming.plan(packets, has_retries, || is_safe, now);
+                skimming.plan(Volume { packets, bytes }, has_retries, || is_safe, now);
             }
             *ms >= 2000 && skimming.watching(now) != Watching::NotNow
         };
@@ -119,9 +126,10 @@ mod tests {
 
     #[test]
     fn only_a_busy_node_without_doubts_is_sampled_and_retries_lengthen_some_samples() {
-        assert_eq!(attached(BUSY - 1, false, true), 60_000);
-        assert_eq!(attached(BUSY, false, false), 60_000);
-        assert_eq!(attached(BUSY, false, true), 60 * 50);
-        assert_eq!(attached(BUSY, true, true), 15_000 + 45 * 50);
+        assert_eq!(attached((BUSY - 1, 0), false, true), 60_000);
+        assert_eq!(attached((BUSY, 0), false, false), 60_000);
+        assert_eq!(attached((BUSY, 0), false, true), 60 * 50);
+        assert_eq!(attached((BUSY, BULK_BYTES), false, true), 60 * 25);
+        assert_eq!(attached((BUSY, 0), true, true), 15_000 + 45 * 50);
     }
 }
