@@ -96,7 +96,7 @@ impl Model for Routing {
         let overlays = self.observations.overlays.values_mut();
         for (overlay, verdicts) in overlays.zip(diagnosis.peers.values()) {
             for (path, (_, cause)) in overlay.paths.iter_mut().zip(verdicts) {
-                path.has_passed_rules = cause.is_none();
+                path.set_passed_rules(cause.is_none());
             }
         }
         (self.paths, self.nodes) = (diagnosis.peers, diagnosis.nodes);
@@ -140,5 +140,12 @@ impl Model for etcd::History {
     fn assess(&mut self, _: Duration, now: Moment) -> Assessment {
         self.expire(now);
         diagnosis::etcd::assess(self, now)
+    }
+}
+
+#[cfg(test)]
+impl<M> Step<M> {
+    pub(crate) fn model_mut(&mut self) -> &mut M {
+        &mut self.model
     }
 }

@@ -9,7 +9,7 @@ use crate::Ipcache;
 
 /// Nodes from this number on are synthetic: see [`crate::Crowd`].
 pub(crate) const FIRST_SYNTHETIC: u16 = 256;
-pub(crate) const SYNTHETIC_HOSTS: &str = "100.64.0.0/16";
+pub const SYNTHETIC_HOSTS: &str = "100.64.0.0/16";
 pub const UPLINK: &str = "ens5";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -52,7 +52,7 @@ pub use etcd::Etcd;
 pub use fault::Fault;
 pub use host::Host;
 pub use kernel::kernel_is_older_than;
-pub use layout::{Family, Layout, Mac, Overlay, Style, Transport, UPLINK, Vtep};
+pub use layout::{Family, Layout, Mac, Overlay, SYNTHETIC_HOSTS, Style, Transport, UPLINK, Vtep};
 pub use made_up::MadeUpFleet;
 pub use metrics::Metrics;
 pub use networks::{AWS_SECOND_UPLINK, Ipcache};

@@ -69,10 +69,27 @@ struct Due<'a> {
 
 #[derive(Default)]
 struct Queues<'a> {
+    /// Each is in order, and no longer than a round could take.
     by_need: [Vec<Due<'a>>; 5],
     /// One working peer shows whether only some peers are lost, or all.
     working: Vec<Due<'a>>,
     sampled: Vec<Due<'a>>,
+}
+
+impl<'a> Queues<'a> {
+    fn add(&mut self, need: Need, due: Due<'a>) {
+        let (queue, most) = (
+            &mut self.by_need[need as usize],
+            PACKETS_PER_SECOND as usize,
+        );
+        if queue
+            .get(most - 1)
+            .is_none_or(|last| due.order < last.order)
+        {
+            queue.truncate(most - 1);
+            queue.insert(queue.partition_point(|it| it.order <= due.order), due);
+        }
+    }
 }
 
 impl Due<'_> {
@@ -134,14 +151,7 @@ impl Schedule {
         spent += working.iter().map(&mut add).sum::<usize>();
 
         let most = PACKETS_PER_SECOND as usize;
-        let mut queues = by_need.map(|mut due| {
-            if due.len() > most {
-                due.select_nth_unstable_by_key(most, |it| it.order);
-                due.truncate(most);
-            }
-            due.sort_unstable_by_key(|it| it.order);
-            due.into_iter()
-        });
+        let mut queues = by_need.map(Vec::into_iter);
         let mut routine = 0;
         let leftovers = SHARES.map(|(need, _)| (need, usize::MAX));
         for (need, mut share) in SHARES.into_iter().chain(leftovers) {
@@ -166,17 +176,16 @@ impl Schedule {
     fn queue<'a>(&self, overlay: &'a Overlay, queues: &mut Queues<'a>, now: Moment) {
         let full_size = |path: &Path| path.evidence.full_size.probes;
         let newest_loss = overlay
-            .paths
-            .iter()
+            .restless()
             .filter(|it| !it.ignores_ping())
             .filter_map(|it| Some(full_size(it).lost?.span.first))
             .max();
         let is_mass_outage = overlay.has_mass_outage();
         let is_fresh = newest_loss.is_some_and(|at| now.since(at) < ROUTINE);
         let has_losses = newest_loss.is_some() || is_mass_outage;
-        let working = overlay.paths.iter().filter(|it| {
-            has_losses && can_probe(it) && full_size(it).answers() && it.working().is_some()
-        });
+        let working = (overlay.paths.iter())
+            .take_while(|_| has_losses)
+            .filter(|it| can_probe(it) && full_size(it).answers() && it.working().is_some());
         let working = working
             .max_by_key(|it| full_size(it).answered)
             .map(|it| it.name);
@@ -190,37 +199,38 @@ impl Schedule {
             .iter()
             .filter(|it| can_probe(it) && is_wanted(it))
         {
-            let (need, period) = need(overlay, path, now);
-            let evidence = &path.evidence;
-            let is_due = |period| {
-                evidence
-                    .visits
-                    .last
-                    .is_none_or(|at| now.since(at) >= period)
+            let (need, period, visited) = match path.calm() {
+                Some(calm) => (Need::Idle, ROUTINE, calm.visited),
+                None => {
+                    let (need, period) = need(overlay, path, now);
+                    (need, period, path.evidence.visits.last)
+                }
             };
+            let is_due = |period| visited.is_none_or(|at| now.since(at) >= period);
             if !is_due(EACH_ROUND) {
                 continue;
             }
             // A diagnosis is finished before the next is begun; the rest take turns.
-            let begun = full_size(path).lost.filter(|_| need == Need::Diagnosis);
+            let begun = (need == Need::Diagnosis).then(|| full_size(path).lost);
             let due = || Due {
                 order: (
                     (need <= Need::Recheck && !is_busy(path, now))
                         || (need == Need::Diagnosis && may_have_hung_up(path, now)),
-                    begun.map(|lost| lost.span.first).or(evidence.visits.last),
+                    begun.flatten().map(|lost| lost.span.first).or(visited),
                     self.0.hash_one(path.name),
                 ),
                 overlay,
                 path,
                 is_mass_outage,
             };
-            if evidence.loss.is_sampling() && path.silence().is_none() {
+            if path.calm().is_none() && path.evidence.loss.is_sampling() && path.silence().is_none()
+            {
                 queues.sampled.push(due());
             }
             if Some(path.name) == working && need >= Need::Unanswered {
                 queues.working.push(due());
             } else if is_due(period) || (is_fresh && need >= Need::Busy) {
-                queues.by_need[need as usize].push(due());
+                queues.add(need, due());
             }
         }
     }

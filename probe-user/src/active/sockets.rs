@@ -20,6 +20,9 @@ use crate::wakeups::Wakeups;
 
 /// From one socket at a time, so that a flood cannot hold up the watch.
 const MOST_AT_ONCE: usize = 256;
+/// A probe counts against its socket while it waits for a dead host's MAC, which is 3 s. With room
+/// for that many jumbo frames, the probes to living hosts still leave.
+const BUFFER_BYTES: usize = 2 << 20;
 
 pub struct Sockets {
     /// Sends frames, and receives ARP replies. Bound to IPv6 it would make the kernel copy every
@@ -128,6 +131,9 @@ impl Sockets {
         let icmp6 = if_supported(raw(Domain::IPV6, Type::RAW, Protocol::ICMPV6, &wanted6))?;
         for socket in [&frames, &icmp4].into_iter().chain(&icmp6) {
             wakeups.when_readable(socket)?;
+            // Without CAP_NET_ADMIN the usual size stays, which does for all but jumbo frames.
+            let _ = setsockopt(socket, sockopt::SndBufForce, &BUFFER_BYTES);
+            let _ = setsockopt(socket, sockopt::RcvBufForce, &BUFFER_BYTES);
         }
         Ok(Self {
             frames,

@@ -11,7 +11,7 @@ use std::time::Duration;
 use tracing::debug;
 
 use super::bridge_macs::BridgeMacs;
-use super::bucket::Bucket;
+use super::bucket::{Bucket, Pace};
 use super::expiring::Expiring;
 use super::flows::Flows;
 use super::mtu::Search;
@@ -29,8 +29,8 @@ use crate::wakeups::Wakeups;
 const LATE: Duration = Duration::from_secs(4);
 /// Sixteen flows can all miss a bad path, so others take their place in time.
 const NEW_FLOWS_AFTER: Duration = Duration::from_secs(120);
-/// Waiting for a few tokens saves wakeups.
-const BATCH: usize = 5;
+/// A visit to a peer that is not in doubt has no more probes than this.
+const ROUTINE_PROBES: usize = 3;
 
 /// How a probe ended, for the metrics.
 #[derive(Clone, Copy, Debug)]
@@ -50,6 +50,8 @@ pub struct Prober {
     other_instances: OtherInstances,
     wakeups: Wakeups,
     bucket: Bucket,
+    /// That of the latest round.
+    pace: Pace,
     queue: VecDeque<(PeerId, Probe)>,
     /// The bucket bounds these: each is forgotten once it is `LATE`.
     sent: Vec<Sent>,
@@ -85,6 +87,7 @@ impl Prober {
             flows_chosen: Moment::now(),
             wakeups: wakeups.clone(),
             bucket: Bucket::new(),
+            pace: Pace::default(),
             queue: VecDeque::new(),
             sent: Vec::new(),
             sequence: 0,
@@ -110,7 +113,11 @@ impl Prober {
     /// Queues a round's visits, unless the last round is still far from done.
     pub fn begin_round(&mut self, visits: Vec<Visit>, observations: &Observations, now: Moment) {
         const BACKLOG: usize = 48;
-        let mut paths = observations.overlays.values().flat_map(|it| &it.paths);
+        self.pace = match visits.iter().all(|(_, it)| it.len() <= ROUTINE_PROBES) {
+            true => Pace::AtOnce,
+            false => Pace::Even,
+        };
+        let mut paths = observations.overlays.values().flat_map(|it| it.restless());
         if now.since(self.flows_chosen) > NEW_FLOWS_AFTER
             && !paths.any(|it| it.evidence.loss.needs_its_flows())
         {
@@ -119,10 +126,8 @@ impl Prober {
         for (id, probes) in visits {
             let is_searched_by_neighbor =
                 matches!(self.search, Some((path, Method::Neighbor, _)) if path == id);
-            let is_queued = self
-                .queue
-                .iter()
-                .any(|(path, probe)| *path == id && !matches!(probe.size, Size::Trying(_)));
+            let is_queued =
+                (self.queue.iter()).any(|(path, probe)| *path == id && !probe.is_of_a_search());
             if is_searched_by_neighbor || is_queued || self.queue.len() >= BACKLOG {
                 continue;
             }
@@ -141,7 +146,9 @@ impl Prober {
     ) -> Option<Moment> {
         self.receive(observations);
         self.give_up(observations, Moment::now());
-        while self.bucket.ready(1) <= Moment::now() {
+        // A search needs tokens all through the second.
+        let pace = self.search.map_or(self.pace, |_| Pace::Even);
+        while self.bucket.ready(1, pace) <= Moment::now() {
             // A reply to ARP does not say which request it is for, so they go one by one.
             let is_free = |(id, probe): &(PeerId, Probe)| {
                 probe.method != Method::Neighbor || !self.awaits_neighbor(*id)
@@ -161,7 +168,7 @@ impl Prober {
         self.outcomes.drain(..).for_each(&mut report);
 
         let deadline = self.sent.iter().filter_map(|sent| sent.deadline).min();
-        let tokens = Some(self.bucket.ready(self.queue.len().min(BATCH) as u32))
+        let tokens = Some(self.bucket.ready(self.queue.len().min(pace.batch()), pace))
             .filter(|ready| !self.queue.is_empty() && *ready > Moment::now());
         deadline.into_iter().chain(tokens).min()
     }
@@ -258,7 +265,7 @@ impl Prober {
             .push((now, Input::Answered(sent.path, sent.probe, waited)));
         if sent.deadline.is_some() {
             self.ended(sent.probe, Some(now.since(sent.at)), observations, now);
-        } else if matches!(sent.probe.size, Size::Trying(_)) {
+        } else if sent.probe.is_of_a_search() {
             self.search_again(sent, observations, now);
         }
     }
@@ -330,7 +337,7 @@ impl Prober {
                 dial,
             })
         });
-        if sent.is_none() && matches!(probe.size, Size::Trying(_)) {
+        if sent.is_none() && probe.is_of_a_search() {
             self.search = None;
         }
         self.sent.extend(sent);

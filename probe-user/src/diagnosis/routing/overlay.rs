@@ -1,7 +1,5 @@
 //! Applies the rules to one overlay, and to each of its peers.
 
-use std::time::Duration;
-
 use super::aggregate::{self, Lost, PathCounts, SUCCESS_AGE, key_of, peer_key};
 use super::context::PeerContext;
 use super::fault::Fault;
@@ -11,7 +9,7 @@ use super::{
 };
 use crate::clock::Moment;
 use crate::diagnosis::{Cause, Impact, Key, Symptom};
-use crate::observe::routing::{Observations, Overlay, Path, PeerName, Routing, Tables};
+use crate::observe::routing::{Observations, Overlay, PeerName, Routing, Tables};
 use crate::peers::Health;
 
 /// Of those that fit, the one whose cause takes precedence wins, and of equals the first.
@@ -90,7 +88,19 @@ pub fn judge(
 
     let mut lost = Vec::new();
     let mut counts = PathCounts::default();
+    let proven_from = now - policy.proof_lasts(overlay);
     for (at, path) in overlay.paths.iter().enumerate() {
+        if let Some(calm) = path.calm().filter(|_| !unexpected.contains_key(&Some(at))) {
+            counts.tunnelled += 1;
+            counts.latest_success = counts.latest_success.max(calm.round_trip);
+            judgement
+                .peers
+                .push(match calm.round_trip >= Some(proven_from) {
+                    true => (Health::Ok, None),
+                    false => (Health::Unknown, None),
+                });
+            continue;
+        }
         let peer = PeerContext {
             tables,
             suspects: &observations.suspects,
@@ -130,9 +140,9 @@ pub fn judge(
             _ if is_excused => Health::Unknown,
             _ if is_cut_off || cause == Some(Cause::RouteDiverted) => Health::Lost,
             _ if cause == Some(Cause::PacketLoss) => Health::Ok,
-            _ if path.is_range_unproven(now - policy.proof_lasts(overlay)) => Health::Unknown,
+            _ if path.is_range_unproven(proven_from) => Health::Unknown,
             _ if path.answers_only_arp() || diversions::is_unproven(path, now) => Health::Unknown,
-            Some(at) if !is_doubtful && now.since(at) <= policy.proof_lasts(overlay) => Health::Ok,
+            Some(at) if !is_doubtful && at >= proven_from => Health::Ok,
             // One lost probe changes nothing.
             None if !is_doubtful
                 && path.evidence.round_trip().is_some()
@@ -163,7 +173,7 @@ pub fn judge(
         {
             counts.latest_success = counts.latest_success.max(path.working());
         }
-        if policy.active && fault.is_none() && is_being_tried(path, now) {
+        if policy.active && fault.is_none() && path.is_being_tried(now) {
             judgement.undecided.push(peer_key(path));
         }
         let rests_on_drops = matches!(
@@ -234,24 +244,6 @@ fn working_twin(
     let twin = overlay.twin_of(overlay.position(PeerName::Gateway(gateway))?)?;
     let family = if gateway.is_ipv6() { "IPv4" } else { "IPv6" };
     (verdicts[twin] == (Health::Ok, None)).then(|| format!("{family} to the same node works"))
-}
-
-/// Its entries are new, or it has just come back, and probes have not yet had the time to prove
-/// it or to find a cause.
-fn is_being_tried(path: &Path, now: Moment) -> bool {
-    const TIME_TO_DIAGNOSE: Duration = Duration::from_secs(5);
-    let evidence = &path.evidence;
-    let is_recent = |moment: Moment| now.since(moment) <= TIME_TO_DIAGNOSE;
-    let is_new = evidence.changed.is_some_and(is_recent) && evidence.round_trip().is_none();
-    // Where only neighbor probes are answered, they take turns, and a narrow path shows later.
-    let is_suspect =
-        |at| evidence.full_size.too_large.is_some() && now.since(at) <= 2 * TIME_TO_DIAGNOSE;
-    let is_back = evidence.awaits_full_size()
-        && evidence
-            .tunnel
-            .returned
-            .is_some_and(|at| is_recent(at) || is_suspect(at));
-    path.is_programmed() && (is_new || is_back)
 }
 
 /// False for a healthy path, so that the rules do not run for thousands of them.

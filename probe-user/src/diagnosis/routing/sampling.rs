@@ -20,7 +20,7 @@ pub(crate) fn wants_packets(observations: &Observations, overlay: &Overlay, now:
         || (!observations.is_probing && is_time_for_old_doubts(now))
         || !overlay.forwarding.other_syns.is_empty()
         || (overlay.forwarding.has_netfilter_drops() && !firewall::may_be_policy(&observations.suspects, overlay))
-        || overlay.paths.iter().any(|it| needs_packets(it, now))
+        || overlay.restless().any(|it| needs_packets(it, now))
 }
 
 /// True if samples of the traffic will do, since no verdict may turn on a single packet.
@@ -38,8 +38,7 @@ pub(crate) fn may_skim(observations: &Observations, now: Moment) -> bool {
             !overlay.forwarding.other_syns.is_empty()
                 || firewall::may_cut_pods_off(&observations.suspects, overlay)
                 || is_unexplained(overlay)
-                || (overlay.paths.iter())
-                    .any(|it| needs_packets(it, now) || needs_pods_tcp(it, now))
+                || (overlay.restless()).any(|it| needs_packets(it, now) || needs_pods_tcp(it, now))
         }
     };
     observations.is_probing

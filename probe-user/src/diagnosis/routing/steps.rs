@@ -46,7 +46,7 @@ pub fn row(overlay: &Overlay, path: &Path, (verdict, cause): (Health, Option<Cau
         device: overlay.name().into(),
         host: path.node.host,
         gateway: entries.gateway,
-        ranges: path.node.ranges.clone(),
+        ranges: path.node.ranges.to_vec(),
         mac: path.node.mac.map(|mac| mac.to_string()),
         route: entry(entries.routing != Routing::Missing, true),
         neighbor: entry(

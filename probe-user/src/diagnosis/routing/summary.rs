@@ -107,12 +107,11 @@ fn missing_peers(observations: &Observations) -> Option<String> {
     let is_ovn = |it: &Overlay| matches!(it.transport, Transport::Switch { is_ovn: true, .. });
     if paths().next().is_some() {
         let needs_ranges =
-            overlays().any(is_ovn) || paths().any(|it| it.entries.reach == Reach::LikelyAddress);
-        let nodes = roster.other_linux_nodes().filter(|_| needs_ranges);
-        let unread = nodes
+            || overlays().any(is_ovn) || paths().any(|it| it.entries.reach == Reach::LikelyAddress);
+        let unread = (roster.other_linux_nodes())
             .filter(|it| it.listed.is_ready && it.details().is_none())
             .count();
-        return (unread > 0).then(|| {
+        return (unread > 0 && needs_ranges()).then(|| {
             format!(
                 "{} not probed yet, since Nodes' pod ranges are read one by one",
                 plural(unread, "Ready node")

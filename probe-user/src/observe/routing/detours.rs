@@ -142,7 +142,7 @@ impl Overlay {
         ];
         let narrower = narrower.into_iter().flatten().filter(|it| it.contains(&to));
         let part = narrower.chain([part]).max_by_key(IpNet::prefix_len)?;
-        let is_one_address = part.prefix_len() == part.max_prefix_len();
+        let is_one_address = crate::net::is_one_address(part);
 
         let hop = by.route.and_then(|it| it.hop());
         let link = hop.and_then(|hop| tables.links.get(&hop.device));

@@ -1,6 +1,7 @@
 //! Everything that is known about routing between nodes. No I/O: it changes only by an [`Input`].
 
 mod activity;
+mod calm;
 mod deleted;
 mod departed;
 mod detours;
@@ -37,6 +38,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 pub use activity::{Activity, Volume};
+pub use calm::Dossier;
 pub use deleted::DeletedDevice;
 pub(crate) use detours::Detour;
 pub use drops::{Dropped, DroppedSyn, Packet, Reason};
@@ -288,13 +290,7 @@ impl Observations {
         self.conntrack_overflows
             .take_if(|(_, streak)| streak.has_paused(gap, now));
         for overlay in self.overlays.values_mut() {
-            let has_mass_outage = overlay.has_mass_outage();
-            for path in &mut overlay.paths {
-                path.evidence.age(gap, now);
-                if has_mass_outage {
-                    path.evidence.host.if_written(|it| it.settle_for_one_try());
-                }
-            }
+            overlay.age_paths(gap, now);
             overlay.age_unexpected(&self.tables, hold, gap, now);
             overlay.forwarding.age(gap, now);
             self.stale |= overlay.age_departed(&self.tables, now);

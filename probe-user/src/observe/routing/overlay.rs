@@ -6,6 +6,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::evidence::Evidence;
 use super::forwarding::Forwarding;
@@ -165,18 +166,18 @@ impl Overlay {
                 takes_neighbor_probes: false,
                 sent: Default::default(),
                 received: Default::default(),
-                evidence: Box::new(Evidence::new_at(now)),
+                evidence: Evidence::new_at(now).into(),
                 departed: None,
                 has_passed_rules: false,
             });
-            path.has_passed_rules = false;
+            path.set_passed_rules(false);
             let has_departed = ranges.is_empty() && transport.has_one_entry_for_a_peer();
             path.departed = has_departed.then(|| path.departed.unwrap_or(now));
             if !ranges.is_empty() {
-                if ranges != path.node.ranges {
+                if ranges[..] != path.node.ranges[..] {
                     path.evidence.range = Default::default();
                 }
-                path.node.ranges = ranges;
+                path.node.ranges = SmallVec::from_slice(&ranges);
             }
             let entries = with_what_was_learned(tables, self.index, transport, &path, entries);
             if !is_same || path.entries != entries {
@@ -239,6 +240,7 @@ impl Overlay {
                 .filter_map(|(at, path)| Some((key(path)?, at)))
                 .collect();
             index.sort_unstable();
+            index.shrink_to_fit();
             index
         }
         self.by_mac = index(&self.paths, |path| path.node.mac);
@@ -313,8 +315,7 @@ impl Overlay {
     pub(crate) fn has_mass_outage(&self) -> bool {
         const MANY: usize = 6;
         let mut losing = self
-            .paths
-            .iter()
+            .restless()
             .filter(|it| it.evidence.tunnel.probes.lost.is_some() && it.working().is_none());
         losing.nth(MANY).is_some()
     }

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::detours::Detour;
-use super::evidence::{Evidence, REPORTING_DELAY};
+use super::evidence::REPORTING_DELAY;
 use super::routes::Route;
 use super::streak::{Streak, Trial};
-use super::{PROBE_PATIENCE, Volume};
+use super::{Dossier, PROBE_PATIENCE, Volume};
 use crate::clock::{Moment, Span};
 use crate::net::{Ifindex, MacAddress, Vni, address_at};
 
@@ -136,7 +137,7 @@ pub(crate) struct Node {
     /// That of its tunnel device.
     pub mac: Option<MacAddress>,
     /// Its pods' addresses.
-    pub ranges: Vec<IpNet>,
+    pub ranges: SmallVec<[IpNet; 1]>,
 }
 
 impl Node {
@@ -158,7 +159,7 @@ pub struct Path {
     pub takes_neighbor_probes: bool,
     pub sent: Volume,
     pub received: Volume,
-    pub evidence: Box<Evidence>,
+    pub evidence: Dossier,
     /// Set once its only entry has gone: when that was, or when it was last missed.
     pub(crate) departed: Option<Moment>,
     /// True if the rules have found nothing wrong with its entries, as the tables are now.

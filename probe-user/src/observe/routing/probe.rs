@@ -91,6 +91,11 @@ pub struct Probe {
 }
 
 impl Probe {
+    /// Whether it tries a size in the search for a path's MTU.
+    pub(crate) fn is_of_a_search(self) -> bool {
+        matches!(self.size, Size::Trying(_))
+    }
+
     pub(crate) const fn of(method: Method, size: Size) -> Self {
         Self {
             method,

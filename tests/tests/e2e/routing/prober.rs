@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::net::TcpListener;
 use std::time::{Duration, Instant};
 
-use netvitals_lab::{Cause, Check, Lab, Layout, Node, State, Subject, wait_until};
+use netvitals_lab::{Cause, Check, Lab, Layout, Node, SYNTHETIC_HOSTS, State, Subject, wait_until};
 
 use crate::layouts::on_layouts;
 
@@ -139,4 +139,23 @@ fn busy_peer_is_found_among_thousands_of_healthy_ones() {
     probe.expect_only(Cause::TunnelBlocked, b.address());
     fault.repair();
     probe.expect_clear();
+}
+
+#[test]
+fn jumbo_probes_that_wait_for_dead_hosts_leave_room_for_the_others() {
+    let lab = Lab::flannel(1);
+    let a = lab.node(1);
+    let _crowd = lab.crowd(a, 200);
+    // The peers are on this node's own link, where nobody answers for them.
+    a.sh(format!(
+        "ip link set ens5 mtu 9000
+         ip link set {} mtu 8950
+         ip route add {SYNTHETIC_HOSTS} dev ens5",
+        a.device()
+    ));
+    let probe = a.serve_with(&["--log-level", "debug"]);
+    probe.expect_metric(r#"netvitals_probes_total{result="lost"}"#, 100.0..);
+    let log = probe.log();
+    let is_full = |line: &&str| line.contains("cannot send") && !line.contains("unreachable");
+    assert_eq!(log.lines().find(is_full), None);
 }

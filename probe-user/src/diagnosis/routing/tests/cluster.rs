@@ -8,6 +8,7 @@ use ipnet::IpNet;
 
 use crate::active::schedule::Schedule;
 use crate::clock::{Moment, Span};
+use crate::diagnosis::routing::{Diagnosis, Policy, diagnose, may_skim};
 use crate::diagnosis::{Cause, OpenFinding, Symptom};
 use crate::net::{Ifindex, MacAddress, Vni};
 use crate::observe::routing::*;
@@ -403,9 +404,45 @@ impl Cluster {
         let verdict = self.step.assess(self.now);
         (self.state, self.findings, self.detail) =
             (verdict.state, verdict.findings.to_vec(), verdict.detail);
+        // This triples the cost of a second.
+        let is_small = (self.seen().overlays.values()).all(|it| it.paths.len() <= 200);
+        if is_small && self.now.since(Moment::BOOT).as_secs().is_multiple_of(5) {
+            self.assert_that_calm_changes_nothing();
+        }
         if self.active {
             self.probe();
         }
+    }
+
+    /// Passing calm paths by is only a saving: looking at all gives the same verdicts and probes.
+    fn assert_that_calm_changes_nothing(&mut self) {
+        let (schedule, now) = (&self.schedule, self.now);
+        let policy = Policy {
+            hold: Duration::from_secs(HOLD),
+            active: self.active,
+        };
+        let decide = |seen: &Observations| {
+            let Diagnosis {
+                assessment, peers, ..
+            } = diagnose(seen, policy, now);
+            let symptoms = assessment
+                .symptoms
+                .into_iter()
+                .map(|it| (it.summary, it.impact, it.evidence));
+            let doubts = (
+                assessment.undecided,
+                assessment.seen_working,
+                may_skim(seen, now),
+            );
+            (
+                peers,
+                Vec::from_iter(symptoms),
+                doubts,
+                schedule.next_round(seen, now),
+            )
+        };
+        let seen = &mut self.step.model_mut().observations;
+        assert_eq!(decide(seen), seen.without_calm(decide));
     }
 
     /// From 0 to 1, the same in every run.

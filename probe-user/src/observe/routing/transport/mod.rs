@@ -202,8 +202,7 @@ impl Sources<'_> {
 
     /// Whether the device has an address from this node's pod ranges, with no subnet.
     fn has_pod_address(self, index: Ifindex) -> bool {
-        let is_lone = |it: &IpNet| is_one_address(*it);
-        (self.tables.addresses_on(index)).any(|it| is_lone(&it) && self.own.holds(it.addr()))
+        (self.tables.addresses_on(index)).any(|it| is_one_address(it) && self.own.holds(it.addr()))
     }
 
     /// Calico leaves the routes of its other transports in place under those of WireGuard.

@@ -115,8 +115,7 @@ struct Device<'a> {
 impl Device<'_> {
     /// A network plugin gives its device an address with no subnet.
     fn has_lone_address(&self) -> bool {
-        let is_lone = |address: &IpNet| is_one_address(*address);
-        !self.tables.floods(self.index) && self.addresses.iter().any(is_lone)
+        !self.tables.floods(self.index) && self.addresses.iter().copied().any(is_one_address)
     }
 
     /// That is all that an IPv6 overlay keeps when it goes down.
