@@ -37,7 +37,7 @@ pub fn run(Options { words }: Options) -> Result<()> {
         tools::cache("").display()
     );
     root::request("to make network namespaces and load kernel programs")?;
-    let binary = step("installs and builds", || prepare(everything))?;
+    let binary = step("installs and release build", || prepare(everything))?;
     let has_kubernetes = tools::has_kubernetes();
     let skipped = (!has_kubernetes).then(|| format!("--skip={KUBERNETES_TESTS}"));
     let filter: Vec<_> = words.iter().cloned().chain(skipped).collect();
@@ -99,18 +99,14 @@ pub fn run_ignored(program: &str, word: &str) -> Result<()> {
     Ok(())
 }
 
-/// Installers wait on the network and the disk, and the compiler on the CPU, so they overlap. So do
-/// the two builds, each of which leaves a core idle at times.
+/// Installers wait on the network and the disk, and the compiler on the CPU, so they overlap.
 fn prepare(everything: bool) -> Result<PathBuf> {
     let from_debian = || {
         if everything {
             tools::bpf_linker_packages()?;
             vm::install()?;
         }
-        install_for_tests()?;
-        cargo()
-            .args(["test", "--workspace", "--locked", "--no-run"])
-            .run()
+        install_for_tests()
     };
     let from_elsewhere = || {
         tools::kubernetes()?;
@@ -160,7 +156,7 @@ fn lint_in_idle_time() -> [Result<()>; 4] {
         }),
         step("lints of the kernel programs", ebpf::lint),
         step("freshness of the kernel objects", ebpf::check),
-        // Last, as it shares cargo's lock with the tests.
+        // Last, as it shares cargo's lock with the build of the tests.
         step("clippy", || {
             cargo()
                 .args([
