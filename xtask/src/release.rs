@@ -26,6 +26,8 @@ enum Part {
     Source,
     /// Upgrade a cluster with real kubelets from the last release
     Upgrade,
+    /// Move a control plane's probe to a static pod, and take its etcd away
+    StaticPod,
 }
 
 pub fn run(Options { parts }: Options) -> Result<()> {
@@ -43,6 +45,10 @@ pub fn run(Options { parts }: Options) -> Result<()> {
             pack_last_release()?;
             cluster::prepare()?;
             test::run_ignored(test::CLUSTER_TESTS, "upgrade::")
+        }
+        Part::StaticPod => {
+            cluster::prepare()?;
+            test::run_ignored(test::CLUSTER_TESTS, "moves_to_a_static_pod")
         }
     })
 }

@@ -51,6 +51,7 @@ fn pod_churn_and_an_upgrade_of_the_chart_raise_nothing() {
 
 /// The steps of docs/install.md, in their order, and then the outage that they are for.
 #[test]
+#[ignore = "runs in `cargo xtask release`"]
 fn the_control_plane_moves_to_a_static_pod_that_outlasts_etcd() {
     let whole = whole(Turn::EtcdOutage);
     let (cluster, node) = (&whole.cluster, whole.cluster.control_plane());
