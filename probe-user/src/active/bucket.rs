@@ -95,6 +95,7 @@ mod tests {
         let (even, at_once) = (greedy(|_| Pace::Even), greedy(|_| Pace::AtOnce));
         let changing = greedy(|ms| [Pace::Even, Pace::AtOnce][ms as usize / 700 % 2]);
         assert_eq!(most_within(&even, 1), Some(10));
+        assert_eq!(most_within(&even, 1001), Some(50));
         assert_eq!(most_within(&at_once, 1), Some(40));
         for sent in [even, at_once, changing] {
             assert!(most_within(&sent, 1000) <= Some(50));
