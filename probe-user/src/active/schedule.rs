@@ -252,7 +252,7 @@ fn has_detour_to_probe(path: &Path) -> bool {
 }
 
 pub(super) fn is_busy(path: &Path, now: Moment) -> bool {
-    (path.evidence.traffic.sent).is_some_and(|sent| now.since(sent) < Duration::from_secs(30))
+    path.evidence.traffic.is_busy(now)
 }
 
 /// Nothing answers the last packet of a connection either, so this is the weakest sign of a fault.

@@ -8,9 +8,6 @@ use super::evidence::Evidence;
 use super::{Overlay, Path};
 use crate::clock::Moment;
 
-/// No rule or probe takes note of a change, or of a packet sent, that is older than this.
-const SETTLED: Duration = Duration::from_secs(30);
-
 /// All that matters of a calm path.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Calm {
@@ -64,7 +61,6 @@ impl Path {
     fn has_nothing_open(&self, now: Moment) -> bool {
         let evidence = &*self.evidence;
         let (tcp, range, traffic) = (&evidence.tcp, &evidence.range, &evidence.traffic);
-        let is_old = |at: Option<Moment>| at.is_none_or(|at| now.since(at) >= SETTLED);
         let streaks = [
             evidence.tunnel.probes.lost,
             evidence.full_size.probes.lost,
@@ -89,7 +85,7 @@ impl Path {
             && evidence.drops.is_empty()
             && !(evidence.loss.is_sampling() || evidence.awaits_full_size() || self.ignores_ping())
             && traffic.sent <= traffic.heard
-            && is_old(traffic.sent)
+            && !traffic.is_busy(now)
     }
 
     /// Its entries are new, or it has just come back, and probes have not yet had the time to prove

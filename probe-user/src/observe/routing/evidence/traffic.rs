@@ -1,5 +1,7 @@
 //! When real traffic last went either way on a path.
 
+use std::time::Duration;
+
 use super::REPORTING_DELAY;
 use crate::clock::Moment;
 use crate::observe::routing::Streak;
@@ -18,6 +20,11 @@ pub(crate) struct Traffic {
 }
 
 impl Traffic {
+    /// Whether real packets have lately been sent.
+    pub fn is_busy(&self, now: Moment) -> bool {
+        (self.sent).is_some_and(|sent| now.since(sent) < Duration::from_secs(30))
+    }
+
     pub(super) fn note_round_trip(&mut self, lost_probes: Option<Streak>, now: Moment) {
         if lost_probes.is_some_and(|lost| !self.has_resumed_after(lost)) {
             self.resumed = Some(now);
