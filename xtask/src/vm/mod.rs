@@ -37,8 +37,7 @@ const SHORT_ON_NEW: &[&str] = &[
     "networks::path::blocked_tunnel_is_named_and_clears::guest::FLANNEL_WIREGUARD",
     "networks::path::blocked_tunnel_is_named_and_clears::guest::GENEVE_FLOW_BASED",
 ];
-/// What depends on the kernel's version: every signal, every cause on flannel's VXLAN, and on each
-/// other transport a healthy cluster, a blocked way and the faults that rest on drops.
+/// What depends most on the kernel's version. docs/kernels.md says what that covers.
 const MATRIX: &[&str] = &[
     "^vm::",
     "^signals::",
