@@ -1,4 +1,7 @@
 //! A node among thousands of peers, whose tables never rest.
+//!
+//! Each second, a pod's veth and 100 of the other routes are made and deleted. The daemon is
+//! measured during its first sweep of the peers, when it sends the most probes.
 
 use std::net::Ipv4Addr;
 use std::thread;

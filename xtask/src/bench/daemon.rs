@@ -1,4 +1,9 @@
 //! A daemon as users run it, and what it uses.
+//!
+//! CPU time is that of all its threads. It leaves out the kernel programs, whose time shows in the
+//! ratios of `overhead`. Memory is the resident set, most of which is pages of the binary. How many
+//! of those are mapped depends on how the page cache holds the file, so a copy made by `cp` can
+//! show more.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};

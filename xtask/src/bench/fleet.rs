@@ -1,4 +1,7 @@
 //! `netvitals fleet`: merging thousands of saved reports, and asking real daemons.
+//!
+//! The merge is timed in turns with `jq empty`, which only parses the same files. Asking the daemons
+//! is timed in turns with curl, which fetches the same pages, as many at once.
 
 use std::fs;
 use std::path::Path;

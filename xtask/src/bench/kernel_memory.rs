@@ -1,4 +1,8 @@
 //! The kernel memory of the daemon's maps and programs, which counts against its pod's limit.
+//!
+//! It is the sum of their `memlock` fields. The figure for 128 CPUs is worked out: the daemon is
+//! shown that many and sizes its maps for them, and the values of the absent CPUs are added. The
+//! figure for full maps adds every entry that the growing maps could hold.
 
 use std::collections::BTreeMap;
 use std::fs;

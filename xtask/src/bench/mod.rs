@@ -1,6 +1,25 @@
 //! `cargo xtask bench`: what netvitals costs, beside the alternatives.
 //!
-//! Each part prints a section of Markdown. docs/performance.md explains the method.
+//! Each part prints a section of Markdown, and docs/performance.md has the figures. The first
+//! comment of each file gives its method.
+//!
+//! | Part | Work | Target |
+//! |---|---|---|
+//! | `overhead` | 64-byte UDP between pods, on a healthy node | At most 1% added, and 1/20 of what bpftrace adds |
+//! | `overhead` | The same, while a fault is looked into | At most 3% |
+//! | `overhead`, `direct-routes` | Other traffic, and direct routes | At most 0.3% |
+//! | `overhead` | A refused connect that is not to etcd | At most 5% |
+//! | `tcp` | Bulk TCP, with a daemon on both ends | At least 99.5% of the throughput |
+//! | `cni` | A CNI ADD; other syscalls, with a pod each second | At most 5% added to each |
+//! | `storms` | A storm of drops, connects or execs | No event for each, under 2% of a core, findings still right |
+//! | `rest` | At rest | 0.2% of a core, 16 MiB, 48 MiB at start, ready in 0.5 s, 300 series |
+//! | `kernel-memory` | Maps on 128 CPUs | Within the chart's memory limit, together with the daemon |
+//! | `peers` | 5,000 peers, healthy or all lost | 1% of a core, 32 MiB, 600 series, 50 probes a second, a faster scrape than node_exporter's |
+//! | `peers` | 50,000 peers | At most linear growth; past the limit, a counter and a log line |
+//! | `churn` | 5,000 peers, with a pod each second | 0.5% of a core, 16 MiB |
+//! | `churn` | 50,000 peers, and 200,000 other routes | 5% of a core, 128 MiB; 256 MiB with `netvitals peers` beside it |
+//! | `detection` | From fault to finding, among 5,000 peers | 20 s, or 5 s where the node's own state proves it |
+//! | `incident` | 200 nodes, 40% without a subnet file | Exactly those are flagged |
 
 mod bpf;
 mod churn;

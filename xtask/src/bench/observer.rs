@@ -1,4 +1,11 @@
 //! The tools whose costs are compared.
+//!
+//! - netvitals is `serve` with default flags and no boot grace. The workload makes the node busy,
+//!   so it skims.
+//! - "Before Linux 6.6" makes it use a packet socket in place of TCX.
+//! - "Every packet" is `--active off`, which never skims. It stands in for a suspected fault.
+//! - bpftrace runs `signals.bt`, which counts the same four signals and diagnoses nothing.
+//! - tcpdump writes the first 128 bytes of each tunnel packet to /dev/null.
 
 use std::any::Any;
 use std::os::unix::fs::MetadataExt;

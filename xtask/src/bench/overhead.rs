@@ -2,6 +2,11 @@
 //!
 //! The lab has two equal pairs of nodes. Hooks on a device are measured by watching one pair and not
 //! the other, and tracepoints by switching them on and off. An observer costs the product.
+//!
+//! The two pairs send batches of under a millisecond in random order, and then swap roles. Each
+//! window of 40 batches gives a ratio of medians. The tracepoints' ratio is left out for work on
+//! which none of their programs runs. The control repeats all this with no observer, and should
+//! read zero.
 
 use std::time::{Duration, Instant};
 use std::{iter, thread};

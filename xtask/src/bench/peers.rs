@@ -1,4 +1,9 @@
 //! One node among thousands of synthetic peers.
+//!
+//! The peers are real entries in the node's route, neighbor and FDB tables. One other host owns all
+//! their addresses, and a thread there answers probes as their kernels would. Probes are counted as
+//! they leave the node, and "all lost" is measured once the finding is open. The time to a finding
+//! is taken on peers with traffic, with faults that overlap.
 
 use std::net::Ipv4Addr;
 use std::thread;

@@ -1,5 +1,8 @@
 //! Ratios of two times that were taken in turns. A machine's speed drifts by more than the effects
 //! that we measure, and drift hits both alike.
+//!
+//! Windows are averaged over time, so a hook that is attached for part of the time counts by its
+//! share. The confidence interval comes from the means of whole seconds.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,6 @@
 //! Storms of the events that netvitals watches, while a real fault is open.
+//!
+//! Each takes one whole core, while the tunnel to one peer is blocked.
 
 use std::time::Duration;
 

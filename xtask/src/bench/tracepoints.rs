@@ -2,6 +2,9 @@
 //!
 //! A tracepoint fires for every namespace, so an unwatched twin pays for it too. These are taken
 //! over while their owner runs, and outlive it with their maps as it left them.
+//!
+//! They are then attached in random turns. Each turn is timed against a read of /proc, which shows
+//! how fast the machine is at that moment.
 
 use std::ffi::{CStr, CString};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};

@@ -1,4 +1,9 @@
 //! Small operations, done as fast as one core can.
+//!
+//! One pinned thread repeats the operation. Its core carries a datagram through both nodes and the
+//! router, so a percentage is of the whole path. What an observer does on another core, as
+//! tcpdump's reader does, is not counted. For bulk TCP, the virtual links carry segments of up to
+//! 64 KiB, as a card with tunnel offload does.
 
 use std::fs::File;
 use std::io::{Read, Write};
