@@ -1,15 +1,3 @@
-//! What a plugin prints, in writes that the byte 0xff separates.
 #![no_main]
 
-use netvitals::observe::setup::Output;
-
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let mut output = Output::default();
-    bytes
-        .split(|&byte| byte == 0xff)
-        .for_each(|write| output.push(write));
-    output.code();
-    if let Some(message) = output.message() {
-        assert!(!message.contains(char::is_control) && message.chars().count() < 1000);
-    }
-});
+libfuzzer_sys::fuzz_target!(|input: &[u8]| netvitals::fuzz::cni_output::run(input));

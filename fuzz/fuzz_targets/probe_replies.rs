@@ -1,19 +1,3 @@
-//! Whatever arrives on the prober's sockets.
 #![no_main]
 
-use std::net::Ipv6Addr;
-
-use netvitals::active::wire;
-
-libfuzzer_sys::fuzz_target!(|packet: &[u8]| {
-    let from = Ipv6Addr::LOCALHOST.into();
-    wire::parse_arp(packet);
-    let (four, four_rejected) = (wire::parse_icmp4(packet), wire::parse_rejection4(packet));
-    let (six, six_rejected) = (
-        wire::parse_icmp6(from, packet),
-        wire::parse_rejection6(from, packet),
-    );
-    // Nothing is both an answer and a rejection.
-    assert!(four.is_none() || four_rejected.is_none());
-    assert!(six.is_none() || six_rejected.is_none());
-});
+libfuzzer_sys::fuzz_target!(|input: &[u8]| netvitals::fuzz::probe_replies::run(input));

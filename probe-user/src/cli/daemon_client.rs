@@ -10,8 +10,8 @@ use hyper::Uri;
 use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
 
-use crate::net::http;
-use crate::report::lenient;
+use crate::contract::report::lenient;
+use crate::sys::http;
 
 pub const DEFAULT_PORT: u16 = 19480;
 /// Under node-problem-detector's default timeout of 5 s.

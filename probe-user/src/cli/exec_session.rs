@@ -7,8 +7,8 @@ use signal_hook::consts::SIGTERM;
 use signal_hook::low_level::raise;
 
 use super::local_daemon::LocalDaemon;
-use crate::host::cni::streams::Stream;
-use crate::host::processes;
+use crate::checks::setup::collect::host::streams::Stream;
+use crate::sys::processes;
 
 /// For when the client's departure cannot be seen.
 pub const LONGEST_SESSION: Duration = Duration::from_secs(3600);

@@ -10,7 +10,7 @@ use clap::{Arg, Args, Command, Error};
 use strum::VariantArray;
 
 use super::stdout;
-use crate::diagnosis::Cause;
+use crate::contract::report::Cause;
 use crate::output::text::{CauseList, RunbookEntry};
 
 #[derive(Args)]

@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
 
-use crate::clock::LONGEST_SETTING;
-use crate::settings::{CniSettings, Purpose, Settings};
+use crate::base::clock::LONGEST_SETTING;
+use crate::engine::settings::{CniSettings, Purpose, Settings};
 
 pub const DEFAULT_HOLD: Duration = Duration::from_secs(15);
 /// With a reading each second, such a fault is found within five.

@@ -13,11 +13,11 @@ use super::daemon_client::Daemon;
 use super::flags::Format;
 use super::saved::{self, Saved};
 use super::{NO_VERDICT, stderr, stdout};
-use crate::history::merge::merge;
-use crate::history::stored::{FILE_NAME, Stored, places_aside};
+use crate::base::text::printable;
+use crate::contract::history::merge::merge;
+use crate::contract::history::stored::{FILE_NAME, Stored, places_aside};
+use crate::contract::report::lenient::{self, AnyEpisode};
 use crate::output::text::AnyHistoryText;
-use crate::report::lenient::{self, AnyEpisode};
-use crate::text::printable;
 
 #[derive(Args)]
 pub struct Flags {

@@ -9,9 +9,9 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 
 use super::flags::duration;
-use crate::board::Board;
+use crate::engine::board::Board;
+use crate::engine::settings::Settings;
 use crate::output::kubernetes::{FAILURE_TAINT, TaintPolicy, Writer};
-use crate::settings::Settings;
 
 #[derive(Args)]
 #[command(next_help_heading = "Kubernetes")]

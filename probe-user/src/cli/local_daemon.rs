@@ -6,11 +6,10 @@ use std::time::Duration;
 use super::daemon_client::Daemon;
 use super::flags::{DEFAULT_HOLD, duration};
 use super::serve::{DEFAULT_LISTEN, listen_address};
-use crate::clock::Moment;
-use crate::host::cni::running;
-use crate::host::cni::runtime::flag;
-use crate::host::processes::{self, Process, ProcessScan};
-use crate::report::lenient::AnyReport;
+use crate::base::clock::Moment;
+use crate::checks::setup::collect::host::running;
+use crate::contract::report::lenient::AnyReport;
+use crate::sys::processes::{self, Process, ProcessScan, flag};
 
 pub struct LocalDaemon {
     pub pid: u32,

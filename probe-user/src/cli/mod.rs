@@ -22,6 +22,8 @@ mod kubernetes;
 mod local_daemon;
 mod log;
 mod manual;
+#[cfg(target_os = "linux")]
+mod monitor;
 mod no_proxy;
 #[cfg(target_os = "linux")]
 mod peers;
@@ -47,7 +49,7 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
-use crate::text::printable;
+use crate::base::text::printable;
 
 /// The exit status for "could not look", and for bad usage.
 const NO_VERDICT: u8 = 2;
@@ -66,10 +68,9 @@ As root on one node:
 Each --some-flag also reads the variable NETVITALS_SOME_FLAG.";
 
 /// Says why a Kubernetes node's network is broken: overlay routing, pod setup or etcd.
-#[doc(hidden)]
 #[derive(Parser)]
 #[command(name = "netvitals", version, after_help = EXAMPLES, max_term_width = 100)]
-pub struct Cli {
+struct Cli {
     #[command(subcommand)]
     command: Command,
 

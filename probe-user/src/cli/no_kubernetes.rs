@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::board::Board;
-use crate::settings::Settings;
+use crate::engine::board::Board;
+use crate::engine::settings::Settings;
 
 #[derive(clap::Args)]
 pub struct KubernetesFlags {}

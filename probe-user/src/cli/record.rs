@@ -10,15 +10,15 @@ use clap::Args;
 use tracing::warn;
 
 use super::evidence_file::{self, is_stdout};
+use super::monitor::Monitor;
 use super::{doctor, stderr};
-use crate::clock::Stamp;
-use crate::monitor::Monitor;
-use crate::recording::retention::{Kept, least_needed};
-use crate::recording::{Header, Recorder};
-use crate::report::merge::DaemonReport;
-use crate::settings::Settings;
-use crate::text::printable;
-use crate::{kernel, memory};
+use crate::base::clock::Stamp;
+use crate::base::text::printable;
+use crate::contract::report::merge::DaemonReport;
+use crate::engine::recording::retention::{Kept, least_needed};
+use crate::engine::recording::{Header, Recorder};
+use crate::engine::settings::Settings;
+use crate::sys::{bpf as kernel, memory};
 
 /// With FILE and FILE.previous, eight parts of 16 MiB.
 const NUMBERED_FILES: usize = 6;
@@ -131,7 +131,7 @@ fn remove_surplus(path: &Path) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::recording::tests::run_with;
+    use crate::engine::recording::tests::run_with;
 
     /// Each run is its length and the subject of its finding. Returns those that are still there.
     fn kept_of(runs: &[(u64, Option<&str>)]) -> Vec<usize> {

@@ -11,12 +11,12 @@ use super::flags::Format;
 use super::saved::{self, Saved};
 use super::verdict::VerdictFlags;
 use super::{NO_VERDICT, stderr, stdout};
+use crate::base::text::{printable, roughly};
+use crate::contract::history::stored::Stored;
+use crate::contract::report::lenient::Name;
+use crate::engine::recording::{self, Gap, Replay};
 use crate::fleet::{self, Document, Wanted};
-use crate::history::stored::Stored;
 use crate::output::text::{HistoryText, between};
-use crate::recording::{self, Gap, Replay};
-use crate::report::lenient::Name;
-use crate::text::{printable, roughly};
 
 pub const EXAMPLES: &str = "\
 Examples:

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use crate::recording::GZIP;
+use crate::engine::recording::GZIP;
 
 /// kubectl's list of 5,000 Nodes comes near this.
 const MAX_BYTES: u64 = 256 << 20;

@@ -8,11 +8,11 @@ use schemars::Schema;
 use schemars::generate::SchemaSettings;
 
 use super::stdout;
-use crate::event::Event;
+use crate::contract::event::Event;
+use crate::contract::history::Episode;
+use crate::contract::identity::ServedReport;
+use crate::contract::peers::{PathTest, PeerRow};
 use crate::fleet::{Overview, Timeline};
-use crate::history::Episode;
-use crate::identity::ServedReport;
-use crate::peers::{PathTest, PeerRow};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Document {

@@ -16,10 +16,10 @@ use tracing::info;
 use super::flags::DiagnosisFlags;
 use super::kubernetes::KubernetesFlags;
 use super::record::RecordFlag;
-use crate::memory;
+use crate::engine::settings::Purpose;
 use crate::output::history_file::HistoryFile;
 use crate::output::http::Server;
-use crate::settings::Purpose;
+use crate::sys::memory;
 
 pub const DEFAULT_LISTEN: &str = ":19480";
 /// How long the exit waits for each file that is being written.

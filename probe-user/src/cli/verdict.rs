@@ -7,10 +7,10 @@ use clap::{Args, ValueEnum};
 
 use super::NO_VERDICT;
 use super::flags::Format;
-use crate::identity;
+use crate::contract::identity;
+use crate::contract::report::lenient::{AnyReport, Name};
+use crate::contract::report::{Check, State};
 use crate::output::text::AnyReportText;
-use crate::report::lenient::{AnyReport, Name};
-use crate::report::{Check, State};
 
 #[derive(Args)]
 pub struct VerdictFlags {

@@ -8,7 +8,7 @@ use super::Fleet;
 use super::digest::{Class, Finding};
 use super::effect::Effect;
 use super::member::NodeId;
-use crate::report::{Check, Locus};
+use crate::contract::report::{Check, Locus};
 
 /// Nodes notice one fault within this time of each other.
 pub const AT_ONCE: SignedDuration = SignedDuration::from_secs(60);

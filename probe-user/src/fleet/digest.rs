@@ -12,10 +12,10 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::effect::Effect;
-use crate::identity::Identity;
-use crate::report::lenient::{self, AnyReport, Name};
-use crate::report::{Cause, Check, Detail, Locus, SCHEMA, State};
-use crate::text::printable;
+use crate::base::text::printable;
+use crate::contract::identity::Identity;
+use crate::contract::report::lenient::{self, AnyReport, Name};
+use crate::contract::report::{Cause, Check, Detail, Locus, SCHEMA, State};
 
 const MAX_CHECKS: usize = 16;
 const MAX_FINDINGS: usize = 1000;

@@ -110,7 +110,7 @@ mod tests {
     use strum::VariantArray;
 
     use super::*;
-    use crate::report::{Cause, Check};
+    use crate::contract::report::{Cause, Check};
 
     #[test]
     fn every_routing_cause_has_an_effect() {

@@ -7,8 +7,8 @@ use super::Fleet;
 use super::digest::{Finding, Subject};
 use super::effect::Effect;
 use super::member::NodeId;
-use crate::report::Check;
-use crate::text::plural;
+use crate::base::text::plural;
+use crate::contract::report::Check;
 
 pub fn match_addresses(fleet: &mut Fleet) {
     let lacks_address =

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::claim::{Claim, Fault, Shape, distinct, grouped};
 use super::effect::Effect;
 use super::member::NodeId;
-use crate::report::{Cause, Locus};
+use crate::contract::report::{Cause, Locus};
 
 /// Each round takes one fault out of each connected part.
 const ROUNDS: usize = 6;

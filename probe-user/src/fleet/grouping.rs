@@ -8,7 +8,7 @@ use super::claim::{AT_ONCE, Fault, Shape, grouped};
 use super::effect::Effect;
 use super::member::NodeId;
 use super::{Fleet, traits};
-use crate::report::Check;
+use crate::contract::report::Check;
 
 /// Two nodes may have one fault by chance. This many do not.
 const CROWD: usize = 3;

@@ -12,10 +12,10 @@ use super::digest::{Finding, MAX_NAME, Subject};
 use super::effect::Effect;
 use super::traits::Tally;
 use super::{Digest, NodeObject, Skipped, elimination};
-use crate::net::is_routable;
-use crate::report::lenient::Name;
-use crate::report::{Check, State};
-use crate::text::{printable, roughly};
+use crate::base::net::is_routable;
+use crate::base::text::{printable, roughly};
+use crate::contract::report::lenient::Name;
+use crate::contract::report::{Check, State};
 
 /// A saved report this much older than the others may tell of another time.
 const STALE_AFTER: SignedDuration = SignedDuration::from_mins(10);

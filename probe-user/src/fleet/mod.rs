@@ -23,11 +23,13 @@ mod timeline;
 mod traits;
 mod wording;
 
-pub use digest::{Digest, Wanted};
-pub use document::{Document, MAX_NODES, parse};
-pub use member::{Fleet, Gathered, Silence, SilentNode};
-pub use node_object::NodeObject;
-pub use overview::{Incident, Kind, NodeRow, Overview, Severity, Side, Skipped, Standing, Trait};
-pub use reach::{Cell, Reach};
-pub use timeline::Timeline;
-pub use wording::and_list;
+pub use self::digest::{Digest, Wanted};
+pub use self::document::{Document, MAX_NODES, parse};
+pub use self::member::{Fleet, Gathered, Silence, SilentNode};
+pub use self::node_object::NodeObject;
+pub use self::overview::{
+    Incident, Kind, NodeRow, Overview, Severity, Side, Skipped, Standing, Trait,
+};
+pub use self::reach::{Cell, Reach};
+pub use self::timeline::Timeline;
+pub use self::wording::and_list;

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::digest::MAX_NAME;
-use crate::text::{StaticName, printable};
+use crate::base::text::{StaticName, printable};
 
 const MAX_LABELS: usize = 128;
 const MAX_ADDRESSES: usize = 32;

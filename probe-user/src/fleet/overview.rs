@@ -14,9 +14,9 @@ use super::blame::blame;
 use super::claim::{Claim, Fault, distinct, grouped};
 use super::member::{NodeId, Presence};
 use super::{Fleet, Reach, reach, wording};
-use crate::report::lenient::{AnyReport, Name};
-use crate::report::{Cause, Check, State};
-use crate::text::{plural, printable, some_of};
+use crate::base::text::{plural, printable, some_of};
+use crate::contract::report::lenient::{AnyReport, Name};
+use crate::contract::report::{Cause, Check, State};
 
 pub(super) const SCHEMA: u32 = 1;
 

@@ -7,7 +7,7 @@ use super::effect::{Effect, Loss};
 use super::graph::positions;
 use super::member::NodeId;
 use super::{Fleet, traits};
-use crate::text::{plural, some_of};
+use crate::base::text::{plural, some_of};
 
 /// Up to this many nodes have a row each.
 const SINGLE_ROWS: usize = 16;

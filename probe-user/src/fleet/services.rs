@@ -9,7 +9,7 @@ use super::claim::{Claim, Fault, Shape, distinct, grouped};
 use super::effect::Effect;
 use super::graph::positions;
 use super::member::NodeId;
-use crate::report::{Cause, Check, Locus};
+use crate::contract::report::{Cause, Check, Locus};
 
 /// A firewall that drops tunnel packets need not drop etcd's. These spare no port.
 const STOP_ANY_PORT: [Cause; 4] = [

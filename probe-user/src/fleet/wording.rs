@@ -6,8 +6,8 @@ use super::claim::{Claim, Fault, Shape, distinct, grouped};
 use super::effect::{Effect, Loss};
 use super::member::{Member, NodeId, Presence};
 use super::{Fleet, Incident, Kind, Severity, Side, Silence, Trait, traits};
-use crate::report::Cause;
-use crate::text::{plural, shell_word, some_of};
+use crate::base::text::{plural, shell_word, some_of};
+use crate::contract::report::Cause;
 
 /// What the API server says of a node today is no evidence about last night.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -25,9 +25,9 @@ use tokio::task::AbortHandle;
 use tracing::debug;
 
 use super::metrics;
-use crate::board::Board;
-use crate::identity::{Identity, ServedReport};
-use crate::net::is_one_address;
+use crate::base::net::is_one_address;
+use crate::contract::identity::{Identity, ServedReport};
+use crate::engine::board::Board;
 
 /// Past this, each new client evicts another, so that idle ones cannot keep a scrape out.
 const MAX_CLIENTS: u64 = 128;

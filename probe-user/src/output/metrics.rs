@@ -10,10 +10,10 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use strum::VariantArray;
 
-use crate::board::Board;
-use crate::kernel::{self, Hooks};
-use crate::losses::Losses;
-use crate::report::{Report, State};
+use crate::contract::report::{Report, State};
+use crate::engine::board::Board;
+use crate::engine::losses::Losses;
+use crate::sys::bpf::{self as kernel, Hooks};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 const SUBJECTS_PER_CAUSE: usize = 20;

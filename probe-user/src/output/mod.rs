@@ -1,8 +1,8 @@
 //! The ways out for a report: metrics, HTTP, text and Kubernetes.
 
-pub(crate) mod fleet;
+pub mod fleet;
 #[cfg(target_os = "linux")]
-pub(crate) mod history_file;
+pub mod history_file;
 #[cfg(target_os = "linux")]
 pub mod http;
 #[cfg(all(target_os = "linux", feature = "kubernetes"))]

@@ -10,8 +10,8 @@ use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPa
 use pcap_file::pcapng::blocks::interface_description::InterfaceDescriptionBlock;
 use pcap_file::pcapng::blocks::opt_common::CommonOption;
 
-use crate::event::DroppedPackets;
-use crate::text::plural;
+use crate::base::text::plural;
+use crate::contract::event::DroppedPackets;
 
 /// tcpdump refuses a packet that is longer than its interface's limit.
 const SNAP_LENGTH: u32 = 65535;

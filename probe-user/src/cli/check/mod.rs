@@ -8,14 +8,14 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Args;
 
+use self::watching::Watching;
 use super::daemon_client::Daemon;
 use super::flags::{DiagnosisFlags, positive_duration};
 use super::record::RecordFlag;
 use super::verdict::VerdictFlags;
 use super::{stderr, stdout};
-use crate::report::lenient::{AnyDetail, AnyReport};
-use crate::settings::Purpose;
-use watching::Watching;
+use crate::contract::report::lenient::{AnyDetail, AnyReport};
+use crate::engine::settings::Purpose;
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -116,7 +116,7 @@ mod tests {
 
     #[test]
     fn a_daemon_that_has_just_started_gives_no_all_clear() {
-        let mut report = crate::report::samples::healthy();
+        let mut report = crate::contract::report::samples::healthy();
         report.details.routing.is_starting = true;
         let details = with_start_as_suspicion((&report).into()).details;
         let suspected = details

@@ -4,18 +4,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use crate::base::clock::{Moment, Stamp};
+use crate::checks::setup::rules::KUBELET_RETRY;
 use crate::cli::local_daemon::LocalDaemon;
+use crate::cli::monitor::Monitor;
 use crate::cli::record::{RecordFlag, Recording};
 use crate::cli::stderr;
 use crate::cli::verdict::VerdictFlags;
-use crate::clock::{Moment, Stamp};
-use crate::diagnosis::setup::KUBELET_RETRY;
-use crate::event::Verb;
-use crate::monitor::Monitor;
-use crate::report::lenient::{AnyReport, Name};
-use crate::report::merge::{DaemonReport, merge};
-use crate::report::{Check, Report};
-use crate::settings::Settings;
+use crate::contract::event::Verb;
+use crate::contract::report::lenient::{AnyReport, Name};
+use crate::contract::report::merge::{DaemonReport, merge};
+use crate::contract::report::{Check, Report};
+use crate::engine::settings::Settings;
 
 /// Time to see two attempts of each.
 const LONGEST: Duration = Duration::from_secs(35);

@@ -7,8 +7,8 @@ use std::path::Path;
 use netvitals_common::cni::FIRST_PIDNS;
 
 use super::Item;
-use crate::host::root::{FileKind, HostRoot};
-use crate::host::sysctls;
+use crate::checks::routing::collect::sysctls;
+use crate::sys::root::{FileKind, HostRoot};
 
 const FIRST_PID_NAMESPACE: u64 = FIRST_PIDNS as u64;
 

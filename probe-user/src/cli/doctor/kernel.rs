@@ -6,14 +6,14 @@ use anyhow::Result;
 use procfs::KernelVersion;
 
 use super::Item;
-use crate::host::root::HostRoot;
-use crate::kernel::btf::KernelTypes;
-use crate::kernel::obstacle::lost_without;
-use crate::kernel::rights::{REMEDY, RIGHTS, Right};
-use crate::kernel::{BTF_PATH, Hooks};
+use crate::sys::bpf::btf::KernelTypes;
+use crate::sys::bpf::obstacle::lost_without;
+use crate::sys::bpf::rights::{REMEDY, RIGHTS, Right};
+use crate::sys::bpf::{BTF_PATH, Hooks};
+use crate::sys::root::HostRoot;
 
 pub fn version() -> Item {
-    let release = crate::kernel::release();
+    let release = crate::sys::bpf::release();
     let item = |remark| Item::ok("kernel", "version", format!("Linux {release}{remark}"));
     let version = release
         .parse::<KernelVersion>()
@@ -47,7 +47,7 @@ pub fn missing_vxlan(host_root: &Path) -> Option<Item> {
         return None;
     }
     let root = HostRoot::open(host_root).ok()?;
-    let folder = format!("/lib/modules/{}", crate::kernel::release());
+    let folder = format!("/lib/modules/{}", crate::sys::bpf::release());
     for name in ["modules.dep", "modules.builtin"] {
         let list = root.read(format!("{folder}/{name}"), MAX_LIST).ok()?;
         if String::from_utf8_lossy(&list).contains("/vxlan.ko") {

@@ -13,12 +13,12 @@ use clap::Args;
 use serde::Serialize;
 
 use super::flags::{Format, NodeFlags};
+use super::monitor::Monitor;
 use super::stdout;
-use crate::monitor::Monitor;
+use crate::base::text::{plural, printable};
+use crate::contract::report::State;
+use crate::engine::settings::Purpose;
 use crate::output::text::style_of;
-use crate::report::State;
-use crate::settings::Purpose;
-use crate::text::{plural, printable};
 
 #[derive(Args)]
 pub struct Flags {

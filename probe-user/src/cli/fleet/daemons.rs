@@ -7,16 +7,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result};
 use bytes::Bytes;
-use futures_util::StreamExt;
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use tokio::time::{Instant, timeout};
 
+use crate::base::text::{printable, roughly};
 use crate::cli::daemon_client::Daemon;
 use crate::cli::stderr::Progress;
+use crate::contract::identity::Identity;
 use crate::fleet::{Digest, Gathered, Silence, SilentNode, Skipped, Wanted};
-use crate::identity::Identity;
-use crate::text::{printable, roughly};
 
 const TIME_PER_NODE: Duration = Duration::from_secs(10);
 

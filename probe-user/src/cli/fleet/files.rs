@@ -8,11 +8,11 @@ use std::{fs, thread};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::daemons::Question;
+use crate::base::text::printable;
 use crate::cli::saved::{self, Saved};
+use crate::contract::history::stored::Stored;
+use crate::engine::recording::{self, Gap, PartId, Replay};
 use crate::fleet::{self, Digest, Document, Gathered, MAX_NODES, Skipped};
-use crate::history::stored::Stored;
-use crate::recording::{self, Gap, PartId, Replay};
-use crate::text::printable;
 
 const MAX_THREADS: usize = 4;
 /// Of folders inside a folder. It also ends a loop of links.

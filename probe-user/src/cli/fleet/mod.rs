@@ -18,9 +18,9 @@ use self::daemons::{Limits, Question};
 use super::flags::positive_duration;
 use super::verdict::FailOn;
 use super::{NO_VERDICT, stdout};
+use crate::contract::report::Check;
 use crate::fleet::{Fleet, Gathered, Overview, Severity, Timeline, Wanted};
 use crate::output::fleet::{OverviewText, TimelineText, overview_page, timeline_page};
-use crate::report::Check;
 
 pub const EXAMPLES: &str = "\
 Examples:

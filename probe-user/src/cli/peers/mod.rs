@@ -9,15 +9,15 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 
+use self::nodes::{addresses_of, explain_absence, host_among, print_finding, unrouted_nodes};
 use super::flags::{DiagnosisFlags, Format, positive_duration};
+use super::monitor::Monitor;
 use super::{NO_VERDICT, stderr, stdout};
-use crate::active::answers_ping;
-use crate::clock::Moment;
-use crate::monitor::Monitor;
+use crate::base::clock::Moment;
+use crate::checks::routing::collect::probes::answers_ping;
+use crate::contract::peers::{Health, PathTest, PeerRow, PodTest, Step, StepOutcome};
+use crate::engine::settings::Purpose;
 use crate::output::text::{PathText, PeerTable, peer_totals};
-use crate::peers::{Health, PathTest, PeerRow, PodTest, Step, StepOutcome};
-use crate::settings::Purpose;
-use nodes::{addresses_of, explain_absence, host_among, print_finding, unrouted_nodes};
 
 pub const EXAMPLES: &str = "\
 Examples:

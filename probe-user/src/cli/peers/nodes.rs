@@ -7,13 +7,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::GIVE_AN_ADDRESS;
+use crate::base::text::some_of;
+use crate::checks::routing::collect::nodes::NodeReader;
+use crate::cli::monitor::Monitor;
 use crate::cli::stderr;
-use crate::host::kubernetes::NodeReader;
-use crate::monitor::Monitor;
+use crate::contract::report::{Cause, Finding};
+use crate::engine::settings::Settings;
 use crate::output::text::FindingText;
-use crate::report::{Cause, Finding};
-use crate::settings::Settings;
-use crate::text::some_of;
 
 /// Beyond the hold, for the list and the Node to be read.
 const READING: Duration = Duration::from_secs(6);

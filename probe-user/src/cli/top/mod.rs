@@ -12,12 +12,12 @@ use clap::Args;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event};
 
+use self::view::{Snapshot, View};
 use super::exec_session::{ExecSession, LONGEST_SESSION};
 use super::flags::DiagnosisFlags;
 use super::interrupt::Interrupt;
-use crate::monitor::Monitor;
-use crate::settings::Purpose;
-use view::{Snapshot, View};
+use super::monitor::Monitor;
+use crate::engine::settings::Purpose;
 
 /// As for `check`: a person is waiting.
 const HOLD: Duration = Duration::from_secs(5);

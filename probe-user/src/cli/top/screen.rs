@@ -11,10 +11,10 @@ use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, TableState};
 use strum::VariantArray;
 
 use super::view::{Cursor, Details, Pane, Snapshot, View, activity};
+use crate::base::text::roughly;
+use crate::contract::peers::Health;
+use crate::contract::report::{Check, Report, State};
 use crate::output::text::{PeerWords, ReportText, between, peer_totals, size, state_word};
-use crate::peers::Health;
-use crate::report::{Check, Report, State};
-use crate::text::roughly;
 
 /// At 80x24 this leaves six rows for peers when both other panes are full.
 const MAX_SIDE_ROWS: usize = 4;

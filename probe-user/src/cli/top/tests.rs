@@ -9,9 +9,9 @@ use ratatui::style::Color;
 
 use super::screen;
 use super::view::{Snapshot, View};
-use crate::board::RunningCall;
-use crate::event::Verb;
-use crate::report::samples;
+use crate::contract::event::Verb;
+use crate::contract::report::samples;
+use crate::engine::board::RunningCall;
 
 const KEYS: [KeyCode; 7] = [
     KeyCode::Up,
@@ -71,7 +71,7 @@ fn without_colour_no_cell_has_any() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(32))]
+    #![proptest_config(crate::base::seeded(32))]
 
     #[test]
     fn the_last_peer_can_be_reached_after_any_keys_sizes_and_changes(

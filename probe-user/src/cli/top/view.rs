@@ -2,11 +2,11 @@
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use crate::board::RunningCall;
+use crate::base::text::roughly;
+use crate::contract::peers::PeerRow;
+use crate::contract::report::Report;
+use crate::engine::board::RunningCall;
 use crate::output::text::{FindingText, PeerWords, RunbookEntry};
-use crate::peers::PeerRow;
-use crate::report::Report;
-use crate::text::roughly;
 
 const PAGE: isize = 10;
 

@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
+use crate::base::text::plural;
 use crate::cli::evidence_file::{self, EvidenceFile};
 use crate::cli::stdout;
-use crate::event::DroppedPackets;
+use crate::contract::event::DroppedPackets;
 use crate::output::pcap::Capture;
-use crate::text::plural;
 
 pub struct CaptureFile {
     path: PathBuf,

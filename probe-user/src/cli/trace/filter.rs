@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use clap::Args;
 
-use crate::event::{Kind, What};
+use crate::contract::event::{Kind, What};
 
 /// An event must pass each filter that is given.
 #[derive(Args, Default)]
@@ -84,7 +84,7 @@ mod tests {
     use clap::Parser;
 
     use super::*;
-    use crate::event::samples;
+    use crate::contract::event::samples;
 
     #[derive(Parser)]
     struct Command {

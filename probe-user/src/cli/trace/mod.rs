@@ -13,18 +13,18 @@ use anyhow::Result;
 use clap::Args;
 use jiff::Timestamp;
 
+use self::capture_file::CaptureFile;
+use self::filter::Filter;
+use self::summary::Summary;
 use super::exec_session::{ExecSession, LONGEST_SESSION};
 use super::flags::{Format, NodeFlags, positive_duration};
 use super::interrupt::Interrupt;
+use super::monitor::Monitor;
 use super::{stderr, stdout};
-use crate::clock::Moment;
-use crate::event::{Event, Kind, What};
-use crate::monitor::Monitor;
+use crate::base::clock::Moment;
+use crate::contract::event::{Event, Kind, What};
+use crate::engine::settings::Purpose;
 use crate::output::text::{CallTrees, EventLine};
-use crate::settings::Purpose;
-use capture_file::CaptureFile;
-use filter::Filter;
-use summary::Summary;
 
 pub const EXAMPLES: &str = "\
 Examples:

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::time::Duration;
 
-use crate::event::{Direction, Kind, Layer, Phase, What};
-use crate::text::{plural, roughly};
+use crate::base::text::{plural, roughly};
+use crate::contract::event::{Direction, Kind, Layer, Phase, What};
 
 #[derive(Default)]
 pub struct Summary {
@@ -83,7 +83,7 @@ impl Display for Summary {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::event::samples;
+    use crate::contract::event::samples;
 
     #[test]
     fn totals_and_losses() {

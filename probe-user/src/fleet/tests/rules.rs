@@ -399,7 +399,7 @@ const CAUSES: [(&str, &str); 12] = [
 ];
 
 proptest! {
-    #![proptest_config(crate::seeded(200))]
+    #![proptest_config(crate::base::seeded(200))]
 
     #[test]
     fn no_finding_is_ever_dropped(

@@ -7,8 +7,8 @@ use std::path::Path;
 use strum::VariantArray;
 
 use super::*;
-use crate::recording::replay;
-use crate::report::Cause;
+use crate::contract::report::Cause;
+use crate::engine::recording::replay;
 
 const SCENES: [(&str, &[&str]); 19] = [
     ("own_firewall", &["Node local_firewall node-2"]),

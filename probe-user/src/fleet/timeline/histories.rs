@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
+use crate::contract::history::merge::{Period, merge};
 use crate::fleet::digest::Finding;
 use crate::fleet::member::is_same_host;
 use crate::fleet::{Digest, Gathered};
-use crate::history::merge::{Period, merge};
 
 impl Period for Finding {
     fn name(&self) -> (String, String) {

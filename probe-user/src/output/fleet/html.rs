@@ -4,9 +4,9 @@ use jiff::Timestamp;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::{checks, clock, duration, headline, history_headline, place, reasons, standings};
+use crate::base::text::{plural, some_of};
 use crate::fleet::{Cell, Incident, NodeRow, Overview, Reach, Skipped, Standing, Timeline};
 use crate::output::text::between;
-use crate::text::{plural, some_of};
 
 const STYLE: &str = include_str!("page.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";

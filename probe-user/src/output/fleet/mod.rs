@@ -12,9 +12,9 @@ use jiff::Timestamp;
 pub use self::html::{overview_page, timeline_page};
 pub use self::text::{OverviewText, TimelineText};
 use super::text::between;
+use crate::base::text::{plural, roughly, some_of};
+use crate::contract::report::State;
 use crate::fleet::{Incident, NodeRow, Overview, Standing, Timeline, and_list};
-use crate::report::State;
-use crate::text::{plural, roughly, some_of};
 
 /// The answer, in one line.
 fn headline(overview: &Overview) -> String {

@@ -7,11 +7,11 @@ use anstyle::Style;
 use jiff::Timestamp;
 
 use super::{checks, clock, duration, headline, history_headline, place, reasons, standings};
+use crate::base::text::{roughly, shell_word, some_of};
+use crate::contract::identity;
+use crate::contract::report::lenient::Name;
 use crate::fleet::{Incident, NodeRow, Overview, Severity, Skipped, Timeline};
-use crate::identity;
 use crate::output::text::{AnyReportText, BAD, BOLD, DIM, DOUBTFUL, GOOD, between};
-use crate::report::lenient::Name;
-use crate::text::{roughly, shell_word, some_of};
 
 const LISTED: usize = 8;
 const DETAILED: usize = 3;

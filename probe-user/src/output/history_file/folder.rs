@@ -15,10 +15,10 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 use tracing::warn;
 
-use crate::history::Episode;
-use crate::history::stored::{FILE_NAME, FILES_SET_ASIDE, Stored, places_aside};
-use crate::report::lenient;
-use crate::text::printable;
+use crate::base::text::printable;
+use crate::contract::history::Episode;
+use crate::contract::history::stored::{FILE_NAME, FILES_SET_ASIDE, Stored, places_aside};
+use crate::contract::report::lenient;
 
 const MAX_BYTES: usize = 1 << 20;
 const INTERRUPTED: &str = "the daemon stopped while this was open, so it may have lasted longer";
@@ -200,7 +200,7 @@ fn latest_of(mut older: Vec<Entry>, newer: Vec<Entry>) -> Vec<Entry> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::report::samples;
+    use crate::contract::report::samples;
 
     fn episode(subject: &str, closed: Option<Timestamp>) -> Episode {
         let mut finding = samples::degraded().findings.remove(0);

@@ -11,7 +11,7 @@ use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::json;
 
 use super::plan::Notice;
-use crate::host::kubernetes::client::{TIMEOUT, connect};
+use crate::sys::kubernetes::client::{TIMEOUT, connect};
 
 const COMPONENT: &str = "netvitals";
 

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use crate::diagnosis::Cause;
-use crate::report::{Check, PerCheck, Report, State};
+use crate::contract::report::{Cause, Check, PerCheck, Report, State};
 
 /// How long after the hold a finding may take to open.
 const OPENING_TIME: Duration = Duration::from_secs(5);
@@ -157,8 +156,8 @@ pub fn camel_case(snake_case: &str) -> String {
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
-    use crate::board::Board;
-    use crate::report::{Finding, Locus};
+    use crate::contract::report::{Finding, Locus};
+    use crate::engine::board::Board;
 
     fn deliberation() -> Deliberation {
         Deliberation::new(Duration::from_secs(15), Duration::from_secs(120))

@@ -28,11 +28,11 @@ use self::desired::{Deliberation, DesiredNodeState};
 use self::pace::Pace;
 pub use self::plan::{FAILURE_TAINT, TaintPolicy};
 use self::warnings::Warnings;
-use crate::board::Board;
-use crate::clock::{Moment, Stamp};
-use crate::report::{Check, Report};
-use crate::settings::Settings;
-use crate::text::{printable, roughly};
+use crate::base::clock::{Moment, Stamp};
+use crate::base::text::{printable, roughly};
+use crate::contract::report::{Check, Report};
+use crate::engine::board::Board;
+use crate::engine::settings::Settings;
 
 const TICK: Duration = Duration::from_secs(1);
 

@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 
 use super::desired::{Claim, DesiredNodeState, NO_TAINT};
-use crate::report::{Finding, Report};
+use crate::contract::report::{Finding, Report};
 
 pub const FAILURE_TAINT: &str = "netvitals/failed";
 
@@ -156,9 +156,9 @@ fn brings_taint(condition: &NodeCondition) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::super::desired::tests::{desired, report, unproven_failure};
     use super::*;
-    use crate::report::State;
+    use crate::contract::report::State;
+    use crate::output::kubernetes::desired::tests::{desired, report, unproven_failure};
 
     const EARLIER: Timestamp = Timestamp::UNIX_EPOCH;
     const LATER: Timestamp = Timestamp::constant(600, 0);

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use super::desired::{DesiredNodeState, camel_case};
 use super::plan::Notice;
-use crate::diagnosis::Cause;
-use crate::report::{Check, PerCheck, Report, State};
+use crate::contract::report::{Cause, Check, PerCheck, Report, State};
 
 /// The API server forgets an Event after an hour.
 const REPEAT: Duration = Duration::from_secs(45 * 60);
@@ -54,8 +53,8 @@ impl Warnings {
 
 #[cfg(test)]
 mod tests {
-    use super::super::desired::tests::{desired, report};
     use super::*;
+    use crate::output::kubernetes::desired::tests::{desired, report};
 
     /// The reasons of the Events for a state of routing every ten minutes.
     fn reasons(states: &[State]) -> Vec<String> {

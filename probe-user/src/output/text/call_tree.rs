@@ -8,8 +8,8 @@ use jiff::Timestamp;
 
 use super::event::{ending, line, pod, syscall, timed_syscall};
 use super::{EventLine, between, seconds};
-use crate::event::{CniResult, CniStep, CniSyscall, Event, Kind, Phase, What};
-use crate::text::roughly;
+use crate::base::text::roughly;
+use crate::contract::event::{CniResult, CniStep, CniSyscall, Event, Kind, Phase, What};
 
 /// Past this many running calls, a new one gets plain lines.
 const MAX_CALLS: usize = 8192;

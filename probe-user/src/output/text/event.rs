@@ -6,11 +6,11 @@ use std::net::{IpAddr, SocketAddr};
 use jiff::Timestamp;
 
 use super::{BAD, DIM, DOUBTFUL, GOOD, paint, seconds, size};
-use crate::event::{
+use crate::base::text::{plural, roughly};
+use crate::contract::event::{
     CniResult, CniStep, CniSyscall, Connect, ConnectResult, Direction, DroppedPackets, Event, Kind,
     Layer, Miss, PacketKind, Phase, Traffic, What,
 };
-use crate::text::{plural, roughly};
 
 /// Wide enough for `to`, an IPv4 address and a port.
 const SUBJECT_WIDTH: usize = 23;

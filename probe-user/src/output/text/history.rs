@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use super::report::{write_finding, write_other_fields};
 use super::{BAD, BOLD, EventLine, GOOD, between, paint};
-use crate::event::Event;
-use crate::history::Episode;
-use crate::report::lenient::{AnyEpisode, OtherFields};
-use crate::text::roughly;
+use crate::base::text::roughly;
+use crate::contract::event::Event;
+use crate::contract::history::Episode;
+use crate::contract::report::lenient::{AnyEpisode, OtherFields};
 
 pub struct HistoryText<'a> {
     pub episodes: &'a [Episode],

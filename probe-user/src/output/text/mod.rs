@@ -13,14 +13,12 @@ use std::time::Duration;
 use anstyle::{AnsiColor, Style};
 use jiff::Timestamp;
 
-pub use call_tree::CallTrees;
-pub use event::EventLine;
-pub(crate) use history::AnyHistoryText;
-pub use history::HistoryText;
-pub use peers::{PathText, PeerTable, PeerWords, peer_totals};
-pub(crate) use report::AnyReportText;
-pub use report::{FindingText, ReportText, state_word, style_of};
-pub use runbook::{CauseList, RunbookEntry};
+pub use self::call_tree::CallTrees;
+pub use self::event::EventLine;
+pub use self::history::{AnyHistoryText, HistoryText};
+pub use self::peers::{PathText, PeerTable, PeerWords, peer_totals};
+pub use self::report::{AnyReportText, FindingText, ReportText, state_word, style_of};
+pub use self::runbook::{CauseList, RunbookEntry};
 
 pub(super) const BOLD: Style = Style::new().bold();
 pub(super) const DIM: Style = Style::new().dimmed();

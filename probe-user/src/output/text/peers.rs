@@ -6,9 +6,9 @@ use std::io::Write;
 use tabwriter::TabWriter;
 
 use super::{BAD, BOLD, DIM, DOUBTFUL, GOOD, paint, seconds, size};
-use crate::diagnosis::Cause;
-use crate::peers::{Entry, Health, PathTest, PeerRow, StepOutcome};
-use crate::text::{plural, roughly};
+use crate::base::text::{plural, roughly};
+use crate::contract::peers::{Entry, Health, PathTest, PeerRow, StepOutcome};
+use crate::contract::report::Cause;
 
 const NOTHING: &str = "-";
 

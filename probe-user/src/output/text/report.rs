@@ -5,9 +5,9 @@ use std::fmt::{self, Display};
 use anstyle::Style;
 
 use super::{BAD, BOLD, DIM, DOUBTFUL, GOOD, between};
-use crate::report::lenient::{AnyFinding, AnyReport, Name, OtherFields};
-use crate::report::{Check, Finding, Report, State};
-use crate::text::roughly;
+use crate::base::text::roughly;
+use crate::contract::report::lenient::{AnyFinding, AnyReport, Name, OtherFields};
+use crate::contract::report::{Check, Finding, Report, State};
 
 pub struct ReportText<'a> {
     pub report: &'a Report,

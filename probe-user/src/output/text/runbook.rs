@@ -5,8 +5,7 @@ use std::fmt::{self, Display};
 use strum::VariantArray;
 
 use super::{BOLD, paint};
-use crate::diagnosis::Cause;
-use crate::report::Check;
+use crate::contract::report::{Cause, Check};
 
 const WIDTH: usize = 79;
 /// Stands for the spaces inside a command while lines are broken, so that it can be copied whole.

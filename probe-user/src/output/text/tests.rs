@@ -5,11 +5,10 @@ use jiff::ToSpan;
 use strum::VariantArray;
 
 use super::*;
-use crate::diagnosis::Cause;
-use crate::event::{Event, What, samples};
-use crate::history::Episode;
-use crate::peers::{PathTest, Step, StepOutcome};
-use crate::report::{Check, Report, samples as reports};
+use crate::contract::event::{Event, What, samples};
+use crate::contract::history::Episode;
+use crate::contract::peers::{PathTest, Step, StepOutcome};
+use crate::contract::report::{Cause, Check, Report, samples as reports};
 
 fn plain(text: impl Display) -> String {
     anstream::adapter::strip_str(&text.to_string()).to_string()
@@ -31,7 +30,7 @@ fn trees_of(trees: &mut CallTrees, events: &[Event]) -> String {
 
 #[test]
 fn the_headline_is_no_all_clear_above_waiting_pods() {
-    let mut report = crate::board::Board::new("worker-7").report();
+    let mut report = crate::engine::board::Board::new("worker-7").report();
     report.details.setup.summary = "2 pods waiting for a network (a/b, a/c); 1 pod started".into();
     let headline = |checks| {
         let report = &report;

@@ -11,11 +11,10 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::pods::DaemonPod;
+use crate::base::text::printable;
 use crate::cli::fleet::daemons::HostUnreachable;
 use crate::fleet::MAX_NODES;
-use crate::kubeconfig;
-use crate::net::http;
-use crate::text::printable;
+use crate::sys::{http, kubernetes as kubeconfig};
 
 const PAGE: u32 = 500;
 const MAX_PAGE_BYTES: usize = 64 << 20;

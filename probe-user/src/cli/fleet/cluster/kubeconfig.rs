@@ -10,8 +10,8 @@ use kube::Config;
 use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig, KubeconfigError};
 
 use super::credential_plugin;
-use crate::kubeconfig::read;
-use crate::text::some_of;
+use crate::base::text::some_of;
+use crate::sys::kubernetes::read;
 
 pub async fn load(given: Option<&Path>, context: Option<&str>) -> Result<Config> {
     let mut paths = given.map_or_else(usual_paths, |path| vec![path.into()]);

@@ -16,9 +16,9 @@ use tokio::time::{Instant, timeout};
 use self::api::{ApiServer, is_forbidden};
 use self::pods::DaemonPod;
 use super::daemons::{self, Limits, Question, Target};
+use crate::base::text::{printable, roughly};
 use crate::cli::stderr::Progress;
 use crate::fleet::{Gathered, NodeObject, Silence, SilentNode};
-use crate::text::{printable, roughly};
 
 const USUAL_SELECTOR: &str = "app.kubernetes.io/name=netvitals";
 const USUAL_NAMESPACE: &str = "kube-system";

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::base::text::printable;
 use crate::cli::daemon_client::DEFAULT_PORT;
-use crate::text::printable;
 
 #[derive(Deserialize)]
 #[serde(from = "Value")]

@@ -1,0 +1,15 @@
+//! Plain data that every layer shares: time, addresses, text, and a copy of the kernel's tables.
+//!
+//! It imports nothing else of this crate, and does no I/O but to read the clock.
+
+pub mod clock;
+pub mod errno;
+pub mod net;
+pub mod plugins;
+#[cfg(test)]
+mod seeded;
+pub mod tables;
+pub mod text;
+
+#[cfg(test)]
+pub use self::seeded::seeded;

@@ -1,0 +1,364 @@
+//! The `etcd` check's I/O: the kernel's sums each second, and the open sockets when they matter.
+
+mod leader;
+mod manifests;
+mod metrics;
+mod programs;
+mod sockets;
+mod strangers;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use prometheus_client::registry::Registry;
+
+use self::leader::LeaderQuery;
+use self::metrics::Metrics;
+use self::programs::{EtcdPrograms, HOOKS};
+use self::strangers::Strangers;
+use super::state::{Activity, Client, Failure, Happening, History, Input, Sockets, is_shared_port};
+use crate::base::clock::Moment;
+use crate::base::errno::Errno;
+use crate::contract::event::{Connect, ConnectResult, What};
+use crate::contract::report::Check;
+use crate::engine::settings::Purpose;
+use crate::engine::watch::feed::Feed;
+use crate::engine::watch::{Context, Watch};
+use crate::sys::bpf::Loader;
+use crate::sys::processes::ProcessScan;
+use crate::sys::root::HostRoot;
+use crate::sys::route_lookup;
+
+/// How often manifests are read, and connections that give no cause for worry are surveyed. An
+/// unanswered keepalive, or a packet that cannot leave, shows in no tracepoint.
+const ROUTINE: Duration = Duration::from_secs(3);
+/// The check counts as blind for this long after the map of sums was full.
+const OVERFLOW_MEMORY: Duration = Duration::from_secs(30);
+/// How many clients of new endpoints one survey looks up.
+const MAX_SEARCHES: usize = 4;
+
+const SUMS: &str = "etcd_endpoints";
+const RECORDS: &str = "etcd_events";
+const SOCKETS: &str = "etcd_sockets";
+const SOCK_DIAG: &str = "sock_diag";
+
+pub struct EtcdWatch {
+    context: Context,
+    root: HostRoot,
+    programs: Option<EtcdPrograms>,
+    metrics: Metrics,
+    history: Feed<History>,
+    servers: ProcessScan,
+    strangers: Strangers,
+    leader: LeaderQuery,
+    /// Surveys come each second until then, since a new connection may be waiting for its first answer.
+    attentive_until: Moment,
+    /// Who waits on each endpoint that has a connection in trouble; `None` if the search failed.
+    waiting: HashMap<SocketAddr, Option<Client>>,
+    next_routine: Moment,
+    blind_until: Moment,
+    is_survey_partial: bool,
+    /// Why the manifests could not be read again. Those from before still stand.
+    unread_manifests: Option<String>,
+}
+
+impl EtcdWatch {
+    pub fn start(context: &Context, loader: &mut Loader, registry: &mut Registry) -> Result<Self> {
+        let (settings, hooks) = (&context.settings, &context.hooks);
+        let ports = &settings.etcd_ports;
+        let root = HostRoot::open(&settings.host_root)
+            .with_context(|| format!("cannot open --host-root {}", settings.host_root.display()))?;
+
+        let mut history = Feed::<History>::new(context);
+        history.apply(Moment::now(), Input::Ports(ports.iter().copied().collect()));
+        let programs = EtcdPrograms::attach(loader, hooks, ports, history.hold)
+            .inspect_err(|error| hooks.record_all(&HOOKS, error))
+            .ok();
+        // Nobody waits for a daemon's events, so it takes them once a second.
+        if let (Some(programs), Purpose::Trace) = (&programs, settings.purpose) {
+            context.wakeups.when_readable(programs.descriptor())?;
+        }
+        for source in [SUMS, RECORDS, SOCKETS] {
+            context.losses.add(source, 0);
+        }
+        Ok(Self {
+            context: context.clone(),
+            root,
+            programs,
+            metrics: Metrics::register(registry, ports),
+            history,
+            servers: ProcessScan::new(["etcd"]),
+            strangers: Strangers::new(&settings.cni.kubelet_names),
+            leader: LeaderQuery::default(),
+            attentive_until: Moment::BOOT,
+            waiting: HashMap::new(),
+            next_routine: Moment::BOOT,
+            blind_until: Moment::BOOT,
+            is_survey_partial: false,
+            unread_manifests: None,
+        })
+    }
+
+    /// Returns whether anything was retransmitted.
+    fn read_sums(&mut self, now: Moment) -> Result<bool> {
+        let Some(programs) = &mut self.programs else {
+            return Ok(false);
+        };
+        let reading = programs.read()?;
+        self.context.losses.add(SUMS, reading.lost_sums);
+        self.context.losses.add(RECORDS, reading.lost_records);
+        if reading.lost_sums > 0 {
+            self.blind_until = now + OVERFLOW_MEMORY;
+        }
+        let (mut has_retransmitted, mut begun, mut ended) = (false, 0, 0);
+        for activity in reading.activities.into_iter().map(with_route_error) {
+            if let Some(result) = result_of(activity.happening) {
+                self.metrics
+                    .count(activity.endpoint.port(), result, activity.count);
+            }
+            let Activity {
+                endpoint, is_local, ..
+            } = activity;
+            if self.strangers.is_probe(
+                activity.client.as_ref(),
+                endpoint,
+                is_local,
+                &self.history.manifests,
+                now,
+            ) {
+                self.history.apply(now, Input::ProbedPod(endpoint));
+                continue;
+            }
+            match activity.happening {
+                Happening::Connected => begun += activity.count,
+                Happening::Served | Happening::HungUp => ended += activity.count,
+                _ => {}
+            }
+            self.history.apply(now, Input::Activity(activity.clone()));
+            if activity.happening == Happening::Retransmitted {
+                has_retransmitted = true;
+                self.waiting.extend(
+                    activity
+                        .client
+                        .map(|client| (activity.endpoint, Some(client))),
+                );
+            }
+        }
+        if begun > ended {
+            self.attentive_until = now + Duration::from_millis(1500);
+        }
+        Ok(has_retransmitted)
+    }
+
+    fn survey(&mut self, now: Moment) {
+        let found = sockets::survey(&self.context.settings.etcd_ports)
+            .context("cannot list TCP sockets, which needs the kernel's tcp_diag module");
+        let Some((mut found, inodes)) = self.context.hooks.record(SOCK_DIAG, found) else {
+            self.waiting.clear();
+            return self.history.apply(now, Input::SocketsUnknown);
+        };
+        self.context.losses.add(SOCKETS, found.omitted);
+        self.is_survey_partial = found.omitted > 0;
+        self.name_clients(&mut found);
+        self.name_clients_of_shared_ports(&mut found);
+        let manifests = &self.history.manifests;
+        let holders = self.strangers.port_holders(manifests, &inodes);
+        self.leader.note_listeners(inodes);
+        found.connections.retain(|it| {
+            !self
+                .strangers
+                .is_probe(it.client.as_ref(), it.endpoint, it.is_local, manifests, now)
+        });
+        if !holders
+            .iter()
+            .map(|(port, holder)| (port, holder))
+            .eq(&self.history.port_holders)
+        {
+            self.history.apply(now, Input::PortHolders(holders));
+        }
+        let input = Input::Sockets {
+            sockets: found,
+            held_by_server: self.sockets_of_a_rejecting_server(),
+        };
+        self.history.apply(now, input);
+    }
+
+    fn sockets_of_a_rejecting_server(&mut self) -> BTreeSet<u32> {
+        if !self.history.is_client_rejected_here() {
+            return BTreeSet::new();
+        }
+        let servers = self.servers.running().unwrap_or_default();
+        servers
+            .iter()
+            .flat_map(|it| sockets::held_by(it.pid))
+            .collect()
+    }
+
+    fn ask_for_leader(&mut self, now: Moment) {
+        if self.context.settings.active
+            && let Some(has_leader) = self.leader.ask(self.history.is_quorum_in_doubt(), now)
+        {
+            self.history.apply(now, Input::HasLeader(has_leader));
+        }
+    }
+
+    fn read_sources(&mut self, now: Moment) {
+        let source =
+            |(&peer, _): (&SocketAddr, _)| Some((peer.ip(), route_lookup::source_towards(peer)?));
+        let sources = BTreeMap::from_iter(self.history.peers().filter_map(source));
+        if sources != self.history.member.sources {
+            self.history.apply(now, Input::Sources(sources));
+        }
+    }
+
+    fn read_manifests(&mut self, now: Moment) {
+        let found = manifests::find(&self.root, &self.context.settings.etcd_ports);
+        self.unread_manifests = found.as_ref().err().map(ToString::to_string);
+        if let Some(found) = found.ok().filter(|found| *found != self.history.manifests) {
+            self.history.apply(now, Input::Manifests(found));
+        }
+        let certificates = manifests::certificates(&self.root, &self.history.manifests);
+        self.metrics.set_expiries(&certificates);
+        if certificates != self.history.certificates {
+            self.history.apply(now, Input::Certificates(certificates));
+        }
+    }
+
+    /// No hook has named the client of a connection that is older than the daemon. On a shared
+    /// port, that name helps to tell whether the server is etcd.
+    fn name_clients_of_shared_ports(&self, found: &mut Sockets) {
+        let mut named = BTreeSet::new();
+        let new = found.connections.iter_mut().filter(|it| {
+            is_shared_port(it.endpoint.port())
+                && it.client.is_none()
+                && !self.history.has_seen(it.endpoint)
+                && named.insert(it.endpoint)
+        });
+        for connection in new.take(MAX_SEARCHES) {
+            connection.client = sockets::owner(connection.inode);
+        }
+    }
+
+    /// Searches /proc at most once a survey, and only where no retransmission named the client.
+    fn name_clients(&mut self, found: &mut Sockets) {
+        let mut known = std::mem::take(&mut self.waiting);
+        let mut has_searched = false;
+        for connection in found
+            .connections
+            .iter_mut()
+            .filter(|connection| connection.progress.is_in_trouble())
+        {
+            if !has_searched && !known.contains_key(&connection.endpoint) {
+                known.insert(connection.endpoint, sockets::owner(connection.inode));
+                has_searched = true;
+            }
+            if let Some(client) = known.get(&connection.endpoint) {
+                connection.client.clone_from(client);
+                self.waiting.insert(connection.endpoint, client.clone());
+            }
+        }
+    }
+}
+
+impl Watch for EtcdWatch {
+    const CHECK: Check = Check::Etcd;
+
+    fn collect(&mut self, _: Moment) -> Option<Moment> {
+        for connect in self.programs.as_mut()?.connects().map(with_route_error) {
+            let Some(result) = result_of(connect.happening) else {
+                continue;
+            };
+            if result == ConnectResult::Ok && !connect.elapsed.is_zero() {
+                self.metrics.time(connect.endpoint.port(), connect.elapsed);
+            }
+            self.context
+                .events
+                .emit(connect.at, What::Connect(event(connect, result)));
+        }
+        None
+    }
+
+    fn assess(&mut self, now: Moment) {
+        let sums = self.read_sums(now);
+        let is_routine = now >= self.next_routine;
+        if is_routine {
+            self.next_routine = now + ROUTINE;
+            self.read_manifests(now);
+            self.read_sources(now);
+        }
+        let is_urgent = matches!(sums, Ok(true))
+            || !self.waiting.is_empty()
+            || now < self.attentive_until
+            || self.history.needs_close_watch();
+        // Without its hooks, only a survey finds the first connection.
+        let may_have_sockets =
+            self.history.has_sockets_to_watch() || !self.history.blind.is_empty();
+        if is_urgent || is_routine && may_have_sockets {
+            self.survey(now);
+        }
+        self.ask_for_leader(now);
+
+        let mut blind = self
+            .context
+            .hooks
+            .blindness(&[&HOOKS[..], &[SOCK_DIAG]].concat());
+        blind.extend(
+            sums.err()
+                .map(|error| format!("cannot read the kernel's sums: {error:#}")),
+        );
+        blind.extend(self.unread_manifests.clone());
+        if now < self.blind_until || self.is_survey_partial {
+            blind.push("there are more connections to etcd's ports than can be followed".into());
+        }
+        if blind != self.history.blind {
+            self.history.apply(now, Input::Blind(blind));
+        }
+        self.history.assess(now);
+    }
+}
+
+/// The error of a connect that sent nothing went to the client alone, so ask the kernel again.
+fn with_route_error(mut activity: Activity) -> Activity {
+    if let Happening::Failed(Failure::NeverSent(errno)) = &mut activity.happening {
+        *errno = route_lookup::route_error(activity.endpoint);
+    }
+    activity
+}
+
+fn result_of(happening: Happening) -> Option<ConnectResult> {
+    Some(match happening {
+        Happening::Connected => ConnectResult::Ok,
+        Happening::Failed(Failure::Reset | Failure::Rejected) => ConnectResult::Refused,
+        Happening::Failed(Failure::Unanswered) => ConnectResult::Timeout,
+        Happening::Failed(Failure::NeverSent(_) | Failure::Unreachable { .. }) => {
+            ConnectResult::Unroutable
+        }
+        Happening::Cancelled => ConnectResult::Cancelled,
+        Happening::HungUp | Happening::Served | Happening::Retransmitted | Happening::Accepted => {
+            return None;
+        }
+    })
+}
+
+fn event(connect: Activity, result: ConnectResult) -> Connect {
+    let errno = match connect.happening {
+        Happening::Failed(Failure::Reset | Failure::Rejected) => Some(Errno(libc::ECONNREFUSED)),
+        Happening::Failed(Failure::Unreachable { errno, .. }) => Some(errno),
+        Happening::Failed(Failure::NeverSent(errno)) => errno,
+        _ => None,
+    };
+    let (pid, process) = connect
+        .client
+        .map(|client| (client.pid, client.name))
+        .unzip();
+    Connect {
+        endpoint: connect.endpoint,
+        result,
+        errno: errno.map(|errno| errno.to_string()),
+        duration_seconds: connect.elapsed.as_secs_f64(),
+        pid,
+        process,
+    }
+}

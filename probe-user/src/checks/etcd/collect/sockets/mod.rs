@@ -1,0 +1,188 @@
+//! The TCP sockets of our network namespace that listen on, or connect to, a few ports.
+
+mod diag;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::time::Duration;
+use std::{fs, io};
+
+use bytemuck::Pod;
+use netlink_packet_core::NlasIterator;
+use rustix::net::netlink::SOCK_DIAG;
+
+use self::diag::{INET_DIAG_INFO, PROBE_TIMER, Reply, TCP_LISTEN, TCP_SYN_SENT, TcpInfo};
+use crate::base::text::printable;
+use crate::checks::etcd::state::{Client, Connection, PEER_PORT, Progress, Sockets, Stall};
+use crate::sys::netlink::Replies;
+use crate::sys::processes;
+
+/// More connections than this are counted, and not looked at.
+pub const MAX_CONNECTIONS: usize = 8192;
+
+/// One lost packet is normal. Two in a row, with backoff between them, are not.
+const UNANSWERED_TRIES: u8 = 2;
+/// A receiver that is merely slow opens its window before this many probes have found it shut.
+const SHUT_WINDOW_PROBES: u8 = 4;
+/// A server greets a new client, in TLS or HTTP/2, well within this.
+const FIRST_ANSWER: Duration = Duration::from_millis(500);
+/// The search for a socket's owner gives up after this many descriptors.
+const MAX_DESCRIPTORS: usize = 100_000;
+
+/// Lists the listeners on `ports`, the connections that this host made to them, and who is connected
+/// to its peer port. Also returns the inode of each listener.
+pub fn survey(ports: &[u16]) -> io::Result<(Sockets, BTreeMap<SocketAddr, u32>)> {
+    let peer_port = ports.contains(&PEER_PORT).then_some(PEER_PORT);
+    let mut replies = Replies::to(Some(SOCK_DIAG), &diag::request(ports, peer_port))?;
+    let mut dump = Dump::default();
+    while let Some(reply) = replies.read()? {
+        dump.add(reply.payload())?;
+    }
+    let mut inodes = std::mem::take(&mut dump.inodes);
+    inodes.retain(|on, _| ports.contains(&on.port()));
+    Ok((dump.finish(ports), inodes))
+}
+
+/// A process that holds the socket. This may read every descriptor on the host: ask seldom.
+pub fn owner(inode: u32) -> Option<Client> {
+    let network = processes::own_network().ok()?;
+    let mut pids: Vec<_> = processes::list().ok()?.map(|(pid, _)| pid).collect();
+    // A socket stays in its namespace when its process leaves, but that is rare.
+    pids.sort_by_cached_key(|&pid| processes::network_of(pid).ok() != Some(network));
+    let (pid, _) = pids
+        .into_iter()
+        .flat_map(|pid| descriptors(pid).map(move |socket| (pid, socket)))
+        .take(MAX_DESCRIPTORS)
+        .find(|&(_, socket)| socket == Some(inode))?;
+    Some(Client {
+        pid,
+        name: printable(processes::name_of(pid)?, 64),
+    })
+}
+
+/// The inodes of a process's sockets.
+pub fn held_by(pid: u32) -> impl Iterator<Item = u32> {
+    descriptors(pid).take(MAX_DESCRIPTORS).flatten()
+}
+
+/// For each descriptor of a process, the inode if it is a socket.
+fn descriptors(pid: u32) -> impl Iterator<Item = Option<u32>> {
+    let entries = fs::read_dir(format!("/proc/{pid}/fd"))
+        .into_iter()
+        .flatten();
+    entries.map(|entry| {
+        let target = fs::read_link(entry.ok()?.path()).ok()?;
+        let inode = target.to_str()?.strip_prefix("socket:[")?;
+        inode.strip_suffix(']')?.parse().ok()
+    })
+}
+
+#[derive(Default)]
+struct Dump {
+    listeners: BTreeSet<SocketAddr>,
+    backlogs: BTreeMap<SocketAddr, u32>,
+    inodes: BTreeMap<SocketAddr, u32>,
+    /// Each with its own port.
+    connections: Vec<(u16, Connection)>,
+    omitted: u64,
+}
+
+impl Dump {
+    fn add(&mut self, payload: &[u8]) -> io::Result<()> {
+        let reply: Reply = prefix(payload)?;
+        let source = reply.address(reply.id.source, reply.id.source_port);
+        if reply.state == TCP_LISTEN {
+            self.listeners.insert(source);
+            self.inodes.insert(source, reply.inode);
+            self.backlogs
+                .extend((reply.receive_queue > 0).then_some((source, reply.receive_queue)));
+            return Ok(());
+        }
+        if self.connections.len() == MAX_CONNECTIONS {
+            self.omitted += 1;
+            return Ok(());
+        }
+        let attributes = &payload[size_of::<Reply>()..];
+        let info = NlasIterator::new(attributes)
+            .map_while(Result::ok)
+            .find(|attribute| attribute.kind() == INET_DIAG_INFO);
+        let info: TcpInfo = prefix(info.as_ref().map_or(&[], |attribute| attribute.value()))?;
+        let endpoint = reply.address(reply.id.destination, reply.id.destination_port);
+        let connection = Connection {
+            id: bytemuck::cast(reply.id.cookie),
+            inode: reply.inode,
+            endpoint,
+            is_local: endpoint.ip().is_loopback() || endpoint.ip() == source.ip(),
+            progress: progress(&reply, &info),
+            bytes_sent: info.bytes_acknowledged.saturating_sub(1),
+            bytes_received: info.bytes_received,
+            client: None,
+        };
+        self.connections.push((source.port(), connection));
+        Ok(())
+    }
+
+    fn finish(mut self, ports: &[u16]) -> Sockets {
+        let accepted = self
+            .connections
+            .iter()
+            .filter(|(port, _)| *port == PEER_PORT);
+        let callers = accepted.map(|(_, it)| it.endpoint.ip()).collect();
+        // Behind NAT, a client of any server here may have one of `ports` as its source port.
+        let served: BTreeSet<u16> = self.listeners.iter().map(SocketAddr::port).collect();
+        self.connections
+            .retain(|(port, it)| !served.contains(port) && ports.contains(&it.endpoint.port()));
+        self.listeners.retain(|on| ports.contains(&on.port()));
+        self.backlogs.retain(|on, _| ports.contains(&on.port()));
+        Sockets {
+            listeners: self.listeners,
+            backlogs: self.backlogs,
+            connections: self.connections.into_iter().map(|(_, c)| c).collect(),
+            callers,
+            omitted: self.omitted,
+        }
+    }
+}
+
+fn progress(reply: &Reply, info: &TcpInfo) -> Progress {
+    let ago = |milliseconds: u32| Duration::from_millis(milliseconds.into());
+    if reply.state == TCP_SYN_SENT {
+        return Progress::Dialing {
+            is_overdue: info.retransmits > 0 || info.backoff > 0,
+        };
+    }
+    let queued = reply.send_queue;
+    // Probes stand in for retransmissions on an idle socket, and when packets cannot leave at all.
+    let tries = info.retransmits.max(info.probes);
+    if tries >= UNANSWERED_TRIES {
+        let silence = ago(info.last_ack_received_ms);
+        Progress::Stalled(Stall::Unacknowledged {
+            queued,
+            tries,
+            silence,
+        })
+    } else if reply.timer == PROBE_TIMER && info.backoff >= SHUT_WINDOW_PROBES {
+        Progress::Stalled(Stall::Unread { queued })
+    } else if info.bytes_received == 0
+        && info.bytes_acknowledged > 1
+        && ago(info.last_data_sent_ms) >= FIRST_ANSWER
+    {
+        Progress::Stalled(Stall::Unanswered {
+            bytes: info.bytes_acknowledged - 1,
+        })
+    } else {
+        Progress::Open {
+            last_data: (info.bytes_received > 0).then(|| ago(info.last_data_received_ms)),
+        }
+    }
+}
+
+fn prefix<T: Pod>(bytes: &[u8]) -> io::Result<T> {
+    let bytes = bytes.get(..size_of::<T>());
+    bytes
+        .map(bytemuck::pod_read_unaligned)
+        .ok_or_else(|| io::Error::other("a sock_diag message is cut short"))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,260 @@
+//! The recent past of one address and port: what keeps going wrong, and since when.
+
+use std::time::Duration;
+
+use super::recognition::is_known_client;
+use super::{Activity, Client, Connection, Failure, Happening, Progress, Stall};
+use crate::base::clock::{Moment, Span};
+
+/// How long evidence counts. gRPC clients wait up to 144 s between two attempts.
+pub(super) const MEMORY: Duration = Duration::from_secs(180);
+/// A healthy etcd completes a handshake well within this, even from another region.
+const PATIENT_DIAL: Duration = Duration::from_millis(400);
+/// A client that gives up on a stalled connection has dialled again, and failed, within this.
+const REDIAL: Duration = Duration::from_secs(4);
+/// A failure stands for its streak this long, unless a more telling one comes. A dead host gives
+/// EHOSTUNREACH every 3 s, and in between looks like a timeout.
+const TELLING: Duration = Duration::from_secs(7);
+/// In a failed TLS handshake both sides close at once, and now and then the client is first. So
+/// one served connection does not end a streak of hang-ups, but outweighs several.
+const SERVED_WEIGHT: u64 = 3;
+const MAX_HANG_UP_LEAD: u64 = 2 * SERVED_WEIGHT;
+const MAX_CLIENTS: usize = 3;
+
+/// The same fault, again and again, with no sign of health in between.
+#[derive(Clone, Debug)]
+pub struct Streak<T> {
+    pub seen: Span,
+    /// At how many separate moments it was seen.
+    pub sightings: u32,
+    /// How many connections had it.
+    pub count: u64,
+    pub detail: T,
+    /// The latest few, one for each name.
+    pub clients: Vec<Client>,
+    detailed: Moment,
+}
+
+#[derive(Clone, Debug)]
+pub struct Endpoint {
+    pub is_local: bool,
+    /// The last time that a connect succeeded.
+    pub last_success: Option<Moment>,
+    /// Established connections that are not stalled.
+    pub open: usize,
+    /// When the oldest of them was first seen.
+    pub open_since: Option<Moment>,
+    pub failures: Option<Streak<Failure>>,
+    pub stall: Option<Streak<Stall>>,
+    /// With how long the last connection lasted.
+    pub hang_ups: Option<Streak<Duration>>,
+    /// When the server last sent anything.
+    pub last_data: Option<Moment>,
+    /// Whether a connection to it was ever seen to be established.
+    pub has_worked: bool,
+    pub first_seen: Moment,
+    pub(super) has_named_client: bool,
+    /// Whether one of its clients had the name of a program that uses etcd.
+    pub(super) has_known_client: bool,
+    hang_up_lead: u64,
+    last_served: Option<Moment>,
+    last_seen: Moment,
+}
+
+impl<T: Copy> Streak<T> {
+    /// Starts the streak in `slot`, or carries it on. The detail is that of its start.
+    fn extend<'a>(
+        slot: &'a mut Option<Self>,
+        at: Moment,
+        detail: T,
+        client: Option<&Client>,
+    ) -> &'a mut Self {
+        let streak = slot.get_or_insert_with(|| Self {
+            seen: Span::at(at),
+            sightings: 1,
+            count: 0,
+            detail,
+            clients: Vec::new(),
+            detailed: at,
+        });
+        if at > streak.seen.last {
+            streak.seen.last = at;
+            streak.sightings = streak.sightings.saturating_add(1);
+        }
+        if let Some(client) = client {
+            streak.clients.retain(|known| known.name != client.name);
+            streak.clients.insert(0, client.clone());
+            streak.clients.truncate(MAX_CLIENTS);
+        }
+        streak
+    }
+}
+
+impl Endpoint {
+    pub(super) fn new(is_local: bool, now: Moment) -> Self {
+        Self {
+            is_local,
+            last_success: None,
+            open: 0,
+            open_since: None,
+            failures: None,
+            stall: None,
+            hang_ups: None,
+            last_data: None,
+            has_worked: false,
+            first_seen: now,
+            has_named_client: false,
+            has_known_client: false,
+            hang_up_lead: 0,
+            last_served: None,
+            last_seen: now,
+        }
+    }
+
+    pub(super) fn record(&mut self, activity: &Activity) {
+        let (at, count, client) = (activity.at, activity.count, activity.client.as_ref());
+        self.last_seen = at;
+        self.is_local |= activity.is_local;
+        self.has_named_client = true;
+        self.has_known_client |= client.is_some_and(is_known_client);
+        self.has_worked |= activity.happening == Happening::Connected;
+        match activity.happening {
+            Happening::Connected => {
+                self.last_success = Some(at);
+                self.failures = None;
+            }
+            Happening::Failed(failure) => self.fail(at, failure, count, client),
+            Happening::Cancelled if activity.elapsed >= PATIENT_DIAL && self.open == 0 => {
+                self.fail(at, Failure::Unanswered, count, client);
+            }
+            // The kubelet comes only to poll a health page, and asks the server to close.
+            Happening::HungUp if client.is_some_and(|client| client.name == "kubelet") => {}
+            Happening::HungUp => {
+                let streak = Streak::extend(&mut self.hang_ups, at, activity.elapsed, client);
+                streak.count = streak.count.saturating_add(count);
+                streak.detail = activity.elapsed;
+                // A second's connections come as one sum, and a rejected member makes 20 in it.
+                let most = MAX_HANG_UP_LEAD.max(count.saturating_mul(2));
+                self.hang_up_lead = self.hang_up_lead.saturating_add(count).min(most);
+            }
+            Happening::Served => {
+                self.last_served = Some(at);
+                let weight = count.saturating_mul(SERVED_WEIGHT);
+                self.hang_up_lead = self.hang_up_lead.saturating_sub(weight);
+                if self.hang_up_lead == 0 {
+                    self.hang_ups = None;
+                }
+            }
+            Happening::Cancelled | Happening::Retransmitted | Happening::Accepted => {}
+        }
+    }
+
+    /// Takes in all of its `connections`, each with the time when it was first seen, and how many
+    /// its listener leaves `unaccepted`.
+    pub(super) fn survey(
+        &mut self,
+        connections: &[(Connection, Moment)],
+        unaccepted: Option<u32>,
+        now: Moment,
+    ) {
+        (self.open, self.open_since) = (0, None);
+        let (mut stalled, mut last_data) = (0, self.last_served);
+        for &(ref connection, first_seen) in connections {
+            let client = connection.client.as_ref();
+            self.last_seen = now;
+            self.has_known_client |= client.is_some_and(is_known_client);
+            match connection.progress {
+                // If a later connect has succeeded, this one is only waiting to retransmit.
+                Progress::Dialing { is_overdue } => {
+                    if is_overdue && self.last_success.is_none_or(|at| at < first_seen) {
+                        self.fail(now, Failure::Unanswered, 0, client);
+                    }
+                }
+                Progress::Open { last_data: ago } => {
+                    self.open += 1;
+                    self.open_since = Some(self.open_since.unwrap_or(now).min(first_seen));
+                    last_data = last_data.max(ago.map(|ago| now - ago));
+                }
+                Progress::Stalled(stall) => {
+                    stalled += 1;
+                    let streak = Streak::extend(&mut self.stall, now, stall, client);
+                    (streak.count, streak.detail) = (stalled, stall);
+                }
+            }
+        }
+        match unaccepted {
+            Some(connections) if stalled == 0 => {
+                (stalled, self.last_seen) = (1, now);
+                let stall = Stall::Unaccepted { connections };
+                Streak::extend(&mut self.stall, now, stall, None).detail = stall;
+            }
+            Some(_) => {}
+            None => {
+                _ = self
+                    .stall
+                    .take_if(|it| matches!(it.detail, Stall::Unaccepted { .. }))
+            }
+        }
+        self.last_data = self.last_data.max(last_data);
+        self.has_worked |= self.open > 0;
+        let has_data_since = |moment| last_data.is_some_and(|at| at > moment);
+        let has_resumed = self.stall.take_if(|stall| has_data_since(stall.seen.first));
+        // A client whose old connection has come back has no reason to dial again.
+        if stalled == 0 && has_resumed.is_some_and(|stall| stall.seen.length() >= REDIAL) {
+            self.failures = None;
+        }
+        self.stall
+            .take_if(|stall| stalled == 0 && now.since(stall.seen.last) > REDIAL);
+    }
+
+    fn fail(&mut self, at: Moment, failure: Failure, count: u64, client: Option<&Client>) {
+        let streak = Streak::extend(&mut self.failures, at, failure, client);
+        streak.count = streak.count.saturating_add(count);
+        if rank(failure) <= rank(streak.detail) || at.since(streak.detailed) > TELLING {
+            (streak.detail, streak.detailed) = (failure, at);
+        }
+        // The outage began when the connection stalled, not when its client noticed.
+        if let Some(stall) = &self.stall {
+            streak.seen.first = streak.seen.first.min(stall.seen.first);
+        }
+    }
+
+    /// Drops stale evidence, and says whether any is left.
+    pub(super) fn expire(&mut self, now: Moment, hold: Duration) -> bool {
+        let memory = MEMORY.max(hold.saturating_mul(2));
+        let is_stale = |at: Moment| now.since(at) > memory;
+        self.last_success.take_if(|at| is_stale(*at));
+        self.failures.take_if(|streak| is_stale(streak.seen.last));
+        self.stall.take_if(|streak| is_stale(streak.seen.last));
+        self.hang_ups.take_if(|streak| {
+            let is_served = self.last_served.is_some_and(|at| at > streak.seen.last);
+            is_stale(streak.seen.last) || is_served && now.since(streak.seen.last) > hold
+        });
+        !is_stale(self.last_seen)
+    }
+
+    pub fn is_in_trouble(&self) -> bool {
+        self.failures.is_some() || self.stall.is_some() || self.hang_ups.is_some()
+    }
+
+    /// Whether only its sockets can tell how its fault goes on, or that it has ended.
+    pub(super) fn needs_close_watch(&self) -> bool {
+        self.stall.is_some() || self.hang_ups.is_some() || self.is_local && self.failures.is_some()
+    }
+
+    /// What would be lost by forgetting it. An address that a port scan touched once is worth least.
+    pub(super) fn worth(&self) -> impl Ord + use<> {
+        let keeps_failing = self.failures.as_ref().is_some_and(|s| s.sightings > 1);
+        let is_in_use = self.open > 0 || self.stall.is_some() || self.last_success.is_some();
+        (keeps_failing || is_in_use, self.last_seen)
+    }
+}
+
+/// The order of the causes: the lower, the more a failure tells.
+fn rank(failure: Failure) -> u8 {
+    match failure {
+        Failure::NeverSent(_) | Failure::Unreachable { .. } => 0,
+        Failure::Reset | Failure::Rejected => 1,
+        Failure::Unanswered => 2,
+    }
+}

@@ -1,0 +1,280 @@
+//! Every endpoint that this node reaches for, and what one of them says about another.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use super::recognition::Sweeps;
+use super::requests::Requests;
+use super::{
+    Activity, Certificate, Client, Endpoint, HEALTH_PORT, Happening, Manifest, Member, PEER_PORT,
+    Progress, Sockets, Stall, local_endpoint,
+};
+use crate::base::clock::Moment;
+
+/// A cluster has a few dozen. Past this many, the least used make room.
+const MAX_ENDPOINTS: usize = 256;
+/// A client whose IPv6 attempt failed has reached the same name over IPv4 within this.
+const FALLBACK: Duration = Duration::from_millis(50);
+const PROBE_MEMORY: Duration = Duration::from_secs(180);
+/// These speak gRPC and keep their connections, so a server that hangs up on them rejects them.
+const LASTING_CLIENTS: [&str; 2] = ["kube-apiserver", "etcdctl"];
+
+#[derive(Clone, Debug)]
+pub struct History {
+    pub endpoints: BTreeMap<SocketAddr, Endpoint>,
+    /// `None` until a survey has succeeded.
+    pub listeners: Option<BTreeSet<SocketAddr>>,
+    pub manifests: Vec<Manifest>,
+    pub hold: Duration,
+    pub blind: Vec<String>,
+    pub certificates: Vec<Certificate>,
+    /// The other programs that listen on a manifest's ports.
+    pub port_holders: BTreeMap<u16, Client>,
+    pub member: Member,
+    /// Those that are watched. Empty in a recording that does not say.
+    pub(super) ports: BTreeSet<u16>,
+    pub(super) sweeps: Sweeps,
+    /// Pods on etcd's ports, and when the kubelet last probed each.
+    probed_pods: BTreeMap<SocketAddr, Moment>,
+    backlogs: BTreeMap<SocketAddr, u32>,
+    requests: HashMap<u64, Requests>,
+}
+
+impl History {
+    pub fn new(hold: Duration) -> Self {
+        Self {
+            endpoints: BTreeMap::new(),
+            listeners: None,
+            manifests: Vec::new(),
+            hold,
+            blind: Vec::new(),
+            certificates: Vec::new(),
+            port_holders: BTreeMap::new(),
+            member: Member::default(),
+            ports: BTreeSet::new(),
+            sweeps: Sweeps::default(),
+            probed_pods: BTreeMap::new(),
+            backlogs: BTreeMap::new(),
+            requests: HashMap::new(),
+        }
+    }
+
+    /// Takes in what the kernel saw. Activities must come oldest first.
+    pub fn record(&mut self, activity: &Activity) {
+        let address = activity.endpoint;
+        match activity.happening {
+            Happening::HungUp if address.port() == HEALTH_PORT => return,
+            Happening::Accepted => return self.member.note_call(address.ip(), activity.at),
+            Happening::Connected => self.excuse_first_choices(activity),
+            _ => {}
+        }
+        let endpoint = self.endpoint(address, activity.is_local, activity.at);
+        endpoint.record(activity);
+        if !endpoint.has_worked {
+            self.sweeps.record(activity);
+        }
+    }
+
+    pub fn survey(&mut self, sockets: &Sockets, now: Moment) {
+        let known = std::mem::take(&mut self.requests);
+        let mut by_endpoint = BTreeMap::<_, Vec<_>>::new();
+        for connection in &sockets.connections {
+            let address = connection.endpoint;
+            if self.probed_pods.contains_key(&address) && !self.endpoints.contains_key(&address) {
+                continue;
+            }
+            let requests = Requests::after(known.get(&connection.id).copied(), connection, now);
+            self.requests.insert(connection.id, requests);
+            self.endpoint(address, connection.is_local, now);
+            let mut connection = connection.clone();
+            if let (Progress::Open { .. }, Some(bytes)) =
+                (connection.progress, requests.unanswered_bytes())
+            {
+                connection.progress = Progress::Stalled(Stall::Unanswered { bytes });
+            }
+            by_endpoint
+                .entry(address)
+                .or_default()
+                .push((connection, requests.first_seen));
+        }
+        let unaccepted = self.unaccepted(sockets);
+        for &address in unaccepted.keys() {
+            self.endpoint(address, true, now).is_local = true;
+        }
+        for (address, endpoint) in &mut self.endpoints {
+            let connections = by_endpoint.get(address).map_or(&[][..], Vec::as_slice);
+            let were_open = endpoint.open;
+            endpoint.survey(connections, unaccepted.get(address).copied(), now);
+            // Without the hooks, only a new connection shows that connects succeed again.
+            if !self.blind.is_empty() && endpoint.open > were_open {
+                endpoint.failures = None;
+            }
+        }
+        if let Some(before) = self.listeners.replace(sockets.listeners.clone()) {
+            for listener in sockets.listeners.difference(&before) {
+                self.clear_refusals(*listener);
+            }
+        }
+        self.member.survey(&sockets.callers, now);
+        self.excuse_hang_ups(now);
+    }
+
+    /// The kubelet has connected to a pod there, which is then no endpoint of this node.
+    pub(super) fn note_probed_pod(&mut self, address: SocketAddr, now: Moment) {
+        if self.probed_pods.len() < MAX_ENDPOINTS || self.probed_pods.contains_key(&address) {
+            self.probed_pods.insert(address, now);
+        }
+        // A survey may have seen that connection first.
+        let is_only_surveyed = |it: &Endpoint| !it.is_local && !it.has_named_client;
+        if self.endpoints.get(&address).is_some_and(is_only_surveyed) {
+            self.endpoints.remove(&address);
+        }
+    }
+
+    /// etcd's listeners whose queue has not shrunk since the last survey.
+    fn unaccepted(&mut self, sockets: &Sockets) -> BTreeMap<SocketAddr, u32> {
+        let before = std::mem::replace(&mut self.backlogs, sockets.backlogs.clone());
+        let is_etcds = |port| {
+            matches!(port, 2379 | 2380) || self.manifests.iter().any(|it| it.ports.contains(&port))
+        };
+        let stuck = self.backlogs.iter().filter(|(address, queued)| {
+            is_etcds(address.port()) && before.get(address).is_some_and(|before| before <= queued)
+        });
+        stuck
+            .map(|(&address, &queued)| (local_endpoint(address), queued))
+            .collect()
+    }
+
+    /// A survey has failed, so what the last one found may no longer be true.
+    pub fn forget_sockets(&mut self) {
+        self.listeners = None;
+        self.member.forget_connections();
+        for endpoint in self.endpoints.values_mut() {
+            (endpoint.open, endpoint.open_since) = (0, None);
+        }
+    }
+
+    pub fn listens_on(&self, port: u16) -> bool {
+        self.listeners
+            .iter()
+            .flatten()
+            .any(|listener| listener.port() == port)
+    }
+
+    pub fn has_seen(&self, address: SocketAddr) -> bool {
+        self.endpoints.contains_key(&address) || self.probed_pods.contains_key(&address)
+    }
+
+    /// The other members, as far as this node dials them.
+    pub fn peers(&self) -> impl Iterator<Item = (&SocketAddr, &Endpoint)> + Clone {
+        self.etcd_endpoints()
+            .filter(|(address, it)| address.port() == PEER_PORT && !it.is_local)
+    }
+
+    /// Whether this node's member has said that it has no leader, or may have lost it.
+    pub fn is_quorum_in_doubt(&self) -> bool {
+        self.member.leaderless().is_some()
+            || (self.etcd_endpoints()).any(|(_, it)| !it.is_local && it.is_in_trouble())
+    }
+
+    /// False on a node that has nothing to do with etcd, which then needs no survey.
+    pub fn has_sockets_to_watch(&self) -> bool {
+        self.listeners.as_ref().is_none_or(|it| !it.is_empty())
+            || !self.endpoints.is_empty()
+            || !self.manifests.is_empty()
+    }
+
+    /// Whether the diagnosis needs a survey that is fresh.
+    pub fn needs_close_watch(&self) -> bool {
+        let is_down =
+            |manifest: &Manifest| !manifest.ports.iter().any(|&port| self.listens_on(port));
+        self.endpoints.values().any(Endpoint::needs_close_watch)
+            || !self.backlogs.is_empty()
+            || self.requests.values().any(Requests::is_waiting)
+            || self
+                .manifests
+                .iter()
+                .any(|manifest| !manifest.ports.is_empty() && is_down(manifest))
+    }
+
+    /// Whether this node's etcd hangs up on a client that cannot be a health poll.
+    pub fn is_client_rejected_here(&self) -> bool {
+        self.endpoints
+            .values()
+            .filter(|endpoint| endpoint.is_local)
+            .filter_map(|endpoint| endpoint.hang_ups.as_ref())
+            .flat_map(|streak| &streak.clients)
+            .any(|client| LASTING_CLIENTS.contains(&client.name.as_str()))
+    }
+
+    pub fn expire(&mut self, now: Moment) {
+        self.member.expire(now);
+        self.sweeps.expire(now, self.hold);
+        self.probed_pods
+            .retain(|_, at| now.since(*at) < PROBE_MEMORY);
+        self.endpoints
+            .retain(|_, endpoint| endpoint.expire(now, self.hold));
+    }
+
+    fn endpoint(&mut self, address: SocketAddr, is_local: bool, now: Moment) -> &mut Endpoint {
+        if self.endpoints.len() == MAX_ENDPOINTS && !self.endpoints.contains_key(&address) {
+            let least = self.endpoints.iter().min_by_key(|(_, known)| known.worth());
+            if let Some((&least, _)) = least {
+                self.endpoints.remove(&least);
+            }
+        }
+        self.endpoints
+            .entry(address)
+            .or_insert_with(|| Endpoint::new(is_local, now))
+    }
+
+    /// A name such as `localhost` has an address in each family, and clients try one, then the other.
+    fn excuse_first_choices(&mut self, success: &Activity) {
+        let reached = success.endpoint;
+        for (address, endpoint) in &mut self.endpoints {
+            if address.port() != reached.port() || address.is_ipv4() == reached.is_ipv4() {
+                continue;
+            }
+            endpoint.failures.take_if(|streak| {
+                let is_localhost = address.ip().is_loopback() && reached.ip().is_loopback();
+                let fell_back = reached.is_ipv4()
+                    && success.at.since(streak.seen.last) < FALLBACK
+                    && streak.clients.first() == success.client.as_ref();
+                is_localhost || fell_back
+            });
+        }
+    }
+
+    /// A server that has just begun to listen is repaired, though its clients still back off.
+    fn clear_refusals(&mut self, listener: SocketAddr) {
+        let is_anywhere = listener.ip().is_unspecified();
+        for (address, endpoint) in &mut self.endpoints {
+            let is_localhost = address.ip().is_loopback() && listener.ip().is_loopback();
+            let is_served = is_anywhere || is_localhost || address.ip() == listener.ip();
+            if endpoint.is_local && is_served && address.port() == listener.port() {
+                endpoint.failures = None;
+            }
+        }
+    }
+
+    /// Where one connection lasts, the certificates are good, and those that end early are polls.
+    fn excuse_hang_ups(&mut self, now: Moment) {
+        let lasting: BTreeSet<_> = self
+            .endpoints
+            .iter()
+            .filter(|(address, _)| address.port() != HEALTH_PORT)
+            .filter(|(_, endpoint)| {
+                endpoint
+                    .open_since
+                    .is_some_and(|at| now.since(at) >= self.hold)
+            })
+            .map(|(address, _)| address.ip())
+            .collect();
+        for (address, endpoint) in &mut self.endpoints {
+            endpoint
+                .hang_ups
+                .take_if(|_| lasting.contains(&address.ip()));
+        }
+    }
+}

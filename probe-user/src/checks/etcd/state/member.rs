@@ -1,0 +1,151 @@
+//! This node's own member of etcd: what its manifest says of the cluster, who connects to it, and
+//! whether it has a leader.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::clock::{Moment, Span};
+
+/// Past this many, the one that called longest ago makes room.
+const MAX_CALLERS: usize = 32;
+/// The kubelet waits up to 5 minutes before it starts a crashing member again.
+const CALLER_MEMORY: Duration = Duration::from_secs(360);
+/// While it matters, the member is asked every two seconds.
+const ANSWER_MEMORY: Duration = Duration::from_secs(7);
+
+/// What a manifest's flags say of the cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Membership {
+    /// `--initial-cluster`. etcd reads it only while its data folder is empty.
+    pub members: Vec<ListedMember>,
+    /// `--initial-advertise-peer-urls`.
+    pub advertised: Vec<PeerUrl>,
+    /// The advertised addresses that no link of this host has.
+    pub absent_addresses: BTreeSet<IpAddr>,
+    /// `--listen-peer-urls`.
+    pub listening: Vec<PeerUrl>,
+    /// True for `--initial-cluster-state=existing`.
+    pub joins_a_cluster: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ListedMember {
+    pub name: String,
+    pub url: PeerUrl,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PeerUrl {
+    pub is_tls: bool,
+    /// A name or an address, with brackets if that is IPv6.
+    pub host: String,
+    pub port: u16,
+}
+
+/// What is seen of the member at work.
+#[derive(Clone, Debug, Default)]
+pub struct Member {
+    /// By the address from which they connect to the peer port.
+    pub callers: BTreeMap<IpAddr, Caller>,
+    /// For each peer, the address from which connections to it leave.
+    pub sources: BTreeMap<IpAddr, IpAddr>,
+    /// `None` unless it has said so just now.
+    pub leadership: Option<Leadership>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Caller {
+    pub is_connected: bool,
+    /// When it last made a new connection.
+    pub last_call: Option<Moment>,
+    last_seen: Moment,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Leadership {
+    pub has_leader: bool,
+    /// The first and the latest of the answers that agree.
+    pub seen: Span,
+}
+
+impl PeerUrl {
+    /// `None` for a name, which only etcd resolves.
+    pub fn address(&self) -> Option<SocketAddr> {
+        let host = match self.host.as_str() {
+            "localhost" => "127.0.0.1",
+            host => host,
+        };
+        format!("{host}:{}", self.port).parse().ok()
+    }
+}
+
+impl fmt::Display for PeerUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let scheme = if self.is_tls { "https" } else { "http" };
+        write!(f, "{scheme}://{}:{}", self.host, self.port)
+    }
+}
+
+impl fmt::Display for ListedMember {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", self.name, self.url)
+    }
+}
+
+impl Member {
+    pub fn has_leader(&self) -> bool {
+        self.leadership.is_some_and(|it| it.has_leader)
+    }
+
+    /// For how long it has said that it has no leader.
+    pub fn leaderless(&self) -> Option<Span> {
+        (self.leadership.filter(|it| !it.has_leader)).map(|it| it.seen)
+    }
+
+    pub(super) fn note_leader(&mut self, has_leader: bool, now: Moment) {
+        let before = self.leadership.filter(|it| it.has_leader == has_leader);
+        let seen = before.map_or(Span::at(now), |it| it.seen.join(Span::at(now)));
+        self.leadership = Some(Leadership { has_leader, seen });
+    }
+
+    pub(super) fn note_call(&mut self, from: IpAddr, at: Moment) {
+        self.caller(from, at).last_call = Some(at);
+    }
+
+    pub(super) fn survey(&mut self, connected: &BTreeSet<IpAddr>, now: Moment) {
+        self.forget_connections();
+        for &from in connected {
+            self.caller(from, now).is_connected = true;
+        }
+    }
+
+    pub(super) fn forget_connections(&mut self) {
+        (self.callers.values_mut()).for_each(|it| it.is_connected = false);
+    }
+
+    pub(super) fn expire(&mut self, now: Moment) {
+        (self.callers).retain(|_, it| now.since(it.last_seen) <= CALLER_MEMORY);
+        (self.leadership).take_if(|it| now.since(it.seen.last) > ANSWER_MEMORY);
+    }
+
+    fn caller(&mut self, from: IpAddr, now: Moment) -> &mut Caller {
+        if self.callers.len() == MAX_CALLERS && !self.callers.contains_key(&from) {
+            let least = (self.callers.iter()).min_by_key(|(_, it)| (it.is_connected, it.last_seen));
+            if let Some((&least, _)) = least {
+                self.callers.remove(&least);
+            }
+        }
+        let caller = self.callers.entry(from).or_insert(Caller {
+            is_connected: false,
+            last_call: None,
+            last_seen: now,
+        });
+        caller.last_seen = now;
+        caller
+    }
+}

@@ -1,0 +1,209 @@
+//! What this node's clients experience when they reach for etcd.
+//!
+//! The kernel reports [`Activity`] as it happens, a survey lists the [`Sockets`] that are open, and
+//! a [`History`] folds both into one [`Endpoint`] for each address and port.
+
+mod certificate;
+mod endpoint;
+mod history;
+mod input;
+mod member;
+mod recognition;
+mod requests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use netvitals_common::etcd::PEER_PORT;
+use serde::{Deserialize, Serialize};
+
+pub use self::certificate::{Certificate, Role};
+pub use self::endpoint::{Endpoint, Streak};
+pub use self::history::History;
+pub use self::input::Input;
+pub use self::member::{Caller, ListedMember, Member, Membership, PeerUrl};
+pub use self::recognition::is_shared_port;
+use crate::base::clock::Moment;
+use crate::base::errno::Errno;
+
+/// kubeadm's etcd answers health checks and scrapes here, without TLS and whether or not it serves
+/// clients. Such a connection says nothing about the other ports.
+pub const HEALTH_PORT: u16 = 2381;
+
+/// The address at which a client on this host reaches a listener.
+pub fn local_endpoint(listener: SocketAddr) -> SocketAddr {
+    match listener.ip().is_unspecified() {
+        true => (Ipv4Addr::LOCALHOST, listener.port()).into(),
+        false => listener,
+    }
+}
+
+/// The process that opened a connection.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Client {
+    pub pid: u32,
+    pub name: String,
+}
+
+/// One thing that happened `count` times to connections to one endpoint. The details are those of
+/// the last time.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Activity {
+    pub endpoint: SocketAddr,
+    /// Whether the endpoint's address is this host's own.
+    pub is_local: bool,
+    pub happening: Happening,
+    pub count: u64,
+    pub client: Option<Client>,
+    pub at: Moment,
+    /// The time since the connect began; zero where that was not seen.
+    pub elapsed: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Happening {
+    Connected,
+    Failed(Failure),
+    /// The client closed the socket before its SYN was due to be sent again.
+    Cancelled,
+    /// The server closed or reset a connection younger than the hold.
+    HungUp,
+    /// The client ended such a connection, after it had brought data.
+    Served,
+    /// A SYN or a segment was sent again.
+    Retransmitted,
+    /// A connection came to this host's peer port, from the endpoint's address.
+    Accepted,
+}
+
+/// Why a connect failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Failure {
+    /// `connect` failed before it sent anything, with the error that a route lookup gives now.
+    NeverSent(Option<Errno>),
+    /// An ICMP error came back, or the next hop did not resolve.
+    Unreachable {
+        errno: Errno,
+        after: Duration,
+    },
+    /// The host answered with a reset.
+    Reset,
+    /// ICMP port unreachable came back. TCP itself never sends that; firewalls do.
+    Rejected,
+    Unanswered,
+}
+
+/// The sockets on etcd's ports at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sockets {
+    pub listeners: BTreeSet<SocketAddr>,
+    pub connections: Vec<Connection>,
+    /// The listeners at which connections wait to be accepted, and how many.
+    #[serde(default)]
+    pub backlogs: BTreeMap<SocketAddr, u32>,
+    /// The addresses that have a connection to this host's peer port.
+    #[serde(default)]
+    pub callers: BTreeSet<IpAddr>,
+    /// Connections past the bound of a survey.
+    pub omitted: u64,
+}
+
+/// A client's socket.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Connection {
+    /// The kernel's cookie, which is never used again.
+    pub id: u64,
+    pub inode: u32,
+    pub endpoint: SocketAddr,
+    pub is_local: bool,
+    pub progress: Progress,
+    /// The bytes that the server's kernel has acknowledged, and those that came back.
+    #[serde(default)]
+    pub bytes_sent: u64,
+    #[serde(default)]
+    pub bytes_received: u64,
+    /// Looked up only for a connection in trouble, and for the first to an endpoint on a shared port.
+    pub client: Option<Client>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Progress {
+    /// Overdue once the first SYN has gone unanswered.
+    Dialing {
+        is_overdue: bool,
+    },
+    /// With the time since the server last sent data, if it ever did.
+    Open {
+        last_data: Option<Duration>,
+    },
+    Stalled(Stall),
+}
+
+/// How an established connection stands still, with the bytes that wait in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stall {
+    /// Retransmissions or keepalive probes get no acknowledgement.
+    Unacknowledged {
+        queued: u32,
+        tries: u8,
+        silence: Duration,
+    },
+    /// The server's kernel answers, but its window stays shut.
+    Unread { queued: u32 },
+    /// The server's kernel acknowledges what is sent, and nothing comes back.
+    Unanswered { bytes: u64 },
+    /// Connections wait at a listener of this host, and none is accepted.
+    Unaccepted { connections: u32 },
+}
+
+/// A static pod manifest that runs etcd, by its flags or by its name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Manifest {
+    #[serde(serialize_with = "crate::base::text::lossy")]
+    pub path: PathBuf,
+    /// Where it points, if it is a link.
+    #[serde(serialize_with = "crate::base::text::lossy")]
+    pub link: Option<PathBuf>,
+    pub is_dangling: bool,
+    /// The watched ports on which it has etcd listen in the host's network. Empty if it does not say.
+    pub ports: BTreeSet<u16>,
+    /// The addresses on which it has etcd listen that no link of this host has.
+    #[serde(default)]
+    pub absent_addresses: BTreeSet<IpAddr>,
+    /// The files that its flags name, and that the host lacks.
+    #[serde(default, serialize_with = "crate::base::text::lossy")]
+    pub missing_files: Vec<PathBuf>,
+    #[serde(default)]
+    pub membership: Membership,
+}
+
+impl Manifest {
+    /// Whether it states the port or, if it states none, its name implies it.
+    pub fn uses_port(&self, port: u16) -> bool {
+        self.ports.contains(&port) || self.ports.is_empty() && self.usual_ports().contains(&port)
+    }
+
+    /// The client and peer ports that its name implies: kops runs up to three etcds on a host.
+    pub fn usual_ports(&self) -> &'static [u16] {
+        let name = self.path.file_name().unwrap_or_default().to_string_lossy();
+        if name.contains("events") {
+            &[4002, 2381]
+        } else if name.contains("cilium") {
+            &[4003, 2382]
+        } else {
+            &[2379, 4001, 2380]
+        }
+    }
+}
+
+impl Progress {
+    pub fn is_in_trouble(self) -> bool {
+        matches!(self, Self::Dialing { is_overdue: true } | Self::Stalled(_))
+    }
+}

@@ -1,0 +1,136 @@
+//! Which endpoints are etcd at all. A port number is only a hint: other servers use some of the
+//! same ports, and a scanner tries them all.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use super::endpoint::MEMORY;
+use super::{Activity, Client, Endpoint, Happening, History};
+use crate::base::clock::Moment;
+
+/// Some installers put etcd here, but registries, IPFS and others use them too. 2379 and 2380 are
+/// registered for etcd, and any other port is watched because the user says that etcd is there.
+const SHARED_PORTS: [u16; 5] = [2381, 2382, 4001, 4002, 4003];
+/// How the names of etcd and of its usual clients begin.
+const KNOWN_CLIENTS: [&str; 7] = [
+    "etcd",
+    "kube-apiserver",
+    "k3s",
+    "kubelite",
+    "flanneld",
+    "calico",
+    "cilium",
+];
+/// k3s dials a member's client and peer ports, and kops's API server two etcds on one host.
+const PORTS_OF_A_KNOWN_CLIENT: usize = 2;
+/// No cluster has more members than this.
+const MAX_MEMBERS: usize = 9;
+/// One round over the default ports fits. A program that then keeps to one port soon counts again.
+const REMEMBERED_TRIES: usize = 8;
+/// Pairs of program and host. Past this many, the oldest makes room.
+const MAX_TARGETS: usize = 1024;
+
+pub fn is_shared_port(port: u16) -> bool {
+    SHARED_PORTS.contains(&port)
+}
+
+/// Anyone can choose a name. So it only backs up a port, and never excuses a failure on its own.
+pub(super) fn is_known_client(client: &Client) -> bool {
+    KNOWN_CLIENTS.iter().any(|it| client.name.starts_with(it))
+}
+
+impl History {
+    /// The endpoints that are taken for etcd. The others prove neither a fault nor health.
+    pub fn etcd_endpoints(&self) -> impl Iterator<Item = (&SocketAddr, &Endpoint)> + Clone {
+        self.endpoints.iter().filter(|&(&address, endpoint)| {
+            self.is_port_of_etcd(address, endpoint) && !self.is_only_swept(address, endpoint)
+        })
+    }
+
+    fn is_port_of_etcd(&self, address: SocketAddr, endpoint: &Endpoint) -> bool {
+        let port = address.port();
+        let is_in_a_manifest = self.manifests.iter().any(|it| it.uses_port(port));
+        // kops's API server reaches etcd so. A server there that turns all away is broken in any case.
+        let is_rejecting_here = address.ip().is_loopback() && endpoint.hang_ups.is_some();
+        // By default all the shared ports are watched. A user who picks among them knows where etcd is.
+        let is_picked =
+            self.ports.contains(&port) && !SHARED_PORTS.iter().all(|it| self.ports.contains(it));
+        !is_shared_port(port)
+            || is_picked
+            || endpoint.has_known_client
+            || endpoint.is_local && is_in_a_manifest
+            || is_rejecting_here
+    }
+
+    fn is_only_swept(&self, address: SocketAddr, endpoint: &Endpoint) -> bool {
+        let clients = (endpoint.failures.as_ref()).map_or(&[][..], |it| &it.clients);
+        !endpoint.has_worked
+            && !clients.is_empty()
+            && (clients.iter()).all(|it| self.sweeps.is_sweeping(it, address.ip()))
+    }
+}
+
+/// What each program has tried, of the endpoints that never accepted a connection. Programs go by
+/// name, since a script starts a process for each try.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Sweeps(BTreeMap<String, BTreeMap<IpAddr, Tries>>);
+
+#[derive(Clone, Debug)]
+struct Tries {
+    /// The latest first.
+    ports: VecDeque<u16>,
+    last: Moment,
+}
+
+impl Sweeps {
+    pub fn record(&mut self, activity: &Activity) {
+        let Some(client) = &activity.client else {
+            return;
+        };
+        let hosts = self.0.entry(client.name.clone()).or_default();
+        let tries = hosts.entry(activity.endpoint.ip()).or_insert(Tries {
+            ports: VecDeque::new(),
+            last: activity.at,
+        });
+        tries.last = activity.at;
+        let port = activity.endpoint.port();
+        // A SYN that is sent again is no new try.
+        if activity.happening != Happening::Retransmitted || !tries.ports.contains(&port) {
+            tries.ports.push_front(port);
+            tries.ports.truncate(REMEMBERED_TRIES);
+        }
+        if self.0.values().map(BTreeMap::len).sum::<usize>() > MAX_TARGETS {
+            let all = self.0.values().flat_map(BTreeMap::values);
+            let oldest = all.map(|it| it.last).min();
+            self.retain(|it| Some(it.last) != oldest);
+        }
+    }
+
+    /// Whether it goes through the ports of `host`, or again and again through many hosts.
+    fn is_sweeping(&self, client: &Client, host: IpAddr) -> bool {
+        let Some(hosts) = self.0.get(&client.name) else {
+            return false;
+        };
+        let ports = BTreeSet::from_iter(hosts.get(&host).into_iter().flat_map(|it| &it.ports));
+        let usual = match is_known_client(client) {
+            true => PORTS_OF_A_KNOWN_CLIENT,
+            false => 1,
+        };
+        let mut retried = hosts.values().filter(|it| it.ports.len() > 1);
+        ports.len() > usual || retried.nth(MAX_MEMBERS).is_some()
+    }
+
+    /// A sweep must be remembered for longer than the failures that it excuses.
+    pub fn expire(&mut self, now: Moment, hold: Duration) {
+        let memory = MEMORY.max(hold).saturating_mul(2);
+        self.retain(|it| now.since(it.last) <= memory);
+    }
+
+    fn retain(&mut self, keeps: impl Fn(&Tries) -> bool) {
+        self.0.retain(|_, hosts| {
+            hosts.retain(|_, tries| keeps(tries));
+            !hosts.is_empty()
+        });
+    }
+}

@@ -1,0 +1,5 @@
+//! The checks, one folder each.
+
+pub mod etcd;
+pub mod routing;
+pub mod setup;

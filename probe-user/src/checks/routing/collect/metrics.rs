@@ -1,0 +1,311 @@
+//! The metrics of the routing check. None has a series for each peer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+use strum::VariantArray;
+
+use super::probes::Outcome;
+use crate::base::net::Ifindex;
+use crate::base::tables::MAIN_TABLE;
+use crate::base::text::printable;
+use crate::checks::routing::delivery::{Directions, Method, Reason, Volume};
+use crate::checks::routing::model::Routing;
+use crate::checks::routing::state::Observations;
+use crate::checks::routing::topology::Transport;
+use crate::contract::event::{Direction, Layer};
+use crate::contract::peers::Health;
+use crate::engine::settings::Settings;
+
+const RTT_BUCKETS: [f64; 5] = [0.0005, 0.002, 0.01, 0.05, 0.25];
+/// Devices past this many share one label. Overlays are named first.
+const MAX_NAMED_DEVICES: usize = 8;
+const OTHER_DEVICES: &str = "other";
+const MAX_ADDRESSES: usize = 8;
+const PEER_STATES: [Health; 3] = [Health::Ok, Health::Lost, Health::Unknown];
+
+type Labels<const N: usize> = [(&'static str, String); N];
+type Fixed<const N: usize> = [(&'static str, &'static str); N];
+
+pub struct Metrics {
+    node: String,
+    /// Of VXLAN devices, and of the overlays of every transport.
+    device_labels: BTreeMap<Ifindex, String>,
+    overlay_labels: BTreeMap<Ifindex, String>,
+    addresses: BTreeSet<IpAddr>,
+    address_info: Family<Labels<2>, Gauge>,
+    peers: Family<Labels<2>, Gauge>,
+    packets: Family<Labels<2>, Counter>,
+    bytes: Family<Labels<2>, Counter>,
+    misses: Family<Labels<2>, Counter>,
+    drops: Family<Fixed<1>, Counter>,
+    probes: Family<Fixed<2>, Counter>,
+    rtts: Family<Fixed<1>, Histogram>,
+    pub skimming: Gauge,
+}
+
+fn labels(device: &str, name: &'static str, value: impl Into<&'static str>) -> Labels<2> {
+    [("device", device.into()), (name, value.into().into())]
+}
+
+impl Metrics {
+    pub fn register(registry: &mut Registry, settings: &Settings) -> Self {
+        let metrics = Self {
+            node: printable(&settings.node_name, 253),
+            device_labels: BTreeMap::new(),
+            overlay_labels: BTreeMap::new(),
+            addresses: BTreeSet::new(),
+            address_info: Family::default(),
+            peers: Family::default(),
+            packets: Family::default(),
+            bytes: Family::default(),
+            misses: Family::default(),
+            drops: Family::default(),
+            probes: Family::default(),
+            rtts: Family::new_with_constructor(|| Histogram::new(RTT_BUCKETS)),
+            skimming: Gauge::default(),
+        };
+        registry.register(
+            "node_address_info",
+            "An address under which other nodes know this one",
+            metrics.address_info.clone(),
+        );
+        registry.register(
+            "peers",
+            "Peers on each device that carries pod traffic, by state",
+            metrics.peers.clone(),
+        );
+        registry.register(
+            "vxlan_packets",
+            "Inner frames on VXLAN devices",
+            metrics.packets.clone(),
+        );
+        registry.register(
+            "vxlan_bytes",
+            "Bytes of inner frames, as the device counts them",
+            metrics.bytes.clone(),
+        );
+        registry.register(
+            "misses",
+            "Failed unicast resolutions (l3), and packets with no FDB entry (l2)",
+            metrics.misses.clone(),
+        );
+        registry.register(
+            "drops",
+            "Overlay packets that the kernel dropped",
+            metrics.drops.clone(),
+        );
+        registry.register(
+            "probes",
+            "Probes sent to peers, by outcome",
+            metrics.probes.clone(),
+        );
+        registry.register(
+            "probe_rtt_seconds",
+            "Round-trip times of probes",
+            metrics.rtts.clone(),
+        );
+        registry.register(
+            "packets_skimmed",
+            "1 while the tunnels are busy and nothing is in doubt, so that their traffic is sampled",
+            metrics.skimming.clone(),
+        );
+
+        for reason in [
+            Reason::NETFILTER,
+            Reason::NO_FDB_ENTRY,
+            Reason::REVERSE_PATH,
+            Reason::CHECKSUM,
+            Reason::UNKNOWN_VNI,
+        ] {
+            metrics.dropped(reason, 0);
+        }
+        for method in Method::VARIANTS {
+            for result in ["ok", "lost"] {
+                let _ = metrics
+                    .probes
+                    .get_or_create(&[("kind", method.into()), ("result", result)]);
+            }
+        }
+        metrics
+    }
+
+    /// Starts the series of new devices at 0, and ends those of devices that are gone.
+    pub fn follow(&mut self, observations: &Observations) {
+        let mut devices: Vec<_> = observations
+            .tables
+            .vxlans()
+            .map(|(index, link, _)| (index, link.name.as_str()))
+            .collect();
+        devices.sort_by_key(|(index, _)| (!observations.overlays.contains_key(index), *index));
+        let label = |(rank, (index, name))| {
+            (
+                index,
+                String::from(if rank < MAX_NAMED_DEVICES {
+                    name
+                } else {
+                    OTHER_DEVICES
+                }),
+            )
+        };
+        let before = std::mem::replace(
+            &mut self.device_labels,
+            devices.into_iter().enumerate().map(label).collect(),
+        );
+
+        let (before, now): (BTreeSet<_>, BTreeSet<_>) = (
+            before.values().collect(),
+            self.device_labels.values().collect(),
+        );
+        for &device in before.symmetric_difference(&now) {
+            let by_direction = Direction::VARIANTS.iter().flat_map(|way| {
+                [&self.packets, &self.bytes]
+                    .map(|family| (family, labels(device, "direction", way)))
+            });
+            let by_layer = Layer::VARIANTS
+                .iter()
+                .map(|layer| (&self.misses, labels(device, "layer", layer)));
+            for (family, labels) in by_direction.chain(by_layer) {
+                if now.contains(device) {
+                    let _ = family.get_or_create(&labels);
+                } else {
+                    family.remove(&labels);
+                }
+            }
+        }
+
+        let overlays = observations
+            .overlays
+            .values()
+            .map(|it| (it.index, it.name()));
+        let before = std::mem::replace(
+            &mut self.overlay_labels,
+            overlays.enumerate().map(label).collect(),
+        );
+        for device in before
+            .values()
+            .filter(|it| !self.overlay_labels.values().any(|kept| kept == *it))
+        {
+            for state in PEER_STATES {
+                self.peers.remove(&labels(device, "state", state));
+            }
+        }
+        self.follow_addresses(observations);
+    }
+
+    fn follow_addresses(&mut self, observations: &Observations) {
+        let tables = &observations.tables;
+        let transports = || {
+            observations
+                .overlays
+                .values()
+                .map(|overlay| overlay.transport)
+        };
+        let default_routes = tables
+            .routes
+            .iter()
+            .filter(|route| route.to.prefix_len() == 0 && route.table == MAIN_TABLE);
+        let uplinks: BTreeSet<_> = transports()
+            .filter_map(|transport| transport.uplink())
+            .chain(
+                observations
+                    .overlays
+                    .values()
+                    .filter(|it| it.transport == Transport::Direct)
+                    .map(|it| it.index),
+            )
+            .chain(default_routes.filter_map(|route| route.device()))
+            .collect();
+        let on_uplinks = uplinks
+            .into_iter()
+            .flat_map(|uplink| tables.addresses_on(uplink))
+            .map(|address| address.addr());
+        let addresses = transports()
+            .filter_map(|transport| transport.source())
+            .chain(on_uplinks)
+            .take(MAX_ADDRESSES)
+            .collect();
+
+        let labels = |address: &IpAddr| {
+            [
+                ("node", self.node.clone()),
+                ("address", address.to_string()),
+            ]
+        };
+        for old in self.addresses.difference(&addresses) {
+            self.address_info.remove(&labels(old));
+        }
+        for address in &addresses {
+            self.address_info.get_or_create(&labels(address)).set(1);
+        }
+        self.addresses = addresses;
+    }
+
+    pub fn count_peers(&self, routing: &Routing) {
+        let mut counts = BTreeMap::<_, [i64; 3]>::new();
+        for (device, peers) in routing
+            .nodes
+            .iter()
+            .filter_map(|(index, peers)| Some((self.overlay_labels.get(index)?, peers)))
+        {
+            for (count, state) in counts
+                .entry(device)
+                .or_default()
+                .iter_mut()
+                .zip(PEER_STATES)
+            {
+                *count += peers.iter().filter(|health| **health == state).count() as i64;
+            }
+        }
+        for (device, counts) in counts {
+            for (state, count) in PEER_STATES.into_iter().zip(counts) {
+                self.peers
+                    .get_or_create(&labels(device, "state", state))
+                    .set(count);
+            }
+        }
+    }
+
+    pub fn carried(&self, device: Ifindex, traffic: Directions<Volume>) {
+        let Some(device) = self.device_labels.get(&device) else {
+            return;
+        };
+        for (direction, volume) in [
+            (Direction::Tx, traffic.outbound),
+            (Direction::Rx, traffic.inbound),
+        ] {
+            let labels = labels(device, "direction", direction);
+            self.packets.get_or_create(&labels).inc_by(volume.packets);
+            self.bytes.get_or_create(&labels).inc_by(volume.bytes);
+        }
+    }
+
+    pub fn missed(&self, device: Ifindex, layer: Layer, count: u64) {
+        if let Some(device) = self.device_labels.get(&device) {
+            self.misses
+                .get_or_create(&labels(device, "layer", layer))
+                .inc_by(count);
+        }
+    }
+
+    pub fn dropped(&self, reason: Reason, count: u64) {
+        self.drops
+            .get_or_create(&[("reason", reason.0)])
+            .inc_by(count);
+    }
+
+    pub fn probed(&self, Outcome { method, rtt }: Outcome) {
+        let kind = ("kind", method.into());
+        self.probes
+            .get_or_create(&[kind, ("result", if rtt.is_some() { "ok" } else { "lost" })])
+            .inc();
+        if let Some(rtt) = rtt {
+            self.rtts.get_or_create(&[kind]).observe(rtt.as_secs_f64());
+        }
+    }
+}

@@ -1,0 +1,494 @@
+//! The routing watch: keeps the tables current, reads the kernel's sums, and runs the prober.
+
+mod drop_counters;
+mod events;
+mod firewall;
+mod flannel;
+mod maps;
+mod metrics;
+pub mod nodes;
+mod plugin;
+mod plugin_maps;
+mod pods;
+pub mod probes;
+pub mod programs;
+mod reasons;
+mod roster;
+mod ruleset;
+mod signals;
+mod skimming;
+pub mod sysctls;
+mod tables;
+mod totals;
+mod wireguard;
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, ensure};
+use prometheus_client::registry::Registry;
+
+use self::firewall::FirewallReader;
+use self::maps::MapReader;
+use self::metrics::Metrics;
+use self::plugin::PluginReader;
+use self::pods::PodReader;
+use self::probes::schedule::{self, Schedule};
+use self::probes::{Prober, Rejections};
+use self::programs::{HOOKS, OverlayPrograms};
+use self::reasons::ReasonFinder;
+use self::roster::RosterReader;
+use self::skimming::Skimming;
+use self::tables::TableReader;
+use self::totals::Totals;
+use self::wireguard::WireGuardReader;
+use super::delivery::Volume;
+use super::explain as rules;
+use super::model::Routing;
+use super::state::{Input, PeerId};
+use super::topology::{Overlay, PEER_LIMIT, Path};
+use crate::base::clock::Moment;
+use crate::base::tables::{RULE_LIMIT, TABLE_LIMIT};
+use crate::contract::peers::{PathTest, PeerRow};
+use crate::contract::report::Check;
+use crate::engine::settings::Purpose;
+use crate::engine::watch::feed::Feed;
+use crate::engine::watch::{Context, Watch};
+use crate::sys::bpf::Loader;
+use crate::sys::memory;
+
+/// The raw sockets count as hooks: without them the check sees less.
+const SOCKET_HOOKS: [&str; 2] = ["icmp", "probes"];
+
+pub struct RoutingWatch {
+    context: Context,
+    routing: Feed<Routing>,
+    tables: TableReader,
+    programs: Option<OverlayPrograms>,
+    totals: Totals,
+    skimming: Skimming,
+    rejections: Option<Rejections>,
+    prober: Option<Prober>,
+    schedule: Schedule,
+    is_sweeping: bool,
+    /// The one address that a person asks about.
+    focus: Option<IpAddr>,
+    plugin: PluginReader,
+    pods: PodReader,
+    roster: RosterReader,
+    wireguard: WireGuardReader,
+    maps: MapReader,
+    firewall: FirewallReader,
+    reasons: ReasonFinder,
+    metrics: Metrics,
+    /// The latest map to be full, or map or sysctl to be unreadable.
+    lost_sight: Option<(String, Moment)>,
+    /// Devices and peers that the kernel's maps have no room for.
+    left_out: u64,
+}
+
+impl RoutingWatch {
+    pub fn start(context: &Context, loader: &mut Loader, registry: &mut Registry) -> Result<Self> {
+        let Context {
+            settings,
+            hooks,
+            wakeups,
+            ..
+        } = context;
+        let programs = OverlayPrograms::load(loader, hooks)
+            .inspect_err(|error| hooks.record_all(&HOOKS, error))
+            .ok();
+        let open_raw = |hook| {
+            loader
+                .permit(hook)
+                .map(|()| "cannot open a raw socket, which takes CAP_NET_RAW")
+        };
+        let [icmp, probes] = SOCKET_HOOKS;
+        let rejections = hooks.record(
+            icmp,
+            open_raw(icmp).and_then(|why| Rejections::open().context(why)),
+        );
+        let prober = || {
+            hooks.record(
+                probes,
+                open_raw(probes).and_then(|why| Prober::open(wakeups).context(why)),
+            )
+        };
+        let mut prober = settings.active.then(prober).flatten();
+        if let Some((prober, programs)) = prober
+            .as_mut()
+            .zip(programs.as_ref().filter(|it| it.sees_drops))
+        {
+            wakeups.when_readable(&programs.ranges)?;
+            prober.borrow_addresses();
+        }
+        let mut routing = Feed::<Routing>::new(context);
+        routing.apply(Moment::now(), Input::Probing(prober.is_some()));
+        Ok(Self {
+            routing,
+            tables: TableReader::open(context).context("cannot listen to netlink")?,
+            programs,
+            totals: Totals::default(),
+            skimming: Skimming::default(),
+            rejections,
+            prober,
+            schedule: Schedule::default(),
+            is_sweeping: false,
+            focus: None,
+            plugin: PluginReader::start(settings)?,
+            pods: PodReader::default(),
+            roster: RosterReader::start(context)?,
+            wireguard: WireGuardReader::default(),
+            maps: MapReader::start(settings)?,
+            firewall: FirewallReader::start()?,
+            reasons: ReasonFinder::default(),
+            metrics: Metrics::register(registry, settings),
+            lost_sight: None,
+            left_out: 0,
+            context: context.clone(),
+        })
+    }
+
+    pub fn has_peers(&self) -> bool {
+        self.routing.nodes.values().any(|it| !it.is_empty())
+    }
+
+    /// In `check`, true until a verdict covers every peer that can be probed.
+    pub fn is_sweeping(&self) -> bool {
+        self.is_sweeping
+    }
+
+    fn has_untried_peers(&self) -> bool {
+        let overlays = self.routing.observations.overlays.values();
+        let mut paths = overlays.filter(|it| it.link.up).flat_map(|it| &it.paths);
+        self.prober.is_some() && paths.any(Path::is_untried)
+    }
+
+    /// Every peer as the latest verdict has it, the worst first.
+    pub fn peers(&self) -> Vec<PeerRow> {
+        let mut rows = self.describe(|_, _| true, |_, _, row| row);
+        rows.sort_unstable_by_key(|row| (row.cause.is_none(), row.verdict, row.host, row.gateway));
+        rows
+    }
+
+    /// From now on probes only the peers that a host's or a pod's address leads to, and in every way.
+    pub fn focus(&mut self, address: IpAddr) -> Result<()> {
+        self.focus = Some(address);
+        let is_ours = self
+            .routing
+            .observations
+            .tables
+            .holder_of(address)
+            .is_some();
+        let hint = if is_ours {
+            "it is this node's own"
+        } else {
+            "`netvitals peers` lists the hosts and pod ranges that do"
+        };
+        ensure!(
+            !self.focused().is_empty(),
+            "{address} leads to no peer; {hint}"
+        );
+        self.begin_round(Moment::now());
+        Ok(())
+    }
+
+    /// The way to a pod of this node, if one has the address.
+    pub fn local_pod(&self, address: IpAddr) -> Option<PathTest> {
+        rules::local_pod_test(&self.routing.observations, address)
+    }
+
+    /// The ways to the peers in focus, as far as they are tested.
+    pub fn paths(&self) -> Vec<PathTest> {
+        let (focused, tables) = (self.focused(), &self.routing.observations.tables);
+        self.describe(
+            |overlay, path| {
+                focused.contains(&PeerId {
+                    device: overlay.index,
+                    name: path.name,
+                })
+            },
+            |overlay, path, row| {
+                let is_probed =
+                    self.prober.is_some() && overlay.link.up && schedule::can_probe(path);
+                rules::path_test(tables, overlay, path, row, is_probed)
+            },
+        )
+    }
+
+    fn describe<T>(
+        &self,
+        wanted: impl Fn(&Overlay, &Path) -> bool,
+        make: impl Fn(&Overlay, &Path, PeerRow) -> T,
+    ) -> Vec<T> {
+        let mut described = Vec::new();
+        for overlay in self.routing.observations.overlays.values() {
+            let verdicts = self.routing.paths.get(&overlay.index);
+            let verdicts = verdicts.into_iter().flatten().copied();
+            let peers = overlay
+                .paths
+                .iter()
+                .zip(verdicts)
+                .filter(|(path, verdict)| {
+                    rules::is_listed(&self.routing.observations, path, *verdict)
+                        && wanted(overlay, path)
+                });
+            described.extend(peers.map(|(path, verdict)| {
+                let roster = &self.routing.observations.roster;
+                let node = path.node.host.and_then(|it| roster.name_of(it));
+                let row = PeerRow {
+                    node: node.map(Into::into),
+                    ..rules::row(overlay, path, verdict)
+                };
+                make(overlay, path, row)
+            }));
+        }
+        described
+    }
+
+    fn focused(&self) -> Vec<PeerId> {
+        self.focus
+            .map(|address| self.routing.observations.peers_for(address))
+            .unwrap_or_default()
+    }
+
+    fn begin_round(&mut self, now: Moment) {
+        let visit = |id| {
+            let (overlay, path) = self
+                .routing
+                .observations
+                .peer(id)
+                .filter(|(_, path)| schedule::can_probe(path))?;
+            Some((id, schedule::every_probe(overlay, path, now)))
+        };
+        let visits = match (&self.prober, self.focus) {
+            (None, _) => return,
+            (Some(_), None) => self.schedule.next_round(&self.routing.observations, now),
+            (Some(_), Some(_)) => self.focused().into_iter().filter_map(visit).collect(),
+        };
+        if let Some(prober) = &mut self.prober {
+            prober.begin_round(visits, &self.routing.observations, now);
+        }
+        self.take_probe_results();
+    }
+
+    fn take_probe_results(&mut self) {
+        for (at, input) in self.prober.iter_mut().flat_map(Prober::take_inputs) {
+            self.routing.apply(at, input);
+        }
+    }
+
+    fn follow_tables(&mut self, now: Moment) {
+        if self.tables.snapshot_if_due(&mut self.routing, now)
+            && let Some(programs) = &mut self.programs
+        {
+            // Devices may have been made anew, unseen, with their old indexes.
+            programs
+                .traffic
+                .devices()
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|device| programs.forget(device));
+        }
+        let must_retry = self
+            .programs
+            .as_ref()
+            .is_some_and(OverlayPrograms::misses_a_device);
+        let mut has_changed = self.refresh(now);
+        self.wireguard.read(&mut self.routing, now);
+        has_changed |= self.refresh(now);
+        if !(self.follow_samples(now) || has_changed || must_retry) {
+            return;
+        }
+        let Context { hooks, losses, .. } = &self.context;
+        let omitted: usize = self
+            .routing
+            .observations
+            .overlays
+            .values()
+            .map(|overlay| overlay.peers_omitted)
+            .sum();
+        let left_out = omitted as u64
+            + self
+                .programs
+                .as_mut()
+                .map_or(0, |programs| programs.follow(&self.routing.observations));
+        losses.add("peers", left_out.saturating_sub(self.left_out));
+        self.left_out = left_out;
+        if let Some(rejections) = &mut self.rejections {
+            let ports = self
+                .routing
+                .observations
+                .overlays
+                .values()
+                .filter_map(|overlay| overlay.transport.outer().port());
+            hooks.record(
+                SOCKET_HOOKS[0],
+                rejections.listen_for(ports).map_err(Into::into),
+            );
+        }
+        self.metrics.follow(&self.routing.observations);
+        // Deriving thousands of peers leaves as much again behind.
+        if self.routing.observations.tables.routes.count() > 1000 {
+            memory::release_freed();
+        }
+    }
+
+    /// Returns whether the peers were derived again.
+    fn refresh(&mut self, now: Moment) -> bool {
+        let are_peers_stale = self.routing.observations.are_peers_stale();
+        if self.routing.observations.needs_refresh() {
+            self.routing.apply(now, Input::Refresh);
+        }
+        are_peers_stale
+    }
+
+    /// Returns whether a sample of packets has begun or ended.
+    fn follow_samples(&mut self, now: Moment) -> bool {
+        let is_short_run = self.context.settings.purpose != Purpose::Serve;
+        let observations = &self.routing.observations;
+        let overlays = observations
+            .overlays
+            .values()
+            .filter(|it| it.transport.is_sampled());
+        let changes = Vec::from_iter(overlays.filter_map(|overlay| {
+            let is_wanted = is_short_run || rules::wants_packets(observations, overlay, now);
+            (is_wanted != overlay.sampled_since.is_some())
+                .then_some(Input::Sampling(overlay.index, is_wanted))
+        }));
+        let has_changed = !changes.is_empty();
+        changes
+            .into_iter()
+            .for_each(|input| self.routing.apply(now, input));
+        has_changed
+    }
+
+    fn read_sysctls(&mut self, now: Moment) {
+        let mut changed = Vec::new();
+        let (routed_pods, overlays) = (
+            &self.routing.observations.routed_pods,
+            &self.routing.observations.overlays,
+        );
+        let pod = routed_pods
+            .iter()
+            .next()
+            .filter(|_| overlays.values().all(|it| it.paths.is_empty()));
+        match pod
+            .map(|it| sysctls::forwarding_off(it.address.is_ipv6()))
+            .transpose()
+        {
+            Ok(sysctl)
+                if sysctl.as_ref().and_then(Option::as_ref)
+                    == routed_pods.forwarding_off.as_ref() => {}
+            Ok(sysctl) => changed.push(Input::ForwardingOff(sysctl.flatten())),
+            Err(error) => self.lost_sight = Some((format!("{error:#}"), now)),
+        }
+        for overlay in self.routing.observations.overlays.values() {
+            // The last that were read still stand, so that a finding does not close for lack of sight.
+            match sysctls::of_overlay(overlay) {
+                Ok(sysctls) if sysctls == overlay.settings => {}
+                Ok(sysctls) => changed.push(Input::Sysctls(overlay.index, sysctls)),
+                Err(error) => self.lost_sight = Some((format!("{error:#}"), now)),
+            }
+        }
+        (changed.into_iter()).for_each(|input| self.routing.apply(now, input));
+    }
+
+    fn read_rejections(&mut self, now: Moment) {
+        if let Some(rejections) = &self.rejections {
+            rejections.receive(|error| {
+                let input = Input::Rejected {
+                    host: error.host,
+                    port: error.port,
+                    by: error.by,
+                    port_is_closed: error.port_is_closed,
+                };
+                self.routing.apply(now, input);
+            });
+        }
+    }
+
+    fn blindness(&mut self, now: Moment) -> Vec<String> {
+        const AFTERMATH: Duration = Duration::from_secs(5);
+        let mut blind = self
+            .context
+            .hooks
+            .blindness(&[&HOOKS[..], &SOCKET_HOOKS].concat());
+        self.lost_sight
+            .take_if(|(_, at)| now.since(*at) > AFTERMATH);
+        blind.extend(self.lost_sight.iter().map(|(why, _)| why.clone()));
+        blind.extend(self.tables.read_error());
+        blind.extend(self.pods.read_error.clone());
+        blind.extend(self.wireguard.read_error.clone());
+        if self.routing.observations.tables.turned_away > 0 {
+            blind.push(format!(
+                "one of the kernel's tables has more than {TABLE_LIMIT} entries, or it has more than {RULE_LIMIT} rules"
+            ));
+        }
+        if self.left_out > 0 {
+            blind.push(format!("{} devices or peers are past the limits (256 and {PEER_LIMIT}), and are not watched", self.left_out));
+        }
+        blind
+    }
+}
+
+impl Watch for RoutingWatch {
+    const CHECK: Check = Check::Routing;
+
+    fn collect(&mut self, now: Moment) -> Option<Moment> {
+        self.tables.receive(&mut self.routing, now, |gone| {
+            self.totals.forget(gone);
+            self.programs
+                .iter_mut()
+                .for_each(|programs| programs.forget(gone));
+        });
+        let sample = self.follow_skimming(now);
+        let prober = self.prober.as_mut()?;
+        if let Some(programs) = &mut self.programs {
+            programs.ranges.replies(|packet| prober.catch(packet));
+        }
+        let next = prober.run(&self.routing.observations, |outcome| {
+            self.metrics.probed(outcome)
+        });
+        self.take_probe_results();
+        next.into_iter().chain(sample).min()
+    }
+
+    fn assess(&mut self, now: Moment) {
+        self.plugin.follow(&mut self.routing, now);
+        self.roster.follow(&mut self.routing, now);
+        self.maps.follow(&mut self.routing, now);
+        pods::follow_samples(&mut self.routing, now);
+        self.follow_tables(now);
+        self.pods.read(&mut self.routing, now);
+        self.refresh(now);
+        self.read_sysctls(now);
+        self.read_rejections(now);
+        if let Err(error) = self.totals.read(&self.routing.observations) {
+            self.lost_sight = Some((format!("cannot read a tunnel's counters: {error}"), now));
+        }
+        if let Err(error) = self.read_signals(now) {
+            self.lost_sight = Some((
+                format!("cannot read the kernel programs' maps: {error}"),
+                now,
+            ));
+        }
+        let mut carried = Volume::default();
+        for (device, growth) in self.totals.take_growth() {
+            carried += growth.inbound;
+            carried += growth.outbound;
+            self.metrics.carried(device, growth);
+        }
+        self.firewall.follow(&mut self.routing, now);
+        self.plan_skimming(carried, now);
+        let blind = self.blindness(now);
+        if blind != self.routing.observations.blind {
+            self.routing.apply(now, Input::Blind(blind));
+        }
+        self.routing.assess(now);
+        self.is_sweeping =
+            self.context.settings.purpose == Purpose::Check && self.has_untried_peers();
+        self.metrics.count_peers(&self.routing);
+        self.begin_round(now);
+    }
+}

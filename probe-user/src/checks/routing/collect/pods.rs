@@ -1,0 +1,99 @@
+//! Learns the addresses and MTUs of this node's pods, and has their links sampled.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::Duration;
+
+use crate::base::clock::Moment;
+use crate::base::net::Ifindex;
+use crate::base::tables::{FarEnd, MAX_POD_LINKS};
+use crate::checks::routing::explain::wants_packets_of_pods;
+use crate::checks::routing::model::Routing;
+use crate::checks::routing::state::Input;
+use crate::engine::watch::feed::Feed;
+use crate::sys::netlink;
+
+/// Nothing tells us when a pod's address changes. Nearly all get theirs in their first second, so
+/// each pause is as long as the link's age, up to this.
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+const MOST_IN_A_SECOND: usize = 512;
+
+#[derive(Default)]
+pub struct PodReader {
+    links: BTreeMap<Ifindex, Known>,
+    /// Why some pods are not known.
+    pub read_error: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+struct Known {
+    far_end: FarEnd,
+    found: Moment,
+    next: Moment,
+}
+
+/// The programs follow at the next refresh, which this asks for.
+pub fn follow_samples(routing: &mut Feed<Routing>, now: Moment) {
+    let is_wanted = wants_packets_of_pods(&routing.observations, now);
+    if is_wanted != routing.observations.pod_drops.sampled_since.is_some() {
+        routing.apply(now, Input::SamplingPods(is_wanted));
+    }
+}
+
+fn read_far_end(
+    routing: &mut Feed<Routing>,
+    link: Ifindex,
+    end: FarEnd,
+    now: Moment,
+) -> io::Result<()> {
+    let addresses = netlink::addresses_at(end)?;
+    if addresses != routing.observations.pods.addresses_at(link) {
+        routing.apply(now, Input::PodAddresses(link, addresses));
+    }
+    let known = routing.observations.pods.mtu_at(link);
+    if let Some(mtu) = netlink::mtu_at(end)?.filter(|it| Some(*it) != known) {
+        routing.apply(now, Input::PodMtu(link, mtu));
+    }
+    Ok(())
+}
+
+impl PodReader {
+    pub fn read(&mut self, routing: &mut Feed<Routing>, now: Moment) {
+        self.read_error = None;
+        let observations = &routing.observations;
+        let are_judged = !observations.overlays.is_empty() || observations.switch.gateway.is_some();
+        let links = observations.tables.links.iter().filter(|_| are_judged);
+        let with_far_end = links.filter_map(|(&index, link)| {
+            let far_end = link.far_end?;
+            let known = self
+                .links
+                .get(&index)
+                .copied()
+                .filter(|it| it.far_end == far_end);
+            Some((
+                index,
+                known.unwrap_or(Known {
+                    far_end,
+                    found: now,
+                    next: now,
+                }),
+            ))
+        });
+        self.links = with_far_end.take(MAX_POD_LINKS + 1).collect();
+        if self.links.len() > MAX_POD_LINKS {
+            self.read_error = Some(format!(
+                "more than {MAX_POD_LINKS} links lead to other namespaces, and the rest are not looked into"
+            ));
+        }
+        let due = self.links.iter_mut().filter(|(_, it)| it.next <= now);
+        for (&index, link) in due.take(MOST_IN_A_SECOND) {
+            if let Err(error) = read_far_end(routing, index, link.far_end, now) {
+                self.read_error = Some(format!(
+                    "cannot read the addresses of this node's pods, which takes CAP_NET_ADMIN: {error}"
+                ));
+                return;
+            }
+            link.next = now + now.since(link.found).min(LONGEST_PAUSE);
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The probes of a visit where the peer answers no ARP through a tunnel. Pure.
+//!
+//! Most have one hop left. The peer then answers as a router does, whatever its firewall or a
+//! network policy says, and no pod gets the packet. It sends one such error a second at most.
+
+use crate::checks::routing::delivery::{Method, Probe, Size};
+use crate::checks::routing::topology::{Path, Reach};
+
+/// How many addresses one visit tries, until each has been tried, and after that.
+const SCAN_STEP: usize = 16;
+const LATER_STEP: usize = 2;
+
+pub(super) fn probes(path: &Path) -> Vec<Probe> {
+    let (evidence, entries) = (&path.evidence, path.entries);
+    let (tunnel, range) = (&evidence.tunnel, &evidence.range);
+    let lacks_ping = !entries.takes_ip_probes
+        || (tunnel.probes.lost.or(tunnel.echo.lost)).is_some()
+        || (evidence.full_size.probes.lost.is_some() && evidence.full_size.too_large.is_none());
+    let small = |method| Probe::of(method, Size::Small);
+    let at = |method, position| Probe {
+        flow: position,
+        ..small(method)
+    };
+    let mut probes = Vec::new();
+    match entries.reach {
+        Reach::Neighbor | Reach::AcrossBridge => {}
+        Reach::Address | Reach::LikelyAddress => {
+            probes.extend(lacks_ping.then(|| small(Method::Expiry)))
+        }
+        Reach::MappedAddress => {
+            probes.extend(entries.health_endpoint.map(|_| small(Method::Endpoint)))
+        }
+        Reach::Bounce | Reach::Scan if !lacks_ping => {}
+        Reach::Bounce => {
+            probes.push(small(Method::Bounce));
+            if tunnel.neighbor.losses() >= 2 {
+                probes.extend(scan(path, LATER_STEP).map(|it| at(Method::Scan, it)));
+            }
+        }
+        Reach::Scan if range.probes.answers() => {
+            probes.extend(range.witness.map(|it| at(Method::Scan, it)))
+        }
+        Reach::Scan => probes.extend(scan(path, step(path)).map(|it| at(Method::Scan, it))),
+        Reach::HostAndSubnet => {
+            probes.push(at(Method::RangeScan, range.witness.unwrap_or(0)));
+            // The first is the peer's own, which its firewall guards.
+            let last = path.pod_addresses().count().saturating_sub(2) as u8;
+            probes.extend(range.probes.lost.map(|_| at(Method::RangeScan, last)));
+        }
+        Reach::HostAndBlocks if range.probes.answers() => {
+            probes.extend(range.witness.map(|it| at(Method::RangeScan, it)))
+        }
+        Reach::HostAndBlocks => {
+            let step = if tunnel.probes.losses() < 4 {
+                step(path)
+            } else {
+                0
+            };
+            probes.extend(scan(path, step).map(|it| at(Method::RangeScan, it)));
+            let may_bounce =
+                !range.bounces.answers() || evidence.visits.count.is_multiple_of(2) || lacks_ping;
+            probes.extend(may_bounce.then(|| small(Method::RangeBounce)));
+        }
+    }
+    probes.dedup();
+    probes
+}
+
+fn step(path: &Path) -> usize {
+    if path.is_scanned_in_vain() {
+        LATER_STEP
+    } else {
+        SCAN_STEP
+    }
+}
+
+/// The position that answered last, and `step` others. Visits in a row cover them all.
+fn scan(path: &Path, step: usize) -> impl Iterator<Item = u8> {
+    let (count, evidence) = (path.pod_addresses().count().max(1), &path.evidence);
+    let first = evidence.visits.count as usize * step;
+    let witness = evidence.range.witness;
+    let others = (first..first + step.min(count)).map(move |it| (it % count) as u8);
+    witness
+        .into_iter()
+        .chain(others.filter(move |it| Some(*it) != witness))
+}

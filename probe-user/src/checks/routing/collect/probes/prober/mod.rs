@@ -1,0 +1,355 @@
+//! Sends the scheduled probes, and matches replies to them.
+
+mod packets;
+mod search;
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use tracing::debug;
+
+use super::bridge_macs::BridgeMacs;
+use super::bucket::{Bucket, Pace};
+use super::expiring::Expiring;
+use super::flows::Flows;
+use super::mtu::Search;
+use super::other_instances::OtherInstances;
+use super::schedule::Visit;
+use super::sockets::{Answer, Dial, Sockets};
+use super::wire::{self, Reply};
+use crate::base::clock::{Moment, Span};
+use crate::checks::routing::delivery::{Method, PROBE_PATIENCE, Probe, Size};
+use crate::checks::routing::state::{Input, Observations, PeerId};
+use crate::checks::routing::topology::{Path, Reach};
+use crate::sys::wakeups::Wakeups;
+
+/// An answer still counts this long after its probe was sent, as on a congested path.
+const LATE: Duration = Duration::from_secs(4);
+/// Sixteen flows can all miss a bad path, so others take their place in time.
+const NEW_FLOWS_AFTER: Duration = Duration::from_secs(120);
+/// A visit to a peer that is not in doubt has no more probes than this.
+const ROUTINE_PROBES: usize = 3;
+
+/// How a probe ended, for the metrics.
+#[derive(Clone, Copy, Debug)]
+pub struct Outcome {
+    pub method: Method,
+    pub rtt: Option<Duration>,
+}
+
+pub struct Prober {
+    sockets: Sockets,
+    flows: Flows,
+    expiring: Expiring,
+    bridge_macs: BridgeMacs,
+    /// Answers to borrowed addresses, which no socket gets.
+    caught: Vec<Reply>,
+    flows_chosen: Moment,
+    other_instances: OtherInstances,
+    wakeups: Wakeups,
+    bucket: Bucket,
+    /// That of the latest round.
+    pace: Pace,
+    queue: VecDeque<(PeerId, Probe)>,
+    /// The bucket bounds these: each is forgotten once it is `LATE`.
+    sent: Vec<Sent>,
+    sequence: u16,
+    /// One at a time.
+    search: Option<(PeerId, Method, Search)>,
+    outcomes: Vec<Outcome>,
+    /// What it has learned, until the watch takes that.
+    inputs: Vec<(Moment, Input)>,
+}
+
+struct Sent {
+    path: PeerId,
+    probe: Probe,
+    to: IpAddr,
+    sequence: u16,
+    at: Moment,
+    /// `None` once it is counted as lost.
+    deadline: Option<Moment>,
+    dial: Option<Dial>,
+}
+
+impl Sent {
+    /// False if its path has changed since, so that its fate says nothing of the path as it is now.
+    fn is_current(&self, observations: &Observations) -> bool {
+        (observations.peer(self.path)).is_some_and(|(_, it)| it.evidence.changed <= Some(self.at))
+    }
+}
+
+impl Prober {
+    pub fn open(wakeups: &Wakeups) -> io::Result<Self> {
+        let sockets = Sockets::open(wakeups)?;
+        Ok(Self {
+            other_instances: OtherInstances::open(sockets.echo_id, wakeups)?,
+            sockets,
+            flows: Flows::new(),
+            expiring: Expiring::default(),
+            bridge_macs: BridgeMacs::default(),
+            caught: Vec::new(),
+            flows_chosen: Moment::now(),
+            wakeups: wakeups.clone(),
+            bucket: Bucket::new(),
+            pace: Pace::default(),
+            queue: VecDeque::new(),
+            sent: Vec::new(),
+            sequence: 0,
+            search: None,
+            outcomes: Vec::new(),
+            inputs: Vec::new(),
+        })
+    }
+
+    /// From now on the caller passes on what comes for the spare addresses, by [`Self::catch`].
+    pub fn borrow_addresses(&mut self) {
+        self.expiring.may_borrow = true;
+    }
+
+    pub fn catch(&mut self, packet: &[u8]) {
+        self.caught.extend(wire::parse_icmp(packet));
+    }
+
+    pub fn take_inputs(&mut self) -> impl Iterator<Item = (Moment, Input)> {
+        self.inputs.drain(..)
+    }
+
+    /// Queues a round's visits, unless the last round is still far from done.
+    pub fn begin_round(&mut self, visits: Vec<Visit>, observations: &Observations, now: Moment) {
+        const BACKLOG: usize = 48;
+        self.pace = match visits.iter().all(|(_, it)| it.len() <= ROUTINE_PROBES) {
+            true => Pace::AtOnce,
+            false => Pace::Even,
+        };
+        let mut paths = observations.overlays.values().flat_map(|it| it.restless());
+        if now.since(self.flows_chosen) > NEW_FLOWS_AFTER
+            && !paths.any(|it| it.evidence.loss.needs_its_flows())
+        {
+            (self.flows, self.flows_chosen) = (Flows::new(), now);
+        }
+        for (id, probes) in visits {
+            let is_searched_by_neighbor =
+                matches!(self.search, Some((path, Method::Neighbor, _)) if path == id);
+            let is_queued =
+                (self.queue.iter()).any(|(path, probe)| *path == id && !probe.is_of_a_search());
+            if is_searched_by_neighbor || is_queued || self.queue.len() >= BACKLOG {
+                continue;
+            }
+            self.inputs.push((now, Input::Visited(id)));
+            self.queue
+                .extend(probes.into_iter().map(|probe| (id, probe)));
+            self.consider_search(id, observations, now);
+        }
+    }
+
+    /// Takes in replies, gives up on late probes, and sends what is due. Returns when to be called again.
+    pub fn run(
+        &mut self,
+        observations: &Observations,
+        mut report: impl FnMut(Outcome),
+    ) -> Option<Moment> {
+        self.receive(observations);
+        self.give_up(observations, Moment::now());
+        // A search needs tokens all through the second.
+        let pace = self.search.map_or(self.pace, |_| Pace::Even);
+        while self.bucket.ready(1, pace) <= Moment::now() {
+            // A reply to ARP does not say which request it is for, so they go one by one.
+            let is_free = |(id, probe): &(PeerId, Probe)| {
+                probe.method != Method::Neighbor || !self.awaits_neighbor(*id)
+            };
+            let Some((id, probe)) = self
+                .queue
+                .iter()
+                .position(is_free)
+                .and_then(|at| self.queue.remove(at))
+            else {
+                break;
+            };
+            self.send(id, probe, observations);
+            // Before the next is sent, so that its sending is not part of this one's time.
+            self.receive(observations);
+        }
+        self.outcomes.drain(..).for_each(&mut report);
+
+        let deadline = self.sent.iter().filter_map(|sent| sent.deadline).min();
+        let tokens = Some(self.bucket.ready(self.queue.len().min(pace.batch()), pace))
+            .filter(|ready| !self.queue.is_empty() && *ready > Moment::now());
+        deadline.into_iter().chain(tokens).min()
+    }
+
+    fn awaits_neighbor(&self, id: PeerId) -> bool {
+        self.sent.iter().any(|sent| {
+            sent.path == id && sent.probe.method == Method::Neighbor && sent.deadline.is_some()
+        })
+    }
+
+    fn receive(&mut self, observations: &Observations) {
+        let mut replies = Vec::from_iter(self.caught.drain(..).map(|it| (it, None)));
+        self.sockets
+            .receive(|reply, mac| replies.push((reply, mac)));
+        let now = Moment::now();
+        self.other_instances.listen(now);
+        for (reply, mac) in replies {
+            let matches = |sent: &Sent| match (reply, sent.probe.method) {
+                (Reply::Neighbor(from), Method::Neighbor | Method::OtherAddress) => from == sent.to,
+                (
+                    Reply::Echo { from, id, sequence },
+                    Method::Echo
+                    | Method::HostEcho
+                    | Method::Flow
+                    | Method::DetourEcho
+                    | Method::Endpoint
+                    | Method::Expiry
+                    | Method::Scan
+                    | Method::RangeScan,
+                ) => (from, id, sequence) == (sent.to, self.sockets.echo_id, sent.sequence),
+                (Reply::Expired { at, id, sequence }, method) if method.expires() => {
+                    // A packet that loops here, or leaves by another route, expires too.
+                    let is_the_peer = |(_, path): (_, &Path)| {
+                        // On a direct route the first hop is the peer, whichever address it answers from.
+                        (path.entries.reach.is_host()
+                            && observations.tables.holder_of(at).is_none())
+                            || path.entries.gateway == Some(at)
+                            || (path.entries.reach != Reach::Neighbor
+                                && path.entries.host == Some(at))
+                            || path.node.ranges.iter().any(|range| range.contains(&at))
+                    };
+                    (id, sequence) == (self.sockets.echo_id, sent.sequence)
+                        && observations.peer(sent.path).is_some_and(is_the_peer)
+                }
+                _ => false,
+            };
+            let ours = self.sent.iter().rposition(matches);
+            if let Reply::Neighbor(from) = reply {
+                let size = ours.and_then(|at| self.sent[at].probe.size.short_of_full());
+                if self.other_instances.claim(from, size.unwrap_or(u32::MAX)) {
+                    continue;
+                }
+            }
+            if let Some(at) = ours {
+                let sent = self.sent.remove(at);
+                let is_bridged = |(_, it): (_, &Path)| it.entries.reach == Reach::AcrossBridge;
+                if let Some(mac) = mac
+                    && observations.peer(sent.path).is_some_and(is_bridged)
+                {
+                    self.bridge_macs.learn(sent.to, mac);
+                }
+                if let (
+                    Reply::Echo { from, .. } | Reply::Expired { at: from, .. },
+                    Method::Bounce | Method::Scan,
+                ) = (reply, sent.probe.method)
+                {
+                    self.inputs
+                        .push((now, Input::AnsweredFrom(sent.path, from)));
+                }
+                self.answered(&sent, observations, now);
+            }
+        }
+
+        let mut at = 0;
+        while let Some(sent) = self.sent.get(at) {
+            let Some(answer) = sent.dial.as_ref().and_then(Dial::answer) else {
+                at += 1;
+                continue;
+            };
+            if answer == Answer::Accepted {
+                self.bucket.take(now);
+            }
+            let sent = self.sent.remove(at);
+            self.answered(&sent, observations, now);
+        }
+    }
+
+    fn answered(&mut self, sent: &Sent, observations: &Observations, now: Moment) {
+        let waited = Span {
+            first: sent.at,
+            last: now,
+        };
+        if sent.is_current(observations) {
+            (self.inputs).push((now, Input::Answered(sent.path, sent.probe, waited)));
+        }
+        if sent.deadline.is_some() {
+            self.ended(sent.probe, Some(now.since(sent.at)), observations, now);
+        } else if sent.probe.is_of_a_search() {
+            self.search_again(sent, observations, now);
+        }
+    }
+
+    fn give_up(&mut self, observations: &Observations, now: Moment) {
+        self.sent
+            .retain(|sent| sent.deadline.is_some() || now.since(sent.at) < LATE);
+        for at in 0..self.sent.len() {
+            let sent = &mut self.sent[at];
+            let Some(deadline) = sent.deadline.take_if(|deadline| *deadline <= now) else {
+                continue;
+            };
+            sent.dial = None;
+            let (path, probe, waited) = (
+                sent.path,
+                sent.probe,
+                Span {
+                    first: sent.at,
+                    last: deadline,
+                },
+            );
+            if sent.is_current(observations) {
+                self.inputs.push((now, Input::Lost(path, probe, waited)));
+            }
+            self.ended(probe, None, observations, now);
+        }
+    }
+
+    fn ended(
+        &mut self,
+        probe: Probe,
+        rtt: Option<Duration>,
+        observations: &Observations,
+        now: Moment,
+    ) {
+        self.outcomes.push(Outcome {
+            method: probe.method,
+            rtt,
+        });
+        if let (Size::Trying(size), Some((.., search))) = (probe.size, &mut self.search) {
+            search.record(size, rtt.is_some());
+            self.continue_search(observations, now);
+        }
+    }
+
+    fn send(&mut self, id: PeerId, probe: Probe, observations: &Observations) {
+        self.sequence = self.sequence.wrapping_add(1);
+        let at = Moment::now();
+        let found = observations.peer(id).filter(|(overlay, path)| {
+            overlay.link.up && (path.is_programmed() || !probe.method.is_tunnelled())
+        });
+        let sent = found.and_then(|(overlay, path)| {
+            let to = packets::destination(path, probe)?;
+            self.bucket.take(at);
+            // A probe that cannot leave is as lost as any other, and so are the pods' packets.
+            let outcome = self.transmit(observations, overlay, path, probe, to);
+            let dial = outcome
+                .inspect_err(|error| debug!("cannot send {probe:?} to {to}: {error}"))
+                .unwrap_or_default();
+            let patience = match (probe.size, self.search, path.evidence.tunnel.rtt) {
+                (Size::Trying(_), Some((.., search)), Some(rtt)) => search.patience(rtt),
+                _ => PROBE_PATIENCE,
+            };
+            Some(Sent {
+                path: id,
+                probe,
+                to,
+                sequence: self.sequence,
+                at,
+                deadline: Some(at + patience),
+                dial,
+            })
+        });
+        if sent.is_none() && probe.is_of_a_search() {
+            self.search = None;
+        }
+        self.sent.extend(sent);
+    }
+}

@@ -1,0 +1,378 @@
+//! Whom to probe in the next second. Pure.
+
+use std::cmp::Reverse;
+use std::hash::BuildHasher;
+use std::time::Duration;
+
+use foldhash::quality::FixedState;
+
+use super::bucket::PACKETS_PER_SECOND;
+pub use super::visit::every_probe;
+use super::visit::{add_sample, doubts_tcp, probes};
+use crate::base::clock::Moment;
+use crate::checks::routing::delivery::Probe;
+use crate::checks::routing::state::{Observations, PeerId};
+use crate::checks::routing::topology::{Overlay, Path, Reach};
+
+/// Rounds come a little more than a second apart, but not always.
+pub(super) const EACH_ROUND: Duration = Duration::from_millis(900);
+pub(super) const ROUTINE: Duration = Duration::from_millis(2900);
+/// For a peer that is known to ignore some probes.
+const SELDOM: Duration = Duration::from_secs(10);
+/// Peers that had their routine visit, each second. This sets the time of a sweep.
+pub const SWEEP_RATE: usize = 10;
+/// After this many losses a peer has had every kind of probe twice.
+pub(super) const THOROUGH: u64 = 12;
+/// How many peers have their loss measured at once.
+const SAMPLED_AT_ONCE: usize = 2;
+
+/// Why a peer is due, the most pressing first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Need {
+    /// Probes are being lost, or traffic that was answered no longer is. The cause is not known yet.
+    Diagnosis,
+    /// It is lost, and may have come back.
+    Recheck,
+    /// Traffic for it goes unanswered, as it does where a policy denies it.
+    Unanswered,
+    /// A routine visit to a peer with traffic.
+    Busy,
+    Idle,
+}
+
+/// The packets that each may have before the next has any. What is left then goes in the same order.
+const SHARES: [(Need, usize); 5] = [
+    (Need::Diagnosis, 34),
+    (Need::Recheck, 9),
+    (Need::Unanswered, 9),
+    (Need::Busy, 12),
+    (Need::Idle, 4),
+];
+
+pub type Visit = (PeerId, Vec<Probe>);
+
+/// Puts peers of equal need in an order of its own, so that a sweep is a random sample.
+#[derive(Debug)]
+pub struct Schedule(FixedState);
+
+impl Default for Schedule {
+    fn default() -> Self {
+        Self::with_seed(fastrand::u64(..))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Due<'a> {
+    order: (bool, Option<Moment>, u64),
+    overlay: &'a Overlay,
+    path: &'a Path,
+    is_mass_outage: bool,
+}
+
+#[derive(Default)]
+struct Queues<'a> {
+    /// Each is in order, and no longer than a round could take.
+    by_need: [Vec<Due<'a>>; 5],
+    /// One working peer shows whether only some peers are lost, or all.
+    working: Vec<Due<'a>>,
+    sampled: Vec<Due<'a>>,
+}
+
+impl<'a> Queues<'a> {
+    fn add(&mut self, need: Need, due: Due<'a>) {
+        let (queue, most) = (
+            &mut self.by_need[need as usize],
+            PACKETS_PER_SECOND as usize,
+        );
+        if queue
+            .get(most - 1)
+            .is_none_or(|last| due.order < last.order)
+        {
+            queue.truncate(most - 1);
+            queue.insert(queue.partition_point(|it| it.order <= due.order), due);
+        }
+    }
+}
+
+impl Due<'_> {
+    fn visit(&self, now: Moment) -> Visit {
+        let id = PeerId {
+            device: self.overlay.index,
+            name: self.path.name,
+        };
+        (
+            id,
+            probes(self.overlay, self.path, self.is_mass_outage, now),
+        )
+    }
+}
+
+impl Schedule {
+    pub fn with_seed(seed: u64) -> Self {
+        Self(FixedState::with_seed(seed))
+    }
+
+    pub fn next_round(&self, observations: &Observations, now: Moment) -> Vec<Visit> {
+        let mut queues = Queues::default();
+        for overlay in observations.overlays.values().filter(|it| it.link.up) {
+            self.queue(overlay, &mut queues, now);
+        }
+        let Queues {
+            by_need,
+            working,
+            mut sampled,
+        } = queues;
+
+        let mut visits = Vec::new();
+        let is_pressed = by_need[Need::Diagnosis as usize].len() > 2 * SAMPLED_AT_ONCE;
+        sampled.sort_by_key(|it| {
+            let is_overdue = it.path.evidence.visits.last < Some(now - SELDOM)
+                && it.path.evidence.loss.verdict().is_some();
+            (
+                !is_overdue,
+                Reverse(it.path.evidence.loss.urgency(now)),
+                it.order,
+            )
+        });
+        for due in sampled
+            .iter()
+            .take(if is_pressed { 0 } else { SAMPLED_AT_ONCE })
+        {
+            let mut visit = due.visit(now);
+            add_sample(due.path, &mut visit.1, now);
+            visits.push(visit);
+        }
+        let mut spent: usize = visits.iter().map(|(_, probes)| probes.len()).sum();
+        let mut add = |due: &Due<'_>| {
+            let visit =
+                Some(due.visit(now)).filter(|(id, _)| visits.iter().all(|(other, _)| other != id));
+            let packets = visit.as_ref().map_or(0, |(_, probes)| probes.len());
+            visits.extend(visit);
+            packets
+        };
+        spent += working.iter().map(&mut add).sum::<usize>();
+
+        let most = PACKETS_PER_SECOND as usize;
+        let mut queues = by_need.map(|it| it.into_iter().peekable());
+        let mut routine = 0;
+        let shares = SHARES.map(|(need, share)| (need, share, false));
+        // A scraper that a policy denies never ceases to be due, and must not hold up the first sweep.
+        let first_visits = SHARES.map(|(need, _)| (need, usize::MAX, need > Need::Recheck));
+        let leftovers = SHARES.map(|(need, _)| (need, usize::MAX, false));
+        for (need, mut share, only_first) in [shares, first_visits, leftovers].concat() {
+            let is_next = |it: &Due<'_>| !only_first || it.path.evidence.visits.last.is_none();
+            while share > 0 && spent < most {
+                let Some(due) = queues[need as usize].next_if(is_next) else {
+                    break;
+                };
+                // Peers that were never probed may use all that is left.
+                if need >= Need::Busy && due.path.evidence.visits.last.is_some() {
+                    routine += 1;
+                    if routine > SWEEP_RATE {
+                        break;
+                    }
+                }
+                let packets = add(&due);
+                (share, spent) = (share.saturating_sub(packets), spent + packets);
+            }
+        }
+        visits
+    }
+
+    fn queue<'a>(&self, overlay: &'a Overlay, queues: &mut Queues<'a>, now: Moment) {
+        let full_size = |path: &Path| path.evidence.full_size.probes;
+        let newest_loss = overlay
+            .restless()
+            .filter(|it| !it.ignores_ping())
+            .filter_map(|it| Some(full_size(it).lost?.span.first))
+            .max();
+        let is_mass_outage = overlay.has_mass_outage();
+        let is_fresh = newest_loss.is_some_and(|at| now.since(at) < ROUTINE);
+        let has_losses = newest_loss.is_some() || is_mass_outage;
+        let working = (overlay.paths.iter())
+            .take_while(|_| has_losses)
+            .filter(|it| can_probe(it) && full_size(it).answers() && it.working().is_some());
+        let working = working
+            .max_by_key(|it| full_size(it).answered)
+            .map(|it| it.name);
+
+        // A node that has left is probed only if something here still wants it.
+        let has_lost_every_peer = overlay.has_lost_every_peer();
+        let is_wanted =
+            |it: &Path| it.departed.is_none() || has_lost_every_peer || it.pods_in_vain().is_some();
+        for path in overlay
+            .paths
+            .iter()
+            .filter(|it| can_probe(it) && is_wanted(it))
+        {
+            let (need, period, visited) = match path.calm() {
+                Some(calm) => (Need::Idle, ROUTINE, calm.visited),
+                None => {
+                    let (need, period) = need(overlay, path, now);
+                    (need, period, path.evidence.visits.last)
+                }
+            };
+            let is_due = |period| visited.is_none_or(|at| now.since(at) >= period);
+            if !is_due(EACH_ROUND) {
+                continue;
+            }
+            // A diagnosis is finished before the next is begun; the rest take turns.
+            let begun = (need == Need::Diagnosis).then(|| full_size(path).lost);
+            let due = || Due {
+                order: (
+                    (need <= Need::Recheck && !is_busy(path, now))
+                        || (need == Need::Diagnosis && may_have_hung_up(path, now)),
+                    begun.flatten().map(|lost| lost.span.first).or(visited),
+                    self.0.hash_one(path.name),
+                ),
+                overlay,
+                path,
+                is_mass_outage,
+            };
+            if path.calm().is_none() && path.evidence.loss.is_sampling() && path.silence().is_none()
+            {
+                queues.sampled.push(due());
+            }
+            if Some(path.name) == working && need >= Need::Unanswered {
+                queues.working.push(due());
+            } else if is_due(period) || (is_fresh && need >= Need::Busy) {
+                queues.add(need, due());
+            }
+        }
+    }
+}
+
+pub fn can_probe(path: &Path) -> bool {
+    path.can_be_probed()
+}
+
+pub(super) fn is_busy(path: &Path, now: Moment) -> bool {
+    path.evidence.traffic.is_busy(now)
+}
+
+/// Nothing answers the last packet of a connection either, so this is the weakest sign of a fault.
+fn may_have_hung_up(path: &Path, now: Moment) -> bool {
+    let evidence = &path.evidence;
+    let is_lost = evidence
+        .tunnel
+        .probes
+        .lost
+        .or(evidence.full_size.probes.lost)
+        .or(evidence.tcp.syns);
+    is_lost.is_none() && evidence.traffic.heard > Some(now - ROUTINE)
+}
+
+/// Whether its host has been tried since the tunnel fell silent.
+pub(super) fn knows_host(path: &Path) -> bool {
+    let evidence = &path.evidence;
+    path.host_is_silent()
+        || path.entries.host.is_none()
+        || evidence.host.probes.answered > evidence.tunnel.probes.lost.map(|lost| lost.span.first)
+}
+
+/// Pods' traffic was answered until lately and is not now, and no probe has explained that yet.
+pub(super) fn has_stopped_replying(path: &Path, now: Moment) -> bool {
+    const LATELY: Duration = Duration::from_secs(60);
+    let evidence = &path.evidence;
+    let Some(replied) = evidence.last_reply().filter(|at| now.since(*at) < LATELY) else {
+        return false;
+    };
+    let is_unheard = evidence.traffic.sent > evidence.traffic.heard
+        && evidence.tunnel.probes.answered < Some(replied + EACH_ROUND);
+    let tcp = &evidence.tcp;
+    let has_new_syns = path
+        .unanswered_syns()
+        .is_some_and(|syns| tcp.probes.answered < Some(syns.span.first));
+    is_unheard
+        || (has_new_syns
+            && path.entries.takes_ip_probes
+            && !path.entries.reach.is_host()
+            && tcp.probes.losses() < 3)
+}
+
+fn need(overlay: &Overlay, path: &Path, now: Moment) -> (Need, Duration) {
+    let evidence = &path.evidence;
+    if path.departed.is_some() {
+        return (
+            Need::Recheck,
+            if evidence.host.probes.answers() {
+                ROUTINE
+            } else {
+                EACH_ROUND
+            },
+        );
+    }
+    if path.silence().is_some() {
+        let is_retried = |ended| evidence.visits.last > Some(ended) || !is_busy(path, now);
+        let is_known = knows_host(path) && overlay.recovery.ended_outage.is_none_or(is_retried);
+        return (
+            if is_known {
+                Need::Recheck
+            } else {
+                Need::Diagnosis
+            },
+            EACH_ROUND,
+        );
+    }
+    if path
+        .size_silence()
+        .or(path.tcp_silence())
+        .or(path.range_silence())
+        .is_some()
+    {
+        return (Need::Recheck, EACH_ROUND);
+    }
+    let is_new = |losses| (1..THOROUGH).contains(&losses);
+    let full_size_losses = if path.ignores_ping() {
+        0
+    } else {
+        evidence.full_size.probes.losses()
+    };
+    let losses = evidence.tunnel.probes.losses().max(full_size_losses);
+    let range = &evidence.range;
+    let is_searched = match path.entries.reach {
+        Reach::HostAndSubnet => is_new(range.probes.losses()),
+        Reach::HostAndBlocks => {
+            (range.probes.lost.is_some() && !path.is_scanned_in_vain())
+                || is_new(range.bounces.losses())
+        }
+        Reach::Scan => range.probes.lost.is_some() && !path.is_scanned_in_vain(),
+        _ => false,
+    };
+    let doubts_tcp = doubts_tcp(path, now) && evidence.tcp.probes.losses() < 3;
+    let is_unheard = evidence.traffic.sent > evidence.traffic.heard
+        && evidence.visits.last < Some(now - ROUTINE);
+    if is_new(losses)
+        || (is_searched && range.probes.answered.is_some())
+        || has_stopped_replying(path, now)
+        || (doubts_tcp && evidence.tcp.probes.lost.is_some())
+    {
+        (Need::Diagnosis, EACH_ROUND)
+    } else if path.has_detour_to_probe() && !evidence.detour.answers() {
+        let is_known = path.detour_silence().is_some();
+        (
+            if is_known {
+                Need::Recheck
+            } else {
+                Need::Diagnosis
+            },
+            EACH_ROUND,
+        )
+    } else if doubts_tcp || is_unheard || is_searched {
+        (Need::Unanswered, EACH_ROUND)
+    } else if full_size_losses > 0 {
+        // Real traffic often notices a repair first, and the probes must confirm it.
+        let may_be_repaired =
+            evidence.visits.last < evidence.traffic.resumed.map(|at| at + ROUTINE);
+        (
+            Need::Recheck,
+            if may_be_repaired { EACH_ROUND } else { SELDOM },
+        )
+    } else if evidence.awaits_full_size() && !path.ignores_ping() {
+        (Need::Recheck, EACH_ROUND)
+    } else if is_busy(path, now) || !evidence.drops.is_empty() {
+        (Need::Busy, ROUTINE)
+    } else {
+        (Need::Idle, ROUTINE)
+    }
+}

@@ -1,0 +1,300 @@
+//! The sockets that probes leave and replies come in by.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use netvitals_common::overlay::TCP_PROBE_PORT;
+use nix::sys::socket::{
+    ControlMessage, ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg, sendmsg, setsockopt,
+    sockopt,
+};
+use socket2::{Domain, Protocol, Socket, Type};
+
+use super::filter::{self, Field, KEPT_BYTES};
+use super::wire::{self, ETHERTYPE_ARP, Reply, icmp4, icmp6};
+use crate::base::net::{Ifindex, MacAddress, link_address};
+use crate::sys::wakeups::Wakeups;
+
+/// From one socket at a time, so that a flood cannot hold up the watch.
+const MOST_AT_ONCE: usize = 256;
+/// A probe counts against its socket while it waits for a dead host's MAC, which is 3 s. With room
+/// for that many jumbo frames, the probes to living hosts still leave.
+const BUFFER_BYTES: usize = 2 << 20;
+
+pub struct Sockets {
+    /// Sends frames, and receives ARP replies. Bound to IPv6 it would make the kernel copy every
+    /// IPv6 packet, so advertisements come in by `icmp6`.
+    frames: Socket,
+    icmp4: Socket,
+    /// `None` on a host without IPv6.
+    icmp6: Option<Socket>,
+    /// What tells our echo requests from those of others.
+    pub echo_id: u16,
+}
+
+pub fn raw(
+    domain: Domain,
+    kind: Type,
+    protocol: Protocol,
+    wanted: &[&[Field]],
+) -> io::Result<Socket> {
+    let socket = Socket::new(domain, kind.nonblocking(), Some(protocol))?;
+    socket.attach_filter(&filter::any_of(wanted.iter().copied()))?;
+    Ok(socket)
+}
+
+/// For packets that bring their own IP header. It receives nothing.
+pub fn for_whole_packets(to: SocketAddr) -> io::Result<Socket> {
+    let protocol = Protocol::from(libc::IPPROTO_RAW);
+    Socket::new(
+        Domain::for_address(to),
+        Type::RAW.nonblocking(),
+        Some(protocol),
+    )
+}
+
+/// Turns the want of IPv6 into `None`.
+pub fn if_supported(socket: io::Result<Socket>) -> io::Result<Option<Socket>> {
+    match socket {
+        Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Calls `each` with the sender and the first bytes of every packet that is waiting.
+pub fn drain(socket: &Socket, mut each: impl FnMut(IpAddr, &[u8])) {
+    let mut buffer = [MaybeUninit::uninit(); KEPT_BYTES];
+    for _ in 0..MOST_AT_ONCE {
+        let Ok(((packet, _), _, sender)) =
+            rustix::net::recvfrom(socket, &mut buffer, rustix::net::RecvFlags::DONTWAIT)
+        else {
+            return;
+        };
+        let sender = sender.and_then(|sender| SocketAddr::try_from(sender).ok());
+        each(
+            sender.map_or(Ipv4Addr::UNSPECIFIED.into(), |sender| sender.ip()),
+            packet,
+        );
+    }
+}
+
+pub fn send_frame(
+    socket: &Socket,
+    device: Ifindex,
+    to: MacAddress,
+    ethertype: u16,
+    payload: &[u8],
+) -> io::Result<()> {
+    let address = link_address(device, ethertype, to);
+    socket.send_to(payload, &address).map(drop)
+}
+
+impl Sockets {
+    pub fn open(wakeups: &Wakeups) -> io::Result<Self> {
+        // A pid would be the same in two containers.
+        let echo_id = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0) as u16;
+        let arp = Protocol::from(i32::from(ETHERTYPE_ARP.to_be()));
+        let frames = raw(
+            Domain::PACKET,
+            Type::DGRAM,
+            arp,
+            &[&[Field::Half(6, 2), Field::Word(24, 0)]],
+        )?;
+        let icmp4 = raw(
+            Domain::IPV4,
+            Type::RAW,
+            Protocol::ICMPV4,
+            &[
+                &[Field::Byte(20, icmp4::ECHO_REPLY), Field::Half(24, echo_id)],
+                &[
+                    Field::Byte(20, icmp4::TIME_EXCEEDED),
+                    Field::Half(52, echo_id),
+                ],
+                &[
+                    Field::Byte(20, icmp4::UNREACHABLE),
+                    Field::Half(52, echo_id),
+                ],
+            ],
+        )?;
+        let wanted6: [&[Field]; 4] = [
+            &[Field::Byte(0, icmp6::UNREACHABLE), Field::Half(52, echo_id)],
+            &[Field::Byte(0, icmp6::ECHO_REPLY), Field::Half(4, echo_id)],
+            &[Field::Byte(0, icmp6::ADVERTISEMENT)],
+            &[
+                Field::Byte(0, icmp6::TIME_EXCEEDED),
+                Field::Half(52, echo_id),
+            ],
+        ];
+        let icmp6 = if_supported(raw(Domain::IPV6, Type::RAW, Protocol::ICMPV6, &wanted6))?;
+        for socket in [&frames, &icmp4].into_iter().chain(&icmp6) {
+            wakeups.when_readable(socket)?;
+            // Without CAP_NET_ADMIN the usual size stays, which does for all but jumbo frames.
+            let _ = setsockopt(socket, sockopt::SndBufForce, &BUFFER_BYTES);
+            let _ = setsockopt(socket, sockopt::RcvBufForce, &BUFFER_BYTES);
+        }
+        Ok(Self {
+            frames,
+            icmp4,
+            icmp6,
+            echo_id,
+        })
+    }
+
+    /// An ARP reply comes with its sender's MAC.
+    pub fn receive(&self, mut each: impl FnMut(Reply, Option<MacAddress>)) {
+        let mut take = |reply: Option<Reply>, mac| reply.into_iter().for_each(|it| each(it, mac));
+        drain(&self.frames, |_, packet| {
+            take(wire::parse_arp(packet), wire::arp_sender(packet))
+        });
+        drain(&self.icmp4, |_, packet| {
+            take(wire::parse_icmp4(packet), None)
+        });
+        if let Some(socket) = &self.icmp6 {
+            drain(socket, |from, message| {
+                take(wire::parse_icmp6(from, message), None)
+            });
+        }
+    }
+
+    pub fn send_frame(
+        &self,
+        device: Ifindex,
+        to: MacAddress,
+        ethertype: u16,
+        payload: &[u8],
+    ) -> io::Result<()> {
+        send_frame(&self.frames, device, to, ethertype, payload)
+    }
+
+    /// Without a `source`, the kernel chooses one. With `one_hop`, the first router sends it back,
+    /// which is for IPv6 only.
+    pub fn send_echo(
+        &self,
+        (source, to): (Option<IpAddr>, IpAddr),
+        sequence: u16,
+        size: u32,
+        one_hop: bool,
+    ) -> io::Result<()> {
+        let socket = if to.is_ipv4() {
+            &self.icmp4
+        } else {
+            self.icmp6.as_ref().ok_or(io::ErrorKind::Unsupported)?
+        };
+        if to.is_ipv6() {
+            socket.set_unicast_hops_v6(if one_hop { 1 } else { 64 })?;
+        }
+        let ping = wire::echo_request(to, self.echo_id, sequence, size);
+        send_from(socket, source, to, &ping)
+    }
+}
+
+fn send_from(socket: &Socket, source: Option<IpAddr>, to: IpAddr, packet: &[u8]) -> io::Result<()> {
+    let (ipv4, ipv6);
+    let control = match source {
+        None => None,
+        Some(IpAddr::V4(source)) => {
+            let s_addr = u32::from_ne_bytes(source.octets());
+            ipv4 = libc::in_pktinfo {
+                ipi_ifindex: 0,
+                ipi_spec_dst: libc::in_addr { s_addr },
+                ipi_addr: libc::in_addr { s_addr: 0 },
+            };
+            Some(ControlMessage::Ipv4PacketInfo(&ipv4))
+        }
+        Some(IpAddr::V6(source)) => {
+            let s6_addr = source.octets();
+            ipv6 = libc::in6_pktinfo {
+                ipi6_ifindex: 0,
+                ipi6_addr: libc::in6_addr { s6_addr },
+            };
+            Some(ControlMessage::Ipv6PacketInfo(&ipv6))
+        }
+    };
+    let (to, parts) = (
+        SockaddrStorage::from(SocketAddr::new(to, 0)),
+        [io::IoSlice::new(packet)],
+    );
+    sendmsg(
+        socket.as_raw_fd(),
+        &parts,
+        control.as_slice(),
+        MsgFlags::empty(),
+        Some(&to),
+    )?;
+    Ok(())
+}
+
+/// Sends a tunnel packet that we wrapped ourselves. As with the device's own, routers may fragment it.
+pub fn send_encapsulated(to: SocketAddr, payload: &[u8]) -> io::Result<()> {
+    let socket = Socket::new(Domain::for_address(to), Type::DGRAM.nonblocking(), None)?;
+    if to.is_ipv4() {
+        rustix::net::sockopt::set_ip_mtu_discover(
+            &socket,
+            rustix::net::sockopt::Ipv4PathMtuDiscovery::DONT,
+        )?;
+    }
+    socket.send_to(payload, &to.into()).map(drop)
+}
+
+/// A TCP SYN that is on its way.
+pub struct Dial(Socket, IpAddr);
+
+impl Dial {
+    pub fn start(source: Option<IpAddr>, to: IpAddr, wakeups: &Wakeups) -> io::Result<Self> {
+        let to = SocketAddr::new(to, TCP_PROBE_PORT);
+        let socket = Socket::new(Domain::for_address(to), Type::STREAM.nonblocking(), None)?;
+        // The handshake's last ACK is held back and a reset sent instead, so that a server which
+        // listens there never accepts a connection, and logs nothing.
+        socket.set_tcp_quickack(false)?;
+        socket.set_linger(Some(Duration::ZERO))?;
+        match to {
+            SocketAddr::V4(_) => setsockopt(&socket, sockopt::Ipv4RecvErr, &true)?,
+            SocketAddr::V6(_) => setsockopt(&socket, sockopt::Ipv6RecvErr, &true)?,
+        }
+        if let Some(source) = source {
+            socket.bind(&SocketAddr::new(source, 0).into())?;
+        }
+        match socket.connect(&to.into()) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
+            _ => wakeups.when_connected(&socket)?,
+        }
+        Ok(Self(socket, to.ip()))
+    }
+
+    /// `None` while nothing has come back but other hosts' ICMP errors.
+    pub fn answer(&self) -> Option<Answer> {
+        let error = self.0.take_error().ok()?;
+        let Some(error) = error else {
+            return self.0.peer_addr().ok().map(|_| Answer::Accepted);
+        };
+        // A router's "port unreachable" gives the same error as the host's own reset.
+        let is_from_the_host = match self.sender_of_icmp_error() {
+            Some(sender) => sender == self.1,
+            None => error.kind() == io::ErrorKind::ConnectionRefused,
+        };
+        is_from_the_host.then_some(Answer::Reset)
+    }
+
+    fn sender_of_icmp_error(&self) -> Option<IpAddr> {
+        let mut control = nix::cmsg_space!(libc::sock_extended_err, libc::sockaddr_in6);
+        let flags = MsgFlags::MSG_ERRQUEUE | MsgFlags::MSG_DONTWAIT;
+        let error = recvmsg::<()>(self.0.as_raw_fd(), &mut [], Some(&mut control), flags).ok()?;
+        error.cmsgs().ok()?.find_map(|message| match message {
+            ControlMessageOwned::Ipv4RecvErr(_, sender) => {
+                Some(sender?.sin_addr.s_addr.to_ne_bytes().into())
+            }
+            ControlMessageOwned::Ipv6RecvErr(_, sender) => Some(sender?.sin6_addr.s6_addr.into()),
+            _ => None,
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Answer {
+    Reset,
+    /// Closing will cost one more packet.
+    Accepted,
+}

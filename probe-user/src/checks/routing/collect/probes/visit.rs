@@ -1,0 +1,270 @@
+//! Which probes one visit to a peer sends. Pure.
+
+use super::beyond_host;
+use super::schedule::{
+    EACH_ROUND, ROUTINE, SWEEP_RATE, THOROUGH, has_stopped_replying, is_busy, knows_host,
+};
+use crate::base::clock::Moment;
+use crate::checks::routing::delivery::{AS_CONTROL, FLOWS, Method, Probe, Size};
+use crate::checks::routing::topology::{Overlay, Path, Reach};
+
+/// Real SYNs are unanswered, and no probe has lately shown that TCP crosses.
+pub(super) fn doubts_tcp(path: &Path, now: Moment) -> bool {
+    let is_proven = path.evidence.tcp.probes.answers()
+        && path.evidence.tcp.probes.answered_since(now - ROUTINE);
+    path.entries.takes_ip_probes
+        && !path.entries.reach.is_host()
+        && path.unanswered_syns().is_some()
+        && !is_proven
+}
+
+const fn small(method: Method) -> Probe {
+    Probe::of(method, Size::Small)
+}
+
+const fn full(method: Method) -> Probe {
+    Probe::of(method, Size::Full)
+}
+
+/// `count` of the flows. Each visit starts at another, so that no flow is always the last.
+fn flows(path: &Path, count: u8) -> impl Iterator<Item = Probe> {
+    let first = path.evidence.visits.count.wrapping_mul(7) as u8;
+    (0..count).map(move |step| Probe {
+        flow: first.wrapping_add(step) % FLOWS,
+        ..small(Method::Flow)
+    })
+}
+
+pub(super) fn probes(
+    overlay: &Overlay,
+    path: &Path,
+    is_mass_outage: bool,
+    now: Moment,
+) -> Vec<Probe> {
+    if path.departed.is_some() {
+        return [Method::HostEcho, Method::HostTcp].map(small).into();
+    }
+    let mut probes = match is_mass_outage.then(|| fewest_probes(path, now)).flatten() {
+        Some(probes) => probes,
+        None => tunnel_probes(overlay, path, now),
+    };
+    // It goes first, so that its answer is in when the neighbor probe is given up.
+    if probes.contains(&small(Method::Neighbor)) && may_answer_elsewhere(path) {
+        probes.insert(0, small(Method::OtherAddress));
+    }
+    probes.extend(beyond_host::probes(path));
+    if path.has_detour_to_probe() {
+        let losses = path.evidence.detour.losses();
+        probes.push(small(Method::DetourEcho));
+        probes.extend(
+            (losses > 0 || !path.evidence.detour.answers()).then_some(small(Method::DetourTcp)),
+        );
+    }
+    probes
+}
+
+/// A silent peer is asked for its other address at first, and then at every fourth visit.
+fn may_answer_elsewhere(path: &Path) -> bool {
+    let (tunnel, visits) = (&path.evidence.tunnel, path.evidence.visits);
+    tunnel.probes.lost.is_some()
+        && (tunnel.neighbor.lost.is_none() || visits.count % 4 == 2)
+        && path.probed_addresses().1.is_some()
+}
+
+/// With many peers lost, one visit asks all that a cause needs, and each later one a single thing.
+fn fewest_probes(path: &Path, now: Moment) -> Option<Vec<Probe>> {
+    let evidence = &path.evidence;
+    if !path.takes_neighbor_probes
+        || !path.entries.takes_ip_probes
+        || evidence.full_size.too_large.is_some()
+    {
+        return None;
+    }
+    let is_unheard =
+        has_stopped_replying(path, now) && evidence.traffic.sent > evidence.traffic.heard;
+    let methods: &[Method] = match path.silence() {
+        Some(_) if knows_host(path) && !path.host_has_just_returned() => {
+            match evidence.visits.count % 4 {
+                0 if evidence.full_size.prefers_echo || evidence.tunnel.echo.answered.is_some() => {
+                    &[Method::Neighbor, Method::Echo]
+                }
+                1 => &[Method::Neighbor, Method::HostEcho],
+                3 if path.host_is_silent() => &[Method::Neighbor, Method::HostTcp],
+                _ if evidence.full_size.prefers_echo => &[Method::Echo],
+                _ => &[Method::Neighbor],
+            }
+        }
+        _ if evidence.tunnel.probes.lost.is_some() || is_unheard => &[
+            Method::Neighbor,
+            Method::Echo,
+            Method::HostEcho,
+            Method::HostTcp,
+        ],
+        _ if has_stopped_replying(path, now) => &[
+            Method::Neighbor,
+            Method::Echo,
+            Method::Tcp,
+            Method::HostEcho,
+            Method::HostTcp,
+        ],
+        _ => return None,
+    };
+    Some(methods.iter().copied().map(small).collect())
+}
+
+/// Adds what a sample of its losses needs to a visit.
+pub(super) fn add_sample(path: &Path, probes: &mut Vec<Probe>, now: Moment) {
+    let evidence = &path.evidence;
+    if path.entries.takes_ip_probes && evidence.loss.takes_flows() {
+        probes.retain(|probe| probe.method != Method::Flow);
+        probes.extend(flows(path, FLOWS / 2));
+        let control = Probe {
+            flow: AS_CONTROL,
+            ..small(Method::Tcp)
+        };
+        probes.extend(
+            [control; 2]
+                .into_iter()
+                .filter(|_| !path.takes_neighbor_probes),
+        );
+    } else if evidence.full_size.probes.answered_since(now - ROUTINE) {
+        let neighbor = probes
+            .iter_mut()
+            .find(|probe| probe.method == Method::Neighbor);
+        neighbor
+            .into_iter()
+            .for_each(|probe| probe.size = Size::Small);
+    }
+}
+
+/// What one visit sends. An ARP reply does not say which request it answers, so a visit has one
+/// neighbor probe at most, and a small one only where echo cannot be the control.
+fn tunnel_probes(overlay: &Overlay, path: &Path, now: Moment) -> Vec<Probe> {
+    let evidence = &path.evidence;
+    let (by_neighbor, by_ip) = (path.takes_neighbor_probes, path.entries.takes_ip_probes);
+    // Until its MAC is known a probe is a broadcast, which had better be small.
+    if path.entries.reach == Reach::AcrossBridge && evidence.visits.count == 0 {
+        return vec![small(Method::Neighbor)];
+    }
+    let mut probes = Vec::new();
+    let mut add = |wanted: bool, probe: Probe| {
+        if wanted && !probes.contains(&probe) {
+            probes.push(probe);
+        }
+    };
+
+    let is_quiet = evidence.tunnel.probes.lost.is_some();
+    // On a narrow path a lost probe is nothing new, until small ones are lost too.
+    let may_be_cut_off = evidence.tunnel.probes.losses()
+        > if evidence.full_size.too_large.is_some() {
+            2
+        } else {
+            0
+        };
+    // Once all has been tried, one control at a time will do.
+    let in_turn = |turn| {
+        evidence.tunnel.probes.losses() < THOROUGH
+            || path.host_has_just_returned()
+            || evidence.visits.count % 4 == turn
+    };
+    if !is_quiet && evidence.full_size.probes.lost.is_none() {
+        let method = if by_ip && (evidence.full_size.prefers_echo || !by_neighbor) {
+            Method::Echo
+        } else {
+            Method::Neighbor
+        };
+        add(by_ip || by_neighbor, full(method));
+        // Whether TCP probes are answered in good times says what their silence will mean.
+        let is_first_of_few = evidence.visits.count == 0 && overlay.paths.len() <= 2 * SWEEP_RATE;
+        let is_unsettled = !evidence.tcp.probes.answers() && !evidence.tcp.ignores_probes();
+        add(
+            by_ip && is_unsettled && (evidence.tcp_works(now) || is_first_of_few),
+            small(Method::Tcp),
+        );
+        // A sample of the traffic may miss the few SYNs that go unanswered.
+        add(
+            by_ip && overlay.is_skimmed && evidence.tcp.probes.answers(),
+            small(Method::Tcp),
+        );
+    } else if by_ip && evidence.tunnel.echo.lost.is_none() {
+        add(true, small(Method::Echo));
+        add(true, full(Method::Echo));
+        add(by_neighbor, full(Method::Neighbor));
+    } else {
+        add(
+            by_neighbor,
+            if is_quiet
+                || !evidence
+                    .tunnel
+                    .neighbor
+                    .answered_since(now - 2 * EACH_ROUND)
+            {
+                small(Method::Neighbor)
+            } else {
+                full(Method::Neighbor)
+            },
+        );
+        add(
+            by_ip && (in_turn(0) || !by_neighbor || evidence.full_size.prefers_echo),
+            small(Method::Echo),
+        );
+        if may_be_cut_off && by_ip {
+            add(in_turn(1), small(Method::Tcp));
+            add(
+                in_turn(2)
+                    && path.entries.reach == Reach::Neighbor
+                    && path
+                        .entries
+                        .gateway
+                        .is_some_and(|gateway| gateway.is_ipv6()),
+                small(Method::Expiry),
+            );
+        }
+    }
+
+    // One flow at a time looks for a bad path among several, wherever that could hurt.
+    let wants_flow = match is_quiet {
+        true => in_turn(3),
+        false if overlay.paths.len() <= 2 * SWEEP_RATE => true,
+        // The first sweep is the sooner done without.
+        false => is_busy(path, now) && evidence.visits.count > 0,
+    };
+    for probe in flows(path, 1) {
+        add(by_ip && wants_flow && evidence.loss.takes_flows(), probe);
+    }
+
+    if may_be_cut_off {
+        let losses = evidence.host.probes.losses();
+        let is_thorough = losses > 4;
+        add(
+            !is_thorough || evidence.visits.count.is_multiple_of(2),
+            small(Method::HostEcho),
+        );
+        add(
+            losses > 0 && (!is_thorough || !evidence.visits.count.is_multiple_of(2)),
+            small(Method::HostTcp),
+        );
+    }
+    if doubts_tcp(path, now) && path.silence().is_none() {
+        add(true, small(Method::Tcp));
+        add(evidence.tcp.probes.lost.is_some(), small(Method::Echo));
+    }
+    probes
+}
+
+/// A visit for someone who asks about this one path: it tries every step, needed or not.
+pub fn every_probe(overlay: &Overlay, path: &Path, now: Moment) -> Vec<Probe> {
+    let mut probes = probes(overlay, path, false, now);
+    let through_tunnel = [Method::Echo, Method::Tcp]
+        .into_iter()
+        .filter(|_| path.entries.takes_ip_probes && path.departed.is_none());
+    for probe in through_tunnel
+        .chain([Method::HostEcho, Method::HostTcp])
+        .map(small)
+    {
+        if !probes.contains(&probe) {
+            probes.push(probe);
+        }
+    }
+    probes
+}

@@ -1,0 +1,153 @@
+//! Puts the packet programs on devices: by TCX, or as the filter of a packet socket.
+//!
+//! TCX is the cheaper for each packet. But it needs Linux 6.6, and attaching it holds the lock on
+//! every network setting for milliseconds. So a short sample takes a socket on every kernel.
+
+use std::collections::BTreeMap;
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Context, Result};
+use aya::programs::tc::{SchedClassifierLink, TcAttachOptions};
+use aya::programs::{
+    LinkOrder, Program, ProgramError, SchedClassifier, SocketFilter, TcAttachType,
+};
+use socket2::{Domain, Socket, Type};
+use tracing::warn;
+
+use crate::base::net::{Ifindex, MacAddress, link_address};
+use crate::sys::bpf::loader::briefly;
+use crate::sys::bpf::{Loader, Object};
+
+const CLASSIFIERS: [(&str, TcAttachType); 2] = [
+    ("vxlan_egress", TcAttachType::Egress),
+    ("vxlan_ingress", TcAttachType::Ingress),
+];
+const FILTER: &str = "packet_socket";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Watching {
+    #[default]
+    Steadily,
+    Briefly,
+    NotNow,
+}
+
+#[derive(Default)]
+pub struct Attachment {
+    has_tcx: bool,
+    pub has_filter: bool,
+    pub watching: Watching,
+    /// The devices to watch, with their names.
+    devices: BTreeMap<Ifindex, String>,
+    links: BTreeMap<Ifindex, Vec<SchedClassifierLink>>,
+    /// Their filter keeps nothing, so they are never read.
+    sockets: BTreeMap<Ifindex, Socket>,
+    closing: Option<JoinHandle<()>>,
+}
+
+impl Attachment {
+    /// Has the kernel verify the programs that suit it.
+    pub fn prepare(loader: &Loader, object: &mut Object) -> Result<Self> {
+        loader.permit("vxlan")?;
+        let offers_tcx = loader.permit("tcx").is_ok()
+            && (loader.types().answer("bpf_attach_type::BPF_TCX_INGRESS")).is_ok();
+        let has_tcx = offers_tcx
+            && (CLASSIFIERS.iter())
+                .try_for_each(|(name, _)| {
+                    (program::<SchedClassifier>(object, name)?.load()).map_err(briefly)
+                })
+                .inspect_err(|error| {
+                    warn!("watching packets with a packet socket, which costs more, since TCX failed: {error:#}");
+                })
+                .is_ok();
+        let filter = loader
+            .permit(FILTER)
+            .and_then(|()| (program::<SocketFilter>(object, FILTER)?.load()).map_err(briefly))
+            .and_then(|()| packet_socket().map(drop));
+        match filter {
+            Err(error) if !has_tcx => Err(error),
+            filter => Ok(Self {
+                has_tcx,
+                has_filter: filter.is_ok(),
+                ..Self::default()
+            }),
+        }
+    }
+
+    pub fn add(&mut self, index: Ifindex, name: &str) {
+        self.devices.insert(index, name.into());
+    }
+
+    pub fn remove(&mut self, index: Ifindex) {
+        self.devices.remove(&index);
+        self.links.remove(&index);
+        let socket = self.sockets.remove(&index);
+        self.close(Vec::from_iter(socket));
+    }
+
+    /// Gives each device the hook that it should have now. One failure does not stop the rest.
+    pub fn update(&mut self, object: &mut Object) -> Result<()> {
+        let by_tcx = self.has_tcx && self.watching == Watching::Steadily;
+        let by_socket = !by_tcx && self.watching != Watching::NotNow;
+        if !by_tcx {
+            self.links.clear();
+        }
+        if !by_socket {
+            let sockets = std::mem::take(&mut self.sockets);
+            self.close(sockets.into_values().collect());
+        }
+        let attach = |(&index, name): (&Ifindex, &String)| {
+            if by_tcx && !self.links.contains_key(&index) {
+                self.links.insert(index, attach_tcx(object, name)?);
+            } else if by_socket && !self.sockets.contains_key(&index) {
+                self.sockets
+                    .insert(index, attach_socket(object, index, name)?);
+            }
+            Ok(())
+        };
+        self.devices.iter().map(attach).fold(Ok(()), Result::and)
+    }
+
+    /// Closing one waits for every CPU, which would delay the answers to probes.
+    fn close(&mut self, sockets: Vec<Socket>) {
+        if !sockets.is_empty() {
+            let _ = self.closing.take().map(JoinHandle::join);
+            self.closing = thread::Builder::new().spawn(move || drop(sockets)).ok();
+        }
+    }
+}
+
+fn program<'a, P>(object: &'a mut Object, name: &str) -> Result<&'a mut P>
+where
+    &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
+{
+    Ok(object
+        .ebpf
+        .program_mut(name)
+        .with_context(|| format!("no program {name}"))?
+        .try_into()?)
+}
+
+fn attach_tcx(object: &mut Object, device: &str) -> Result<Vec<SchedClassifierLink>> {
+    let attach = |&(name, way): &(&str, _)| {
+        let program = program::<SchedClassifier>(object, name)?;
+        let first = TcAttachOptions::TcxOrder(LinkOrder::first());
+        let link = program.attach_with_options(device, way, first);
+        Ok(program.take_link(link.with_context(|| format!("cannot attach to {device}"))?)?)
+    };
+    CLASSIFIERS.iter().map(attach).collect()
+}
+
+/// With no protocol it gets nothing until it is bound.
+fn packet_socket() -> Result<Socket> {
+    Socket::new(Domain::PACKET, Type::RAW, None)
+        .context("cannot open a packet socket, which takes CAP_NET_RAW")
+}
+
+fn attach_socket(object: &mut Object, index: Ifindex, device: &str) -> Result<Socket> {
+    let socket = packet_socket()?;
+    program::<SocketFilter>(object, FILTER)?.attach(&socket)?;
+    let everything = link_address(index, libc::ETH_P_ALL as u16, MacAddress::ZERO);
+    (socket.bind(&everything)).with_context(|| format!("cannot attach to {device}"))?;
+    Ok(socket)
+}

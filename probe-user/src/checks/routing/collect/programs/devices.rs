@@ -1,0 +1,99 @@
+//! Which devices the programs watch, and how. Pure.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytemuck::Zeroable;
+use netvitals_common::overlay::DeviceRecord;
+use netvitals_common::overlay::device::{BARE, BY_RANGE, SHARED};
+
+use crate::base::net::{Ifindex, MacAddress};
+use crate::base::tables::LinkKind;
+use crate::checks::routing::state::Observations;
+use crate::checks::routing::topology::{Overlay, Transport};
+
+/// Of the devices that each lead to one peer: how many have their drops seen, and their packets.
+const PEER_TUNNELS_WATCHED: usize = 128;
+const PEER_TUNNELS_SAMPLED: usize = 16;
+
+#[derive(Clone, Copy)]
+pub struct Watched {
+    pub settings: DeviceRecord,
+    /// False while only its drops are seen.
+    pub has_packet_hook: bool,
+}
+
+pub fn to_watch(observations: &Observations) -> BTreeMap<Ifindex, Watched> {
+    let mut devices = BTreeMap::new();
+    let mut sampled = BTreeSet::new();
+    let mut of_one_peer = BTreeSet::new();
+    for overlay in observations.overlays.values() {
+        let own_devices =
+            || devices_of_peers(overlay).filter(|_| overlay.transport != Transport::Direct);
+        of_one_peer.extend(own_devices().take(PEER_TUNNELS_WATCHED));
+        if overlay.sampled_since.is_some() {
+            sampled.extend(
+                own_devices()
+                    .take(PEER_TUNNELS_SAMPLED)
+                    .chain([overlay.index]),
+            );
+        }
+    }
+    for (&index, link) in &observations.tables.links {
+        let transport = || {
+            Some(
+                observations
+                    .overlays
+                    .get(&observations.overlay_index(index))?
+                    .transport,
+            )
+        };
+        let is_sampled = sampled.contains(&index);
+        let ethernet_or_bare = if link.mac.is_some() { 0 } else { BARE };
+        let (flow_based, traits, has_packet_hook) = match (link.kind, transport()) {
+            (LinkKind::Vxlan(vxlan), _) => (vxlan.flow_based, 0, true),
+            (LinkKind::Geneve { .. }, Some(_)) => (true, 0, true),
+            (LinkKind::Ipip { .. } | LinkKind::WireGuard, Some(_)) => (true, BY_RANGE | BARE, true),
+            (LinkKind::PeerTunnel(_), _) if of_one_peer.contains(&index) => {
+                (true, BY_RANGE | ethernet_or_bare, is_sampled)
+            }
+            (_, Some(Transport::Direct)) => {
+                (true, BY_RANGE | SHARED | ethernet_or_bare, is_sampled)
+            }
+            _ => continue,
+        };
+        let settings = DeviceRecord {
+            mac: link.mac.unwrap_or(MacAddress::ZERO).0,
+            flow_based: flow_based.into(),
+            traits,
+            ..DeviceRecord::zeroed()
+        };
+        devices.insert(
+            index,
+            Watched {
+                settings,
+                has_packet_hook,
+            },
+        );
+    }
+    let pods = &observations.pod_drops;
+    let of_pod = Watched {
+        settings: DeviceRecord {
+            flow_based: 1,
+            ..DeviceRecord::zeroed()
+        },
+        has_packet_hook: pods.sampled_since.is_some(),
+    };
+    devices.extend(pods.links().map(|link| (link, of_pod)));
+    devices
+}
+
+/// Those of peers in doubt come first.
+fn devices_of_peers(overlay: &Overlay) -> impl Iterator<Item = Ifindex> {
+    let paths = overlay
+        .paths
+        .iter()
+        .filter(|_| overlay.transport.is_sampled());
+    let doubted = paths.clone().filter(|it| it.working().is_none());
+    let working = paths.filter(|it| it.working().is_some());
+    doubted.chain(working).filter_map(|it| it.entries.device)
+}

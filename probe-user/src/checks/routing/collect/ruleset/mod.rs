@@ -1,0 +1,194 @@
+//! Reads netfilter's rules, from nf_tables and from iptables-legacy. Only the chains that packets can
+//! reach from a hook are read, which leaves out the thousands that Services have.
+
+mod legacy;
+mod nftables;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::io;
+
+use ipnet::IpNet;
+
+use crate::checks::routing::state::{
+    Effect, FirewallRule, FirewallTable, Hook, MAX_FIREWALL_RULES, Nat,
+};
+
+/// In one reading.
+const MAX_CHAINS: usize = 4096;
+const MAX_RULES_IN_A_CHAIN: usize = 65_536;
+/// kube-proxy has this chain in every mode but nftables, where it has a table of its own.
+const SERVICES_CHAIN: &str = "KUBE-SERVICES";
+const SERVICES_TABLE: &str = "kube-proxy";
+
+/// A chain that packets enter from a hook.
+struct BaseChain {
+    table: FirewallTable,
+    name: String,
+    hook: Hook,
+    drops_by_policy: bool,
+    policy_packets: Option<u64>,
+}
+
+#[derive(Clone, Default)]
+struct ParsedRule {
+    effect: Option<Effect>,
+    /// The chains that it may go on to.
+    jumps: Vec<String>,
+    packets: Option<u64>,
+    source: Option<(IpNet, bool)>,
+    tests_mark: bool,
+}
+
+/// Changes whenever a rule does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Generation(Option<u32>, Option<legacy::Fingerprint>);
+
+pub fn nat_generation() -> io::Result<Generation> {
+    Ok(Generation(
+        nftables::generation()?,
+        legacy::nat_fingerprint()?,
+    ))
+}
+
+/// Those whose counter is 0 are left out.
+pub fn dropping_rules() -> io::Result<Vec<FirewallRule>> {
+    let wanted = |base: &&BaseChain| base.hook != Hook::Postrouting && base.table.name != "nat";
+    let mut walk = Walk::default();
+    let chains = nftables::Chains::list()?;
+    for base in chains.bases.iter().filter(wanted) {
+        walk.from(base, |chain| chains.rules(&base.table, chain))?;
+    }
+    for table in legacy::tables("filter")? {
+        for base in table.bases.iter().filter(wanted) {
+            walk.from(base, |chain| Ok(table.rules(chain)))?;
+        }
+    }
+    walk.found.retain(|rule| rule.effect != Effect::Masquerade);
+    Ok(walk.found)
+}
+
+pub fn nat() -> io::Result<Nat> {
+    let wanted = |base: &&BaseChain| base.hook == Hook::Postrouting && base.table.family != "ip6";
+    let mut walk = Walk::default();
+    let chains = nftables::Chains::list()?;
+    let mut has_services = chains.has_services;
+    for base in chains.bases.iter().filter(wanted) {
+        walk.from(base, |chain| chains.rules(&base.table, chain))?;
+    }
+    for table in legacy::tables("nat")? {
+        has_services |= table.has_chain(SERVICES_CHAIN);
+        for base in table.bases.iter().filter(wanted) {
+            walk.from(base, |chain| Ok(table.rules(chain)))?;
+        }
+    }
+    walk.found.retain(|rule| rule.effect == Effect::Masquerade);
+    // The counters would make every reading differ from the last.
+    walk.found.iter_mut().for_each(|rule| rule.packets = None);
+    Ok(Nat {
+        masquerades: walk.found,
+        has_services,
+    })
+}
+
+#[derive(Default)]
+struct Walk {
+    /// Base chains first, and each chain from its end, where the rule for all other packets is.
+    found: Vec<FirewallRule>,
+    chains_read: usize,
+}
+
+impl Walk {
+    fn from(
+        &mut self,
+        base: &BaseChain,
+        rules_of: impl Fn(&str) -> io::Result<Vec<ParsedRule>>,
+    ) -> io::Result<()> {
+        if base.drops_by_policy {
+            let policy = ParsedRule {
+                effect: Some(Effect::Drop),
+                packets: base.policy_packets,
+                ..ParsedRule::default()
+            };
+            self.keep(base, &base.name, None, &policy)?;
+        }
+        let (mut left, mut known) = (VecDeque::from([base.name.clone()]), BTreeSet::new());
+        while let Some(chain) = left.pop_front() {
+            self.chains_read += 1;
+            if self.chains_read > MAX_CHAINS {
+                return Err(too_many(MAX_CHAINS, "chains"));
+            }
+            for (at, rule) in rules_of(&chain)?.iter().enumerate().rev() {
+                self.keep(base, &chain, Some(at + 1), rule)?;
+                left.extend(
+                    rule.jumps
+                        .iter()
+                        .filter(|it| known.insert((*it).clone()))
+                        .cloned(),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn keep(
+        &mut self,
+        base: &BaseChain,
+        chain: &str,
+        position: Option<usize>,
+        rule: &ParsedRule,
+    ) -> io::Result<()> {
+        let is_idle = |effect: &Effect| *effect != Effect::Masquerade && rule.packets == Some(0);
+        let Some(effect) = rule.effect.filter(|it| !is_idle(it)) else {
+            return Ok(());
+        };
+        if self.found.len() == MAX_FIREWALL_RULES {
+            return Err(too_many(
+                MAX_FIREWALL_RULES,
+                "rules that drop or masquerade",
+            ));
+        }
+        self.found.push(FirewallRule {
+            hook: base.hook,
+            table: FirewallTable {
+                name: shown(&base.table.name),
+                ..base.table.clone()
+            },
+            chain: shown(chain),
+            position,
+            effect,
+            packets: rule.packets,
+            source: rule.source,
+            tests_mark: rule.tests_mark,
+        });
+        Ok(())
+    }
+}
+
+fn shown(name: &str) -> String {
+    crate::base::text::printable(name, 256)
+}
+
+fn too_many(limit: usize, what: &str) -> io::Error {
+    io::Error::other(format!("it has more than {limit} {what}"))
+}
+
+/// By the kernel's number for it. Few rules drop before routing, and those are not looked for.
+fn hook(number: u32) -> Option<Hook> {
+    match number {
+        1 => Some(Hook::Input),
+        2 => Some(Hook::Forward),
+        3 => Some(Hook::Output),
+        4 => Some(Hook::Postrouting),
+        _ => None,
+    }
+}
+
+/// Of an iptables target, which nf_tables runs too.
+fn effect_of_target(name: &[u8]) -> Option<Effect> {
+    match name {
+        b"REJECT" => Some(Effect::Drop),
+        b"NFQUEUE" => Some(Effect::Queue),
+        b"MASQUERADE" | b"SNAT" => Some(Effect::Masquerade),
+        _ => None,
+    }
+}

@@ -1,0 +1,113 @@
+//! Takes each second's sums from the kernel programs to the observations, metrics and events.
+
+use std::cell::LazyCell;
+
+use anyhow::Result;
+
+use super::{RoutingWatch, events, sysctls};
+use crate::base::clock::Moment;
+use crate::checks::routing::delivery::Reason;
+use crate::checks::routing::state::Input;
+use crate::contract::event::{Layer, What};
+use crate::engine::settings::Purpose;
+
+/// The history needs only a few of a second's drops and misses; `trace` gets them all.
+const EVENTS_FOR_HISTORY: usize = 8;
+
+impl RoutingWatch {
+    pub(super) fn read_signals(&mut self, now: Moment) -> Result<()> {
+        let Self {
+            context,
+            routing,
+            metrics,
+            totals: carried,
+            reasons,
+            ..
+        } = self;
+        let Some(programs) = self
+            .programs
+            .as_mut()
+            .filter(|programs| programs.traffic.devices().next().is_some())
+        else {
+            return Ok(());
+        };
+        let is_traced = context.settings.purpose == Purpose::Trace;
+        let mut allowance = if is_traced {
+            usize::MAX
+        } else {
+            EVENTS_FOR_HISTORY
+        };
+        let mut emit = |event: &dyn Fn() -> What| {
+            if let Some(rest) = allowance.checked_sub(1) {
+                allowance = rest;
+                context.events.emit(now, event());
+            }
+        };
+
+        // Drops come first: a round trip or a forwarded packet in the same second outweighs them.
+        let totals = programs.drops.totals()?;
+        if !totals.is_empty() {
+            totals
+                .into_iter()
+                .for_each(|(reason, count)| metrics.dropped(reason, count));
+            let conntrack = LazyCell::new(sysctls::conntrack);
+            programs.drops.details(|dropped, sample| {
+                let dropped = reasons.complete(dropped, &sample, &routing.observations.tables, now);
+                let is_netfilter = dropped.reason == Reason::NETFILTER;
+                let conntrack = is_netfilter.then(|| *conntrack).flatten();
+                routing.apply(now, Input::Dropped(dropped, conntrack));
+                let observations = &routing.observations;
+                if let Some((device, mac)) = dropped.l2_miss(&observations.tables) {
+                    metrics.missed(device, Layer::L2, dropped.count);
+                    emit(&|| events::l2_miss(observations, device, mac, dropped.count));
+                }
+                emit(&|| events::dropped(observations, &dropped, &sample));
+            })?;
+        }
+        programs.misses(|device, address, count| {
+            routing.apply(now, Input::Missed(device, address, count));
+            metrics.missed(device, Layer::L3, count);
+            emit(&|| events::l3_miss(&routing.observations, device, address, count));
+        })?;
+
+        let (mut has_sent, mut has_received) = (false, false);
+        for (device, traffic) in programs.traffic.of_devices()? {
+            carried.add_from_programs(device, traffic.sent, traffic.received);
+            (has_sent, has_received) = (
+                has_sent || traffic.sent.packets > 0,
+                has_received || traffic.received.packets > 0,
+            );
+            if traffic.forwarded > 0 {
+                routing.apply(now, Input::Forwarded(device));
+            }
+            if traffic.opened.inbound || traffic.opened.outbound {
+                routing.apply(now, Input::Opened(device, traffic.opened));
+            }
+        }
+        if has_sent || has_received {
+            programs.traffic.of_peers(|device, peer, activity| {
+                routing.apply(now, Input::Traffic(device, peer, *activity));
+                if is_traced {
+                    events::traffic(&routing.observations, device, peer, activity)
+                        .for_each(|event| context.events.emit(now, event));
+                }
+            })?;
+        }
+        if has_received {
+            programs
+                .traffic
+                .arrivals(|device, arrival| routing.apply(now, Input::Arrival(device, arrival)))?;
+        }
+
+        for (map, lost) in programs.overflows() {
+            context.losses.add(map, lost);
+            if lost > 0 {
+                self.lost_sight = Some((
+                    format!("{map} is full, so some packets are not looked at"),
+                    now,
+                ));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,150 @@
+//! Keeps the copy of the kernel's tables right, and knows when only a new snapshot can.
+
+use std::io;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use crate::base::clock::Moment;
+use crate::base::net::Ifindex;
+use crate::base::tables::{Change, Link, LinkKind};
+use crate::checks::routing::model::Routing;
+use crate::checks::routing::state::Input;
+use crate::engine::losses::Losses;
+use crate::engine::watch::Context;
+use crate::engine::watch::feed::Feed;
+use crate::sys::netlink::{self, Netlink};
+
+/// Some changes are never told, such as the routes that go with a nexthop object.
+const REFRESH: Duration = Duration::from_secs(300);
+const AFTER_A_TORN_ONE: Duration = Duration::from_secs(1);
+/// On a node whose tables never rest, a snapshot may never be whole.
+const MAX_TORN_IN_A_ROW: u8 = 4;
+/// So many routes take long to read, and some always change meanwhile. They are checked only once.
+const MANY_ROUTES: usize = 20_000;
+
+pub struct TableReader {
+    netlink: Netlink,
+    losses: Losses,
+    next_snapshot: Moment,
+    has_overflowed: bool,
+    torn_in_a_row: u8,
+    failure: Option<io::Error>,
+}
+
+impl TableReader {
+    pub fn open(context: &Context) -> io::Result<Self> {
+        let netlink = Netlink::subscribe()?;
+        context.wakeups.when_readable(&netlink)?;
+        context.losses.add("netlink", 0);
+        let losses = context.losses.clone();
+        Ok(Self {
+            netlink,
+            losses,
+            next_snapshot: Moment::BOOT,
+            has_overflowed: false,
+            torn_in_a_row: 0,
+            failure: None,
+        })
+    }
+
+    /// Applies the notifications that are waiting, and tells `gone` of each device that has left.
+    pub fn receive(
+        &mut self,
+        routing: &mut Feed<Routing>,
+        now: Moment,
+        mut gone: impl FnMut(Ifindex),
+    ) {
+        let mut is_unclear = false;
+        let received = self.netlink.receive(|change| {
+            let tables = &routing.observations.tables;
+            // The neighbors of other devices change all the time, and mean nothing here.
+            if change
+                .neighbor_device()
+                .is_some_and(|it| tables.vxlan(it).is_none())
+            {
+                return;
+            }
+            match change {
+                Change::LinkGone { index, .. } => gone(index),
+                // One that comes from another namespace brings its FDB along, untold.
+                Change::Link(
+                    index,
+                    Link {
+                        kind: LinkKind::Vxlan(_),
+                        ..
+                    },
+                ) => {
+                    is_unclear |= tables.vxlan(index).is_none();
+                }
+                // Routes may go with it, untold.
+                Change::AddressGone(index, IpNet::V4(_)) => {
+                    is_unclear |= tables.routes.has_any_through(index);
+                }
+                _ => {}
+            }
+            routing.apply(now, Input::Change(change));
+        });
+        match received {
+            Ok(gaps) => {
+                if gaps.overflowed {
+                    self.losses.add("netlink", 1);
+                }
+                self.has_overflowed |= gaps.overflowed;
+                is_unclear |= gaps.overflowed || gaps.unclear;
+            }
+            Err(error) => (self.failure, is_unclear) = (Some(error), true),
+        }
+        if is_unclear {
+            self.next_snapshot = now;
+        }
+    }
+
+    /// Returns whether it took one to make up for lost notifications.
+    pub fn snapshot_if_due(&mut self, routing: &mut Feed<Routing>, now: Moment) -> bool {
+        if now < self.next_snapshot {
+            return false;
+        }
+        if self.has_overflowed {
+            self.netlink.discard();
+        }
+        let before = routing.observations.tables.sizes();
+        routing.apply(now, Input::SnapshotBegan);
+        match netlink::read_tables(|entry| routing.apply(now, Input::SnapshotEntry(entry))) {
+            Ok(interrupted) => {
+                routing.apply(now, Input::SnapshotEnded);
+                let tables = &routing.observations.tables;
+                // A dump can skip entries without saying so, as when another namespace changes the
+                // neighbor table that all share. So one that brings news is checked by another.
+                let is_torn = interrupted || tables.sizes() != before;
+                self.losses.add("tables", tables.turned_away);
+                let is_large = tables.routes.count() > MANY_ROUTES;
+                let retries = if is_large { 1 } else { MAX_TORN_IN_A_ROW };
+                let is_retried = is_torn && self.torn_in_a_row < retries;
+                self.torn_in_a_row = if is_retried {
+                    self.torn_in_a_row + 1
+                } else {
+                    0
+                };
+                self.next_snapshot = now
+                    + if is_retried {
+                        AFTER_A_TORN_ONE
+                    } else {
+                        REFRESH
+                    };
+                self.failure = None;
+                std::mem::take(&mut self.has_overflowed)
+            }
+            Err(error) => {
+                self.failure = Some(error);
+                false
+            }
+        }
+    }
+
+    pub fn read_error(&self) -> Option<String> {
+        self.failure
+            .as_ref()
+            .map(|error| format!("cannot read the kernel's tables: {error}"))
+    }
+}

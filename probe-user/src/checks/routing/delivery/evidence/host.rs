@@ -1,0 +1,36 @@
+//! Whether the peer's host answers outside the tunnel.
+
+use crate::base::clock::Moment;
+use crate::checks::routing::delivery::Trial;
+
+/// A host is silent after this many probes, which is ping and TCP twice each.
+const TRIES: u64 = 4;
+
+#[derive(Clone, Debug, Default)]
+pub struct Host {
+    pub probes: Trial,
+    /// When it last answered again after a silence.
+    pub returned: Option<Moment>,
+    /// When it was taken as silent after one try of each kind.
+    presumed_silent: Option<Moment>,
+}
+
+impl Host {
+    pub fn is_silent(&self) -> bool {
+        self.probes.losses() >= TRIES || self.presumed_silent > self.probes.answered
+    }
+
+    /// Among many lost peers there are no probes to spare for a second try.
+    pub fn settle_for_one_try(&mut self) {
+        if let Some(lost) = self.probes.lost.filter(|it| it.count >= TRIES / 2) {
+            self.presumed_silent = Some(lost.span.last);
+        }
+    }
+
+    pub(super) fn answered(&mut self, now: Moment) {
+        if self.is_silent() {
+            self.returned = Some(now);
+        }
+        self.probes.answer(now);
+    }
+}

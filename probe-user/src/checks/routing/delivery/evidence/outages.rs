@@ -1,0 +1,52 @@
+//! The latest time in which nothing at all crossed a path that works again.
+
+use std::time::Duration;
+
+use crate::base::clock::Moment;
+use crate::checks::routing::delivery::Streak;
+
+/// Three rounds of probes without any answer.
+const SHORTEST: Duration = Duration::from_millis(2500);
+/// A link flaps if it is lost again within this.
+const FLAPPING: Duration = Duration::from_secs(10);
+/// For this long after its end an outage is news to the rules.
+const NEWS: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Outage {
+    pub probes: Streak,
+    /// Whether the probes straight to its host were lost too.
+    pub took_the_host: bool,
+    follows_another: bool,
+    ended: Moment,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Outages(Option<Box<Outage>>);
+
+impl Outages {
+    /// An answer ends the losses of `probes`. Returns whether those were an outage.
+    pub(super) fn note_answer(
+        &mut self,
+        probes: Option<Streak>,
+        host: Option<Streak>,
+        now: Moment,
+    ) -> bool {
+        let Some(probes) = probes.filter(|it| it.count >= 3 && it.span.length() >= SHORTEST) else {
+            return false;
+        };
+        let is_close = |it: &Outage| probes.span.first.since(it.probes.span.last) < FLAPPING;
+        self.0 = Some(Box::new(Outage {
+            probes,
+            took_the_host: host.is_some_and(|it| it.span.last > probes.span.first),
+            follows_another: self.0.as_deref().is_some_and(is_close),
+            ended: now,
+        }));
+        true
+    }
+
+    /// One that has just ended, and came soon after another.
+    pub fn flap(&self, now: Moment) -> Option<Outage> {
+        (self.0.as_deref().copied()).filter(|it| it.follows_another && now.since(it.ended) <= NEWS)
+    }
+}

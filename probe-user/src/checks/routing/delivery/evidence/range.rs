@@ -1,0 +1,51 @@
+//! Whether the addresses of a peer's pods are reached, apart from its host or its tunnel.
+
+use std::time::Duration;
+
+use crate::base::clock::{Moment, Span};
+use crate::checks::routing::delivery::{Streak, Trial};
+
+#[derive(Clone, Debug, Default)]
+pub struct PodRange {
+    /// A visit's probes count as one.
+    pub probes: Trial,
+    pub bounces: Trial,
+    /// The position of the latest address that answered, or that a packet came from.
+    pub witness: Option<u8>,
+    /// How many other addresses have been tried since one answered.
+    pub misses: u16,
+    /// Samples of packets from its pods to ours, since its entry went.
+    pub callers: Option<Streak>,
+}
+
+impl PodRange {
+    pub(super) fn answered(&mut self, position: u8, now: Moment) {
+        self.probes.answer(now);
+        (self.witness, self.misses, self.bounces.lost) = (Some(position), 0, None);
+    }
+
+    pub(super) fn age(&mut self, gap: Duration, now: Moment) {
+        let gap = gap.max(Duration::from_secs(20));
+        self.callers.take_if(|it| it.has_paused(gap, now));
+    }
+
+    pub(super) fn forget_losses(&mut self) {
+        (self.probes.lost, self.bounces.lost, self.misses) = (None, None, 0);
+    }
+
+    /// Returns whether this is the first loss of its visit.
+    pub(super) fn lost(&mut self, position: u8, waited: Span) -> bool {
+        if self
+            .probes
+            .answered_since(waited.first - Trial::TOGETHER - Trial::TOGETHER)
+        {
+            return false;
+        }
+        self.misses = self
+            .misses
+            .saturating_add((self.witness != Some(position)).into());
+        let is_next_visit = (self.probes.lost)
+            .is_none_or(|it| waited.last > it.span.last + Trial::TOGETHER + Trial::TOGETHER);
+        is_next_visit && self.probes.lose(waited)
+    }
+}

@@ -1,0 +1,56 @@
+//! Whether anything at all crosses a path.
+
+use std::time::Duration;
+
+use crate::base::clock::Moment;
+use crate::checks::routing::delivery::Trial;
+
+#[derive(Clone, Debug, Default)]
+pub struct Tunnel {
+    /// Every probe through the tunnel, taken together.
+    pub probes: Trial,
+    /// These two count small probes only.
+    pub neighbor: Trial,
+    pub echo: Trial,
+    pub rtt: Option<Duration>,
+    /// When it last answered again after a time in which nothing crossed.
+    pub returned: Option<Moment>,
+    /// True while probes go to the address of the peer's bridge, in place of its tunnel address.
+    pub probes_bridge: bool,
+    /// When the one of those two that is not probed last answered.
+    pub other_answered: Option<Moment>,
+}
+
+impl Tunnel {
+    /// Returns whether this ends a time in which nothing crossed.
+    pub(super) fn answered(&mut self, rtt: Duration, now: Moment) -> bool {
+        let takes_only_ping = self.neighbor.answered.is_none() && self.neighbor.lost.is_none();
+        let was_silent = self.echo.losses() >= 2 && self.probes.losses() >= 4;
+        let has_returned = was_silent && self.neighbor.losses() >= 2;
+        if has_returned {
+            (self.returned, self.echo.lost) = (Some(now), None);
+        }
+        self.probes.answer(now);
+        self.rtt = Some(rtt);
+        has_returned || (was_silent && takes_only_ping)
+    }
+
+    /// Turns to the other address, if it alone has answered since a lost probe was `sent`.
+    /// Returns whether it did.
+    pub(super) fn turn_to_other_address(&mut self, sent: Moment) -> bool {
+        let since = sent - Trial::TOGETHER;
+        let is_alone = !self.probes.answered_since(since);
+        let Some(at) = self
+            .other_answered
+            .take()
+            .filter(|at| *at >= since && is_alone)
+        else {
+            return false;
+        };
+        self.probes_bridge = !self.probes_bridge;
+        self.probes.answer(at);
+        self.neighbor.answer(at);
+        self.echo.lost = None;
+        true
+    }
+}

@@ -1,0 +1,18 @@
+//! What probes and real traffic show of one path: does it work, is it silent, or does it lose packets?
+//!
+//! It does no I/O, and knows no network plugin, device or transport.
+
+mod activity;
+mod dropped;
+mod evidence;
+mod probe;
+mod streak;
+
+pub use self::activity::{Activity, Directions, Volume};
+pub use self::dropped::{Dropped, DroppedSyn, Packet, Reason};
+pub use self::evidence::{
+    AS_CONTROL, DropEvidence, Evidence, FLOWS, Handshake, LossVerdict, REPORTING_DELAY,
+    has_shared_loss_ended,
+};
+pub use self::probe::{Method, PROBE_PATIENCE, Probe, Size};
+pub use self::streak::{Recovery, Streak, Trial};

@@ -1,0 +1,102 @@
+//! Evidence that repeats.
+
+use std::time::Duration;
+
+use super::PROBE_PATIENCE;
+use crate::base::clock::{Moment, Span};
+
+/// Something that happened `count` times, with nothing to the contrary in between.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Streak {
+    pub span: Span,
+    pub count: u64,
+}
+
+impl Streak {
+    pub fn extend(streak: &mut Option<Self>, span: Span, count: u64) {
+        streak
+            .get_or_insert(Self { span, count: 0 })
+            .add(span, count);
+    }
+
+    pub fn add(&mut self, span: Span, count: u64) {
+        *self = Self {
+            span: self.span.join(span),
+            count: self.count.saturating_add(count),
+        };
+    }
+
+    pub fn has_paused(&self, gap: Duration, now: Moment) -> bool {
+        now.since(self.span.last) > gap
+    }
+}
+
+/// How probes of one kind have fared.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Trial {
+    pub answered: Option<Moment>,
+    /// The probes lost since, from when the first was sent until the last was given up.
+    pub lost: Option<Streak>,
+}
+
+impl Trial {
+    /// Probes that leave together count as one try: one answer outweighs its companions' loss.
+    pub(super) const TOGETHER: Duration = Duration::from_millis(400);
+
+    pub fn answer(&mut self, now: Moment) {
+        *self = Self {
+            answered: Some(now),
+            lost: None,
+        };
+    }
+
+    /// Returns whether the loss counts.
+    pub fn lose(&mut self, waited: Span) -> bool {
+        let counts = !self.answered_since(waited.first - Self::TOGETHER);
+        if counts {
+            Streak::extend(&mut self.lost, waited, 1);
+        }
+        counts
+    }
+
+    pub fn losses(&self) -> u64 {
+        self.lost.map_or(0, |lost| lost.count)
+    }
+
+    pub fn answered_since(&self, moment: Moment) -> bool {
+        self.answered.is_some_and(|answered| answered >= moment)
+    }
+
+    /// Whether the latest probe was answered.
+    pub fn answers(&self) -> bool {
+        self.answered.is_some() && self.lost.is_none()
+    }
+}
+
+/// Notices the end of an outage that hit every peer. Thousands of them cannot be probed again at
+/// once, and until they are, their old losses must not become a finding each.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Recovery {
+    pub last: Option<Moment>,
+    pub ended_outage: Option<Moment>,
+}
+
+impl Recovery {
+    pub fn note_round_trip(&mut self, now: Moment, peers_are_lost: impl FnOnce() -> bool) {
+        const PAUSE: Duration = Duration::from_secs(3);
+        if self
+            .last
+            .replace(now)
+            .is_none_or(|last| now.since(last) > PAUSE)
+            && peers_are_lost()
+        {
+            self.ended_outage = Some(now);
+        }
+    }
+
+    /// Whether all of these probes were sent before the outage ended.
+    pub fn outdates(&self, lost: Span) -> bool {
+        self.ended_outage
+            .is_some_and(|ended_outage| lost.last <= ended_outage + PROBE_PATIENCE)
+    }
+}

@@ -1,0 +1,180 @@
+//! What a rule about one peer is given to look at.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::fault::tally;
+use crate::base::clock::{Moment, Span};
+use crate::base::tables::Tables;
+use crate::base::text::{shell_word, some_of};
+use crate::checks::routing::delivery::{DropEvidence, Streak};
+use crate::checks::routing::state::Suspects;
+use crate::checks::routing::topology::roster::Roster;
+use crate::checks::routing::topology::{Arrival, Mismatch, Outer, Overlay, Path, PeerName};
+
+#[derive(Clone, Copy)]
+pub struct PeerContext<'a> {
+    pub tables: &'a Tables,
+    pub suspects: &'a Suspects,
+    pub roster: &'a Roster,
+    pub overlay: &'a Overlay,
+    pub path: &'a Path,
+    /// The unexpected packets that concern this peer.
+    pub unexpected: &'a [Unexpected],
+    pub now: Moment,
+}
+
+#[derive(Clone, Copy)]
+pub enum Unexpected {
+    Arrival(Mismatch, Arrival, Streak),
+    /// The reverse-path filter dropped inner packets from this source.
+    Filtered(IpAddr, Streak),
+}
+
+/// One or two drops happen on any node.
+pub const FEW: u64 = 3;
+
+impl PeerContext<'_> {
+    pub fn device(&self) -> &str {
+        self.overlay.name()
+    }
+
+    /// For a command.
+    pub fn quoted_device(&self) -> Cow<'_, str> {
+        shell_word(self.device())
+    }
+
+    pub fn outer(&self) -> Outer {
+        self.overlay.transport.outer()
+    }
+
+    pub fn way_of_probes(&self) -> String {
+        match (self.outer(), self.path.entries.gateway) {
+            (Outer::None, Some(gateway)) => format!("sent to {gateway}"),
+            _ => "sent through the tunnel".into(),
+        }
+    }
+
+    /// A state that is read afresh each time.
+    pub fn at_present(&self) -> Span {
+        Span::at(self.now)
+    }
+
+    /// The peer's underlay address where known, or else the best name that it has.
+    pub fn subject(&self) -> String {
+        match (self.path.node.host, self.path.name) {
+            (Some(address), _) | (None, PeerName::Gateway(address) | PeerName::Host(address)) => {
+                address.to_string()
+            }
+            (None, PeerName::Mac(mac)) => mac.to_string(),
+        }
+    }
+
+    /// Its pod ranges.
+    pub fn pods(&self) -> String {
+        match (self.path.node.ranges.is_empty(), self.path.entries.gateway) {
+            (false, _) => some_of(&self.path.node.ranges),
+            (true, Some(gateway)) => format!("the pods behind {gateway}"),
+            (true, None) => format!("the pods on {}", self.subject()),
+        }
+    }
+
+    /// As [`Path::silence`], unless the overlay has come back to life and this peer has not
+    /// been tried since.
+    pub fn silence(&self) -> Option<Span> {
+        // Heavy loss has such moments.
+        let is_chance = |it: &Span| {
+            it.length() < Duration::from_secs(4) && self.path.evidence.loss.verdict().is_some()
+        };
+        self.path
+            .silence()
+            .filter(|it| !self.awaits_retrial() && !is_chance(it))
+    }
+
+    pub fn awaits_retrial(&self) -> bool {
+        self.path
+            .evidence
+            .tunnel
+            .probes
+            .lost
+            .is_some_and(|lost| self.overlay.recovery.outdates(lost.span))
+    }
+
+    /// The first kind of drop that `pick` accepts, if it has happened more than by chance.
+    pub fn repeated_drop<T>(
+        &self,
+        pick: impl Fn(DropEvidence) -> Option<T>,
+    ) -> Option<(T, Streak)> {
+        let repeated = self
+            .path
+            .evidence
+            .drops
+            .iter()
+            .filter(|(_, streak)| streak.count >= FEW);
+        repeated
+            .filter(|_| !self.awaits_retrial())
+            .find_map(|(kind, streak)| Some((pick(kind)?, streak)))
+    }
+
+    pub fn arrival<T>(&self, pick: impl Fn(Mismatch) -> Option<T>) -> Option<(T, Arrival, Streak)> {
+        self.unexpected
+            .iter()
+            .find_map(|unexpected| match *unexpected {
+                Unexpected::Arrival(mismatch, arrival, streak) => {
+                    Some((pick(mismatch)?, arrival, streak))
+                }
+                Unexpected::Filtered(..) => None,
+            })
+    }
+
+    /// A line of evidence if the peer is silent one way only.
+    pub fn still_heard(&self, silence: Span) -> Option<String> {
+        let lately =
+            (silence.first + Duration::from_secs(2)).max(self.now - Duration::from_secs(5));
+        (self.path.evidence.traffic.heard > Some(lately))
+            .then(|| "the peer's own packets still arrive, so the fault is on the way to it".into())
+    }
+
+    /// The given lines, and then the unanswered SYNs, lost probes and other drops of this path.
+    pub fn evidence(&self, lines: impl IntoIterator<Item = String>) -> Vec<String> {
+        let evidence = &self.path.evidence;
+        let mut lines = Vec::from_iter(lines);
+        lines.extend(self.path.unanswered_syns().map(|syns| {
+            format!(
+                "{}, none answered",
+                tally(syns, "TCP SYN", format_args!("sent to {}", self.pods()))
+            )
+        }));
+        if let Some(lost) = evidence
+            .tunnel
+            .probes
+            .lost
+            .filter(|_| self.path.silence().is_some())
+        {
+            lines.push(format!(
+                "{}, none answered",
+                tally(lost, "probe", self.way_of_probes())
+            ));
+        }
+        lines.extend(
+            evidence
+                .drops
+                .iter()
+                .filter_map(|(kind, streak)| match kind {
+                    DropEvidence::Dropped(reason) => Some(tally(
+                        streak,
+                        "packet",
+                        format_args!("dropped here as {reason}"),
+                    )),
+                    DropEvidence::Rejected { by } => Some(tally(
+                        streak,
+                        "tunnel packet",
+                        format_args!("rejected with an ICMP error by {by}"),
+                    )),
+                    _ => None,
+                }),
+        );
+        lines
+    }
+}

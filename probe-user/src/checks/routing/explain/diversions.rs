@@ -1,0 +1,118 @@
+//! Rules about routes and policy rules that send packets the wrong way.
+
+use super::context::PeerContext;
+use super::fault::{Fault, FindingText, tally};
+use super::route_text::{decision_remedy, decision_subject, decision_text, family};
+use crate::base::clock::{Moment, Span};
+use crate::base::tables::{Query, Tables};
+use crate::checks::routing::topology::{Detour, Outer, Path};
+use crate::contract::report::{Cause, Locus};
+
+/// Something takes pods' packets for the peer away from the tunnel, by a way that does not work.
+pub fn route_diverted(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let PeerContext {
+        tables, path, now, ..
+    } = peer;
+    let detour = path
+        .detour
+        .as_deref()
+        .filter(|it| !is_contradicted(path, it, now))?;
+    let probes = *path.evidence.detour;
+    let seen = match (detour.takes_probes, detour.looks_intended) {
+        // A peer's firewall may drop every probe.
+        (true, true) => path
+            .detour_silence()
+            .filter(|_| probes.answered.is_some())?,
+        (true, false) => path.detour_silence()?,
+        (false, true) => return None,
+        (false, false) => peer.at_present(),
+    };
+    Some(Fault::new(
+        Cause::RouteDiverted,
+        Locus::Local,
+        seen,
+        move || {
+            let (by, part, device) = (
+                decision_text(tables, &detour.by),
+                detour.part,
+                peer.device(),
+            );
+            let outcome = match (probes.lost, detour.by.device()) {
+                (Some(lost), _) => {
+                    format!("{}, none answered", tally(lost, "probe", "sent that way"))
+                }
+                (None, Some(_)) => {
+                    "no probe can be sent that way, and it leads to no peer's host".into()
+                }
+                (None, None) => "they do not leave this node".into(),
+            };
+            FindingText {
+                subject: decision_subject(&detour.by),
+                summary: match peer.outer() {
+                    Outer::None => format!(
+                        "{by} keeps pods' packets for {part} from {}",
+                        peer.subject()
+                    ),
+                    _ => format!("{by} keeps pods' packets for {part} from {device}"),
+                },
+                evidence: vec![
+                    format!(
+                        "{} is on {}, and has its route through {device}",
+                        peer.pods(),
+                        peer.subject()
+                    ),
+                    outcome,
+                ],
+                next: decision_remedy(&detour.by, part.addr()),
+            }
+        },
+    ))
+}
+
+/// True if pods' packets for it take a way that nothing has shown to work.
+pub fn is_unproven(path: &Path, now: Moment) -> bool {
+    let was_answered = path.evidence.detour.answered.is_some();
+    (path.detour.as_deref())
+        .is_some_and(|it| it.takes_probes && !was_answered && !is_contradicted(path, it, now))
+}
+
+/// Whether the detour takes a whole range.
+pub fn cuts_off(path: &Path) -> bool {
+    (path.detour.as_ref()).is_some_and(|it| path.node.ranges.contains(&it.part))
+}
+
+/// Marks that we cannot see may send the pods' packets through the tunnel after all.
+fn is_contradicted(path: &Path, detour: &Detour, now: Moment) -> bool {
+    detour.depends_on_marks && cuts_off(path) && path.evidence.tcp_works(now)
+}
+
+/// No rule leads to the table of the host's own addresses, so it takes no packet for itself.
+pub fn local_rule_missing(tables: &Tables, now: Moment) -> Option<Fault<'_>> {
+    let (address, decision) = [false, true].into_iter().find_map(|ipv6| {
+        let (to, device) = tables.any_address(ipv6)?;
+        // An address in a VRF has a local table of its own.
+        let link = tables.links.get(&device).filter(|it| it.master.is_none())?;
+        let decision = tables.decide(Query {
+            from: None,
+            to,
+            entrance: &link.name,
+        });
+        (!decision.is_local()).then_some((to, decision))
+    })?;
+    Some(Fault::new(
+        Cause::LocalRuleMissing,
+        Locus::Local,
+        Span::at(now),
+        move || {
+            FindingText {
+        subject: "lookup local".into(),
+        summary: "the rule \"lookup local\" is gone or comes too late, so this node takes no packet for its own addresses".into(),
+        evidence: vec![format!("{} decides about packets for {address}, which is ours", decision_text(tables, &decision))],
+        next: format!(
+            "ip {}rule add pref 0 lookup local; if systemd-networkd removed it, set ManageForeignRoutingPolicyRules=no",
+            family(address)
+        ),
+    }
+        },
+    ))
+}

@@ -1,0 +1,74 @@
+//! What a rule returns. Its text is written only if it is shown, as thousands of peers may
+//! share one finding.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::base::clock::Span;
+use crate::base::text::{plural, roughly};
+use crate::checks::routing::delivery::Streak;
+use crate::contract::report::{Cause, Locus};
+use crate::engine::assessment::{Impact, Key, Symptom};
+
+pub struct Fault<'a> {
+    pub cause: Cause,
+    pub locus: Locus,
+    pub seen: Span,
+    text: Box<dyn Fn() -> FindingText + 'a>,
+}
+
+pub struct FindingText {
+    pub subject: String,
+    pub summary: String,
+    pub evidence: Vec<String>,
+    pub next: String,
+}
+
+impl<'a> Fault<'a> {
+    pub fn new(
+        cause: Cause,
+        locus: Locus,
+        seen: Span,
+        text: impl Fn() -> FindingText + 'a,
+    ) -> Self {
+        Self {
+            cause,
+            locus,
+            seen,
+            text: Box::new(text),
+        }
+    }
+
+    pub fn symptom(&self, key: Key, impact: Impact) -> Symptom {
+        let FindingText {
+            subject,
+            summary,
+            evidence,
+            next,
+        } = (self.text)();
+        let Self {
+            cause, locus, seen, ..
+        } = *self;
+        Symptom {
+            key,
+            explains: Vec::new(),
+            seen,
+            impact,
+            cause,
+            subject,
+            locus,
+            summary,
+            evidence,
+            next,
+        }
+    }
+}
+
+/// `41 packets dropped in 15 s`.
+pub fn tally(streak: Streak, noun: &str, what: impl fmt::Display) -> String {
+    let counted = format!("{} {what}", plural(streak.count, noun));
+    match streak.span.length() {
+        Duration::ZERO => counted,
+        time => format!("{counted} in {}", roughly(time)),
+    }
+}

@@ -1,0 +1,399 @@
+//! Rules about pods' packets that die on this node: in netfilter, or anywhere else.
+
+use std::time::Duration;
+
+use super::context::FEW;
+use super::fault::{Fault, FindingText, tally};
+use crate::base::clock::Span;
+use crate::base::text::{plural, shell_word, some_of};
+use crate::checks::routing::delivery::{Directions, Reason};
+use crate::checks::routing::state::{Effect, FirewallRule, Hook, Observations, Suspects};
+use crate::checks::routing::topology::{Overlay, Path};
+use crate::contract::report::{Cause, Locus};
+use crate::engine::assessment::{Impact, Key, Symptom};
+
+/// The tables, and the starts of the chains' names, of programs that drop packets because the
+/// cluster asks them to.
+const POLICY_TABLES: [&str; 5] = ["calico", "kube-", "kindnet", "multi", "antrea"];
+const POLICY_CHAINS: [&str; 7] = [
+    "cali-",
+    "KUBE-",
+    "WEAVE-NPC",
+    "AZURE-NPM",
+    "CILIUM_",
+    "ANTREA-",
+    "MULTI-",
+];
+/// And those of a host's firewall: ufw, Docker, and firewalld on iptables.
+const HOST_CHAINS: [&str; 6] = ["ufw-", "ufw6-", "DOCKER", "FORWARD_", "FWD", "LIBVIRT_"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Owner {
+    PolicyEngine,
+    HostFirewall,
+    Unknown,
+}
+
+#[derive(Clone, Copy)]
+enum Blame<'a> {
+    /// A policy engine is to blame, or may yet turn out to be.
+    Policy,
+    /// With the packets that it has counted.
+    Rule(&'a FirewallRule, Owner, u64),
+    Nothing,
+}
+
+fn owner(rule: &FirewallRule) -> Owner {
+    let (table, chain) = (rule.table.name.as_str(), rule.chain.as_str());
+    let starts = |name: &str, starts: &[&str]| starts.iter().any(|it| name.starts_with(it));
+    if rule.effect == Effect::Queue
+        || starts(table, &POLICY_TABLES)
+        || starts(chain, &POLICY_CHAINS)
+    {
+        Owner::PolicyEngine
+    } else if table == "firewalld"
+        || starts(chain, &HOST_CHAINS)
+        || (table == "filter" && chain.eq_ignore_ascii_case("forward"))
+    {
+        Owner::HostFirewall
+    } else {
+        Owner::Unknown
+    }
+}
+
+/// The rules that packets of this hook and address family can meet.
+fn rules_at(
+    suspects: &Suspects,
+    hook: Hook,
+    ipv6: bool,
+) -> impl Iterator<Item = (&FirewallRule, u64)> + Clone {
+    let other_family = if ipv6 { "ip" } else { "ip6" };
+    let rules = suspects.rules.iter().map(|(rule, growth)| (rule, *growth));
+    rules.filter(move |(rule, _)| rule.hook == hook && rule.table.family != other_family)
+}
+
+fn blame(suspects: &Suspects, ipv6: bool) -> Blame<'_> {
+    let rules = rules_at(suspects, Hook::Forward, ipv6);
+    let of_policy = rules
+        .clone()
+        .filter(|(rule, _)| owner(rule) == Owner::PolicyEngine);
+    let by_policy = of_policy
+        .clone()
+        .fold(0_u64, |sum, (_, growth)| sum.saturating_add(growth));
+    let may_be_policy = |(rule, _): (&FirewallRule, _)| {
+        rule.packets.is_none() && rule.effect == Effect::Queue || suspects.readings < 2
+    };
+    let is_unread = suspects.is_awaited && suspects.readings == 0 && suspects.failure.is_none();
+    let explains_most =
+        of_policy.clone().next().is_some() && by_policy >= suspects.counted_drops.div_ceil(2);
+    if is_unread || explains_most || of_policy.clone().any(may_be_policy) {
+        return Blame::Policy;
+    }
+    let others = rules.filter(|(rule, _)| owner(rule) != Owner::PolicyEngine);
+    let counted = others
+        .clone()
+        .filter(|(_, growth)| *growth > 0)
+        .max_by_key(|(_, growth)| *growth);
+    let mut uncounted = others.filter(|(rule, _)| rule.packets.is_none());
+    // Without counters, a chain that we do not know may be the one, and may be a policy.
+    let unknown = uncounted
+        .clone()
+        .find(|(rule, _)| owner(rule) == Owner::Unknown);
+    match counted.or(unknown).or(uncounted.next()) {
+        Some((rule, growth)) => Blame::Rule(rule, owner(rule), growth),
+        None => Blame::Nothing,
+    }
+}
+
+fn place(rule: &FirewallRule) -> String {
+    let FirewallRule { table, chain, .. } = rule;
+    let which = rule
+        .position
+        .map_or("the policy".into(), |at| format!("rule {at}"));
+    let of = if table.is_legacy {
+        "iptables-legacy's "
+    } else {
+        ""
+    };
+    format!(
+        "{which} of the chain {chain} in {of}table {} {}",
+        table.family, table.name
+    )
+}
+
+fn evidence(rule: &FirewallRule, growth: u64) -> String {
+    match rule.packets {
+        Some(_) => format!(
+            "{} has dropped {} meanwhile",
+            place(rule),
+            plural(growth, "packet")
+        ),
+        None => format!(
+            "{} is the likeliest to drop them; it has no counter",
+            place(rule)
+        ),
+    }
+}
+
+fn listing(FirewallRule { table, chain, .. }: &FirewallRule) -> String {
+    let (name, chain) = (shell_word(&table.name), shell_word(chain));
+    let tool = if table.family == "ip6" {
+        "ip6tables"
+    } else {
+        "iptables"
+    };
+    match table.is_legacy {
+        true => format!("{tool}-legacy -t {name} -nvL {chain} --line-numbers"),
+        false => format!("nft list chain {} {name} {chain}", table.family),
+    }
+}
+
+fn blame_on<'a>(suspects: &'a Suspects, overlay: &Overlay) -> Blame<'a> {
+    blame(suspects, overlay.paths.first().is_some_and(Path::is_ipv6))
+}
+
+pub fn may_be_policy(suspects: &Suspects, overlay: &Overlay) -> bool {
+    matches!(blame_on(suspects, overlay), Blame::Policy)
+}
+
+/// True if `forward_dropped` may come to hold, unless some packet is seen to pass.
+pub fn may_cut_pods_off(suspects: &Suspects, overlay: &Overlay) -> bool {
+    overlay.forwarding.has_netfilter_drops()
+        && match blame_on(suspects, overlay) {
+            Blame::Policy => false,
+            Blame::Rule(_, Owner::HostFirewall, _) => true,
+            _ => everything_dropped(overlay).is_some(),
+        }
+}
+
+/// The rule that drops forwarded packets, unless it is a network policy's: whether it is the default
+/// of a host's firewall, a line of evidence, and the command that lists its chain.
+pub fn forward_rule(suspects: &Suspects, ipv6: bool) -> Option<(bool, String, String)> {
+    let Blame::Rule(rule, owner, growth) = blame(suspects, ipv6) else {
+        return None;
+    };
+    let is_last = rule.position.is_none() || rule.table.name == "firewalld";
+    let is_default = owner == Owner::HostFirewall && is_last;
+    Some((is_default, evidence(rule, growth), listing(rule)))
+}
+
+/// A line of evidence about the rule that drops tunnel packets.
+pub fn tunnel_rule(suspects: &Suspects, inbound: bool, ipv6: bool) -> Option<String> {
+    let rules = rules_at(
+        suspects,
+        if inbound { Hook::Input } else { Hook::Output },
+        ipv6,
+    );
+    let counted = rules
+        .clone()
+        .filter(|(_, growth)| *growth > 0)
+        .max_by_key(|(_, growth)| *growth);
+    let (rule, growth) = counted.or(rules.into_iter().find(|(rule, _)| rule.packets.is_none()))?;
+    Some(evidence(rule, growth))
+}
+
+/// Netfilter lets no pod open a connection one way, and a host's firewall is the reason. Or it drops
+/// pods' packets both ways, with several peers, and lets none through, and no policy is the reason.
+pub fn forward_dropped<'a>(suspects: &'a Suspects, overlay: &'a Overlay) -> Option<Fault<'a>> {
+    let forwarding = Some(&overlay.forwarding).filter(|_| overlay.sees_packets())?;
+    let blame = blame(suspects, overlay.paths.first()?.is_ipv6());
+    let syns = [forwarding.syns.inbound, forwarding.syns.outbound]
+        .map(|it| it.filter(|it| it.count >= FEW));
+    let of_syns = syns
+        .into_iter()
+        .flatten()
+        .map(|it| it.span)
+        .max_by_key(|it| it.length());
+    let (seen, what, drops) = match (blame, of_syns) {
+        (Blame::Policy, _) => return None,
+        (Blame::Rule(_, Owner::HostFirewall, _), Some(seen)) => (
+            seen,
+            "SYN",
+            Directions {
+                inbound: syns[0],
+                outbound: syns[1],
+            },
+        ),
+        _ => (everything_dropped(overlay)?, "packet", forwarding.packets),
+    };
+    Some(Fault::new(
+        Cause::ForwardDropped,
+        Locus::Local,
+        seen,
+        move || {
+            let device = overlay.name();
+            let mut lines = Vec::from_iter(
+                drops
+                    .inbound
+                    .map(|it| tally(it, what, "for pods here dropped")),
+            );
+            lines.extend(
+                drops
+                    .outbound
+                    .map(|it| tally(it, what, "from pods here dropped")),
+            );
+            let hosts = some_of(
+                forwarding
+                    .peers
+                    .iter()
+                    .filter_map(|&name| overlay.peer(name)?.node.host),
+            );
+            lines.extend((!hosts.is_empty()).then(|| format!("their peers include {hosts}")));
+            let next = match blame {
+                Blame::Rule(rule, _, growth) => {
+                    lines.push(evidence(rule, growth));
+                    let remedy = match rule.table.name.as_str() {
+                        "firewalld" => "put the pod network into firewalld's trusted zone",
+                        _ => {
+                            "accept the pod network before that rule, or restart the network plugin's agent if it writes such rules"
+                        }
+                    };
+                    format!("{remedy}; to see the chain: {}", listing(rule))
+                }
+                _ => {
+                    lines.extend(
+                        suspects
+                            .failure
+                            .as_ref()
+                            .map(|why| format!("the ruleset cannot be read: {why}")),
+                    );
+                    "look at the FORWARD chain's policy, which Docker sets to DROP: iptables -S FORWARD, or nft list ruleset".into()
+                }
+            };
+            if !matches!(blame, Blame::Rule(_, Owner::HostFirewall, _)) {
+                lines.push("a default-deny network policy in chains that netvitals does not know looks the same".into());
+            }
+            let summary = match what {
+                "SYN" => format!(
+                    "this host's firewall lets no pod open a TCP connection through {device}"
+                ),
+                _ => format!("netfilter drops every packet between this node's pods and {device}"),
+            };
+            FindingText {
+                subject: device.into(),
+                summary,
+                evidence: lines,
+                next,
+            }
+        },
+    ))
+}
+
+fn everything_dropped(overlay: &Overlay) -> Option<Span> {
+    let Directions { inbound, outbound } = overlay.forwarding.packets;
+    let both_ways = inbound?.span.overlap(outbound?.span);
+    (overlay.forwarding.peers.len() >= 2).then_some(both_ways)
+}
+
+/// Pods' SYNs keep dying here, for a reason that no policy has and no other rule knows.
+pub fn pod_packets_dropped(observations: &Observations) -> Option<Symptom> {
+    let places = observations
+        .overlays
+        .values()
+        .filter(|it| it.sees_packets())
+        .flat_map(|it| &it.forwarding.other_syns);
+    let repeated =
+        places.filter(|(place, (drops, ..))| drops.count >= FEW && place.reason != Reason::UNKNOWN);
+    let (place, &(drops, pod, remote)) =
+        repeated.max_by_key(|(_, (drops, ..))| drops.span.length())?;
+    let fault = Fault::new(
+        Cause::PodPacketsDropped,
+        Locus::Local,
+        drops.span,
+        move || {
+            let (device, reason) = (observations.tables.name_of(place.on), place.reason.0);
+            let (way, from, to) = if place.inbound {
+                ("for", remote, pod)
+            } else {
+                ("from", pod, remote)
+            };
+            FindingText {
+                subject: device.into(),
+                summary: format!(
+                    "TCP SYNs {way} this node's pods keep being dropped on {device}, as {reason}"
+                ),
+                evidence: vec![
+                    tally(drops, "SYN", "dropped"),
+                    format!("the latest was from {from} to {to}"),
+                ],
+                next: format!(
+                    "netvitals trace --kind drop shows them; look at the device with ip -s -d link show dev {0} and tc -s qdisc show dev {0}",
+                    shell_word(device)
+                ),
+            }
+        },
+    );
+    // Bursts in different places must not add up to the hold.
+    let key = Key::Named(format!("SYNs dropped at {place:?}"));
+    Some(fault.symptom(key, Impact::Degraded))
+}
+
+/// The same, where the kernel gives no reason. A policy in tc or at POSTROUTING looks no different,
+/// so this makes the check blind, and is no finding.
+pub fn unexplained_drops(observations: &Observations, hold: Duration) -> Option<String> {
+    let overlays = observations.overlays.values();
+    let mut places = overlays.flat_map(|it| &it.forwarding.other_syns);
+    let (place, _) = places.find(|(place, (drops, ..))| {
+        place.reason == Reason::UNKNOWN && drops.count >= FEW && drops.span.length() >= hold
+    })?;
+    Some(format!(
+        "pods' TCP SYNs keep being dropped on {}, and this kernel does not say whether by a policy or a fault; netvitals trace --kind drop shows them",
+        observations.tables.name_of(place.on)
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::checks::routing::state::FirewallTable;
+
+    fn read(suspects: &mut Suspects, counters: &[(&str, u64)]) {
+        let rule = |&(chain, packets): &(&str, u64)| FirewallRule {
+            hook: Hook::Forward,
+            table: FirewallTable {
+                family: "ip".into(),
+                name: "filter".into(),
+                is_legacy: false,
+            },
+            chain: chain.into(),
+            position: Some(1),
+            effect: Effect::Drop,
+            packets: Some(packets),
+            source: None,
+            tests_mark: false,
+        };
+        suspects.read(Ok(counters.iter().map(rule).collect()));
+    }
+
+    #[test]
+    fn a_policy_keeps_the_blame_however_its_drops_fall_between_the_readings() {
+        for bursts in [[5, 5, 5, 40], [0, 0, 1, 0], [1, 1000, 0, 100_000]] {
+            let (mut suspects, mut total) = (Suspects::default(), 7);
+            for drops in bursts {
+                // These come after the counters were read, and before the reading comes in.
+                suspects.note_forward_drops(drops);
+                read(&mut suspects, &[("cali-tw-pod0", total)]);
+                suspects.note_forward_drops(drops);
+                total += 2 * drops;
+                assert!(
+                    matches!(blame(&suspects, false), Blame::Policy),
+                    "{bursts:?}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_policy_that_drops_little_does_not_cover_for_the_hosts_firewall() {
+        let mut suspects = Suspects::default();
+        for second in 1..=3 {
+            read(
+                &mut suspects,
+                &[("cali-tw-pod0", second), ("FORWARD", 20 * second)],
+            );
+            suspects.note_forward_drops(21);
+        }
+        let blame = blame(&suspects, false);
+        assert!(matches!(blame, Blame::Rule(_, Owner::HostFirewall, 40)));
+    }
+}

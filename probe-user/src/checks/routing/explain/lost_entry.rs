@@ -1,0 +1,101 @@
+//! Rules about a peer that has no route, where no second table shows that it should have one.
+
+use super::context::PeerContext;
+use super::entries::RESTART_AGENT;
+use super::fault::{Fault, FindingText, tally};
+use super::route_text::{family, way_to};
+use crate::base::text::shell_word;
+use crate::checks::routing::topology::{Routing, Transport};
+use crate::contract::report::{Cause, Locus};
+
+/// The device that leads to this peer alone is down, and its route went with that.
+pub fn own_device_down(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let link = peer
+        .tables
+        .links
+        .get(&peer.path.entries.device?)
+        .filter(|it| !it.up)?;
+    Some(Fault::new(
+        Cause::DeviceDown,
+        Locus::Local,
+        peer.at_present(),
+        move || FindingText {
+            subject: peer.subject(),
+            summary: format!("{}, the tunnel to {}, is down", link.name, peer.subject()),
+            evidence: vec![format!("the kernel removed its route to {}", peer.pods())],
+            next: format!(
+                "ip link set {} up, and then {RESTART_AGENT}",
+                shell_word(&link.name)
+            ),
+        },
+    ))
+}
+
+/// A node that leaves takes its pods along. So its entry is lost if its host answers, and pods still
+/// call each other, or every other peer went at the same time; or if the roster still has it.
+pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let PeerContext {
+        tables,
+        overlay,
+        path,
+        ..
+    } = peer;
+    let pod = path.node.ranges.first()?.addr();
+    if path.entries.routing != Routing::Missing || !overlay.transport.finds_peers_by_range() {
+        return None;
+    }
+    let calls = path.pods_in_vain();
+    let membership = path.node.host.and_then(|it| peer.roster.is_member(it));
+    let is_still_a_node = membership == Some(true);
+    let seen = match path.departed {
+        None => peer.at_present(),
+        Some(_) if is_still_a_node && path.entries.reach.keeps_its_range() => peer.at_present(),
+        Some(_) if !path.evidence.host.probes.answers() => return None,
+        Some(_) if membership == Some(false) => return None,
+        Some(_) if overlay.has_lost_every_peer() => peer.at_present(),
+        Some(_) => calls?.span,
+    };
+    Some(Fault::new(
+        Cause::RouteMissing,
+        Locus::Local,
+        seen,
+        move || {
+            let (host, pods, device) = (peer.subject(), peer.pods(), peer.device());
+            let is_wireguard_peer =
+                path.departed.is_some() && matches!(overlay.transport, Transport::WireGuard { .. });
+            let (summary, confirm) = match is_wireguard_peer {
+                true => (
+                    format!("{device} no longer has a WireGuard peer for {pods} on {host}"),
+                    format!("wg show {} allowed-ips", peer.quoted_device()),
+                ),
+                false => (
+                    format!("no route leads through {device} to {pods} on {host}"),
+                    format!("ip {}route get {pod}", family(pod)),
+                ),
+            };
+            let mut evidence = vec![match path.departed {
+                Some(_) if is_still_a_node => format!("it had one, and {host} is still a Node"),
+                Some(_) => format!("it had one, and {host} still answers"),
+                None => "the network plugin still lists that node".into(),
+            }];
+            evidence.extend(calls.map(|it| {
+                format!(
+                    "pods on the two nodes still call each other: {}",
+                    tally(it, "attempt", "went unanswered")
+                )
+            }));
+            evidence.extend((!is_wireguard_peer).then(|| way_to(tables, pod)));
+            let bgp = if path.entries.reach.may_be_bgp() {
+                "; with BGP, see that the session with that node is established (TCP 179)"
+            } else {
+                ""
+            };
+            FindingText {
+                subject: host,
+                summary,
+                evidence,
+                next: format!("{RESTART_AGENT}{bgp}; to confirm: {confirm}"),
+            }
+        },
+    ))
+}

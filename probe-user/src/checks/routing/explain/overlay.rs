@@ -1,0 +1,348 @@
+//! Applies the rules to one overlay, and to each of its peers.
+
+use super::aggregate::{self, Lost, PathCounts, SUCCESS_AGE, key_of, peer_key};
+use super::context::PeerContext;
+use super::fault::Fault;
+use super::{
+    Policy, diversions, entries, firewall, flapping, local_switch, lost_entry, lost_packets, node,
+    roster, unknown_senders, unwrapped,
+};
+use crate::base::clock::Moment;
+use crate::base::tables::Tables;
+use crate::checks::routing::state::Observations;
+use crate::checks::routing::topology::{Overlay, Path, PeerName, Routing};
+use crate::contract::peers::Health;
+use crate::contract::report::Cause;
+use crate::engine::assessment::{Impact, Key, Symptom};
+
+/// Of those that fit, the one whose cause takes precedence wins, and of equals the first.
+const PEER_RULES: [for<'a> fn(PeerContext<'a>) -> Option<Fault<'a>>; 23] = [
+    lost_packets::local_firewall,
+    lost_packets::own_mac_mismatch,
+    lost_packets::peer_mac_mismatch,
+    entries::own_mac_cloned,
+    entries::vtep_address_wrong,
+    entries::cidr_overlap,
+    entries::own_range_taken,
+    entries::subnet_conflict,
+    entries::rp_filter,
+    entries::route_missing,
+    lost_entry::route_missing,
+    diversions::route_diverted,
+    entries::neighbor_missing,
+    entries::fdb_missing,
+    lost_packets::vni_mismatch,
+    lost_packets::peer_port_closed,
+    lost_packets::checksum_errors,
+    lost_packets::peer_unreachable,
+    lost_packets::tunnel_blocked,
+    unwrapped::pod_traffic_blocked,
+    lost_packets::tunnel_tcp_blocked,
+    lost_packets::mtu_blackhole,
+    lost_packets::packet_loss,
+];
+
+pub struct Judgement {
+    pub symptoms: Vec<Symptom>,
+    pub brief: Vec<Symptom>,
+    /// For each peer, in the overlay's order.
+    pub peers: Vec<(Health, Option<Cause>)>,
+    /// Whether some peer may be lost, though nothing can show it yet.
+    pub in_doubt: bool,
+    /// How many peers do not answer, and have no symptom yet.
+    pub unanswering: usize,
+    pub undecided: Vec<Key>,
+    pub still_working: Vec<Key>,
+}
+
+pub fn judge(
+    observations: &Observations,
+    overlay: &Overlay,
+    policy: Policy,
+    now: Moment,
+) -> Judgement {
+    let tables = &observations.tables;
+    let unexpected = unknown_senders::sort(tables, overlay);
+    let unexpected_of = |at| unexpected.get(&at).map_or(&[][..], Vec::as_slice);
+    let mut judgement = Judgement {
+        symptoms: Vec::new(),
+        brief: Vec::new(),
+        peers: Vec::with_capacity(overlay.paths.len()),
+        in_doubt: false,
+        unanswering: 0,
+        undecided: Vec::new(),
+        still_working: Vec::new(),
+    };
+
+    if let Some(verdict) = local_switch::verdict_on_peers(observations, overlay.index) {
+        judgement.peers.resize(overlay.paths.len(), verdict);
+        return judgement;
+    }
+    if let Some(fault) = node::device_down(overlay, now)
+        .filter(|_| !observations.is_spare(overlay))
+        .or_else(|| node::own_address_gone(overlay, now))
+        .or_else(|| node::device_without_its_peers(overlay, now))
+    {
+        let explains = overlay.paths.iter().map(peer_key).collect();
+        judgement.symptoms.push(Symptom {
+            explains,
+            ..fault.symptom(key_of(overlay), Impact::Failed)
+        });
+        judgement
+            .peers
+            .resize(overlay.paths.len(), (Health::Lost, Some(fault.cause)));
+        return judgement;
+    }
+
+    let (mut lost, mut flaps) = (Vec::new(), Vec::new());
+    let mut counts = PathCounts::default();
+    let proven_from = now - policy.proof_lasts(overlay);
+    for (at, path) in overlay.paths.iter().enumerate() {
+        if let Some(calm) = path.calm().filter(|_| !unexpected.contains_key(&Some(at))) {
+            counts.tunnelled += 1;
+            counts.latest_success = counts.latest_success.max(calm.round_trip);
+            judgement
+                .peers
+                .push(match calm.round_trip >= Some(proven_from) {
+                    true => (Health::Ok, None),
+                    false => (Health::Unknown, None),
+                });
+            continue;
+        }
+        let peer = PeerContext {
+            tables,
+            suspects: &observations.suspects,
+            roster: &observations.roster,
+            overlay,
+            path,
+            unexpected: unexpected_of(Some(at)),
+            now,
+        };
+        let fault = match path.entries.routing {
+            _ if !needs_rules(peer) => None,
+            _ if path.departed.is_some() => {
+                lost_entry::own_device_down(peer).or_else(|| lost_entry::route_missing(peer))
+            }
+            // It may still send to us through the tunnel.
+            Routing::Direct => entries::rp_filter(peer),
+            Routing::Tunnel | Routing::Missing => (PEER_RULES.iter().filter_map(|rule| rule(peer)))
+                .filter(|fault| is_supported(tables, fault.cause))
+                .filter(|fault| !lost_packets::may_be_chance(path, fault))
+                .min_by_key(|fault| fault.cause.precedence()),
+        };
+        let is_excused = (fault.as_ref()).is_some_and(|it| roster::excuses(peer, it.cause));
+        let fault = fault.filter(|_| !is_excused);
+        // A node that has left is no more judged than one that is routed around the tunnel.
+        let is_direct =
+            (path.entries.routing == Routing::Direct || path.departed.is_some()) && fault.is_none();
+        let cause = fault.as_ref().map(|fault| fault.cause);
+        let is_cut_off = match cause {
+            // These hit some of the traffic, and the rest flows.
+            Some(Cause::ChecksumErrors | Cause::PacketLoss) => peer.silence().is_some(),
+            Some(Cause::RouteDiverted) => diversions::cuts_off(path),
+            other => other.is_some(),
+        };
+        let is_doubtful = fault.is_none() && !is_excused && is_doubtful(peer, policy);
+        let health = match path.working() {
+            _ if is_direct => Health::Direct,
+            _ if is_excused => Health::Unknown,
+            _ if is_cut_off || cause == Some(Cause::RouteDiverted) => Health::Lost,
+            _ if cause == Some(Cause::PacketLoss) => Health::Ok,
+            _ if path.is_range_unproven(proven_from) => Health::Unknown,
+            _ if path.answers_only_arp() || diversions::is_unproven(path, now) => Health::Unknown,
+            Some(at) if !is_doubtful && at >= proven_from => Health::Ok,
+            // One lost probe changes nothing.
+            None if !is_doubtful
+                && path.evidence.round_trip().is_some()
+                && path.silence().is_none() =>
+            {
+                Health::Ok
+            }
+            _ => Health::Unknown,
+        };
+        counts.tunnelled += usize::from(!is_direct && !is_excused);
+        counts.silent += usize::from(
+            is_cut_off
+                || (path
+                    .evidence
+                    .full_size
+                    .probes
+                    .lost
+                    .filter(|_| !path.ignores_ping()))
+                .or(path.evidence.detour.lost)
+                .is_some(),
+        );
+        let reaches_its_pods =
+            !path.entries.reach.is_host() || path.evidence.range.probes.lost.is_none();
+        if !is_cut_off
+            && path.evidence.full_size.too_large.is_none()
+            && !diversions::is_unproven(path, now)
+            && reaches_its_pods
+        {
+            counts.latest_success = counts.latest_success.max(path.working());
+        }
+        if policy.active && fault.is_none() && path.is_being_tried(now) {
+            judgement.undecided.push(peer_key(path));
+        }
+        let rests_on_drops = matches!(
+            cause,
+            Some(Cause::LocalFirewall | Cause::VniMismatch | Cause::PeerPortClosed)
+        );
+        if rests_on_drops && path.working().is_some() {
+            judgement.still_working.push(peer_key(path));
+        }
+        judgement.in_doubt |= is_doubtful && !is_direct;
+        let is_unjudged = fault.is_none() && !is_excused && !is_direct;
+        judgement.unanswering +=
+            usize::from(is_unjudged && (is_doubtful || awaits_a_cause(path, policy)));
+        let flap = flapping::flap(peer).filter(|it| {
+            is_unjudged
+                && !roster::excuses(peer, it.cause)
+                && !lost_packets::may_be_chance(path, it)
+        });
+        flaps.extend(flap.map(|fault| Lost {
+            path,
+            fault,
+            is_cut_off: true,
+        }));
+        judgement.peers.push((health, cause));
+        lost.extend(fault.map(|fault| Lost {
+            path,
+            fault,
+            is_cut_off,
+        }));
+    }
+
+    if counts.tunnelled > 0 && judgement.undecided.len() == counts.tunnelled {
+        judgement.undecided.push(key_of(overlay));
+    }
+    if !lost.is_empty() && judgement.still_working.len() == lost.len() {
+        judgement.still_working.push(key_of(overlay));
+    }
+    judgement.brief = aggregate::of_flaps(overlay, flaps, &counts, now);
+    judgement.symptoms = aggregate::symptoms(overlay, lost, &counts, policy, now);
+    for symptom in &mut judgement.symptoms {
+        symptom
+            .evidence
+            .extend(working_twin(overlay, &symptom.key, &judgement.peers));
+    }
+
+    let senders = unknown_senders::faults(tables, overlay, unexpected_of(None));
+    judgement
+        .symptoms
+        .extend(aggregate::of_unknown_senders(overlay, senders, &counts));
+    if let Some(fault) = unknown_senders::unanswered_misses(tables, overlay) {
+        let resolves_none =
+            counts.tunnelled >= 2 && tables.neighbors_on(overlay.index).next().is_none();
+        let impact = if resolves_none {
+            Impact::Failed
+        } else {
+            Impact::Degraded
+        };
+        judgement
+            .symptoms
+            .push(fault.symptom(Key::Named(format!("{} misses", overlay.name())), impact));
+    }
+    if let Some(fault) = node::forwarding_disabled(overlay, now)
+        .or_else(|| firewall::forward_dropped(&observations.suspects, overlay))
+    {
+        judgement.symptoms.push(fault.symptom(
+            Key::Named(format!("{} forwarding", overlay.name())),
+            Impact::Failed,
+        ));
+    }
+    judgement
+}
+
+/// Says so if the same node works in the other address family.
+fn working_twin(
+    overlay: &Overlay,
+    key: &Key,
+    verdicts: &[(Health, Option<Cause>)],
+) -> Option<String> {
+    let Key::Host(gateway) = *key else {
+        return None;
+    };
+    let twin = overlay.twin_of(overlay.position(PeerName::Gateway(gateway))?)?;
+    let family = if gateway.is_ipv6() { "IPv4" } else { "IPv6" };
+    (verdicts[twin] == (Health::Ok, None)).then(|| format!("{family} to the same node works"))
+}
+
+/// False for a healthy path, so that the rules do not run for thousands of them.
+fn needs_rules(
+    PeerContext {
+        path,
+        overlay,
+        unexpected,
+        ..
+    }: PeerContext<'_>,
+) -> bool {
+    let evidence = &path.evidence;
+    let has_losses = evidence
+        .tunnel
+        .probes
+        .lost
+        .or(evidence.full_size.too_large)
+        .or(evidence.tcp.syns)
+        .is_some();
+    // The first sweep of thousands of peers takes minutes.
+    let is_waiting_for_its_turn = path.has_passed_rules && evidence.visits.last.is_none();
+    has_losses
+        || !path.is_programmed()
+        || (evidence.round_trip().is_none() && !is_waiting_for_its_turn)
+        || !evidence.drops.is_empty()
+        || !unexpected.is_empty()
+        || path.detour.is_some()
+        || evidence.range.probes.lost.is_some()
+        || path.ignores_ping()
+        || evidence.loss.is_sampling()
+        || overlay.own_range_in(path).is_some()
+}
+
+/// Whether a peer may be lost though no rule fits. Without probes, unanswered SYNs may be a
+/// network policy or a dead tunnel.
+fn is_doubtful(peer: PeerContext<'_>, policy: Policy) -> bool {
+    let PeerContext {
+        path, overlay, now, ..
+    } = peer;
+    let is_unanswered = || {
+        path.unanswered_syns().is_some_and(|syns| {
+            syns.span.length() >= policy.hold && path.evidence.round_trip() < Some(syns.span.first)
+        })
+    };
+    let has_just_recovered = overlay
+        .recovery
+        .ended_outage
+        .is_some_and(|ended_outage| now.since(ended_outage) <= SUCCESS_AGE);
+    let is_long_silent = (peer.silence().into_iter().chain(path.block_silence()))
+        .any(|silence| silence.length() >= policy.hold);
+    (!policy.active && (is_unanswered() || diversions::is_unproven(path, now)))
+        || is_long_silent
+        || (has_just_recovered && peer.awaits_retrial())
+}
+
+/// Probes or pods' packets go unanswered, and the probes that would tell why are still to come. Among
+/// many peers that takes a while, above all beside a scraper that a policy denies.
+fn awaits_a_cause(path: &Path, policy: Policy) -> bool {
+    let (probes, traffic) = (path.evidence.tunnel.probes, &path.evidence.traffic);
+    let is_unanswered = probes.lost.is_some() || traffic.sent > traffic.heard;
+    let has_stopped = probes.answered.is_some() && probes.losses() >= 2 && path.working().is_none();
+    has_stopped || path.silence().is_some() || (policy.active && path.is_untried() && is_unanswered)
+}
+
+/// An entry that did not fit into our copy of a table is not missing.
+pub fn is_supported(tables: &Tables, cause: Cause) -> bool {
+    use Cause::*;
+    let needs_whole_tables = matches!(
+        cause,
+        DeviceMissing
+            | LocalRuleMissing
+            | CidrOverlap
+            | RouteMissing
+            | RouteDiverted
+            | NeighborMissing
+            | FdbMissing
+            | PodLinkBroken
+    );
+    tables.turned_away == 0 || !needs_whole_tables
+}

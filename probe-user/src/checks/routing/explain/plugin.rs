@@ -1,0 +1,142 @@
+//! Rules that compare the node with what its network plugin says.
+
+use ipnet::IpNet;
+
+use super::fault::{Fault, FindingText};
+use crate::base::clock::{Moment, Span};
+use crate::base::text::{shell_word, some_of};
+use crate::checks::routing::state::{FirewallRule, Observations};
+use crate::checks::routing::topology::FlannelLease;
+use crate::contract::report::{Cause, Locus};
+
+/// The lease, unless an earlier network plugin may have left it behind.
+fn lease(observations: &Observations) -> Option<&FlannelLease> {
+    let lease = observations.flannel.as_ref()?;
+    let mut overlays = observations.overlays.values();
+    // k3s may run without its flannel.
+    let has_agent = lease
+        .agent
+        .as_ref()
+        .is_some_and(|it| !it.name.starts_with("k3s"));
+    (has_agent || overlays.any(|it| lease.is_of(it))).then_some(lease)
+}
+
+/// Says so if the agent of a plugin that we recognise does not run.
+pub fn absent_agent(observations: &Observations) -> Option<String> {
+    observations.agents.as_ref()?;
+    let lacks_felix =
+        observations.overlays.values().any(|it| it.is_calicos()) && !observations.runs_calico();
+    let lacks_flanneld = observations.flannel.as_ref().is_some_and(|lease| {
+        let mut devices = observations.overlays.values().map(|it| &it.addresses);
+        let mut deleted = observations.deleted.iter().map(|it| &it.addresses);
+        lease.agent.is_none()
+            && (devices.any(|it| lease.is_for(it)) || deleted.any(|it| lease.is_for(it)))
+    });
+    let name = lacks_flanneld
+        .then_some("flanneld")
+        .or(lacks_felix.then_some("calico-node"))?;
+    Some(format!(
+        "{name} is not running on this node, so nothing follows changes among the peers or repairs the tables"
+    ))
+}
+
+/// flannel's rules and routes are for its network, and this node's pods are not in it.
+pub fn subnet_outside_network(observations: &Observations, now: Moment) -> Option<Fault<'_>> {
+    let lease = lease(observations)?;
+    let is_outside = |subnet: &IpNet| !lease.networks.iter().any(|it| it.contains(subnet));
+    let subnet = lease.subnets.iter().map(IpNet::trunc).find(is_outside)?;
+    Some(Fault::new(
+        Cause::PodRangeMismatch,
+        Locus::Local,
+        Span::at(now),
+        move || {
+            let networks = some_of(&lease.networks);
+            FindingText {
+            subject: subnet.to_string(),
+            summary: format!("this node's pods are in {subnet}, which is outside flannel's network {networks}"),
+            evidence: vec!["flannel's subnet file has both; its rules masquerade and admit only that network".into()],
+            next: "make Network in flannel's net-conf.json the cluster's pod range (--cluster-cidr of the controller manager), and restart flannel".into(),
+        }
+        },
+    ))
+}
+
+/// flannel says that it masquerades, and no rule could.
+pub fn masquerade_missing(observations: &Observations, now: Moment) -> Option<Fault<'_>> {
+    let (lease, nat) = (
+        lease(observations).filter(|it| it.masquerades)?,
+        observations.nat.as_ref()?,
+    );
+    let subnet = lease
+        .subnets
+        .iter()
+        .map(IpNet::trunc)
+        .find(|it| it.addr().is_ipv4())?;
+    if nat
+        .masquerades
+        .iter()
+        .any(|rule| may_masquerade(rule, subnet))
+    {
+        return None;
+    }
+    Some(Fault::new(
+        Cause::MasqueradeMissing,
+        Locus::Local,
+        Span::at(now),
+        move || {
+            FindingText {
+        subject: subnet.to_string(),
+        summary: format!("no rule masquerades packets from {subnet}, so pods get no answer from outside the pod network"),
+        evidence: vec![
+            "flannel's subnet file has FLANNEL_IPMASQ=true".into(),
+            "no chain after POSTROUTING, in nf_tables or iptables-legacy, changes the source of those packets".into(),
+        ],
+        next: "restart flannel's pod on this node, and find what flushed the rules, such as a reload of the firewall; to confirm: iptables -t nat -S | grep MASQUERADE".into(),
+    }
+        },
+    ))
+}
+
+/// kube-proxy's rule, and any other that tests a mark, is for a few packets only.
+fn may_masquerade(rule: &FirewallRule, subnet: IpNet) -> bool {
+    let takes_source = rule
+        .source
+        .is_none_or(|(range, is_negated)| match is_negated {
+            true => !range.contains(&subnet),
+            false => range.contains(&subnet) || subnet.contains(&range),
+        });
+    let is_for_a_few = rule.tests_mark
+        || rule.chain.starts_with("KUBE-")
+        || rule.chain.starts_with("CNI-HOSTPORT");
+    takes_source && !is_for_a_few
+}
+
+/// A Service's answer from a pod on the same bridge then keeps that pod's address.
+pub fn bridge_netfilter_off(observations: &Observations, now: Moment) -> Option<Fault<'_>> {
+    observations.nat.as_ref().filter(|it| it.has_services)?;
+    let (sysctl, bridge) = (observations.overlays.values()).find_map(|it| {
+        it.settings
+            .bridge_filter_off
+            .as_ref()
+            .zip(it.pod_bridge.as_ref())
+    })?;
+    Some(Fault::new(
+        Cause::BridgeNetfilterOff,
+        Locus::Local,
+        Span::at(now),
+        move || FindingText {
+            subject: sysctl.clone(),
+            summary: format!(
+                "packets across {bridge} bypass netfilter, so a Service fails whenever its endpoint is on this node too"
+            ),
+            evidence: vec![
+                format!("{sysctl} is 0, or br_netfilter is not loaded"),
+                "kube-proxy has its rules here".into(),
+            ],
+            next: format!(
+                "modprobe br_netfilter; sysctl -w {}=1; and add both to /etc/modules-load.d and /etc/sysctl.d",
+                shell_word(sysctl)
+            ),
+        },
+    ))
+}

@@ -1,0 +1,90 @@
+//! Rules about packets that die at pods' own links.
+
+use super::context::FEW;
+use super::fault::{Fault, FindingText, tally};
+use super::firewall;
+use crate::base::clock::Moment;
+use crate::base::text::{plural, shell_word, some_of};
+use crate::checks::routing::state::Observations;
+use crate::contract::report::{Cause, Locus};
+use crate::engine::assessment::{Impact, Key, Symptom};
+
+/// Only the packet programs can show that no connection passes.
+pub fn wants_packets_of_pods(observations: &Observations, now: Moment) -> bool {
+    observations.pod_drops.next_sample <= Some(now) && forward_dropped(observations).is_some()
+}
+
+pub fn symptoms(observations: &Observations) -> impl Iterator<Item = Symptom> {
+    let is_sampled = observations.pod_drops.sampled_since.is_some();
+    let by_firewall = forward_dropped(observations).filter(|_| is_sampled);
+    let by_firewall =
+        by_firewall.map(|it| it.symptom(Key::Named("pods' forwarding".into()), Impact::Failed));
+    by_firewall.into_iter().chain(mac_changed(observations))
+}
+
+/// A firewall's default drops pods' SYNs one way, or any rule but a network policy's does both ways.
+/// These need not be for other pods, and a rule for one way may be meant to keep pods from somewhere.
+fn forward_dropped(observations: &Observations) -> Option<Fault<'_>> {
+    let drops = &observations.pod_drops;
+    let [inbound, outbound] =
+        [drops.syns.inbound, drops.syns.outbound].map(|it| it.filter(|it| it.count >= FEW));
+    let one_way = inbound
+        .into_iter()
+        .chain(outbound)
+        .map(|it| it.span)
+        .max_by_key(|it| it.length())?;
+    let (is_default, rule, listing) =
+        firewall::forward_rule(&observations.suspects, drops.is_ipv6)?;
+    let seen = match (is_default, inbound.zip(outbound)) {
+        (true, _) => one_way,
+        (false, both_ways) => both_ways.map(|(a, b)| a.span.overlap(b.span))?,
+    };
+    let text = move || {
+        let mut evidence =
+            Vec::from_iter(inbound.map(|it| tally(it, "SYN", "for pods here dropped")));
+        evidence.extend(outbound.map(|it| tally(it, "SYN", "from pods here dropped")));
+        evidence.push(rule.clone());
+        evidence.extend((!is_default).then(|| {
+            "a default-deny network policy in chains that netvitals does not know looks the same".into()
+        }));
+        FindingText {
+            subject: "FORWARD".into(),
+            summary: "this host's firewall lets no TCP connection of its pods open".into(),
+            evidence,
+            next: format!("accept the pods' packets before that rule; to see the chain: {listing}"),
+        }
+    };
+    Some(Fault::new(Cause::ForwardDropped, Locus::Local, seen, text))
+}
+
+/// A pod has a fixed neighbor entry for its gateway, and the host's end of its link has another MAC.
+fn mac_changed(observations: &Observations) -> Option<Symptom> {
+    let (tables, misaddressed) = (&observations.tables, &observations.pod_drops.misaddressed);
+    let with_drops = (observations.routed_pods.iter())
+        .filter_map(|pod| Some((pod, *misaddressed.get(&pod.link)?)));
+    let pods = Vec::from_iter(with_drops.filter(|(_, drops)| drops.count >= FEW));
+    let &(pod, drops) = pods.iter().max_by_key(|(_, drops)| drops.span.length())?;
+    let link = tables.links.get(&pod.link)?;
+    let mac = link.mac?;
+    let text = || FindingText {
+        subject: "pod link MACs".into(),
+        summary: format!(
+            "running pods are cut off: {} sends to another MAC than {mac}, which its link {} has",
+            pod.address, link.name
+        ),
+        evidence: vec![
+            format!(
+                "{} with a link here: {}",
+                plural(pods.len(), "pod"),
+                some_of(pods.iter().map(|(it, _)| it.address))
+            ),
+            tally(drops, "packet", "dropped as OTHERHOST"),
+        ],
+        next: format!(
+            "set MACAddressPolicy=none for veth links, so that udev leaves their MACs alone, and delete these pods so that they start again; to confirm: compare ip link show dev {} with ip neigh in the pod",
+            shell_word(&link.name)
+        ),
+    };
+    let fault = Fault::new(Cause::PodLinkBroken, Locus::Local, drops.span, text);
+    Some(fault.symptom(Key::Named("pod link MACs".into()), Impact::Degraded))
+}

@@ -1,0 +1,121 @@
+//! Why a peer is not expected to work.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use strum::Display;
+
+use super::TIME_TO_JOIN;
+use crate::base::clock::Moment;
+use crate::checks::routing::topology::roster::{Leaving, Member, Roster};
+use crate::checks::routing::topology::{Path, Routing};
+use crate::contract::report::Cause;
+
+/// A Node that is older is not joining, whether or not it has ever been Ready.
+const LONGEST_JOIN: Duration = Duration::from_secs(600);
+/// Fewer SYNs may all be for one pod that has just gone.
+const TRAFFIC_THAT_COUNTS: Duration = Duration::from_secs(10);
+
+/// The faults that a peer's own state can explain.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Outage {
+    EntriesMissing,
+    /// The host is silent, or has no tunnel device.
+    NotRunning,
+    /// The host answers, and the way to its pods does not.
+    Blocked,
+}
+
+impl Outage {
+    pub fn named(cause: Cause) -> Option<Self> {
+        use Cause::*;
+        match cause {
+            RouteMissing | NeighborMissing | FdbMissing => Some(Self::EntriesMissing),
+            PeerUnreachable | PeerPortClosed => Some(Self::NotRunning),
+            TunnelBlocked | PodTrafficBlocked => Some(Self::Blocked),
+            _ => None,
+        }
+    }
+
+    pub fn on(path: &Path) -> Option<Self> {
+        if path.departed.is_some() {
+            return None;
+        } else if path.entries.routing == Routing::Missing || path.entries.host.is_none() {
+            return Some(Self::EntriesMissing);
+        }
+        (path.silence().or(path.range_silence())).map(|_| match path.host_is_silent() {
+            true => Self::NotRunning,
+            false => Self::Blocked,
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Display)]
+pub enum Excuse {
+    #[strum(to_string = "the entries here belong to no Node any more")]
+    NoNode,
+    #[strum(to_string = "the Node is being deleted")]
+    BeingDeleted,
+    #[strum(to_string = "the node is shut down")]
+    ShutDown,
+    #[strum(to_string = "the Node is not Ready")]
+    NotReady,
+    #[strum(to_string = "the node has just started")]
+    JustStarted,
+    #[strum(to_string = "Windows may ignore probes, and no pod here is waiting for it")]
+    IdleWindows,
+}
+
+impl Excuse {
+    /// Only what was read after the path last worked or changed can excuse it. The node may have
+    /// come back since, or another may have taken its address.
+    pub fn of(roster: &Roster, path: &Path, outage: Outage, now: Moment) -> Option<Self> {
+        let host = path.node.host.filter(|_| roster.is_trusted(now))?;
+        let Some(member) = roster.member_at(host) else {
+            return is_left_over(roster, path, host).then_some(Self::NoNode);
+        };
+        let is_described = member.described_at() > path.last_news();
+        let details = member.details().filter(|_| is_described);
+        let is_down =
+            !member.listed.is_ready && (is_described || roster.listed_at > path.last_news());
+        match details.and_then(|it| it.leaving) {
+            Some(Leaving::BeingDeleted) => Some(Self::BeingDeleted),
+            Some(Leaving::ShutDown) => Some(Self::ShutDown),
+            // A node whose tunnel is blocked may be not Ready for that very reason.
+            None if is_down && outage != Outage::Blocked => Some(Self::NotReady),
+            None if has_just_started(member, outage, now) => Some(Self::JustStarted),
+            None => {
+                let is_silent = outage != Outage::EntriesMissing;
+                (member.listed.is_windows && is_silent && is_idle(path))
+                    .then_some(Self::IdleWindows)
+            }
+        }
+    }
+}
+
+fn has_just_started(member: &Member, outage: Outage, now: Moment) -> bool {
+    let is_new = member.age(now).is_some_and(|age| age < LONGEST_JOIN);
+    match member.ready_for(now) {
+        // An old node whose readiness flaps must not close the finding about its tunnel each time.
+        Some(time) => time < TIME_TO_JOIN && (is_new || outage == Outage::NotRunning),
+        None => is_new,
+    }
+}
+
+fn is_idle(path: &Path) -> bool {
+    (path.unanswered_syns()).is_none_or(|syns| syns.span.length() < TRAFFIC_THAT_COUNTS)
+}
+
+/// A host that was never seen as a Node may be one of another cluster, or a router. So it must
+/// never have answered, and nothing may be waiting for it but what a Node now has the range of.
+fn is_left_over(roster: &Roster, path: &Path, host: IpAddr) -> bool {
+    if let Some((_, until)) = roster.former_holder(host) {
+        return roster.listed_at.max(Some(until)) > path.last_news();
+    }
+    let has_lost_its_range = || (roster.pod_ranges()).any(|it| path.node.ranges.contains(&it.0));
+    roster.is_member(host).is_none()
+        && roster.listed_at > path.last_news()
+        && path.evidence.round_trip().is_none()
+        && !(roster.members().iter()).any(|it| it.may_also_be_at(host))
+        && (is_idle(path) || has_lost_its_range())
+}

@@ -1,0 +1,74 @@
+//! What the roster adds to the verdicts.
+
+mod excuse;
+mod names;
+mod own_range;
+mod unrouted;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use self::excuse::{Excuse, Outage};
+pub use self::names::name_nodes;
+use super::Policy;
+use super::context::PeerContext;
+use crate::base::clock::Moment;
+use crate::base::text::{plural, roughly, some_of};
+use crate::checks::routing::state::Observations;
+use crate::contract::report::Cause;
+use crate::engine::assessment::Symptom;
+
+/// How long a node has from turning Ready until its plugin's agent, and ours, must have done their part.
+const TIME_TO_JOIN: Duration = Duration::from_secs(120);
+
+/// True if the peer is not expected to work, so that `cause` is no fault.
+pub fn excuses(peer: PeerContext<'_>, cause: Cause) -> bool {
+    let excuse = |outage| Excuse::of(peer.roster, peer.path, outage, peer.now);
+    Outage::named(cause).and_then(excuse).is_some()
+}
+
+/// Ready nodes that no table here holds, and this node if the others do not route its pods.
+pub fn unrouted_nodes(observations: &Observations, _policy: Policy, now: Moment) -> Vec<Symptom> {
+    if !observations.roster.is_trusted(now) {
+        return Vec::new();
+    }
+    let mut symptoms = unrouted::symptoms(observations, now);
+    symptoms.extend(own_range::symptom(observations, now));
+    symptoms
+}
+
+pub fn notes(observations: &Observations, now: Moment) -> Vec<String> {
+    let roster = &observations.roster;
+    let mut notes = Vec::new();
+    if let Some((why, since)) = &roster.stale {
+        let effect = match roster.is_trusted(now) {
+            true => "verdicts go on from the kernel's tables and the Nodes as last read",
+            false => "verdicts come from the kernel's tables alone",
+        };
+        let time = roughly(now.since(*since).max(Duration::from_secs(2)));
+        notes.push(format!("the roster is stale, for {time}: {why}; {effect}"));
+    }
+    if roster.listed_at.is_none() {
+        return notes;
+    } else if roster.own().is_none() {
+        notes.push(format!(
+            "no Node is named {}, so the roster only gives names; is --node-name right, or was this node deleted?",
+            roster.own_name()
+        ));
+    }
+
+    let mut excused = BTreeMap::<_, Vec<_>>::new();
+    for path in observations.overlays.values().flat_map(|it| &it.paths) {
+        let excuse = Outage::on(path).and_then(|outage| Excuse::of(roster, path, outage, now));
+        if let Some((excuse, host)) = excuse.zip(path.node.host) {
+            let former = || Some(roster.former_holder(host)?.0);
+            let name = roster.name_of(host).or_else(former);
+            (excused.entry(excuse).or_default()).push(names::with_name(host, name));
+        }
+    }
+    notes.extend(excused.into_iter().map(|(excuse, peers)| {
+        let count = plural(peers.len(), "peer");
+        format!("{count} not judged, as {excuse}: {}", some_of(peers))
+    }));
+    notes
+}

@@ -1,0 +1,79 @@
+//! Puts the Nodes' names beside their addresses in the text of symptoms.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use crate::base::text::{roughly, shell_word};
+use crate::checks::routing::state::Observations;
+use crate::checks::routing::topology::roster::Roster;
+use crate::contract::report::Cause;
+use crate::engine::assessment::Symptom;
+
+/// For how long after this node has joined a peer that never answered may not have heard of it.
+const NEWCOMER: Duration = Duration::from_secs(24 * 3600);
+
+/// Each Node is named once, where it is first mentioned. `subject` and `next` keep their addresses.
+pub fn name_nodes(observations: &Observations, symptoms: &mut [Symptom]) {
+    let roster = &observations.roster;
+    if roster.members().is_empty() {
+        return;
+    }
+    for symptom in symptoms {
+        let mut named = Vec::new();
+        symptom.summary = with_names(roster, &symptom.summary, &mut named);
+        if let Ok(host) = symptom.subject.parse() {
+            if let Some(name) = roster.name_of(host).filter(|_| !named.contains(&host)) {
+                symptom.summary += &format!("; the node is {name}");
+                named.push(host);
+            }
+            suspect_the_peers_agent(observations, symptom, host);
+        }
+        // Quotes hold the kernel's own words.
+        for line in symptom.evidence.iter_mut().filter(|it| !it.contains('"')) {
+            *line = with_names(roster, line, &mut named);
+        }
+    }
+}
+
+pub fn with_name(host: IpAddr, name: Option<&str>) -> String {
+    name.map_or_else(|| host.to_string(), |name| format!("{name} ({host})"))
+}
+
+fn with_names(roster: &Roster, text: &str, named: &mut Vec<IpAddr>) -> String {
+    let word = |word: &str| {
+        let bare = word.trim_end_matches([',', ';', ':']);
+        let host = bare.parse().ok().filter(|host| !named.contains(host));
+        let Some((host, name)) = host.and_then(|host| Some((host, roster.name_of(host)?))) else {
+            return word.to_owned();
+        };
+        named.push(host);
+        with_name(host, Some(name)) + &word[bare.len()..]
+    };
+    Vec::from_iter(text.split(' ').map(word)).join(" ")
+}
+
+/// From here, a peer whose dead agent never added this node looks like one behind a firewall.
+fn suspect_the_peers_agent(observations: &Observations, symptom: &mut Symptom, host: IpAddr) {
+    let (roster, now) = (&observations.roster, symptom.seen.last);
+    let (Some(own), Some(peer)) = (roster.own(), roster.member_at(host)) else {
+        return;
+    };
+    let is_newcomer = |&age: &Duration| age < NEWCOMER && Some(age) <= peer.age(now);
+    let Some(age) = own.age(now).filter(is_newcomer) else {
+        return;
+    };
+    let paths = observations.overlays.values().flat_map(|it| &it.paths);
+    let mut to_peer = paths.filter(|path| path.node.host == Some(host));
+    if symptom.cause == Cause::TunnelBlocked && to_peer.all(|it| it.evidence.round_trip().is_none())
+    {
+        let (name, age) = (peer.name(), roughly(age));
+        symptom.evidence.push(format!(
+            "this node joined {age} ago, after {name}, which has not been seen to answer it"
+        ));
+        symptom.next = format!(
+            "see whether the network plugin's agent on {name} runs and has added this node; there: netvitals peers {}; if it has, {}",
+            shell_word(own.name()),
+            symptom.next
+        );
+    }
+}

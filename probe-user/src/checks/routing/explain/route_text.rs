@@ -1,0 +1,109 @@
+//! Routes and rules, as `ip` prints them.
+
+use std::fmt::Write;
+use std::net::IpAddr;
+
+use crate::base::tables::{
+    Action, Decision, Hop, LOCAL_TABLE, MAIN_TABLE, Route, Rule, RuleAction, Tables,
+};
+
+/// The option that `ip` needs for an address's family, with its space.
+pub fn family(address: IpAddr) -> &'static str {
+    if address.is_ipv6() { "-6 " } else { "" }
+}
+
+/// A route as `ip route` prints it.
+pub fn route_text(tables: &Tables, route: &Route) -> String {
+    let to = if route.to.prefix_len() == 0 {
+        "default".into()
+    } else {
+        route.to.to_string()
+    };
+    let table = if route.table == MAIN_TABLE {
+        String::new()
+    } else {
+        format!(" table {}", route.table)
+    };
+    match route.action {
+        Action::Blackhole => format!("blackhole {to}{table}"),
+        Action::Throw => format!("throw {to}{table}"),
+        Action::Local => format!("local {to}{table}"),
+        Action::Refuse => format!("unreachable {to}{table}"),
+        Action::Forward(Hop {
+            device, gateway, ..
+        }) => {
+            let via = gateway
+                .map(|gateway| format!(" via {gateway}"))
+                .unwrap_or_default();
+            format!("{to}{via} dev {}{table}", tables.name_of(device))
+        }
+    }
+}
+
+/// Where packets for `address` go, as a sentence.
+pub fn way_to(tables: &Tables, address: IpAddr) -> String {
+    match tables.routes.lookup(address) {
+        Some(route) => format!(
+            "packets for {address} take the route \"{}\"",
+            route_text(tables, route)
+        ),
+        None => format!("no route covers {address}"),
+    }
+}
+
+fn rule_text(rule: &Rule) -> String {
+    let from = rule.from.map_or("all".into(), |it| it.to_string());
+    let not = if rule.is_inverted { "not " } else { "" };
+    let mut text = format!("{}: {not}from {from}", rule.priority);
+    let conditions = [
+        rule.to.map(|it| format!("to {it}")),
+        rule.mark.map(|it| format!("fwmark {it:#x}")),
+        rule.entrance.as_ref().map(|it| format!("iif {it}")),
+        rule.is_narrow.then(|| "…".into()),
+    ];
+    for condition in conditions.into_iter().flatten() {
+        let _ = write!(text, " {condition}");
+    }
+    let _ = match rule.action {
+        RuleAction::Lookup(MAIN_TABLE) => write!(text, " lookup main"),
+        RuleAction::Lookup(LOCAL_TABLE) => write!(text, " lookup local"),
+        RuleAction::Lookup(table) => write!(text, " lookup {table}"),
+        RuleAction::Goto(priority) => write!(text, " goto {priority}"),
+        RuleAction::Discard => write!(text, " unreachable"),
+        RuleAction::Nothing => write!(text, " nop"),
+    };
+    text
+}
+
+/// What decides, as the subject of a sentence.
+pub fn decision_text(tables: &Tables, decision: &Decision) -> String {
+    let route = decision.route.map(|it| route_text(tables, &it));
+    match (decision.rule.as_ref().map(rule_text), route) {
+        (Some(rule), Some(route)) => format!("the rule \"{rule}\", with the route \"{route}\","),
+        (Some(rule), None) => format!("the rule \"{rule}\""),
+        (None, Some(route)) => format!("the route \"{route}\""),
+        (None, None) => "the lack of a rule that leads to the main table".into(),
+    }
+}
+
+/// The thing to fix. All that one rule or route takes is one finding.
+pub fn decision_subject(decision: &Decision) -> String {
+    match (&decision.rule, decision.route) {
+        (Some(rule), _) => format!("rule {}", rule.priority),
+        (None, Some(route)) => route.to.to_string(),
+        (None, None) => "rule for the main table".into(),
+    }
+}
+
+pub fn decision_remedy(decision: &Decision, about: IpAddr) -> String {
+    let family = family(about);
+    match (&decision.rule, decision.route) {
+        (Some(_), _) => format!(
+            "exempt the pod network from that rule, or remove it; VPN clients and cloud network scripts add such rules; to list them: ip {family}rule"
+        ),
+        (None, Some(_)) => format!(
+            "remove that route, or move its network out of the pods' range; to see its rivals: ip {family}route show table all match {about}"
+        ),
+        (None, None) => format!("ip {family}rule add pref 32766 lookup main"),
+    }
+}

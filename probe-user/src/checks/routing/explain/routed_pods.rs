@@ -1,0 +1,154 @@
+//! Rules about this node's own pods, where no table lists its peers.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::fault::{Fault, FindingText};
+use super::route_text::{family, way_to};
+use crate::base::clock::{Moment, Span};
+use crate::base::tables::{LinkKind, Tables};
+use crate::base::text::{plural, shell_word, some_of};
+use crate::checks::routing::state::Observations;
+use crate::checks::routing::topology::{RoutedPod, RoutedPodFault};
+use crate::contract::report::{Cause, Locus};
+use crate::engine::assessment::{Impact, Key, Symptom};
+
+const KEEP_OFF: &str = "keep systemd-networkd off the plugin's routes and rules (ManageForeignRoutes=no, ManageForeignRoutingPolicyRules=no)";
+
+/// One for each thing to fix.
+pub fn symptoms(observations: &Observations, now: Moment) -> Vec<Symptom> {
+    let (tables, pods) = (&observations.tables, &observations.routed_pods);
+    let mut by_subject = BTreeMap::<_, Vec<_>>::new();
+    for (pod, (fault, since)) in pods.iter().filter_map(|it| Some((it, it.fault?))) {
+        by_subject
+            .entry(subject(tables, fault))
+            .or_default()
+            .push((fault, since, pod));
+    }
+    let all_are_cut_off = pods.iter().count() > 1
+        && pods.iter().all(|it| {
+            it.fault
+                .is_some_and(|(it, _)| it != RoutedPodFault::DestinationRuleGone)
+        });
+    let symptom = |(subject, mut alike): (String, Vec<(RoutedPodFault, Moment, &RoutedPod)>)| {
+        alike.sort_by_key(|&(fault, since, pod)| (fault, since, pod.address));
+        let first = alike
+            .iter()
+            .map(|(_, since, _)| *since)
+            .min()
+            .unwrap_or(now);
+        let (fault, _, pod) = alike[0];
+        let text = || {
+            let (what, next) = describe(tables, pod, fault);
+            let addresses = some_of(alike.iter().map(|(.., it)| it.address));
+            let mut evidence = vec![format!(
+                "{} with a link here: {addresses}",
+                plural(alike.len(), "pod")
+            )];
+            evidence
+                .extend((fault == RoutedPodFault::RouteGone).then(|| way_to(tables, pod.address)));
+            if matches!(fault, RoutedPodFault::NoDefaultRoute { .. }) && pod.interface.is_none() {
+                evidence.extend(bare_interfaces(observations));
+            }
+            FindingText {
+                subject: subject.clone(),
+                summary: format!("running pods are cut off: {what}"),
+                evidence,
+                next,
+            }
+        };
+        let impact = if all_are_cut_off {
+            Impact::Failed
+        } else {
+            Impact::Degraded
+        };
+        Fault::new(
+            Cause::PodLinkBroken,
+            Locus::Local,
+            Span { first, last: now },
+            text,
+        )
+        .symptom(Key::Named(format!("routed pods, by {subject}")), impact)
+    };
+    by_subject.into_iter().map(symptom).collect()
+}
+
+/// Where a table has been empty since the start, its interface is likely one of these.
+fn bare_interfaces(observations: &Observations) -> Option<String> {
+    let tables = &observations.tables;
+    let of_pods = BTreeSet::from_iter(observations.routed_pods.iter().map(|it| it.link));
+    let bare = tables.links.iter().filter(|&(index, link)| {
+        let is_ethernet =
+            link.kind == LinkKind::Other && link.mac.is_some_and(|it| it.is_unicast());
+        is_ethernet
+            && !link.bridged
+            && !of_pods.contains(index)
+            && !(tables.routes.to_anywhere()).any(|it| it.device() == Some(*index))
+            && tables.addresses_on(*index).next().is_none()
+    });
+    let names = some_of(bare.map(|(_, it)| &it.name));
+    (!names.is_empty()).then(|| format!("without an address: {names}"))
+}
+
+fn subject(tables: &Tables, fault: RoutedPodFault) -> String {
+    match fault {
+        RoutedPodFault::RouteGone => "pod links".into(),
+        RoutedPodFault::SourceRuleGone { .. } | RoutedPodFault::DestinationRuleGone => {
+            "pod rules".into()
+        }
+        RoutedPodFault::NoDefaultRoute { table } => format!("table {table}"),
+        RoutedPodFault::NoAddress { interface } => tables.name_of(interface).into(),
+    }
+}
+
+/// What is wrong, and what to do.
+fn describe(tables: &Tables, pod: &RoutedPod, fault: RoutedPodFault) -> (String, String) {
+    let (address, family) = (pod.address, family(pod.address));
+    let new_pods = format!("delete these pods so that they start again, and {KEEP_OFF}");
+    let restart = "restart the network plugin's agent on this node, which sets up its interfaces";
+    match fault {
+        RoutedPodFault::RouteGone => (
+            format!(
+                "the route to {address} through {} is gone",
+                tables.name_of(pod.link)
+            ),
+            new_pods,
+        ),
+        RoutedPodFault::SourceRuleGone { table } => (
+            format!(
+                "the rule \"from {address} lookup {table}\" is gone, so its packets leave by an interface that does not have its address"
+            ),
+            format!("{new_pods}; to confirm: ip {family}rule"),
+        ),
+        RoutedPodFault::DestinationRuleGone => (
+            format!(
+                "the rule \"to {address} lookup main\" is gone, so packets for it from pods of the other interfaces leave the node"
+            ),
+            format!("{new_pods}; to confirm: ip {family}rule"),
+        ),
+        RoutedPodFault::NoDefaultRoute { table } => (
+            format!(
+                "a rule sends packets from {address} to table {table}, which has no default route{}",
+                (tables
+                    .routes
+                    .iter()
+                    .filter(|it| it.table == table)
+                    .filter_map(|it| it.device())
+                    .min()
+                    .or(pod.interface))
+                .map(|it| format!(" through {}", tables.name_of(it)))
+                .unwrap_or_default()
+            ),
+            format!("{restart}, and {KEEP_OFF}; to confirm: ip {family}route show table {table}"),
+        ),
+        RoutedPodFault::NoAddress { interface } => (
+            format!(
+                "{}, by which packets from {address} leave, has no address",
+                tables.name_of(interface)
+            ),
+            format!(
+                "{restart}; to confirm: ip address show dev {}",
+                shell_word(tables.name_of(interface))
+            ),
+        ),
+    }
+}

@@ -1,0 +1,84 @@
+//! When the packet programs are worth their cost: on a device that does not always have them, and
+//! for every packet of a busy tunnel.
+
+use std::time::Duration;
+
+use super::firewall;
+use crate::base::clock::Moment;
+use crate::checks::routing::delivery::Trial;
+use crate::checks::routing::state::Observations;
+use crate::checks::routing::topology::{Mismatch, OUTLIVES_PROBES, Overlay, Path};
+
+const SHORTEST: Duration = Duration::from_secs(3);
+/// A new doubt is looked into for this long, and an old one once in each `PERIOD`.
+const FIRST_LOOK: Duration = Duration::from_secs(20);
+const PERIOD: Duration = Duration::from_secs(60);
+/// TCP sends a SYN again within this, at first.
+const RETRY: Duration = Duration::from_secs(10);
+
+pub fn wants_packets(observations: &Observations, overlay: &Overlay, now: Moment) -> bool {
+    overlay.sampled_since.is_some_and(|since| now.since(since) < SHORTEST)
+        // Without probes, only traffic proves a peer.
+        || (!observations.is_probing && is_time_for_old_doubts(now))
+        || !overlay.forwarding.other_syns.is_empty()
+        || (overlay.forwarding.has_netfilter_drops() && !firewall::may_be_policy(&observations.suspects, overlay))
+        || overlay.restless().any(|it| needs_packets(it, now))
+}
+
+/// True if samples of the traffic will do, since no verdict may turn on a single packet.
+pub fn may_skim(observations: &Observations, now: Moment) -> bool {
+    // Behind NAT a healthy peer's packets always come from another host.
+    let is_unexplained = |overlay: &Overlay| {
+        (overlay.unexpected.arrivals.values()).any(|(arrival, _)| {
+            let mismatch = overlay.mismatch(&observations.tables, arrival);
+            !matches!(mismatch, None | Some(Mismatch::OtherHost(_)))
+        })
+    };
+    let is_in_doubt = |overlay: &Overlay| match overlay.transport.is_sampled() {
+        true => overlay.sampled_since.is_some(),
+        false => {
+            !overlay.forwarding.other_syns.is_empty()
+                || firewall::may_cut_pods_off(&observations.suspects, overlay)
+                || is_unexplained(overlay)
+                || (overlay.restless()).any(|it| needs_packets(it, now) || needs_pods_tcp(it, now))
+        }
+    };
+    observations.is_probing
+        && observations.pod_drops.sampled_since.is_none()
+        && !observations.overlays.values().any(is_in_doubt)
+}
+
+fn is_time_for_old_doubts(now: Moment) -> bool {
+    now.since(Moment::BOOT).as_secs() % PERIOD.as_secs() < SHORTEST.as_secs()
+}
+
+fn needs_packets(path: &Path, now: Moment) -> bool {
+    doubted_since(path).is_some_and(|since| {
+        let evidence = &path.evidence;
+        let mut calls = evidence.tcp.syns.into_iter().chain(evidence.range.callers);
+        let has_traffic = calls.any(|it| !it.has_paused(RETRY, now));
+        let is_settled = evidence.tcp.round_trip > Some(since + OUTLIVES_PROBES);
+        is_time_for_old_doubts(now)
+            || path.range_silence().is_some()
+            || (has_traffic && !evidence.tcp_works(now))
+            || (!is_settled && now.since(since) < FIRST_LOOK)
+    })
+}
+
+/// Our TCP probes are lost. Only the pods' connections tell a host firewall from a broken tunnel.
+fn needs_pods_tcp(path: &Path, now: Moment) -> bool {
+    let tcp = &path.evidence.tcp;
+    (tcp.probes.lost.filter(|_| !tcp.ignores_probes()))
+        .is_some_and(|lost| tcp.syns.is_some() || now.since(lost.span.first) < FIRST_LOOK)
+}
+
+/// Real traffic may clear a peer that ignores probes, and tells a lost route from a node that has left.
+fn doubted_since(path: &Path) -> Option<Moment> {
+    let lost = |trial: Trial, enough| Some(trial.lost.filter(|it| it.count >= enough)?.span.first);
+    let of_range = lost(path.evidence.range.probes, 2).filter(|_| path.entries.reach.is_host());
+    let of_range = lost(path.evidence.range.bounces, 2).or(of_range);
+    let of_entry = path.evidence.changed.filter(|_| path.departed.is_some());
+    of_entry
+        .or(of_range)
+        .or(lost(path.evidence.tunnel.probes, 3))
+}

@@ -1,0 +1,83 @@
+//! Rules about a peer whose pods' packets cross the network with no tunnel.
+
+use super::context::PeerContext;
+use super::fault::{Fault, FindingText, tally};
+use crate::base::clock::Span;
+use crate::checks::routing::topology::{Reach, Transport};
+use crate::contract::report::{Cause, Locus};
+
+/// The host answers, and packets with pod addresses do not pass.
+pub fn pod_traffic_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let PeerContext { path, overlay, .. } = peer;
+    let (host, evidence) = (
+        path.entries
+            .host
+            .filter(|_| overlay.transport == Transport::Direct)?,
+        &path.evidence,
+    );
+    let silence = match path.entries.reach.is_host() {
+        // Where no ping at all is answered, the silence of these says nothing.
+        true => path
+            .range_silence()
+            .filter(|it| pings_since(peer, *it) && path.silence().is_none())?,
+        false => peer
+            .silence()
+            .filter(|it| evidence.host.probes.answered_since(it.first))?,
+    };
+    Some(Fault::new(
+        Cause::PodTrafficBlocked,
+        Locus::Path,
+        silence,
+        move || {
+            let pods = peer.pods();
+            let mut lines = peer.evidence([]);
+            lines.extend(
+                evidence
+                    .range
+                    .probes
+                    .lost
+                    .filter(|_| path.entries.reach.is_host())
+                    .map(|lost| {
+                        format!(
+                            "{}, none answered",
+                            tally(lost, "probe", format_args!("sent to {pods}"))
+                        )
+                    }),
+            );
+            let may_be_empty =
+                path.entries.reach == Reach::HostAndBlocks && evidence.range.bounces.answers();
+            lines.extend(may_be_empty.then(|| {
+                "a node whose last pod has gone, while pods here still dial it, looks the same"
+                    .into()
+            }));
+            let next = match path.entries.reach {
+                _ if may_be_empty => format!(
+                    "see that {host} has pods (kubectl get pods -A -o wide); if so, look for a filter on {pods} between the hosts, and on {host}: netvitals check"
+                ),
+                Reach::HostAndSubnet | Reach::HostAndBlocks => {
+                    lines.push(format!("the route via {host} is in place"));
+                    format!(
+                        "on both hosts, turn off the network's source and destination check (anti-spoofing, port security), or allow the pod network in it; on {host}: netvitals check, since its route back or its forwarding may be at fault"
+                    )
+                }
+                _ => format!(
+                    "see that the network has a route for {pods} to {host}, in a route table that both subnets use, and lets both hosts forward; on {host}: netvitals check"
+                ),
+            };
+            FindingText {
+                subject: host.to_string(),
+                summary: format!(
+                    "{host} answers, but packets between this node's pods and {pods} do not pass"
+                ),
+                evidence: lines,
+                next,
+            }
+        },
+    ))
+}
+
+fn pings_since(peer: PeerContext<'_>, silence: Span) -> bool {
+    let evidence = &peer.path.evidence;
+    evidence.full_size.probes.answered_since(silence.first)
+        || evidence.tunnel.echo.answered_since(silence.first)
+}

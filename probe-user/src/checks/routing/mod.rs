@@ -1,0 +1,14 @@
+//! The `routing` check: do pods' packets get to the other nodes, and if not, why?
+//!
+//! `collect` does all of the I/O. The rest is pure, and each folder may import only those before it:
+//! `delivery`, `topology`, `state`, `explain`. It may not import another check.
+
+#[cfg(target_os = "linux")]
+pub mod collect;
+pub mod delivery;
+pub mod explain;
+pub mod model;
+pub mod state;
+#[cfg(test)]
+mod tests;
+pub mod topology;

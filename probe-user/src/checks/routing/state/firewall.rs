@@ -1,0 +1,118 @@
+//! The netfilter rules that drop or masquerade, and which of them have been busy.
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+/// The most rules of one reading that are kept.
+pub const MAX_FIREWALL_RULES: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hook {
+    Input,
+    Forward,
+    Output,
+    Postrouting,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    /// Or reject.
+    Drop,
+    /// A program decides.
+    Queue,
+    /// Or any other change of the source address.
+    Masquerade,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FirewallTable {
+    /// `ip`, `ip6` or `inet`.
+    pub family: String,
+    pub name: String,
+    /// True for a table of iptables-legacy, which `nft` does not show.
+    pub is_legacy: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FirewallRule {
+    /// Where packets start that can reach it.
+    pub hook: Hook,
+    pub table: FirewallTable,
+    pub chain: String,
+    /// Its number in the chain, from 1. `None` for the chain's policy.
+    pub position: Option<usize>,
+    pub effect: Effect,
+    /// `None` if it has no counter.
+    pub packets: Option<u64>,
+    /// An IPv4 source that it asks for, and whether that test is negated.
+    pub source: Option<(IpNet, bool)>,
+    pub tests_mark: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Nat {
+    pub masquerades: Vec<FirewallRule>,
+    /// Whether kube-proxy has its rules here.
+    pub has_services: bool,
+}
+
+/// What readings of the ruleset have shown since the present run of drops began.
+#[derive(Clone, Debug, Default)]
+pub struct Suspects {
+    /// Each with the packets that it has counted since the first reading.
+    pub rules: Vec<(FirewallRule, u64)>,
+    pub readings: u32,
+    /// Whether one has been asked for.
+    pub is_awaited: bool,
+    /// The pods' packets that were seen to be dropped since the first reading came in.
+    forward_drops: u64,
+    /// How many they were when the latest came in.
+    drops_at_reading: u64,
+    /// And when the one before it did. Only those are sure to be in the latest one's counters.
+    pub counted_drops: u64,
+    /// Why the latest reading failed.
+    pub failure: Option<String>,
+}
+
+impl FirewallRule {
+    fn is_same_as(&self, other: &Self) -> bool {
+        (self.hook, self.position, &self.chain, &self.table)
+            == (other.hook, other.position, &other.chain, &other.table)
+    }
+}
+
+impl Suspects {
+    /// A reading leaves out the rules whose counter is 0.
+    pub fn read(&mut self, reading: Result<Vec<FirewallRule>, String>) {
+        let rules = match reading {
+            Ok(rules) => rules,
+            Err(failure) => return (self.rules, self.failure) = (Vec::new(), Some(failure)),
+        };
+        let with_growth = |rule: FirewallRule| {
+            let earlier = self.rules.iter().find(|(it, _)| it.is_same_as(&rule));
+            let (counted, growth) =
+                earlier.map_or((0, 0), |(it, growth)| (it.packets.unwrap_or(0), *growth));
+            let more = rule
+                .packets
+                .filter(|_| self.readings > 0)
+                .unwrap_or(0)
+                .saturating_sub(counted);
+            (rule, growth.saturating_add(more))
+        };
+        self.rules = rules
+            .into_iter()
+            .take(MAX_FIREWALL_RULES)
+            .map(with_growth)
+            .collect();
+        (self.readings, self.failure) = (self.readings.saturating_add(1), None);
+        self.counted_drops = std::mem::replace(&mut self.drops_at_reading, self.forward_drops);
+    }
+
+    pub fn note_forward_drops(&mut self, count: u64) {
+        if self.readings > 0 {
+            self.forward_drops = self.forward_drops.saturating_add(count);
+        }
+    }
+}

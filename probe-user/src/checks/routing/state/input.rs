@@ -1,0 +1,223 @@
+//! Everything that can change what is known about routing. Recordings store these, so the names of
+//! variants and fields are a format: see docs/recordings.md.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::urgency::Urgent;
+use super::{Conntrack, Counterpart, FirewallRule, Nat, Observations, PeerId};
+use crate::base::clock::{Moment, Span};
+use crate::base::net::Ifindex;
+use crate::base::tables::Change;
+use crate::checks::routing::delivery::{Activity, Directions, Dropped, Handshake, Method, Probe};
+use crate::checks::routing::topology::roster::RosterChange;
+use crate::checks::routing::topology::{
+    Arrival, FlannelLease, PluginMap, Sysctls, WireGuardDevice,
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Input {
+    /// A notification about one of the kernel's tables.
+    Change(Change),
+    /// A reading of all the tables begins. Its entries replace the old ones when it ends.
+    SnapshotBegan,
+    SnapshotEntry(Change),
+    SnapshotEnded,
+    /// The peers are to be derived from the tables again. This comes once a second at most.
+    Refresh,
+    Sysctls(Ifindex, Sysctls),
+    Flannel(Option<FlannelLease>),
+    /// The names of the network plugins' agents that run; `None` if processes cannot be seen.
+    Agents(Option<Vec<String>>),
+    /// The addresses at the far end of this link.
+    PodAddresses(Ifindex, Vec<IpNet>),
+    /// The MTU at the far end of this link.
+    PodMtu(Ifindex, u32),
+    /// Packets are being dropped, and the ruleset is to be read. Nothing is blamed before that.
+    RulesAwaited,
+    /// A reading of the rules that may be dropping packets, or why there is none.
+    DroppingRules(Result<Vec<FirewallRule>, String>),
+    Nat(Option<Nat>),
+    Roster(RosterChange),
+    WireGuard(Ifindex, WireGuardDevice),
+    /// WireGuard's latest with a peer that is silent.
+    Handshake(PeerId, Handshake),
+    PluginMap(Option<PluginMap>),
+    /// The sysctl that turns forwarding off, on a node with pods and no overlay.
+    ForwardingOff(Option<String>),
+    /// Whether the packet programs are on this overlay, where they are not always.
+    Sampling(Ifindex, bool),
+    /// And whether they are on pods' own links.
+    SamplingPods(bool),
+    /// Whether they see only samples of the traffic of this tunnel.
+    Skimming(Ifindex, bool),
+
+    /// One second of a peer's packets.
+    Traffic(Ifindex, Counterpart, Activity),
+    /// A packet from another device was forwarded into this tunnel.
+    Forwarded(Ifindex),
+    /// Netfilter has let new connections through this tunnel pass, in these directions.
+    Opened(Ifindex, Directions<bool>),
+    Arrival(Ifindex, Arrival),
+    /// With the state of the conntrack table at the time, if that was read.
+    Dropped(Dropped, Option<Conntrack>),
+    /// This many lookups of a neighbor failed.
+    Missed(Ifindex, IpAddr, u64),
+    /// An ICMP error, sent by `by`, about a tunnel packet of ours for `host`.
+    Rejected {
+        host: IpAddr,
+        port: u16,
+        by: IpAddr,
+        port_is_closed: bool,
+    },
+
+    /// Whether probes are sent. They are not until this says so.
+    Probing(bool),
+    /// Probes to this peer have been queued.
+    Visited(PeerId),
+    /// From its sending to the answer.
+    Answered(PeerId, Probe, Span),
+    /// From its sending until it was given up.
+    Lost(PeerId, Probe, Span),
+    /// The answer to a probe that expired came from this address.
+    AnsweredFrom(PeerId, IpAddr),
+    /// A search has found the largest inner packet that passes.
+    LargestPacket(PeerId, u32),
+
+    /// Why the check cannot see all that it should, from now on.
+    Blind(Vec<String>),
+}
+
+impl Observations {
+    pub fn take(&mut self, at: Moment, input: Input) {
+        match input {
+            Input::Change(change) => self.apply(change, at),
+            Input::SnapshotBegan => {
+                self.snapshot = Default::default();
+                self.tables.routes.begin_listing();
+            }
+            // There may be too many routes to hold twice.
+            Input::SnapshotEntry(Change::Route { route, .. }) => {
+                self.snapshot.turned_away += u64::from(!self.tables.routes.list(route));
+            }
+            Input::SnapshotEntry(entry) => _ = self.snapshot.apply(entry),
+            Input::SnapshotEnded => {
+                let mut tables = std::mem::take(&mut self.snapshot);
+                tables.routes = std::mem::take(&mut self.tables.routes);
+                tables.routes.end_listing();
+                self.replace_tables(tables);
+            }
+            Input::Refresh => _ = self.refresh(at),
+            Input::Sysctls(device, sysctls) => {
+                if let Some(overlay) = self.overlays.get_mut(&device) {
+                    self.stale |= overlay.settings.ignores_arp_for_other_devices
+                        != sysctls.ignores_arp_for_other_devices;
+                    overlay.settings = sysctls;
+                }
+            }
+            Input::Flannel(lease) => (self.flannel, self.stale) = (lease, true),
+            Input::Agents(names) => (self.agents, self.stale) = (names, true),
+            Input::WireGuard(index, device) => {
+                self.listings.wireguard.insert(index, device);
+                self.stale = true;
+            }
+            Input::Handshake(path, handshake) => {
+                if let Some(evidence) = self.evidence_mut(path) {
+                    evidence.handshake = Some(handshake);
+                }
+            }
+            Input::PluginMap(map) => (self.listings.pinned, self.stale) = (map, true),
+            Input::ForwardingOff(sysctl) => self.routed_pods.forwarding_off = sysctl,
+            Input::Sampling(device, is_on) => {
+                if let Some(overlay) = self.overlays.get_mut(&device) {
+                    overlay.sampled_since = is_on.then_some(at);
+                    overlay.forwarding.count_from(at);
+                }
+            }
+            Input::Skimming(device, is_on) => {
+                if let Some(overlay) = self.overlays.get_mut(&device) {
+                    overlay.is_skimmed = is_on;
+                    overlay.forwarding.count_from(at);
+                }
+            }
+            Input::SamplingPods(is_on) => {
+                self.pod_drops.set_sampling(is_on, at);
+                self.stale = true;
+            }
+            Input::PodAddresses(link, addresses) => {
+                self.pods.set_addresses(link, addresses);
+                self.note_change(Urgent::Pods, at);
+            }
+            Input::PodMtu(link, mtu) => {
+                self.stale |= !self.pods.has_any_with_mtu(mtu);
+                self.pods.set_mtu(link, mtu);
+                self.note_change(Urgent::Pods, at);
+            }
+            Input::RulesAwaited => self.suspects.is_awaited = true,
+            Input::DroppingRules(reading) => self.suspects.read(reading),
+            Input::Nat(nat) => self.nat = nat,
+            Input::Roster(change) => self.stale |= self.roster.apply(change, at),
+
+            Input::Traffic(device, path, activity) => self.saw(device, path, &activity, at),
+            Input::Forwarded(device) => self.forwarded(device),
+            Input::Opened(device, opened) => {
+                self.pod_drops.opened(device, opened);
+                if let Some(overlay) = self.overlay_of(device) {
+                    overlay.forwarding.opened(opened);
+                }
+            }
+            Input::Arrival(device, arrival) => self.arrived(device, arrival, at),
+            Input::Dropped(dropped, conntrack) => self.dropped(&dropped, conntrack, at),
+            Input::Missed(device, address, failures) => self.missed(device, address, failures, at),
+            Input::Rejected {
+                host,
+                port,
+                by,
+                port_is_closed,
+            } => self.rejected(host, port, by, port_is_closed, at),
+
+            Input::Probing(is_probing) => self.is_probing = is_probing,
+            Input::Visited(path) => self
+                .evidence_mut(path)
+                .into_iter()
+                .for_each(|it| it.visit(at)),
+            Input::Answered(path, probe, waited) => self.answered(path, probe, waited),
+            Input::AnsweredFrom(path, address) => {
+                if let Some(overlay) = self.overlays.get_mut(&path.device) {
+                    overlay.learn_gateway(&self.tables, path.name, address);
+                }
+            }
+            Input::Lost(
+                path,
+                Probe {
+                    method: Method::Scan,
+                    flow,
+                    ..
+                },
+                waited,
+            ) => {
+                let is_due = self
+                    .peer(path)
+                    .is_some_and(|(_, it)| it.is_scanned_in_vain());
+                if let Some(evidence) = self.evidence_mut(path) {
+                    evidence.scan_lost(flow, waited, is_due);
+                }
+            }
+            Input::Lost(path, probe, waited) => {
+                if let Some(evidence) = self.evidence_mut(path) {
+                    evidence.lost(probe, waited);
+                }
+            }
+            Input::LargestPacket(path, bytes) => {
+                if let Some(evidence) = self.evidence_mut(path) {
+                    evidence.full_size.largest = Some((bytes, at));
+                }
+            }
+
+            Input::Blind(reasons) => self.blind = reasons,
+        }
+    }
+}

@@ -1,0 +1,417 @@
+//! Everything that is known about routing between nodes. No I/O: it changes only by an [`Input`].
+
+mod agents;
+mod deleted;
+mod drops;
+mod firewall;
+mod input;
+mod pod_drops;
+mod reasons;
+mod urgency;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+pub use self::firewall::{
+    Effect, FirewallRule, FirewallTable, Hook, MAX_FIREWALL_RULES, Nat, Suspects,
+};
+pub use self::input::Input;
+pub use self::reasons::{Sign, Stage};
+use super::delivery::{Activity, DropEvidence, Evidence, Probe, Size, Streak};
+use super::topology::roster::Roster;
+use super::topology::{
+    Arrival, DeletedDevice, FlannelLease, Listings, LocalPods, LocalSwitch, Overlay, OwnNetwork,
+    Path, PeerName, RoutedPods, Routing, Sources, Surroundings,
+};
+use crate::base::clock::{Moment, Span};
+use crate::base::net::{Ifindex, MacAddress, network_around};
+use crate::base::tables::{Change, Link, LinkKind, Tables, Vxlan};
+
+#[derive(Debug, Default)]
+pub struct Observations {
+    pub tables: Tables,
+    pub overlays: BTreeMap<Ifindex, Overlay>,
+    /// Whether the overlays are behind the tables.
+    stale: bool,
+    /// When they will count as that, after a change that is unlikely to concern them.
+    stale_from: Option<Moment>,
+    /// Whether the pods are.
+    pods_are_stale: bool,
+    /// Overlays whose device was deleted, and that nothing has replaced.
+    pub deleted: Vec<DeletedDevice>,
+    /// A reading of the tables that is not whole yet.
+    snapshot: Tables,
+    pub flannel: Option<FlannelLease>,
+    /// The names of the network plugins' agents that run. `None` if processes cannot be seen.
+    pub agents: Option<Vec<String>>,
+    pub pods: LocalPods,
+    pub routed_pods: RoutedPods,
+    pub pod_drops: pod_drops::PodDrops,
+    pub switch: LocalSwitch,
+    pub roster: Roster,
+    pub own: OwnNetwork,
+    pub listings: Listings,
+    /// `None` until it has been read, and if it cannot be.
+    pub nat: Option<Nat>,
+    pub suspects: Suspects,
+    /// Known peers' tunnel packets that netfilter has dropped.
+    filtered_tunnel_packets: Option<Streak>,
+    pub is_probing: bool,
+    /// Overlay packets that were dropped for want of room in the neighbor table.
+    pub neighbor_overflows: Option<Streak>,
+    /// Those that netfilter dropped while the conntrack table was full.
+    pub conntrack_overflows: Option<(Conntrack, Streak)>,
+    pub blind: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ExpectedDevice {
+    pub agent: String,
+    pub pid: u32,
+    pub subnet: IpNet,
+    pub mtu: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Conntrack {
+    pub count: u64,
+    pub max: u64,
+}
+
+impl Conntrack {
+    /// Entries come and go, so a table that turns packets away may read a little under its limit.
+    pub fn is_full(self) -> bool {
+        self.max > 0 && self.count.saturating_add(2 + self.max / 200) >= self.max
+    }
+}
+
+/// Names a peer across overlays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PeerId {
+    pub device: Ifindex,
+    pub name: PeerName,
+}
+
+/// Names a peer as its packets do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Counterpart {
+    Mac(MacAddress),
+    /// On a flow-based device.
+    Host(IpAddr),
+}
+
+impl Observations {
+    pub fn apply(&mut self, change: Change, now: Moment) {
+        let urgent = self.urgency(&change);
+        match &change {
+            Change::LinkGone { index, moved_away } => {
+                self.pods.forget(*index);
+                // Its index may come back as another device's before the next refresh.
+                self.listings.wireguard.remove(index);
+                if let Some(overlay) = self.overlays.remove(index).filter(|_| !moved_away) {
+                    self.record_deleted(overlay);
+                }
+            }
+            Change::Link(index, Link { up: false, .. })
+            | Change::AddressGone(index, IpNet::V4(_)) => {
+                if let Some(overlay) = self.overlays.get_mut(index) {
+                    overlay.flushed = true;
+                }
+            }
+            Change::NeighborWanted(index, address) => self.missed(*index, *address, 0, now),
+            _ => {}
+        }
+        if self.tables.apply(change) {
+            self.note_change(urgent, now);
+        }
+    }
+
+    pub fn replace_tables(&mut self, tables: Tables) {
+        (self.listings.wireguard).retain(|index, _| tables.links.contains_key(index));
+        (self.tables, self.stale) = (tables, true);
+    }
+
+    pub fn needs_refresh(&self) -> bool {
+        self.stale || self.pods_are_stale
+    }
+
+    pub fn are_peers_stale(&self) -> bool {
+        self.stale
+    }
+
+    /// Derives the overlays from the tables, if those have changed. Returns whether they had.
+    pub fn refresh(&mut self, now: Moment) -> bool {
+        if !self.needs_refresh() {
+            return false;
+        }
+        if self.stale {
+            self.refresh_overlays(now);
+        }
+        (self.pods).refresh(
+            &self.tables,
+            &self.overlays,
+            self.flannel.as_ref(),
+            &self.own,
+            now,
+        );
+        self.routed_pods.refresh(&self.tables, &self.pods, now);
+        (self.switch).refresh(&self.tables, &mut self.overlays, &self.pods, now);
+        self.choose_pod_links();
+        if self.stale {
+            for overlay in self.overlays.values_mut() {
+                overlay.find_detours(&self.tables, &self.pods);
+            }
+            (self.roster).compare(&self.overlays, self.flannel.as_ref(), now);
+            self.stale_from = None;
+        }
+        (self.stale, self.pods_are_stale) = (false, false);
+        true
+    }
+
+    fn refresh_overlays(&mut self, now: Moment) {
+        self.listings.refresh(&self.tables);
+        self.own = self.own.renewed(Surroundings {
+            tables: &self.tables,
+            roster: &self.roster,
+            flannel: self.flannel.as_ref(),
+            pods: &self.pods,
+            listings: &self.listings,
+            runs_calico: self.runs_calico(),
+        });
+        let peers = self.listings.wireguard.values().flat_map(|it| &it.peers);
+        let sources = Sources {
+            encrypted: &peers.flat_map(|(_, ranges)| ranges).copied().collect(),
+            tables: &self.tables,
+            own: &self.own,
+            listings: &self.listings,
+            roster: &self.roster,
+            has_lost_tunnel: !self.deleted.is_empty(),
+        };
+        let mut before = std::mem::take(&mut self.overlays);
+        let tunnels = sources.tunnels(&before);
+        self.overlays = sources.overlays_among(tunnels, &mut before, now);
+        // A peer is routed directly only if no tunnel has it.
+        let uplinks = sources.uplinks(&self.overlays, &before);
+        (self.overlays).extend(sources.overlays_among(uplinks, &mut before, now));
+        // One that has only been put into a bridge is not gone.
+        before.retain(|index, _| !self.tables.links.contains_key(index));
+        before
+            .into_values()
+            .for_each(|overlay| self.record_deleted(overlay));
+
+        self.find_successors();
+    }
+
+    /// That of the overlay whose packets `device` carries.
+    pub fn overlay_index(&self, device: Ifindex) -> Ifindex {
+        let Some(link) = self.tables.links.get(&device) else {
+            return device;
+        };
+        let is_switch = |it: &&Overlay| it.transport.is_switched();
+        match link.kind {
+            LinkKind::PeerTunnel(tunnel) => tunnel.wrapping.group(),
+            LinkKind::Geneve { .. }
+            | LinkKind::Vxlan(Vxlan {
+                flow_based: true, ..
+            }) if link.bridged => self
+                .overlays
+                .values()
+                .find(is_switch)
+                .map_or(device, |it| it.index),
+            _ => device,
+        }
+    }
+
+    fn overlay_of(&mut self, device: Ifindex) -> Option<&mut Overlay> {
+        self.overlays.get_mut(&self.overlay_index(device))
+    }
+
+    /// Whether it is a spare device: it has only an FDB, and another carries the pods of its family.
+    pub fn is_spare(&self, overlay: &Overlay) -> bool {
+        let family =
+            |overlay: &Overlay| Some(self.tables.fdb_of(overlay.index).next()?.1.is_ipv4());
+        let does_its_work =
+            |other: &Overlay| !other.paths.is_empty() && family(other) == family(overlay);
+        !overlay.is_confirmed && self.overlays.values().any(does_its_work)
+    }
+
+    /// Ends the streaks that have paused. Their gap lets a finding close within the hold and 5 s.
+    pub fn age(&mut self, hold: Duration, now: Moment) {
+        let gap = hold.saturating_add(Duration::from_secs(2));
+        self.stale |= self.stale_from.is_some_and(|at| at <= now);
+        self.neighbor_overflows
+            .take_if(|streak| streak.has_paused(gap, now));
+        self.conntrack_overflows
+            .take_if(|(_, streak)| streak.has_paused(gap, now));
+        for overlay in self.overlays.values_mut() {
+            overlay.age_paths(gap, now);
+            overlay.age_unexpected(&self.tables, hold, gap, now);
+            overlay.forwarding.age(gap, now);
+            self.stale |= overlay.age_departed(&self.tables, now);
+        }
+        self.filtered_tunnel_packets
+            .take_if(|it| it.has_paused(gap, now));
+        self.pod_drops.age(gap, now);
+        if !self.has_netfilter_drops() {
+            self.suspects = Suspects::default();
+        }
+    }
+
+    /// True while it is worth reading the ruleset, to learn what drops them.
+    pub fn has_netfilter_drops(&self) -> bool {
+        self.filtered_tunnel_packets.is_some()
+            || self.pod_drops.has_netfilter_drops()
+            || self
+                .overlays
+                .values()
+                .any(|it| it.forwarding.has_netfilter_drops())
+    }
+
+    /// For when another fault may be what drops them.
+    pub fn forget_unexplained_drops(&mut self) {
+        for overlay in self.overlays.values_mut() {
+            overlay.forwarding.other_syns.clear();
+        }
+    }
+
+    pub fn peer(&self, id: PeerId) -> Option<(&Overlay, &Path)> {
+        let overlay = self.overlays.get(&id.device)?;
+        Some((overlay, overlay.peer(id.name)?))
+    }
+
+    /// The peers that a host's or a pod's address leads to.
+    pub fn peers_for(&self, address: IpAddr) -> Vec<PeerId> {
+        let mut found = Vec::new();
+        for overlay in self.overlays.values() {
+            let owner = overlay
+                .owner_of(&self.tables, address)
+                .filter(|_| overlay.with_host(address).next().is_none());
+            // A peer that has lost its route is known by its gateway, or by the subnet around that.
+            let is_near = |gateway: IpAddr| network_around(gateway, 24, 64).contains(&address);
+            let is_meant = |(at, path): &(usize, &Path)| {
+                let is_unrouted = owner.is_none() && path.entries.routing != Routing::Tunnel;
+                let covers = || {
+                    path.node
+                        .ranges
+                        .iter()
+                        .any(|range| range.contains(&address))
+                        || path.entries.gateway.is_some_and(is_near)
+                };
+                owner == Some(*at) || path.node.host == Some(address) || (is_unrouted && covers())
+            };
+            let peers = overlay.paths.iter().enumerate().filter(is_meant);
+            found.extend(peers.map(|(_, path)| PeerId {
+                device: overlay.index,
+                name: path.name,
+            }));
+        }
+        found
+    }
+
+    pub fn evidence_mut(&mut self, id: PeerId) -> Option<&mut Evidence> {
+        let overlay = self.overlays.get_mut(&id.device)?;
+        let at = overlay.position(id.name)?;
+        Some(&mut overlay.paths[at].evidence)
+    }
+
+    pub fn answered(&mut self, id: PeerId, probe: Probe, waited: Span) {
+        if let Some(overlay) = self
+            .overlays
+            .get_mut(&id.device)
+            .filter(|_| probe.method.is_tunnelled())
+        {
+            overlay.note_round_trip(probe.size == Size::Full, waited.last);
+        }
+        if let Some(evidence) = self.evidence_mut(id) {
+            evidence.answered(probe, waited.length(), waited.last);
+        }
+    }
+
+    pub fn saw(
+        &mut self,
+        device: Ifindex,
+        counterpart: Counterpart,
+        activity: &Activity,
+        now: Moment,
+    ) {
+        let Some(overlay) = self.overlay_of(device) else {
+            return;
+        };
+        let positions: Vec<_> = match counterpart {
+            Counterpart::Mac(mac) => overlay.with_mac(mac).collect(),
+            Counterpart::Host(host) => overlay.with_host(host).collect(),
+        };
+        if activity.proves_tcp() && !positions.is_empty() {
+            overlay.note_round_trip(false, now);
+            overlay.forwarding.note_tcp_round_trip();
+        }
+        for at in positions {
+            // Traffic is counted by MAC, so it cannot be told which of two clones it proves.
+            let is_shared = overlay.clone_of(&overlay.paths[at]).is_some();
+            let path = &mut overlay.paths[at];
+            path.sent += activity.sent;
+            path.received += activity.received;
+            if !is_shared {
+                path.evidence.saw(activity, now);
+            }
+        }
+    }
+
+    /// Notes that a packet from another device was forwarded into the tunnel.
+    pub fn forwarded(&mut self, device: Ifindex) {
+        if let Some(overlay) = self.overlay_of(device) {
+            overlay.forwarding.forwarded();
+        }
+    }
+
+    pub fn arrived(&mut self, device: Ifindex, arrival: Arrival, now: Moment) {
+        if let Some(overlay) = self.overlays.get_mut(&self.overlay_index(device)) {
+            overlay.arrived(&self.tables, arrival, now);
+        }
+    }
+
+    pub fn missed(&mut self, device: Ifindex, address: IpAddr, failures: u64, now: Moment) {
+        if let Some(overlay) = self.overlays.get_mut(&device) {
+            overlay.unexpected.missed(address, failures, now);
+        }
+    }
+
+    /// Notes an ICMP error, sent by `by`, about a tunnel packet of ours for `host`.
+    pub fn rejected(
+        &mut self,
+        host: IpAddr,
+        port: u16,
+        by: IpAddr,
+        port_is_closed: bool,
+        now: Moment,
+    ) {
+        // Our own kernel sends one when it cannot resolve the next hop, which is a drop as well.
+        if self.tables.holder_of(by).is_some() {
+            return;
+        }
+        let kind = if port_is_closed && by == host {
+            DropEvidence::PortClosed
+        } else {
+            DropEvidence::Rejected { by }
+        };
+        for overlay in self
+            .overlays
+            .values_mut()
+            .filter(|overlay| overlay.transport.outer().port() == Some(port))
+        {
+            overlay.record_drop(host, kind, 1, now);
+            for at in overlay
+                .with_host(host)
+                .filter(|_| by == host)
+                .collect::<Vec<_>>()
+            {
+                overlay.paths[at].evidence.host.probes.answer(now);
+            }
+        }
+    }
+}

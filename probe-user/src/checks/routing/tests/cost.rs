@@ -1,0 +1,178 @@
+//! What keeps the check cheap and quick must cost no verdict.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use super::cluster::*;
+use crate::base::net::Ifindex;
+use crate::base::tables::*;
+use crate::checks::routing::delivery::*;
+use crate::checks::routing::explain::may_skim;
+use crate::checks::routing::state::*;
+use crate::checks::routing::topology::*;
+use crate::contract::report::Cause;
+
+const MANY: Node = 1000;
+const BIRD: u8 = 12;
+
+fn skimmed() -> Cluster {
+    let mut cluster = Cluster::running(3);
+    cluster.give(Input::Skimming(DEVICE, true));
+    cluster
+}
+
+fn is_skimmable(cluster: &Cluster) -> bool {
+    may_skim(cluster.seen(), cluster.now)
+}
+
+#[test]
+fn a_policy_that_denies_syns_is_no_reason_to_look_at_every_packet() {
+    let mut cluster = skimmed();
+    (cluster.path(1).dialled, cluster.path(1).refuses_dials) = (true, true);
+    cluster.stays_quiet_while(60, |cluster| assert!(is_skimmable(cluster)));
+}
+
+#[test]
+fn lost_tcp_ends_skimming_though_no_sample_holds_a_syn() {
+    let mut cluster = skimmed();
+    cluster.path(1).ignored.push(Method::Tcp);
+    cluster.stays_quiet(4);
+    assert!(!is_skimmable(&cluster));
+    // No pod has called, so it is a host's firewall.
+    cluster.stays_quiet(20);
+    assert!(is_skimmable(&cluster));
+}
+
+#[test]
+fn a_silent_peer_and_an_unknown_sender_end_skimming() {
+    let mut cluster = skimmed();
+    cluster.path(1).block_tunnel();
+    cluster.stays_quiet(5);
+    assert!(!is_skimmable(&cluster));
+
+    let mut cluster = skimmed();
+    cluster.tick(|cluster| cluster.hears(arrival(9)));
+    assert!(!is_skimmable(&cluster));
+}
+
+/// How many seconds pass until there is a finding, with the daemon's default holds.
+fn seconds_to_find(fault: impl FnOnce(&mut Cluster), mut happen: impl FnMut(&mut Cluster)) -> u64 {
+    let mut cluster = Cluster::running(3).with_short_hold(Duration::from_secs(3));
+    fault(&mut cluster);
+    let opens = |_: &u64| {
+        cluster.tick(&mut happen);
+        !cluster.findings.is_empty()
+    };
+    let seconds = (1..60).find(opens).expect("a finding");
+    let found = cluster.brief();
+    for _ in 0..HOLD {
+        cluster.tick(|_| {});
+        assert_eq!(cluster.brief(), found, "it closed before the whole hold");
+    }
+    seconds
+}
+
+#[test]
+fn what_the_nodes_own_state_proves_is_found_within_five_seconds() {
+    let down = Link {
+        up: false,
+        ..device()
+    };
+    let blackhole = Route {
+        action: Action::Blackhole,
+        ..route(IpNet::new_assert(gateway(1), 25), DEVICE, None)
+    };
+    let forwarding = |it: &mut Sysctls| it.forwarding_off = Some("net.ipv4.ip_forward".into());
+    let found_after = [
+        seconds_to_find(|it| it.set_sysctls(forwarding), |_| {}),
+        seconds_to_find(|it| it.apply(Change::Link(DEVICE, down)), |_| {}),
+        seconds_to_find(|it| it.add_route(blackhole), |_| {}),
+        seconds_to_find(
+            |it| it.forget(1, &[Table::Fdb]),
+            |it| it.drops_inner(Reason::NO_FDB_ENTRY, 1, false, None),
+        ),
+        seconds_to_find(
+            |it| it.forget(1, &[Table::Route]),
+            |it| it.hears(arrival(1)),
+        ),
+        seconds_to_find(
+            |it| it.forget(1, &[Table::Neighbor]),
+            |it| it.give(Input::Missed(DEVICE, gateway(1), 1)),
+        ),
+    ];
+    assert_eq!(found_after, [4; 6]);
+}
+
+#[test]
+fn what_may_be_a_step_of_an_agents_work_waits_for_the_whole_hold() {
+    let deleted = Change::LinkGone {
+        index: DEVICE,
+        moved_away: false,
+    };
+    let found_after = [
+        seconds_to_find(|it| it.apply(deleted), |_| {}),
+        seconds_to_find(|it| it.forget(1, &[Table::Fdb]), |_| {}),
+        seconds_to_find(
+            |it| it.program(9, &[Table::Neighbor, Table::Route]),
+            |it| it.drops_inner(Reason::NO_FDB_ENTRY, 9, false, None),
+        ),
+    ];
+    assert_eq!(found_after, [HOLD + 1; 3]);
+}
+
+#[test]
+fn pods_and_foreign_routes_leave_the_peers_of_large_tables_for_later() {
+    let mut cluster = Cluster::running(MANY);
+    let (veth, router) = (Ifindex(50), Ipv4Addr::new(172, 16, 0, 1).into());
+    cluster.apply(Change::Link(veth, link("veth1", LinkKind::Other)));
+    cluster.add_route(route("fe80::/64".parse().unwrap(), veth, None));
+    cluster.add_route(Route {
+        protocol: BIRD,
+        ..route("32.0.5.0/24".parse().unwrap(), UPLINK, Some(router))
+    });
+    assert!(cluster.seen().needs_refresh() && !cluster.seen().are_peers_stale());
+    let become_stale = |_: &u64| {
+        cluster.tick(|_| {});
+        cluster.seen().are_peers_stale()
+    };
+    assert_eq!((1..10).find(become_stale), Some(7));
+}
+
+#[test]
+fn a_change_that_concerns_a_peer_never_waits() {
+    let router = Some(Ipv4Addr::new(172, 16, 0, 1).into());
+    let via_router = |to: IpNet| Change::Route {
+        route: route(to, UPLINK, router),
+        replacing: false,
+    };
+    let uplink_down = Link {
+        up: false,
+        ..link("eth0", LinkKind::Other)
+    };
+    for change in [
+        via_router(host(7).into()),
+        via_router(IpNet::new_assert(gateway(7), 25)),
+        via_router("8.0.0.0/6".parse().unwrap()),
+        Change::Link(UPLINK, uplink_down),
+        Change::AddressGone(UPLINK, host(0).into()),
+        Change::FdbGone(DEVICE, mac(7), host(7)),
+    ] {
+        let mut cluster = Cluster::of(MANY);
+        cluster.give(Input::Refresh);
+        cluster.apply(change.clone());
+        assert!(cluster.seen().are_peers_stale(), "{change:?}");
+    }
+}
+
+#[test]
+fn a_diversion_among_many_peers_is_found_in_time() {
+    let mut cluster = Cluster::running(MANY);
+    let part = IpNet::new_assert(gateway(7), 25);
+    cluster.add_route(Route {
+        action: Action::Blackhole,
+        ..route(part, DEVICE, None)
+    });
+    cluster.finds(Cause::RouteDiverted, part);
+}

@@ -1,0 +1,153 @@
+//! Paths about which nothing is open. Nearly all of a large cluster's are, and each second's work
+//! passes them by without reading their evidence.
+
+use std::ops::{Deref, DerefMut};
+use std::time::Duration;
+
+use super::{Overlay, Path};
+use crate::base::clock::Moment;
+use crate::checks::routing::delivery::Evidence;
+
+/// All that matters of a calm path.
+#[derive(Clone, Copy, Debug)]
+pub struct Calm {
+    pub round_trip: Option<Moment>,
+    pub visited: Option<Moment>,
+}
+
+/// A path's evidence. Any write to it ends the path's calm.
+#[derive(Clone, Debug)]
+pub struct Dossier {
+    evidence: Box<Evidence>,
+    calm: Option<Calm>,
+}
+
+impl From<Evidence> for Dossier {
+    fn from(evidence: Evidence) -> Self {
+        Self {
+            evidence: Box::new(evidence),
+            calm: None,
+        }
+    }
+}
+
+impl Deref for Dossier {
+    type Target = Evidence;
+
+    fn deref(&self) -> &Evidence {
+        &self.evidence
+    }
+}
+
+impl DerefMut for Dossier {
+    fn deref_mut(&mut self) -> &mut Evidence {
+        self.calm = None;
+        &mut self.evidence
+    }
+}
+
+impl Path {
+    pub fn calm(&self) -> Option<Calm> {
+        self.evidence.calm
+    }
+
+    /// Notes whether the rules have found nothing wrong with its entries, as the tables are now.
+    pub fn set_passed_rules(&mut self, has_passed: bool) {
+        if self.has_passed_rules != has_passed {
+            (self.has_passed_rules, self.evidence.calm) = (has_passed, None);
+        }
+    }
+
+    fn has_nothing_open(&self, now: Moment) -> bool {
+        let evidence = &*self.evidence;
+        let (tcp, range, traffic) = (&evidence.tcp, &evidence.range, &evidence.traffic);
+        let streaks = [
+            evidence.tunnel.probes.lost,
+            evidence.full_size.probes.lost,
+            evidence.full_size.too_large,
+            evidence.host.probes.lost,
+            tcp.probes.lost.filter(|_| !tcp.ignores_probes()),
+            tcp.syns,
+            range.probes.lost,
+            range.bounces.lost,
+            range.callers,
+        ];
+        let has_had_its_answer = match evidence.round_trip() {
+            Some(_) => !self.entries.reach.is_host() || range.probes.answered.is_some(),
+            None => evidence.visits.last.is_none() && !self.is_being_tried(now),
+        };
+        self.has_passed_rules
+            && self.is_programmed()
+            && self.departed.is_none()
+            && self.detour.is_none()
+            && streaks.iter().all(Option::is_none)
+            && has_had_its_answer
+            && evidence.drops.is_empty()
+            && evidence.outages.flap(now).is_none()
+            && !(evidence.loss.is_sampling() || evidence.awaits_full_size() || self.ignores_ping())
+            && traffic.sent <= traffic.heard
+            && !traffic.is_busy(now)
+    }
+
+    /// Its entries are new, or it has just come back, and probes have not yet had the time to prove
+    /// it or to find a cause.
+    pub fn is_being_tried(&self, now: Moment) -> bool {
+        const TIME_TO_DIAGNOSE: Duration = Duration::from_secs(5);
+        let evidence = &self.evidence;
+        let is_recent = |moment: Moment| now.since(moment) <= TIME_TO_DIAGNOSE;
+        let is_new = evidence.changed.is_some_and(is_recent) && evidence.round_trip().is_none();
+        // Where only neighbor probes are answered, they take turns, and a narrow path shows later.
+        let is_suspect =
+            |at| evidence.full_size.too_large.is_some() && now.since(at) <= 2 * TIME_TO_DIAGNOSE;
+        let is_back = evidence.awaits_full_size()
+            && (evidence.tunnel.returned).is_some_and(|at| is_recent(at) || is_suspect(at));
+        self.is_programmed() && (is_new || is_back)
+    }
+}
+
+impl Overlay {
+    /// The paths that are not calm.
+    pub fn restless(&self) -> impl Iterator<Item = &Path> {
+        self.paths.iter().filter(|it| it.calm().is_none())
+    }
+
+    /// Ends the streaks that have paused for longer than `gap`, and finds the paths that are calm then.
+    pub fn age_paths(&mut self, gap: Duration, now: Moment) {
+        self.end_shared_loss(now);
+        let has_mass_outage = self.has_mass_outage();
+        for at in 0..self.paths.len() {
+            if self.paths[at].calm().is_some() {
+                continue;
+            }
+            let evidence = &mut *self.paths[at].evidence;
+            evidence.age(gap, now);
+            if has_mass_outage {
+                evidence.host.if_written(|it| it.settle_for_one_try());
+            }
+            let calm = Calm {
+                round_trip: evidence.round_trip(),
+                visited: evidence.visits.last,
+            };
+            let path = &self.paths[at];
+            let is_calm = path.has_nothing_open(now) && self.own_range_in(path).is_none();
+            self.paths[at].evidence.calm = is_calm.then_some(calm);
+        }
+    }
+}
+
+#[cfg(test)]
+impl crate::checks::routing::state::Observations {
+    /// What `read` gives when it has to look at every path's evidence.
+    pub fn without_calm<T>(&mut self, read: impl FnOnce(&Self) -> T) -> T {
+        fn calms(
+            seen: &mut crate::checks::routing::state::Observations,
+        ) -> impl Iterator<Item = &mut Option<Calm>> {
+            let paths = seen.overlays.values_mut().flat_map(|it| &mut it.paths);
+            paths.map(|it| &mut it.evidence.calm)
+        }
+        let kept = Vec::from_iter(calms(self).map(Option::take));
+        let result = read(self);
+        calms(self).zip(kept).for_each(|(calm, kept)| *calm = kept);
+        result
+    }
+}

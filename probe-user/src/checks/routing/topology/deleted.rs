@@ -1,0 +1,27 @@
+//! What is remembered of an overlay whose device was deleted.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::Transport;
+use crate::base::tables::Tables;
+
+#[derive(Clone, Debug)]
+pub struct DeletedDevice {
+    pub name: String,
+    pub transport: Transport,
+    /// The address that named each.
+    pub peers: Vec<IpAddr>,
+    pub addresses: Vec<IpNet>,
+    /// An address in each of a few peers' ranges.
+    pub pods: Vec<IpAddr>,
+}
+
+impl DeletedDevice {
+    /// Whether its peers' pods are routed again, by whatever device.
+    pub fn is_replaced(&self, tables: &Tables) -> bool {
+        let is_routed = |&pod: &IpAddr| tables.own_route_to(&self.addresses, pod).is_some();
+        !self.pods.is_empty() && self.pods.iter().all(is_routed)
+    }
+}

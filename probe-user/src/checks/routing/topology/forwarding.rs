@@ -1,0 +1,116 @@
+//! Pods' packets that die on this node, between their link and the tunnel.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::PeerName;
+use crate::base::clock::{Moment, Span};
+use crate::base::net::Ifindex;
+use crate::checks::routing::delivery::{Directions, DroppedSyn, Reason, Streak};
+
+const PEERS_KEPT: usize = 8;
+const MAX_PLACES: usize = 16;
+
+#[derive(Clone, Debug, Default)]
+pub struct Forwarding {
+    /// What netfilter has dropped since any packet was last forwarded into the tunnel.
+    pub packets: Directions<Option<Streak>>,
+    /// The first few peers of those.
+    pub peers: BTreeSet<PeerName>,
+    /// The SYNs of pods that it has dropped since it last let one pass in that direction.
+    pub syns: Directions<Option<Streak>>,
+    /// The SYNs of pods that anything else has dropped, with the latest pod and far end.
+    pub other_syns: BTreeMap<Place, (Streak, IpAddr, IpAddr)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub reason: Reason,
+    pub inbound: bool,
+    pub on: Ifindex,
+}
+
+impl Forwarding {
+    pub fn has_netfilter_drops(&self) -> bool {
+        let streaks = [self.packets, self.syns].map(|it| [it.inbound, it.outbound]);
+        streaks
+            .as_flattened()
+            .iter()
+            .flatten()
+            .any(|it| it.count >= 2)
+    }
+
+    pub fn netfilter_dropped(
+        &mut self,
+        inbound: bool,
+        peer: PeerName,
+        is_syn: bool,
+        count: u64,
+        now: Moment,
+    ) {
+        Streak::extend(self.packets.way(inbound), Span::at(now), count);
+        if is_syn {
+            Streak::extend(self.syns.way(inbound), Span::at(now), count);
+        }
+        if self.peers.len() < PEERS_KEPT {
+            self.peers.insert(peer);
+        }
+    }
+
+    pub fn syn_dropped(
+        &mut self,
+        place: Place,
+        syn: DroppedSyn,
+        remote: IpAddr,
+        count: u64,
+        now: Moment,
+    ) {
+        let span = Span::at(now);
+        if self.other_syns.len() < MAX_PLACES || self.other_syns.contains_key(&place) {
+            let known = self.other_syns.get(&place).map(|(streak, ..)| *streak);
+            let mut streak = known.unwrap_or(Streak { span, count: 0 });
+            streak.add(span, count);
+            self.other_syns.insert(place, (streak, syn.local, remote));
+        }
+    }
+
+    /// What was dropped while nothing could be seen to pass proves nothing.
+    pub fn count_from(&mut self, now: Moment) {
+        let both_ways =
+            [&mut self.packets, &mut self.syns].map(|it| [&mut it.inbound, &mut it.outbound]);
+        let others = self.other_syns.values_mut().map(|(streak, ..)| streak);
+        for streak in both_ways.into_iter().flatten().flatten().chain(others) {
+            streak.span = Span::at(now);
+        }
+    }
+
+    pub fn forwarded(&mut self) {
+        (self.packets, self.peers) = Default::default();
+    }
+
+    pub fn opened(&mut self, opened: Directions<bool>) {
+        self.syns.inbound.take_if(|_| opened.inbound);
+        self.syns.outbound.take_if(|_| opened.outbound);
+    }
+
+    /// A queue that also passes packets is only busy.
+    pub fn note_tcp_round_trip(&mut self) {
+        self.other_syns
+            .retain(|place, _| !place.reason.is_congestion());
+    }
+
+    pub fn age(&mut self, gap: Duration, now: Moment) {
+        for inbound in [true, false] {
+            self.packets
+                .way(inbound)
+                .take_if(|it| it.has_paused(gap, now));
+            self.syns.way(inbound).take_if(|it| it.has_paused(gap, now));
+        }
+        if self.packets == Directions::default() {
+            self.peers.clear();
+        }
+        self.other_syns
+            .retain(|_, (streak, ..)| !streak.has_paused(gap, now));
+    }
+}

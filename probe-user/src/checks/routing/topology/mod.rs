@@ -1,0 +1,38 @@
+//! The other nodes and the ways to them, as derived from the kernel's tables and the plugins' own lists.
+//!
+//! It does no I/O, and gives no verdict.
+
+mod calm;
+mod cilium;
+mod deleted;
+mod departed;
+mod detours;
+mod forwarding;
+mod listings;
+mod local_switch;
+mod overlay;
+mod own_network;
+mod path;
+mod plugin;
+mod pods;
+mod probing;
+pub mod roster;
+mod routed_pods;
+mod shared_loss;
+mod transport;
+mod unexpected;
+
+pub use self::calm::Dossier;
+pub use self::deleted::DeletedDevice;
+pub use self::detours::Detour;
+pub use self::forwarding::{Forwarding, Place};
+pub use self::listings::{Listings, MapName, MappedNode, PluginMap, WireGuardDevice};
+pub use self::local_switch::{LocalSwitch, PortFault, SwitchFault, SwitchPod};
+pub use self::overlay::{Overlay, PEER_LIMIT, Sysctls};
+pub use self::own_network::{OwnNetwork, RangeKind, Surroundings};
+pub use self::path::{Entries, OUTLIVES_PROBES, Path, PeerName, Reach, Routing};
+pub use self::plugin::{Agent, CALICO_AGENTS, FlannelLease};
+pub use self::pods::{LocalPod, LocalPods, PodFault};
+pub use self::routed_pods::{RoutedPod, RoutedPodFault, RoutedPods};
+pub use self::transport::{Candidate, Found, Outer, Sources, Survey, Transport};
+pub use self::unexpected::{Arrival, Mismatch, UnexpectedTraffic};

@@ -1,0 +1,408 @@
+//! The way to one other node, in one address family, over one device.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::{Detour, Dossier};
+use crate::base::clock::{Moment, Span};
+use crate::base::net::{Ifindex, MacAddress, Vni, address_at};
+use crate::base::tables::Underlay;
+use crate::checks::routing::delivery::{PROBE_PATIENCE, REPORTING_DELAY, Streak, Trial, Volume};
+
+/// Real traffic that still works this long after probes began to be lost shows that they are ignored.
+pub const OUTLIVES_PROBES: Duration = Duration::from_secs(10);
+
+/// What tells a peer from the others on its device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PeerName {
+    /// The address that its routes go via, as with flannel and Calico.
+    Gateway(IpAddr),
+    /// Its FDB entry, where one route covers every pod, as with early flannel.
+    Mac(MacAddress),
+    /// The host that its routes name: as their gateway, in their tunnel key, or by their device.
+    Host(IpAddr),
+}
+
+/// What the kernel's tables hold for a peer now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entries {
+    pub routing: Routing,
+    /// Where IP probes go: its address in the pod network, or on a direct route its host.
+    pub gateway: Option<IpAddr>,
+    pub mac: Option<MacAddress>,
+    /// Where tunnel packets for it go.
+    pub host: Option<IpAddr>,
+    /// How they get there; `None` also while there is no host.
+    pub underlay: Option<Underlay>,
+    /// The VNI of its routes, on a flow-based device.
+    pub vni: Option<Vni>,
+    /// Whether a packet from this host to the gateway takes the tunnel.
+    pub takes_ip_probes: bool,
+    pub reach: Reach,
+    /// The device that its routes lead to, if that is not the overlay's.
+    pub device: Option<Ifindex>,
+    /// An address behind it that answers as a pod would.
+    pub health_endpoint: Option<IpAddr>,
+}
+
+impl Entries {
+    pub(super) const UNROUTED: Self = Self {
+        routing: Routing::Missing,
+        gateway: None,
+        mac: None,
+        host: None,
+        underlay: None,
+        vni: None,
+        takes_ip_probes: false,
+        reach: Reach::Neighbor,
+        device: None,
+        health_endpoint: None,
+    };
+}
+
+/// What on a peer can be made to answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// Its tunnel device, by ARP too.
+    Neighbor,
+    /// Its host's address, by ARP alone, across a bridge that spans the nodes.
+    AcrossBridge,
+    /// Its gateway; and a packet for any address of its range that runs out of hops there.
+    Address,
+    /// Its gateway alone: a plugin's programs forward the rest.
+    MappedAddress,
+    /// Its gateway, once it has had a pod.
+    LikelyAddress,
+    /// A packet that it would route back to us, and that runs out of hops there. The answer tells
+    /// its gateway.
+    Bounce,
+    /// Some address of its ranges, which has to be found. The answer tells its gateway.
+    Scan,
+    /// Its host; and apart from that, any address of its range.
+    HostAndSubnet,
+    /// Its host; and apart from that, the addresses of its blocks that pods have.
+    HostAndBlocks,
+}
+
+impl Reach {
+    /// True if its gateway is its host, so that an answer from that says nothing of its pods.
+    pub fn is_host(self) -> bool {
+        matches!(self, Self::HostAndSubnet | Self::HostAndBlocks)
+    }
+
+    /// False with Calico, where a node may give up a block that has no pods.
+    pub fn keeps_its_range(self) -> bool {
+        !self.learns_gateway() && self != Self::HostAndBlocks
+    }
+
+    pub fn may_be_bgp(self) -> bool {
+        self.is_host() || self == Self::Bounce
+    }
+
+    /// True if no table has its gateway.
+    pub fn learns_gateway(self) -> bool {
+        matches!(self, Self::Bounce | Self::Scan)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Routing {
+    Tunnel,
+    /// Its routes go around the tunnel, as in Calico's CrossSubnet mode.
+    Direct,
+    Missing,
+}
+
+/// Another node of the cluster. What is known of it outlives the entries that it came from, for as
+/// long as any entry is left.
+#[derive(Clone, Debug, Default)]
+pub struct Node {
+    /// Its address in the underlay.
+    pub host: Option<IpAddr>,
+    /// That of its tunnel device.
+    pub mac: Option<MacAddress>,
+    /// Its pods' addresses.
+    pub ranges: SmallVec<[IpNet; 1]>,
+}
+
+impl Node {
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (self.mac.is_some() || self.host.is_some())
+            && (self.mac, self.host) == (other.mac, other.host)
+    }
+}
+
+/// A dual-stack node has two of these.
+#[derive(Clone, Debug)]
+pub struct Path {
+    pub name: PeerName,
+    pub node: Node,
+    pub entries: Entries,
+    /// Set if pods' packets for it, or for part of it, do not take the tunnel.
+    pub detour: Option<Box<Detour>>,
+    /// Whether it can be sent an ARP request or a neighbor solicitation.
+    pub takes_neighbor_probes: bool,
+    /// The largest packet that pods send to it, and so the size of a full-size probe.
+    pub mtu: u32,
+    pub sent: Volume,
+    pub received: Volume,
+    pub evidence: Dossier,
+    /// Set once its only entry has gone: when that was, or when it was last missed.
+    pub departed: Option<Moment>,
+    /// True if the rules have found nothing wrong with its entries, as the tables are now.
+    pub has_passed_rules: bool,
+}
+
+impl Path {
+    /// The address that names it for as long as it is a peer.
+    pub fn address(&self) -> Option<IpAddr> {
+        match self.name {
+            PeerName::Gateway(address) | PeerName::Host(address) => Some(address),
+            PeerName::Mac(_) => self.node.host,
+        }
+    }
+
+    pub fn is_ipv6(&self) -> bool {
+        let address = self.entries.gateway.or_else(|| {
+            let range = self
+                .node
+                .ranges
+                .first()
+                .filter(|_| self.entries.reach != Reach::Neighbor);
+            Some(range?.addr())
+        });
+        address.is_some_and(|it| it.is_ipv6())
+    }
+
+    /// Whether a packet for it gets as far as the underlay.
+    pub fn is_programmed(&self) -> bool {
+        let knows_the_way =
+            self.entries.host.is_some() || self.entries.reach == Reach::MappedAddress;
+        self.entries.routing == Routing::Tunnel && knows_the_way
+    }
+
+    /// The address that probes go to, and the other that it may answer on.
+    ///
+    /// Before Linux 5.14 the first address of a subnet is a broadcast address too. A peer whose bridge
+    /// is older than its tunnel device then answers nothing there, while its pods work.
+    pub fn probed_addresses(&self) -> (Option<IpAddr>, Option<IpAddr>) {
+        let gateway = self.entries.gateway;
+        let own_range = (self.node.ranges.iter())
+            .find(|it| it.addr().is_ipv4() && Some(it.addr()) == gateway)
+            .filter(|_| self.takes_neighbor_probes);
+        match own_range.and_then(|&range| address_at(range, 1)) {
+            Some(bridge) if self.evidence.tunnel.probes_bridge => (Some(bridge), gateway),
+            bridge => (gateway, bridge),
+        }
+    }
+
+    /// The first addresses of its ranges, in the order in which they are tried.
+    pub fn pod_addresses(&self) -> impl Iterator<Item = IpAddr> + Clone {
+        // The first of a subnet may be a broadcast address.
+        let first = u32::from(self.entries.reach == Reach::HostAndSubnet);
+        let ranges = self.node.ranges.iter();
+        let addresses =
+            ranges.flat_map(move |&range| (first..).map_while(move |at| address_at(range, at)));
+        addresses.take(usize::from(u8::MAX) + 1)
+    }
+
+    /// True once each of them has been tried, and none has answered since.
+    pub fn is_scanned_in_vain(&self) -> bool {
+        let range = &self.evidence.range;
+        usize::from(range.misses) + usize::from(range.witness.is_some())
+            >= self.pod_addresses().count()
+    }
+
+    /// Since when probes for its pods' addresses have gone unanswered, where an answer was due.
+    pub fn range_silence(&self) -> Option<Span> {
+        let (range, round_trip) = (&self.evidence.range, self.evidence.tcp.round_trip);
+        let lost = |trial: Trial| Some(trial.lost.filter(|it| it.count >= 3)?.span);
+        // Some networks drop the errors that probes draw, and pass the pods' packets.
+        let tells = |lost: &Span| round_trip < Some(lost.first + OUTLIVES_PROBES);
+        let silence = match self.entries.reach {
+            Reach::HostAndSubnet => lost(range.probes).filter(tells)?,
+            // A block may have no pod, and then nothing in it answers.
+            Reach::HostAndBlocks => {
+                let is_scanned = range.bounces.answered.is_some() && self.is_scanned_in_vain();
+                let other_sign = match lost(range.bounces) {
+                    Some(bounces) => Some(bounces).filter(tells),
+                    None => self
+                        .unanswered_syns()
+                        .filter(|_| is_scanned)
+                        .map(|it| it.span),
+                };
+                other_sign?.overlap(lost(range.probes)?)
+            }
+            // A health endpoint is gone while its agent restarts, and the pods go on.
+            _ => return None,
+        };
+        let first = round_trip.map_or(silence.first, |it| it.max(silence.first));
+        (round_trip < Some(silence.last - PROBE_PATIENCE)).then_some(Span { first, ..silence })
+    }
+
+    /// Since when no address of its blocks has answered, while pods' SYNs go unanswered too. That is
+    /// an accusation only after a whole scan.
+    pub fn block_silence(&self) -> Option<Span> {
+        let range = &self.evidence.range;
+        let has_answered = range.probes.answered.or(range.bounces.answered).is_some();
+        let (lost, syns) = (range.probes.lost?, self.unanswered_syns()?);
+        let is_cut_off = self.evidence.tcp.round_trip < Some(syns.span.first);
+        (self.entries.reach == Reach::HostAndBlocks && has_answered && is_cut_off)
+            .then_some(lost.span)
+    }
+
+    /// True if its host answers, and nothing has lately shown that its pods' addresses are reached.
+    pub fn is_range_unproven(&self, lately: Moment) -> bool {
+        let (probes, tcp) = (self.evidence.range.probes, &self.evidence.tcp);
+        let is_proven = (probes.answered.is_some() && probes.losses() < 3)
+            || (tcp.round_trip > Some(lately) && tcp.syns.is_none_or(|it| it.count < 2));
+        let has_lost_endpoint = self.entries.health_endpoint.and(probes.answered).is_some();
+        (self.entries.reach.is_host() || has_lost_endpoint) && !is_proven
+    }
+
+    /// When it last made a round trip, unless the probes since then were lost.
+    pub fn working(&self) -> Option<Moment> {
+        let round_trip = self.evidence.round_trip()?;
+        (self.evidence.tunnel.probes.lost.is_none() || self.evidence.outlives_probes())
+            .then_some(round_trip)
+    }
+
+    /// Since when nothing has come back through the tunnel, where an answer was due.
+    pub fn silence(&self) -> Option<Span> {
+        let evidence = &*self.evidence;
+        let traffic_agrees = evidence.traffic.sent > evidence.traffic.heard
+            && evidence
+                .tunnel
+                .echo
+                .lost
+                .and(evidence.tunnel.neighbor.lost)
+                .is_some();
+        let enough = if traffic_agrees { 2 } else { 3 };
+        let lost = evidence
+            .tunnel
+            .probes
+            .lost
+            .filter(|lost| lost.count >= enough)?;
+        let lacks_echo = self.entries.reach.learns_gateway() && !self.entries.takes_ip_probes;
+        let smallest = if self.takes_neighbor_probes || lacks_echo {
+            evidence.tunnel.neighbor
+        } else {
+            evidence.tunnel.echo
+        };
+        smallest
+            .lost
+            .filter(|small| small.span.last > lost.span.first)?;
+
+        // Without a gateway we ask for the host's address, which a peer may decline to answer for.
+        let owes_an_answer = evidence.tunnel.probes.answered.is_some()
+            || match self.entries.reach {
+                Reach::Neighbor => self.entries.gateway.is_some(),
+                other => other != Reach::LikelyAddress,
+            };
+        if owes_an_answer && !self.evidence.outlives_probes() {
+            let first = evidence
+                .traffic
+                .round_trip
+                .map_or(lost.span.first, |acknowledged| {
+                    acknowledged.max(lost.span.first)
+                });
+            // Unanswered SYNs may have been the first sign.
+            let syns = evidence
+                .tcp
+                .syns
+                .map(|syns| syns.span.first)
+                .filter(|syns| Some(*syns) > evidence.round_trip());
+            return Some(Span {
+                first: syns.map_or(first, |syns| syns.min(first)),
+                ..lost.span
+            });
+        }
+        // After a repair, an old connection's acknowledgement may come before any other answer.
+        let silence = self.unanswered_syns()?.span.overlap(lost.span);
+        (evidence.traffic.round_trip < Some(silence.last)).then_some(silence)
+    }
+
+    /// Since when both real SYNs and ours have gone unanswered, while other probes are answered.
+    pub fn tcp_silence(&self) -> Option<Span> {
+        let evidence = &*self.evidence;
+        let (syns, probes) = (
+            self.unanswered_syns()?,
+            evidence.tcp.probes.lost.filter(|lost| lost.count >= 2)?,
+        );
+        // A host firewall, together with a network policy, must not pass for a broken tunnel.
+        let is_firewalled = evidence.tcp.ignores_probes()
+            || evidence.tcp.round_trip > Some(syns.span.first + REPORTING_DELAY);
+        let controlled = evidence.tunnel.echo.answers() || evidence.tcp.probes.answered.is_some();
+        let crosses = evidence.tunnel.probes.answered_since(probes.span.first)
+            && probes.span.last > syns.span.first;
+        (controlled && crosses && !is_firewalled && !self.entries.reach.is_host())
+            .then(|| syns.span.overlap(probes.span))
+    }
+
+    /// Neither the pods' SYNs nor any IP probe is answered. That is a host firewall together with
+    /// a network policy, or a peer with no route back.
+    pub fn answers_only_arp(&self) -> bool {
+        let evidence = &*self.evidence;
+        let is_silent = |syns: Streak| {
+            evidence.tcp.round_trip < Some(syns.span.first) && evidence.tcp.probes.losses() >= 2
+        };
+        self.unanswered_syns().is_some_and(is_silent)
+            && evidence.tunnel.echo.lost.is_some()
+            && self.entries.reach == Reach::Neighbor
+    }
+
+    /// Since when full-size probes have been lost, while small ones are answered.
+    pub fn size_silence(&self) -> Option<Span> {
+        self.evidence
+            .full_size
+            .too_large
+            .filter(|lost| lost.count >= 2)
+            .map(|lost| lost.span)
+    }
+
+    /// Since when ping and TCP, twice each, have gone unanswered by the way around the tunnel.
+    pub fn detour_silence(&self) -> Option<Span> {
+        Some(
+            self.evidence
+                .detour
+                .lost
+                .filter(|lost| lost.count >= 4)?
+                .span,
+        )
+    }
+
+    /// More than one, since the answer to a single SYN may be on its way.
+    pub fn unanswered_syns(&self) -> Option<Streak> {
+        self.evidence.tcp.syns.filter(|syns| syns.count >= 2)
+    }
+
+    /// True if only probes that expire are answered, as behind a host firewall.
+    pub fn ignores_ping(&self) -> bool {
+        let tunnel = &self.evidence.tunnel;
+        self.entries.reach != Reach::Neighbor
+            && tunnel.echo.losses() >= 3
+            && tunnel.probes.answers()
+    }
+
+    /// Neither ping nor TCP straight to the host is answered.
+    pub fn host_is_silent(&self) -> bool {
+        self.evidence.host.is_silent()
+    }
+
+    /// The host answers again, and the tunnel has not had every kind of probe since.
+    pub fn host_has_just_returned(&self) -> bool {
+        let (returned, lost) = (
+            self.evidence.host.returned,
+            self.evidence.tunnel.probes.lost,
+        );
+        returned.zip(lost).is_some_and(|(returned, lost)| {
+            (lost.span.first..lost.span.last).contains(&returned)
+                && lost.span.last <= returned + PROBE_PATIENCE
+        })
+    }
+}

@@ -1,0 +1,268 @@
+//! This node's pods, and whether packets can get to each.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::{FlannelLease, Overlay, OwnNetwork};
+use crate::base::clock::Moment;
+use crate::base::net::{Ifindex, is_one_address, network_around};
+use crate::base::tables::{
+    Action, Decision, FROM_THE_HOST, LinkKind, MAX_POD_LINKS, Query, Tables,
+};
+
+const MAX_ADDRESSES: usize = 8;
+
+#[derive(Debug, Default)]
+pub struct LocalPods {
+    /// The addresses at the far end of each link.
+    addresses: BTreeMap<Ifindex, Vec<IpNet>>,
+    /// The MTU at the far end of each link. CNI's `tuning` plugin changes that end alone.
+    mtus: BTreeMap<Ifindex, u32>,
+    /// A dual-stack pod is here twice.
+    pods: BTreeMap<(IpAddr, Ifindex), LocalPod>,
+}
+
+#[derive(Clone, Debug)]
+pub struct LocalPod {
+    pub address: IpAddr,
+    pub link: Ifindex,
+    /// Where its packets enter the host: its bridge, or else its link.
+    pub entrance: Ifindex,
+    pub overlay: Ifindex,
+    /// The bridge that it is on, or was on.
+    pub bridge: Option<String>,
+    /// With the time since which it has had any.
+    pub fault: Option<(PodFault, Moment)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PodFault {
+    /// flannel has given this node another range.
+    OutsideRange(IpNet),
+    LinkDown,
+    BridgeDown,
+    /// Its link is no longer a port of any bridge.
+    OffBridge,
+    /// No table has a route to its entrance.
+    NoRoute,
+    /// One has, and something else takes its packets.
+    Diverted {
+        from_host: bool,
+        by: Decision,
+    },
+}
+
+impl LocalPods {
+    pub fn iter(&self) -> impl Iterator<Item = &LocalPod> {
+        self.pods.values()
+    }
+
+    pub fn with_address(&self, address: IpAddr) -> Option<&LocalPod> {
+        let mut holders = self
+            .pods
+            .range((address, Ifindex(0))..=(address, Ifindex(u32::MAX)));
+        holders.next().map(|(_, pod)| pod)
+    }
+
+    pub fn addresses_at(&self, link: Ifindex) -> &[IpNet] {
+        self.addresses.get(&link).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn set_addresses(&mut self, link: Ifindex, mut addresses: Vec<IpNet>) {
+        addresses.truncate(MAX_ADDRESSES);
+        if self.addresses.len() < MAX_POD_LINKS || self.addresses.contains_key(&link) {
+            self.addresses.insert(link, addresses);
+        }
+    }
+
+    pub fn mtu_at(&self, link: Ifindex) -> Option<u32> {
+        self.mtus.get(&link).copied()
+    }
+
+    pub fn has_any_with_mtu(&self, mtu: u32) -> bool {
+        self.mtus.values().any(|it| *it == mtu)
+    }
+
+    pub fn set_mtu(&mut self, link: Ifindex, mtu: u32) {
+        if self.mtus.len() < MAX_POD_LINKS || self.mtus.contains_key(&link) {
+            self.mtus.insert(link, mtu);
+        }
+    }
+
+    /// The largest packet that both ends of one of `links` take. A new link counts once its far end
+    /// is read, so that the size does not change with each pod that starts.
+    pub(super) fn largest_packet(
+        &self,
+        tables: &Tables,
+        links: impl Iterator<Item = Ifindex>,
+    ) -> Option<u32> {
+        let size = |link| {
+            let near = tables.links.get(&link)?.mtu;
+            match self.mtus.is_empty() {
+                true => Some(near),
+                false => Some(near.min(self.mtu_at(link)?)),
+            }
+        };
+        links.filter_map(size).max()
+    }
+
+    pub fn forget(&mut self, link: Ifindex) {
+        self.mtus.remove(&link);
+        self.addresses.remove(&link);
+    }
+
+    pub fn refresh(
+        &mut self,
+        tables: &Tables,
+        overlays: &BTreeMap<Ifindex, Overlay>,
+        lease: Option<&FlannelLease>,
+        own: &OwnNetwork,
+        now: Moment,
+    ) {
+        let has_far_end = |link: &Ifindex| {
+            tables
+                .links
+                .get(link)
+                .is_some_and(|it| it.far_end.is_some())
+        };
+        self.addresses.retain(|link, _| has_far_end(link));
+        self.mtus.retain(|link, _| has_far_end(link));
+        let before = std::mem::take(&mut self.pods);
+        for (&link, addresses) in &self.addresses {
+            let Some(entrance) = entrance_of(tables, link) else {
+                continue;
+            };
+            for &address in addresses {
+                let key = (address.addr(), link);
+                let is_near = |it: &Overlay| {
+                    it.is_like_a_pod(key.0)
+                        || (it.transport.finds_peers_by_range() && own.holds_in_a_block(key.0))
+                };
+                let carries = |it: &&Overlay| it.is_routed_by_the_kernel() && is_near(it);
+                let Some(overlay) = overlays.values().find(carries) else {
+                    continue;
+                };
+                let earlier = before.get(&key);
+                let bridge = (entrance != link).then(|| tables.name_of(entrance).into());
+                let mut pod = LocalPod {
+                    address: key.0,
+                    link,
+                    entrance,
+                    overlay: overlay.index,
+                    bridge: bridge.or_else(|| earlier?.bridge.clone()),
+                    fault: None,
+                };
+                let lease = lease.filter(|it| it.is_of(overlay));
+                let fault = pod.find_fault(tables, overlay, lease, address);
+                // Other containers may have such an address on a network of their own.
+                if fault.is_none()
+                    || earlier.is_some()
+                    || is_ours(tables, own, overlay, lease, key.0)
+                {
+                    let since = earlier.and_then(|it| Some(it.fault.as_ref()?.1));
+                    pod.fault = fault.map(|fault| (fault, since.unwrap_or(now)));
+                    self.pods.insert(key, pod);
+                }
+            }
+        }
+    }
+}
+
+impl LocalPod {
+    fn find_fault(
+        &self,
+        tables: &Tables,
+        overlay: &Overlay,
+        lease: Option<&FlannelLease>,
+        with_prefix: IpNet,
+    ) -> Option<PodFault> {
+        let is_up = |link| tables.links.get(&link).is_some_and(|it| it.up);
+        let subnet = lease.and_then(|it| it.subnet_for(self.address));
+        if let Some(subnet) = subnet.filter(|it| !it.contains(&self.address)) {
+            return Some(PodFault::OutsideRange(subnet));
+        } else if !is_up(self.link) {
+            return Some(PodFault::LinkDown);
+        } else if !is_up(self.entrance) {
+            return Some(PodFault::BridgeDown);
+        }
+        let (from_host, by) = [false, true].into_iter().find_map(|from_host| {
+            let decision = self.way_in(tables, overlay, from_host)?;
+            (decision.device() != Some(self.entrance)).then_some((from_host, decision))
+        })?;
+        let mut routes = tables.routes.covering(self.address);
+        // `ptp` also gives a pod a subnet, but has an address on our end of the link.
+        let needs_bridge = self.bridge.is_some()
+            || (!is_one_address(with_prefix) && tables.addresses_on(self.link).next().is_none());
+        Some(if routes.any(|it| it.device() == Some(self.entrance)) {
+            PodFault::Diverted { from_host, by }
+        } else if self.entrance == self.link && needs_bridge {
+            PodFault::OffBridge
+        } else {
+            PodFault::NoRoute
+        })
+    }
+
+    /// How packets for it are routed: the host's own, or those of another node's pods.
+    pub fn way_in(&self, tables: &Tables, overlay: &Overlay, from_host: bool) -> Option<Decision> {
+        let is_same_family = |it: &IpAddr| it.is_ipv6() == self.address.is_ipv6();
+        let query = |from, entrance| {
+            tables.decide(Query {
+                from,
+                to: self.address,
+                entrance,
+            })
+        };
+        if !from_host {
+            let ends = overlay
+                .paths
+                .first()
+                .into_iter()
+                .chain(overlay.paths.last());
+            let mut peers = ends.filter_map(|path| Some(path.node.ranges.first()?.addr()));
+            return Some(query(Some(peers.find(is_same_family)?), overlay.name()));
+        }
+        let first = query(None, FROM_THE_HOST);
+        if first.device() != Some(self.entrance) {
+            return Some(first);
+        }
+        // A connect looks the route up again, with the source that the first lookup chose.
+        let on_entrance = tables.addresses_on(self.entrance).map(|it| it.addr());
+        let source = on_entrance
+            .chain(overlay.transport.source())
+            .find(is_same_family);
+        Some(query(source, FROM_THE_HOST))
+    }
+}
+
+/// `None` for a link that is no pod's, or whose packets the kernel's routes do not decide about.
+fn entrance_of(tables: &Tables, link: Ifindex) -> Option<Ifindex> {
+    // Where the node is itself a container, its uplink has a far end too.
+    let has_subnet = |it| !is_one_address(it);
+    if tables.addresses_on(link).any(has_subnet) {
+        return None;
+    }
+    match tables.links.get(&link)?.master {
+        None => Some(link),
+        Some(master) => (tables.links.get(&master)?.kind == LinkKind::Bridge).then_some(master),
+    }
+}
+
+/// Whether the address is of the pod network: in flannel's, in the subnet whose first address our
+/// device has, or in a block that Calico has made a blackhole route for.
+fn is_ours(
+    tables: &Tables,
+    own: &OwnNetwork,
+    overlay: &Overlay,
+    lease: Option<&FlannelLease>,
+    address: IpAddr,
+) -> bool {
+    let first = network_around(address, 24, 64).addr();
+    lease.is_some_and(|it| it.subnet_for(address).is_some())
+        || overlay.addresses.iter().any(|it| it.addr() == first)
+        || own.holds_in_a_block(address)
+        // Unless its protocol is Calico's, `own` knows a block only by the route of a pod inside.
+        || (tables.routes.covering(address))
+            .any(|it| it.action == Action::Blackhole && overlay.is_like_a_pod(it.to.addr()))
+}

@@ -1,0 +1,30 @@
+//! Whether a path can be probed, and whether it has been.
+
+use super::Path;
+use crate::base::tables::Underlay;
+
+impl Path {
+    pub fn can_be_probed(&self) -> bool {
+        let has_a_method = self.takes_neighbor_probes
+            || self.departed.is_some()
+            || self.entries.takes_ip_probes
+            || self.has_detour_to_probe()
+            || (self.entries.reach.learns_gateway() && self.detour.is_none());
+        (self.is_programmed() || self.departed.is_some())
+            && self.entries.underlay != Some(Underlay::Local)
+            && has_a_method
+    }
+
+    pub fn has_detour_to_probe(&self) -> bool {
+        self.detour.as_ref().is_some_and(|it| it.takes_probes)
+    }
+
+    /// True if it has never answered, and has not had the visits that it takes to show a fault.
+    pub fn is_untried(&self) -> bool {
+        const VISITS_FOR_A_CAUSE: u32 = 4;
+        self.can_be_probed()
+            && self.departed.is_none()
+            && self.evidence.round_trip().is_none()
+            && self.evidence.visits.count < VISITS_FOR_A_CAUSE
+    }
+}

@@ -1,0 +1,75 @@
+//! What the outputs are told about calls.
+
+use crate::base::clock::Moment;
+use crate::checks::setup::state::{Call, FailedSyscall, Failure, Step, Syscall};
+use crate::contract::event::{CniStep, CniSyscall, Phase, What};
+use crate::engine::board::RunningCall;
+
+/// The start or, once it has one, the end of the call's program with this pid.
+pub fn step(call: &Call, pid: u32, failure: Option<&Failure>) -> Option<What> {
+    let step = call.step(pid)?;
+    let phase = step.ended.map_or(Phase::Start, |(at, exit)| Phase::End {
+        result: exit.result(),
+        exit,
+        duration_seconds: at.since(step.started).as_secs_f64(),
+        message: failure.and_then(|failure| failure.message.clone()),
+        failed_syscalls: failure
+            .iter()
+            .flat_map(|it| &it.syscalls)
+            .map(ToString::to_string)
+            .collect(),
+    });
+    let chain = call.chain_to(pid);
+    Some(What::Cni(CniStep {
+        call: call.first().pid,
+        pid,
+        parent: chain.iter().nth_back(1).map(|parent| parent.pid),
+        depth: chain.len().saturating_sub(1),
+        plugin: step.name()?.into(),
+        path: step.path.clone()?,
+        command: step.verb,
+        pod: call.request.pod.clone(),
+        container: call.request.sandbox.clone(),
+        phase,
+    }))
+}
+
+pub fn syscall(call: &Call, pid: u32, syscall: &Syscall) -> What {
+    let chain = call.chain_to(pid);
+    let target = call.syscalls.name_of(pid, &syscall.target);
+    let failed = syscall.result.err().map(|errno| FailedSyscall {
+        name: syscall.name,
+        target: target.clone(),
+        errno,
+    });
+    What::Syscall(CniSyscall {
+        call: call.first().pid,
+        pid,
+        plugin: chain
+            .last()
+            .copied()
+            .and_then(Step::name)
+            .unwrap_or(call.plugin())
+            .into(),
+        depth: chain.len().saturating_sub(1),
+        pod: call.request.pod.clone(),
+        syscall: syscall.name,
+        target,
+        errno: failed.as_ref().map(|failed| failed.errno.to_string()),
+        routine: failed.is_some_and(|failed| failed.is_routine()),
+        duration_seconds: syscall.duration.map(|took| took.as_secs_f64()),
+    })
+}
+
+pub fn running(call: &Call, now: Moment) -> RunningCall {
+    let pid = call.waiter().pid;
+    RunningCall {
+        pod: call.request.beneficiary(),
+        command: call.request.verb,
+        chain: call.names_to(pid),
+        pid,
+        age: call.age(now),
+        waiting: call.wait.as_ref().map(|wait| wait.obstacle.to_string()),
+        is_orphaned: call.is_orphaned(),
+    }
+}

@@ -1,0 +1,282 @@
+//! Surveys the processes and files that pod setup depends on.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::folders::Folders;
+use super::kubelets::{does_other_work, is_agentless};
+use super::{config, endpoint, pools, programs, running, runtime, shadowed};
+use crate::checks::setup::state::{
+    Endpoint, Files, LOOPBACK, Network, Service, SubnetReading, SubnetState, Survey,
+};
+use crate::engine::settings::CniSettings;
+use crate::sys::kubelets::KUBELETS;
+use crate::sys::processes::{self, Process, ProcessScan};
+use crate::sys::root::{FileError, HostRoot};
+use crate::sys::subnet_file::{self, SubnetFile, SubnetFileError};
+
+const FLANNELD: &str = "flanneld";
+
+pub struct Surveyor {
+    root: HostRoot,
+    /// Whether `--host-root` was left at `/`.
+    is_default_root: bool,
+    flags: CniSettings,
+    scan: ProcessScan,
+    runtimes: Vec<runtime::Settings>,
+    /// One for each way in which the runtime may read its settings.
+    folders: Vec<Folders>,
+    /// Why /proc hides the host's processes.
+    blindness: Option<String>,
+    /// The latest kubelet, and where it reaches its runtime.
+    kubelet: Option<(Process, Endpoint)>,
+    /// These processes read their settings once, and so do we.
+    settings_of: Vec<(u32, Duration)>,
+}
+
+impl Surveyor {
+    pub fn new(host_root: &Path, flags: &CniSettings) -> std::io::Result<Self> {
+        let known = KUBELETS
+            .into_iter()
+            .chain([FLANNELD])
+            .chain(runtime::NAMES)
+            .chain(shadowed::AGENTS.map(|(_, agent)| agent));
+        let given = flags.kubelet_names.iter().chain(&flags.flanneld_names);
+        Ok(Self {
+            root: HostRoot::open(host_root)?,
+            is_default_root: host_root == Path::new("/"),
+            scan: ProcessScan::new(given.map(String::as_str).chain(known)),
+            flags: flags.clone(),
+            runtimes: Vec::new(),
+            folders: vec![Folders::choose(flags, None, &[])],
+            blindness: processes::blindness(),
+            kubelet: None,
+            settings_of: Vec::new(),
+        })
+    }
+
+    pub fn root(&self) -> &HostRoot {
+        &self.root
+    }
+
+    /// `search_path` is the last seen `CNI_PATH`. Without a kubelet or flanneld, files are read
+    /// only if they `are_wanted`.
+    pub fn survey(&mut self, search_path: Option<&str>, are_wanted: bool) -> Survey {
+        let scan = self.scan.running();
+        let failure = scan.as_ref().err().map(ToString::to_string);
+        let mut running = scan.unwrap_or_default();
+        running.retain(|process| process.is_root);
+        let is_runtime = |it: &&Process| runtime::NAMES.contains(&it.name.as_str());
+        let runtimes: Vec<_> = running.iter().filter(is_runtime).collect();
+        let has_runtime = !runtimes.is_empty() || !self.runtimes.is_empty();
+        let first_of = |given: &[String], known: &[&str]| {
+            let mut names = given
+                .iter()
+                .map(String::as_str)
+                .chain(known.iter().copied());
+            names.find_map(|name| {
+                running.iter().find(|it| {
+                    it.name == name
+                        && !does_other_work(it)
+                        && !is_agentless(&self.root, it, has_runtime)
+                })
+            })
+        };
+        let kubelet = first_of(&self.flags.kubelet_names, &KUBELETS);
+        let flanneld = first_of(&self.flags.flanneld_names, &[FLANNELD]);
+        let mut found = Survey {
+            kubelet: kubelet.map(|it| (service(it), self.endpoint_of(it))),
+            runtimes: runtimes.iter().copied().map(service).collect(),
+            flanneld: flanneld.map(service),
+            blind: self.blindness.clone().or(failure),
+            ..Survey::default()
+        };
+        if kubelet.is_none() && flanneld.is_none() && !are_wanted {
+            return found;
+        }
+
+        let endpoint = found.kubelet.as_ref().map(|(_, endpoint)| endpoint);
+        self.read_settings(kubelet, &in_use(&runtimes, endpoint));
+        let seen: Option<Vec<_>> = search_path.map(|path| {
+            path.split(':')
+                .filter(|it| it.starts_with('/'))
+                .map(PathBuf::from)
+                .collect()
+        });
+        let read = |root: &HostRoot, folders: &Folders| {
+            let programs = seen.clone().unwrap_or_else(|| folders.programs.clone());
+            let folders = Folders {
+                config: folders.config.clone(),
+                programs,
+            };
+            (
+                self.files(root, &folders, seen.is_some(), &running, flanneld),
+                folders,
+            )
+        };
+        // Where the runtime's choice is not known, a fault must be one in every case.
+        let readings = self.folders.iter().map(|folders| read(&self.root, folders));
+        let Some((files, folders)) = readings.min_by_key(|(files, _)| files.faults()) else {
+            return found;
+        };
+        let in_doubt = kubelet.filter(|_| files.has_faults());
+        found.kubelets_files = in_doubt
+            .and_then(|it| self.other_root(it))
+            .map(|root| read(&root, &folders).0);
+        found.program_folders = folders.programs;
+        found.leases = files.config.network().and_then(|network| {
+            let flanneld = flanneld.and_then(|it| HostRoot::of_process(it.pid).ok());
+            pools::read(&self.root, network, flanneld)
+        });
+        found.files = Some(files);
+        found
+    }
+
+    fn endpoint_of(&mut self, kubelet: &Process) -> Endpoint {
+        self.kubelet.take_if(|(known, _)| known != kubelet);
+        let (_, endpoint) = self.kubelet.get_or_insert_with(|| {
+            // Its own view holds its files even where it runs in a container.
+            let files = HostRoot::of_process(kubelet.pid).unwrap_or_else(|_| self.root.clone());
+            let endpoint = endpoint::of_kubelet(&files, &kubelet.name, &kubelet.arguments());
+            (kubelet.clone(), endpoint)
+        });
+        endpoint.clone()
+    }
+
+    fn read_settings(&mut self, kubelet: Option<&Process>, runtimes: &[&Process]) {
+        let processes = runtimes.iter().copied().chain(kubelet);
+        let processes: Vec<_> = processes.map(|it| (it.pid, it.started)).collect();
+        // The settings of a process that has ended still hold for its next start.
+        let has_ended = (runtimes.is_empty() && !self.runtimes.is_empty())
+            || (kubelet.is_none() && self.kubelet.is_some());
+        if processes != self.settings_of && !has_ended {
+            self.settings_of = processes;
+            let settings = runtimes
+                .iter()
+                .map(|it| runtime::Settings::read(&self.root, it));
+            self.runtimes = settings.filter(|it| !it.starts_no_pods).collect();
+            let distribution =
+                kubelet.and_then(|kubelet| Folders::of_distribution(&self.root, kubelet));
+            let choose =
+                |runtimes: &[_]| Folders::choose(&self.flags, distribution.clone(), runtimes);
+            let others = self.runtimes.iter().flat_map(|it| &it.other_readings);
+            let others =
+                others.map(|folders| choose(&[runtime::Settings::of_folders(folders.clone())]));
+            self.folders = [choose(&self.runtimes)].into_iter().chain(others).collect();
+        }
+    }
+
+    /// The folders of plugins `are_exact` if a call has named them.
+    fn files(
+        &self,
+        root: &HostRoot,
+        folders: &Folders,
+        are_exact: bool,
+        running: &[Process],
+        flanneld: Option<&Process>,
+    ) -> Files {
+        let has_its_plugins = |network: &Network| {
+            let plugins = network.plugins.iter().map(String::as_str);
+            programs::unusable(root, plugins, &folders.programs, are_exact).is_empty()
+        };
+        let choice = config::Choice {
+            on_invalid: runtime::on_invalid(&self.runtimes),
+            network_name: self
+                .runtimes
+                .iter()
+                .find_map(|it| it.network_name.as_deref()),
+            has_its_plugins: &has_its_plugins,
+        };
+        let config = config::find(root, &folders.config, &choice);
+        let loopback = runtime::runs_loopback(&self.runtimes).then_some(LOOPBACK);
+        let unusable = |network: &Network| {
+            programs::unusable(
+                root,
+                network.programs().chain(loopback),
+                &folders.programs,
+                are_exact,
+            )
+        };
+        Files {
+            unusable_programs: config.network().map(unusable).unwrap_or_default(),
+            subnet_file: subnet_file(root, config.network(), flanneld),
+            shadowed: config
+                .network()
+                .and_then(|it| shadowed::find(root, it, running)),
+            config,
+        }
+    }
+
+    /// The kubelet's files, where ours may be a container's own, an empty folder, or the host's
+    /// without the mounts below it. Any other `--host-root` was meant, and is believed.
+    fn other_root(&self, kubelet: &Process) -> Option<HostRoot> {
+        if self.is_default_root && processes::shares_our_mounts(kubelet.pid) {
+            return None;
+        }
+        HostRoot::of_process(kubelet.pid).ok().filter(|theirs| {
+            self.is_default_root || self.root.is_bare() || self.root.is_same_folder(theirs)
+        })
+    }
+}
+
+/// Those that the kubelet's socket is named after, or else all.
+fn in_use<'a>(runtimes: &[&'a Process], endpoint: Option<&Endpoint>) -> Vec<&'a Process> {
+    let socket = endpoint
+        .filter(|it| it.is_stated)
+        .map(|it| it.socket.to_string_lossy());
+    let is_named = |runtime: &Process| socket.as_ref().is_some_and(|it| it.contains(&runtime.name));
+    let names_one = runtimes.iter().any(|it| is_named(it));
+    runtimes
+        .iter()
+        .copied()
+        .filter(|it| !names_one || is_named(it))
+        .collect()
+}
+
+/// The file that flannel's plugin is told to read, or else the one that flanneld is told to write.
+fn subnet_file(
+    root: &HostRoot,
+    network: Option<&Network>,
+    flanneld: Option<&Process>,
+) -> Option<SubnetReading> {
+    let (path, flannelds_root) = match network.filter(|network| network.uses_flannel()) {
+        Some(network) => (network.subnet_file.clone(), None),
+        None => {
+            let Process { pid, .. } = *flanneld?;
+            let arguments = flanneld?.arguments();
+            let path = processes::flag(&arguments, &["--subnet-file", "-subnet-file"]);
+            let path = path.map(String::from);
+            let path = path.or_else(|| running::variable(pid, "FLANNELD_SUBNET_FILE="));
+            (
+                path.map(PathBuf::from),
+                Some(HostRoot::of_process(pid).ok()?),
+            )
+        }
+    };
+    let path = path.unwrap_or_else(|| subnet_file::DEFAULT_PATH.into());
+    Some(SubnetReading {
+        on_host: subnet_state(root, &path),
+        in_flanneld: flannelds_root.map(|root| subnet_state(&root, &path)),
+        path,
+    })
+}
+
+fn subnet_state(root: &HostRoot, path: &Path) -> SubnetState {
+    match SubnetFile::read(root, path) {
+        Ok(file) => {
+            (file.quoted_line).map_or(SubnetState::Valid, |line| SubnetState::Quoted { line })
+        }
+        Err(error @ SubnetFileError::File(FileError::Unreadable(_))) => {
+            SubnetState::Unreadable(error.to_string())
+        }
+        Err(error) => SubnetState::Invalid(error.to_string()),
+    }
+}
+
+fn service(process: &Process) -> Service {
+    Service {
+        name: process.name.clone(),
+        pid: process.pid,
+        started: running::moment(process.started),
+    }
+}

@@ -1,0 +1,154 @@
+//! Finds in /proc the calls whose start the kernel programs did not see.
+
+use std::collections::{HashMap, HashSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{fs, io};
+
+use netvitals_common::cni::{MAX_PATH, is_terminal};
+use procfs::process::Stat;
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::base::clock::Moment;
+use crate::base::text::printable;
+use crate::checks::setup::state::Request;
+use crate::sys::descriptors::Descriptor;
+use crate::sys::processes;
+
+/// The kernel allows no more for arguments and environment together.
+const MAX_ENVIRONMENT: u64 = 6 << 20;
+/// An interpreter, its one option and the script.
+const NAMING_WORDS: usize = 3;
+/// How far two readings of one start may differ, since each compares two clocks.
+const START_SLACK: Duration = Duration::from_secs(1);
+const INIT: u32 = 1;
+
+/// A root process of our network with `CNI_COMMAND` in its environment.
+#[derive(Clone, Debug)]
+pub struct Found {
+    pub pid: u32,
+    pub parent: u32,
+    pub started: Moment,
+    pub path: String,
+    pub request: Request,
+    pub role: Role,
+    /// The inode of its standard output; 0 for a device.
+    pub output: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Its parent was found too.
+    Child,
+    /// A runtime waits for it.
+    Plugin,
+    /// A delegate whose plugin is gone.
+    Stray,
+    /// It merely inherited the variables from a call that has ended.
+    Daemon,
+}
+
+/// Parents come before their children.
+pub fn find() -> io::Result<Vec<Found>> {
+    let network = processes::own_network()?;
+    let mut all: Vec<_> = processes::list()?
+        .filter_map(|(pid, _)| read(pid, network))
+        .collect();
+    let pids: HashSet<_> = all.iter().map(|process| process.pid).collect();
+    let mut files_of_parents = HashMap::new();
+    for process in all.iter_mut().filter(|it| !pids.contains(&it.parent)) {
+        process.role = role_of_first(process, &mut files_of_parents);
+    }
+    all.sort_by_key(|process| (process.role == Role::Child, process.started, process.pid));
+    Ok(all)
+}
+
+/// Whether the process that had this pid at `then` still runs.
+pub fn is_alive(pid: u32, then: Moment) -> bool {
+    processes::stat_of(pid)
+        .is_some_and(|stat| !has_ended(&stat) && started(&stat) <= then + START_SLACK)
+}
+
+fn read(pid: u32, network: u64) -> Option<Found> {
+    if processes::network_of(pid).ok()? != network {
+        return None;
+    }
+    let environment = processes::read(pid, "environ", MAX_ENVIRONMENT)?;
+    let request = Request::parse(environment.split(|&byte| byte == 0))?;
+    let stream = |number| fs::metadata(format!("/proc/{pid}/fd/{number}")).ok();
+    let reads_terminal =
+        stream(0).is_some_and(|input| is_terminal(rustix::fs::major(input.rdev())));
+    if reads_terminal || !processes::is_root(pid) {
+        return None;
+    }
+    let stat = processes::stat_of(pid)?;
+    let words = processes::command_line(pid);
+    let script = words
+        .iter()
+        .take(NAMING_WORDS)
+        .find(|word| request.is_plugin(word));
+    Some(Found {
+        pid,
+        parent: stat.ppid.try_into().ok()?,
+        started: started(&stat),
+        path: printable(script.or(words.first())?, MAX_PATH),
+        request,
+        role: Role::Child,
+        output: stream(1)
+            .filter(|output| output.rdev() == 0)
+            .map_or(0, |output| output.ino()),
+    })
+}
+
+/// A runtime holds the other end of its plugin's output. An orphan's has no reader left, and a
+/// daemon has neither input nor output.
+fn role_of_first(process: &Found, files: &mut HashMap<u32, HashSet<PathBuf>>) -> Role {
+    let Some(output) = Descriptor::of(process.pid, 1) else {
+        return Role::Daemon;
+    };
+    let list = |parent: &u32| Descriptor::all_of(*parent).map(|it| it.target).collect();
+    // The output of a service goes to the journal, which init holds too.
+    let has_parent = process.parent != INIT;
+    let is_read = has_parent
+        && process.output != 0
+        && files
+            .entry(process.parent)
+            .or_insert_with_key(list)
+            .contains(&output.target);
+    let has_input =
+        || Descriptor::of(process.pid, 0).is_some_and(|input| !input.target.starts_with("/dev"));
+    if is_read {
+        Role::Plugin
+    } else if output.is_pipe() && process.request.is_plugin(&process.path) {
+        Role::Stray
+    } else if has_parent && !output.is_pipe() && has_input() {
+        Role::Plugin
+    } else {
+        Role::Daemon
+    }
+}
+
+/// The first thread of a process may end before the others.
+fn has_ended(stat: &Stat) -> bool {
+    matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1
+}
+
+fn started(stat: &Stat) -> Moment {
+    moment(processes::start_of(stat))
+}
+
+/// /proc counts the time that the host was suspended, and a [`Moment`] does not.
+pub fn moment(since_boot: Duration) -> Moment {
+    let now = Moment::now();
+    let up = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
+    now - up.saturating_sub(since_boot)
+}
+
+/// The value of one variable of a process. `name` ends with `=`.
+pub fn variable(pid: u32, name: &str) -> Option<String> {
+    let environment = processes::read(pid, "environ", MAX_ENVIRONMENT)?;
+    let mut variables = environment.split(|&byte| byte == 0);
+    let value = variables.find_map(|it| it.strip_prefix(name.as_bytes()))?;
+    Some(String::from_utf8_lossy(value).into())
+}

@@ -1,0 +1,291 @@
+//! What a container runtime's flags and files say about CNI.
+
+use std::path::{Path, PathBuf};
+
+use super::config::OnInvalid;
+use super::folders::Folders;
+use super::{containerd, toml};
+use crate::sys::processes::{Process, flag};
+use crate::sys::root::HostRoot;
+
+const CONTAINERD: &str = "containerd";
+const CRI_O: &str = "crio";
+pub const NAMES: [&str; 3] = [CONTAINERD, CRI_O, "cri-dockerd"];
+
+const MAX_SIZE: u64 = 256 * 1024;
+pub(super) const MAX_DROP_INS: usize = 32;
+const MAX_FOLDERS: usize = 8;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Settings {
+    /// Empty lists where they are not known.
+    pub folders: Folders,
+    /// What another version of the runtime would make of the same files.
+    pub(super) other_readings: Vec<Folders>,
+    pub(super) network_name: Option<String>,
+    pub(super) starts_no_pods: bool,
+    is_containerd: bool,
+    has_own_loopback: bool,
+}
+
+/// containerd gives up at a file that it rejects, and the others try the next.
+pub fn on_invalid(runtimes: &[Settings]) -> OnInvalid {
+    if runtimes.iter().all(|runtime| runtime.is_containerd) {
+        OnInvalid::GiveUp
+    } else {
+        OnInvalid::TryNext
+    }
+}
+
+/// containerd runs the `loopback` plugin for each pod, though no network names it.
+pub fn runs_loopback(runtimes: &[Settings]) -> bool {
+    !runtimes.is_empty()
+        && runtimes
+            .iter()
+            .all(|it| it.is_containerd && !it.has_own_loopback)
+}
+
+impl Settings {
+    pub fn read(root: &HostRoot, runtime: &Process) -> Self {
+        let arguments = runtime.arguments();
+        let file = |usual| Path::new(flag(&arguments, &["--config", "-c"]).unwrap_or(usual));
+        let mut settings = match runtime.name.as_str() {
+            CONTAINERD => Self::of_containerd(root, file(containerd::USUAL_FILE)),
+            CRI_O => {
+                let drop_ins =
+                    flag(&arguments, &["--config-dir", "-d"]).unwrap_or("/etc/crio/crio.conf.d");
+                Self::of_cri_o(root, file("/etc/crio/crio.conf"), drop_ins.as_ref())
+            }
+            _ => Self::default(),
+        };
+        if let Some(name) = flag(&arguments, &["--cni-default-network"]) {
+            settings.network_name = Some(name.into());
+        }
+        settings.network_name.take_if(|it| it.is_empty());
+        let Folders { config, programs } = &mut settings.folders;
+        for (folders, names) in [
+            (config, ["--cni-conf-dir", "--cni-config-dir"]),
+            (programs, ["--cni-bin-dir", "--cni-plugin-dir"]),
+        ] {
+            if let Some(list) = flag(&arguments, &names) {
+                folders.clear();
+                list.split(',').for_each(|path| add_folder(folders, path));
+            }
+        }
+        settings
+    }
+
+    pub fn of_containerd(root: &HostRoot, file: &Path) -> Self {
+        let readings = containerd::read(root, file);
+        let has_own_loopback = readings.each.iter().any(|it| it.has_own_loopback);
+        let mut folders = readings.each.into_iter().map(|it| it.folders);
+        Self {
+            folders: folders.next().unwrap_or_default(),
+            other_readings: folders.collect(),
+            network_name: None,
+            starts_no_pods: !readings.starts_pods,
+            is_containerd: true,
+            has_own_loopback,
+        }
+    }
+
+    pub(super) fn of_folders(folders: Folders) -> Self {
+        Self {
+            folders,
+            ..Self::default()
+        }
+    }
+
+    fn of_cri_o(root: &HostRoot, main: &Path, drop_ins: &Path) -> Self {
+        let drop_ins = root.list(drop_ins).unwrap_or_default();
+        let files = [main.into()]
+            .into_iter()
+            .chain(drop_ins.into_iter().take(MAX_DROP_INS));
+        let mut all = Stated::default();
+        for text in files.filter_map(|file| read_text(root, &file)) {
+            let mut stated = Stated::default();
+            let is_valid = toml::values(&text, |keys, value| {
+                if let [crio, network, key] = keys
+                    && (crio.as_ref(), network.as_ref()) == ("crio", "network")
+                {
+                    stated.set(key, value);
+                }
+            });
+            if is_valid {
+                all.update(stated);
+            }
+        }
+        Self {
+            folders: all.folders,
+            network_name: all.network_name,
+            ..Self::default()
+        }
+    }
+}
+
+pub(super) fn read_text(root: &HostRoot, file: &Path) -> Option<String> {
+    Some(String::from_utf8_lossy(&root.read(file, MAX_SIZE).ok()?).into())
+}
+
+/// What one table of containerd or CRI-O says.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Stated {
+    pub folders: Folders,
+    network_name: Option<String>,
+    has_own_loopback: bool,
+}
+
+impl Stated {
+    pub fn set(&mut self, key: &str, value: &str) {
+        match key {
+            "conf_dir" | "network_dir" => add_folder(&mut self.folders.config, value),
+            "bin_dir" | "bin_dirs" | "plugin_dirs" => add_folder(&mut self.folders.programs, value),
+            "cni_default_network" => self.network_name = Some(value.into()),
+            "use_internal_loopback" => self.has_own_loopback |= value == "true",
+            _ => {}
+        }
+    }
+
+    /// `later` overrides what it sets.
+    pub fn update(&mut self, later: Self) {
+        let Folders { config, programs } = later.folders;
+        if !config.is_empty() {
+            self.folders.config = config;
+        }
+        if !programs.is_empty() {
+            self.folders.programs = programs;
+        }
+        self.network_name = later.network_name.or(self.network_name.take());
+        self.has_own_loopback |= later.has_own_loopback;
+    }
+}
+
+fn add_folder(folders: &mut Vec<PathBuf>, path: &str) {
+    if path.starts_with('/') && folders.len() < MAX_FOLDERS {
+        folders.push(path.into());
+    }
+}
+
+/// The files that match a path with at most one `*`, in its last part.
+pub(super) fn matching(root: &HostRoot, pattern: &Path) -> Vec<PathBuf> {
+    let (Some(folder), Some((start, end))) = (
+        pattern.parent(),
+        pattern.to_str().and_then(|it| it.split_once('*')),
+    ) else {
+        return vec![pattern.into()];
+    };
+    let mut files = root.list(folder).unwrap_or_default();
+    files.retain(|file| {
+        file.to_str()
+            .is_some_and(|file| file.starts_with(start) && file.ends_with(end))
+    });
+    files
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    fn read(name: &str, files: &[(&str, &str)]) -> Settings {
+        let host = tempfile::tempdir().unwrap();
+        for (path, text) in files {
+            let path = host.path().join("etc").join(name).join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        let runtime = Process {
+            pid: 0,
+            name: name.into(),
+            started: Default::default(),
+            is_root: true,
+        };
+        Settings::read(&HostRoot::open(&host).unwrap(), &runtime)
+    }
+
+    fn folders(config: &[&str], programs: &[&str]) -> Folders {
+        let paths = |list: &[&str]| list.iter().map(PathBuf::from).collect();
+        Folders {
+            config: paths(config),
+            programs: paths(programs),
+        }
+    }
+
+    #[test]
+    fn containerd_settings_are_read_in_both_forms_and_through_imports() {
+        let two = "version = 2\r\nimports = ['conf.d/*.toml']\r\n[plugins.\"io.containerd.grpc.v1.cri\".cni]\r\n conf_dir = \"/a\" # here\r\n bin_dir = '/b'";
+        let alone = read(CONTAINERD, &[("config.toml", two)]);
+        assert_eq!(alone.folders, folders(&["/a"], &["/b"]));
+        assert!(runs_loopback(&[alone]));
+
+        let three = "[plugins.'io.containerd.cri.v1.runtime'.cni]\nuse_internal_loopback = true\nbin_dir = ''\nbin_dirs = ['/c',\n'/d']";
+        let both = read(
+            CONTAINERD,
+            &[
+                ("config.toml", two),
+                ("conf.d/a.toml", three),
+                ("conf.d/b.toml.old", two),
+            ],
+        );
+        assert_eq!(both.folders, folders(&["/a"], &["/b"]));
+        assert_eq!(both.other_readings, [folders(&["/a"], &["/c", "/d"])]);
+        assert!(!runs_loopback(&[both]));
+    }
+
+    #[test]
+    fn where_the_versions_of_containerd_differ_each_reading_is_kept() {
+        let usual = || folders(&["/etc/cni/net.d"], &["/opt/cni/bin"]);
+        let own = || folders(&["/a"], &["/opt/cni/bin"]);
+        let table = "[plugins.'io.containerd.grpc.v1.cri'.cni]\nconf_dir = '/a'";
+        let registry = "[plugins.'io.containerd.grpc.v1.cri'.registry]\nconfig_path = '/r'";
+        for (start, expected) in [
+            ("", vec![usual(), own()]),
+            ("version = 2", vec![own()]),
+            (
+                "version = 2\nimports = ['registry.toml']",
+                vec![usual(), own()],
+            ),
+            ("version = 3", vec![usual()]),
+        ] {
+            let main = format!("{start}\n{table}");
+            let read = read(
+                CONTAINERD,
+                &[("config.toml", &main), ("registry.toml", registry)],
+            );
+            let all = Vec::from_iter([read.folders].into_iter().chain(read.other_readings));
+            assert_eq!(all, expected, "{start}");
+        }
+        assert_eq!(read(CONTAINERD, &[]).folders, usual());
+        assert_eq!(
+            read(CONTAINERD, &[("config.toml", "[")]).folders,
+            Folders::default()
+        );
+        assert!(read(CONTAINERD, &[("config.toml", "disabled_plugins = ['cri']")]).starts_no_pods);
+    }
+
+    #[test]
+    fn a_drop_in_of_cri_o_overrides_only_what_it_sets() {
+        let nested = format!("a = {}", "[".repeat(100_000));
+        let settings = read(
+            CRI_O,
+            &[
+                (
+                    "crio.conf",
+                    "[crio.network]\nnetwork_dir = '/a'\nplugin_dirs = ['/b']",
+                ),
+                ("crio.conf.d/1", "[crio.network]\nnetwork_dir = '/c'"),
+                ("crio.conf.d/2", &nested),
+            ],
+        );
+        assert_eq!(settings.folders, folders(&["/c"], &["/b"]));
+        assert_eq!(on_invalid(&[settings]), OnInvalid::TryNext);
+    }
+
+    #[test]
+    fn the_last_value_of_a_flag_wins_in_either_form() {
+        let words = ["--config=/a", "-c", "/b", "--other"].map(String::from);
+        assert_eq!(flag(&words, &["--config", "-c"]), Some("/b"));
+        assert_eq!(flag(&words, &["--other"]), None);
+    }
+}

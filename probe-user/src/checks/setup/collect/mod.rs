@@ -1,0 +1,314 @@
+//! The `setup` check's I/O: the kernel's records of CNI calls, the node's files, and /proc for the
+//! calls that are slow.
+
+mod events;
+pub mod host;
+mod metrics;
+mod pace;
+mod processes;
+pub mod programs;
+mod questions;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use prometheus_client::registry::Registry;
+
+use self::host::{Surveyor, pools};
+use self::metrics::Metrics;
+use self::pace::Pace;
+use self::programs::{CniPrograms, HOOKS};
+use self::questions::Questions;
+use super::state::{Action, CallId, Change, Failure, Hint, Input, Output, Record, Setup};
+use crate::base::clock::Moment;
+use crate::contract::event::{CniResult, Exit, Verb};
+use crate::contract::report::Check;
+use crate::engine::settings::Purpose;
+use crate::engine::watch::feed::Feed;
+use crate::engine::watch::{Context, Watch};
+use crate::sys::bpf::Loader;
+use crate::sys::memory;
+use crate::sys::processes::OWN_PID_NAMESPACE;
+
+/// How long the syscall hook stays attached after an ADD, for the rest of its chain.
+const AFTER_ADD: Duration = Duration::from_millis(25);
+/// And after a failure, so that the retry is seen from its first syscall.
+const AFTER_FAILURE: Duration = Duration::from_secs(120);
+/// Runtimes give up on a call after four minutes. One that outlives this does not keep the hook.
+const LONGEST_ADD: Duration = Duration::from_secs(300);
+/// Assessments are a little over a second apart, so this is every third.
+const SURVEY_PERIOD: Duration = Duration::from_millis(2500);
+/// The check counts as blind for this long after calls went unrecorded.
+const OVERFLOW_MEMORY: Duration = Duration::from_secs(30);
+/// And this long after a plugin ran out of its sight, which outlasts the kubelet's retries.
+const HIDDEN_MEMORY: Duration = Duration::from_secs(600);
+/// More than the ring holds, and few enough that a flood cannot keep a verdict from being given.
+const RECORDS_PER_DRAIN: usize = 20_000;
+const CALLS_POSTED: usize = 100;
+
+const RECORDS: &str = "cni_events";
+const SYSCALLS: &str = "cni_syscalls";
+const PROCESSES: &str = "cni_processes";
+const PODS: &str = "cni_pods";
+
+pub struct SetupWatch {
+    context: Context,
+    programs: Option<CniPrograms>,
+    surveyor: Surveyor,
+    questions: Questions,
+    metrics: Metrics,
+    setup: Feed<Setup>,
+    /// What each running call has printed.
+    outputs: HashMap<CallId, Output>,
+    /// Of the failing pods that were forgotten, how many are counted as lost.
+    evicted_pods: u64,
+    syscalls_until: Moment,
+    blind_until: Moment,
+    hidden_until: Moment,
+    next_survey: Moment,
+    inspections: Pace,
+    resynchronizations: Pace,
+    is_out_of_step: bool,
+    /// Whether enough calls have queued for their memory to be worth giving back.
+    was_crowded: bool,
+}
+
+impl SetupWatch {
+    pub fn start(context: &Context, loader: &mut Loader, registry: &mut Registry) -> Result<Self> {
+        let settings = &context.settings;
+        let surveyor = Surveyor::new(&settings.host_root, &settings.cni)
+            .with_context(|| format!("cannot open --host-root {}", settings.host_root.display()))?;
+        let mut programs =
+            CniPrograms::attach(loader, &context.hooks, settings.purpose == Purpose::Trace);
+        if let Some(programs) = &mut programs {
+            context.wakeups.when_readable(programs.descriptor())?;
+            // A kernel that refuses the hook is better known now than at the first failure.
+            programs.watch_syscalls(true);
+            processes::mute_old_daemons(programs);
+        }
+        for source in [RECORDS, SYSCALLS, PROCESSES, PODS] {
+            context.losses.add(source, 0);
+        }
+        Ok(Self {
+            context: context.clone(),
+            programs,
+            questions: Questions::start(surveyor.root().clone(), settings.hold)?,
+            surveyor,
+            metrics: Metrics::register(registry),
+            setup: Feed::new(context),
+            outputs: HashMap::new(),
+            evicted_pods: 0,
+            syscalls_until: Moment::BOOT,
+            blind_until: Moment::BOOT,
+            hidden_until: Moment::BOOT,
+            next_survey: Moment::BOOT,
+            inspections: Pace::new(Duration::from_secs(1)),
+            resynchronizations: Pace::new(Duration::from_secs(2)),
+            is_out_of_step: true,
+            was_crowded: false,
+        })
+    }
+
+    pub fn has_kubelet(&self) -> bool {
+        self.setup.installation.kubelet.is_some()
+    }
+
+    fn drain(&mut self) {
+        for _ in 0..RECORDS_PER_DRAIN {
+            let Some(record) = self.programs.as_mut().and_then(CniPrograms::next_record) else {
+                return;
+            };
+            self.take(record);
+        }
+    }
+
+    fn take(&mut self, record: Record) {
+        let Record {
+            at, call: id, pid, ..
+        } = record;
+        let is_tracing = self.context.settings.purpose == Purpose::Trace;
+        match (&record.action, self.setup.calls.get(id)) {
+            (Action::Output(bytes), Some(_)) => {
+                return self.outputs.entry(id).or_default().push(bytes);
+            }
+            (Action::Output(_), None) => return self.mute(pid, id),
+            (Action::Syscall(syscall), Some(call)) if is_tracing => {
+                let event = events::syscall(call, pid, syscall);
+                self.context.events.emit(at, event);
+            }
+            (&Action::Exit(exit), Some(call)) if call.first().pid == pid => {
+                if let Some(output) = self.outputs.remove(&id).filter(|_| exit != Exit::SUCCESS) {
+                    let action = output.error();
+                    self.setup
+                        .apply(at, Input::Process(Record { action, ..record }));
+                }
+            }
+            _ => {}
+        }
+        // The history has room for a few events only, so it gets ADDs and failures.
+        let (is_notable, failure) = match self.setup.apply(at, Input::Process(record)) {
+            Some(Change::Step) => (is_tracing, None),
+            Some(Change::Began) => (is_tracing || self.is_add(id), None),
+            Some(Change::Concluded(failure)) => {
+                self.account_for(id, failure.as_deref(), at);
+                (is_tracing || self.is_add(id) || failure.is_some(), failure)
+            }
+            Some(Change::Overflowed) => return self.overflow(PROCESSES, 1, at),
+            Some(Change::Unwanted) => return self.mute(pid, id),
+            None => (false, None),
+        };
+        let call = self.setup.calls.get(id).filter(|_| is_notable);
+        if let Some(event) = call.and_then(|call| events::step(call, pid, failure.as_deref())) {
+            self.context.events.emit(at, event);
+        }
+    }
+
+    fn mute(&mut self, pid: u32, id: CallId) {
+        self.programs.iter_mut().for_each(|it| it.mute(pid, id));
+    }
+
+    fn is_add(&self, id: CallId) -> bool {
+        self.setup
+            .calls
+            .get(id)
+            .is_some_and(|call| call.request.verb == Verb::Add)
+    }
+
+    /// Counts a call that has ended, and keeps the syscall hook for what may follow it.
+    fn account_for(&mut self, id: CallId, failure: Option<&Failure>, at: Moment) {
+        let Some(call) = self.setup.calls.get(id) else {
+            return;
+        };
+        let result = failure.map_or(CniResult::Ok, |failure| failure.exit.result());
+        self.metrics
+            .count_call(call.plugin(), call.request.verb, result, call.age(at));
+        for failed in failure.iter().flat_map(|failure| &failure.syscalls) {
+            self.metrics.count_syscall(failed);
+        }
+        let linger = match (call.request.verb, failure) {
+            (Verb::Add, None) => AFTER_ADD,
+            (Verb::Version | Verb::Other, _) | (_, None) => Duration::ZERO,
+            (_, Some(_)) => AFTER_FAILURE,
+        };
+        self.syscalls_until = self.syscalls_until.max(at + linger);
+    }
+
+    fn overflow(&mut self, source: &'static str, count: u64, now: Moment) {
+        if count > 0 {
+            self.context.losses.add(source, count);
+            self.blind_until = now + OVERFLOW_MEMORY;
+        }
+    }
+
+    fn count_losses(&mut self, now: Moment) {
+        let lost = self
+            .programs
+            .as_mut()
+            .map(CniPrograms::newly_lost)
+            .unwrap_or_default();
+        self.overflow(RECORDS, lost.lifecycle, now);
+        self.overflow(PROCESSES, lost.processes, now);
+        if lost.hidden > 0 {
+            self.hidden_until = now + HIDDEN_MEMORY;
+        }
+        self.context.losses.add(SYSCALLS, lost.details);
+        let evicted = self.setup.pods.evicted;
+        self.context.losses.add(PODS, evicted - self.evicted_pods);
+        self.evicted_pods = evicted;
+        // Without the programs, /proc is all there is, and it still shows a call that hangs.
+        self.is_out_of_step |= lost.lifecycle + lost.processes > 0 || self.programs.is_none();
+    }
+
+    fn survey(&mut self, now: Moment) {
+        let search_path = self.setup.calls.search_path.as_deref();
+        let are_files_wanted = self.setup.pods.failing().next().is_some() || self.has_kubelet();
+        let mut found = self.surveyor.survey(search_path, are_files_wanted);
+        let blames_bridge =
+            (self.setup.pods.failing()).any(|it| it.latest.hint == Some(Hint::BridgeAddress));
+        if let Some(leases) = found.leases.as_mut().filter(|_| blames_bridge)
+            && let Some(bridge) = &leases.config.bridge
+        {
+            leases.bridge_addresses = pools::addresses_of(bridge);
+        }
+        self.setup.apply(now, Input::Survey(Box::new(found)));
+        let installation = &self.setup.installation;
+        self.metrics.set_free_addresses(&installation.pools);
+        for plugin in installation.network().iter().flat_map(|it| &it.plugins) {
+            self.metrics.expect(plugin);
+        }
+    }
+
+    fn blindness(&self, now: Moment) -> Vec<String> {
+        let mut blind = self.context.hooks.blindness(&HOOKS);
+        if now < self.blind_until {
+            blind.push("CNI calls came faster than they could be recorded".into());
+        }
+        if now < self.hidden_until {
+            blind.push(OWN_PID_NAMESPACE.into());
+        }
+        blind
+    }
+
+    fn publish_calls(&mut self, now: Moment) {
+        let running = self.setup.calls.iter().take(CALLS_POSTED);
+        let running: Vec<_> = running
+            .map(|(_, call)| events::running(call, now))
+            .collect();
+        self.metrics
+            .set_oldest_call(running.first().map_or(Duration::ZERO, |call| call.age));
+        self.was_crowded |= running.len() == CALLS_POSTED;
+        if running.is_empty() && std::mem::take(&mut self.was_crowded) {
+            self.outputs.shrink_to_fit();
+            memory::release_freed();
+        }
+        self.context.events.board.post_running_calls(running);
+    }
+}
+
+impl Watch for SetupWatch {
+    const CHECK: Check = Check::Setup;
+
+    fn collect(&mut self, now: Moment) -> Option<Moment> {
+        self.drain();
+        let is_adding = self
+            .setup
+            .calls
+            .adding()
+            .next_back()
+            .is_some_and(|call| call.age(now) < LONGEST_ADD);
+        let wanted = is_adding
+            || now < self.syscalls_until
+            || self.context.settings.purpose != Purpose::Serve;
+        self.programs.as_mut()?.watch_syscalls(wanted);
+        Some(self.syscalls_until).filter(|until| now < *until)
+    }
+
+    fn assess(&mut self, now: Moment) {
+        self.count_losses(now);
+        if self.is_out_of_step {
+            self.resynchronizations = self.resynchronizations.run(now, || {
+                self.is_out_of_step = false;
+                self.resynchronize();
+            });
+        }
+        let slow = self.slow_calls(now);
+        if !slow.is_empty() {
+            self.inspections = self.inspections.run(now, || self.inspect(&slow));
+        }
+        // A failure is worded by what the files show, so they are read at once.
+        if now >= self.next_survey || self.setup.pods.failing().next().is_some() {
+            self.next_survey = now + SURVEY_PERIOD;
+            self.survey(now);
+        }
+        self.questions.exchange(&mut self.setup, now);
+        let blind = self.blindness(now);
+        if blind != self.setup.blind {
+            self.setup.apply(now, Input::Blind(blind));
+        }
+        self.setup.assess(now);
+        let calls = &self.setup.calls;
+        self.outputs.retain(|&id, _| calls.get(id).is_some());
+        self.publish_calls(now);
+    }
+}

@@ -1,0 +1,175 @@
+//! Compares the running calls with /proc.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use super::host::Inspection;
+use super::host::running::{self, Found, Role};
+use super::programs::CniPrograms;
+use super::{PROCESSES, RECORDS_PER_DRAIN, SetupWatch};
+use crate::base::clock::Moment;
+use crate::checks::setup::state::{Action, Call, CallId, Input, Record};
+use crate::contract::event::Verb;
+
+/// A call of this age is looked into.
+const SLOW: Duration = Duration::from_secs(1);
+/// How many ADDs are looked into, and how many other calls.
+const INSPECTED: usize = 6;
+
+/// What a daemon from an earlier call runs would pass for plugins, and some already have. So the
+/// records until now go too; the calls that still run are then found in /proc.
+pub(super) fn mute_old_daemons(programs: &mut CniPrograms) {
+    let mut daemons = HashSet::new();
+    for Found {
+        pid, parent, role, ..
+    } in running::find().unwrap_or_default()
+    {
+        let call = CallId::new(pid, 0);
+        if (role == Role::Daemon || daemons.contains(&parent))
+            && programs.follow(pid, call, 0).is_ok()
+        {
+            programs.mute(pid, call);
+            daemons.insert(pid);
+        }
+    }
+    std::iter::from_fn(|| programs.next_record())
+        .take(RECORDS_PER_DRAIN)
+        .for_each(drop);
+}
+
+impl SetupWatch {
+    /// The slow calls that deserve a look.
+    pub(super) fn slow_calls(&self, now: Moment) -> Vec<CallId> {
+        let age = SLOW.min(self.context.settings.hold / 2);
+        let oldest = |adds: bool| {
+            let slow = self
+                .setup
+                .calls
+                .iter()
+                .take_while(move |(_, call)| call.age(now) >= age);
+            slow.filter(move |(_, call)| (call.request.verb == Verb::Add) == adds)
+                .take(INSPECTED)
+        };
+        oldest(true)
+            .chain(oldest(false))
+            .map(|(id, _)| id)
+            .collect()
+    }
+
+    pub(super) fn inspect(&mut self, calls: &[CallId]) {
+        self.forget_the_dead(calls);
+        let mut inspection = Inspection::default();
+        for &id in calls {
+            if let Some(wait) = self
+                .setup
+                .calls
+                .get(id)
+                .and_then(|call| inspection.wait_of(call))
+            {
+                self.setup.apply(Moment::now(), Input::Waits(id, wait));
+            }
+        }
+    }
+
+    /// Makes up for records that were never made or were lost.
+    pub(super) fn resynchronize(&mut self) {
+        let all: Vec<_> = self.setup.calls.iter().map(|(id, _)| id).collect();
+        self.forget_the_dead(&all);
+        let found = running::find().unwrap_or_default();
+        // Some of them started during the search, and their records are waiting.
+        self.drain();
+        let steps = self
+            .setup
+            .calls
+            .iter()
+            .flat_map(|(id, call)| call.running().map(move |step| (step.pid, id)));
+        let mut known: HashMap<_, _> = steps.collect();
+        let mut outputs = HashMap::new();
+        for process in found {
+            let own = known.get(&process.pid).or(known.get(&process.parent));
+            let call = match own {
+                Some(call) => *call,
+                None if matches!(process.role, Role::Child | Role::Daemon) => continue,
+                None => CallId::new(process.pid, process.started.as_nanos()),
+            };
+            if call.pid() == process.pid && process.role == Role::Plugin {
+                outputs.insert(call, process.output);
+            }
+            if known.insert(process.pid, call).is_none() {
+                self.adopt(process, call, outputs.get(&call).copied().unwrap_or(0));
+            }
+        }
+    }
+
+    fn adopt(&mut self, process: Found, call: CallId, output: u64) {
+        let Found {
+            pid,
+            parent,
+            started: at,
+            path,
+            request,
+            role,
+            ..
+        } = process;
+        if let Some(programs) = &mut self.programs {
+            if programs.follow(pid, call, output).is_err() {
+                self.context.losses.add(PROCESSES, 1);
+            }
+            // From here on its exit is reported.
+            if !running::is_alive(pid, at) {
+                return programs.unfollow(pid, call);
+            }
+        }
+        let actions = match role {
+            Role::Plugin if call.pid() == pid => vec![Action::Start { path, request }],
+            Role::Stray if call.pid() == pid => vec![Action::Stray { path, request }],
+            _ => vec![
+                Action::Fork { parent },
+                Action::Exec {
+                    path,
+                    verb: Some(request.verb),
+                },
+            ],
+        };
+        for action in actions {
+            self.take(Record {
+                at,
+                call,
+                pid,
+                action,
+            });
+        }
+    }
+
+    /// A process whose exit went unseen must not pass for a hung one, nor its pid's next owner.
+    fn forget_the_dead(&mut self, calls: &[CallId]) {
+        let steps = |&id| {
+            self.setup
+                .calls
+                .get(id)
+                .into_iter()
+                .flat_map(Call::running)
+                .map(move |step| (id, step))
+        };
+        let dead = calls
+            .iter()
+            .flat_map(steps)
+            .filter(|(_, step)| !running::is_alive(step.pid, step.started));
+        let dead: Vec<_> = dead.map(|(id, step)| (id, step.pid)).collect();
+        // An exit is recorded before /proc shows it.
+        self.drain();
+        for (id, pid) in dead {
+            if self
+                .setup
+                .calls
+                .get(id)
+                .is_some_and(|call| call.running().any(|step| step.pid == pid))
+            {
+                self.setup.apply(Moment::now(), Input::Vanished(id, pid));
+                self.programs
+                    .iter_mut()
+                    .for_each(|programs| programs.unfollow(pid, id));
+            }
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Asks the runtime for its status, and finds out who holds the addresses of a full pool. Either
+//! can take seconds, so a helper does it.
+
+use std::io;
+use std::time::Duration;
+
+use super::host::{agent_pool, cri, leases};
+use super::pace::Pace;
+use crate::base::clock::Moment;
+use crate::checks::setup::state::{EmptyPool, Endpoint, Input, Pool, Setup};
+use crate::engine::watch::feed::Feed;
+use crate::engine::watch::helper::Helper;
+use crate::sys::root::HostRoot;
+
+/// The kubelet's own period.
+const LONGEST_PERIOD: Duration = Duration::from_secs(5);
+
+pub struct Questions(Helper<Question, Vec<Input>>);
+
+struct Question {
+    kubelet: Option<u32>,
+    endpoint: Option<Endpoint>,
+    full_pool: Option<Pool>,
+    agent_pool: Option<EmptyPool>,
+}
+
+struct Asker {
+    root: HostRoot,
+    knows_oldest_sandbox: bool,
+    lease_readings: Pace,
+    pool_counts: Pace,
+}
+
+impl Questions {
+    pub fn start(root: HostRoot, hold: Duration) -> io::Result<Self> {
+        let mut asker = Asker {
+            root,
+            knows_oldest_sandbox: false,
+            lease_readings: Pace::new(Duration::ZERO),
+            pool_counts: Pace::new(Duration::ZERO),
+        };
+        let period = LONGEST_PERIOD.min(hold / 3);
+        Helper::start("runtime", period, move |question| asker.ask(question)).map(Self)
+    }
+
+    /// Gives `setup` the reply that has come, and asks again when it is time.
+    pub fn exchange(&mut self, setup: &mut Feed<Setup>, now: Moment) {
+        if let Some((at, inputs)) = self.0.reply() {
+            for input in inputs {
+                setup.apply(at, input);
+            }
+        }
+        let installation = &setup.installation;
+        let agent_pool = setup.pool_to_count();
+        if installation.endpoint.is_some()
+            || installation.full_pool().is_some()
+            || agent_pool.is_some()
+        {
+            self.0.ask_if_due(now, || Question {
+                kubelet: installation.kubelet.as_ref().map(|it| it.pid),
+                endpoint: installation.endpoint.clone(),
+                full_pool: installation.full_pool().cloned(),
+                agent_pool,
+            });
+        }
+    }
+}
+
+impl Asker {
+    fn ask(&mut self, question: Question) -> Vec<Input> {
+        let root = &self.root;
+        // The socket's path is the kubelet's, which may see other mounts than we do.
+        let kubelets = question
+            .kubelet
+            .and_then(|pid| HostRoot::of_process(pid).ok());
+        let sockets = kubelets.as_ref().unwrap_or(root);
+        let status = question.endpoint.map(|endpoint| {
+            let answer = cri::status(sockets, &endpoint.socket);
+            (endpoint, answer)
+        });
+        let sandboxes = || {
+            let (endpoint, _) = status.as_ref().filter(|(_, answer)| answer.is_status())?;
+            cri::sandboxes(sockets, &endpoint.socket)
+        };
+        let mut inputs = Vec::new();
+        if !self.knows_oldest_sandbox
+            && let Some(all) = sandboxes()
+        {
+            self.knows_oldest_sandbox = true;
+            let oldest = all.iter().map(|it| Moment::now() - it.age).min();
+            inputs.extend(oldest.map(Input::OldestSandbox));
+        }
+        if let Some(pool) = question.full_pool {
+            self.lease_readings = self.lease_readings.run(Moment::now(), || {
+                let read = leases::read(root, &pool, || sandboxes().unwrap_or_default());
+                inputs.extend(read.map(|read| Input::Leases(pool, read)));
+            });
+        }
+        if let Some(pool) = question.agent_pool {
+            self.pool_counts = self.pool_counts.run(Moment::now(), || {
+                inputs.extend(agent_pool::read(root, pool).map(Input::AgentPool));
+            });
+        }
+        inputs.extend(status.map(|(endpoint, answer)| Input::Runtime(endpoint, answer)));
+        inputs
+    }
+}

@@ -1,0 +1,276 @@
+//! The rules of the `setup` check: why pods cannot start on this node.
+//!
+//! [`runtime`], [`files`] and [`pool`] have the causes that the node shows, even while no plugin
+//! runs. [`calls`] has those that only calls show. A cause in the node hides all others.
+
+mod agent_pool;
+mod blocked;
+mod calls;
+mod deletes;
+mod files;
+mod hints;
+mod impact;
+mod pool;
+mod runtime;
+mod wording;
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use self::blocked::BlockedPod;
+use super::state::{Config, Setup, Start};
+use crate::base::clock::{Moment, Span};
+use crate::base::text::{plural, roughly, some_of};
+use crate::contract::report::{Cause, Locus, WAITING_FOR_A_NETWORK};
+use crate::engine::assessment::{Assessment, Impact, Key, Symptom};
+
+/// A kubelet tries each waiting pod again within this.
+pub const KUBELET_RETRY: Duration = Duration::from_secs(17);
+const FILES: &str = "the node's files";
+
+/// What every rule looks at.
+struct View<'a> {
+    setup: &'a Setup,
+    /// The failing pods and the stalled calls, the best explained first.
+    blocked: Vec<BlockedPod<'a>>,
+    hold: Duration,
+    now: Moment,
+}
+
+/// Something that keeps every pod from starting.
+struct NodeFault {
+    cause: Cause,
+    seen: Span,
+    subject: String,
+    summary: String,
+    evidence: Vec<String>,
+    next: String,
+}
+
+pub fn assess(setup: &Setup, hold: Duration, now: Moment) -> Assessment {
+    let Setup {
+        pods, installation, ..
+    } = setup;
+    let view = View {
+        setup,
+        blocked: blocked::all(setup, hold, now),
+        hold,
+        now,
+    };
+    let (mut symptoms, mut brief) = calls::symptoms(&view);
+    for symptom in deletes::symptoms(&view) {
+        if symptoms.iter().all(|it| it.key != symptom.key) {
+            symptoms.push(symptom);
+        }
+    }
+    let in_files = files::fault(&view);
+    let unloaded = runtime::network_not_ready(&view).filter(|_| in_files.is_none());
+    let of_node = [
+        ("the runtime", runtime::runtime_down(&view)),
+        (FILES, in_files),
+        ("the runtime's network", unloaded),
+        ("the node's pool", pool::leaked_dry(&view)),
+    ];
+    let mut of_node = Vec::from_iter(
+        of_node
+            .into_iter()
+            .filter_map(|(key, fault)| Some(fault?.symptom(&view, key))),
+    );
+    // Each hides those of lower precedence, and waits out a hold of its own.
+    of_node.sort_by_key(|it| Reverse(it.cause.precedence()));
+    for mut root in of_node {
+        root.absorb_explained(&mut symptoms);
+        brief.clear();
+        symptoms.push(root);
+    }
+    for symptom in symptoms
+        .iter_mut()
+        .filter(|it| it.cause == Cause::IpamExhausted)
+    {
+        pool::name_first_cause(&view, symptom);
+    }
+    // A repair of the files is no all-clear until the runtime has loaded them.
+    if let Some(unloaded) = symptoms
+        .iter_mut()
+        .find(|it| it.cause == Cause::NetworkNotReady)
+    {
+        unloaded.explains.push(Key::Named(FILES.into()));
+    }
+    let is_doubted = pods
+        .doubted_since
+        .is_some_and(|since| now.since(since) >= hold);
+    let mut blind = Vec::from_iter(installation.blind.clone());
+    if let Some(Config::Unreadable(reason)) = installation.config.as_ref().map(|it| &it.state) {
+        blind.push(reason.clone());
+    }
+    let from_watch = setup
+        .blind
+        .iter()
+        .filter(|it| installation.blind.as_ref() != Some(it));
+    blind.extend(from_watch.cloned());
+    Assessment {
+        certain: Vec::new(),
+        undecided: Vec::new(),
+        doubt: (view.is_every_sandbox_undone() && pods.undone.stuck_pods().next().is_some())
+            .then(|| "pods get their network, and none starts".into()),
+        time_to_look: view.time_to_look(),
+        summary: summary(&view, !symptoms.is_empty()),
+        symptoms,
+        brief,
+        still_working: Vec::new(),
+        seen_working: pods.last_start.is_some()
+            && !is_doubted
+            && !view.has_lost_kubelet()
+            && !view.is_every_sandbox_undone(),
+        notes: Vec::from_iter(files::note(&view).into_iter().chain(runtime::note(&view))),
+        blind,
+        grace_from: setup.node_since,
+    }
+}
+
+impl<'a> View<'a> {
+    fn start_after(&self, moment: Moment) -> Option<&'a Start> {
+        let start = self.setup.pods.last_start.as_ref();
+        start.filter(|start| start.time.first >= moment)
+    }
+
+    fn until_now(&self, first: Moment) -> Span {
+        Span {
+            first,
+            last: self.now,
+        }
+    }
+
+    /// A host that starts no pods needs none of the files.
+    fn starts_pods(&self) -> bool {
+        let failing = self.blocked.iter();
+        let failing = failing.filter(|it| it.failing().is_some() && !it.is_outlived);
+        self.setup.installation.kubelet.is_some()
+            || blocked::persists(&failing.collect::<Vec<_>>(), self.hold)
+    }
+
+    /// A stuck pod shows at its next attempt, and has failed for the hold only some attempts later.
+    fn time_to_look(&self) -> Duration {
+        if self.setup.pods.last_start.is_some() {
+            Duration::ZERO
+        } else if !self.blocked.is_empty() {
+            2 * KUBELET_RETRY + self.hold
+        } else if self.setup.installation.kubelet.is_some() {
+            KUBELET_RETRY
+        } else {
+            Duration::ZERO
+        }
+    }
+
+    fn has_lost_kubelet(&self) -> bool {
+        let ended = self.setup.installation.kubelet_ended;
+        ended
+            .is_some_and(|ended| self.now >= ended + self.hold && self.start_after(ended).is_none())
+    }
+
+    /// One such pod is at fault itself, unless it is the only one that was seen.
+    fn is_every_sandbox_undone(&self) -> bool {
+        let pods = &self.setup.pods;
+        let stuck = pods.undone.stuck_since_last_start();
+        stuck > 1 || (stuck == 1 && pods.started == 1)
+    }
+
+    fn queue_moves(&self) -> bool {
+        blocked::queue_moves(self.setup, self.hold, self.now)
+    }
+}
+
+impl NodeFault {
+    fn symptom(mut self, view: &View<'_>, key: &str) -> Symptom {
+        let blocked: Vec<_> = view.blocked.iter().collect();
+        if let Some(lead) = blocked.first() {
+            self.evidence
+                .extend(wording::evidence(view, lead, &blocked));
+        }
+        let explained = blocked.iter().filter(|it| it.cause == self.cause);
+        let first = explained.fold(self.seen.first, |first, it| first.min(it.seen.first));
+        // Without its kubelet the node may be down on purpose: a finding stays, and none opens.
+        let installation = &view.setup.installation;
+        let ended = installation.kubelet_ended;
+        let ended = ended.filter(|_| installation.kubelet.is_some());
+        let last = ended.map_or(self.seen.last, |ended| ended.min(self.seen.last));
+        Symptom {
+            key: Key::Named(key.into()),
+            explains: Vec::new(),
+            seen: Span { first, last },
+            impact: Impact::Failed,
+            cause: self.cause,
+            subject: self.subject,
+            locus: Locus::Local,
+            summary: self.summary,
+            evidence: self.evidence,
+            next: self.next,
+        }
+    }
+}
+
+fn summary(view: &View<'_>, has_symptom: bool) -> String {
+    let Setup {
+        pods, installation, ..
+    } = view.setup;
+    let mut parts = Vec::new();
+    if let Some(ended) = installation
+        .kubelet_ended
+        .filter(|_| view.has_lost_kubelet())
+    {
+        let ago = roughly(view.now.since(ended));
+        parts.push(format!("the kubelet ended {ago} ago"));
+    }
+    let waiting = blocked::waiting_pods(&view.blocked);
+    if !waiting.is_empty() {
+        parts.push(format!(
+            "{} {WAITING_FOR_A_NETWORK} ({})",
+            plural(waiting.len(), "pod"),
+            some_of(&waiting)
+        ));
+    } else if let Some(since) = pods.doubted_since {
+        parts.push(format!(
+            "a call failed {} ago, and no pod has started since",
+            roughly(view.now.since(since))
+        ));
+    }
+    let undone = Vec::from_iter(pods.undone.stuck_pods());
+    if !undone.is_empty() {
+        parts.push(format!(
+            "{} cannot start ({}): each ADD works, and the runtime then takes the sandbox down; `kubectl describe pod` says why",
+            plural(undone.len(), "pod"),
+            some_of(&undone)
+        ));
+    }
+    let queued = view.setup.calls.adding().count();
+    if queued > 1 && view.queue_moves() {
+        parts.push(format!("{queued} calls wait in a queue that moves"));
+    }
+    // The last start may be a sandbox that was undone.
+    if let Some(start) = pods.last_start.as_ref().filter(|_| undone.is_empty()) {
+        let (ago, slowest) = (
+            roughly(view.now.since(start.time.last)),
+            roughly(pods.slowest),
+        );
+        parts.push(format!(
+            "{} started, the last {ago} ago, slowest {slowest}",
+            plural(pods.started, "pod")
+        ));
+    }
+    if !parts.is_empty() {
+        return parts.join("; ");
+    }
+    match (installation.network(), &installation.kubelet) {
+        (Some(network), Some(_)) if !has_symptom => {
+            format!(
+                "no pod was seen starting; {} and its plugins are in place",
+                network.file.display()
+            )
+        }
+        (_, None) if !has_symptom => "no kubelet runs here, and no pod was seen starting".into(),
+        _ => "no pod was seen starting".into(),
+    }
+}
+
+#[cfg(test)]
+mod tests;

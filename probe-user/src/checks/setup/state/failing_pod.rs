@@ -1,0 +1,79 @@
+//! One pod's run of failures.
+
+use std::time::Duration;
+
+use super::Failure;
+use crate::base::clock::Moment;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FailingPod {
+    /// When its first attempt began.
+    pub first_attempt: Moment,
+    /// Its failures since any pod last started, and when the first of them ended.
+    pub attempts: u32,
+    pub since: Moment,
+    /// The time between its last two failures.
+    pub retry_gap: Duration,
+    /// Whether another pod has started while this one failed as it does now.
+    pub is_outlived: bool,
+    pub latest: Failure,
+}
+
+impl FailingPod {
+    pub fn was_retried(&self) -> bool {
+        !self.retry_gap.is_zero()
+    }
+
+    pub(super) fn new(latest: Failure) -> Self {
+        Self {
+            first_attempt: latest.time.first,
+            attempts: 1,
+            since: latest.time.last,
+            retry_gap: Duration::ZERO,
+            is_outlived: false,
+            latest,
+        }
+    }
+
+    pub(super) fn again(self, mut latest: Failure) -> Self {
+        let earlier = self.latest;
+        let is_unexplained = |it: &Failure| it.message.is_none() && it.syscalls.is_empty();
+        // The syscall hook can miss a call. What it saw of the same failure still holds.
+        if is_unexplained(&latest)
+            && (&earlier.plugin, earlier.exit) == (&latest.plugin, latest.exit)
+        {
+            latest.message.clone_from(&earlier.message);
+            latest.syscalls.clone_from(&earlier.syscalls);
+            latest.hint.clone_from(&earlier.hint);
+        }
+        // A daemon such as Multus ran the earlier call on behalf of this one.
+        if latest.time.first < earlier.time.first && latest.plugin != earlier.plugin {
+            latest.chain.extend(earlier.chain.iter().cloned());
+        }
+        // A new kind of failure is not excused by what was known of the old one.
+        if self.is_outlived && !is_unexplained(&earlier) && !latest.is_like(&earlier) {
+            return Self::new(latest);
+        }
+        Self {
+            attempts: self.attempts.saturating_add(1),
+            since: if self.attempts == 0 {
+                latest.time.last
+            } else {
+                self.since
+            },
+            retry_gap: latest.time.last.since(earlier.time.last),
+            latest,
+            ..self
+        }
+    }
+
+    /// Another pod, whose setup began at `began`, has started. One that was already under way when
+    /// this pod first failed says nothing about that failure.
+    pub(super) fn note_other_start(&mut self, began: Moment) {
+        if self.since <= began {
+            self.is_outlived = true;
+            self.since = self.latest.time.last;
+            self.attempts = u32::from(self.since > began);
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! How a call failed, and which of its failed syscalls explain that.
+
+use std::collections::HashSet;
+
+use super::{Call, EmptyPool, FailedSyscall, Hint, Obstacle};
+use crate::base::clock::Span;
+use crate::base::errno::Errno;
+use crate::contract::event::{Exit, Verb};
+
+const SYSCALLS_SHOWN: usize = 3;
+
+/// A call that failed or was killed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure {
+    pub verb: Verb,
+    pub pod: String,
+    pub plugin: String,
+    /// The programs from the plugin down to the one that failed first, or that waited.
+    pub chain: Vec<String>,
+    pub time: Span,
+    pub exit: Exit,
+    pub message: Option<String>,
+    pub hint: Option<Hint>,
+    /// The few that explain it, the best first.
+    pub syscalls: Vec<FailedSyscall>,
+    /// Where it last connected, unless its message or failed syscalls say more. A connect that does
+    /// not block reports its failure elsewhere.
+    pub last_connect: Option<String>,
+    /// The proxy of its environment, if its last connect went there.
+    pub proxy: Option<String>,
+    /// What it was last seen to wait for.
+    pub obstacle: Option<Obstacle>,
+}
+
+impl Failure {
+    /// `None` unless the call's plugin has ended badly. `tolerated` holds the failed syscalls of
+    /// successful calls.
+    pub(super) fn of(call: &Call, tolerated: &HashSet<FailedSyscall>) -> Option<Self> {
+        let (last, exit) = call
+            .first()
+            .ended
+            .filter(|(_, exit)| *exit != Exit::SUCCESS)?;
+        let message = call.message.clone();
+        let culprit = match exit {
+            Exit::Signal(_) => call.waiter(),
+            Exit::Status(_) => call.origin_of_failure(),
+        };
+        let syscalls = telling_syscalls(call, message.as_deref(), tolerated);
+        let is_news = |address: &&str| {
+            syscalls.is_empty() && !message.as_ref().is_some_and(|it| it.contains(address))
+        };
+        let pod = call.request.beneficiary();
+        Some(Self {
+            verb: call.request.verb,
+            hint: Hint::of(message.as_deref().unwrap_or_default(), &syscalls, &pod),
+            pod,
+            plugin: call.plugin().into(),
+            chain: call.names_to(culprit.pid),
+            time: Span {
+                first: call.first().started,
+                last,
+            },
+            exit,
+            last_connect: call
+                .syscalls
+                .last_connect()
+                .filter(is_news)
+                .map(String::from),
+            proxy: call.used_proxy().map(String::from),
+            syscalls,
+            message,
+            obstacle: call.wait.as_ref().map(|wait| wait.obstacle.clone()),
+        })
+    }
+
+    /// The pool that its message calls empty.
+    pub fn empty_pool(&self) -> Option<EmptyPool> {
+        match self.hint {
+            Some(Hint::NoAddress(pool)) => Some(pool),
+            _ => None,
+        }
+    }
+
+    /// Whether the program that failed first is one whose only work is to give out addresses.
+    pub fn began_in_allocator(&self) -> bool {
+        let is_allocator =
+            |it: &str| ["host-local", "whereabouts"].contains(&it) || it.contains("ipam");
+        self.chain.last().is_some_and(|it| is_allocator(it))
+    }
+
+    /// Whether the two say the same, but for ids, addresses and numbers.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (&self.plugin, self.exit) == (&other.plugin, other.exit) && self.gist().eq(other.gist())
+    }
+
+    fn gist(&self) -> impl Iterator<Item = &str> {
+        let message = self.message.as_deref().unwrap_or_default();
+        let is_word = |word: &&str| {
+            word.chars().all(char::is_alphabetic) && !word.chars().all(|it| it.is_ascii_hexdigit())
+        };
+        message
+            .split(|it: char| !it.is_alphanumeric())
+            .filter(is_word)
+    }
+}
+
+/// The failed syscalls of `call` that may explain its failure. If its message names some, only those.
+pub(super) fn telling_syscalls(
+    call: &Call,
+    message: Option<&str>,
+    tolerated: &HashSet<FailedSyscall>,
+) -> Vec<FailedSyscall> {
+    let sandbox = &call.request.sandbox;
+    // A plugin looks for what it saved about the sandbox, and a new one has nothing.
+    let is_new_sandbox = |failed: &FailedSyscall| {
+        failed.errno == Errno(libc::ENOENT)
+            && !sandbox.is_empty()
+            && failed.target.contains(sandbox)
+    };
+    let is_named = |failed: &&FailedSyscall| message.is_some_and(|it| it.contains(&failed.target));
+    let (named, mut others): (Vec<_>, Vec<_>) = call.syscalls.failed().partition(is_named);
+    others.retain(|failed| !tolerated.contains(failed) && !is_new_sandbox(failed));
+    let best = if named.is_empty() { others } else { named };
+    best.into_iter().take(SYSCALLS_SHOWN).cloned().collect()
+}

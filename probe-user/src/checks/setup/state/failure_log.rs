@@ -1,0 +1,54 @@
+//! Failures that keep no one pod from starting: DELs, and the ADDs that came before the present ones.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::{FailingPod, Failure};
+use crate::base::clock::Moment;
+
+const MAX_KINDS: usize = 8;
+const MAX_UNDELETED: usize = 256;
+/// The kubelet tries a DEL again well within this.
+const RETRY_DUE: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Default)]
+pub struct FailureLog {
+    /// Each kind of failed ADD since a pod last started, the earliest first, and how often it came.
+    pub kinds: Vec<(Failure, u32)>,
+    /// By plugin and pod: DELs that have failed since that plugin last had one succeed.
+    undeleted: BTreeMap<(String, String), FailingPod>,
+}
+
+impl FailureLog {
+    pub fn undeleted(&self) -> impl Iterator<Item = &FailingPod> + Clone {
+        self.undeleted.values()
+    }
+
+    pub(super) fn add_failed(&mut self, failure: &Failure) {
+        if let Some((_, count)) = self.kinds.iter_mut().find(|(it, _)| it.is_like(failure)) {
+            *count = count.saturating_add(1);
+        } else if self.kinds.len() < MAX_KINDS {
+            self.kinds.push((failure.clone(), 1));
+        }
+    }
+
+    pub(super) fn del_failed(&mut self, failure: Failure) {
+        let key = (failure.plugin.clone(), failure.pod.clone());
+        let pod = match self.undeleted.remove(&key) {
+            Some(earlier) => earlier.again(failure),
+            None => FailingPod::new(failure),
+        };
+        if self.undeleted.len() < MAX_UNDELETED {
+            self.undeleted.insert(key, pod);
+        }
+    }
+
+    pub(super) fn del_succeeded(&mut self, plugin: &str) {
+        self.undeleted.retain(|(it, _), _| it != plugin);
+    }
+
+    pub(super) fn advance(&mut self, now: Moment) {
+        self.undeleted
+            .retain(|_, pod| now.since(pod.latest.time.last) < RETRY_DUE);
+    }
+}

@@ -1,0 +1,60 @@
+//! Everything that can change what is known about pod setup. Recordings store these, so the names
+//! of variants and fields are a format: see docs/recordings.md.
+
+use serde::{Deserialize, Serialize};
+
+use super::record::call_id;
+use super::{
+    Action, AgentPool, Answer, CallId, Change, Endpoint, Lease, Pool, Record, Setup, Survey, Wait,
+};
+use crate::base::clock::Moment;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Input {
+    Process(Record),
+    /// This process of a call is gone, and its exit was never reported.
+    Vanished(#[serde(with = "call_id")] CallId, u32),
+    Waits(#[serde(with = "call_id")] CallId, Wait),
+    Survey(Box<Survey>),
+    Runtime(Endpoint, Answer),
+    /// When the oldest of the runtime's sandboxes began.
+    OldestSandbox(Moment),
+    /// Those of a full pool.
+    Leases(Pool, Vec<Lease>),
+    AgentPool(AgentPool),
+    /// Why the check cannot see all that it should, from now on.
+    Blind(Vec<String>),
+}
+
+impl Setup {
+    /// Returns what a process's record meant for its call. A call that has ended stays readable
+    /// until the next input.
+    pub fn take(&mut self, at: Moment, input: Input) -> Option<Change> {
+        self.release_ended();
+        match input {
+            Input::Process(record) => {
+                self.just_ended = matches!(record.action, Action::Exit(_)).then_some(record.call);
+                return self.apply(&record);
+            }
+            Input::Vanished(call, pid) => self.calls.forget(call, pid),
+            Input::Waits(call, wait) => self.calls.set_wait(call, wait),
+            Input::Survey(survey) => {
+                let found = survey.interpret(&self.installation, &self.pods, at);
+                self.install(found);
+            }
+            Input::Runtime(endpoint, answer) => self.note_runtime(endpoint, answer, at),
+            Input::OldestSandbox(began) => self.note_node_was_up(began),
+            Input::Leases(pool, leases) => self.note_leases(pool, leases, at),
+            Input::AgentPool(pool) => self.agent_pool = Some(pool),
+            Input::Blind(reasons) => self.blind = reasons,
+        }
+        None
+    }
+
+    pub(super) fn release_ended(&mut self) {
+        if let Some(call) = self.just_ended.take() {
+            self.calls.release(call);
+        }
+    }
+}

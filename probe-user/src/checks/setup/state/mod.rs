@@ -1,0 +1,168 @@
+//! What is known about pod setup: the calls that run, how earlier ones ended, and what the node
+//! has installed.
+
+mod agent_pool;
+mod call;
+mod calls;
+mod failing_pod;
+mod failure;
+mod failure_log;
+mod hint;
+mod input;
+mod installation;
+mod output;
+mod pods;
+mod pool;
+mod proxy;
+mod record;
+mod runtime;
+mod survey;
+mod syscalls;
+mod undone;
+mod wait;
+
+pub use netvitals_common::cni::CallId;
+
+pub use self::agent_pool::{AgentPool, Usage};
+pub use self::call::{Call, Step};
+pub use self::calls::{Calls, Change};
+pub use self::failing_pod::FailingPod;
+pub use self::failure::Failure;
+pub use self::failure_log::FailureLog;
+pub use self::hint::{EmptyPool, Hint};
+pub use self::input::Input;
+pub use self::installation::{
+    Config, Installation, Network, Noticed, ProgramFault, Service, ShadowedNetwork, StaleBridge,
+    SubnetFault, UnusableProgram,
+};
+pub use self::output::Output;
+pub use self::pods::{Pods, Start};
+pub use self::pool::{AddressRange, FullPool, Lease, LeaseFolder, Pool, PoolConfig};
+pub use self::record::{Action, Record, Request, Syscall, Target};
+pub use self::runtime::{Answer, Endpoint, RuntimeStatus};
+pub use self::survey::{Files, SubnetReading, SubnetState, Survey};
+pub use self::syscalls::{FailedSyscall, SyscallLog};
+pub use self::undone::UndoneSandboxes;
+pub use self::wait::{Obstacle, Owner, Wait};
+use crate::base::clock::Moment;
+
+/// It runs beside the network's plugin, and succeeds on a node where nothing else does.
+pub const LOOPBACK: &str = "loopback";
+
+#[derive(Debug, Default)]
+pub struct Setup {
+    pub calls: Calls,
+    pub pods: Pods,
+    pub installation: Installation,
+    pub runtime: Option<RuntimeStatus>,
+    /// The runtime's last process, while none runs.
+    pub ended_runtime: Option<Noticed<Service>>,
+    pub full_pool: Option<FullPool>,
+    /// Known only while a plugin calls it empty.
+    pub agent_pool: Option<AgentPool>,
+    /// When a full pool was last found to have room again.
+    pub pool_repaired: Option<Moment>,
+    /// The earliest sign that this host ran pods. A kubelet's restart does not move it.
+    pub node_since: Option<Moment>,
+    pub blind: Vec<String>,
+    just_ended: Option<CallId>,
+}
+
+impl Setup {
+    /// A call that has ended stays readable until [`Calls::release`].
+    pub fn apply(&mut self, record: &Record) -> Option<Change> {
+        let change = self.calls.apply(record)?;
+        let call = self
+            .calls
+            .get(record.call)
+            .filter(|call| call.first().pid == record.pid && !call.is_stray);
+        Some(match (change, call, &record.action) {
+            (Change::Step, Some(call), Action::Start { .. }) => {
+                self.pods.begin(call, &self.calls);
+                Change::Began
+            }
+            (Change::Step, Some(call), Action::Exit(_))
+                if call.orphaned_at() == Some(record.at) =>
+            {
+                Change::Concluded(self.pods.conclude(call).map(Box::new))
+            }
+            (change, ..) => change,
+        })
+    }
+
+    /// Failures from before a repair of the node's files say nothing about the node as it is now.
+    pub fn install(&mut self, found: Installation) {
+        if found.is_repair_of(&self.installation) {
+            self.pods.clear_failures();
+        }
+        let earlier = std::mem::replace(&mut self.installation, found);
+        let found = &self.installation;
+        if earlier.full_pool().is_some() && found.full_pool().is_none() {
+            self.pool_repaired = found.surveyed;
+        }
+        self.full_pool
+            .take_if(|full| found.full_pool() != Some(&full.pool));
+        let Some(kubelet) = &found.kubelet else {
+            (self.runtime, self.ended_runtime, self.node_since) = (None, None, None);
+            return;
+        };
+        self.pods.expect_names();
+        self.calls.expects_pods = true;
+        if found.runtime.is_some() || found.blind.is_some() {
+            self.ended_runtime = None;
+        } else if let Some(state) = earlier.runtime {
+            let since = found.surveyed.unwrap_or(Moment::BOOT);
+            self.ended_runtime = Some(Noticed { since, state });
+        }
+        self.note_node_was_up(kubelet.started);
+    }
+
+    fn note_node_was_up(&mut self, at: Moment) {
+        self.node_since = Some(self.node_since.map_or(at, |since| since.min(at)));
+    }
+
+    fn note_runtime(&mut self, endpoint: Endpoint, answer: Answer, at: Moment) {
+        self.runtime = Some(RuntimeStatus::after(
+            self.runtime.take(),
+            endpoint,
+            answer,
+            at,
+        ));
+    }
+
+    fn note_leases(&mut self, pool: Pool, leases: Vec<Lease>, at: Moment) {
+        if self.installation.full_pool() == Some(&pool) {
+            self.full_pool = Some(FullPool::after(self.full_pool.take(), pool, leases, at));
+        }
+    }
+
+    /// The agent's pool that a plugin calls empty. The node's own comes before one of Whereabouts.
+    pub fn pool_to_count(&self) -> Option<EmptyPool> {
+        let pools = self.pods.failing().filter_map(|it| it.latest.empty_pool());
+        pools
+            .filter(|it| !matches!(it, EmptyPool::HostLocal(_)))
+            .max()
+    }
+
+    /// Lets time pass.
+    pub fn advance(&mut self, now: Moment) {
+        self.release_ended();
+        self.pods.advance(&self.calls, now);
+        if self.pool_to_count().is_none() {
+            self.agent_pool = None;
+        }
+        if let Some(start) = &self.pods.last_start {
+            self.calls.forget_orphans(start.time.first);
+        }
+    }
+}
+
+/// The last part of a path.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(_, name)| name)
+}
+
+/// The namespace of `namespace/name`. A container that is no pod shares one with nothing else.
+pub fn namespace_of(pod: &str) -> &str {
+    pod.split_once('/').map_or(pod, |(namespace, _)| namespace)
+}

@@ -1,0 +1,304 @@
+//! Which pods have started, and which keep failing to.
+//!
+//! Only an ADD starts a pod, and one that succeeds is not yet a started pod: the runtime may go on
+//! to the next plugin of a chain, and that one may fail.
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::time::Duration;
+
+use super::failure::telling_syscalls;
+use super::{
+    Call, Calls, FailedSyscall, FailingPod, Failure, FailureLog, LOOPBACK, UndoneSandboxes,
+    namespace_of,
+};
+use crate::base::clock::{Moment, Span};
+use crate::contract::event::Verb;
+
+/// The runtime starts the next plugin of a chain well within this.
+const CHAIN_GAP: Duration = Duration::from_secs(2);
+/// The kubelet retries every 10 to 15 s, so a pod that failed once and not again is gone.
+const RETRY_DUE: Duration = Duration::from_secs(60);
+const FORGOTTEN_AFTER: Duration = Duration::from_secs(180);
+const MAX_PODS: usize = 512;
+const MAX_SUCCESSES: usize = 64;
+const MAX_TOLERATED: usize = 256;
+/// The error codes of a plugin that does not know a verb or a version.
+const NOT_UNDERSTOOD: [u64; 2] = [1, 4];
+
+#[derive(Debug, Default)]
+pub struct Pods {
+    /// By pod. A plugin whose STATUS fails keeps all pods from starting, and is here too.
+    failing: BTreeMap<String, FailingPod>,
+    /// Sandboxes whose ADDs have all succeeded so far, the oldest first.
+    starting: VecDeque<Start>,
+    /// Failures that successful ADDs have had too, and so explain nothing.
+    tolerated: HashSet<FailedSyscall>,
+    /// Once a call has named a pod, those that name none are another engine's.
+    has_seen_pod: bool,
+    /// The latest ADDs and DELs that succeeded, each shorter than the one before it.
+    successes: VecDeque<Span>,
+    pub last_start: Option<Start>,
+    /// The latest start in another namespace than that of `last_start`.
+    last_start_elsewhere: Option<Start>,
+    /// When the latest ADD of a network's plugin began, whatever came of it.
+    pub last_attempt: Option<Moment>,
+    /// The first failure that no start has followed, even if its pod is gone.
+    pub doubted_since: Option<Moment>,
+    /// The latest failure of a pod that went on to start.
+    pub last_overcome: Option<Failure>,
+    pub log: FailureLog,
+    pub undone: UndoneSandboxes,
+    /// A pod that the kubelet retries counts once.
+    pub started: u64,
+    pub slowest: Duration,
+    /// How many failing pods were forgotten for lack of room.
+    pub evicted: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Start {
+    pub pod: String,
+    pub sandbox: String,
+    pub plugins: Vec<String>,
+    pub time: Span,
+}
+
+impl Pods {
+    pub fn failing(&self) -> impl Iterator<Item = &FailingPod> + Clone {
+        self.failing.values()
+    }
+
+    /// When the setup began of each pod that has started, unless another plugin is yet run for it.
+    pub fn unconfirmed_starts(&self, calls: &Calls) -> impl Iterator<Item = Moment> {
+        let idle = self.starting.iter().filter(|start| !start.goes_on(calls));
+        idle.map(|start| start.time.first)
+    }
+
+    pub fn last_start_outside(&self, namespace: &str) -> Option<&Start> {
+        let mut starts = self.last_start.iter().chain(&self.last_start_elsewhere);
+        starts.find(|start| namespace_of(&start.pod) != namespace)
+    }
+
+    /// When the latest call ended that took at least `length`, and succeeded.
+    pub fn last_success_taking(&self, length: Duration) -> Option<Moment> {
+        let success = self.successes.iter().rfind(|it| it.length() >= length)?;
+        Some(success.last)
+    }
+
+    /// A kubelet's runtime names the pod in every call.
+    pub(super) fn expect_names(&mut self) {
+        self.has_seen_pod = true;
+    }
+
+    /// Takes note of a call that has begun.
+    pub(super) fn begin(&mut self, call: &Call, calls: &Calls) {
+        self.has_seen_pod |= call.request.pod.is_some();
+        if call.request.verb == Verb::Add && call.plugin() != LOOPBACK && !self.is_foreign(call) {
+            self.last_attempt = self.last_attempt.max(Some(call.first().started));
+        }
+        // A DEL ends the sandbox's chain, unless it is a plugin's way to undo a failing ADD.
+        if call.request.verb == Verb::Del {
+            self.confirm(|start| start.sandbox == call.request.sandbox && !start.goes_on(calls));
+            if let Some(pod) = &call.request.pod {
+                self.undone
+                    .deleted(pod, &call.request.sandbox, call.first().started);
+            }
+        }
+    }
+
+    /// Takes note of a call whose plugin has ended, and says how it failed if it did.
+    pub(super) fn conclude(&mut self, call: &Call) -> Option<Failure> {
+        let failure = Failure::of(call, &self.tolerated);
+        if failure.is_none() && matches!(call.request.verb, Verb::Add | Verb::Del) {
+            self.note_success(call.time());
+        }
+        let status = || format!("STATUS of {}", call.plugin());
+        match (call.request.verb, &failure) {
+            (Verb::Add | Verb::Del, _) if self.is_foreign(call) => {}
+            (Verb::Del, None) => self.log.del_succeeded(call.plugin()),
+            (Verb::Del, Some(failure)) => self.log.del_failed(failure.clone()),
+            (Verb::Add, None) => self.succeed(call),
+            (Verb::Add, Some(failure)) => {
+                self.starting
+                    .retain(|start| start.sandbox != call.request.sandbox);
+                self.log.add_failed(failure);
+                self.fail(failure.pod.clone(), failure.clone());
+            }
+            (Verb::Status, None) => drop(self.failing.remove(&status())),
+            (Verb::Status, Some(failure))
+                if call
+                    .code
+                    .is_some_and(|code| !NOT_UNDERSTOOD.contains(&code)) =>
+            {
+                self.fail(status(), failure.clone());
+            }
+            _ => {}
+        }
+        failure
+    }
+
+    /// The failed syscalls that may be what keeps a running call from ending.
+    pub fn suspect_syscalls(&self, call: &Call) -> Vec<FailedSyscall> {
+        telling_syscalls(call, None, &self.tolerated)
+    }
+
+    /// Counts the pods whose chains have ended well, and forgets failures that are not retried.
+    pub(super) fn advance(&mut self, calls: &Calls, now: Moment) {
+        self.confirm(|start| now.since(start.time.last) >= CHAIN_GAP && !start.goes_on(calls));
+        self.log.advance(now);
+        self.undone.advance(now);
+        let is_retried = |name: &str| {
+            calls
+                .adding()
+                .any(|call| call.request.pod.as_deref() == Some(name))
+        };
+        self.failing.retain(|name, pod| {
+            let patience = if pod.was_retried() {
+                FORGOTTEN_AFTER
+            } else {
+                RETRY_DUE
+            };
+            now.since(pod.latest.time.last) < patience || is_retried(name)
+        });
+    }
+
+    /// Drops the failures so far, once what caused them is seen to be repaired.
+    pub(super) fn clear_failures(&mut self) {
+        self.failing.clear();
+    }
+
+    fn note_success(&mut self, time: Span) {
+        self.successes.retain(|it| it.length() > time.length());
+        if self.successes.len() == MAX_SUCCESSES {
+            self.successes.pop_front();
+        }
+        self.successes.push_back(time);
+    }
+
+    fn is_foreign(&self, call: &Call) -> bool {
+        self.has_seen_pod && call.request.pod.is_none()
+    }
+
+    fn succeed(&mut self, call: &Call) {
+        if self.tolerated.len() >= MAX_TOLERATED {
+            self.tolerated.clear();
+        }
+        self.tolerated.extend(call.syscalls.failed().cloned());
+        let time = call.time();
+        let (pod, plugin) = (call.request.beneficiary(), call.plugin());
+        if plugin == LOOPBACK {
+            return;
+        }
+        let sandbox = &call.request.sandbox;
+        let is_same = |start: &Start| start.sandbox == *sandbox && start.pod == pod;
+        match self.starting.iter_mut().find(|start| is_same(start)) {
+            Some(start) if start.plugins.iter().any(|it| it == plugin) => {}
+            Some(start) => {
+                start.plugins.push(plugin.into());
+                start.time = start.time.join(time);
+            }
+            None => {
+                let plugins = vec![plugin.into()];
+                self.starting.push_back(Start {
+                    pod,
+                    sandbox: sandbox.clone(),
+                    plugins,
+                    time,
+                });
+            }
+        }
+        if self.starting.len() > MAX_PODS
+            && let Some(oldest) = self.starting.pop_front()
+        {
+            self.count(oldest);
+        }
+    }
+
+    fn fail(&mut self, key: String, latest: Failure) {
+        let pod = match self.failing.remove(&key) {
+            Some(earlier) => earlier.again(latest),
+            None => FailingPod::new(latest),
+        };
+        if !pod.is_outlived {
+            self.doubted_since.get_or_insert(pod.latest.time.last);
+        }
+        if self.failing.len() == MAX_PODS {
+            self.thin_out();
+            self.evicted += 1;
+        }
+        self.failing.insert(key, pod);
+    }
+
+    /// Forgets the pod that began to fail soonest after another. Those left still cover the whole
+    /// time without a pause, from the oldest on, and so outlast the hold.
+    fn thin_out(&mut self) {
+        let mut pods: Vec<_> = self
+            .failing
+            .iter()
+            .map(|(key, pod)| (pod.first_attempt, key))
+            .collect();
+        pods.sort_unstable();
+        let closest = pods
+            .windows(2)
+            .min_by_key(|pair| pair[1].0.since(pair[0].0));
+        if let Some(key) = closest.map(|pair| pair[1].1.clone()) {
+            self.failing.remove(&key);
+        }
+    }
+
+    fn confirm(&mut self, is_over: impl Fn(&Start) -> bool) {
+        let (over, open): (VecDeque<_>, _) = self.starting.drain(..).partition(is_over);
+        self.starting = open;
+        for start in over {
+            // Without the plugin that has just failed it, the pod has not started.
+            let is_partial =
+                self.failing
+                    .get(&start.pod)
+                    .is_some_and(|FailingPod { latest, .. }| {
+                        !start.plugins.contains(&latest.plugin)
+                            && start.time.first < latest.time.last + CHAIN_GAP
+                    });
+            if !is_partial {
+                self.count(start);
+            }
+        }
+    }
+
+    fn count(&mut self, start: Start) {
+        let is_retry = self.undone.added(&start);
+        self.started += u64::from(!is_retry);
+        self.log.kinds.clear();
+        self.slowest = self.slowest.max(start.time.length());
+        self.doubted_since
+            .take_if(|since| *since <= start.time.last);
+        if self
+            .failing
+            .get(&start.pod)
+            .is_some_and(|pod| pod.latest.time.last <= start.time.last)
+        {
+            self.last_overcome = self.failing.remove(&start.pod).map(|pod| pod.latest);
+        }
+        for pod in self.failing.values_mut() {
+            pod.note_other_start(start.time.first);
+        }
+        if self
+            .last_start
+            .as_ref()
+            .is_none_or(|last| last.time.last <= start.time.last)
+        {
+            let is_elsewhere = |it: &Start| namespace_of(&it.pod) != namespace_of(&start.pod);
+            if let Some(earlier) = self.last_start.take().filter(is_elsewhere) {
+                self.last_start_elsewhere = Some(earlier);
+            }
+            self.last_start = Some(start);
+        }
+    }
+}
+
+impl Start {
+    fn goes_on(&self, calls: &Calls) -> bool {
+        calls.adding().any(|call| {
+            call.request.sandbox == self.sandbox && call.request.beneficiary() == self.pod
+        })
+    }
+}

@@ -1,0 +1,111 @@
+//! Pods whose sandbox gets its network and is taken down again, each time that the kubelet tries.
+//!
+//! The runtime fails after its ADD, so every call succeeds and no pod starts. A short Job makes the
+//! same calls, but only once: the next Job's pod has another name.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Start;
+use crate::base::clock::Moment;
+
+/// A sandbox that outlives this has started its pod.
+const SETTLED_AFTER: Duration = Duration::from_secs(10);
+/// The kubelet waits 10 to 15 s after it has failed to make a sandbox.
+const SHORTEST_BACK_OFF: Duration = Duration::from_secs(5);
+/// It replaces a sandbox that has died without waiting. That counts once it has gone on for this long.
+const LONGEST_BURST: Duration = Duration::from_secs(60);
+const RETRY_DUE: Duration = Duration::from_secs(60);
+const MAX_PODS: usize = 512;
+
+#[derive(Debug, Default)]
+pub struct UndoneSandboxes {
+    /// By pod, until a sandbox has settled or the pod is gone.
+    attempts: BTreeMap<String, Attempts>,
+    /// When the latest sandbox that settled got its network.
+    last_settled: Option<Moment>,
+    /// When a pod last got its first sandbox.
+    last_new_pod: Option<Moment>,
+}
+
+#[derive(Debug)]
+struct Attempts {
+    first: Moment,
+    /// The latest sandbox, when it got its network, and when it lost it.
+    sandbox: String,
+    added: Moment,
+    undone: Option<Moment>,
+    /// Whether the attempts have come as a kubelet's retries do.
+    is_retried: bool,
+    /// Whether such a retry was undone too.
+    is_stuck: bool,
+}
+
+impl UndoneSandboxes {
+    pub fn stuck_pods(&self) -> impl Iterator<Item = &str> {
+        let stuck = self.attempts.iter().filter(|(_, it)| it.is_stuck);
+        stuck.map(|(pod, _)| pod.as_str())
+    }
+
+    /// How many pods are stuck since whose first attempt no other pod has settled.
+    pub fn stuck_since_last_start(&self) -> usize {
+        let is_recent = |it: &&Attempts| it.is_stuck && self.last_settled < Some(it.first);
+        self.attempts.values().filter(is_recent).count()
+    }
+
+    /// Takes note of a sandbox that has its network. Returns whether that was a retry.
+    pub(super) fn added(&mut self, start: &Start) -> bool {
+        let (sandbox, added) = (start.sandbox.clone(), start.time.last);
+        if let Some(attempts) = self.attempts.get_mut(&start.pod) {
+            attempts.is_retried |= attempts.undone.take().is_some_and(|undone| {
+                start.time.first.since(undone) >= SHORTEST_BACK_OFF
+                    || added.since(attempts.first) >= LONGEST_BURST
+            });
+            (attempts.sandbox, attempts.added) = (sandbox, added);
+            return attempts.is_retried;
+        }
+        self.last_new_pod = Some(added);
+        // In a flood of short Jobs, only those that the kubelet has retried are worth keeping.
+        if self.attempts.len() == MAX_PODS {
+            self.attempts
+                .retain(|_, it| it.is_retried || it.undone.is_none());
+        }
+        if self.attempts.len() < MAX_PODS {
+            let attempts = Attempts {
+                first: added,
+                sandbox,
+                added,
+                undone: None,
+                is_retried: false,
+                is_stuck: false,
+            };
+            self.attempts.insert(start.pod.clone(), attempts);
+        }
+        false
+    }
+
+    pub(super) fn deleted(&mut self, pod: &str, sandbox: &str, at: Moment) {
+        if let Some(attempts) = self
+            .attempts
+            .get_mut(pod)
+            .filter(|it| it.sandbox == sandbox)
+        {
+            attempts.undone.get_or_insert(at);
+            attempts.is_stuck = attempts.is_retried;
+        }
+    }
+
+    pub(super) fn advance(&mut self, now: Moment) {
+        self.attempts.retain(|_, it| match it.undone {
+            None if now.since(it.added) >= SETTLED_AFTER => {
+                self.last_settled = self.last_settled.max(Some(it.added));
+                false
+            }
+            None => true,
+            // That stuck pods were deleted does not show that the next one can start.
+            Some(undone) => {
+                now.since(undone) < RETRY_DUE || (it.is_stuck && self.last_new_pod < Some(undone))
+            }
+        });
+    }
+}

@@ -1,0 +1,9 @@
+//! What users' programs rely on: the JSON types, the table of causes, and the formats of stored files.
+//!
+//! Names here are promised to users: add, and do not rename. It imports only `base`, and does no I/O.
+
+pub mod event;
+pub mod history;
+pub mod identity;
+pub mod peers;
+pub mod report;

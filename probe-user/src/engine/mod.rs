@@ -1,0 +1,15 @@
+//! What every check runs on: its loop, the tracker of findings, the board and recordings.
+//!
+//! It knows no single check, and may not import `checks`.
+
+pub mod assessment;
+pub mod board;
+pub mod history;
+#[cfg(target_os = "linux")]
+pub mod losses;
+pub mod recording;
+pub mod settings;
+pub mod step;
+pub mod tracker;
+#[cfg(target_os = "linux")]
+pub mod watch;

@@ -1,0 +1,128 @@
+//! Recordings: every input of each check, in a file from which the verdicts can be had again.
+//!
+//! A recording is gzip, and inside it one JSON value a line: a [`Header`], and then [`Line`]s. Users
+//! keep these files, so every later release must read them. docs/recordings.md has the format.
+//! A long recording comes in parts, each of which replays by itself.
+
+mod carried;
+mod joined;
+mod lines;
+mod own_verdicts;
+mod recorder;
+mod replay;
+pub mod retention;
+#[cfg(test)]
+pub mod tests;
+mod writer;
+
+use std::io;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+pub use self::joined::{join, replay, replay_each};
+pub use self::lines::NOT_A_RECORDING;
+pub use self::recorder::{Recorder, Track};
+pub use self::replay::{Gap, Replay};
+use super::settings::Settings;
+use crate::base::clock::{Moment, Stamp};
+use crate::checks::etcd::state as etcd;
+use crate::checks::routing::state as routing;
+use crate::checks::setup::state as setup;
+use crate::contract::report::Check;
+use crate::contract::report::merge::DaemonReport;
+
+/// Raised whenever a release writes a line that an earlier one cannot read.
+const FORMAT: u32 = 2;
+const MAX_LINE_BYTES: u64 = 8 << 20;
+/// How gzip's data begins.
+pub const GZIP: [u8; 3] = [0x1f, 0x8b, 8];
+
+#[derive(Serialize, Deserialize)]
+pub struct Header {
+    /// The format's version, under a name that tells what the file is.
+    netvitals_recording: u32,
+    pub version: String,
+    pub kernel: String,
+    pub node: String,
+    hold: Duration,
+    #[serde(default)]
+    short_hold: Option<Duration>,
+    boot_grace: Duration,
+    /// When the process began to record. Recordings without it hold no [`Line::Report`].
+    #[serde(default)]
+    started: Option<Timestamp>,
+    /// How many parts came before this one.
+    #[serde(default)]
+    part: u32,
+    /// The rest of the settings, for people. A replay does not need them.
+    settings: Box<RawValue>,
+}
+
+/// Tells one part of one recording from all others.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PartId {
+    node: String,
+    started: Option<Timestamp>,
+    part: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Line {
+    Routing(Moment, routing::Input),
+    Setup(Moment, setup::Input),
+    Etcd(Moment, etcd::Input),
+    /// This check gave a verdict.
+    Tick(Check, Stamp),
+    /// The node's own report, each time that a check's state or its list of findings changes.
+    Report(Box<RawValue>),
+    /// What `doctor` says, for people.
+    Doctor(Box<RawValue>),
+    /// The process has finished. `check` notes what it took from a daemon.
+    End(Stamp, Option<Box<DaemonReport>>),
+    /// This part is full, and the recording goes on in the next.
+    Continued,
+    /// A recording of 0.1.0 has reached its limit, while the process went on.
+    Full,
+}
+
+impl Header {
+    pub fn new(settings: &Settings, kernel: String) -> serde_json::Result<Self> {
+        Ok(Self {
+            netvitals_recording: FORMAT,
+            version: env!("CARGO_PKG_VERSION").into(),
+            kernel,
+            node: settings.node_name.clone(),
+            hold: settings.hold,
+            short_hold: settings.short_hold,
+            boot_grace: settings.boot_grace,
+            started: Some(Timestamp::now()),
+            part: 0,
+            settings: serde_json::value::to_raw_value(settings)?,
+        })
+    }
+
+    pub fn part_id(&self) -> PartId {
+        PartId {
+            node: self.node.clone(),
+            started: self.started,
+            part: self.part,
+        }
+    }
+}
+
+impl PartId {
+    fn moved(self, by: i32) -> Self {
+        let part = self.part.wrapping_add_signed(by);
+        Self { part, ..self }
+    }
+}
+
+fn line_of(value: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(value)?;
+    line.push(b'\n');
+    Ok(line)
+}

@@ -1,0 +1,254 @@
+//! Turns symptoms that last into findings, and findings into a check's state.
+
+mod recurrence;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use self::recurrence::Recurrences;
+use super::assessment::{Assessment, Impact, Key, Symptom};
+use crate::base::clock::Moment;
+use crate::contract::report::{Detail, State};
+
+/// A finding whose latest evidence is older than this (or than twice the hold) expires.
+const EXPIRY: Duration = Duration::from_secs(300);
+/// A finding opens within this after the hold.
+const TIME_TO_FIND: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+pub struct Tracker {
+    hold: Duration,
+    /// That of a symptom which is certain.
+    short_hold: Duration,
+    boot_grace: Duration,
+    /// For each key that has a symptom now, when its first one began.
+    onsets: HashMap<Key, Moment>,
+    open: Vec<OpenFinding>,
+    /// When the first verdict was given.
+    started: Option<Moment>,
+    /// When any finding was last open.
+    last_open: Option<Moment>,
+    recurrences: Recurrences,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct OpenFinding {
+    pub since: Moment,
+    pub symptom: Symptom,
+}
+
+#[derive(Debug)]
+pub struct Verdict<'a> {
+    pub state: State,
+    pub detail: Detail,
+    /// In the order of their causes, the oldest first.
+    pub findings: &'a [OpenFinding],
+}
+
+impl Tracker {
+    pub fn new(hold: Duration, boot_grace: Duration) -> Self {
+        Self {
+            hold,
+            short_hold: hold,
+            boot_grace,
+            onsets: HashMap::new(),
+            open: Vec::new(),
+            started: None,
+            last_open: None,
+            recurrences: Recurrences::new(hold),
+        }
+    }
+
+    pub fn with_short_hold(self, short_hold: Duration) -> Self {
+        Self { short_hold, ..self }
+    }
+
+    pub fn judge(&mut self, assessment: Assessment, now: Moment) -> Verdict<'_> {
+        let Assessment {
+            mut symptoms,
+            certain,
+            brief,
+            still_working,
+            undecided,
+            doubt,
+            time_to_look,
+            seen_working,
+            summary,
+            notes,
+            blind,
+            grace_from,
+        } = assessment;
+        let expiry = EXPIRY.max(self.hold.saturating_mul(2));
+        symptoms.retain(|symptom| now.since(symptom.seen.last) <= expiry);
+        self.recurrences
+            .apply(&mut symptoms, &brief, &still_working, now);
+        self.note_onsets(&symptoms, &undecided);
+
+        // Grace only delays a first finding. It closes none.
+        let in_boot_grace =
+            self.open.is_empty() && now < grace_from.unwrap_or(Moment::BOOT) + self.boot_grace;
+        // One that has opened early stays open, whether or not it is still certain.
+        let is_early = HashSet::<_>::from_iter(
+            (certain.iter()).chain(self.open.iter().map(|it| &it.symptom.key)),
+        );
+        let (lasting, pending): (Vec<_>, Vec<_>) = symptoms.into_iter().partition(|symptom| {
+            let hold = match is_early.contains(&symptom.key) {
+                true => self.short_hold,
+                false => self.hold,
+            };
+            !in_boot_grace && symptom.seen.last.since(self.onsets[&symptom.key]) >= hold
+        });
+        let awaited = pending.iter().flat_map(Symptom::keys).chain(&undecided);
+        self.replace_findings(lasting, &awaited.filter(|_| !in_boot_grace).collect());
+
+        let started = *self.started.get_or_insert(now);
+        let is_unproven = now.since(started) < self.hold.min(TIME_TO_FIND)
+            || (pending.iter()).any(|it| self.denies_health_since(started, it, now))
+            || (brief.iter()).any(|it| {
+                it.seen.first <= started + TIME_TO_FIND && now.since(started) <= self.hold
+            });
+        let suspicion = (self.open.is_empty() && !in_boot_grace)
+            .then(|| self.suspicion(self.last_open.unwrap_or(started), &pending, &undecided, now))
+            .flatten();
+
+        let state = if self.open.is_empty() {
+            let withheld =
+                is_unproven || suspicion.is_some() || (in_boot_grace && !pending.is_empty());
+            if seen_working && blind.is_empty() && !withheld {
+                State::Ok
+            } else {
+                State::Unknown
+            }
+        } else {
+            self.last_open = Some(now);
+            let together = pending
+                .iter()
+                .all(|symptom| symptom.impact != Impact::FailedTogether);
+            let fails = |finding: &OpenFinding| match finding.symptom.impact {
+                Impact::Degraded => false,
+                Impact::Failed | Impact::FailedUnproven => true,
+                Impact::FailedTogether => together,
+            };
+            if self.open.iter().any(fails) {
+                State::Failed
+            } else {
+                State::Degraded
+            }
+        };
+        // These leave the state as it is, but a command that ends now must not give the all-clear.
+        let suspicion = suspicion
+            .or_else(|| self.coming_finding(&pending, &still_working, now))
+            .or(doubt.filter(|_| self.open.is_empty()))
+            .filter(|_| !in_boot_grace);
+        Verdict {
+            state,
+            detail: Detail {
+                summary,
+                seen_working,
+                notes,
+                blind,
+                in_boot_grace,
+                is_starting: is_unproven || now < started + time_to_look,
+                suspicion,
+            },
+            findings: &self.open,
+        }
+    }
+
+    /// The hold keeps a healthy check `ok` through a passing symptom. But after a start or a
+    /// repair, health is proved only by a whole hold without one.
+    fn denies_health_since(&self, unproven: Moment, pending: &Symptom, now: Moment) -> bool {
+        let proved = unproven + self.time_to_prove();
+        now <= proved || (self.onsets[&pending.key] <= proved && self.goes_on(pending, now))
+    }
+
+    fn goes_on(&self, pending: &Symptom, now: Moment) -> bool {
+        now.since(pending.seen.last) <= self.time_to_prove()
+    }
+
+    /// A symptom that will make the state worse if it lasts.
+    fn coming_finding(
+        &self,
+        pending: &[Symptom],
+        still_working: &[Key],
+        now: Moment,
+    ) -> Option<String> {
+        let is_worse = |it: &Symptom| self.open.is_empty() || it.impact != Impact::Degraded;
+        let mut going_on = pending.iter().filter(|it| self.goes_on(it, now));
+        (going_on.find(|it| is_worse(it) && !still_working.contains(&it.key))).map(awaiting_hold)
+    }
+
+    fn time_to_prove(&self) -> Duration {
+        self.hold + TIME_TO_FIND
+    }
+
+    /// `unproven` is the start, or the latest repair.
+    fn suspicion(
+        &self,
+        unproven: Moment,
+        pending: &[Symptom],
+        undecided: &[Key],
+        now: Moment,
+    ) -> Option<String> {
+        let denies_health = |it: &&Symptom| self.denies_health_since(unproven, it, now);
+        if let Some(symptom) = pending.iter().find(denies_health) {
+            Some(awaiting_hold(symptom))
+        } else if !undecided.is_empty() && now <= unproven + self.time_to_prove() {
+            Some(match self.last_open {
+                Some(_) => "what failed just now has not been seen to work since".into(),
+                None => "some of what it watches has not been seen to work yet".into(),
+            })
+        } else {
+            (self.recurrences.has_doubts(now))
+                .then(|| "a fault has come and gone twice just now".into())
+        }
+    }
+
+    fn note_onsets(&mut self, symptoms: &[Symptom], undecided: &[Key]) {
+        let known = std::mem::take(&mut self.onsets);
+        self.onsets.extend(
+            undecided
+                .iter()
+                .filter_map(|key| Some((key.clone(), *known.get(key)?))),
+        );
+        for symptom in symptoms {
+            for key in symptom.keys() {
+                let first = symptom.seen.first;
+                self.onsets.insert(
+                    key.clone(),
+                    known.get(key).map_or(first, |&onset| onset.min(first)),
+                );
+            }
+        }
+    }
+
+    /// Keeps a finding open while its replacement waits out `--hold`, so that there is no gap
+    /// between a symptom and its better cause.
+    fn replace_findings(&mut self, lasting: Vec<Symptom>, awaited: &HashSet<&Key>) {
+        let taken_over: HashSet<_> = lasting.iter().flat_map(Symptom::keys).collect();
+
+        self.open.retain(|OpenFinding { symptom, .. }| {
+            awaited.contains(&symptom.key) && !symptom.keys().any(|key| taken_over.contains(key))
+        });
+        self.open.extend(lasting.into_iter().map(|symptom| {
+            let since = symptom
+                .keys()
+                .map(|key| self.onsets[key])
+                .fold(symptom.seen.first, Moment::min);
+            OpenFinding { since, symptom }
+        }));
+        self.open.sort_by(|a, b| {
+            (a.symptom.cause.precedence(), a.since, &a.symptom.key).cmp(&(
+                b.symptom.cause.precedence(),
+                b.since,
+                &b.symptom.key,
+            ))
+        });
+    }
+}
+
+fn awaiting_hold(Symptom { cause, subject, .. }: &Symptom) -> String {
+    format!("{cause} ({subject}) has yet to last for the hold")
+}

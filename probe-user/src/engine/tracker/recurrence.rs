@@ -1,0 +1,178 @@
+//! Symptoms that keep returning. Each is too short for the hold, and together they are one fault.
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::time::Duration;
+
+use crate::base::clock::{Moment, Span};
+use crate::base::text::roughly;
+use crate::contract::report::Cause;
+use crate::engine::assessment::{Key, Symptom};
+
+/// A node or a member may well restart twice.
+const EPISODES: usize = 3;
+const MAX_EPISODES: usize = 16;
+const MAX_KEYS: usize = 4096;
+/// The episodes must take up one part in this many of the time.
+const SHARE: u32 = 10;
+
+#[derive(Debug)]
+pub struct Recurrences {
+    hold: Duration,
+    /// A symptom that returns after longer than this is a new fault.
+    longest_pause: Duration,
+    histories: BTreeMap<(Key, Cause), History>,
+}
+
+#[derive(Debug)]
+struct History {
+    episodes: VecDeque<Span>,
+    /// The latest assessment that had it.
+    assessed: Moment,
+    was_present: bool,
+    /// The latest symptom, from when it counts as recurring.
+    recurring: Option<Symptom>,
+}
+
+impl Recurrences {
+    pub fn new(hold: Duration) -> Self {
+        Self {
+            hold,
+            longest_pause: hold.saturating_mul(3).max(Duration::from_secs(15)),
+            histories: BTreeMap::new(),
+        }
+    }
+
+    /// Puts one lasting symptom in the place of each that keeps returning, also during its pauses.
+    pub fn apply(
+        &mut self,
+        symptoms: &mut Vec<Symptom>,
+        brief: &[Symptom],
+        still_working: &[Key],
+        now: Moment,
+    ) {
+        let still_working = HashSet::<_>::from_iter(still_working);
+        let counts = |symptom: &&Symptom| !still_working.contains(&symptom.key);
+        symptoms
+            .iter()
+            .chain(brief)
+            .filter(counts)
+            .for_each(|it| self.note(it, now));
+        let (hold, longest_pause) = (self.hold, self.longest_pause);
+        self.histories.retain(|_, history| {
+            history.was_present = history.assessed == now;
+            let patience = match history.recurring {
+                Some(_) => history
+                    .longest_pause()
+                    .saturating_mul(2)
+                    .clamp(hold, longest_pause),
+                None => longest_pause,
+            };
+            now.since(history.assessed) <= patience
+        });
+
+        let mut recurring =
+            Vec::from_iter(self.histories.values().filter_map(|it| it.symptom(now)));
+        if recurring.is_empty() {
+            return;
+        }
+        // A symptom of the whole overlay stands for its peers', and a better cause for a worse one.
+        let explained: HashSet<_> = recurring
+            .iter()
+            .chain(&*symptoms)
+            .flat_map(|it| it.explains.iter().filter(|key| **key != it.key))
+            .cloned()
+            .collect();
+        recurring.retain(|it| !explained.contains(&it.key));
+        let taken: HashSet<_> = recurring
+            .iter()
+            .flat_map(|it| it.explains.clone())
+            .collect();
+        symptoms.retain(|it| !taken.contains(&it.key));
+        symptoms.splice(..0, recurring);
+        symptoms.sort_by_key(|it| it.cause.precedence());
+        let mut keys = HashSet::new();
+        symptoms.retain(|it| keys.insert(it.key.clone()));
+    }
+
+    /// True if two short episodes have added up to the hold just now. That is no finding yet, and no
+    /// health either.
+    pub fn has_doubts(&self, now: Moment) -> bool {
+        self.histories.values().any(|history| {
+            let are_short = history.episodes.iter().all(|it| it.length() < self.hold);
+            are_short && history.total() >= self.hold && now.since(history.assessed) < self.hold
+        })
+    }
+
+    fn note(&mut self, symptom: &Symptom, now: Moment) {
+        let key = (symptom.key.clone(), symptom.cause);
+        if self.histories.len() >= MAX_KEYS && !self.histories.contains_key(&key) {
+            return;
+        }
+        let history = self.histories.entry(key).or_insert_with(|| History {
+            episodes: VecDeque::new(),
+            assessed: now,
+            was_present: false,
+            recurring: None,
+        });
+        let (seen, episodes) = (symptom.seen, &mut history.episodes);
+        match episodes.back_mut() {
+            Some(latest) if history.was_present || seen.first <= latest.last => {
+                latest.last = latest.last.max(seen.last)
+            }
+            _ => episodes.push_back(seen),
+        }
+        history.assessed = now;
+        // One that has come to stay is an ordinary fault again.
+        if episodes
+            .back()
+            .is_some_and(|it| it.length() > 2 * self.longest_pause)
+        {
+            episodes.drain(..episodes.len() - 1);
+            history.recurring = None;
+        } else if episodes.len() > MAX_EPISODES {
+            episodes.pop_front();
+        }
+        let total = history.total();
+        let has_returned = history.episodes.len() >= EPISODES
+            && total >= self.hold
+            && total * SHARE >= history.span().length();
+        if has_returned || history.recurring.is_some() {
+            history.recurring = Some(symptom.clone());
+        }
+    }
+}
+
+impl History {
+    fn total(&self) -> Duration {
+        self.episodes.iter().map(|it| it.length()).sum()
+    }
+
+    fn span(&self) -> Span {
+        self.episodes
+            .iter()
+            .copied()
+            .reduce(Span::join)
+            .unwrap_or(Span::at(self.assessed))
+    }
+
+    fn longest_pause(&self) -> Duration {
+        let pairs = self.episodes.iter().zip(self.episodes.iter().skip(1));
+        pairs
+            .map(|(earlier, later)| later.first.since(earlier.last))
+            .max()
+            .unwrap_or_default()
+    }
+
+    fn symptom(&self, now: Moment) -> Option<Symptom> {
+        let (mut symptom, span) = (self.recurring.clone()?, self.span());
+        symptom.seen = span.join(Span::at(now));
+        symptom.summary = format!("this comes and goes: {}", symptom.summary);
+        let (times, total, within) = (
+            self.episodes.len(),
+            roughly(self.total()),
+            roughly(span.length()),
+        );
+        symptom.evidence.insert(0, format!("it has happened {times} times in {within}, for {total} in all; the rest is of the latest time"));
+        Some(symptom)
+    }
+}

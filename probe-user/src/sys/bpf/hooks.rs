@@ -1,0 +1,116 @@
+//! Which hooks work, and why the others do not.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tracing::warn;
+
+use super::obstacle::{Obstacle, lost_without};
+use crate::base::text::printable;
+
+/// Shared by the watches, which write it, and the outputs.
+#[derive(Clone, Debug, Default)]
+pub struct Hooks(Arc<Mutex<BTreeMap<&'static str, Option<Failure>>>>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Failure {
+    Own(String),
+    Shared(Obstacle),
+}
+
+impl Failure {
+    fn of(error: &anyhow::Error) -> Self {
+        match error.downcast_ref::<Obstacle>() {
+            Some(obstacle) => Self::Shared(obstacle.clone()),
+            None => Self::Own(printable(format!("{error:#}"), 2000)),
+        }
+    }
+}
+
+impl Hooks {
+    /// Records how an attempt to attach ended, and passes its value on.
+    pub fn record<T>(&self, hook: &'static str, outcome: anyhow::Result<T>) -> Option<T> {
+        self.set(hook, outcome.as_ref().err().map(Failure::of));
+        outcome.ok()
+    }
+
+    /// Records one failure, of a whole object, for each of its hooks.
+    pub fn record_all(&self, hooks: &[&'static str], error: &anyhow::Error) {
+        for hook in hooks {
+            self.set(hook, Some(Failure::of(error)));
+        }
+    }
+
+    /// Records that `hooks` are of no use, since `needed` has failed.
+    pub fn record_useless(&self, hooks: &[&'static str], needed: &str) {
+        let failure = match self.0.lock().get(needed) {
+            Some(Some(shared @ Failure::Shared(_))) => shared.clone(),
+            _ => Failure::Own(format!("it is of no use without {needed}")),
+        };
+        for hook in hooks.iter().filter(|hook| **hook != needed) {
+            self.set(hook, Some(failure.clone()));
+        }
+    }
+
+    fn set(&self, hook: &'static str, failure: Option<Failure>) {
+        let mut all = self.0.lock();
+        let is_known = match &failure {
+            Some(Failure::Shared(_)) => all.values().any(|other| *other == failure),
+            _ => all.get(hook) == Some(&failure),
+        };
+        all.insert(hook, failure.clone());
+        drop(all);
+        match failure.filter(|_| !is_known) {
+            Some(Failure::Own(reason)) => warn!("hook {hook} is not attached: {reason}"),
+            Some(Failure::Shared(obstacle)) => warn!(
+                "{obstacle}; going on with tables, files, sockets and probes; to see everything, {}",
+                obstacle.remedy()
+            ),
+            None => {}
+        }
+    }
+
+    /// Lines for the report about those of these hooks that failed. An obstacle gets one for all.
+    pub fn blindness(&self, hooks: &[&str]) -> Vec<String> {
+        let shared = self.obstacles().into_iter().filter_map(|(obstacle, all)| {
+            let ours = Vec::from_iter(all.into_iter().filter(|it| hooks.contains(it)));
+            (!ours.is_empty()).then(|| format!("{} are not seen: {obstacle}", lost_without(&ours)))
+        });
+        let all = self.0.lock();
+        let own = hooks.iter().filter_map(|&hook| match all.get(hook)? {
+            Some(Failure::Own(reason)) => Some(format!(
+                "hook {hook} is not attached: {}",
+                printable(reason, 200)
+            )),
+            _ => None,
+        });
+        shared.chain(own).collect()
+    }
+
+    /// Each with the hooks that it has stopped.
+    pub fn obstacles(&self) -> Vec<(Obstacle, Vec<&'static str>)> {
+        let mut found: Vec<(Obstacle, Vec<_>)> = Vec::new();
+        for (&hook, failure) in self.0.lock().iter() {
+            if let Some(Failure::Shared(obstacle)) = failure {
+                match found.iter_mut().find(|(known, _)| known == obstacle) {
+                    Some((_, hooks)) => hooks.push(hook),
+                    None => found.push((obstacle.clone(), vec![hook])),
+                }
+            }
+        }
+        found
+    }
+
+    /// Every hook, with the reason if it failed.
+    pub fn all(&self) -> BTreeMap<&'static str, Option<String>> {
+        let reason = |failure: &Failure| match failure {
+            Failure::Own(reason) => reason.clone(),
+            Failure::Shared(obstacle) => obstacle.to_string(),
+        };
+        let all = self.0.lock();
+        all.iter()
+            .map(|(&hook, failure)| (hook, failure.as_ref().map(reason)))
+            .collect()
+    }
+}

@@ -1,0 +1,27 @@
+//! Loads the kernel programs, and decodes their records. There is one object for each check.
+
+pub mod batch;
+pub mod btf;
+mod hooks;
+pub mod loader;
+pub mod obstacle;
+pub mod pinned;
+pub mod rights;
+mod syscall;
+
+pub use self::hooks::Hooks;
+pub use self::loader::{BTF_PATH, Loader, Object};
+
+/// Lets aya's typed maps hold a record that bytemuck has proven to be plain data.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct Plain<T>(pub T);
+
+// SAFETY: `bytemuck::Pod` promises all that `aya::Pod` asks for, and the wrapper is transparent.
+unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
+
+/// As `uname -r` prints it.
+pub fn release() -> String {
+    let names = rustix::system::uname();
+    names.release().to_string_lossy().into_owned()
+}

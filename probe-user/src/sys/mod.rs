@@ -1,0 +1,27 @@
+//! Reads facts from the host: netlink, /proc, files, BPF objects and the Kubernetes API.
+//!
+//! It judges nothing, and knows no check. Every read has a bound.
+
+#[cfg(target_os = "linux")]
+pub mod bpf;
+#[cfg(target_os = "linux")]
+pub mod descriptors;
+pub mod http;
+#[cfg(target_os = "linux")]
+pub mod kubelets;
+#[cfg(feature = "kubernetes")]
+pub mod kubernetes;
+#[cfg(target_os = "linux")]
+pub mod memory;
+#[cfg(target_os = "linux")]
+pub mod netlink;
+#[cfg(target_os = "linux")]
+pub mod processes;
+#[cfg(target_os = "linux")]
+pub mod root;
+#[cfg(target_os = "linux")]
+pub mod route_lookup;
+#[cfg(target_os = "linux")]
+pub mod subnet_file;
+#[cfg(target_os = "linux")]
+pub mod wakeups;

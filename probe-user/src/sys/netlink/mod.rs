@@ -1,0 +1,203 @@
+//! Links, addresses, routes, rules, neighbors and the FDB: one snapshot, and then notifications.
+
+mod attributes;
+mod decode;
+mod far_end;
+mod replies;
+mod rules;
+mod tunnels;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use libc::{
+    AF_BRIDGE, AF_INET, AF_INET6, AF_UNSPEC, RTM_GETADDR, RTM_GETLINK, RTM_GETNEIGH, RTM_GETROUTE,
+};
+use netlink_packet_core::NLM_F_DUMP;
+use rustix::io::Errno;
+use rustix::net::netlink::SocketAddrNetlink;
+use rustix::net::{RecvFlags, sockopt};
+
+pub use self::attributes::{Attributes, attribute, request, split, word};
+pub use self::decode::{Decoded, decode};
+pub use self::far_end::{addresses_at, mtu_at};
+pub use self::replies::Replies;
+use self::replies::{DATAGRAM, socket, split_first};
+use crate::base::tables::{Change, LinkKind, MAX_POD_LINKS};
+
+/// About 5,000 notifications. Past that a snapshot is the cheaper way.
+const BACKLOG_BYTES: usize = 2 << 20;
+const DATAGRAMS_AT_ONCE: usize = 4096;
+
+pub struct Netlink {
+    notifications: OwnedFd,
+    buffer: Vec<u8>,
+}
+
+/// What the notifications alone could not keep right.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Gaps {
+    /// The kernel dropped some.
+    pub overflowed: bool,
+    /// One was of a kind whose effect is not told in full.
+    pub unclear: bool,
+}
+
+impl Netlink {
+    pub fn subscribe() -> io::Result<Self> {
+        let groups = libc::RTMGRP_LINK
+            | libc::RTMGRP_NEIGH
+            | libc::RTMGRP_IPV4_IFADDR
+            | libc::RTMGRP_IPV6_IFADDR
+            | libc::RTMGRP_IPV4_ROUTE
+            | libc::RTMGRP_IPV6_ROUTE
+            | libc::RTMGRP_IPV4_RULE
+            | 1 << (libc::RTNLGRP_IPV6_RULE - 1);
+        let notifications = socket(None)?;
+        sockopt::set_socket_recv_buffer_size_force(&notifications, BACKLOG_BYTES)
+            .or_else(|_| sockopt::set_socket_recv_buffer_size(&notifications, BACKLOG_BYTES))?;
+        rustix::net::bind(&notifications, &SocketAddrNetlink::new(0, groups as u32))?;
+        Ok(Self {
+            notifications,
+            buffer: vec![0; DATAGRAM],
+        })
+    }
+
+    /// Passes on the changes that are waiting.
+    pub fn receive(&mut self, mut each: impl FnMut(Change)) -> io::Result<Gaps> {
+        let mut gaps = Gaps::default();
+        for _ in 0..DATAGRAMS_AT_ONCE {
+            match rustix::net::recv(
+                &self.notifications,
+                &mut self.buffer[..],
+                RecvFlags::DONTWAIT,
+            ) {
+                Ok((length, _)) => {
+                    let mut datagram = &self.buffer[..length];
+                    while let Ok((message, rest)) = split_first(datagram) {
+                        datagram = rest;
+                        match decode(message.message_type(), message.flags(), message.payload()) {
+                            Decoded::Change(change) => each(change),
+                            Decoded::Partly(change) => {
+                                gaps.unclear = true;
+                                each(change);
+                            }
+                            Decoded::Nothing => {}
+                        }
+                    }
+                }
+                Err(Errno::NOBUFS) => gaps.overflowed = true,
+                Err(Errno::AGAIN) => break,
+                Err(Errno::INTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(gaps)
+    }
+
+    /// Throws away the notifications that are waiting. After an overflow they are older than
+    /// those that were lost, and must not be applied to a snapshot.
+    pub fn discard(&mut self) {
+        for _ in 0..16 * DATAGRAMS_AT_ONCE {
+            if rustix::net::recv(&self.notifications, &mut [0; 0], RecvFlags::DONTWAIT)
+                == Err(Errno::AGAIN)
+            {
+                return;
+            }
+        }
+    }
+}
+
+/// Whether `address` is at the far end of a veth, as those of this node's pods are.
+pub fn is_of_a_pod(address: std::net::IpAddr) -> bool {
+    let mut far_ends = Vec::new();
+    let _ = dump((RTM_GETLINK, 16), AF_UNSPEC, |entry| {
+        if let Change::Link(_, link) = entry {
+            far_ends.extend(link.far_end.filter(|_| far_ends.len() < MAX_POD_LINKS));
+        }
+    });
+    let mut addresses = far_ends
+        .into_iter()
+        .flat_map(|it| addresses_at(it).unwrap_or_default());
+    addresses.any(|it| it.addr() == address)
+}
+
+/// Passes on each entry, but for the neighbors of devices that are no tunnels. Returns whether the
+/// kernel says that the tables changed meanwhile.
+pub fn read_tables(mut each: impl FnMut(Change)) -> io::Result<bool> {
+    const LINK: (u16, usize) = (RTM_GETLINK, 16);
+    const ADDRESS: (u16, usize) = (RTM_GETADDR, 8);
+    const ROUTE: (u16, usize) = (RTM_GETROUTE, 12);
+    const NEIGHBOR: (u16, usize) = (RTM_GETNEIGH, 12);
+
+    let (mut tunnels, mut interrupted) = (BTreeSet::new(), false);
+    for table in [LINK, ADDRESS, ROUTE] {
+        interrupted |= dump(table, AF_UNSPEC, |entry| {
+            if let Change::Link(index, link) = &entry
+                && matches!(link.kind, LinkKind::Vxlan(_))
+            {
+                tunnels.insert(*index);
+            }
+            each(entry);
+        })?;
+    }
+    for (family, ipv6) in [(AF_INET, false), (AF_INET6, true)] {
+        let mut begin = Some(Change::RulesBegin { ipv6 });
+        let listed = dump((libc::RTM_GETRULE, 12), family, |entry| {
+            if matches!(&entry, Change::Rule(rule) if rule.ipv6 == ipv6) {
+                begin.take().into_iter().chain([entry]).for_each(&mut each);
+            }
+        });
+        match listed {
+            // The kernel has no policy routing.
+            Err(error)
+                if matches!(
+                    error.raw_os_error(),
+                    Some(libc::EAFNOSUPPORT | libc::EOPNOTSUPP)
+                ) => {}
+            listed => {
+                interrupted |= listed?;
+                begin.into_iter().for_each(&mut each);
+            }
+        }
+    }
+    if tunnels.is_empty() {
+        return Ok(interrupted);
+    }
+    for family in [AF_INET, AF_INET6, AF_BRIDGE] {
+        interrupted |= dump(NEIGHBOR, family, |entry| {
+            if entry
+                .neighbor_device()
+                .is_some_and(|it| tunnels.contains(&it))
+            {
+                each(entry);
+            }
+        })?;
+    }
+    Ok(interrupted)
+}
+
+fn dump(
+    (kind, header): (u16, usize),
+    family: i32,
+    mut each: impl FnMut(Change),
+) -> io::Result<bool> {
+    let mut question = vec![0; header];
+    question[0] = family as u8;
+    let mut replies = Replies::to(None, &request(kind, NLM_F_DUMP, &question))?;
+    while let Some(reply) = replies.read()? {
+        if let Decoded::Change(change) | Decoded::Partly(change) =
+            decode(reply.message_type(), 0, reply.payload())
+        {
+            each(change);
+        }
+    }
+    Ok(replies.was_interrupted())
+}
+
+impl AsFd for Netlink {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.notifications.as_fd()
+    }
+}

@@ -1,0 +1,236 @@
+//! Finds processes of our own network namespace by name, cheaply enough to ask every few seconds.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
+use std::time::{Duration, Instant};
+
+use procfs::FromRead;
+use procfs::process::Stat;
+
+use super::bpf::rights;
+
+/// A new process may yet exec its real program, so its name is read at every scan for this long.
+const SETTLING: Duration = Duration::from_secs(5);
+/// A script can exec at any age, so older names are read again too, this seldom.
+const RECHECK: Duration = Duration::from_secs(60);
+const MAX_COMMAND_LINE: u64 = 64 * 1024;
+/// The kernel keeps this much of a name.
+const NAME_LENGTH: usize = 15;
+
+pub const OWN_PID_NAMESPACE: &str =
+    "the host's processes are outside this PID namespace; set hostPID: true";
+
+/// A live process.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Process {
+    pub pid: u32,
+    /// The name that was asked for.
+    pub name: String,
+    /// When it started, counted from boot.
+    pub started: Duration,
+    /// Any user can give a process any name, so a name means little without this.
+    pub is_root: bool,
+}
+
+/// Remembers which processes are of no interest, so that most scans only list /proc.
+#[derive(Debug)]
+pub struct ProcessScan {
+    names: Vec<String>,
+    /// Keyed by pid and by the inode of /proc/PID, which changes when the pid is reused.
+    others: HashMap<(u32, u64), Other>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Other {
+    found: Instant,
+    read: Instant,
+}
+
+impl ProcessScan {
+    pub fn new(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            names: names.into_iter().map(Into::into).collect(),
+            others: HashMap::new(),
+        }
+    }
+
+    /// The processes that have one of the names, oldest first.
+    pub fn running(&mut self) -> io::Result<Vec<Process>> {
+        let (now, network) = (Instant::now(), own_network()?);
+        let mut others = HashMap::with_capacity(self.others.len());
+        let mut running = Vec::new();
+        for key @ (pid, _) in list()? {
+            let known = self.others.get(&key).copied();
+            if let Some(other) = known.filter(|other| other.is_current(now)) {
+                others.insert(key, other);
+            } else if let Some(process) = self.identify(pid, network)? {
+                running.push(process);
+            } else {
+                let found = known.map_or(now, |other| other.found);
+                others.insert(key, Other { found, read: now });
+            }
+        }
+        self.others = others;
+        running.sort_by_key(|process| (process.started, process.pid));
+        Ok(running)
+    }
+
+    fn identify(&self, pid: u32, network: u64) -> io::Result<Option<Process>> {
+        let Some(actual) = name_of(pid) else {
+            return Ok(None);
+        };
+        let Some(name) = self.names.iter().find(|name| is_named(&actual, name)) else {
+            return Ok(None);
+        };
+        match network_of(pid) {
+            Ok(theirs) if theirs == network => {}
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && is_root(pid) => {
+                let why = format!("cannot inspect {name} (pid {pid}); this needs CAP_SYS_PTRACE");
+                return Err(io::Error::new(error.kind(), why));
+            }
+            _ => return Ok(None),
+        }
+        Ok(stat_of(pid).map(|stat| Process {
+            pid,
+            name: name.clone(),
+            started: start_of(&stat),
+            is_root: is_root(pid),
+        }))
+    }
+}
+
+impl Other {
+    fn is_current(&self, now: Instant) -> bool {
+        self.read - self.found >= SETTLING && now - self.read < RECHECK
+    }
+}
+
+impl Process {
+    /// Its command line, without the program. Empty once it has ended.
+    pub fn arguments(&self) -> Vec<String> {
+        command_line(self.pid).into_iter().skip(1).collect()
+    }
+}
+
+/// Why /proc hides the host's processes, where that is certain. It gives no error for them.
+pub fn blindness() -> Option<String> {
+    if std::process::id() == 1 {
+        Some(OWN_PID_NAMESPACE.into())
+    } else if rights::SYS_PTRACE.is_held().is_ok_and(|is_held| !is_held) {
+        Some("cannot inspect other processes; this needs CAP_SYS_PTRACE".into())
+    } else {
+        None
+    }
+}
+
+fn is_named(actual: &str, wanted: &str) -> bool {
+    actual == wanted || (actual.len() == NAME_LENGTH && wanted.starts_with(actual))
+}
+
+/// Each pid, with the inode of its folder in /proc.
+pub fn list() -> io::Result<impl Iterator<Item = (u32, u64)>> {
+    Ok(fs::read_dir("/proc")?
+        .flatten()
+        .filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.ino()))))
+}
+
+/// The first `limit` bytes of a file under /proc/PID. `None` once the process has ended.
+pub fn read(pid: u32, file: &str, limit: u64) -> Option<Vec<u8>> {
+    let file = File::open(format!("/proc/{pid}/{file}")).ok()?;
+    let mut bytes = Vec::with_capacity(limit.min(4096) as usize);
+    file.take(limit).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}
+
+pub fn name_of(pid: u32) -> Option<String> {
+    let name = read(pid, "comm", 64)?;
+    Some(String::from_utf8_lossy(name.strip_suffix(b"\n")?).into_owned())
+}
+
+pub fn command_line(pid: u32) -> Vec<String> {
+    let bytes = read(pid, "cmdline", MAX_COMMAND_LINE).unwrap_or_default();
+    String::from_utf8_lossy(&bytes)
+        .split_terminator('\0')
+        .map(String::from)
+        .collect()
+}
+
+pub fn stat_of(pid: u32) -> Option<Stat> {
+    Stat::from_read(read(pid, "stat", 4096)?.as_slice()).ok()
+}
+
+/// When a process started, counted from boot.
+pub fn start_of(stat: &Stat) -> Duration {
+    Duration::from_millis(stat.starttime.saturating_mul(1000) / procfs::ticks_per_second())
+}
+
+/// Whether root started it. The real user counts, since anyone can run a set-user-ID program.
+pub fn is_root(pid: u32) -> bool {
+    let status = read(pid, "status", 1024).unwrap_or_default();
+    let mut lines = status.split(|&byte| byte == b'\n');
+    lines.any(|line| line.starts_with(b"Uid:\t0\t"))
+}
+
+/// The inode of a process's network namespace. A zombie has none.
+pub fn network_of(pid: u32) -> io::Result<u64> {
+    Ok(fs::metadata(format!("/proc/{pid}/ns/net"))?.ino())
+}
+
+pub fn shares_our_mounts(pid: u32) -> bool {
+    let namespace = |folder: &str| fs::read_link(format!("/proc/{folder}/ns/mnt")).ok();
+    namespace("self").is_some_and(|ours| namespace(&pid.to_string()) == Some(ours))
+}
+
+pub fn own_network() -> io::Result<u64> {
+    Ok(fs::metadata("/proc/thread-self/ns/net")?.ino())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_process_is_found_by_its_long_name_until_it_ends() {
+        let name = format!("{}-with-a-long-name", std::process::id());
+        let folder = tempfile::tempdir().unwrap();
+        let program = folder.path().join(&name);
+        symlink("/bin/sh", &program).unwrap();
+        let mut scan = ProcessScan::new([name.as_str()]);
+        assert_eq!(scan.running().unwrap(), []);
+
+        let mut child = Command::new(program)
+            .args(["-c", "echo; read line"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+        let found = scan.running().unwrap();
+        let arguments: Vec<_> = found.iter().map(Process::arguments).collect();
+        child.wait().unwrap();
+
+        assert_eq!(arguments, [["-c", "echo; read line"]]);
+        assert_eq!((found[0].pid, &found[0].name), (child.id(), &name));
+        assert_eq!(scan.running().unwrap(), []);
+    }
+}
+
+/// The value of a flag, given after `=` or as the next word.
+pub fn flag<'a>(arguments: &'a [String], names: &[&str]) -> Option<&'a str> {
+    arguments
+        .iter()
+        .enumerate()
+        .rev()
+        .find_map(|(index, word)| match word.split_once('=') {
+            Some((name, value)) => names.contains(&name).then_some(value),
+            None => arguments
+                .get(index + 1)
+                .filter(|_| names.contains(&word.as_str()))
+                .map(String::as_str),
+        })
+}
