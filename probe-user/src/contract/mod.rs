@@ -5,5 +5,6 @@
 pub mod event;
 pub mod history;
 pub mod identity;
+pub(crate) mod migration;
 pub mod peers;
 pub mod report;

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use crate::base::clock::{Moment, Span};
-use crate::contract::report::{Cause, Locus};
+use crate::contract::report::{Cause, Locus, Subject, WaitingPods};
 
 /// What one check makes of the observations at one moment.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,6 +31,9 @@ pub struct Assessment {
     pub seen_working: bool,
     /// One line, such as `1 of 118 peers lost`.
     pub summary: String,
+    /// How many peers the summary speaks of.
+    pub peers: Option<usize>,
+    pub waiting_pods: Option<WaitingPods>,
     /// What the check does not cover on this node.
     pub notes: Vec<String>,
     /// Why the check cannot see all that it should.
@@ -51,11 +54,15 @@ pub struct Symptom {
     pub seen: Span,
     pub impact: Impact,
     pub cause: Cause,
-    pub subject: String,
+    pub subject: Subject,
     pub locus: Locus,
     pub summary: String,
     pub evidence: Vec<String>,
     pub next: String,
+    /// Whether the peer's packets still arrive, so that only those sent to it are lost.
+    pub is_one_way: bool,
+    /// If it stands for all peers of a device: the advice for one of them.
+    pub next_per_peer: Option<String>,
 }
 
 /// Names what a symptom is about, within one check.

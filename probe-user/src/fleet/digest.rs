@@ -3,10 +3,11 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -14,8 +15,9 @@ use serde_json::value::RawValue;
 use super::effect::Effect;
 use crate::base::text::printable;
 use crate::contract::identity::Identity;
+use crate::contract::migration::report as migration;
 use crate::contract::report::lenient::{self, AnyReport, Name};
-use crate::contract::report::{Cause, Check, Detail, Locus, SCHEMA, State};
+use crate::contract::report::{Cause, Check, Detail, Doubt, Locus, SCHEMA, State, Subject};
 
 const MAX_CHECKS: usize = 16;
 const MAX_FINDINGS: usize = 1000;
@@ -24,8 +26,6 @@ const MAX_TEXTS: usize = 64;
 const MAX_EVIDENCE: usize = 12;
 const MAX_LINE: usize = 1000;
 pub(super) const MAX_NAME: usize = 253;
-/// How a finding's evidence says that the fault is one-way.
-const STILL_HEARD: &str = "own packets still arrive";
 
 /// What the user asked about.
 #[derive(Clone, Default)]
@@ -46,7 +46,7 @@ pub struct Digest {
     /// Why the lack of a finding proves nothing.
     pub doubt: Option<String>,
     pub(super) waiting_pods: bool,
-    /// How many peers its routing summary speaks of.
+    /// How many peers its routing check judges.
     pub(super) peers: Option<usize>,
     pub(super) findings: Vec<Finding>,
     pub(super) has_omitted: bool,
@@ -74,22 +74,18 @@ pub(super) struct Class {
     pub has_failed: bool,
 }
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Subject {
-    Address(IpAddr),
-    Other(Box<str>),
-}
-
 #[derive(Debug)]
 pub(super) struct Text {
     pub summary: String,
     pub evidence: Vec<String>,
     pub next: String,
+    pub next_per_peer: Option<String>,
 }
 
 #[derive(Deserialize)]
 struct RawReport<'a> {
     schema: u32,
+    revision: Option<u32>,
     node: String,
     time: Timestamp,
     checks: BTreeMap<Name<Check>, Name<State>>,
@@ -114,6 +110,12 @@ struct RawFinding<'a> {
     summary: &'a RawValue,
     evidence: &'a RawValue,
     next: &'a RawValue,
+    address: Option<IpAddr>,
+    port: Option<u16>,
+    range: Option<IpNet>,
+    /// `None` in a finding of an earlier release, which has none of the fields from `address` on.
+    is_one_way: Option<bool>,
+    next_per_peer: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -140,12 +142,17 @@ impl Digest {
         );
         raw.checks.retain(|check, _| wanted.has(check));
         raw.details.retain(|check, _| wanted.has(check));
+        if raw.revision.is_none() {
+            for (check, detail) in &mut raw.details {
+                migration::upgrade_detail(check, detail);
+            }
+        }
         let checks = raw.checks.iter();
         let routing = raw.details.get(&Name::Known(Check::Routing));
         let mut digest = Self {
             checks: checks.map(|(it, state)| (tidy(it), tidy(state))).collect(),
-            waiting_pods: raw.details.values().any(|it| it.waiting_pods().is_some()),
-            peers: routing.and_then(|it| peers_in(&it.summary)),
+            waiting_pods: raw.details.values().any(|it| it.waiting_pods.is_some()),
+            peers: routing.and_then(|it| it.peers),
             has_omitted: !raw.omitted.is_empty(),
             identity: raw.host.take().unwrap_or_default().bounded(),
             ..Self::empty(&raw.node, raw.time)
@@ -237,10 +244,12 @@ impl Digest {
             texts += usize::from(keeps_text);
             self.findings.push(Finding {
                 class: Arc::clone(class),
-                subject: Subject::new(&raw.subject),
+                subject: raw.subject(),
                 since: raw.since,
                 closed,
-                is_one_way: raw.evidence.get().contains(STILL_HEARD),
+                is_one_way: raw
+                    .is_one_way
+                    .unwrap_or_else(|| migration::is_one_way(raw.evidence.get())),
                 text: keeps_text.then(|| text_of(raw)).transpose()?,
             });
         }
@@ -260,27 +269,18 @@ impl Digest {
     }
 }
 
-impl Subject {
-    fn new(text: &str) -> Self {
-        let other = |_| Self::Other(printable(text, MAX_NAME).into());
-        text.parse().map_or_else(other, Self::Address)
-    }
-
-    /// Its address, with or without a port.
-    pub fn host(&self) -> Option<IpAddr> {
-        let address = match self {
-            Self::Address(address) => *address,
-            Self::Other(text) => text.parse::<SocketAddr>().ok()?.ip(),
+impl RawFinding<'_> {
+    fn subject(&self) -> Subject {
+        let subject = match (self.address, self.port, self.range) {
+            _ if self.is_one_way.is_none() => migration::subject(&self.subject),
+            (Some(address), Some(port), _) => Subject::Endpoint((address, port).into()),
+            (Some(address), None, _) => Subject::Host(address),
+            (None, _, Some(range)) => Subject::Range(range),
+            (None, _, None) => Subject::from(&*self.subject),
         };
-        Some(address.to_canonical())
-    }
-}
-
-impl std::fmt::Display for Subject {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Address(address) => address.fmt(f),
-            Self::Other(text) => text.fmt(f),
+        match subject {
+            Subject::Named(name) => printable(&*name, MAX_NAME).into(),
+            typed => typed,
         }
     }
 }
@@ -304,17 +304,17 @@ fn text_of(raw: &RawFinding<'_>) -> Result<Box<Text>> {
     };
     let evidence: Vec<&RawValue> = serde_json::from_str(raw.evidence.get())?;
     let evidence = evidence.into_iter().take(MAX_EVIDENCE).map(line);
+    let next = line(raw.next)?;
+    let next_per_peer = match raw.is_one_way {
+        Some(_) => raw.next_per_peer.map(line).transpose()?,
+        None => migration::next_per_peer(&next),
+    };
     Ok(Box::new(Text {
         summary: line(raw.summary)?,
         evidence: evidence.collect::<Result<_, _>>()?,
-        next: line(raw.next)?,
+        next,
+        next_per_peer,
     }))
-}
-
-/// The 118 of `1 of 118 peers lost`.
-fn peers_in(summary: &str) -> Option<usize> {
-    let (before, _) = summary.split_once(" peer")?;
-    before.rsplit(' ').next()?.parse().ok()
 }
 
 fn doubt(report: &RawReport<'_>, findings: &[Finding]) -> Option<String> {
@@ -327,20 +327,14 @@ fn doubt(report: &RawReport<'_>, findings: &[Finding]) -> Option<String> {
     let of_check = |(check, state): (&Name<Check>, &Name<State>)| {
         let detail = report.details.get(check);
         let has_finding = findings.iter().any(|it| it.class.check == *check);
-        if let Some(reason) = detail.and_then(|it| it.blind.first()) {
-            Some(format!("{check} is blind: {reason}"))
-        } else if detail.is_some_and(|it| it.in_boot_grace) {
-            Some("it has just started, and withholds findings".into())
-        } else if has_finding {
-            None
-        } else if let Some(suspicion) = detail.and_then(|it| it.suspicion.as_ref()) {
-            Some(format!("{check} is in doubt: {suspicion}"))
-        } else if detail.is_some_and(|it| it.is_starting || it.summary == "starting") {
-            Some("its daemon has just started".into())
-        } else if matches!(state, Name::Known(State::Ok | State::Unknown)) {
-            None
-        } else {
-            Some(format!("{check} reads {state}, with no finding"))
+        match detail.and_then(|it| it.doubts().next()) {
+            Some(Doubt::Blind(reason)) => Some(format!("{check} is blind: {reason}")),
+            Some(Doubt::BootGrace) => Some("it has just started, and withholds findings".into()),
+            _ if has_finding => None,
+            Some(Doubt::Suspicion(suspicion)) => Some(format!("{check} is in doubt: {suspicion}")),
+            Some(Doubt::Starting) => Some("its daemon has just started".into()),
+            None if matches!(state, Name::Known(State::Ok | State::Unknown)) => None,
+            None => Some(format!("{check} reads {state}, with no finding")),
         }
     };
     let lacks_checks = || (report.checks.is_empty()).then(|| "it has no such check".into());

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::Fleet;
-use super::digest::{Finding, Subject};
+use super::digest::Finding;
 use super::effect::Effect;
 use super::member::NodeId;
 use crate::base::text::plural;
-use crate::contract::report::Check;
+use crate::contract::report::{Check, Subject};
 
 pub fn match_addresses(fleet: &mut Fleet) {
     let lacks_address =
@@ -91,7 +91,7 @@ pub fn match_addresses(fleet: &mut Fleet) {
 
 fn peer_of(finding: &Finding) -> Option<IpAddr> {
     match finding.subject {
-        Subject::Address(address) if finding.class.check == Check::Routing => Some(address),
+        Subject::Host(address) if finding.class.check == Check::Routing => Some(address),
         _ => None,
     }
 }

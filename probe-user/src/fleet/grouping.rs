@@ -2,13 +2,11 @@
 
 use std::collections::HashMap;
 
-use ipnet::IpNet;
-
 use super::claim::{AT_ONCE, Fault, Shape, grouped};
 use super::effect::Effect;
 use super::member::NodeId;
 use super::{Fleet, traits};
-use crate::contract::report::Check;
+use crate::contract::report::{Check, Subject};
 
 /// Two nodes may have one fault by chance. This many do not.
 const CROWD: usize = 3;
@@ -48,12 +46,13 @@ fn likeness(fault: &Fault<'_>) -> impl Ord + use<> {
     let (class, subject) = (fault.root.class(), &fault.root.finding.subject);
     let shape = [Shape::Own, Shape::Down, Shape::CutOff, Shape::Paths];
     // Two plugins that fail are two faults, while addresses and devices differ from node to node.
-    let is_a_thing = |it: &String| class.check == Check::Setup && it.parse::<IpNet>().is_err();
-    let thing = Some(subject.to_string()).filter(|it| {
-        is_a_thing(it) || fault.shape == Shape::Service && class.check == Check::Routing
-    });
+    let is_same_everywhere = match fault.root.is_routing() {
+        true => fault.shape == Shape::Service,
+        false => class.check == Check::Setup && !matches!(subject, Subject::Range(_)),
+    };
+    let subject = is_same_everywhere.then(|| subject.to_string());
     let shape = shape.iter().position(|it| *it == fault.shape);
-    (shape, class.check.clone(), class.cause.clone(), thing)
+    (shape, class.check.clone(), class.cause.clone(), subject)
 }
 
 fn are_one(fleet: &Fleet, alike: &[Fault<'_>]) -> bool {

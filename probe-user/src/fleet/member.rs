@@ -8,14 +8,14 @@ use std::ops::Index;
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
 
-use super::digest::{Finding, MAX_NAME, Subject};
+use super::digest::{Finding, MAX_NAME};
 use super::effect::Effect;
 use super::traits::Tally;
 use super::{Digest, NodeObject, Skipped, elimination};
 use crate::base::net::is_routable;
 use crate::base::text::{printable, roughly};
 use crate::contract::report::lenient::Name;
-use crate::contract::report::{Check, State};
+use crate::contract::report::{Check, State, Subject};
 
 /// A saved report this much older than the others may tell of another time.
 const STALE_AFTER: SignedDuration = SignedDuration::from_mins(10);
@@ -214,7 +214,7 @@ impl Fleet {
     pub(super) fn subject_of(&self, finding: &Finding) -> Option<NodeId> {
         match (finding.subject.host(), &finding.subject) {
             (Some(address), _) => self.by_address.get(&address).copied(),
-            (None, Subject::Other(name)) if finding.class.check == Check::Routing => {
+            (None, Subject::Named(name)) if finding.class.check == Check::Routing => {
                 self.by_name.get(&**name).copied()
             }
             (None, _) => None,

@@ -9,7 +9,7 @@ use super::claim::{Claim, Fault, Shape, distinct, grouped};
 use super::effect::Effect;
 use super::graph::positions;
 use super::member::NodeId;
-use crate::contract::report::{Cause, Check, Locus};
+use crate::contract::report::{Cause, Check, Locus, Subject};
 
 /// A firewall that drops tunnel packets need not drop etcd's. These spare no port.
 const STOP_ANY_PORT: [Cause; 4] = [
@@ -27,8 +27,10 @@ pub fn is_about_one(claim: Claim<'_>) -> bool {
 }
 
 fn range_of(claim: Claim<'_>) -> Option<IpNet> {
-    let is_text = claim.finding.subject.host().is_none();
-    is_text.then(|| claim.finding.subject.to_string().parse().ok())?
+    match claim.finding.subject {
+        Subject::Range(range) => Some(range),
+        _ => None,
+    }
 }
 
 pub fn add<'a>(fleet: &Fleet, faults: &mut Vec<Fault<'a>>, mut claims: Vec<Claim<'a>>) {

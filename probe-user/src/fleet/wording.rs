@@ -375,12 +375,11 @@ impl Context<'_> {
         } = self.fault;
         let (first, witness) = (&self.fleet[nodes[0]], self.name(root.by));
         let advice = match &root.finding.text {
-            // An aggregated finding starts with advice for one who cannot see the other nodes.
-            Some(text) => text
-                .next
-                .split_once("; then: ")
+            // The node's own first step is for someone who cannot see the other nodes.
+            Some(text) => (text.next_per_peer.as_ref())
                 .filter(|_| root.loses_everyone())
-                .map_or(text.next.clone(), |it| it.1.into()),
+                .unwrap_or(&text.next)
+                .clone(),
             None => format!("netvitals fleet {}", shell_word(witness)),
         };
         let in_common = match shared.first() {

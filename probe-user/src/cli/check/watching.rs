@@ -101,7 +101,7 @@ impl Watching {
         if report.findings_of(&setup).next().is_some() {
             return None;
         }
-        if let Some(waiting) = report.detail(&setup).waiting_pods() {
+        if let Some(waiting) = &report.detail(&setup).waiting_pods {
             return Some(format!("{waiting}; watching the kubelet's next attempt"));
         }
         let calls = self.monitor.board.running_calls();

@@ -47,7 +47,7 @@ pub fn explain_absence(
     addresses: &[IpAddr],
     hold: Duration,
 ) -> Result<ExitCode> {
-    let is_about_it = |it: &Finding| it.subject.parse().is_ok_and(|it| addresses.contains(&it));
+    let is_about_it = |it: &Finding| it.facts.address.is_some_and(|it| addresses.contains(&it));
     let finding = || unrouted_nodes(monitor).into_iter().find(is_about_it);
     stderr::wait(hold + READING, || {
         (finding().is_none()).then(|| format!("no table holds {name}; asking whether one should"))
@@ -68,7 +68,7 @@ pub fn unrouted_nodes(monitor: &Monitor) -> Vec<Finding> {
     let has_no_row = |host| !(rows.iter()).any(|it| [it.host, it.gateway].contains(&Some(host)));
     let mut findings = monitor.board.report().findings;
     findings
-        .retain(|it| it.cause == Cause::RouteMissing && it.subject.parse().is_ok_and(has_no_row));
+        .retain(|it| it.cause == Cause::RouteMissing && it.facts.address.is_some_and(has_no_row));
     findings
 }
 

@@ -9,8 +9,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Cause, Check, Detail, Finding, Locus, Report, State};
+use super::{Cause, Check, Detail, Facts, Finding, Locus, Report, State};
 use crate::base::text::printable;
+use crate::contract::migration;
 
 const MAX_TEXT: usize = 4000;
 
@@ -28,6 +29,8 @@ pub type OtherFields = Map<String, Value>;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AnyReport {
     pub schema: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u32>,
     pub node: String,
     pub time: Timestamp,
     pub checks: BTreeMap<Name<Check>, Name<State>>,
@@ -56,6 +59,8 @@ pub struct AnyFinding {
     pub summary: String,
     pub evidence: Vec<String>,
     pub next: String,
+    #[serde(flatten)]
+    pub facts: Facts,
     #[serde(flatten)]
     pub other: OtherFields,
 }
@@ -105,6 +110,8 @@ impl AnyReport {
             in_boot_grace: false,
             is_starting: false,
             suspicion: None,
+            peers: None,
+            waiting_pods: None,
         };
         self.details.get(check).map_or(&NONE, |it| &it.known)
     }
@@ -131,6 +138,7 @@ impl From<&Report> for AnyReport {
         let omitted = report.omitted.iter();
         Self {
             schema: report.schema,
+            revision: report.revision,
             node: report.node.clone(),
             time: report.time,
             checks: checks
@@ -159,13 +167,16 @@ impl From<&Finding> for AnyFinding {
             summary: finding.summary.clone(),
             evidence: finding.evidence.clone(),
             next: finding.next.clone(),
+            facts: finding.facts.clone(),
             other: OtherFields::new(),
         }
     }
 }
 
-/// Reads `value` with all of its text made printable: whatever wrote it, it goes to a terminal.
-pub fn from_untrusted<T: DeserializeOwned>(value: Value) -> serde_json::Result<T> {
+/// Reads a report, an episode or a list of episodes that any release may have written. All of its
+/// text is made printable, because it goes to a terminal.
+pub fn from_untrusted<T: DeserializeOwned>(mut value: Value) -> serde_json::Result<T> {
+    migration::report::upgrade(&mut value);
     serde_json::from_value(made_printable(value))
 }
 

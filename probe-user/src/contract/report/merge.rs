@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::lenient::{self, AnyReport, Name};
 use super::{Cause, Check, State};
@@ -12,6 +12,7 @@ pub struct DaemonReport {
     pub address: SocketAddr,
     /// Whether its hold is short enough for it to show a new fault before the watch ends.
     pub is_prompt: bool,
+    #[serde(deserialize_with = "untrusted")]
     pub report: AnyReport,
 }
 
@@ -28,13 +29,13 @@ enum Knowledge {
 }
 
 impl DaemonReport {
-    pub fn made_printable(&self) -> serde_json::Result<Self> {
-        lenient::from_untrusted(serde_json::to_value(self)?)
-    }
-
     pub fn can_see(&self, check: Check) -> bool {
         can_see(&self.report, &Name::Known(check))
     }
+}
+
+fn untrusted<'de, D: Deserializer<'de>>(from: D) -> Result<AnyReport, D::Error> {
+    lenient::from_untrusted(Deserialize::deserialize(from)?).map_err(serde::de::Error::custom)
 }
 
 /// Takes each check from the daemon where that knows more. It has watched for longer, but its
@@ -74,7 +75,7 @@ fn is_bad_pod(own: &AnyReport, daemon: &AnyReport) -> bool {
             .findings_of(&setup)
             .all(|it| it.cause == Cause::CniFailing)
         && daemon.state(Check::Setup) == State::Ok
-        && daemon.detail(&setup).waiting_pods().is_some()
+        && daemon.detail(&setup).waiting_pods.is_some()
 }
 
 fn knowledge(report: &AnyReport, check: &Name<Check>) -> Knowledge {
@@ -83,7 +84,7 @@ fn knowledge(report: &AnyReport, check: &Name<Check>) -> Knowledge {
         Some(Name::Known(State::Failed)) => Knowledge::Failed,
         _ if report.findings_of(check).next().is_some() => Knowledge::Degraded,
         _ if report.detail(check).suspicion.is_some() => Knowledge::Suspects,
-        _ if report.detail(check).waiting_pods().is_some() => Knowledge::PodsWait,
+        _ if report.detail(check).waiting_pods.is_some() => Knowledge::PodsWait,
         Some(Name::Known(State::Ok)) => Knowledge::Works,
         _ if can_see(report, check) => Knowledge::NoEvidence,
         _ => Knowledge::CannotSee,
@@ -98,7 +99,7 @@ fn can_see(report: &AnyReport, check: &Name<Check>) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::contract::report::{Finding, Locus, Report, samples};
+    use crate::contract::report::{Facts, Finding, Locus, Report, WaitingPods, samples};
 
     /// Each finding comes with its check's state.
     fn report(who: &str, findings: &[(Cause, State)]) -> Report {
@@ -114,6 +115,7 @@ mod tests {
                 summary: String::new(),
                 evidence: Vec::new(),
                 next: String::new(),
+                facts: Facts::default(),
             });
         }
         report
@@ -159,7 +161,7 @@ mod tests {
         let own = report("own", &[(Cause::CniFailing, State::Degraded)]);
         let mut daemon = report("daemon", &[]);
         assert_eq!(findings(&own, &daemon), ["cni_failing own"]);
-        daemon.details.setup.summary = "1 pod waiting for a network (a/b); 9 pods started".into();
+        daemon.details.setup.waiting_pods = WaitingPods::of(["a/b"]);
         assert!(findings(&own, &daemon).is_empty());
     }
 

@@ -1,6 +1,7 @@
 //! The report: what `/findings` and `check --output json` print. Its fields are a contract.
 
 mod cause;
+mod facts;
 pub(crate) mod lenient;
 pub(crate) mod merge;
 
@@ -13,16 +14,21 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 pub use self::cause::Cause;
+pub(crate) use self::facts::Subject;
+pub use self::facts::{Facts, WaitingPods};
 
 pub const SCHEMA: u32 = 1;
-/// How the summary of `setup` speaks of pods that cannot start.
-pub(crate) const WAITING_FOR_A_NETWORK: &str = "waiting for a network";
+/// Raise it when a reader must be able to tell that a report predates a new field.
+pub(crate) const REVISION: u32 = 1;
 
 /// The health of one node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     /// The version of this format. Fields are added without raising it.
     pub schema: u32,
+    /// Tells which fields the writer knew. Reports from before `peers` and `waiting_pods` have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u32>,
     pub node: String,
     #[schemars(with = "String")]
     pub time: Timestamp,
@@ -124,6 +130,8 @@ pub struct Finding {
     pub summary: String,
     pub evidence: Vec<String>,
     pub next: String,
+    #[serde(flatten)]
+    pub facts: Facts,
 }
 
 /// What stands behind a check's state.
@@ -144,13 +152,43 @@ pub struct Detail {
     /// A fault that may be there, and is no finding yet. With one, `check` does not exit 0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suspicion: Option<String>,
+    /// For `routing`: how many peers it judges, or else how many are routed around the tunnel.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peers: Option<usize>,
+    /// For `setup`: the pods that wait for a network, with or without a finding.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_pods: Option<WaitingPods>,
+}
+
+/// A reason why the lack of a finding does not prove health.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Doubt<'a> {
+    Blind(&'a str),
+    BootGrace,
+    Suspicion(&'a str),
+    Starting,
 }
 
 impl Detail {
-    /// The part of the summary that names waiting pods. Every release has worded it alike.
-    pub(crate) fn waiting_pods(&self) -> Option<&str> {
-        let mut parts = self.summary.split("; ");
-        parts.find(|part| part.contains(WAITING_FOR_A_NETWORK))
+    /// The reasons not to trust the check's state, the weightiest first.
+    pub(crate) fn doubts(&self) -> impl Iterator<Item = Doubt<'_>> {
+        let doubts = [
+            self.blind.first().map(|reason| Doubt::Blind(reason)),
+            self.in_boot_grace.then_some(Doubt::BootGrace),
+            self.suspicion.as_deref().map(Doubt::Suspicion),
+            self.is_starting.then_some(Doubt::Starting),
+        ];
+        doubts.into_iter().flatten()
+    }
+}
+
+impl Finding {
+    /// Takes the subject of `other`, with the fields that describe it.
+    pub(crate) fn take_subject_of(&mut self, other: &Self) {
+        self.subject.clone_from(&other.subject);
+        self.facts.address = other.facts.address;
+        self.facts.port = other.facts.port;
+        self.facts.range = other.facts.range;
     }
 }
 

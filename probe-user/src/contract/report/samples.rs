@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Detail, PerCheck, Report, SCHEMA, State};
+use super::{Detail, PerCheck, REVISION, Report, SCHEMA, State};
 use crate::contract::peers::PeerRow;
 
 pub fn healthy() -> Report {
@@ -12,6 +12,7 @@ pub fn healthy() -> Report {
     };
     Report {
         schema: SCHEMA,
+        revision: Some(REVISION),
         node: "worker-7".into(),
         time: "2026-03-01T04:10:45Z".parse().unwrap(),
         checks: PerCheck {
@@ -32,7 +33,7 @@ pub fn healthy() -> Report {
 pub fn degraded() -> Report {
     let finding = json!({
         "check": "routing", "cause": "tunnel_blocked", "subject": "10.0.0.2", "locus": "path",
-        "since": "2026-03-01T04:10:03Z",
+        "since": "2026-03-01T04:10:03Z", "address": "10.0.0.2",
         "summary": "the host 10.0.0.2 is up, but the tunnel to it is silent",
         "evidence": ["41 SYNs went unanswered", "its three table entries are right"],
         "next": "open UDP 8472 between the hosts",

@@ -14,7 +14,9 @@ use crate::base::clock::{Moment, Stamp};
 use crate::base::text::printable;
 use crate::contract::event::{Event, Verb};
 use crate::contract::history::Episode;
-use crate::contract::report::{Cause, Check, Detail, Finding, PerCheck, Report, SCHEMA, State};
+use crate::contract::report::{
+    Cause, Check, Detail, Facts, Finding, PerCheck, REVISION, Report, SCHEMA, State, WaitingPods,
+};
 
 /// A watch posts each second. One that has not for this long is stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(30);
@@ -204,6 +206,7 @@ impl Board {
         let mut unproven = PerCheck::default();
         let mut report = Report {
             schema: SCHEMA,
+            revision: Some(REVISION),
             node: self.node.clone(),
             time: now.time,
             checks: PerCheck::default(),
@@ -270,7 +273,7 @@ impl Posted {
         history: &mut History,
         now: Stamp,
     ) -> Self {
-        let subject = printable(&symptom.subject, SUBJECT_LIMIT);
+        let subject = printable(symptom.subject.to_string(), SUBJECT_LIMIT);
         let mut finding = Finding {
             check: symptom.cause.check(),
             cause: symptom.cause,
@@ -280,6 +283,14 @@ impl Posted {
             summary: printable(&symptom.summary, LINE_LIMIT),
             evidence: printable_lines(&symptom.evidence),
             next: printable(&symptom.next, LINE_LIMIT),
+            facts: Facts {
+                is_one_way: symptom.is_one_way,
+                next_per_peer: symptom
+                    .next_per_peer
+                    .as_ref()
+                    .map(|it| printable(it, LINE_LIMIT)),
+                ..Facts::about(&symptom.subject)
+            },
         };
         let continues = |it: &&Self| {
             (it.is_resumed || it.since == *since) && symptom.keys().any(|key| *key == it.key)
@@ -290,7 +301,7 @@ impl Posted {
             Some(known) => {
                 finding.since = known.finding.since;
                 if known.subject == subject {
-                    finding.subject.clone_from(&known.finding.subject);
+                    finding.take_subject_of(&known.finding);
                 }
                 known.is_resumed
             }
@@ -337,6 +348,10 @@ fn printable_detail(detail: Detail) -> Detail {
         notes: printable_lines(&detail.notes),
         blind: printable_lines(&detail.blind),
         suspicion: detail.suspicion.map(|it| printable(it, LINE_LIMIT)),
+        waiting_pods: detail.waiting_pods.map(|pods| WaitingPods {
+            examples: printable_lines(&pods.examples),
+            ..pods
+        }),
         ..detail
     }
 }

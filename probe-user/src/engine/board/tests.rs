@@ -51,11 +51,13 @@ fn post(board: &Board, second: u32, findings: &[&Finding]) -> Report {
             seen: Span::at(at(second).moment),
             impact: Impact::Degraded,
             cause: it.cause,
-            subject: it.subject.clone(),
+            subject: it.subject.as_str().into(),
             locus: it.locus,
             summary: String::new(),
             evidence: Vec::new(),
             next: String::new(),
+            is_one_way: false,
+            next_per_peer: None,
         },
     };
     let verdict = Verdict {

@@ -30,7 +30,7 @@ impl History {
         if matches!(finding.cause, Cause::FdbMissing | Cause::NeighborMissing)
             && earlier.finding.cause == finding.cause
         {
-            finding.subject.clone_from(&earlier.finding.subject);
+            finding.take_subject_of(&earlier.finding);
         }
         // One of another cause stays, closed, as when a better cause replaces it.
         earlier.is_interrupted = is_same_finding(&earlier.finding, finding);

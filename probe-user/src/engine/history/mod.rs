@@ -3,7 +3,6 @@
 mod interrupted;
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -148,9 +147,7 @@ impl History {
 impl Recent {
     /// A finding about an address gets that address's events; any other gets all of its check's.
     fn about(&self, finding: &Finding, after: Timestamp) -> Vec<Event> {
-        let endpoint = finding.subject.parse::<SocketAddr>();
-        let address = endpoint.map(|endpoint| endpoint.ip());
-        let address = address.or_else(|_| finding.subject.parse()).ok();
+        let address = finding.facts.address;
         let is_relevant = |event: &&Event| {
             event.time > after && (address.is_none() || event.what.addresses().contains(&address))
         };

@@ -38,7 +38,7 @@ fn doubts(detail: &Detail) -> [bool; 5] {
         detail.in_boot_grace,
         detail.is_starting,
         detail.suspicion.is_some(),
-        detail.waiting_pods().is_some(),
+        detail.waiting_pods.is_some(),
     ]
 }
 

@@ -108,7 +108,7 @@ pub(super) fn replay_part(lines: &mut Lines<impl Read>) -> Result<Replay> {
         )));
     }
     if let Some(daemon) = daemon {
-        merge::merge(&mut report, &daemon.made_printable()?);
+        merge::merge(&mut report, &daemon);
     }
     Ok(Replay {
         header,

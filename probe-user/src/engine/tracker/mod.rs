@@ -76,6 +76,8 @@ impl Tracker {
             time_to_look,
             seen_working,
             summary,
+            peers,
+            waiting_pods,
             notes,
             blind,
             grace_from,
@@ -152,6 +154,8 @@ impl Tracker {
                 in_boot_grace,
                 is_starting: is_unproven || now < started + time_to_look,
                 suspicion,
+                peers,
+                waiting_pods,
             },
             findings: &self.open,
         }

@@ -20,6 +20,8 @@ fn symptom(key: &str, cause: Cause, seen: u64) -> Symptom {
         summary: String::new(),
         evidence: vec![],
         next: String::new(),
+        is_one_way: false,
+        next_per_peer: None,
     }
 }
 

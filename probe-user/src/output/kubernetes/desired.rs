@@ -176,6 +176,7 @@ pub(super) mod tests {
                 summary: "no peer answers".into(),
                 evidence: Vec::new(),
                 next: "allow UDP 8472".into(),
+                facts: Default::default(),
             });
         }
         report

@@ -80,7 +80,7 @@ impl AnyReportText<'_> {
             "no verdict: the node has just started (see --boot-grace)".into()
         } else if let Some(suspicion) = details().find_map(|detail| detail.suspicion.as_ref()) {
             format!("no verdict yet: {suspicion}")
-        } else if let Some(waiting) = details().find_map(|detail| detail.waiting_pods()) {
+        } else if let Some(waiting) = details().find_map(|detail| detail.waiting_pods.as_ref()) {
             format!("{waiting}, and no finding about the node")
         } else {
             "no fault found".into()

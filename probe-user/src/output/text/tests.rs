@@ -8,6 +8,7 @@ use super::*;
 use crate::contract::event::{Event, What, samples};
 use crate::contract::history::Episode;
 use crate::contract::peers::{PathTest, Step, StepOutcome};
+use crate::contract::report::WaitingPods;
 use crate::contract::report::{Cause, Check, Report, samples as reports};
 
 fn plain(text: impl Display) -> String {
@@ -31,7 +32,7 @@ fn trees_of(trees: &mut CallTrees, events: &[Event]) -> String {
 #[test]
 fn the_headline_is_no_all_clear_above_waiting_pods() {
     let mut report = crate::engine::board::Board::new("worker-7").report();
-    report.details.setup.summary = "2 pods waiting for a network (a/b, a/c); 1 pod started".into();
+    report.details.setup.waiting_pods = WaitingPods::of(["a/b", "a/c"]);
     let headline = |checks| {
         let report = &report;
         ReportText { report, checks }.headline()

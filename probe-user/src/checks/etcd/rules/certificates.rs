@@ -67,6 +67,8 @@ pub fn expired(history: &History, lost: &[Lost<'_>], now: Moment) -> Option<Symp
             "if this host's clock is right, renew it, as with kubeadm certs renew all, and restart etcd and the API server; to confirm: openssl x509 -noout -dates -in {}",
             shell_word(&path)
         ),
-        subject: path,
+        subject: path.into(),
+        is_one_way: false,
+        next_per_peer: None,
     })
 }

@@ -13,6 +13,7 @@ use crate::base::text::some_of;
 use crate::checks::etcd::state::{
     Caller, Failure, History, Manifest, Membership, PEER_PORT, PeerUrl,
 };
+use crate::contract::report::Subject;
 use crate::contract::report::{Cause, Locus};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
@@ -98,7 +99,7 @@ pub fn refuses_peers(history: &History, now: Moment) -> Option<Symptom> {
         seen: Span::at(now),
         impact: Impact::Degraded,
         cause: Cause::EtcdRefused,
-        subject: advertised.unwrap_or(listener).to_string(),
+        subject: Subject::Endpoint(advertised.unwrap_or(listener)),
         locus: Locus::Local,
         summary: format!(
             "this node refuses the other members of etcd: {}",
@@ -109,6 +110,8 @@ pub fn refuses_peers(history: &History, now: Moment) -> Option<Symptom> {
             format!("it reaches {}, and none connects back", some_of(reached)),
         ],
         next: mismatch.next,
+        is_one_way: false,
+        next_per_peer: None,
     })
 }
 

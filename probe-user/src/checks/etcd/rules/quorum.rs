@@ -77,6 +77,8 @@ pub fn no_quorum(history: &History, lost: &[Lost<'_>], now: Moment) -> Option<Sy
             .map(|it| it.summary)
             .chain(said)
             .collect(),
+        is_one_way: false,
+        next_per_peer: None,
     };
     membership::explain_peers(&mut symptom, &gone, history);
     Some(symptom)

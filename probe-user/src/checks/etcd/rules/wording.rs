@@ -10,6 +10,7 @@ use crate::base::errno::Errno;
 use crate::base::errno::linux as libc;
 use crate::base::text::{plural, roughly, some_of};
 use crate::checks::etcd::state::{Failure, History, Manifest, Stall, Streak};
+use crate::contract::report::Subject;
 use crate::contract::report::{Cause, Locus};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
@@ -116,7 +117,7 @@ pub fn not_started(
         seen: Span::at(now),
         impact: Impact::Degraded,
         cause: Cause::EtcdNotStarted,
-        subject: path.to_string(),
+        subject: path.to_string().into(),
         locus: Locus::Local,
         summary: match holder {
             Some((port, holder)) => format!(
@@ -127,6 +128,8 @@ pub fn not_started(
         },
         evidence,
         next: next.into(),
+        is_one_way: false,
+        next_per_peer: None,
     }
 }
 
@@ -158,7 +161,7 @@ pub fn lost(lost: &Lost, others: &[Lost], history: &History) -> Symptom {
         seen: lost.fault.seen(),
         impact: Impact::Degraded,
         cause: lost.fault.cause(),
-        subject: address.to_string(),
+        subject: Subject::Endpoint(address),
         locus: if lost.host.is_none() {
             Locus::Local
         } else {
@@ -167,6 +170,8 @@ pub fn lost(lost: &Lost, others: &[Lost], history: &History) -> Symptom {
         summary: words.summary,
         evidence: words.evidence,
         next: words.next,
+        is_one_way: false,
+        next_per_peer: None,
     }
 }
 

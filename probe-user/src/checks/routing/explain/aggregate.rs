@@ -246,6 +246,7 @@ fn about_device(
             .extend((!hosts.is_empty()).then(|| format!("their hosts are {hosts}")));
     }
     if symptom.locus != Locus::Local {
+        symptom.next_per_peer = Some(symptom.next.clone());
         symptom.next = format!(
             "no peer is spared, so look first at this node's settings, link and security group; then: {}",
             symptom.next

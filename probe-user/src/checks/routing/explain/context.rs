@@ -12,6 +12,7 @@ use crate::checks::routing::delivery::{DropEvidence, Streak};
 use crate::checks::routing::state::Suspects;
 use crate::checks::routing::topology::roster::Roster;
 use crate::checks::routing::topology::{Arrival, Mismatch, Outer, Overlay, Path, PeerName};
+use crate::contract::report::Subject;
 
 #[derive(Clone, Copy)]
 pub struct PeerContext<'a> {
@@ -62,12 +63,12 @@ impl PeerContext<'_> {
     }
 
     /// The peer's underlay address where known, or else the best name that it has.
-    pub fn subject(&self) -> String {
+    pub fn subject(&self) -> Subject {
         match (self.path.node.host, self.path.name) {
             (Some(address), _) | (None, PeerName::Gateway(address) | PeerName::Host(address)) => {
-                address.to_string()
+                Subject::Host(address)
             }
-            (None, PeerName::Mac(mac)) => mac.to_string(),
+            (None, PeerName::Mac(mac)) => mac.to_string().into(),
         }
     }
 
@@ -128,11 +129,16 @@ impl PeerContext<'_> {
             })
     }
 
-    /// A line of evidence if the peer is silent one way only.
-    pub fn still_heard(&self, silence: Span) -> Option<String> {
+    /// Whether the peer's packets have kept arriving while it has not answered.
+    pub fn is_still_heard(&self, silence: Span) -> bool {
         let lately =
             (silence.first + Duration::from_secs(2)).max(self.now - Duration::from_secs(5));
-        (self.path.evidence.traffic.heard > Some(lately))
+        self.path.evidence.traffic.heard > Some(lately)
+    }
+
+    /// A line of evidence if the peer is silent one way only.
+    pub fn still_heard(&self, silence: Span) -> Option<String> {
+        self.is_still_heard(silence)
             .then(|| "the peer's own packets still arrive, so the fault is on the way to it".into())
     }
 

@@ -9,6 +9,7 @@ use crate::base::net::network_around;
 use crate::base::tables::{Action, LinkKind, Tables, Underlay};
 use crate::checks::routing::delivery::{DropEvidence, Streak};
 use crate::checks::routing::topology::{Arrival, Mismatch, Overlay, Routing, Transport};
+use crate::contract::report::Subject;
 use crate::contract::report::{Cause, Locus};
 
 pub const RESTART_AGENT: &str =
@@ -31,7 +32,7 @@ pub fn vtep_address_wrong(peer: PeerContext<'_>) -> Option<Fault<'_>> {
             peer.at_present(),
             move || {
                 FindingText {
-            subject: path.entries.gateway.unwrap_or(host).to_string(),
+            subject: Subject::Host(path.entries.gateway.unwrap_or(host)),
             summary: format!("packets for {} are tunnelled to {host}, which is this node's own address", peer.pods()),
             evidence: peer.evidence([format!("the peer has published {host}, as nodes do that all pick the same NAT interface")]),
             next: next(),
@@ -59,10 +60,7 @@ pub fn vtep_address_wrong(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     is_elsewhere.then(|| {
         Fault::new(Cause::VtepAddressWrong, Locus::Peer, silence, move || {
             FindingText {
-                subject: heard_from
-                    .or(path.entries.gateway)
-                    .unwrap_or(host)
-                    .to_string(),
+                subject: Subject::Host(heard_from.or(path.entries.gateway).unwrap_or(host)),
                 summary: format!(
                     "packets for {} are tunnelled to {host}, but that node is not there",
                     peer.pods()
@@ -167,7 +165,7 @@ pub fn cidr_overlap(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         Locus::Local,
         seen,
         move || FindingText {
-            subject: host.to_string(),
+            subject: Subject::Host(host),
             summary: format!(
                 "{} covers the host {host}, so {}packets for it go into {place}",
                 route.to,
@@ -222,7 +220,7 @@ pub fn own_range_taken(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         Locus::Local,
         peer.at_present(),
         move || FindingText {
-            subject: range.to_string(),
+            subject: Subject::Range(range),
             summary: format!(
                 "{range} is this node's own pod range, and is also routed to {}",
                 peer.subject()
@@ -254,7 +252,7 @@ pub fn subnet_conflict(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         Locus::Peer,
         streak.span,
         move || FindingText {
-            subject: range.to_string(),
+            subject: Subject::Range(range),
             summary: format!(
                 "{range} is routed to {routed_to}, but its packets come from {heard_from}"
             ),
@@ -313,7 +311,7 @@ pub fn filtered<'a>(
             overlay.name()
         };
         FindingText {
-            subject: host.unwrap_or(source).to_string(),
+            subject: Subject::Host(host.unwrap_or(source)),
             summary: format!(
                 "the reverse-path filter drops packets from {source}, since the route back does not use {entrance}"
             ),
@@ -397,8 +395,8 @@ pub fn unrouted_sender<'a>(
         } = arrival;
         let (sender, device) = (
             match host {
-                None if source_mac.is_unicast() => source_mac.to_string(),
-                _ => host.unwrap_or(source).to_string(),
+                None if source_mac.is_unicast() => source_mac.to_string().into(),
+                _ => Subject::Host(host.unwrap_or(source)),
             },
             overlay.name(),
         );
@@ -501,10 +499,7 @@ pub fn fdb_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         Locus::Local,
         seen,
         move || FindingText {
-            subject: path
-                .node
-                .host
-                .map_or(mac.to_string(), |host| host.to_string()),
+            subject: path.node.host.map_or(mac.to_string().into(), Subject::Host),
             summary: format!(
                 "{} has no FDB entry for {mac}, so packets for {} are dropped",
                 peer.device(),

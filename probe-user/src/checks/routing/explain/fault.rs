@@ -7,18 +7,19 @@ use std::time::Duration;
 use crate::base::clock::Span;
 use crate::base::text::{plural, roughly};
 use crate::checks::routing::delivery::Streak;
-use crate::contract::report::{Cause, Locus};
+use crate::contract::report::{Cause, Locus, Subject};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
 pub struct Fault<'a> {
     pub cause: Cause,
     pub locus: Locus,
     pub seen: Span,
+    is_one_way: bool,
     text: Box<dyn Fn() -> FindingText + 'a>,
 }
 
 pub struct FindingText {
-    pub subject: String,
+    pub subject: Subject,
     pub summary: String,
     pub evidence: Vec<String>,
     pub next: String,
@@ -35,8 +36,14 @@ impl<'a> Fault<'a> {
             cause,
             locus,
             seen,
+            is_one_way: false,
             text: Box::new(text),
         }
+    }
+
+    /// Notes whether the peer's packets still arrive.
+    pub fn one_way(self, is_one_way: bool) -> Self {
+        Self { is_one_way, ..self }
     }
 
     pub fn symptom(&self, key: Key, impact: Impact) -> Symptom {
@@ -60,6 +67,8 @@ impl<'a> Fault<'a> {
             summary,
             evidence,
             next,
+            is_one_way: self.is_one_way,
+            next_per_peer: None,
         }
     }
 }

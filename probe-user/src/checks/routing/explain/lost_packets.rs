@@ -13,6 +13,7 @@ use crate::base::tables::{Action, Route, Underlay};
 use crate::base::text::roughly;
 use crate::checks::routing::delivery::{DropEvidence, FLOWS, Handshake, LossVerdict};
 use crate::checks::routing::topology::{Mismatch, Outer, Path, Transport};
+use crate::contract::report::Subject;
 use crate::contract::report::{Cause, Locus};
 
 fn entries_in_place(peer: PeerContext<'_>) -> String {
@@ -271,7 +272,7 @@ pub fn peer_unreachable(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         silence,
         move || {
             FindingText {
-            subject: host.to_string(),
+            subject: Subject::Host(host),
             summary: match peer.overlay.transport {
                 Transport::Direct => format!("{host}, which has {}, does not answer", peer.pods()),
                 _ => format!("{host} answers neither through {} nor directly", peer.device()),
@@ -292,7 +293,7 @@ pub fn peer_unreachable(peer: PeerContext<'_>) -> Option<Fault<'_>> {
             },
         }
         },
-    ))
+    ).one_way(peer.is_still_heard(silence)))
 }
 
 /// The host answers directly, but nothing comes back through the tunnel.
@@ -318,12 +319,12 @@ pub fn tunnel_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {
             let (handshake, next) = wireguard_state(peer, silence, allow);
             evidence.extend(handshake);
             FindingText {
-                subject: host.to_string(),
+                subject: Subject::Host(host),
                 summary: format!("{host} answers directly, but not through {} ({})", peer.device(), peer.outer()),
                 evidence,
                 next,
             }
-        })
+        }).one_way(peer.is_still_heard(silence))
     })
 }
 
@@ -473,7 +474,7 @@ pub fn mtu_blackhole(peer: PeerContext<'_>) -> Option<Fault<'_>> {
                 ),
             };
             FindingText {
-                subject: host.to_string(),
+                subject: Subject::Host(host),
                 summary,
                 evidence: vec![lost],
                 next,
@@ -513,7 +514,7 @@ pub fn packet_loss(peer: PeerContext<'_>) -> Option<Fault<'_>> {
             ),
         };
             FindingText {
-                subject: host.to_string(),
+                subject: Subject::Host(host),
                 summary,
                 evidence: peer.evidence([
                     format!("{lost} of the latest {sent} probes were lost"),

@@ -228,15 +228,19 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
         count(Health::Unknown),
     );
     let is_device_gone = !observations.deleted.is_empty() || expected_device.is_some();
-    let mut summary = match ok + lost + unknown {
-        0 if is_device_gone => "the overlay's device is gone".into(),
-        _ => summary(observations, ok, lost, unknown, count(Health::Direct)),
+    let direct = count(Health::Direct);
+    let (mut summary, peer_count) = match ok + lost + unknown {
+        0 if is_device_gone => ("the overlay's device is gone".into(), 0),
+        0 => (summary(observations, 0, 0, 0, direct), direct),
+        judged => (summary(observations, ok, lost, unknown, direct), judged),
     };
     if ok > 0 && lost == 0 && !symptoms.is_empty() {
         summary.push_str(", but some pod traffic is lost");
     }
     let assessment = Assessment {
         summary,
+        peers: (peer_count > 0).then_some(peer_count),
+        waiting_pods: None,
         certain: certain::keys(observations, &symptoms),
         symptoms,
         brief,

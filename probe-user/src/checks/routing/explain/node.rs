@@ -19,7 +19,7 @@ const MAKE_DEVICE: &str = "restart the network plugin's agent on this node, whic
 /// An overlay's device was deleted, and nothing has taken its place.
 pub fn device_deleted(gone: &DeletedDevice, now: Moment) -> Fault<'_> {
     fault(Cause::DeviceMissing, Span::at(now), move || FindingText {
-        subject: gone.name.clone(),
+        subject: gone.name.as_str().into(),
         summary: format!(
             "{} was deleted, and the routes to other nodes went with it",
             gone.name

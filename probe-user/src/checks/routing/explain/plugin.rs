@@ -7,6 +7,7 @@ use crate::base::clock::{Moment, Span};
 use crate::base::text::{shell_word, some_of};
 use crate::checks::routing::state::{FirewallRule, Observations};
 use crate::checks::routing::topology::FlannelLease;
+use crate::contract::report::Subject;
 use crate::contract::report::{Cause, Locus};
 
 /// The lease, unless an earlier network plugin may have left it behind.
@@ -52,7 +53,7 @@ pub fn subnet_outside_network(observations: &Observations, now: Moment) -> Optio
         move || {
             let networks = some_of(&lease.networks);
             FindingText {
-            subject: subnet.to_string(),
+            subject: Subject::Range(subnet),
             summary: format!("this node's pods are in {subnet}, which is outside flannel's network {networks}"),
             evidence: vec!["flannel's subnet file has both; its rules masquerade and admit only that network".into()],
             next: "make Network in flannel's net-conf.json the cluster's pod range (--cluster-cidr of the controller manager), and restart flannel".into(),
@@ -85,7 +86,7 @@ pub fn masquerade_missing(observations: &Observations, now: Moment) -> Option<Fa
         Span::at(now),
         move || {
             FindingText {
-        subject: subnet.to_string(),
+        subject: Subject::Range(subnet),
         summary: format!("no rule masquerades packets from {subnet}, so pods get no answer from outside the pod network"),
         evidence: vec![
             "flannel's subnet file has FLANNEL_IPMASQ=true".into(),
@@ -125,7 +126,7 @@ pub fn bridge_netfilter_off(observations: &Observations, now: Moment) -> Option<
         Locus::Local,
         Span::at(now),
         move || FindingText {
-            subject: sysctl.clone(),
+            subject: sysctl.as_str().into(),
             summary: format!(
                 "packets across {bridge} bypass netfilter, so a Service fails whenever its endpoint is on this node too"
             ),

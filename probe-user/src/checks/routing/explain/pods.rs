@@ -10,6 +10,7 @@ use crate::base::tables::Tables;
 use crate::base::text::{plural, shell_word, some_of};
 use crate::checks::routing::state::Observations;
 use crate::checks::routing::topology::{LocalPod, PodFault};
+use crate::contract::report::Subject;
 use crate::contract::report::{Cause, Locus};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
@@ -26,7 +27,7 @@ pub fn symptoms(observations: &Observations, now: Moment) -> Vec<Symptom> {
                 .push((*since, pod, fault));
         }
     }
-    let symptom = |(subject, mut alike): (String, Vec<(Moment, &LocalPod, &PodFault)>)| {
+    let symptom = |(subject, mut alike): (Subject, Vec<(Moment, &LocalPod, &PodFault)>)| {
         alike.sort_by_key(|(since, pod, _)| (*since, pod.address));
         let (first, pod, fault) = alike[0];
         let of_family = observations
@@ -58,13 +59,13 @@ pub fn cause(fault: &PodFault) -> Cause {
     }
 }
 
-fn subject(pod: &LocalPod, fault: &PodFault) -> String {
+fn subject(pod: &LocalPod, fault: &PodFault) -> Subject {
     match fault {
-        PodFault::OutsideRange(subnet) => subnet.to_string(),
+        PodFault::OutsideRange(subnet) => Subject::Range(*subnet),
         PodFault::Diverted { by, .. } => decision_subject(by),
-        PodFault::OffBridge => pod.bridge.clone().unwrap_or_else(|| "pod bridge".into()),
+        PodFault::OffBridge => pod.bridge.as_deref().unwrap_or("pod bridge").into(),
         PodFault::BridgeDown | PodFault::NoRoute if pod.entrance != pod.link => {
-            pod.bridge.clone().unwrap_or_default()
+            pod.bridge.as_deref().unwrap_or_default().into()
         }
         PodFault::LinkDown | PodFault::BridgeDown | PodFault::NoRoute => "pod links".into(),
     }
@@ -107,7 +108,7 @@ pub fn fault_text(tables: &Tables, pod: &LocalPod, fault: &PodFault) -> String {
 
 fn text(
     tables: &Tables,
-    subject: &str,
+    subject: &Subject,
     pod: &LocalPod,
     fault: &PodFault,
     addresses: &[IpAddr],
@@ -131,7 +132,7 @@ fn text(
         evidence.push(way_to(tables, pod.address));
     }
     FindingText {
-        subject: subject.into(),
+        subject: subject.clone(),
         summary: format!(
             "running pods are cut off: {}",
             fault_text(tables, pod, fault)

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use crate::base::tables::{
     Action, Decision, Hop, LOCAL_TABLE, MAIN_TABLE, Route, Rule, RuleAction, Tables,
 };
+use crate::contract::report::Subject;
 
 /// The option that `ip` needs for an address's family, with its space.
 pub fn family(address: IpAddr) -> &'static str {
@@ -87,10 +88,10 @@ pub fn decision_text(tables: &Tables, decision: &Decision) -> String {
 }
 
 /// The thing to fix. All that one rule or route takes is one finding.
-pub fn decision_subject(decision: &Decision) -> String {
+pub fn decision_subject(decision: &Decision) -> Subject {
     match (&decision.rule, decision.route) {
-        (Some(rule), _) => format!("rule {}", rule.priority),
-        (None, Some(route)) => route.to.to_string(),
+        (Some(rule), _) => format!("rule {}", rule.priority).into(),
+        (None, Some(route)) => Subject::Range(route.to),
         (None, None) => "rule for the main table".into(),
     }
 }

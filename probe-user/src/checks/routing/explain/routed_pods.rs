@@ -9,6 +9,7 @@ use crate::base::tables::{LinkKind, Tables};
 use crate::base::text::{plural, shell_word, some_of};
 use crate::checks::routing::state::Observations;
 use crate::checks::routing::topology::{RoutedPod, RoutedPodFault};
+use crate::contract::report::Subject;
 use crate::contract::report::{Cause, Locus};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
@@ -29,7 +30,7 @@ pub fn symptoms(observations: &Observations, now: Moment) -> Vec<Symptom> {
             it.fault
                 .is_some_and(|(it, _)| it != RoutedPodFault::DestinationRuleGone)
         });
-    let symptom = |(subject, mut alike): (String, Vec<(RoutedPodFault, Moment, &RoutedPod)>)| {
+    let symptom = |(subject, mut alike): (Subject, Vec<(RoutedPodFault, Moment, &RoutedPod)>)| {
         alike.sort_by_key(|&(fault, since, pod)| (fault, since, pod.address));
         let first = alike
             .iter()
@@ -89,13 +90,13 @@ fn bare_interfaces(observations: &Observations) -> Option<String> {
     (!names.is_empty()).then(|| format!("without an address: {names}"))
 }
 
-fn subject(tables: &Tables, fault: RoutedPodFault) -> String {
+fn subject(tables: &Tables, fault: RoutedPodFault) -> Subject {
     match fault {
         RoutedPodFault::RouteGone => "pod links".into(),
         RoutedPodFault::SourceRuleGone { .. } | RoutedPodFault::DestinationRuleGone => {
             "pod rules".into()
         }
-        RoutedPodFault::NoDefaultRoute { table } => format!("table {table}"),
+        RoutedPodFault::NoDefaultRoute { table } => format!("table {table}").into(),
         RoutedPodFault::NoAddress { interface } => tables.name_of(interface).into(),
     }
 }

@@ -12,6 +12,7 @@ use crate::base::tables::Tables;
 use crate::base::text::{shell_word, some_of};
 use crate::checks::routing::delivery::Streak;
 use crate::checks::routing::topology::{Mismatch, Overlay, PeerName};
+use crate::contract::report::Subject;
 use crate::contract::report::{Cause, Locus};
 use crate::engine::assessment::Key;
 
@@ -139,7 +140,7 @@ pub fn unanswered_misses<'a>(tables: &'a Tables, overlay: &'a Overlay) -> Option
                 .all(|address| subnet(address) == subnet(first));
             FindingText {
                 subject: if is_one_node {
-                    first.to_string()
+                    Subject::Host(first)
                 } else {
                     device.into()
                 },

@@ -4,6 +4,7 @@ use super::context::PeerContext;
 use super::fault::{Fault, FindingText, tally};
 use crate::base::clock::Span;
 use crate::checks::routing::topology::{Reach, Transport};
+use crate::contract::report::Subject;
 use crate::contract::report::{Cause, Locus};
 
 /// The host answers, and packets with pod addresses do not pass.
@@ -65,7 +66,7 @@ pub fn pod_traffic_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {
                 ),
             };
             FindingText {
-                subject: host.to_string(),
+                subject: Subject::Host(host),
                 summary: format!(
                     "{host} answers, but packets between this node's pods and {pods} do not pass"
                 ),

@@ -495,7 +495,7 @@ impl Cluster {
     pub fn brief(&self) -> Vec<(Cause, String)> {
         self.findings
             .iter()
-            .map(|open| (open.symptom.cause, open.symptom.subject.clone()))
+            .map(|open| (open.symptom.cause, open.symptom.subject.to_string()))
             .collect()
     }
 

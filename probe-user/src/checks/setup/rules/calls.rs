@@ -136,11 +136,13 @@ fn symptom<'a>(view: &View<'_>, fault: &[&'a BlockedPod<'a>], seen: Span) -> Opt
         seen,
         impact,
         cause: lead.cause,
-        subject,
+        subject: subject.into(),
         locus: Locus::Local,
         summary,
         evidence,
         next,
+        is_one_way: false,
+        next_per_peer: None,
     })
 }
 

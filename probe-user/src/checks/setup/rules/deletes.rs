@@ -67,12 +67,14 @@ fn symptom(view: &View<'_>, pods: &[&FailingPod]) -> Option<Symptom> {
             Impact::Degraded
         },
         cause: Cause::CniFailing,
-        subject: plugin.clone(),
+        subject: plugin.as_str().into(),
         locus: Locus::Local,
         summary: format!(
             "{plugin} fails every DEL, so these pods can neither end nor start again: {why}"
         ),
         evidence,
         next: format!("read {}; {}", wording::AGENT_LOG, wording::TRACE),
+        is_one_way: false,
+        next_per_peer: None,
     })
 }

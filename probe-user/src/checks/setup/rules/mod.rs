@@ -21,7 +21,7 @@ use self::blocked::BlockedPod;
 use super::state::{Config, Setup, Start};
 use crate::base::clock::{Moment, Span};
 use crate::base::text::{plural, roughly, some_of};
-use crate::contract::report::{Cause, Locus, WAITING_FOR_A_NETWORK};
+use crate::contract::report::{Cause, Locus, WaitingPods};
 use crate::engine::assessment::{Assessment, Impact, Key, Symptom};
 
 /// A kubelet tries each waiting pod again within this.
@@ -108,13 +108,16 @@ pub fn assess(setup: &Setup, hold: Duration, now: Moment) -> Assessment {
         .iter()
         .filter(|it| installation.blind.as_ref() != Some(it));
     blind.extend(from_watch.cloned());
+    let waiting_pods = WaitingPods::of(blocked::waiting_pods(&view.blocked));
     Assessment {
         certain: Vec::new(),
         undecided: Vec::new(),
         doubt: (view.is_every_sandbox_undone() && pods.undone.stuck_pods().next().is_some())
             .then(|| "pods get their network, and none starts".into()),
         time_to_look: view.time_to_look(),
-        summary: summary(&view, !symptoms.is_empty()),
+        summary: summary(&view, waiting_pods.as_ref(), !symptoms.is_empty()),
+        peers: None,
+        waiting_pods,
         symptoms,
         brief,
         still_working: Vec::new(),
@@ -200,16 +203,18 @@ impl NodeFault {
             seen: Span { first, last },
             impact: Impact::Failed,
             cause: self.cause,
-            subject: self.subject,
+            subject: self.subject.into(),
             locus: Locus::Local,
             summary: self.summary,
             evidence: self.evidence,
             next: self.next,
+            is_one_way: false,
+            next_per_peer: None,
         }
     }
 }
 
-fn summary(view: &View<'_>, has_symptom: bool) -> String {
+fn summary(view: &View<'_>, waiting: Option<&WaitingPods>, has_symptom: bool) -> String {
     let Setup {
         pods, installation, ..
     } = view.setup;
@@ -221,13 +226,8 @@ fn summary(view: &View<'_>, has_symptom: bool) -> String {
         let ago = roughly(view.now.since(ended));
         parts.push(format!("the kubelet ended {ago} ago"));
     }
-    let waiting = blocked::waiting_pods(&view.blocked);
-    if !waiting.is_empty() {
-        parts.push(format!(
-            "{} {WAITING_FOR_A_NETWORK} ({})",
-            plural(waiting.len(), "pod"),
-            some_of(&waiting)
-        ));
+    if let Some(waiting) = waiting {
+        parts.push(waiting.to_string());
     } else if let Some(since) = pods.doubted_since {
         parts.push(format!(
             "a call failed {} ago, and no pod has started since",

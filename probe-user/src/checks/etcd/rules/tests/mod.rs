@@ -116,7 +116,7 @@ impl Node {
             self.findings = verdict
                 .findings
                 .iter()
-                .map(|f| (f.symptom.cause, f.symptom.subject.clone()))
+                .map(|f| (f.symptom.cause, f.symptom.subject.to_string()))
                 .collect();
             self.has_alarmed |= !self.findings.is_empty();
         }

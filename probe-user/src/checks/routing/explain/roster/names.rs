@@ -7,6 +7,7 @@ use crate::base::text::{roughly, shell_word};
 use crate::checks::routing::state::Observations;
 use crate::checks::routing::topology::roster::Roster;
 use crate::contract::report::Cause;
+use crate::contract::report::Subject;
 use crate::engine::assessment::Symptom;
 
 /// For how long after this node has joined a peer that never answered may not have heard of it.
@@ -21,7 +22,7 @@ pub fn name_nodes(observations: &Observations, symptoms: &mut [Symptom]) {
     for symptom in symptoms {
         let mut named = Vec::new();
         symptom.summary = with_names(roster, &symptom.summary, &mut named);
-        if let Ok(host) = symptom.subject.parse() {
+        if let Subject::Host(host) = symptom.subject {
             if let Some(name) = roster.name_of(host).filter(|_| !named.contains(&host)) {
                 symptom.summary += &format!("; the node is {name}");
                 named.push(host);

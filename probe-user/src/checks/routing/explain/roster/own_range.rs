@@ -5,6 +5,7 @@ use crate::base::text::{plural, some_of};
 use crate::checks::routing::explain::fault::{Fault, FindingText};
 use crate::checks::routing::state::Observations;
 use crate::checks::routing::topology::roster::{Member, Plugin};
+use crate::contract::report::Subject;
 use crate::contract::report::{Cause, Locus};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
@@ -30,7 +31,7 @@ pub fn symptom(observations: &Observations, now: Moment) -> Option<Symptom> {
     let ranges = some_of(roster.own_ranges());
     let text = || {
         FindingText {
-        subject: subnet.to_string(),
+        subject: Subject::Range(subnet),
         summary: format!(
             "this node's pods are in {subnet}, but its Node has {ranges}, so other nodes do not route them here"
         ),

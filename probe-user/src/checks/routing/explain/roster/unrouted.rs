@@ -15,6 +15,7 @@ use crate::checks::routing::explain::route_text::way_to;
 use crate::checks::routing::state::Observations;
 use crate::checks::routing::topology::roster::{Member, NodeDetails, Plugin};
 use crate::checks::routing::topology::{Overlay, Path, Reach, Transport};
+use crate::contract::report::Subject;
 use crate::contract::report::{Cause, Locus};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
@@ -123,7 +124,7 @@ impl<'a> Absent<'a> {
         };
         let ready_for = roughly(self.member.ready_for(now).unwrap_or_default());
         let text = || FindingText {
-            subject: host.to_string(),
+            subject: Subject::Host(host),
             summary: format!("{host} is a Ready node, but nothing here routes {pods} to it"),
             evidence: [format!("its Node has been Ready for {ready_for}")]
                 .into_iter()

@@ -138,7 +138,7 @@ fn several_namespaces_confirm_a_hint() {
         node.keep_failing(&TENANTS, message, 20);
         let finding = node.expect(cause, Failed, &[]);
         assert_eq!(
-            (finding.impact, &finding.subject[..]),
+            (finding.impact, &finding.subject.to_string()[..]),
             (Impact::Failed, subject)
         );
     }
