@@ -1,4 +1,7 @@
 //! A copy of the kernel's links, addresses, routes, rules, neighbors and FDB.
+//!
+//! This folder does no I/O and knows no check: `sys::netlink` reads the [`Change`]s that keep the
+//! copy current.
 
 mod routes;
 mod rules;
@@ -29,9 +32,9 @@ pub struct Link {
     pub up: bool,
     pub mtu: u32,
     pub mac: Option<MacAddress>,
-    /// Whether it is a port of a bridge or a switch.
+    /// Whether the link is a port of a bridge or a switch.
     pub bridged: bool,
-    /// That bridge or switch.
+    /// The bridge or switch that the link is a port of.
     #[serde(default)]
     pub master: Option<Ifindex>,
     /// Set for one end of a pair whose other end is in another network namespace.
@@ -41,7 +44,7 @@ pub struct Link {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FarEnd {
-    /// The number by which our namespace knows that one.
+    /// The id by which our namespace knows the other namespace.
     pub namespace: u32,
     pub index: Ifindex,
 }
@@ -50,11 +53,11 @@ pub struct FarEnd {
 #[serde(rename_all = "snake_case")]
 pub enum LinkKind {
     Vxlan(Vxlan),
-    /// A flow-based one.
+    /// A flow-based Geneve device.
     Geneve {
         port: u16,
     },
-    /// One that takes each packet's host from its route.
+    /// An IPIP device that takes each packet's remote host from the packet's route.
     Ipip {
         source: Option<IpAddr>,
     },
@@ -62,14 +65,14 @@ pub enum LinkKind {
     WireGuard,
     /// An internal port of Open vSwitch, or its datapath.
     Switch,
-    /// A kind of overlay that we do not cover, by the name that people know.
+    /// A kind of tunnel that netvitals does not cover, with its common name.
     OtherTunnel(#[serde(deserialize_with = "static_name")] StaticName),
     Bridge,
     Other,
 }
 
 impl LinkKind {
-    /// As people know it. `None` for what is no tunnel.
+    /// The tunnel's common name. `None` for a link that is not a tunnel.
     pub fn tunnel_name(self) -> Option<&'static str> {
         match self {
             Self::Vxlan(_) => Some("VXLAN"),
@@ -89,7 +92,7 @@ pub struct Neighbor {
     pub permanent: bool,
 }
 
-/// What netlink tells. Applying one twice does no harm.
+/// A netlink notification or dump entry. Applying a change twice does no harm.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Change {
@@ -111,7 +114,7 @@ pub enum Change {
     },
     Rule(Rule),
     RuleGone(Rule),
-    /// `None` once it is deleted or has failed.
+    /// `None` once the neighbor is deleted or has failed.
     Neighbor(Ifindex, IpAddr, Option<Neighbor>),
     /// The kernel asks an agent for a neighbor.
     NeighborWanted(Ifindex, IpAddr),
@@ -136,11 +139,11 @@ impl Change {
 pub struct Tables {
     pub links: BTreeMap<Ifindex, Link>,
     pub routes: Routes,
-    /// Of IPv4, then of IPv6.
+    /// For IPv4, then IPv6.
     rules: [Rules; 2],
-    /// With the length of each one's prefix.
+    /// The value is the address's prefix length.
     addresses: BTreeMap<(IpAddr, Ifindex), u8>,
-    /// This and the FDB are kept for VXLAN devices only.
+    /// Neighbors and FDB entries are kept for VXLAN devices only.
     neighbors: BTreeMap<(Ifindex, IpAddr), Neighbor>,
     fdb: BTreeSet<(Ifindex, MacAddress, IpAddr)>,
     /// How many entries did not fit.
@@ -205,7 +208,8 @@ impl Tables {
             }
             Change::NeighborWanted(..) => return false,
             Change::Fdb(index, mac, host) => {
-                // A replacement is told as the new entry alone. Only flooding has several hosts.
+                // The kernel announces a replacement as just the new entry. Only a flooding entry
+                // has several hosts.
                 if let Some(old) = self
                     .host_of(index, mac)
                     .filter(|old| mac.is_unicast() && *old != host)
@@ -281,8 +285,8 @@ impl Tables {
             })
     }
 
-    /// A route, in any table, that was made for the node that holds `address`. One that also covers
-    /// `our_addresses`, as the default route does, is not.
+    /// A route, in any table, that is specific to the node that holds `address`. A route that also
+    /// covers `our_addresses`, such as the default route, does not count.
     pub fn own_route_to(&self, our_addresses: &[IpNet], address: IpAddr) -> Option<&Route> {
         let is_catch_all = |to: IpNet| {
             to.prefix_len() <= 1 || our_addresses.iter().any(|ours| to.contains(&ours.addr()))
@@ -291,13 +295,13 @@ impl Tables {
             .find(|route| route.hop().is_some() && !is_catch_all(route.to))
     }
 
-    /// The tunnels other than VXLAN, each with the name of its kind.
+    /// The tunnels other than VXLAN, each with its common name.
     pub fn other_tunnels(&self) -> impl Iterator<Item = (&Link, &'static str)> {
         let others = (self.links.values()).filter(|it| !matches!(it.kind, LinkKind::Vxlan(_)));
         others.filter_map(|link| Some((link, link.kind.tunnel_name()?)))
     }
 
-    /// All of this node's addresses that are of use beyond a link.
+    /// All of this node's routable addresses.
     pub fn addresses(&self) -> impl Iterator<Item = (Ifindex, IpNet)> {
         let routable = self
             .addresses
@@ -339,7 +343,7 @@ impl Tables {
             .map_or("an unknown device", |link| &link.name)
     }
 
-    /// The device that holds `address`, if it is one of ours.
+    /// The device that holds `address`, if the address is ours.
     pub fn holder_of(&self, address: IpAddr) -> Option<Ifindex> {
         let mut holders = self
             .addresses
@@ -347,7 +351,7 @@ impl Tables {
         holders.next().map(|(&(_, index), _)| index)
     }
 
-    /// Those that are of use beyond the link.
+    /// The routable addresses of one device.
     pub fn addresses_on(&self, index: Ifindex) -> impl Iterator<Item = IpNet> {
         let own = self
             .addresses
@@ -389,5 +393,5 @@ impl Tables {
     }
 }
 
-/// The most links to other namespaces that are looked into, and addresses on each.
+/// The most links to other namespaces whose addresses are read.
 pub const MAX_POD_LINKS: usize = 4096;

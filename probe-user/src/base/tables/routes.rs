@@ -21,10 +21,10 @@ pub struct Route {
     pub table: u32,
     pub metric: u32,
     pub action: Action,
-    /// Who made it, as `ip route` shows after `proto`.
+    /// Who made the route, as `ip route` shows after `proto`.
     #[serde(default)]
     pub protocol: u8,
-    /// The largest packet that it takes, if it has a limit of its own.
+    /// The route's own MTU, if it has any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mtu: Option<u16>,
 }
@@ -32,7 +32,7 @@ pub struct Route {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
-    /// Of a route with several next hops, the first.
+    /// Holds only the first hop of a route with several next hops.
     Forward(Hop),
     Blackhole,
     /// `unreachable` or `prohibit`.
@@ -73,22 +73,23 @@ impl Route {
 #[derive(Clone, Debug, Default)]
 pub struct Routes {
     by_range: IndexMap<IpNet, Rivals, RandomState>,
-    /// How many ranges there are of each family and length, so that a lookup tries only those.
+    /// How many ranges there are of each family and prefix length, so that a lookup skips unused
+    /// lengths.
     lengths: BTreeMap<(bool, u8), usize>,
     /// How many routes lead through each device, and how many each protocol has made. Most
     /// questions about all routes can then be answered without a walk.
     by_device: BTreeMap<Ifindex, usize>,
     by_protocol: BTreeMap<u8, usize>,
     count: usize,
-    /// How many routes the listing has had so far.
+    /// How many routes the current dump has delivered.
     listed: usize,
 }
 
-/// The routes to one range. Nearly always there is one.
+/// The routes to one range, nearly always a single route.
 #[derive(Clone, Debug, Default)]
 struct Rivals {
     routes: SmallVec<[Route; 1]>,
-    /// How many of the last ones the listing has had.
+    /// How many routes, at the end of `routes`, the current dump has delivered.
     listed: u32,
 }
 
@@ -109,7 +110,7 @@ impl Routes {
         self.by_device.contains_key(&device)
     }
 
-    /// With `replacing`, it takes the place of a route with the same table and metric.
+    /// With `replacing`, the route replaces any route with the same table and metric.
     pub fn add(&mut self, route: Route, replacing: bool) {
         let rivals = self.by_range.entry(route.to).or_insert_with(|| {
             tally(&mut self.lengths, length_of(route.to), 1);
@@ -165,7 +166,7 @@ impl Routes {
     }
 
     pub fn remove_through(&mut self, device: Ifindex) {
-        // A pod's routes are young, and so near the end.
+        // A pod's routes were added recently, and so are near the end.
         let newest_first = self.by_range.values().rev().flat_map(|it| &it.routes);
         let doomed = newest_first.filter(|route| route.device() == Some(device));
         let count = self.by_device.get(&device).copied().unwrap_or(0);
@@ -174,13 +175,14 @@ impl Routes {
             .for_each(|route| self.remove(route));
     }
 
-    /// Every route that there is will be given to [`Self::list`], and then the others are removed.
+    /// Begins a dump. Pass every route to [`Self::list`], and [`Self::end_listing`] removes the
+    /// rest.
     pub fn begin_listing(&mut self) {
         self.listed = 0;
         self.by_range.values_mut().for_each(|it| it.listed = 0);
     }
 
-    /// Returns whether there was room for it.
+    /// Returns whether there was room for the route.
     pub fn list(&mut self, route: Route) -> bool {
         let known = self.by_range.get(&route.to);
         let is_known = known.is_some_and(|it| it.routes.contains(&route));
@@ -188,7 +190,7 @@ impl Routes {
             return false;
         }
         self.add(route, false);
-        // Moving it to the end keeps the kernel's order among equals.
+        // Moving the route to the end keeps the kernel's order among routes to one range.
         let Rivals { routes, listed } = &mut self.by_range[&route.to];
         let unlisted = routes.len().saturating_sub(*listed as usize);
         let index = match is_known {
@@ -223,7 +225,8 @@ impl Routes {
             .flat_map(|it| &it.routes)
     }
 
-    /// The default routes of every table, and the lower halves that a VPN puts before them.
+    /// The default routes of every table, and routes such as `0.0.0.0/1` by which a VPN overrides
+    /// them.
     pub fn to_anywhere(&self) -> impl Iterator<Item = &Route> {
         let nowhere: [IpAddr; 2] = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
         nowhere.into_iter().flat_map(|it| self.covering(it))

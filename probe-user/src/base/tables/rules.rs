@@ -1,6 +1,6 @@
 //! Policy rules, and the route that the kernel chooses by them.
 //!
-//! The choice is worked out here and not asked of the kernel, whose answer would not name the rule.
+//! The choice is computed here, because the kernel's own answer would not name the rule.
 
 use std::net::IpAddr;
 
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Action, LOCAL_TABLE, MAIN_TABLE, Route, Tables};
 
-/// What a rule takes the host's own packets to have come in on.
+/// The ingress device that rules see for the host's own packets.
 pub const FROM_THE_HOST: &str = "lo";
 const DEFAULT_TABLE: u32 = 253;
 
@@ -19,11 +19,12 @@ pub struct Rule {
     pub priority: u32,
     pub from: Option<IpNet>,
     pub to: Option<IpNet>,
-    /// The device that a packet came in on.
+    /// The device that a packet came in on: `iif`.
     pub entrance: Option<String>,
     /// The bits that a packet's mark must have set. Packets are taken to have no mark.
     pub mark: Option<u32>,
-    /// True if it asks for a port, a protocol, a user or the like, and so leaves most packets alone.
+    /// True if the rule matches on a port, a protocol, a user or the like, and so leaves most
+    /// packets alone.
     pub is_narrow: bool,
     pub is_inverted: bool,
     /// `suppress_prefixlength`: routes of this length or shorter do not count.
@@ -49,7 +50,7 @@ pub struct Rules(Vec<Rule>);
 /// A packet that is to be routed.
 #[derive(Clone, Copy, Debug)]
 pub struct Query<'a> {
-    /// `None` while the host has not chosen one.
+    /// `None` until the host has chosen a source address.
     pub from: Option<IpAddr>,
     pub to: IpAddr,
     pub entrance: &'a str,
@@ -57,7 +58,7 @@ pub struct Query<'a> {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Decision {
-    /// The rule that decided, unless that is one of the kernel's own.
+    /// The rule that decided, unless it is one of the kernel's default rules.
     pub rule: Option<Rule>,
     /// `None` if a rule discards the packet, or no table has a route.
     pub route: Option<Route>,
@@ -74,7 +75,7 @@ impl Rule {
         }
     }
 
-    /// True for the three that every host starts with, at whatever priority.
+    /// True for the three rules that every host starts with, at any priority.
     fn is_plain(&self) -> bool {
         let is_lookup_of = |table| *self == Self::to_table(self.ipv6, self.priority, table);
         [LOCAL_TABLE, MAIN_TABLE, DEFAULT_TABLE]
@@ -190,7 +191,7 @@ impl Tables {
         .route
     }
 
-    /// The local table's routes for our own addresses are not kept, since the addresses are.
+    /// Routes to our own addresses are not stored, so they are derived from the addresses.
     fn route_in(&self, table: u32, to: IpAddr) -> Option<Route> {
         if table == LOCAL_TABLE && self.holder_of(to).is_some() {
             return Some(Route {

@@ -10,14 +10,14 @@ use crate::base::net::{Ifindex, Vni};
 pub struct Vxlan {
     pub vni: Vni,
     pub port: u16,
-    /// The source address of its packets, if that is fixed.
+    /// The source address of outer packets, if it is fixed.
     pub source: Option<IpAddr>,
     pub uplink: Option<Ifindex>,
     pub learning: bool,
     pub flow_based: bool,
-    /// It answers ARP and neighbor solicitations itself.
+    /// Whether the device answers ARP and neighbor solicitations itself.
     pub proxy: bool,
-    /// It asks an agent for entries that it lacks.
+    /// Whether the device asks an agent for missing entries.
     pub reports_misses: bool,
 }
 
@@ -33,7 +33,7 @@ pub enum Wrapping {
     Ipip,
     /// IP in IPv6.
     Ipv6,
-    /// Either of those inside UDP.
+    /// IPIP or IP in IPv6, inside UDP.
     Udp {
         port: u16,
         is_gue: bool,

@@ -15,9 +15,9 @@ use crate::engine::step::Model;
 #[derive(Default)]
 pub struct Routing {
     pub observations: state::Observations,
-    /// From the latest assessment: for each path of each overlay, in the overlay's order.
+    /// The latest verdict on each path of each overlay, in the overlay's order.
     pub paths: BTreeMap<Ifindex, Vec<(Health, Option<Cause>)>>,
-    /// And for each node of each overlay.
+    /// The latest verdict on each node of each overlay.
     pub nodes: BTreeMap<Ifindex, Vec<Health>>,
 }
 

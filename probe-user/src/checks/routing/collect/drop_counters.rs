@@ -8,8 +8,8 @@ use netlink_packet_core::NLM_F_DUMP;
 use crate::sys::netlink::{Replies, request, split};
 
 const MAX_FILE: u64 = 64 * 1024;
-/// From `linux/neighbour.h`: the attribute that holds a `struct ndt_stats`, and where that has
-/// `ndts_table_fulls`.
+/// From `linux/neighbour.h`: the attribute that holds a `struct ndt_stats`, and the offset of
+/// `ndts_table_fulls` in the struct.
 const NDTA_STATS: u16 = 7;
 const TABLE_FULLS_AT: usize = 80;
 

@@ -1,4 +1,4 @@
-//! The events that tell of overlay packets.
+//! Builds the events that report overlay packets.
 
 use std::net::IpAddr;
 

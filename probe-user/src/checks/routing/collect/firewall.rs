@@ -1,4 +1,4 @@
-//! Has the ruleset read when a verdict needs it, and no more often than its size allows.
+//! Reads the ruleset when a verdict needs it. The larger the ruleset, the less often it is read.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -10,10 +10,10 @@ use crate::checks::routing::state::{Input, Observations};
 use crate::engine::watch::feed::Feed;
 use crate::engine::watch::helper::Helper;
 
-/// Reading takes at most one part in this many of a core, once `SAVINGS` are spent.
+/// Reading takes at most 1/`COST_FACTOR` of a core, once `BURST_ALLOWANCE` is spent.
 const COST_FACTOR: u32 = 400;
 const SAVINGS: Duration = Duration::from_secs(240);
-/// The first readings of a run of drops come each second, and the later ones after this.
+/// After drops begin, the first readings come each second, and later readings after this pause.
 const SETTLED_PAUSE: Duration = Duration::from_secs(4);
 const FIRST_READINGS: u32 = 4;
 const NAT_PAUSE: Duration = Duration::from_millis(1500);
@@ -30,7 +30,7 @@ pub struct FirewallReader {
     next_nat: Moment,
 }
 
-/// When the time that readings have taken is made up for.
+/// Limits the CPU time of readings. Holds the time at which the CPU used so far is paid off.
 struct Budget(Instant);
 
 impl Budget {
@@ -115,7 +115,7 @@ fn needs_nat(observations: &Observations) -> bool {
             .any(|it| it.settings.bridge_filter_off.is_some())
 }
 
-/// `None` if the rules changed meanwhile.
+/// `None` if the rules changed during the reading.
 fn read_dropping_rules() -> Option<Input> {
     match firewall::dropping_rules() {
         Err(error) if error.kind() == io::ErrorKind::Interrupted => None,
@@ -123,7 +123,7 @@ fn read_dropping_rules() -> Option<Input> {
     }
 }
 
-/// `None` if nothing has changed since `known`, or the rules changed meanwhile.
+/// `None` if nothing has changed since `known`, or if the rules changed during the reading.
 fn read_nat(known: &mut Option<Generation>) -> Option<Input> {
     let current = firewall::nat_generation().ok();
     if current.is_some() && current == *known {

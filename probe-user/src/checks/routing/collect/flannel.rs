@@ -33,7 +33,7 @@ impl Flannel {
         }
     }
 
-    /// Processes are looked at only if there is a subnet file, or they `are_wanted`.
+    /// Processes are scanned only if there is a subnet file, or if the agents `are_wanted`.
     pub fn read(&mut self, are_wanted: bool) -> PluginReading {
         let file = SubnetFile::read(&self.root, DEFAULT_PATH).ok();
         let running = (are_wanted || file.is_some())

@@ -16,7 +16,7 @@ use crate::sys::root::HostRoot;
 
 const PAUSE: Duration = Duration::from_millis(1500);
 
-/// A large map takes a second to read, so it has a thread.
+/// Runs on its own thread, since a large map takes a second to read.
 pub struct MapReader(Helper<(), Option<PluginMap>>);
 
 impl MapReader {

@@ -34,7 +34,7 @@ type Fixed<const N: usize> = [(&'static str, &'static str); N];
 
 pub struct Metrics {
     node: String,
-    /// Of VXLAN devices, and of the overlays of every transport.
+    /// `device_labels` has the VXLAN devices, and `overlay_labels` the overlays of every transport.
     device_labels: BTreeMap<Ifindex, String>,
     overlay_labels: BTreeMap<Ifindex, String>,
     addresses: BTreeSet<IpAddr>,
@@ -135,7 +135,7 @@ impl Metrics {
         metrics
     }
 
-    /// Starts the series of new devices at 0, and ends those of devices that are gone.
+    /// Starts the series of new devices at 0, and removes the series of devices that are gone.
     pub fn follow(&mut self, observations: &Observations) {
         let mut devices: Vec<_> = observations
             .tables

@@ -1,4 +1,7 @@
-//! The routing watch: keeps the tables current, reads the kernel's sums, and runs the prober.
+//! All of the routing check's I/O: follows the kernel's tables, reads the packet programs' counts,
+//! and sends probes.
+//!
+//! This folder gives no verdict, and changes the observations only by applying an [`Input`].
 
 mod drop_counters;
 mod events;
@@ -71,7 +74,7 @@ pub struct RoutingWatch {
     prober: Option<Prober>,
     schedule: Schedule,
     is_sweeping: bool,
-    /// The one address that a person asks about.
+    /// The address that the user has asked about.
     focus: Option<IpAddr>,
     plugin: PluginReader,
     pods: PodReader,
@@ -81,7 +84,7 @@ pub struct RoutingWatch {
     firewall: FirewallReader,
     reasons: ReasonFinder,
     metrics: Metrics,
-    /// The latest map to be full, or map or sysctl to be unreadable.
+    /// The last map that was full, or map or sysctl that could not be read, and when.
     lost_sight: Option<(String, Moment)>,
     /// Devices and peers that the kernel's maps have no room for.
     left_out: u64,
@@ -164,14 +167,15 @@ impl RoutingWatch {
         self.prober.is_some() && paths.any(Path::is_untried)
     }
 
-    /// Every peer as the latest verdict has it, the worst first.
+    /// Every peer with its latest verdict, the worst first.
     pub fn peers(&self) -> Vec<PeerRow> {
         let mut rows = self.describe(|_, _| true, |_, _, row| row);
         rows.sort_unstable_by_key(|row| (row.cause.is_none(), row.verdict, row.host, row.gateway));
         rows
     }
 
-    /// From now on probes only the peers that a host's or a pod's address leads to, and in every way.
+    /// From now on, sends every kind of probe, but only to the peers that a host or pod address
+    /// leads to.
     pub fn focus(&mut self, address: IpAddr) -> Result<()> {
         self.focus = Some(address);
         let is_ours = self
@@ -193,12 +197,12 @@ impl RoutingWatch {
         Ok(())
     }
 
-    /// The way to a pod of this node, if one has the address.
+    /// Tests the way to the pod of this node that has `address`, if there is such a pod.
     pub fn local_pod(&self, address: IpAddr) -> Option<PathTest> {
         rules::local_pod_test(&self.routing.observations, address)
     }
 
-    /// The ways to the peers in focus, as far as they are tested.
+    /// The tests so far of the paths to the peers in focus.
     pub fn paths(&self) -> Vec<PathTest> {
         let (focused, tables) = (self.focused(), &self.routing.observations.tables);
         self.describe(
@@ -282,7 +286,7 @@ impl RoutingWatch {
         if self.tables.snapshot_if_due(&mut self.routing, now)
             && let Some(programs) = &mut self.programs
         {
-            // Devices may have been made anew, unseen, with their old indexes.
+            // While notifications were lost, a device may have been recreated with its old index.
             programs
                 .traffic
                 .devices()
@@ -328,7 +332,7 @@ impl RoutingWatch {
             );
         }
         self.metrics.follow(&self.routing.observations);
-        // Deriving thousands of peers leaves as much again behind.
+        // Deriving thousands of peers frees about as much memory as the peers take.
         if self.routing.observations.tables.routes.count() > 1000 {
             memory::release_freed();
         }
@@ -343,7 +347,7 @@ impl RoutingWatch {
         are_peers_stale
     }
 
-    /// Returns whether a sample of packets has begun or ended.
+    /// Starts and stops on-demand captures. Returns whether any capture began or ended.
     fn follow_samples(&mut self, now: Moment) -> bool {
         let is_short_run = self.context.settings.purpose != Purpose::Serve;
         let observations = &self.routing.observations;
@@ -384,7 +388,7 @@ impl RoutingWatch {
             Err(error) => self.lost_sight = Some((format!("{error:#}"), now)),
         }
         for overlay in self.routing.observations.overlays.values() {
-            // The last that were read still stand, so that a finding does not close for lack of sight.
+            // On an error the last values stand, so that a failed read does not close a finding.
             match sysctls::of_overlay(overlay) {
                 Ok(sysctls) if sysctls == overlay.settings => {}
                 Ok(sysctls) => changed.push(Input::Sysctls(overlay.index, sysctls)),

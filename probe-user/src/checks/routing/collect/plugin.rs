@@ -15,7 +15,7 @@ use crate::sys::root::HostRoot;
 
 const PAUSE: Duration = Duration::from_millis(1500);
 
-/// It reads a host file, which may hang, and so has a thread.
+/// Runs on its own thread, since reading a host file may hang.
 pub struct PluginReader(Helper<bool, PluginReading>);
 
 impl PluginReader {

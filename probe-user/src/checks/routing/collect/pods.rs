@@ -1,4 +1,4 @@
-//! Learns the addresses and MTUs of this node's pods, and has their links sampled.
+//! Reads the addresses and MTUs of this node's pods, and starts and stops captures on their links.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -13,8 +13,8 @@ use crate::checks::routing::state::Input;
 use crate::engine::watch::feed::Feed;
 use crate::sys::netlink;
 
-/// Nothing tells us when a pod's address changes. Nearly all get theirs in their first second, so
-/// each pause is as long as the link's age, up to this.
+/// No notification says when a pod's address changes. Nearly all pods get their address in their
+/// first second, so the pause between readings equals the link's age, up to this limit.
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 const MOST_IN_A_SECOND: usize = 512;
 
@@ -32,7 +32,7 @@ struct Known {
     next: Moment,
 }
 
-/// The programs follow at the next refresh, which this asks for.
+/// The programs are attached or detached at the next refresh, which the input triggers.
 pub fn follow_samples(routing: &mut Feed<Routing>, now: Moment) {
     let is_wanted = wants_packets_of_pods(&routing.observations, now);
     if is_wanted != routing.observations.pod_drops.sampled_since.is_some() {

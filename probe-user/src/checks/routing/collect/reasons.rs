@@ -1,4 +1,5 @@
-//! Reads the host's counters for the drops that came without a reason, each at most once a second.
+//! Reads the host's counters to explain drops that came without a reason. Each counter is read at
+//! most once a second.
 
 use std::io;
 
@@ -58,7 +59,8 @@ impl ReasonFinder {
 }
 
 impl Counter {
-    /// The reading before may be old. That misnames one second's drops at most, which is no finding.
+    /// The previous reading may be old. This misnames at most one second's drops, too few for a
+    /// finding.
     fn grew(&mut self, read: fn() -> io::Result<u64>, now: Moment) -> bool {
         if self.read_at.replace(now) != Some(now) {
             let value = read()

@@ -1,4 +1,4 @@
-//! Takes each second's sums from the kernel programs to the observations, metrics and events.
+//! Passes each second's counts from the kernel programs to the observations, metrics and events.
 
 use std::cell::LazyCell;
 
@@ -44,7 +44,8 @@ impl RoutingWatch {
             }
         };
 
-        // Drops come first: a round trip or a forwarded packet in the same second outweighs them.
+        // Drops are applied first, so that a round trip or a forwarded packet in the same second
+        // clears them.
         let totals = programs.drops.totals()?;
         if !totals.is_empty() {
             totals

@@ -1,7 +1,7 @@
 //! Keeps the packet programs cheap on a busy node.
 //!
-//! While nothing is in doubt they skim: they are attached for one short sample in each second. On a
-//! quiet node, looking at everything costs next to nothing.
+//! While nothing is in doubt the programs skim: they are attached for one short window in each
+//! second. A quiet node never skims, since watching every packet costs it almost nothing.
 
 use std::time::Duration;
 
@@ -13,30 +13,33 @@ use crate::checks::routing::explain as rules;
 use crate::checks::routing::state::Input;
 use crate::engine::settings::Purpose;
 
-/// Packets in a second, through all tunnels together. Fewer take under a thousandth of a core.
+/// Skimming starts at this many packets a second, through all tunnels together. Fewer packets take
+/// under a thousandth of a core.
 const BUSY: u64 = 2000;
 const QUIET: u64 = BUSY / 2;
-/// For this long it must have been busy and free of doubt, so that TCX does not come and go.
+/// The node must be busy and free of doubt for this long, so that TCX is not attached and detached
+/// often.
 const STEADY: Duration = Duration::from_secs(2);
 const SAMPLE: Duration = Duration::from_millis(50);
-/// From a gigabit a second on, the samples are half as long.
+/// From a gigabit a second on, the window is half as long.
 const BULK_BYTES: u64 = 125_000_000;
-/// A sample begins at random, so that it does not keep missing what is sent on a timer.
+/// The window starts at a random time, so that it does not keep missing packets sent on a timer.
 const LATEST_START_MS: u64 = 950;
-/// When a connection on this machine has had to retry, a sample lasts until its next try.
+/// After a SYN retransmission on this machine, the window lasts until the next retransmission is
+/// due.
 const LONG_SAMPLE: Duration = Duration::from_secs(3);
 const BETWEEN_LONG_SAMPLES: Duration = Duration::from_secs(9);
 
 #[derive(Default)]
 pub struct Skimming {
     possible_since: Option<Moment>,
-    /// Set while the programs skim.
+    /// This second's window. Set only while the programs skim.
     sample: Option<Span>,
     long_sample: Option<Span>,
 }
 
 impl Skimming {
-    /// Decides for the second to come, by the last. Returns whether the programs skim.
+    /// Plans the next second from the last second's traffic. Returns whether the programs skim.
     fn plan(
         &mut self,
         carried: Volume,
@@ -80,7 +83,7 @@ impl Skimming {
 }
 
 impl RoutingWatch {
-    /// `carried` has passed the tunnels in the last second.
+    /// `carried` is the traffic of all tunnels in the last second.
     pub(super) fn plan_skimming(&mut self, carried: Volume, now: Moment) {
         let observations = &self.routing.observations;
         let retries = (self.programs.as_mut())
@@ -100,7 +103,7 @@ impl RoutingWatch {
         self.metrics.skimming.set(is_on.into());
     }
 
-    /// Begins or ends the sample, and returns when to be called again.
+    /// Opens or closes the window, and returns when to be called again.
     pub(super) fn follow_skimming(&mut self, now: Moment) -> Option<Moment> {
         self.programs.as_mut()?.watch(self.skimming.watching(now));
         let sample = self.skimming.sample?;

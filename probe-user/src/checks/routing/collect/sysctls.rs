@@ -29,7 +29,7 @@ fn read(name: &str) -> Result<Option<u64>> {
         .ok())
 }
 
-/// Fails if none can be read, as where /proc is mounted with `subset=pid`.
+/// Fails if no sysctl can be read, as when /proc is mounted with `subset=pid`.
 pub fn require_sight() -> Result<()> {
     read("ipv4/ip_forward").map(drop)
 }
@@ -80,13 +80,13 @@ pub fn of_overlay(overlay: &Overlay) -> Result<Sysctls> {
     Ok(sysctls)
 }
 
-/// Of two routes for one address the older wins, which only the kernel knows. It refuses to
-/// connect to a broadcast address.
+/// Asks the kernel, since the older of two routes for one address wins, and only the kernel knows
+/// which is older. The kernel refuses to connect to a broadcast address.
 fn is_broadcast(address: IpAddr) -> bool {
     address.is_ipv4() && route_lookup::route_error((address, 9).into()) == Some(Errno(libc::EACCES))
 }
 
-/// The device that a packet comes in on decides; `ip_forward` only writes them all.
+/// The ingress device's own sysctl decides. `ip_forward` only sets that sysctl on every device.
 fn ipv4_forwarding_off(overlay: &Overlay) -> Result<Option<String>> {
     let device = match overlay.transport {
         Transport::PeerTunnels(_) => "all",
@@ -109,7 +109,7 @@ fn ipv6_forwarding_off(overlay: &Overlay) -> Result<Option<String>> {
     Ok((!is_forced).then_some(sysctl))
 }
 
-/// The name of the sysctl that turns forwarding off for the whole node, if it does.
+/// The name of the sysctl that turns forwarding off for the whole node, if forwarding is off.
 pub fn forwarding_off(ipv6: bool) -> Result<Option<String>> {
     let name = if ipv6 {
         "ipv6/conf/all/forwarding"

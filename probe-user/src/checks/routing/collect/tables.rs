@@ -1,4 +1,5 @@
-//! Keeps the copy of the kernel's tables right, and knows when only a new snapshot can.
+//! Keeps the copy of the kernel's tables current: by notifications, and by a new dump when those
+//! are not enough.
 
 use std::io;
 use std::time::Duration;
@@ -15,12 +16,14 @@ use crate::engine::watch::Context;
 use crate::engine::watch::feed::Feed;
 use crate::sys::netlink::{self, Netlink};
 
-/// Some changes are never told, such as the routes that go with a nexthop object.
+/// The kernel never announces some changes, such as the removal of routes with their nexthop
+/// object.
 const REFRESH: Duration = Duration::from_secs(300);
 const AFTER_A_TORN_ONE: Duration = Duration::from_secs(1);
-/// On a node whose tables never rest, a snapshot may never be whole.
+/// If the tables change all the time, no dump may ever be consistent.
 const MAX_TORN_IN_A_ROW: u8 = 4;
-/// So many routes take long to read, and some always change meanwhile. They are checked only once.
+/// With more routes a dump takes so long that some always change meanwhile, so it is retried only
+/// once.
 const MANY_ROUTES: usize = 20_000;
 
 pub struct TableReader {
@@ -67,7 +70,8 @@ impl TableReader {
             }
             match change {
                 Change::LinkGone { index, .. } => gone(index),
-                // One that comes from another namespace brings its FDB along, untold.
+                // A VXLAN device that moves in from another namespace brings its FDB along, with no
+                // notification.
                 Change::Link(
                     index,
                     Link {
@@ -77,7 +81,7 @@ impl TableReader {
                 ) => {
                     is_unclear |= tables.vxlan(index).is_none();
                 }
-                // Routes may go with it, untold.
+                // Routes may disappear with the address, with no notification.
                 Change::AddressGone(index, IpNet::V4(_)) => {
                     is_unclear |= tables.routes.has_any_through(index);
                 }
@@ -100,7 +104,7 @@ impl TableReader {
         }
     }
 
-    /// Returns whether it took one to make up for lost notifications.
+    /// Returns whether a dump was taken to make up for lost notifications.
     pub fn snapshot_if_due(&mut self, routing: &mut Feed<Routing>, now: Moment) -> bool {
         if now < self.next_snapshot {
             return false;
@@ -114,8 +118,8 @@ impl TableReader {
             Ok(interrupted) => {
                 routing.apply(now, Input::SnapshotEnded);
                 let tables = &routing.observations.tables;
-                // A dump can skip entries without saying so, as when another namespace changes the
-                // neighbor table that all share. So one that brings news is checked by another.
+                // A dump can silently skip entries, as when another namespace changes the shared
+                // neighbor table. So a dump that differs from our copy is checked by a second dump.
                 let is_torn = interrupted || tables.sizes() != before;
                 self.losses.add("tables", tables.turned_away);
                 let is_large = tables.routes.count() > MANY_ROUTES;

@@ -12,14 +12,15 @@ pub struct Activity {
     pub workload: u64,
     pub syns_sent: u64,
     pub syn_acks_received: u64,
-    /// Acknowledgements of a sample of the other segments that we sent.
+    /// ACKs for data that we sent. The programs follow only some segments.
     pub acks_received: u64,
-    /// Answers to probes, whether or not our firewall let them in.
+    /// Answers to neighbor probes, counted before our firewall can drop them.
     pub adverts_received: u64,
     pub resets_received: u64,
 }
 
-/// What a verdict needs of it. With every count, a recording of 5,000 busy peers would double.
+/// The part of an [`Activity`] that verdicts need. Storing every count would double the size of a
+/// recording with 5,000 busy peers.
 #[derive(Serialize, Deserialize)]
 struct RecordedActivity {
     syns_sent: u64,
@@ -80,7 +81,7 @@ pub struct Volume {
 }
 
 impl Volume {
-    /// What a running sum has gained.
+    /// The growth of a running total.
     pub fn since(self, before: Self) -> Self {
         Self {
             packets: self.packets.saturating_sub(before.packets),
@@ -96,7 +97,7 @@ impl std::ops::AddAssign for Volume {
     }
 }
 
-/// Towards this node's pods, and from them.
+/// One value for packets to this node's pods, and one for packets from them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Directions<T> {
     pub inbound: T,

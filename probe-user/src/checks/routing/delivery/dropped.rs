@@ -8,14 +8,15 @@ use crate::base::net::{Ifindex, MacAddress, Vni};
 use crate::base::tables::Tables;
 use crate::base::text::{StaticName, static_name};
 
-/// The kernel's name for why it dropped a packet, as `NETFILTER_DROP`.
+/// The kernel's name for why it dropped a packet, such as `NETFILTER_DROP`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Reason(#[serde(deserialize_with = "static_name")] pub StaticName);
 
 impl Reason {
-    /// Older kernels give this for most drops.
+    /// Older kernels give this reason for most drops.
     pub const UNSPECIFIED: Self = Self("NOT_SPECIFIED");
-    /// Our own name, for a pod's SYN on a kernel that cannot tell a policy from a fault.
+    /// Not a kernel name. Marks a pod's SYN that was dropped on a kernel whose reasons cannot tell
+    /// a network policy from a fault.
     pub const UNKNOWN: Self = Self("UNKNOWN");
     pub const NETFILTER: Self = Self("NETFILTER_DROP");
     pub const NO_FDB_ENTRY: Self = Self("NO_TX_TARGET");
@@ -41,11 +42,13 @@ impl Reason {
         of_queues.iter().any(|it| self.0.starts_with(it))
     }
 
-    /// True if a pod's SYN may be dropped for it on purpose, or for want of a remote pod.
+    /// True if a healthy node may drop a pod's SYN for this reason: by policy, or because the
+    /// remote pod does not exist.
     pub fn may_be_harmless(self, inbound: bool) -> bool {
         let is_lookup = self.0.starts_with("NEIGH_") || self == Self::NO_FDB_ENTRY;
-        // Where a kernel names the faults, what it leaves unspecified is a policy agent's verdict on
-        // a queued packet. Elsewhere that has become `UNKNOWN`. `IP_INHDR` is a traceroute's.
+        // On a kernel that has a reason for every fault, an unspecified drop is a policy agent's
+        // verdict on a queued packet. On other kernels such a drop is `UNKNOWN` by now. `IP_INHDR`
+        // comes from traceroute.
         self.is_firewall()
             || self == Self::UNSPECIFIED
             || self.0 == "IP_INHDR"
@@ -65,13 +68,13 @@ pub struct Dropped {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Packet {
-    /// A tunnel packet. A stranger's has no host.
+    /// A tunnel packet. `host` is `None` if the other end is not a known peer.
     Outer {
         host: Option<IpAddr>,
         port: u16,
         vni: Vni,
     },
-    /// A pod's packet, with what is known of its far end.
+    /// A pod's packet, with what is known of the remote end.
     Inner {
         device: Ifindex,
         forwarded: bool,
@@ -85,14 +88,15 @@ pub enum Packet {
 /// A pod's packet that would have opened a TCP connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DroppedSyn {
-    /// Its address at this end.
+    /// The SYN's address on this node.
     pub local: IpAddr,
-    /// The device that it was dropped on.
+    /// The device that dropped the SYN.
     pub on: Ifindex,
 }
 
 impl Dropped {
-    /// The device and the MAC that had no FDB entry. Older kernels do not give that as the reason.
+    /// The device and the MAC, if the packet was dropped for lack of an FDB entry. Older kernels
+    /// give no reason for such a drop, so the FDB is checked too.
     pub fn l2_miss(&self, tables: &Tables) -> Option<(Ifindex, MacAddress)> {
         let Packet::Inner {
             device,

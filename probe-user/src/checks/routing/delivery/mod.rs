@@ -1,6 +1,8 @@
-//! What probes and real traffic show of one path: does it work, is it silent, or does it lose packets?
+//! What probes and real traffic show about one path: does it work, is it silent, or does it lose
+//! packets?
 //!
-//! It does no I/O, and knows no network plugin, device or transport.
+//! This folder does no I/O, knows no network plugin or transport, and imports no other folder of
+//! `routing`.
 
 mod activity;
 mod dropped;

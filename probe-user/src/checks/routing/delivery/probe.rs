@@ -5,10 +5,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};
 
-/// How long a probe is waited for. Under a second, when TCP would send its SYN again.
+/// A probe's timeout. It is under a second, after which TCP would retransmit a probe's SYN.
 pub const PROBE_PATIENCE: Duration = Duration::from_millis(900);
 
-/// A way to ask a peer for an answer.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray, Serialize, Deserialize,
 )]
@@ -21,25 +20,28 @@ pub enum Method {
     Echo,
     /// A TCP SYN through the tunnel. A reset is an answer.
     Tcp,
-    /// A packet that runs out of hops on the peer, before its firewall's input chain.
+    /// A packet whose TTL expires on the peer, before it reaches the firewall's input chain.
     Expiry,
     HostEcho,
     HostTcp,
-    /// A ping through the tunnel that the underlay takes for one of several flows.
+    /// A ping through the tunnel that the underlay hashes as one of several flows.
     Flow,
-    /// For the peer's tunnel address, by the way that pods' packets take around the tunnel.
+    /// A ping for the peer's tunnel address, along the route that takes pods' packets around the
+    /// tunnel. `DetourTcp` is a SYN along the same route.
     DetourEcho,
     DetourTcp,
-    /// A packet through the tunnel that the peer would route back to us, and that runs out of hops there.
+    /// A packet through the tunnel that the peer would route back to us, but whose TTL expires
+    /// there.
     Bounce,
-    /// A ping through the tunnel, with one hop left, for one address of the peer's ranges.
+    /// A ping through the tunnel, with a TTL of 1, for one address of the peer's pod ranges.
     Scan,
-    /// The same two on a direct route, where the other probes go to the host.
+    /// `Bounce` and `Scan` for a direct route, where all other probes go to the host's address.
     RangeBounce,
     RangeScan,
     /// A ping for the peer's health endpoint.
     Endpoint,
-    /// ARP through the tunnel for whichever of a silent peer's first two addresses is not probed.
+    /// ARP through the tunnel for a silent peer's other address: its bridge if probes go to its
+    /// tunnel address, and the reverse.
     OtherAddress,
 }
 
@@ -51,7 +53,7 @@ impl Method {
         )
     }
 
-    /// True if it is sent with one hop left.
+    /// True if the probe is sent with a TTL of 1.
     pub fn expires(self) -> bool {
         matches!(
             self,
@@ -64,14 +66,15 @@ impl Method {
 #[serde(rename_all = "snake_case")]
 pub enum Size {
     Small,
-    /// As large as pods' packets on the path may be.
+    /// As large as the largest packet that pods send on the path.
     Full,
     /// A step in the search for the largest packet that passes, in bytes after the inner MAC header.
     Trying(u32),
 }
 
 impl Size {
-    /// The bytes that a probe is padded to, unless that is the full size.
+    /// The size in bytes that a probe is padded to. `None` for the full size, which depends on the
+    /// path.
     pub fn short_of_full(self) -> Option<u32> {
         match self {
             Self::Small => Some(0),
@@ -85,13 +88,14 @@ impl Size {
 pub struct Probe {
     pub method: Method,
     pub size: Size,
-    /// Which one, for [`Method::Flow`]; for a scan, which of the peer's addresses.
+    /// The flow's number for [`Method::Flow`]. For a scan, the position among the peer's pod
+    /// addresses.
     #[serde(default)]
     pub flow: u8,
 }
 
 impl Probe {
-    /// Whether it tries a size in the search for a path's MTU.
+    /// Whether the probe is a step in the search for a path's MTU.
     pub fn is_of_a_search(self) -> bool {
         matches!(self.size, Size::Trying(_))
     }

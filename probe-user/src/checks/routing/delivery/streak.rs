@@ -31,16 +31,16 @@ impl Streak {
     }
 }
 
-/// How probes of one kind have fared.
+/// The last answer to probes of one kind, and the losses since.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Trial {
     pub answered: Option<Moment>,
-    /// The probes lost since, from when the first was sent until the last was given up.
+    /// Spans from when the first lost probe was sent until the last timed out.
     pub lost: Option<Streak>,
 }
 
 impl Trial {
-    /// Probes that leave together count as one try: one answer outweighs its companions' loss.
+    /// Probes sent within this time of each other are one try, which succeeds if any is answered.
     pub(super) const TOGETHER: Duration = Duration::from_millis(400);
 
     pub fn answer(&mut self, now: Moment) {
@@ -73,8 +73,8 @@ impl Trial {
     }
 }
 
-/// Notices the end of an outage that hit every peer. Thousands of them cannot be probed again at
-/// once, and until they are, their old losses must not become a finding each.
+/// Detects the end of an outage that hit every peer. Thousands of peers cannot be probed again at
+/// once, and meanwhile their old losses must not each become a finding.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Recovery {
     pub last: Option<Moment>,
@@ -94,7 +94,7 @@ impl Recovery {
         }
     }
 
-    /// Whether all of these probes were sent before the outage ended.
+    /// Whether all the lost probes were sent before the outage ended.
     pub fn outdates(&self, lost: Span) -> bool {
         self.ended_outage
             .is_some_and(|ended_outage| lost.last <= ended_outage + PROBE_PATIENCE)

@@ -10,7 +10,7 @@ impl Observations {
         if !overlay.is_confirmed || overlay.transport.is_sampled() {
             return;
         }
-        // One that never got its peers back is still owed them.
+        // Keep the earlier device's peers if they were never restored.
         if let Some(earlier) = overlay
             .predecessor
             .clone()
@@ -67,7 +67,7 @@ impl Observations {
             overlay.predecessor.take_if(|gone| {
                 let is_back =
                     |path: &Path| path.address().is_some_and(|it| gone.peers.contains(&it));
-                // In a network that was made anew, the peers may all have other addresses.
+                // In a recreated network, all peers may have new addresses.
                 gone.is_replaced(tables)
                     || 2 * paths.len() >= gone.peers.len()
                     || paths.iter().any(is_back)

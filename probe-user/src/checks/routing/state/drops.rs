@@ -9,7 +9,7 @@ use crate::checks::routing::delivery::{DropEvidence, Dropped, Packet, Reason, St
 use crate::checks::routing::topology::{LocalPods, Overlay, Place};
 
 impl Observations {
-    /// `conntrack` is how full that table was at the time, if it was read.
+    /// `conntrack` is how full the conntrack table was at the time, if it was read.
     pub fn dropped(&mut self, dropped: &Dropped, conntrack: Option<Conntrack>, now: Moment) {
         let Dropped {
             reason,
@@ -101,7 +101,7 @@ impl Overlay {
         else {
             return;
         };
-        // An uplink's drops are seen for the peers of every device.
+        // Drops on an uplink include packets for the peers of every other device.
         if self.transport.is_sampled()
             && remote.is_none_or(|it| self.owner_of(tables, it).is_none())
         {
@@ -115,7 +115,8 @@ impl Overlay {
             count,
             ..
         } = *dropped;
-        // Outside clients and stale addresses may rightly be turned away.
+        // Only SYNs of known pods count. Packets for outside clients and stale addresses may
+        // rightly be dropped.
         let syn = syn.filter(|syn| pods.with_address(syn.local).is_some());
         if let Some((syn, remote)) = syn.zip(remote).filter(|_| !reason.may_be_harmless(inbound)) {
             let place = Place {

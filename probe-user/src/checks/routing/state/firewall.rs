@@ -1,4 +1,4 @@
-//! The netfilter rules that drop or masquerade, and which of them have been busy.
+//! The netfilter rules that drop or masquerade, and how many packets each has dropped lately.
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -18,11 +18,11 @@ pub enum Hook {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
-    /// Or reject.
+    /// Drops or rejects.
     Drop,
-    /// A program decides.
+    /// Queues the packet for a program to decide.
     Queue,
-    /// Or any other change of the source address.
+    /// Masquerades, or changes the source address in any other way.
     Masquerade,
 }
 
@@ -37,16 +37,16 @@ pub struct FirewallTable {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FirewallRule {
-    /// Where packets start that can reach it.
+    /// The hook from which packets can reach the rule.
     pub hook: Hook,
     pub table: FirewallTable,
     pub chain: String,
-    /// Its number in the chain, from 1. `None` for the chain's policy.
+    /// The rule's number in the chain, from 1. `None` for the chain's policy.
     pub position: Option<usize>,
     pub effect: Effect,
-    /// `None` if it has no counter.
+    /// `None` if the rule has no counter.
     pub packets: Option<u64>,
-    /// An IPv4 source that it asks for, and whether that test is negated.
+    /// The IPv4 source range that the rule matches, and whether the match is negated.
     pub source: Option<(IpNet, bool)>,
     pub tests_mark: bool,
 }
@@ -61,16 +61,17 @@ pub struct Nat {
 /// What readings of the ruleset have shown since the present run of drops began.
 #[derive(Clone, Debug, Default)]
 pub struct Suspects {
-    /// Each with the packets that it has counted since the first reading.
+    /// Each rule, with the growth of its counter since the first reading.
     pub rules: Vec<(FirewallRule, u64)>,
     pub readings: u32,
-    /// Whether one has been asked for.
+    /// Whether a reading has been requested.
     pub is_awaited: bool,
-    /// The pods' packets that were seen to be dropped since the first reading came in.
+    /// Pods' packets dropped since the first reading arrived.
     forward_drops: u64,
-    /// How many they were when the latest came in.
+    /// The value of `forward_drops` when the latest reading arrived.
     drops_at_reading: u64,
-    /// And when the one before it did. Only those are sure to be in the latest one's counters.
+    /// Drops counted before the previous reading arrived. Only these drops are sure to be in the
+    /// latest reading's counters.
     pub counted_drops: u64,
     /// Why the latest reading failed.
     pub failure: Option<String>,

@@ -22,11 +22,11 @@ use crate::checks::routing::topology::{
 pub enum Input {
     /// A notification about one of the kernel's tables.
     Change(Change),
-    /// A reading of all the tables begins. Its entries replace the old ones when it ends.
+    /// A dump of all the tables begins. The dump replaces the old entries when it ends.
     SnapshotBegan,
     SnapshotEntry(Change),
     SnapshotEnded,
-    /// The peers are to be derived from the tables again. This comes once a second at most.
+    /// Derive the peers from the tables again. Sent at most once a second.
     Refresh,
     Sysctls(Ifindex, Sysctls),
     Flannel(Option<FlannelLease>),
@@ -36,23 +36,24 @@ pub enum Input {
     PodAddresses(Ifindex, Vec<IpNet>),
     /// The MTU at the far end of this link.
     PodMtu(Ifindex, u32),
-    /// Packets are being dropped, and the ruleset is to be read. Nothing is blamed before that.
+    /// Packets are being dropped, and the ruleset will be read. No rule is blamed until the reading
+    /// arrives.
     RulesAwaited,
-    /// A reading of the rules that may be dropping packets, or why there is none.
+    /// The rules that may be dropping packets, or why they could not be read.
     DroppingRules(Result<Vec<FirewallRule>, String>),
     Nat(Option<Nat>),
     Roster(RosterChange),
     WireGuard(Ifindex, WireGuardDevice),
-    /// WireGuard's latest with a peer that is silent.
+    /// WireGuard's last handshake with a silent peer.
     Handshake(PeerId, Handshake),
     PluginMap(Option<PluginMap>),
     /// The sysctl that turns forwarding off, on a node with pods and no overlay.
     ForwardingOff(Option<String>),
-    /// Whether the packet programs are on this overlay, where they are not always.
+    /// Whether packets are being captured on an overlay that is captured only on demand.
     Sampling(Ifindex, bool),
-    /// And whether they are on pods' own links.
+    /// Whether packets are being captured on the pods' own links.
     SamplingPods(bool),
-    /// Whether they see only samples of the traffic of this tunnel.
+    /// Whether the packet programs see this tunnel's traffic for only part of each second.
     Skimming(Ifindex, bool),
 
     /// One second of a peer's packets.
@@ -62,7 +63,7 @@ pub enum Input {
     /// Netfilter has let new connections through this tunnel pass, in these directions.
     Opened(Ifindex, Directions<bool>),
     Arrival(Ifindex, Arrival),
-    /// With the state of the conntrack table at the time, if that was read.
+    /// Dropped packets, and how full the conntrack table was at the time, if it was read.
     Dropped(Dropped, Option<Conntrack>),
     /// This many lookups of a neighbor failed.
     Missed(Ifindex, IpAddr, u64),
@@ -74,15 +75,15 @@ pub enum Input {
         port_is_closed: bool,
     },
 
-    /// Whether probes are sent. They are not until this says so.
+    /// Whether probes are sent. False until the first such input.
     Probing(bool),
     /// Probes to this peer have been queued.
     Visited(PeerId),
-    /// From its sending to the answer.
+    /// The span runs from the sending of the probe to its answer.
     Answered(PeerId, Probe, Span),
-    /// From its sending until it was given up.
+    /// The span runs from the sending of the probe to its timeout.
     Lost(PeerId, Probe, Span),
-    /// The answer to a probe that expired came from this address.
+    /// The answer to a probe with a TTL of 1 came from this address.
     AnsweredFrom(PeerId, IpAddr),
     /// A search has found the largest inner packet that passes.
     LargestPacket(PeerId, u32),

@@ -1,4 +1,8 @@
-//! Everything that is known about routing between nodes. No I/O: it changes only by an [`Input`].
+//! Everything that is known about routing between nodes. It changes only by an [`Input`] and by the
+//! passing of time.
+//!
+//! This folder does no I/O and holds no verdict. Of `routing`, it imports only `delivery` and
+//! `topology`.
 
 mod agents;
 mod deleted;
@@ -35,15 +39,15 @@ use crate::base::tables::{Change, Link, LinkKind, Tables, Vxlan};
 pub struct Observations {
     pub tables: Tables,
     pub overlays: BTreeMap<Ifindex, Overlay>,
-    /// Whether the overlays are behind the tables.
+    /// True when `overlays` is older than the tables.
     stale: bool,
-    /// When they will count as that, after a change that is unlikely to concern them.
+    /// When `overlays` becomes stale, after a change that is unlikely to concern any peer.
     stale_from: Option<Moment>,
-    /// Whether the pods are.
+    /// True when `pods` is older than the tables.
     pods_are_stale: bool,
     /// Overlays whose device was deleted, and that nothing has replaced.
     pub deleted: Vec<DeletedDevice>,
-    /// A reading of the tables that is not whole yet.
+    /// A dump of the tables that is still in progress.
     snapshot: Tables,
     pub flannel: Option<FlannelLease>,
     /// The names of the network plugins' agents that run. `None` if processes cannot be seen.
@@ -55,15 +59,15 @@ pub struct Observations {
     pub roster: Roster,
     pub own: OwnNetwork,
     pub listings: Listings,
-    /// `None` until it has been read, and if it cannot be.
+    /// `None` until the NAT rules have been read, and if they cannot be read.
     pub nat: Option<Nat>,
     pub suspects: Suspects,
     /// Known peers' tunnel packets that netfilter has dropped.
     filtered_tunnel_packets: Option<Streak>,
     pub is_probing: bool,
-    /// Overlay packets that were dropped for want of room in the neighbor table.
+    /// Overlay packets that were dropped because the neighbor table was full.
     pub neighbor_overflows: Option<Streak>,
-    /// Those that netfilter dropped while the conntrack table was full.
+    /// Overlay packets that netfilter dropped while the conntrack table was full.
     pub conntrack_overflows: Option<(Conntrack, Streak)>,
     pub blind: Vec<String>,
 }
@@ -83,7 +87,7 @@ pub struct Conntrack {
 }
 
 impl Conntrack {
-    /// Entries come and go, so a table that turns packets away may read a little under its limit.
+    /// Entries come and go, so a table that drops packets may read a little under its limit.
     pub fn is_full(self) -> bool {
         self.max > 0 && self.count.saturating_add(2 + self.max / 200) >= self.max
     }
@@ -96,7 +100,7 @@ pub struct PeerId {
     pub name: PeerName,
 }
 
-/// Names a peer as its packets do.
+/// Identifies a peer by what the packet programs see in its packets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Counterpart {
@@ -111,7 +115,7 @@ impl Observations {
         match &change {
             Change::LinkGone { index, moved_away } => {
                 self.pods.forget(*index);
-                // Its index may come back as another device's before the next refresh.
+                // Another device may get the same index before the next refresh.
                 self.listings.wireguard.remove(index);
                 if let Some(overlay) = self.overlays.remove(index).filter(|_| !moved_away) {
                     self.record_deleted(overlay);
@@ -144,7 +148,8 @@ impl Observations {
         self.stale
     }
 
-    /// Derives the overlays from the tables, if those have changed. Returns whether they had.
+    /// Derives the overlays and the pods from the tables, if the tables have changed. Returns
+    /// whether they had changed.
     pub fn refresh(&mut self, now: Moment) -> bool {
         if !self.needs_refresh() {
             return false;
@@ -195,10 +200,10 @@ impl Observations {
         let mut before = std::mem::take(&mut self.overlays);
         let tunnels = sources.tunnels(&before);
         self.overlays = sources.overlays_among(tunnels, &mut before, now);
-        // A peer is routed directly only if no tunnel has it.
+        // A peer is routed directly only if no tunnel leads to it.
         let uplinks = sources.uplinks(&self.overlays, &before);
         (self.overlays).extend(sources.overlays_among(uplinks, &mut before, now));
-        // One that has only been put into a bridge is not gone.
+        // A device that was only added to a bridge is not deleted.
         before.retain(|index, _| !self.tables.links.contains_key(index));
         before
             .into_values()
@@ -207,7 +212,7 @@ impl Observations {
         self.find_successors();
     }
 
-    /// That of the overlay whose packets `device` carries.
+    /// The index of the overlay whose packets `device` carries.
     pub fn overlay_index(&self, device: Ifindex) -> Ifindex {
         let Some(link) = self.tables.links.get(&device) else {
             return device;
@@ -231,7 +236,8 @@ impl Observations {
         self.overlays.get_mut(&self.overlay_index(device))
     }
 
-    /// Whether it is a spare device: it has only an FDB, and another carries the pods of its family.
+    /// Whether the overlay's device is unused: it has only FDB entries, and another device carries
+    /// the pods of the same address family.
     pub fn is_spare(&self, overlay: &Overlay) -> bool {
         let family =
             |overlay: &Overlay| Some(self.tables.fdb_of(overlay.index).next()?.1.is_ipv4());
@@ -240,7 +246,8 @@ impl Observations {
         !overlay.is_confirmed && self.overlays.values().any(does_its_work)
     }
 
-    /// Ends the streaks that have paused. Their gap lets a finding close within the hold and 5 s.
+    /// Ends the streaks that have paused. The allowed pause lets a finding close within the hold
+    /// plus 5 s.
     pub fn age(&mut self, hold: Duration, now: Moment) {
         let gap = hold.saturating_add(Duration::from_secs(2));
         self.stale |= self.stale_from.is_some_and(|at| at <= now);
@@ -262,7 +269,7 @@ impl Observations {
         }
     }
 
-    /// True while it is worth reading the ruleset, to learn what drops them.
+    /// True while netfilter drops overlay packets, so that the ruleset is worth reading.
     pub fn has_netfilter_drops(&self) -> bool {
         self.filtered_tunnel_packets.is_some()
             || self.pod_drops.has_netfilter_drops()
@@ -291,7 +298,8 @@ impl Observations {
             let owner = overlay
                 .owner_of(&self.tables, address)
                 .filter(|_| overlay.with_host(address).next().is_none());
-            // A peer that has lost its route is known by its gateway, or by the subnet around that.
+            // A peer that has lost its route is recognised by its gateway, or by the gateway's
+            // subnet.
             let is_near = |gateway: IpAddr| network_around(gateway, 24, 64).contains(&address);
             let is_meant = |(at, path): &(usize, &Path)| {
                 let is_unrouted = owner.is_none() && path.entries.routing != Routing::Tunnel;
@@ -351,7 +359,7 @@ impl Observations {
             overlay.forwarding.note_tcp_round_trip();
         }
         for at in positions {
-            // Traffic is counted by MAC, so it cannot be told which of two clones it proves.
+            // Traffic is counted by MAC, so it proves neither of two peers that share a MAC.
             let is_shared = overlay.clone_of(&overlay.paths[at]).is_some();
             let path = &mut overlay.paths[at];
             path.sent += activity.sent;
@@ -362,7 +370,6 @@ impl Observations {
         }
     }
 
-    /// Notes that a packet from another device was forwarded into the tunnel.
     pub fn forwarded(&mut self, device: Ifindex) {
         if let Some(overlay) = self.overlay_of(device) {
             overlay.forwarding.forwarded();
@@ -390,7 +397,8 @@ impl Observations {
         port_is_closed: bool,
         now: Moment,
     ) {
-        // Our own kernel sends one when it cannot resolve the next hop, which is a drop as well.
+        // Our own kernel sends an ICMP error when it cannot resolve the next hop, and already
+        // reports a drop.
         if self.tables.holder_of(by).is_some() {
             return;
         }

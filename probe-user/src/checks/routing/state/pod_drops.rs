@@ -1,5 +1,5 @@
-//! Packets that die at pods' own links, where no device or range tells which are for other nodes: on
-//! a cloud's routes without peers, and with Weave.
+//! Packets that are dropped at pods' own links. These links are watched where no device or range
+//! shows which packets are for other nodes: on cloud routes without known peers, and with Weave.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,9 +10,10 @@ use crate::base::net::{Ifindex, MacAddress, is_routable};
 use crate::checks::routing::delivery::{Directions, Dropped, Packet, Reason, Streak};
 use crate::checks::routing::topology::Transport;
 
-/// Each costs two programs during a sample. A firewall hits all pods, and udev the newest.
+/// Each link costs two programs during a capture. The newest links are chosen: a firewall hits all
+/// pods, and udev changes the newest.
 const MAX_LINKS: usize = 32;
-/// A sample that ends this soon has found connections that pass.
+/// A capture that ends this soon has seen connections pass.
 const BRIEF: Duration = Duration::from_secs(3);
 const PAUSE_AFTER_A_BRIEF_SAMPLE: Duration = Duration::from_secs(60);
 const FOR_ANOTHER_MAC: Reason = Reason("OTHERHOST");
@@ -21,12 +22,13 @@ const FOR_ANOTHER_MAC: Reason = Reason("OTHERHOST");
 pub struct PodDrops {
     /// The links that are watched, each with its MAC.
     links: BTreeMap<Ifindex, Option<MacAddress>>,
-    /// The SYNs that netfilter has dropped since it was last seen to let one pass that way.
+    /// The SYNs that netfilter has dropped since it was last seen to let a SYN pass in the same
+    /// direction.
     pub syns: Directions<Option<Streak>>,
     pub is_ipv6: bool,
-    /// For each link, its pod's frames that were addressed to another MAC than it has.
+    /// For each link, the pod's frames that were addressed to a MAC which the link does not have.
     pub misaddressed: BTreeMap<Ifindex, Streak>,
-    /// Since when the packet programs have been on the links.
+    /// Since when packets have been captured on the links.
     pub sampled_since: Option<Moment>,
     pub next_sample: Option<Moment>,
 }
@@ -67,7 +69,7 @@ impl PodDrops {
         both_ways.iter().flatten().any(|it| it.count >= 2)
     }
 
-    /// To the kernel programs a pod's link is a tunnel, so what they call inbound is from the pod.
+    /// The kernel programs treat a pod's link as a tunnel, so their "inbound" means from the pod.
     pub(super) fn record(&mut self, dropped: &Dropped, now: Moment) {
         let Packet::Inner {
             device,
@@ -96,7 +98,7 @@ impl PodDrops {
         }
     }
 
-    /// `opened` is as the kernel programs see it.
+    /// In `opened`, inbound means from the pod.
     pub(super) fn opened(&mut self, device: Ifindex, opened: Directions<bool>) {
         if self.links.contains_key(&device) {
             self.syns.inbound.take_if(|_| opened.outbound);
@@ -109,7 +111,7 @@ impl PodDrops {
             self.next_sample = Some(now + PAUSE_AFTER_A_BRIEF_SAMPLE);
         }
         self.sampled_since = is_on.then_some(now);
-        // What was dropped while nothing could be seen to pass proves nothing.
+        // Drops prove nothing for a time in which passing packets were not seen.
         for streak in [&mut self.syns.inbound, &mut self.syns.outbound]
             .into_iter()
             .flatten()

@@ -1,6 +1,7 @@
-//! Works out why a packet was dropped, where the kernel has no reason for it.
+//! Works out why a packet was dropped, where the kernel gives no reason.
 //!
-//! Where it died leaves a few candidates. Each of those has a counter, which must have grown.
+//! The place of the drop leaves a few possible reasons. Each has a kernel counter, which must have
+//! grown.
 
 use std::net::IpAddr;
 
@@ -8,7 +9,7 @@ use crate::base::net::Ifindex;
 use crate::base::tables::Tables;
 use crate::checks::routing::delivery::{Dropped, Packet, Reason};
 
-/// How far a packet got. Those that died at a filter hook have their reason already.
+/// How far a packet got before it was dropped. A drop at a filter hook already has its reason.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     BeforeRouting {
@@ -31,7 +32,7 @@ pub enum Sign {
 }
 
 impl Dropped {
-    /// `is_shown` may be costly, and is asked last.
+    /// `is_shown` may be costly, so it is called last.
     pub fn likely_reason(
         &self,
         stage: Stage,
@@ -52,7 +53,7 @@ impl Dropped {
             } => {
                 let way_back = tables.host_route_to(source).and_then(|it| it.device());
                 let may_fail_reverse_path = source.is_ipv4() && way_back != Some(entrance);
-                // Routing would have taken it, so netfilter or tc has not let it get there.
+                // Routing would have accepted the packet, so netfilter or tc dropped it first.
                 let is_stopped =
                     is_outer && !may_fail_reverse_path && tables.holder_of(destination).is_some();
                 if self.inbound && may_fail_reverse_path && is_shown(Sign::ReversePathDrops) {

@@ -13,8 +13,8 @@ use crate::base::clock::Moment;
 use crate::base::net::{Ifindex, is_one_address, is_routable};
 use crate::base::tables::{Change, LinkKind, Route};
 
-/// Each of these beyond the first few adds a second of waiting. That keeps the work under a
-/// thousandth of a core.
+/// Past `FEW_ROUTES`, the wait grows by a second for every so many routes. This keeps the work
+/// under a thousandth of a core.
 const ROUTES_FOR_A_SECOND: usize = 100;
 const FEW_ROUTES: usize = 300;
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
@@ -28,7 +28,7 @@ pub(super) enum Urgent {
 }
 
 impl Observations {
-    /// To be asked before the change is applied.
+    /// Call this before applying the change.
     pub(super) fn urgency(&self, change: &Change) -> Urgent {
         let pods_if = |is_a_pods| {
             if is_a_pods {

@@ -1,4 +1,4 @@
-//! A flannel-like cluster as one node sees it. A second of it takes microseconds.
+//! A flannel-like cluster as one node sees it. A simulated second takes microseconds.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
@@ -26,7 +26,7 @@ pub const DEVICE: Ifindex = Ifindex(3);
 pub const BRIDGE: Ifindex = Ifindex(4);
 pub const PORT: u16 = 8472;
 
-/// A node's number. We are 0.
+/// A node's number. The node under test is 0.
 pub type Node = u16;
 
 pub fn host(node: Node) -> IpAddr {
@@ -50,7 +50,7 @@ pub fn mac(node: Node) -> MacAddress {
     MacAddress([2, 0, 0, 0, high, low])
 }
 
-/// By the first that it has of a MAC, a host and a gateway.
+/// The node that the entries belong to, by their MAC, or else their host, or else their gateway.
 fn node_of(entries: Entries) -> Node {
     let bits = |address| match address {
         IpAddr::V4(address) => address.to_bits(),
@@ -129,19 +129,19 @@ pub enum Table {
 
 pub const TABLES: [Table; 3] = [Table::Neighbor, Table::Fdb, Table::Route];
 
-/// What lies between us and a peer, and what our pods ask of it.
+/// The network between us and a peer, and the traffic that our pods send over it.
 #[derive(Clone, Debug, Default)]
 pub struct Wire {
     /// The kinds of probe that get no answer.
     pub ignored: Vec<Method>,
     /// The largest inner packet that passes, if there is a limit.
     pub largest: Option<u32>,
-    /// Whether our pods dial its pods each second, and whether that fails.
+    /// Whether our pods connect to the peer's pods each second, and whether the connections fail.
     pub dialled: bool,
     pub refuses_dials: bool,
     /// The share of round trips that are lost at random.
     pub loss: f64,
-    /// The flows that a bad path among several loses, one bit each.
+    /// The flows that a bad ECMP path loses, one bit each.
     pub dead_flows: u16,
 }
 
@@ -198,7 +198,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// With the peers 1 to `peers`, before the first second.
+    /// A cluster with the peers 1 to `peers`, before its first second.
     pub fn of(peers: Node) -> Self {
         let mut cluster = Self::without_overlay();
         cluster.apply(Change::Link(BRIDGE, link("cni0", LinkKind::Bridge)));
@@ -235,7 +235,7 @@ impl Cluster {
         cluster
     }
 
-    /// One that has been healthy for a while.
+    /// A cluster that has been healthy for a while.
     pub fn running(peers: Node) -> Self {
         let mut cluster = Self::of(peers);
         cluster.stays_quiet(5);
@@ -379,7 +379,7 @@ impl Cluster {
         ));
     }
 
-    /// One second, with `happen` for what the kernel programs report in it.
+    /// Simulates one second. `happen` gives what the kernel programs report in that second.
     pub fn tick(&mut self, happen: impl FnOnce(&mut Self)) {
         self.now = self.now + Duration::from_secs(1);
         self.give(Input::Probing(self.active));
@@ -410,7 +410,7 @@ impl Cluster {
         let verdict = self.step.assess(self.now);
         (self.state, self.findings, self.detail) =
             (verdict.state, verdict.findings.to_vec(), verdict.detail);
-        // This triples the cost of a second.
+        // The comparison triples the cost of a simulated second.
         let is_small = (self.seen().overlays.values()).all(|it| it.paths.len() <= 200);
         if is_small && self.now.since(Moment::BOOT).as_secs().is_multiple_of(5) {
             self.assert_that_calm_changes_nothing();
@@ -420,7 +420,8 @@ impl Cluster {
         }
     }
 
-    /// Passing calm paths by is only a saving: looking at all gives the same verdicts and probes.
+    /// Skipping calm paths only saves time: looking at every path gives the same verdicts and
+    /// probes.
     fn assert_that_calm_changes_nothing(&mut self) {
         let (schedule, now) = (&self.schedule, self.now);
         let policy = Policy {
@@ -451,7 +452,7 @@ impl Cluster {
         assert_eq!(decide(seen), seen.without_calm(decide));
     }
 
-    /// From 0 to 1, the same in every run.
+    /// A random number from 0 to 1. The sequence is the same in every run.
     pub fn chance(&mut self) -> f64 {
         self.random = self
             .random
@@ -517,8 +518,8 @@ impl Cluster {
         self.finds_while(cause, subject, |_| {})
     }
 
-    /// Nothing is found within the hold. This alone is found within 5 s of it, or up to 3 s later
-    /// on an idle link, and stays.
+    /// Asserts that nothing is found within the hold, and that only this finding then opens and
+    /// stays. It must open within 5 s of the hold, or up to 3 s later on an idle link.
     #[track_caller]
     pub fn finds_while(
         &mut self,

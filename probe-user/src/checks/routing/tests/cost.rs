@@ -1,4 +1,4 @@
-//! What keeps the check cheap and quick must cost no verdict.
+//! The savings that keep the check cheap and quick must not change any verdict.
 
 use std::net::Ipv4Addr;
 use std::time::Duration;
@@ -40,7 +40,7 @@ fn lost_tcp_ends_skimming_though_no_sample_holds_a_syn() {
     cluster.path(1).ignored.push(Method::Tcp);
     cluster.stays_quiet(4);
     assert!(!is_skimmable(&cluster));
-    // No pod has called, so it is a host's firewall.
+    // No pod has tried to connect, so a host firewall explains the lost probes.
     cluster.stays_quiet(20);
     assert!(is_skimmable(&cluster));
 }

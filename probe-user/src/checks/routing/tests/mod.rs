@@ -1,4 +1,5 @@
-//! The rules and the schedule of probes, together, against a simulated network and clock.
+//! Tests the rules and the probe schedule together, against a simulated network and clock, with no
+//! I/O.
 
 mod blocks;
 mod causes;

@@ -1,4 +1,4 @@
-//! Faults that take part of the packets, or part of the time.
+//! Faults that hit only some packets, or only some of the time.
 
 use std::collections::BTreeSet;
 
@@ -144,7 +144,7 @@ fn uplink_that_flaps_is_a_finding_about_the_device() {
 fn loss_to_many_peers_stays_found_and_closes_soon_after_its_end() {
     for (peers, dialled) in [(8, true), (32, false), (32, true), (200, true)] {
         for (loss, dead_flows) in [(0.2, 0), (0.4, 0), (0.0, 0x0f0f)] {
-            // Only traffic makes the flows of so many peers worth a probe.
+            // Among so many peers, only a peer with traffic gets flow probes.
             if dead_flows != 0 && !dialled {
                 continue;
             }

@@ -19,13 +19,13 @@ const PATH_CAUSES: [Cause; 4] = [
 /// What happens in a healthy cluster, to one node.
 #[derive(Clone, Debug)]
 enum Step {
-    /// It joins if it is out, and leaves if it is in: one table at a time, with these pauses.
+    /// The node joins if it is out, and leaves if it is in: one table at a time, with these pauses.
     Move(Vec<Table>, [u64; 3]),
     Traffic {
         dialled: bool,
         denied: bool,
     },
-    /// It reboots or its cable is swapped, well within the hold.
+    /// The node reboots or its cable is swapped, for much less than the hold.
     Blip(u64),
     Wait(u64),
 }
@@ -89,7 +89,7 @@ proptest! {
         };
         let mut disturbances = 0;
         for (node, step) in steps {
-            // A third in quick succession would be a fault that comes and goes.
+            // A third outage in quick succession would be a flapping link.
             disturbances += u32::from(matches!(step, Step::Move(..) | Step::Blip(_)));
             if disturbances == 3 {
                 pass(&mut cluster, 4 * HOLD, &members);
@@ -178,7 +178,8 @@ proptest! {
         }
         cluster.stays_quiet(pause);
 
-        // It may be found sooner, as the sequel of a fault whose end no probe has seen.
+        // The fault may be found sooner, if it continues an earlier fault whose end no probe has
+        // seen.
         strike(cluster.path(1), second);
         (0..HOLD + 8).for_each(|_| cluster.tick(|_| {}));
         prop_assert_eq!(cluster.brief(), [(second, host(1).to_string())]);

@@ -43,7 +43,7 @@ fn object(node: Node) -> Object {
     }
 }
 
-/// Ours, and those of the peers 1 to `peers`.
+/// Our own Node, and the Nodes of the peers 1 to `peers`.
 fn objects(peers: Node) -> Vec<Object> {
     (0..=peers).map(object).collect()
 }
@@ -81,7 +81,7 @@ fn with_roster(peers: Node, objects: &[Object]) -> Cluster {
     cluster
 }
 
-/// Peer 3 breaks, and the roster is read when that has been noticed.
+/// Peer 3 breaks, and the roster is read once the failure has been noticed.
 fn after_outage(objects: &[Object], outage: fn(&mut Wire)) -> Cluster {
     let mut cluster = with_roster(3, &self::objects(3));
     outage(cluster.path(3));
@@ -156,7 +156,7 @@ fn a_node_that_has_just_joined_gets_two_minutes() {
     for node in &mut nodes[3..] {
         (node.details.age, node.details.ready_for) = (Duration::ZERO, Some(Duration::ZERO));
     }
-    // One is not in the tables yet, and the other does not answer yet.
+    // One new node is not in the tables yet, and the other does not answer yet.
     let mut cluster = after_outage(&nodes, Wire::block_tunnel);
     stays_ok_with_note(&mut cluster, "has just started: w3");
     cluster.stays_quiet(55);
@@ -205,7 +205,7 @@ fn nodes_that_rightly_have_no_route_raise_no_alarm() {
         change(&mut nodes[3]);
         with_roster(2, &nodes).stays_quiet(2 * HOLD);
     }
-    // Nor does any node, where the tables list no peer.
+    // If the tables list no peer at all, no node is expected to have a route.
     with_roster(0, &objects(3)).stays_quiet(2 * HOLD);
 }
 
@@ -223,7 +223,7 @@ fn without_annotations_only_a_node_like_those_in_the_tables_is_missed() {
     // The plugin hands out blocks of its own.
     cluster(|it| it.details.ranges = vec!["10.9.0.0/22".parse().unwrap()]).stays_quiet(2 * HOLD);
 
-    // It routes only the nodes of this subnet.
+    // The plugin routes only the nodes of this subnet.
     let mut near_only = cluster(|_| {});
     for node in [1, 2] {
         near_only.add_route(route(host(node).into(), UPLINK, None));
@@ -385,7 +385,7 @@ fn a_host_that_was_never_a_node_is_excused_only_if_nothing_needs_it() {
         host(3),
     );
 
-    // It may be another address of a Node that has not been read yet.
+    // The host may be another address of a Node that has not been read yet.
     let mut nodes = objects(3);
     nodes[3].internal = host(99);
     opens(&mut cluster(&nodes, false), Cause::PeerUnreachable, host(3));

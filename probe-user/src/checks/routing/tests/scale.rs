@@ -1,4 +1,4 @@
-//! Among more peers than can be probed at once.
+//! Faults among more peers than can be probed at once.
 
 use super::cluster::*;
 use crate::checks::routing::collect::probes::schedule::SWEEP_RATE;

@@ -4,7 +4,8 @@ use super::cluster::*;
 use crate::checks::routing::topology::Path;
 use crate::contract::report::{Cause, State};
 
-/// As `check` starts among 200 peers, of which a scraper dials the first in vain.
+/// The start of `check` among 200 peers, while a scraper keeps failing to connect to the first
+/// peer.
 fn beside_a_scraper(scraped: Node) -> Cluster {
     let mut cluster = Cluster::without_overlay_with_hold(5);
     cluster.make_device(200);

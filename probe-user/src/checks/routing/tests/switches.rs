@@ -67,7 +67,7 @@ fn add_weaves_bridge(cluster: &mut Cluster) {
     cluster.add_route(route(address.trunc(), DATAPATH, None));
 }
 
-/// Without its fast datapath, and with a roster of ours and four other Nodes.
+/// Weave without its fast datapath, and with a roster of our own Node and four others.
 fn weave(change: impl FnOnce(&mut [ListedNode])) -> Cluster {
     let mut cluster = Cluster::without_overlay();
     add_weaves_bridge(&mut cluster);

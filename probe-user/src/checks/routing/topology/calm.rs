@@ -1,5 +1,5 @@
-//! Paths about which nothing is open. Nearly all of a large cluster's are, and each second's work
-//! passes them by without reading their evidence.
+//! A path is calm if its evidence holds nothing to look into. Nearly all paths of a large cluster
+//! are calm, and each second's work skips them without reading their evidence.
 
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
@@ -8,14 +8,14 @@ use super::{Overlay, Path};
 use crate::base::clock::Moment;
 use crate::checks::routing::delivery::Evidence;
 
-/// All that matters of a calm path.
+/// The two times that are still needed from a calm path's evidence.
 #[derive(Clone, Copy, Debug)]
 pub struct Calm {
     pub round_trip: Option<Moment>,
     pub visited: Option<Moment>,
 }
 
-/// A path's evidence. Any write to it ends the path's calm.
+/// A path's evidence, and whether the path is calm. Any write to the evidence ends the calm.
 #[derive(Clone, Debug)]
 pub struct Dossier {
     evidence: Box<Evidence>,
@@ -89,14 +89,15 @@ impl Path {
             && !traffic.is_busy(now)
     }
 
-    /// Its entries are new, or it has just come back, and probes have not yet had the time to prove
-    /// it or to find a cause.
+    /// True if the path is new or has just come back, and probes have not yet had time to prove it
+    /// healthy or to find a cause.
     pub fn is_being_tried(&self, now: Moment) -> bool {
         const TIME_TO_DIAGNOSE: Duration = Duration::from_secs(5);
         let evidence = &self.evidence;
         let is_recent = |moment: Moment| now.since(moment) <= TIME_TO_DIAGNOSE;
         let is_new = evidence.changed.is_some_and(is_recent) && evidence.round_trip().is_none();
-        // Where only neighbor probes are answered, they take turns, and a narrow path shows later.
+        // If the peer answers only neighbor probes, small and full-size probes take turns, so an
+        // MTU problem takes longer to show.
         let is_suspect =
             |at| evidence.full_size.too_large.is_some() && now.since(at) <= 2 * TIME_TO_DIAGNOSE;
         let is_back = evidence.awaits_full_size()
@@ -111,7 +112,7 @@ impl Overlay {
         self.paths.iter().filter(|it| it.calm().is_none())
     }
 
-    /// Ends the streaks that have paused for longer than `gap`, and finds the paths that are calm then.
+    /// Ends the streaks that have paused for longer than `gap`, and then marks the calm paths.
     pub fn age_paths(&mut self, gap: Duration, now: Moment) {
         self.end_shared_loss(now);
         let has_mass_outage = self.has_mass_outage();

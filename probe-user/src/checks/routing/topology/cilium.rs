@@ -34,10 +34,10 @@ pub(super) fn own_range(tables: &Tables, ipv6: bool) -> Option<(IpAddr, IpNet)> 
     tables.addresses().find_map(range)
 }
 
-/// Whether the router addresses of `nodes` are reached as their pods are.
+/// Whether Cilium is the pod network, so that the router addresses of `nodes` can be probed.
 ///
-/// Chained on another plugin, Cilium still takes a router address for each node from a pool of its
-/// own. Unless it tunnels, nothing leads to that pool.
+/// Chained on another plugin, Cilium still gives each node a router address from its own pool. No
+/// route leads to that pool unless Cilium tunnels.
 pub(super) fn is_the_pod_network(tables: &Tables, nodes: &[MappedNode]) -> bool {
     let is_tunnelled = |node: &MappedNode| {
         let gateway = tables
@@ -50,7 +50,8 @@ pub(super) fn is_the_pod_network(tables: &Tables, nodes: &[MappedNode]) -> bool 
         || has_own_range_for_all_pods(tables)
 }
 
-/// This decides on a node that has no pod yet: Cilium's chart leaves out that route when it chains.
+/// Decides on a node that has no pod yet. Cilium's chart omits the route to the node's own range
+/// when Cilium is chained.
 fn has_own_range_for_all_pods(tables: &Tables) -> bool {
     let ranges = [false, true].map(|ipv6| own_range(tables, ipv6));
     let ranges = Vec::from_iter(ranges.into_iter().flatten().map(|(_, range)| range));
@@ -60,8 +61,8 @@ fn has_own_range_for_all_pods(tables: &Tables) -> bool {
         && (tables.routed_pods()).all(|(pod, _)| ranges.iter().any(|it| it.contains(&pod)))
 }
 
-/// The largest packet that its pods send. With WireGuard, a route inside each pod holds them to that
-/// device's MTU, and on native routing no route of the host says so.
+/// The largest packet that Cilium's pods send. With WireGuard, a route inside each pod limits
+/// packets to the WireGuard device's MTU. With native routing, no host route shows this limit.
 pub(super) fn pod_mtu(tables: &Tables, pods: &LocalPods) -> Option<u32> {
     let wireguard = tables.links.values().find(|it| it.name == WIREGUARD);
     let of_links = pods.largest_packet(tables, pod_links(tables));

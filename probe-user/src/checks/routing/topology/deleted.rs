@@ -11,15 +11,15 @@ use crate::base::tables::Tables;
 pub struct DeletedDevice {
     pub name: String,
     pub transport: Transport,
-    /// The address that named each.
+    /// The address that identified each peer.
     pub peers: Vec<IpAddr>,
     pub addresses: Vec<IpNet>,
-    /// An address in each of a few peers' ranges.
+    /// One pod address from each of a few peers.
     pub pods: Vec<IpAddr>,
 }
 
 impl DeletedDevice {
-    /// Whether its peers' pods are routed again, by whatever device.
+    /// Whether the peers' pods are routed again, through any device.
     pub fn is_replaced(&self, tables: &Tables) -> bool {
         let is_routed = |&pod: &IpAddr| tables.own_route_to(&self.addresses, pod).is_some();
         !self.pods.is_empty() && self.pods.iter().all(is_routed)

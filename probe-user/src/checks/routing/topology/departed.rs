@@ -1,5 +1,5 @@
-//! Peers whose only entry has gone. The node may have left the cluster, or the entry may be lost, so
-//! they are remembered for as long as anything suggests the latter.
+//! Peers whose only table entry has disappeared. Either the node left the cluster, or the entry was
+//! lost. Such a peer is remembered for as long as anything suggests a lost entry.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -14,8 +14,8 @@ use crate::checks::routing::delivery::Streak;
 const MEMORY: Duration = Duration::from_secs(600);
 
 impl Overlay {
-    /// Those of its paths that are not among `found`, and whose pods have no other route. Having no
-    /// ranges of their own marks them.
+    /// The known paths that are missing from `found`, and whose pods have no other route. They are
+    /// returned without ranges, which marks them as departed.
     pub(super) fn departed_peers(
         &self,
         tables: &Tables,
@@ -38,7 +38,8 @@ impl Overlay {
         let in_use = HashSet::<_>::from_iter(found.values().flat_map(|(_, ranges)| ranges));
         let is_rerouted = |range: &IpNet| {
             let is_its_own = |it: &Route| it.hop().is_some() && range.contains(&it.to);
-            // WireGuard's peer is gone, and the route to the device still takes its packets.
+            // A removed WireGuard peer leaves the route to the device behind, which is now a dead
+            // end.
             let leads_here = || {
                 (tables.host_route_to(range.addr()))
                     .is_some_and(|it| it.device() == Some(self.index))
@@ -59,7 +60,8 @@ impl Overlay {
             .collect()
     }
 
-    /// True if several peers have gone at once and none is left, which no node's removal explains.
+    /// True if several peers disappeared together and no peer is left. Removing a node does not
+    /// explain that.
     pub fn has_lost_every_peer(&self) -> bool {
         let mut times = self
             .paths
@@ -72,7 +74,7 @@ impl Overlay {
         self.paths.len() >= 2 && times.all(|it| it.is_some_and(is_close))
     }
 
-    /// Returns whether some peer is to be forgotten.
+    /// Returns whether a departed peer has expired, so that the peers must be derived again.
     pub fn age_departed(&mut self, tables: &Tables, now: Moment) -> bool {
         let are_all_missed = self.has_lost_every_peer();
         let mut has_expired = false;
@@ -97,7 +99,8 @@ impl Path {
         self.departed.is_some_and(|it| now.since(it) > MEMORY)
     }
 
-    /// Pods on either side that keep calling the other, while no connection comes about.
+    /// Repeated attempts by pods on either node to connect to the other node, none of which
+    /// succeeded.
     pub fn pods_in_vain(&self) -> Option<Streak> {
         let attempts = [self.evidence.tcp.syns, self.evidence.range.callers]
             .into_iter()

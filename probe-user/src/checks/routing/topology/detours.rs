@@ -8,20 +8,20 @@ use ipnet::IpNet;
 use super::{LocalPods, Overlay, Path, Routing, Transport};
 use crate::base::tables::{Action, Decision, Query, Route, Rule, Tables};
 
-/// Pods that the rules tell apart are each followed, up to this many.
+/// Policy rules may route each pod differently. At most this many kinds of pod are checked.
 const MAX_SENDERS: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Detour {
-    /// The addresses that it takes: one of the peer's ranges, or part of one.
+    /// The diverted addresses: one of the peer's ranges, or part of a range.
     pub part: IpNet,
     pub by: Decision,
-    /// True if a probe for the peer's tunnel address goes the same way, and so can test it.
+    /// True if a probe for the peer's tunnel address takes the detour too, and so can test it.
     pub takes_probes: bool,
-    /// True if it is what a network plugin makes: the peer's own range, or one borrowed address,
-    /// sent straight to a peer's host or into another tunnel.
+    /// True if the route looks like a network plugin's: it sends the peer's exact range, or one
+    /// borrowed address, straight to a peer's host or into another tunnel.
     pub looks_intended: bool,
-    /// True if packets with a mark from netfilter may be routed otherwise.
+    /// True if packets with a netfilter mark may take another route.
     pub depends_on_marks: bool,
 }
 
@@ -51,7 +51,8 @@ impl Overlay {
         }
     }
 
-    /// The source and the entrance of each kind of pod here.
+    /// The source address and ingress device of one pod of each kind that the policy rules tell
+    /// apart.
     fn senders<'a>(
         &self,
         tables: &'a Tables,
@@ -77,14 +78,14 @@ impl Overlay {
                     .or_insert((Some(pod.address), entrance));
             }
         }
-        // With no pod yet, what holds for every sender can still be judged.
+        // With no pod yet, the routes can still be checked if no rule depends on the sender.
         if choosy.is_empty() && kinds.is_empty() {
             return vec![(None, "")];
         }
         kinds.into_values().collect()
     }
 
-    /// Positions in `paths`, each with a range that some other route or rule may take.
+    /// The ranges that another route or rule may divert, each with its path's position in `paths`.
     fn parts_to_check(&self, tables: &Tables) -> BTreeSet<(usize, IpNet)> {
         let others = tables
             .routes

@@ -1,4 +1,4 @@
-//! Pods' packets that die on this node, between their link and the tunnel.
+//! Pods' packets that this node drops between the pod's link and the tunnel.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -14,13 +14,13 @@ const MAX_PLACES: usize = 16;
 
 #[derive(Clone, Debug, Default)]
 pub struct Forwarding {
-    /// What netfilter has dropped since any packet was last forwarded into the tunnel.
+    /// The packets that netfilter has dropped since a packet was last forwarded into the tunnel.
     pub packets: Directions<Option<Streak>>,
-    /// The first few peers of those.
+    /// The first few peers that the dropped packets were to or from.
     pub peers: BTreeSet<PeerName>,
-    /// The SYNs of pods that it has dropped since it last let one pass in that direction.
+    /// The pod SYNs that netfilter has dropped since it last let a SYN pass in the same direction.
     pub syns: Directions<Option<Streak>>,
-    /// The SYNs of pods that anything else has dropped, with the latest pod and far end.
+    /// The pod SYNs that were dropped for a reason that no network policy has.
     pub other_syns: BTreeMap<Place, (Streak, IpAddr, IpAddr)>,
 }
 
@@ -75,7 +75,8 @@ impl Forwarding {
         }
     }
 
-    /// What was dropped while nothing could be seen to pass proves nothing.
+    /// Restarts the streaks' clocks. Drops prove nothing for a time in which passing packets were
+    /// not seen.
     pub fn count_from(&mut self, now: Moment) {
         let both_ways =
             [&mut self.packets, &mut self.syns].map(|it| [&mut it.inbound, &mut it.outbound]);
@@ -94,7 +95,7 @@ impl Forwarding {
         self.syns.outbound.take_if(|_| opened.outbound);
     }
 
-    /// A queue that also passes packets is only busy.
+    /// Clears drops by congestion: a queue that also passes packets is only busy.
     pub fn note_tcp_round_trip(&mut self) {
         self.other_syns
             .retain(|place, _| !place.reason.is_congestion());

@@ -13,17 +13,17 @@ use crate::base::tables::Tables;
 #[derive(Clone, Debug, Default)]
 pub struct Listings {
     pub wireguard: BTreeMap<Ifindex, WireGuardDevice>,
-    /// The map as it was read.
+    /// The plugin's map, as it was read.
     pub pinned: Option<PluginMap>,
-    /// The same, without its nodes if they are not the pod network's.
+    /// `pinned`, but without its nodes if the plugin is not the pod network.
     pub map: Option<PluginMap>,
 }
 
-/// It holds no key of any kind.
+/// Holds no WireGuard key of any kind.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WireGuardDevice {
     pub port: u16,
-    /// Each one's endpoint and allowed ranges.
+    /// Each peer's endpoint and allowed ranges.
     pub peers: Vec<(Option<IpAddr>, Vec<IpNet>)>,
 }
 
@@ -31,7 +31,7 @@ pub struct WireGuardDevice {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PluginMap {
     pub name: MapName,
-    /// In the order of their hosts; or why they are not known.
+    /// The nodes, sorted by host, or why they are not known.
     pub nodes: Result<Vec<MappedNode>, String>,
 }
 
@@ -45,13 +45,13 @@ pub enum MapName {
     CalicoRoutes,
 }
 
-/// A dual-stack node is here twice.
+/// A dual-stack node has one of these for each address family.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MappedNode {
     pub host: IpAddr,
-    /// Its own address in the pod network.
+    /// The node's own address in the pod network.
     pub router: IpAddr,
-    /// A namespace like a pod's, which is there to be pinged.
+    /// The address of a pod-like namespace that exists to be pinged.
     pub health_endpoint: Option<IpAddr>,
     pub ranges: Vec<IpNet>,
     pub skips_tunnel: bool,

@@ -15,13 +15,13 @@ use crate::checks::routing::delivery::Evidence;
 
 #[derive(Debug, Default)]
 pub struct LocalSwitch {
-    /// The host's port: one of Open vSwitch, or Weave's bridge.
+    /// The host's port in the pod network: an Open vSwitch port, or Weave's bridge.
     pub gateway: Option<Ifindex>,
-    /// For IPv4, then IPv6: the address that it has, or had last.
+    /// The gateway's current or last address, for IPv4 and then IPv6.
     addresses: [Option<IpNet>; 2],
-    /// A dual-stack pod is here twice.
+    /// A dual-stack pod is listed twice.
     pub pods: Vec<SwitchPod>,
-    /// The first thing that is wrong with the gateway or the tunnel, and since when anything has been.
+    /// The first fault of the gateway or the tunnel, and since when there has been any fault.
     pub fault: Option<(SwitchFault, Moment)>,
 }
 
@@ -36,23 +36,23 @@ pub struct SwitchPod {
 pub enum PortFault {
     Down,
     Detached,
-    /// The link itself is gone. A pod whose link is gone is no longer seen.
+    /// The link is gone. Never used for a pod, which disappears together with its link.
     Missing,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SwitchFault {
     GatewayDown,
-    /// With the one that it had, if that was seen.
+    /// Holds the address that the gateway had, if known.
     NoAddress(Option<IpNet>),
     NoRouteToPod(IpAddr),
     Diverted(IpAddr, Decision),
-    /// OVN-Kubernetes' one route to the pods of all nodes, which would cover this address.
+    /// OVN-Kubernetes' single route to all nodes' pods is missing. Holds the gateway's address.
     NoRouteToPeers(IpNet),
     TunnelDown(Ifindex),
-    /// The switch has peers and no tunnel. That is a fault only if they do not answer.
+    /// The switch has peers and no tunnel. This is a fault only if the peers do not answer.
     NoTunnel,
-    /// One of the pair of links that joins Weave's bridge to its router.
+    /// A fault of one of the two links that join Weave's bridge to Weave's router.
     Unjoined(&'static str, PortFault),
 }
 
@@ -85,7 +85,7 @@ impl LocalSwitch {
             LinkKind::Bridge => self.pods.first().and(joint_fault(tables, index)),
             _ => self.tunnel_fault(tables, overlays.get(&index)?),
         });
-        // The probes that were lost meanwhile say nothing of the peers.
+        // Probes lost during the fault say nothing about the peers.
         if self.fault.is_some() && fault.is_none() {
             let paths = overlays
                 .get_mut(&index)
@@ -101,8 +101,8 @@ impl LocalSwitch {
         self.addresses[usize::from(address.is_ipv6())]
     }
 
-    /// A switch may also carry other networks, so a pod is one that has the gateway's subnet. If no
-    /// address of the gateway has been seen, it is any that is attached.
+    /// A switch may also carry other networks, so only addresses in the gateway's subnet are pods.
+    /// If the gateway was never seen with an address, every attached link is a pod.
     fn find_pods(&self, tables: &Tables, local: &LocalPods, now: Moment) -> Vec<SwitchPod> {
         let before = BTreeMap::from_iter((self.pods.iter()).map(|it| (it.link, it.fault)));
         let mut pods = Vec::new();
@@ -127,7 +127,7 @@ impl LocalSwitch {
         pods
     }
 
-    /// An earlier plugin may have left its gateway behind, so one without pods has no fault.
+    /// An earlier plugin may have left its gateway behind, so a gateway without pods has no fault.
     fn gateway_fault(&self, tables: &Tables, index: Ifindex, link: &Link) -> Option<SwitchFault> {
         self.pods.iter().find_map(|pod| {
             let by = tables.decide(Query {
@@ -142,7 +142,8 @@ impl LocalSwitch {
                 Some(ours) if tables.holder_of(ours.addr()).is_none() => {
                     Some(SwitchFault::NoAddress(Some(ours)))
                 }
-                // Where Antrea only enforces policies, it has no address, and a route for each pod.
+                // Where Antrea only enforces policies, the gateway has no address, and each pod has
+                // a route.
                 _ if is_reached => None,
                 None => Some(SwitchFault::NoAddress(None)),
                 _ if routes.any(|it| it.device() == Some(index)) => {
@@ -172,7 +173,7 @@ impl LocalSwitch {
     }
 }
 
-/// Antrea's can be given another name, and is then known by its routes to peers.
+/// Antrea's gateway can be renamed, and is then recognised by its routes to peers.
 fn find_gateway<'a>(
     tables: &'a Tables,
     overlays: &BTreeMap<Ifindex, Overlay>,

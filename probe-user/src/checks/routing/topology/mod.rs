@@ -1,6 +1,7 @@
-//! The other nodes and the ways to them, as derived from the kernel's tables and the plugins' own lists.
+//! The other nodes and the paths to them, derived from the kernel's tables and the plugins' own
+//! lists.
 //!
-//! It does no I/O, and gives no verdict.
+//! This folder does no I/O and gives no verdict. Of `routing`, it imports only `delivery`.
 
 mod calm;
 mod cilium;

@@ -27,52 +27,55 @@ pub struct Overlay {
     pub link: Link,
     pub transport: Transport,
     pub addresses: Vec<IpNet>,
-    /// The ranges that it reaches without a gateway.
+    /// The ranges that are routed to the device without a gateway.
     pub on_link: Vec<IpNet>,
-    /// The bridge of this node's pods, where their range holds the device's own address.
+    /// The bridge of this node's pods, if the pods' range contains the device's own address.
     pub pod_bridge: Option<String>,
-    /// Whether its fixed source address is no longer one of ours.
+    /// True if the device sends from a fixed address that this node no longer has.
     pub source_is_gone: bool,
-    /// True if the kernel removed its routes when it went down or lost its address, and none is back.
+    /// True if the kernel removed the device's routes when it went down or lost its address, and no
+    /// route is back yet.
     pub flushed: bool,
     /// True once the device has had peers, or a /32 or /128 address.
     pub is_confirmed: bool,
-    /// In the order of their names.
+    /// Sorted by name.
     pub paths: Vec<Path>,
     pub peers_omitted: usize,
     by_mac: Vec<(MacAddress, usize)>,
     by_host: Vec<(IpAddr, usize)>,
-    /// Only where the transport finds peers by range, with the lengths of prefix that occur.
+    /// Filled only if the transport finds peers by range. `prefix_lengths` has the ranges' lengths.
     by_range: Vec<(IpNet, usize)>,
     prefix_lengths: BTreeSet<u8>,
-    /// Since when the packet programs have been on it, where they are not always.
+    /// Since when packets have been captured, on a device that is captured only on demand.
     pub sampled_since: Option<Moment>,
-    /// True while the packet programs see only samples of its traffic.
+    /// True while the packet programs see the device's traffic for only part of each second.
     pub is_skimmed: bool,
-    /// The wide networks around the pod ranges that it has or once had.
+    /// The wider networks around every pod range that the overlay has ever had.
     pod_space: HashSet<IpNet>,
 
     pub settings: Sysctls,
     pub unexpected: UnexpectedTraffic,
 
     pub forwarding: Forwarding,
-    /// The device that this one has replaced, until one of its peers is back.
+    /// The deleted device that this device replaced. Kept until the earlier peers are back.
     pub predecessor: Option<DeletedDevice>,
-    /// Of round trips with any peer, and of those at full size.
+    /// `recovery` follows all round trips with any peer, and `full_size_recovery` only full-size
+    /// probes.
     pub recovery: Recovery,
     pub full_size_recovery: Recovery,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sysctls {
-    /// The name of the one that keeps its packets from being forwarded.
+    /// The name of the sysctl that turns forwarding off for the overlay, if any does.
     pub forwarding_off: Option<String>,
     /// Whether the kernel asks an agent for neighbors.
     pub solicits_agent: bool,
-    /// The name of the one that keeps packets across the pods' bridge from netfilter.
+    /// The name of the sysctl that lets packets across the pods' bridge bypass netfilter, if any
+    /// does.
     #[serde(default)]
     pub bridge_filter_off: Option<String>,
-    /// Whether `arp_ignore` is set. It is read only for Weave's bridge.
+    /// Whether `arp_ignore` is set. Read only for Weave's bridge.
     #[serde(default)]
     pub ignores_arp_for_other_devices: bool,
     /// The device's address, if the kernel takes it for the broadcast address of the pods' bridge.
@@ -110,7 +113,8 @@ impl Overlay {
         }
     }
 
-    /// The peers that were known when the kernel removed its routes, while none is back.
+    /// The peers that were known when the kernel removed the device's routes. Empty once a route is
+    /// back.
     pub fn flushed_paths(&self) -> &[Path] {
         if self.flushed { &self.paths } else { &[] }
     }
@@ -124,8 +128,8 @@ impl Overlay {
         }
     }
 
-    /// Brings it in line with the tables. Evidence is kept only for paths that have not changed.
-    /// Returns whether the device looks like the pod network's now.
+    /// Brings the overlay in line with the tables. Only unchanged paths keep their evidence.
+    /// Returns whether the device now looks like the pod network's.
     pub fn update(&mut self, tables: &Tables, candidate: Candidate, now: Moment) -> bool {
         let Candidate {
             link,
@@ -147,7 +151,8 @@ impl Overlay {
         let found = survey.found;
 
         self.peers_omitted = found.len().saturating_sub(PEER_LIMIT);
-        // The old paths leave at the front and the new ones join at the back, in the same memory.
+        // Old paths are popped from the front and new paths pushed to the back, to reuse the
+        // allocation.
         let mut paths = VecDeque::from(std::mem::take(&mut self.paths));
         let mut old_ones = paths.len();
         paths.reserve_exact((found.len() - self.peers_omitted).saturating_sub(old_ones));
@@ -206,7 +211,8 @@ impl Overlay {
         self.is_confirmed || survey.is_likely
     }
 
-    /// `own` are this host's addresses in its pod ranges, which an uplink does not hold itself.
+    /// `own` are this host's addresses in its pod ranges. They are passed in because an uplink has
+    /// no such address itself.
     pub(super) fn find_pod_bridge(&mut self, tables: &Tables, own: impl Iterator<Item = IpAddr>) {
         if self.transport.is_sampled() {
             self.addresses = own.map(IpNet::from).collect();
@@ -216,7 +222,7 @@ impl Overlay {
         self.pod_bridge = pod_bridge(tables, &self.addresses);
     }
 
-    /// Gives each path the size that the device, the pods' links and the routes all allow.
+    /// Sets each path's MTU to the smallest that the device, the pods' links and the routes allow.
     pub(super) fn find_path_mtus(&mut self, tables: &Tables, pod_mtu: Option<u32>) {
         let of_route = |address| {
             let mtu = tables.host_route_to(address).and_then(|it| it.mtu);
@@ -238,15 +244,16 @@ impl Overlay {
         }
     }
 
-    /// For when this node's address in the pod network has changed: how a peer answered the old one
-    /// says nothing of the new one.
+    /// Call this when this node's address in the pod network changes. How a peer answered the old
+    /// address says nothing about the new address.
     pub(super) fn forget_evidence(&mut self, now: Moment) {
         for path in self.paths.iter_mut().filter(|it| it.departed.is_none()) {
             *path.evidence = Evidence::new_at(now);
         }
     }
 
-    /// An answer from `address` has shown that to be the peer's own in the pod network.
+    /// Records `address`, from which a probe was answered, as the peer's address in the pod
+    /// network.
     pub fn learn_gateway(&mut self, tables: &Tables, name: PeerName, address: IpAddr) {
         let Some(at) = self
             .position(name)
@@ -305,7 +312,7 @@ impl Overlay {
         &self.link.name
     }
 
-    /// Whether all packets that pass are seen now, and not only those that are dropped.
+    /// True while the packet programs see every packet that passes, and not only the drops.
     pub fn sees_packets(&self) -> bool {
         self.sampled_since.is_some() || !(self.transport.is_sampled() || self.is_skimmed)
     }
@@ -324,14 +331,15 @@ impl Overlay {
         self.is_confirmed && !has_programs
     }
 
-    /// The range of `path` whose first address is our device's, as it is of our own range.
+    /// The range of `path` that is also this node's own pod range: it starts at our device's
+    /// address.
     pub fn own_range_in(&self, path: &Path) -> Option<IpNet> {
         let is_ours = |address: &IpAddr| self.addresses.iter().any(|it| it.addr() == *address);
         let gateway = path.entries.gateway.filter(is_ours)?;
         (path.node.ranges.iter().copied()).find(|range| range.addr() == gateway)
     }
 
-    /// Another peer of the same address family that has this one's MAC.
+    /// Another peer of the same address family with the same MAC as `path`.
     pub fn clone_of(&self, path: &Path) -> Option<&Path> {
         let mac = path
             .entries
@@ -360,7 +368,7 @@ impl Overlay {
         Some(&self.paths[self.position(name)?])
     }
 
-    /// Positions in `peers`. A dual-stack device has two peers for each MAC.
+    /// Positions in `paths`. A dual-stack device has two paths for each MAC.
     pub fn with_mac(&self, mac: MacAddress) -> impl Iterator<Item = usize> {
         matching(&self.by_mac, mac)
     }
@@ -379,7 +387,7 @@ impl Overlay {
             .find(|&other| is_ipv6(other) != is_ipv6(at))
     }
 
-    /// The peer that a packet for `address` is sent to.
+    /// The position of the path that a packet for `address` takes.
     pub fn owner_of(&self, tables: &Tables, address: IpAddr) -> Option<usize> {
         if self.transport.finds_peers_by_range() {
             let around = self
@@ -424,7 +432,8 @@ impl Overlay {
             || (is_wide && self.pod_space.iter().any(|it| range.contains(it)))
     }
 
-    /// Whether an entry that is absent may just not have been needed yet.
+    /// True if entries are added on demand, so that a missing entry may just not have been needed
+    /// yet.
     pub fn fills_tables_on_demand(&self, tables: &Tables) -> bool {
         self.transport.reports_misses() || self.settings.solicits_agent || tables.floods(self.index)
     }
@@ -442,7 +451,8 @@ impl Overlay {
     }
 }
 
-/// Adds to `entries` what only the peer's own packets have told, and whether IP probes get there.
+/// Adds to `entries` what was learned from the peer's packets, and whether IP probes reach the
+/// peer.
 fn with_what_was_learned(
     tables: &Tables,
     index: Ifindex,

@@ -1,5 +1,5 @@
-//! This node's own share of the pod network. Routes and devices are the pod network's if they
-//! resemble it, which tells them from static routes and VPNs.
+//! This node's own share of the pod network. A route or device belongs to the pod network if it
+//! resembles this share, which tells it from static routes and VPNs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -15,15 +15,15 @@ use crate::base::tables::{Action, LinkKind, MAIN_TABLE, Route, Tables};
 
 const MAX_RANGES: usize = 256;
 const KUBE_ROUTER_PROTOCOL: u8 = 17;
-/// Those of routes that the kernel, an administrator, a router's advertisement or DHCP has made.
+/// The protocols of routes made by the kernel, an administrator, a router advertisement or DHCP.
 const HOST_PROTOCOLS: [u8; 4] = [2, 4, 9, 16];
 
-/// What a node does with packets for the addresses of its range that no pod has.
+/// What a node does with packets for unused addresses of its pod range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RangeKind {
-    /// It tries to forward them.
+    /// The node tries to forward the packets.
     Subnet,
-    /// It has a blackhole route, as with Calico.
+    /// The node discards the packets with a blackhole route, as with Calico.
     Block,
 }
 
@@ -32,16 +32,17 @@ pub struct OwnNetwork {
     ranges: Vec<(IpNet, RangeKind)>,
     /// flannel's whole network.
     networks: Vec<IpNet>,
-    /// The ranges that the roster gives other nodes, if ours is in use here.
+    /// The ranges that the roster gives other nodes. Empty unless this node uses its own Node's
+    /// range.
     node_ranges: BTreeMap<IpNet, IpAddr>,
     runs_calico: bool,
-    /// The largest packet that a pod here sends, or that the last one did.
+    /// The largest packet that a pod here sends. Kept after the last pod has gone.
     pub pod_mtu: Option<u32>,
     /// For IPv4, then IPv6: an address of this host in its pod ranges.
     addresses: [Option<IpAddr>; 2],
-    /// Or else Cilium's router address, which is in no range that the node knows of.
+    /// Cilium's router address for each family, which lies in no range that the node knows.
     routers: [Option<IpAddr>; 2],
-    /// And where it has none, one of a block that no pod has.
+    /// For a family in which the host has no pod address: an unused address from one of its blocks.
     spares: [Option<IpAddr>; 2],
 }
 
@@ -56,12 +57,12 @@ pub struct Surroundings<'a> {
 }
 
 impl OwnNetwork {
-    /// The network as it is now. Of `self` it keeps what the node has stopped showing.
+    /// The network as it is now. Values that the node no longer shows are kept from `self`.
     pub fn renewed(&self, seen: Surroundings<'_>) -> Self {
         let Surroundings { tables, roster, .. } = seen;
         let holds_part_of =
             |range: &IpNet| tables.addresses().any(|(_, it)| range.contains(&it.addr()));
-        // An earlier network plugin may have left the file behind.
+        // An earlier network plugin may have left flannel's subnet file behind.
         let lease = seen
             .flannel
             .filter(|it| it.agent.is_some() || it.subnets.iter().any(holds_part_of));
@@ -78,7 +79,7 @@ impl OwnNetwork {
                 .chain(subnets.map(|it| (it.trunc(), RangeKind::Subnet)))
                 .take(MAX_RANGES),
         );
-        // Docker has such bridges too, and no peer has a route to them.
+        // Bridges are the last resort, since Docker has similar bridges that no peer routes to.
         if ranges.is_empty() {
             ranges.extend(
                 likeliest_bridges(tables)
@@ -86,7 +87,7 @@ impl OwnNetwork {
                     .map(|it| (it, RangeKind::Subnet)),
             );
         }
-        // Pods and routes outlast a lost subnet file, and so the peers must.
+        // Pods and routes keep working after the subnet file is lost, so the peers must stay known.
         let still_in_use = || {
             let known = self.networks.iter().copied();
             Vec::from_iter(known.filter(|it| ranges.iter().any(|(ours, _)| it.contains(ours))))
@@ -116,7 +117,7 @@ impl OwnNetwork {
         own
     }
 
-    /// Other containers have such links too, on bridges of their own.
+    /// The pods' links. Other containers have similar links, but on bridges of their own.
     fn pod_links(&self, tables: &Tables) -> impl Iterator<Item = Ifindex> {
         let with_own_address = tables.addresses().filter(|(_, it)| self.holds(it.addr()));
         let switches = (tables.links.iter())
@@ -157,7 +158,7 @@ impl OwnNetwork {
         (self.ranges.iter().copied()).filter(move |(it, _)| it.addr().is_ipv6() == ipv6)
     }
 
-    /// Whether flannel or Calico runs here, which write routes to the peers.
+    /// Whether flannel or Calico runs here. Both write routes to the peers.
     pub fn has_agent_with_routes(&self) -> bool {
         self.runs_calico
             || !self.networks.is_empty()
@@ -178,7 +179,7 @@ impl OwnNetwork {
         self.addresses[usize::from(ipv6)]
     }
 
-    /// One that other nodes reach only as they reach this node's pods.
+    /// An address of this host that other nodes reach by the same route as this node's pods.
     pub fn address_among_pods(&self, ipv6: bool) -> Option<IpAddr> {
         self.routers[usize::from(ipv6)].or(self.address(ipv6))
     }
@@ -187,7 +188,7 @@ impl OwnNetwork {
         self.spares[usize::from(ipv6)]
     }
 
-    /// One that other nodes route to this one.
+    /// Any pod address that other nodes route to this node.
     pub fn any_pod_address(&self, ipv6: bool) -> Option<IpAddr> {
         let mut ranges = self.of_family(ipv6).map(|(it, _)| it);
         let in_use = self
@@ -196,7 +197,7 @@ impl OwnNetwork {
         address_at(in_use.map(|(it, _)| it).or(ranges.next())?, 2)
     }
 
-    /// The address that has the place in a peer's `range` that `ours` has in our subnet.
+    /// The address at the same offset in a peer's `range` as `ours` has in our subnet.
     pub fn counterpart_of(&self, ours: IpAddr, range: IpNet) -> Option<IpAddr> {
         let (own, kind) = self.ranges.iter().find(|(it, _)| it.contains(&ours))?;
         let is_alike = *kind == RangeKind::Subnet && ours.is_ipv6() == range.addr().is_ipv6();
@@ -204,20 +205,20 @@ impl OwnNetwork {
         address_at(range, place).filter(|_| is_alike)
     }
 
-    /// The kind of our own range of this size.
+    /// The kind of our own range that has the same size as `range`. `None` if `range` is ours.
     pub fn kind_of_size(&self, range: IpNet) -> Option<RangeKind> {
         let mut ours = self.of_family(range.addr().is_ipv6());
         let (_, kind) = ours.find(|(it, _)| it.prefix_len() == range.prefix_len())?;
         (!self.holds(range.addr())).then_some(kind)
     }
 
-    /// Whether `range` has the size of one of ours, and lies near it.
+    /// Whether `range` has the size of one of our ranges, and lies near our ranges.
     pub fn resembles(&self, range: IpNet) -> bool {
         let near = network_around(range.addr(), 16, 32);
         self.kind_of_size(range).is_some() && self.ranges.iter().any(|(it, _)| near.contains(it))
     }
 
-    /// The node that the roster gives this range.
+    /// The host of the node to which the roster gives `range`.
     pub fn host_of(&self, range: IpNet) -> Option<IpAddr> {
         self.node_ranges.get(&range).copied()
     }
@@ -226,7 +227,7 @@ impl OwnNetwork {
         self.node_ranges.iter().map(|(&range, &host)| (range, host))
     }
 
-    /// The kind of range that `route` leads to, if a network plugin shows it to be another node's.
+    /// The kind of range that `route` leads to, if it is a network plugin's route to another node.
     pub fn recognises(&self, route: &Route) -> Option<RangeKind> {
         let same_size = self.kind_of_size(route.to);
         if is_calicos(route) {
@@ -266,7 +267,8 @@ fn blocks(tables: &Tables) -> impl Iterator<Item = IpNet> {
         .map(|it| it.to)
 }
 
-/// The subnets of bridges that have a route to a range like their own, or else of all.
+/// The subnets of the pod bridges. If routes lead to ranges like some of the subnets, only those
+/// subnets.
 fn likeliest_bridges(tables: &Tables) -> Vec<IpNet> {
     let mut subnets = Vec::from_iter(pod_bridges(tables).map(|it| it.trunc()).take(MAX_RANGES));
     let leads_away = |route: &&Route| {
@@ -289,7 +291,7 @@ fn likeliest_bridges(tables: &Tables) -> Vec<IpNet> {
     subnets
 }
 
-/// The subnets of bridges that have pods, or that kube-router has made for them.
+/// The subnets of bridges that have pods, and of kube-router's bridge.
 fn pod_bridges(tables: &Tables) -> impl Iterator<Item = IpNet> {
     let with_pods = BTreeSet::from_iter(
         tables

@@ -13,18 +13,18 @@ use crate::base::net::{Ifindex, MacAddress, Vni, address_at};
 use crate::base::tables::Underlay;
 use crate::checks::routing::delivery::{PROBE_PATIENCE, REPORTING_DELAY, Streak, Trial, Volume};
 
-/// Real traffic that still works this long after probes began to be lost shows that they are ignored.
+/// If real traffic still works this long after probes began to be lost, the peer ignores probes.
 pub const OUTLIVES_PROBES: Duration = Duration::from_secs(10);
 
 /// What tells a peer from the others on its device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PeerName {
-    /// The address that its routes go via, as with flannel and Calico.
+    /// The address that the peer's routes go via, as with flannel and Calico.
     Gateway(IpAddr),
-    /// Its FDB entry, where one route covers every pod, as with early flannel.
+    /// The MAC of the peer's FDB entry, where one route covers every pod, as with early flannel.
     Mac(MacAddress),
-    /// The host that its routes name: as their gateway, in their tunnel key, or by their device.
+    /// The host that the peer's routes lead to: by their gateway, their tunnel key or their device.
     Host(IpAddr),
 }
 
@@ -32,21 +32,21 @@ pub enum PeerName {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entries {
     pub routing: Routing,
-    /// Where IP probes go: its address in the pod network, or on a direct route its host.
+    /// Where IP probes go: the peer's address in the pod network, or its host on a direct route.
     pub gateway: Option<IpAddr>,
     pub mac: Option<MacAddress>,
-    /// Where tunnel packets for it go.
+    /// Where tunnel packets for the peer go.
     pub host: Option<IpAddr>,
-    /// How they get there; `None` also while there is no host.
+    /// The route to `host`. `None` while the host is unknown.
     pub underlay: Option<Underlay>,
-    /// The VNI of its routes, on a flow-based device.
+    /// The VNI of the peer's routes, on a flow-based device.
     pub vni: Option<Vni>,
     /// Whether a packet from this host to the gateway takes the tunnel.
     pub takes_ip_probes: bool,
     pub reach: Reach,
-    /// The device that its routes lead to, if that is not the overlay's.
+    /// The device that the peer's routes lead to, if it differs from the overlay's.
     pub device: Option<Ifindex>,
-    /// An address behind it that answers as a pod would.
+    /// An address on the peer that answers as a pod would.
     pub health_endpoint: Option<IpAddr>,
 }
 
@@ -68,29 +68,30 @@ impl Entries {
 /// What on a peer can be made to answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
-    /// Its tunnel device, by ARP too.
+    /// The peer's tunnel device answers ARP as well as IP probes.
     Neighbor,
-    /// Its host's address, by ARP alone, across a bridge that spans the nodes.
+    /// The peer's host address answers only ARP, across a bridge that spans the nodes.
     AcrossBridge,
-    /// Its gateway; and a packet for any address of its range that runs out of hops there.
+    /// The gateway answers. So does a packet for any pod address whose TTL expires on the peer.
     Address,
-    /// Its gateway alone: a plugin's programs forward the rest.
+    /// Only the gateway answers, since a plugin's programs forward all other packets.
     MappedAddress,
-    /// Its gateway, once it has had a pod.
+    /// The gateway answers once the peer has had a pod.
     LikelyAddress,
-    /// A packet that it would route back to us, and that runs out of hops there. The answer tells
-    /// its gateway.
+    /// The peer answers a packet that it would route back to us, when the TTL expires there. The
+    /// answer reveals the gateway.
     Bounce,
-    /// Some address of its ranges, which has to be found. The answer tells its gateway.
+    /// Some pod address answers, which a scan must find. The answer reveals the gateway.
     Scan,
-    /// Its host; and apart from that, any address of its range.
+    /// The host answers. Separately, so does any address of the peer's pod range.
     HostAndSubnet,
-    /// Its host; and apart from that, the addresses of its blocks that pods have.
+    /// The host answers. Separately, so does each address of the peer's blocks that a pod has.
     HostAndBlocks,
 }
 
 impl Reach {
-    /// True if its gateway is its host, so that an answer from that says nothing of its pods.
+    /// True if the gateway is the peer's host, so that its answers say nothing about the peer's
+    /// pods.
     pub fn is_host(self) -> bool {
         matches!(self, Self::HostAndSubnet | Self::HostAndBlocks)
     }
@@ -104,7 +105,7 @@ impl Reach {
         self.is_host() || self == Self::Bounce
     }
 
-    /// True if no table has its gateway.
+    /// True if the gateway is in no table, and must be learned from an answer.
     pub fn learns_gateway(self) -> bool {
         matches!(self, Self::Bounce | Self::Scan)
     }
@@ -113,20 +114,20 @@ impl Reach {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Routing {
     Tunnel,
-    /// Its routes go around the tunnel, as in Calico's CrossSubnet mode.
+    /// The peer's routes go around the tunnel, as in Calico's CrossSubnet mode.
     Direct,
     Missing,
 }
 
-/// Another node of the cluster. What is known of it outlives the entries that it came from, for as
-/// long as any entry is left.
+/// Another node of the cluster. Each field outlives the table entry that it came from, for as long
+/// as the peer has any entry.
 #[derive(Clone, Debug, Default)]
 pub struct Node {
-    /// Its address in the underlay.
+    /// The node's address in the underlay.
     pub host: Option<IpAddr>,
-    /// That of its tunnel device.
+    /// The MAC of the node's tunnel device.
     pub mac: Option<MacAddress>,
-    /// Its pods' addresses.
+    /// The node's pod ranges.
     pub ranges: SmallVec<[IpNet; 1]>,
 }
 
@@ -137,29 +138,32 @@ impl Node {
     }
 }
 
-/// A dual-stack node has two of these.
+/// A dual-stack node has one path for each address family.
 #[derive(Clone, Debug)]
 pub struct Path {
     pub name: PeerName,
     pub node: Node,
     pub entries: Entries,
-    /// Set if pods' packets for it, or for part of it, do not take the tunnel.
+    /// Set if pods' packets for all or part of the peer's ranges do not take the tunnel.
     pub detour: Option<Box<Detour>>,
-    /// Whether it can be sent an ARP request or a neighbor solicitation.
+    /// Whether the peer can be sent an ARP request or a neighbor solicitation.
     pub takes_neighbor_probes: bool,
-    /// The largest packet that pods send to it, and so the size of a full-size probe.
+    /// The largest packet that pods send to the peer, and so the size of a full-size probe. It is
+    /// the smallest of these MTUs: the device's, that of the route to the peer's pods, that of the
+    /// largest pod link at its smaller end, and that of Cilium's WireGuard device.
     pub mtu: u32,
     pub sent: Volume,
     pub received: Volume,
     pub evidence: Dossier,
-    /// Set once its only entry has gone: when that was, or when it was last missed.
+    /// Set once the peer's only entry has disappeared. Holds the time of the disappearance, or of
+    /// the last sign that the entry is still needed.
     pub departed: Option<Moment>,
     /// True if the rules have found nothing wrong with its entries, as the tables are now.
     pub has_passed_rules: bool,
 }
 
 impl Path {
-    /// The address that names it for as long as it is a peer.
+    /// The address that identifies the peer for as long as it is a peer.
     pub fn address(&self) -> Option<IpAddr> {
         match self.name {
             PeerName::Gateway(address) | PeerName::Host(address) => Some(address),
@@ -179,17 +183,18 @@ impl Path {
         address.is_some_and(|it| it.is_ipv6())
     }
 
-    /// Whether a packet for it gets as far as the underlay.
+    /// Whether the tables take a packet for the peer as far as the underlay.
     pub fn is_programmed(&self) -> bool {
         let knows_the_way =
             self.entries.host.is_some() || self.entries.reach == Reach::MappedAddress;
         self.entries.routing == Routing::Tunnel && knows_the_way
     }
 
-    /// The address that probes go to, and the other that it may answer on.
+    /// The address that probes go to, and a second address on which the peer may answer.
     ///
-    /// Before Linux 5.14 the first address of a subnet is a broadcast address too. A peer whose bridge
-    /// is older than its tunnel device then answers nothing there, while its pods work.
+    /// Before Linux 5.14 the first address of a subnet is also a broadcast address. A peer whose
+    /// bridge is older than its tunnel device then answers nothing on that address, though its pods
+    /// work.
     pub fn probed_addresses(&self) -> (Option<IpAddr>, Option<IpAddr>) {
         let gateway = self.entries.gateway;
         let own_range = (self.node.ranges.iter())
@@ -201,9 +206,9 @@ impl Path {
         }
     }
 
-    /// The first addresses of its ranges, in the order in which they are tried.
+    /// The first 256 addresses of the peer's ranges, in the order in which a scan tries them.
     pub fn pod_addresses(&self) -> impl Iterator<Item = IpAddr> + Clone {
-        // The first of a subnet may be a broadcast address.
+        // The first address of a subnet may be a broadcast address.
         let first = u32::from(self.entries.reach == Reach::HostAndSubnet);
         let ranges = self.node.ranges.iter();
         let addresses =
@@ -211,22 +216,22 @@ impl Path {
         addresses.take(usize::from(u8::MAX) + 1)
     }
 
-    /// True once each of them has been tried, and none has answered since.
+    /// True once a scan has tried every pod address since the last answer.
     pub fn is_scanned_in_vain(&self) -> bool {
         let range = &self.evidence.range;
         usize::from(range.misses) + usize::from(range.witness.is_some())
             >= self.pod_addresses().count()
     }
 
-    /// Since when probes for its pods' addresses have gone unanswered, where an answer was due.
+    /// How long probes for the peer's pod addresses have gone unanswered, where an answer was due.
     pub fn range_silence(&self) -> Option<Span> {
         let (range, round_trip) = (&self.evidence.range, self.evidence.tcp.round_trip);
         let lost = |trial: Trial| Some(trial.lost.filter(|it| it.count >= 3)?.span);
-        // Some networks drop the errors that probes draw, and pass the pods' packets.
+        // Some networks drop the ICMP errors that answer these probes, but pass the pods' packets.
         let tells = |lost: &Span| round_trip < Some(lost.first + OUTLIVES_PROBES);
         let silence = match self.entries.reach {
             Reach::HostAndSubnet => lost(range.probes).filter(tells)?,
-            // A block may have no pod, and then nothing in it answers.
+            // A block may have no pod, and then none of its addresses answers.
             Reach::HostAndBlocks => {
                 let is_scanned = range.bounces.answered.is_some() && self.is_scanned_in_vain();
                 let other_sign = match lost(range.bounces) {
@@ -238,15 +243,15 @@ impl Path {
                 };
                 other_sign?.overlap(lost(range.probes)?)
             }
-            // A health endpoint is gone while its agent restarts, and the pods go on.
+            // A health endpoint is gone while its agent restarts, though the pods keep working.
             _ => return None,
         };
         let first = round_trip.map_or(silence.first, |it| it.max(silence.first));
         (round_trip < Some(silence.last - PROBE_PATIENCE)).then_some(Span { first, ..silence })
     }
 
-    /// Since when no address of its blocks has answered, while pods' SYNs go unanswered too. That is
-    /// an accusation only after a whole scan.
+    /// How long no address of the peer's blocks has answered, while pods' SYNs also go unanswered.
+    /// This is only a doubt: a fault needs a complete scan.
     pub fn block_silence(&self) -> Option<Span> {
         let range = &self.evidence.range;
         let has_answered = range.probes.answered.or(range.bounces.answered).is_some();
@@ -256,7 +261,8 @@ impl Path {
             .then_some(lost.span)
     }
 
-    /// True if its host answers, and nothing has lately shown that its pods' addresses are reached.
+    /// True if only the peer's host is known to answer, and nothing has lately reached its pod
+    /// addresses.
     pub fn is_range_unproven(&self, lately: Moment) -> bool {
         let (probes, tcp) = (self.evidence.range.probes, &self.evidence.tcp);
         let is_proven = (probes.answered.is_some() && probes.losses() < 3)
@@ -265,14 +271,14 @@ impl Path {
         (self.entries.reach.is_host() || has_lost_endpoint) && !is_proven
     }
 
-    /// When it last made a round trip, unless the probes since then were lost.
+    /// The time of the last round trip. `None` if the probes since then were lost.
     pub fn working(&self) -> Option<Moment> {
         let round_trip = self.evidence.round_trip()?;
         (self.evidence.tunnel.probes.lost.is_none() || self.evidence.outlives_probes())
             .then_some(round_trip)
     }
 
-    /// Since when nothing has come back through the tunnel, where an answer was due.
+    /// How long nothing has come back through the tunnel, where an answer was due.
     pub fn silence(&self) -> Option<Span> {
         let evidence = &*self.evidence;
         let traffic_agrees = evidence.traffic.sent > evidence.traffic.heard
@@ -298,7 +304,7 @@ impl Path {
             .lost
             .filter(|small| small.span.last > lost.span.first)?;
 
-        // Without a gateway we ask for the host's address, which a peer may decline to answer for.
+        // Without a gateway, ARP asks for the host's address, which a healthy peer may ignore.
         let owes_an_answer = evidence.tunnel.probes.answered.is_some()
             || match self.entries.reach {
                 Reach::Neighbor => self.entries.gateway.is_some(),
@@ -327,14 +333,15 @@ impl Path {
         (evidence.traffic.round_trip < Some(silence.last)).then_some(silence)
     }
 
-    /// Since when both real SYNs and ours have gone unanswered, while other probes are answered.
+    /// How long both pods' SYNs and TCP probes have gone unanswered, while other probes are
+    /// answered.
     pub fn tcp_silence(&self) -> Option<Span> {
         let evidence = &*self.evidence;
         let (syns, probes) = (
             self.unanswered_syns()?,
             evidence.tcp.probes.lost.filter(|lost| lost.count >= 2)?,
         );
-        // A host firewall, together with a network policy, must not pass for a broken tunnel.
+        // A host firewall plus a network policy must not be mistaken for a broken tunnel.
         let is_firewalled = evidence.tcp.ignores_probes()
             || evidence.tcp.round_trip > Some(syns.span.first + REPORTING_DELAY);
         let controlled = evidence.tunnel.echo.answers() || evidence.tcp.probes.answered.is_some();
@@ -344,8 +351,8 @@ impl Path {
             .then(|| syns.span.overlap(probes.span))
     }
 
-    /// Neither the pods' SYNs nor any IP probe is answered. That is a host firewall together with
-    /// a network policy, or a peer with no route back.
+    /// True if neither the pods' SYNs nor any IP probe is answered. Either the peer has both a host
+    /// firewall and a network policy, or it has no route back.
     pub fn answers_only_arp(&self) -> bool {
         let evidence = &*self.evidence;
         let is_silent = |syns: Streak| {
@@ -356,7 +363,7 @@ impl Path {
             && self.entries.reach == Reach::Neighbor
     }
 
-    /// Since when full-size probes have been lost, while small ones are answered.
+    /// How long full-size probes have been lost, while small probes are answered.
     pub fn size_silence(&self) -> Option<Span> {
         self.evidence
             .full_size
@@ -365,7 +372,7 @@ impl Path {
             .map(|lost| lost.span)
     }
 
-    /// Since when ping and TCP, twice each, have gone unanswered by the way around the tunnel.
+    /// How long probes along the detour have gone unanswered, after two pings and two SYNs.
     pub fn detour_silence(&self) -> Option<Span> {
         Some(
             self.evidence
@@ -376,12 +383,12 @@ impl Path {
         )
     }
 
-    /// More than one, since the answer to a single SYN may be on its way.
+    /// The unanswered SYNs, if there are several. The answer to a single SYN may be on its way.
     pub fn unanswered_syns(&self) -> Option<Streak> {
         self.evidence.tcp.syns.filter(|syns| syns.count >= 2)
     }
 
-    /// True if only probes that expire are answered, as behind a host firewall.
+    /// True if the peer answers only probes whose TTL expires, as behind a host firewall.
     pub fn ignores_ping(&self) -> bool {
         let tunnel = &self.evidence.tunnel;
         self.entries.reach != Reach::Neighbor

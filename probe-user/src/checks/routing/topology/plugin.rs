@@ -13,7 +13,7 @@ pub const CALICO_AGENTS: [&str; 4] = ["calico-node", "calico-felix", "calico", "
 /// flannel's subnet file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FlannelLease {
-    /// `None` unless it is seen to run.
+    /// `None` unless flannel's agent is seen running.
     #[serde(flatten)]
     pub agent: Option<Agent>,
     pub networks: Vec<IpNet>,
@@ -32,7 +32,8 @@ pub struct Agent {
 }
 
 impl Overlay {
-    /// Felix always gives its devices these names. Only what is said about its agent rests on them.
+    /// Felix always gives its devices these names. They decide only notes about the agent, no
+    /// verdict.
     pub fn is_calicos(&self) -> bool {
         matches!(
             self.name(),
@@ -42,7 +43,7 @@ impl Overlay {
 }
 
 impl FlannelLease {
-    /// False for a file that an earlier network plugin has left behind.
+    /// Whether the lease belongs to `overlay`. False for a file that an earlier plugin left behind.
     pub fn is_of(&self, overlay: &Overlay) -> bool {
         let is_inside = |address: &IpNet| self.subnets.iter().any(|it| it.contains(address));
         self.is_for(&overlay.addresses)

@@ -1,4 +1,4 @@
-//! This node's pods, and whether packets can get to each.
+//! This node's pods, and whether packets can reach each pod.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -20,7 +20,7 @@ pub struct LocalPods {
     addresses: BTreeMap<Ifindex, Vec<IpNet>>,
     /// The MTU at the far end of each link. CNI's `tuning` plugin changes that end alone.
     mtus: BTreeMap<Ifindex, u32>,
-    /// A dual-stack pod is here twice.
+    /// A dual-stack pod is listed twice.
     pods: BTreeMap<(IpAddr, Ifindex), LocalPod>,
 }
 
@@ -28,12 +28,12 @@ pub struct LocalPods {
 pub struct LocalPod {
     pub address: IpAddr,
     pub link: Ifindex,
-    /// Where its packets enter the host: its bridge, or else its link.
+    /// Where the pod's packets enter the host: its bridge, or else its link.
     pub entrance: Ifindex,
     pub overlay: Ifindex,
-    /// The bridge that it is on, or was on.
+    /// The bridge that the pod is or was attached to.
     pub bridge: Option<String>,
-    /// With the time since which it has had any.
+    /// The pod's fault, and since when the pod has had any fault.
     pub fault: Option<(PodFault, Moment)>,
 }
 
@@ -43,11 +43,11 @@ pub enum PodFault {
     OutsideRange(IpNet),
     LinkDown,
     BridgeDown,
-    /// Its link is no longer a port of any bridge.
+    /// The pod's link is no longer a port of any bridge.
     OffBridge,
-    /// No table has a route to its entrance.
+    /// No table has a route to the pod's bridge or link.
     NoRoute,
-    /// One has, and something else takes its packets.
+    /// A route to the pod exists, but another route or rule takes the packets.
     Diverted {
         from_host: bool,
         by: Decision,
@@ -91,8 +91,8 @@ impl LocalPods {
         }
     }
 
-    /// The largest packet that both ends of one of `links` take. A new link counts once its far end
-    /// is read, so that the size does not change with each pod that starts.
+    /// The largest packet that fits both ends of any of `links`. A new link counts only once its
+    /// far end has been read, so that the size does not change with each pod that starts.
     pub(super) fn largest_packet(
         &self,
         tables: &Tables,
@@ -156,7 +156,8 @@ impl LocalPods {
                 };
                 let lease = lease.filter(|it| it.is_of(overlay));
                 let fault = pod.find_fault(tables, overlay, lease, address);
-                // Other containers may have such an address on a network of their own.
+                // Containers that are not pods may have a similar address on a network of their
+                // own.
                 if fault.is_none()
                     || earlier.is_some()
                     || is_ours(tables, own, overlay, lease, key.0)
@@ -204,7 +205,7 @@ impl LocalPod {
         })
     }
 
-    /// How packets for it are routed: the host's own, or those of another node's pods.
+    /// How packets for the pod are routed, either from the host or from another node's pods.
     pub fn way_in(&self, tables: &Tables, overlay: &Overlay, from_host: bool) -> Option<Decision> {
         let is_same_family = |it: &IpAddr| it.is_ipv6() == self.address.is_ipv6();
         let query = |from, entrance| {
@@ -236,7 +237,8 @@ impl LocalPod {
     }
 }
 
-/// `None` for a link that is no pod's, or whose packets the kernel's routes do not decide about.
+/// The device on which a link's packets enter the host. `None` if the link is not a pod's, or the
+/// kernel's routes do not decide where its packets go.
 fn entrance_of(tables: &Tables, link: Ifindex) -> Option<Ifindex> {
     // Where the node is itself a container, its uplink has a far end too.
     let has_subnet = |it| !is_one_address(it);
@@ -249,8 +251,8 @@ fn entrance_of(tables: &Tables, link: Ifindex) -> Option<Ifindex> {
     }
 }
 
-/// Whether the address is of the pod network: in flannel's, in the subnet whose first address our
-/// device has, or in a block that Calico has made a blackhole route for.
+/// Whether the address belongs to the pod network: it is in flannel's network, in the subnet whose
+/// first address our device has, or in a block for which Calico has a blackhole route.
 fn is_ours(
     tables: &Tables,
     own: &OwnNetwork,
@@ -262,7 +264,8 @@ fn is_ours(
     lease.is_some_and(|it| it.subnet_for(address).is_some())
         || overlay.addresses.iter().any(|it| it.addr() == first)
         || own.holds_in_a_block(address)
-        // Unless its protocol is Calico's, `own` knows a block only by the route of a pod inside.
+        // `own` knows a block only by Calico's route protocol, or by the route of a pod inside the
+        // block.
         || (tables.routes.covering(address))
             .any(|it| it.action == Action::Blackhole && overlay.is_like_a_pod(it.to.addr()))
 }

@@ -1,4 +1,4 @@
-//! Whether a path can be probed, and whether it has been.
+//! Whether a path can be probed, and whether it has been probed enough.
 
 use super::Path;
 use crate::base::tables::Underlay;
@@ -19,7 +19,7 @@ impl Path {
         self.detour.as_ref().is_some_and(|it| it.takes_probes)
     }
 
-    /// True if it has never answered, and has not had the visits that it takes to show a fault.
+    /// True if the peer has never answered, and has had too few visits to show a fault.
     pub fn is_untried(&self) -> bool {
         const VISITS_FOR_A_CAUSE: u32 = 4;
         self.can_be_probed()

@@ -1,5 +1,5 @@
-//! Pods that each have a route of their own, on a node that has no table of its peers: in AWS, GKE
-//! and Azure. What such a pod needs shows only in what it, or the others, have had.
+//! Pods that each have a route of their own, on a node with no table of its peers, as in AWS, GKE
+//! and Azure. Only the routes and rules that the pods had earlier show which ones a pod needs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -11,7 +11,7 @@ use crate::base::clock::Moment;
 use crate::base::net::{Ifindex, is_one_address, network_around};
 use crate::base::tables::{MAIN_TABLE, MAX_POD_LINKS, RuleAction, Tables};
 
-/// AWS's VPC CNI gives its rules these priorities, and by default its pods' links this prefix.
+/// The priorities of the rules that AWS's VPC CNI adds, and the default prefix of its pods' links.
 const TO_POD: u32 = 512;
 const FROM_POD: u32 = 1536;
 const AWS_LINKS: &str = "eni";
@@ -26,24 +26,26 @@ pub struct RoutedPods {
 pub struct RoutedPod {
     pub address: IpAddr,
     pub link: Ifindex,
-    /// The table that a rule sends its packets to, or did.
+    /// The table that a rule sends, or used to send, the pod's packets to.
     table: Option<u32>,
-    /// The interface that this table leads to, or did.
+    /// The interface that `table` leads to, or used to lead to.
     pub interface: Option<Ifindex>,
-    /// Whether that has had an IPv4 address. The VLAN device of a pod with a security group has none.
+    /// Whether `interface` has ever had an IPv4 address. The VLAN device of a pod with a security
+    /// group has none.
     interface_had_address: bool,
-    /// With the time since which it has had any.
+    /// The pod's fault, and since when the pod has had any fault.
     pub fault: Option<(RoutedPodFault, Moment)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RoutedPodFault {
     RouteGone,
-    /// Its packets leave by the first interface, with an address of another.
+    /// The pod's packets leave by the primary interface, with an address that belongs to another
+    /// interface.
     SourceRuleGone {
         table: u32,
     },
-    /// Packets from the pods of other interfaces leave the node instead of reaching it.
+    /// Packets from the pods of other interfaces leave the node instead of reaching the pod.
     DestinationRuleGone,
     NoDefaultRoute {
         table: u32,
@@ -61,7 +63,8 @@ impl RoutedPods {
     /// `judged` are the pods that an overlay's rules already look after.
     pub fn refresh(&mut self, tables: &Tables, judged: &LocalPods, now: Moment) {
         let routed = BTreeMap::from_iter(tables.routed_pods());
-        // A route that has moved to another link, or to an address that the link has anew, is no loss.
+        // A route is not lost if it moved to another link, or if the link has a route to a new
+        // address.
         let has_route = BTreeSet::from_iter(routed.iter().map(|(it, link)| (*link, it.is_ipv6())));
         self.pods.retain(|(address, link), _| {
             tables.links.contains_key(link)
@@ -101,9 +104,10 @@ impl RoutedPods {
 
 #[derive(Default)]
 struct PodRules {
-    /// By priority and pod: the table.
+    /// The table that each rule looks up, by the rule's priority and the pod's address.
     tables: BTreeMap<(u32, IpAddr), u32>,
-    /// Whether some table other than the main one has a default route, as each further interface's has.
+    /// Whether a table other than main has a default route, as the table of each secondary
+    /// interface does.
     has_other_interface: bool,
 }
 
@@ -145,7 +149,8 @@ impl RoutedPod {
             self.interface = interface.or(self.interface);
             let has_address = |link| tables.addresses_on(link).any(|it| it.addr().is_ipv4());
             self.interface_had_address |= self.interface.is_some_and(has_address);
-            // Forwarding needs no address, but the kernel removes an interface's routes with its last one.
+            // Forwarding needs no address, but the kernel removes an interface's routes with its
+            // last address.
             let has_lost_address = |link: &Ifindex| {
                 self.address.is_ipv4()
                     && self.interface_had_address

@@ -13,13 +13,15 @@ use crate::base::net::{MacAddress, block_around, is_routable};
 use crate::base::tables::{Route, Tables};
 use crate::checks::routing::delivery::Streak;
 
-/// The most entries of each kind. Further ones are left out.
+/// The most entries of each kind. Further entries are ignored.
 const LIMIT: usize = 256;
-/// A sender with no route back is still there if it retries within this, as TCP does at first.
+/// A sender with no route back is remembered for this long, which covers TCP's first
+/// retransmissions.
 const RETRY: Duration = Duration::from_secs(9);
-/// Once it has kept on for the hold, it is remembered across TCP's longer pauses too.
+/// A sender that has kept trying for the hold is remembered for this long, which covers TCP's later
+/// retransmissions.
 const LATE_RETRY: Duration = Duration::from_secs(70);
-/// One resolution takes up to six seconds to fail.
+/// A neighbor lookup takes up to six seconds to fail.
 const MISS_MEMORY: Duration = Duration::from_secs(12);
 
 /// A sample of an inner packet that came out of the tunnel.
@@ -29,32 +31,34 @@ pub struct Arrival {
     pub destination_mac: MacAddress,
     pub source: IpAddr,
     pub destination: IpAddr,
-    /// The outer source.
+    /// The source address of the outer packet.
     pub host: Option<IpAddr>,
 }
 
-/// How an arrival disagrees with the tables. A `usize` is a position among the peers.
+/// How an arriving packet disagrees with the tables. A `usize` is a position in `Overlay::paths`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mismatch {
-    /// It is for one of our addresses, but for a MAC that is not ours.
+    /// The destination address is ours, but the destination MAC is not.
     Misaddressed,
-    /// Its source is routed to another node.
+    /// The source address is routed to another node than the sender.
     RoutedElsewhere { owner: usize, range: IpNet },
-    /// No route leads back to its source.
+    /// No route leads back to the source address.
     Unrouted,
-    /// It comes from a peer's host and range, but from another MAC.
+    /// The host and the source address are a peer's, but the source MAC is not.
     OtherMac(usize),
-    /// It comes from a peer's MAC, but from another host.
+    /// The source MAC is a peer's, but the host is not.
     OtherHost(usize),
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct UnexpectedTraffic {
-    /// By sender and source block. They are judged afresh each time, so a repair ends them at once.
+    /// By source MAC and source block. Each assessment compares these with the tables again, so a
+    /// repair clears them at once.
     pub arrivals: BTreeMap<(MacAddress, IpNet), (Arrival, Streak)>,
-    /// Inner packets that the reverse-path filter dropped: a source, and the sender if known.
+    /// Inner packets that the reverse-path filter dropped: the source address, and the sender's MAC
+    /// if known.
     pub reverse_path: BTreeMap<IpNet, (IpAddr, Option<MacAddress>, Streak)>,
-    /// Neighbors that are being asked for, and how often that has failed.
+    /// Neighbors that the kernel is trying to resolve, and how often each lookup has failed.
     pub unresolved: BTreeMap<IpAddr, Streak>,
 }
 
@@ -111,7 +115,7 @@ impl Overlay {
         }
     }
 
-    /// A pod that sends is an address that a scan need not look for.
+    /// Notes a packet from a peer's pod. Its source is a live address, which saves a scan.
     fn note_caller(&mut self, tables: &Tables, arrival: &Arrival, now: Moment) {
         let owner = self
             .owner_of(tables, arrival.source)
@@ -125,7 +129,7 @@ impl Overlay {
                 .and_then(|it| it.try_into().ok())
                 .or(path.evidence.range.witness);
         }
-        // What is for this host's own addresses is a probe.
+        // A packet for one of this host's own addresses is a probe, and not from a pod.
         if path.departed.is_some() && tables.holder_of(arrival.destination).is_none() {
             Streak::extend(&mut path.evidence.range.callers, Span::at(now), 1);
         }
@@ -137,7 +141,7 @@ impl Overlay {
         arrivals.retain(|_, (earlier, _)| {
             let is_readdressed = earlier.source_mac == good.source_mac
                 && earlier.destination_mac != good.destination_mac;
-            // A node with ranges of its own may be passing on the owner's packets, as for a service.
+            // A node with ranges of its own may relay another node's packets, as for a Service.
             let is_relayed = earlier.source == good.source
                 && earlier.source_mac != good.source_mac
                 && self
@@ -148,7 +152,7 @@ impl Overlay {
         self.unexpected.arrivals = arrivals;
     }
 
-    /// Where a neighbor or FDB entry is gone, the peer's own packets still tell its address.
+    /// If a neighbor or FDB entry is missing, the peer's own packets still reveal its host address.
     fn learn_host(&mut self, tables: &Tables, arrival: &Arrival) {
         let Some(owner) = self.owner_of(tables, arrival.source) else {
             return;
@@ -181,7 +185,8 @@ impl Overlay {
             return None;
         }
         if self.transport.is_flow_based() {
-            // Its MACs mean nothing, and where no route names a peer, BPF programs may find them.
+            // MACs mean nothing on a flow-based device. If no route names any peer, BPF programs
+            // may do the routing.
             let is_for_pods =
                 self.is_like_a_pod(source) && self.is_for_our_pods(tables, destination);
             let is_unrouted =
@@ -207,7 +212,8 @@ impl Overlay {
                 .then_some(Mismatch::Misaddressed);
         }
 
-        // A host's own address says nothing of pod ranges, and is rightly answered around the tunnel.
+        // A packet from the host's own address says nothing about pod ranges, and its answer
+        // rightly bypasses the tunnel.
         if host == Some(source) {
             return None;
         }
@@ -246,13 +252,12 @@ impl Overlay {
             && !self.leads_here(tables, address)
     }
 
-    /// What a stranger sends to our device's own address is a probe, as from a node that has
-    /// been removed.
+    /// A packet for our device's own address does not count: it is a probe, as from a removed node.
     fn is_for_our_pods(&self, tables: &Tables, destination: IpAddr) -> bool {
         tables.holder_of(destination) != Some(self.index) && self.leads_here(tables, destination)
     }
 
-    /// Whether an address is ours, or that of a pod here.
+    /// Whether an address belongs to this host or to one of its pods.
     fn leads_here(&self, tables: &Tables, address: IpAddr) -> bool {
         let is_local_pod = || {
             let hop = tables
@@ -283,7 +288,8 @@ impl Overlay {
                     },
                     now,
                 ),
-                // These may be repaired on the sender, which shows only in that the packets stop.
+                // The other mismatches may be repaired on the sender. The only sign of such a
+                // repair is that the packets stop.
                 Some(_) => !streak.has_paused(gap, now),
             },
         );

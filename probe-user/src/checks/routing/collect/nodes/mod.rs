@@ -1,4 +1,4 @@
-//! Reads Nodes from the API server.
+//! Reads Nodes from the API server. When to read is decided in `roster`.
 
 #[cfg(feature = "kubernetes")]
 mod node;

@@ -14,7 +14,7 @@ use crate::checks::routing::topology::roster::{Leaving, NodeDetails, Plugin};
 
 /// On AWS a Node may have an address for each of dozens of interfaces.
 const MAX_ADDRESSES: usize = 16;
-/// Of a kubelet's clock against the API server's. A time further ahead says nothing.
+/// The most that a kubelet's clock may be ahead of the API server's. A later timestamp is ignored.
 const MAX_SKEW: Duration = Duration::from_secs(60);
 
 const DELETION_TAINTS: [&str; 3] = [
@@ -26,7 +26,7 @@ const SHUTDOWN_TAINTS: [&str; 2] = [
     "node.cloudprovider.kubernetes.io/shutdown",
     "node.kubernetes.io/out-of-service",
 ];
-/// In the Ready condition, during a graceful shutdown.
+/// The Ready condition's message during a graceful shutdown.
 const SHUTDOWN_MESSAGE: &str = "node is shutting down";
 
 const VIRTUAL_TAINTS: [&str; 2] = ["virtual-kubelet.io/provider", "kwok.x-k8s.io/node"];
@@ -173,7 +173,8 @@ impl Node {
         serde_json::from_str(text?).ok()
     }
 
-    /// It hands out ranges itself, whatever `podCIDRs` says. Older releases write one without a list.
+    /// OVN-Kubernetes assigns ranges itself, and ignores `podCIDRs`. Older releases write a single
+    /// range instead of a list.
     fn ovn_ranges(&self) -> Option<Vec<String>> {
         match self
             .ovns::<Value>("node-subnets")?
@@ -185,7 +186,7 @@ impl Node {
         }
     }
 
-    /// Canal has the annotations of both, and flannel routes.
+    /// Canal has both flannel's and Calico's annotations, and flannel does its routing.
     fn plugin(&self) -> Option<Plugin> {
         let calicos = |name: &&str| address(self.calicos(name)?);
         if self.flannels("backend-type").is_some() {
@@ -218,7 +219,7 @@ impl Node {
     }
 }
 
-/// Calico writes a prefix length after it.
+/// Calico writes a prefix length after the address.
 fn address(text: &str) -> Option<IpAddr> {
     text.split('/').next()?.parse().ok()
 }

@@ -27,10 +27,10 @@ use crate::sys::kubernetes::client::{TIMEOUT, connect};
 
 const NODES: &str = "/api/v1/nodes";
 const AS_TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io";
-/// Packed or unpacked. 5,000 rows take under 2 MiB.
+/// Applies both before and after decompression. 5,000 rows take under 2 MiB.
 const MAX_ANSWER_BYTES: usize = 16 << 20;
 
-/// Its methods block, so it must not be used on a thread that runs async tasks.
+/// The methods block, so they must not be called on a thread that runs async tasks.
 pub struct NodeReader {
     client: Client,
     runtime: Runtime,
@@ -58,7 +58,8 @@ impl NodeReader {
         list().context("cannot list the Nodes")
     }
 
-    /// `None` if there is no such Node. A list of one needs no right to `get`.
+    /// `None` if there is no such Node. Uses a filtered list, so that the `get` permission is not
+    /// needed.
     pub fn describe(&self, name: &str) -> Result<Option<NodeDetails>> {
         let describe = || {
             let only = ListParams::default().fields(&format!("metadata.name={name}"));
@@ -69,7 +70,7 @@ impl NodeReader {
         describe().context("cannot read a Node")
     }
 
-    /// With the time on the API server's clock, since this node's may be wrong.
+    /// Also returns the time on the API server's clock, since this node's clock may be wrong.
     fn get<T: DeserializeOwned>(&self, mut request: Request<Vec<u8>>) -> Result<(T, Timestamp)> {
         let headers = request.headers_mut();
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
@@ -112,7 +113,7 @@ impl NodeReader {
     }
 }
 
-/// Unpacks as it parses, so that the whole text is never in memory.
+/// Decompresses while parsing, so that the whole text is never in memory.
 fn decode<T: DeserializeOwned>(head: &Parts, body: &[u8]) -> Result<T> {
     let text: Box<dyn Read> = match head.headers.get(CONTENT_ENCODING) {
         Some(encoding) if encoding == "gzip" => Box::new(GzDecoder::new(body)),

@@ -1,4 +1,5 @@
-//! The list of Nodes as the API server prints it: packed, a hundredth of the size of the objects.
+//! The list of Nodes as the API server prints it. Compressed, it is a hundredth of the size of the
+//! objects.
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
@@ -8,7 +9,7 @@ use crate::base::text::printable;
 use crate::checks::routing::topology::roster::{ListedNode, MAX_NODES};
 
 const LONGEST_NAME: usize = 253;
-/// Those that are read, by their places. Rows are decoded as they come, before this is checked.
+/// The columns that are read, with their positions. Rows are decoded before the header is checked.
 const COLUMNS: [(usize, &str); 5] = [
     (0, "Name"),
     (1, "Status"),

@@ -17,7 +17,7 @@ pub enum Layout {
     CalicoRoutes { ipv6: bool },
 }
 
-/// An entry that says something of another node. Those of pods and of the outside do not.
+/// A map entry about another node. Entries for pods and outside addresses are skipped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub range: IpNet,
@@ -28,14 +28,14 @@ pub struct Entry {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// One of the node's own addresses, other than its host's.
+    /// One of the node's own addresses, other than its host address.
     Node,
     HealthEndpoint,
     PodRange,
 }
 
 impl Layout {
-    /// The name under which it is pinned, and the name that people know.
+    /// The map's pinned file name, and the name shown to users.
     pub fn names(self) -> (&'static str, MapName) {
         match self {
             Self::Ipcache => ("cilium_ipcache_v2", MapName::Ipcache),
@@ -45,7 +45,7 @@ impl Layout {
         }
     }
 
-    /// Of a key and of a value.
+    /// The size of a key and of a value, in bytes.
     pub fn sizes(self) -> (usize, usize) {
         match self {
             Self::Ipcache => (24, 24),
@@ -106,7 +106,8 @@ fn cilium(key: &[u8], value: &[u8]) -> Option<Entry> {
     let role = match number(value)? {
         _ if !is_one_address(range) => Role::PodRange,
         HEALTH => Role::HealthEndpoint,
-        // A remote node, the API server's node, and nodes that have identities of their own.
+        // The identities of a remote node, of the API server's node, and of nodes with identities
+        // of their own.
         6 | 7 | 0x0200_0000..=0x02ff_ffff => Role::Node,
         _ => return None,
     };

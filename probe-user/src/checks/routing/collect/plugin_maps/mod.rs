@@ -1,7 +1,8 @@
-//! The other nodes, from the map that Cilium or Calico's eBPF mode has pinned.
+//! Reads the other nodes from the map that Cilium or Calico's eBPF mode has pinned. It never writes
+//! to the map.
 //!
-//! Such a map has an entry for every pod, and announces no change. So it is read whole only as often
-//! as its size allows. In between, the nodes that are known are looked up one by one.
+//! Such a map has an entry for every pod, and announces no change. So the larger the map, the less
+//! often it is read whole. In between, the known nodes are looked up one by one.
 
 mod layouts;
 
@@ -18,7 +19,7 @@ use crate::sys::bpf::pinned::PinnedMap;
 use crate::sys::root::{FileError, HostRoot};
 
 const FOLDER: &str = "/sys/fs/bpf/tc/globals";
-/// The maps of the first plugin that has any are read. An upgrade may leave the older one behind.
+/// Only the first layout that has a pinned map is read. An upgrade may leave an older map behind.
 const PLUGINS: [&[Layout]; 3] = [
     &[Layout::Ipcache],
     &[Layout::OldIpcache],
@@ -27,14 +28,14 @@ const PLUGINS: [&[Layout]; 3] = [
         Layout::CalicoRoutes { ipv6: true },
     ],
 ];
-/// Whole readings take at most one part in this many of a core, and lookups as much again.
+/// Whole readings take at most 1/`COST_FACTOR` of a core, and so do lookups.
 const COST_FACTOR: u32 = 300;
 const MAX_STEPS: usize = 2_000_000;
 const MAX_ENTRIES: usize = 4 * PEER_LIMIT;
 
 pub struct PluginMaps {
     root: HostRoot,
-    /// Those of the maps that `nodes` are from.
+    /// The ids of the maps that `nodes` were read from.
     ids: Vec<u32>,
     nodes: Vec<MappedNode>,
     next_walk: Instant,
@@ -100,7 +101,7 @@ impl PluginMaps {
             self.next_walk = after_pause();
             match walked {
                 Ok(entries) => (self.nodes, self.ids) = (nodes(entries), ids),
-                // It changed all the while, and what was known stands.
+                // The map kept changing during the walk, so the known nodes are kept.
                 Err(error) if error.kind() == io::ErrorKind::Interrupted && ids == self.ids => {}
                 Err(error) => return Err(error),
             }
@@ -111,7 +112,7 @@ impl PluginMaps {
                     (maps.iter())
                         .any(|(layout, map)| look_up(*layout, map, address) == Some((role, host)))
                 };
-                // It may get another address when its agent restarts.
+                // The health endpoint may get another address when the node's agent restarts.
                 node.health_endpoint
                     .take_if(|it| !is_listed(*it, Role::HealthEndpoint));
                 is_listed(node.router, Role::Node)
@@ -149,7 +150,7 @@ fn look_up(layout: Layout, map: &PinnedMap, address: IpAddr) -> Option<(Role, Ip
     Some((entry.role, entry.host))
 }
 
-/// A host may have several addresses of its own in the map. Its router address lies among its pods'.
+/// A host may have several addresses in the map. Its router address is the address among its pods.
 fn nodes(entries: Vec<Entry>) -> Vec<MappedNode> {
     let mut by_host = BTreeMap::<(IpAddr, bool), Vec<Entry>>::new();
     for entry in entries {

@@ -1,12 +1,17 @@
-//! The probes of a visit where the peer answers no ARP through a tunnel. Pure.
+//! The probes for a peer that answers no ARP through a tunnel.
 //!
-//! Most have one hop left. The peer then answers as a router does, whatever its firewall or a
-//! network policy says, and no pod gets the packet. It sends one such error a second at most.
+//! Most have a TTL of 1. The peer then answers as a router does, whatever its firewall or a network
+//! policy says, and no pod gets the packet. The peer sends at most one such error a second.
+//!
+//! They are sent from an address of this node's pod range, so that the answer proves the route
+//! back. Calico's direct routes leave the host no such address. An unused address is then borrowed,
+//! and the answer is read where the kernel drops it.
 
 use crate::checks::routing::delivery::{Method, Probe, Size};
 use crate::checks::routing::topology::{Path, Reach};
 
-/// How many addresses one visit tries, until each has been tried, and after that.
+/// How many addresses one visit tries: `SCAN_STEP` until all have been tried, and then
+/// `LATER_STEP`.
 const SCAN_STEP: usize = 16;
 const LATER_STEP: usize = 2;
 
@@ -43,7 +48,7 @@ pub(super) fn probes(path: &Path) -> Vec<Probe> {
         Reach::Scan => probes.extend(scan(path, step(path)).map(|it| at(Method::Scan, it))),
         Reach::HostAndSubnet => {
             probes.push(at(Method::RangeScan, range.witness.unwrap_or(0)));
-            // The first is the peer's own, which its firewall guards.
+            // The range's first address is the peer's own, which its firewall may block.
             let last = path.pod_addresses().count().saturating_sub(2) as u8;
             probes.extend(range.probes.lost.map(|_| at(Method::RangeScan, last)));
         }
@@ -74,7 +79,8 @@ fn step(path: &Path) -> usize {
     }
 }
 
-/// The position that answered last, and `step` others. Visits in a row cover them all.
+/// The position that answered last, and `step` other positions. Successive visits cover every
+/// position.
 fn scan(path: &Path, step: usize) -> impl Iterator<Item = u8> {
     let (count, evidence) = (path.pod_addresses().count().max(1), &path.evidence);
     let first = evidence.visits.count as usize * step;

@@ -12,10 +12,10 @@ const INTERVAL: Duration = Duration::from_millis(1000 / PACKETS_PER_SECOND as u6
 /// How many packets may leave together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Pace {
-    /// A few, since many are for one peer, which may limit the rate of its answers.
+    /// A few packets, since many go to one peer, which may rate-limit its answers.
     #[default]
     Even,
-    /// A second's worth. Waking up costs more than sending does.
+    /// A whole second's packets. Waking up costs more than sending does.
     AtOnce,
 }
 
@@ -35,7 +35,7 @@ impl Pace {
 
 #[derive(Debug)]
 pub struct Bucket {
-    /// When it will be full again.
+    /// When the bucket will be full again.
     full: Moment,
     /// When the latest tokens were taken, the newest first.
     taken: VecDeque<Moment>,
@@ -49,14 +49,14 @@ impl Bucket {
         }
     }
 
-    /// When it will hold `tokens`, up to the burst.
+    /// When the bucket will hold `tokens`, which may not exceed the burst.
     pub fn ready(&self, tokens: usize, pace: Pace) -> Moment {
         let by_rate = self.full - INTERVAL * pace.burst().saturating_sub(tokens as u32);
         let in_the_way = self.taken.get(MOST_IN_A_SECOND.saturating_sub(tokens));
         in_the_way.map_or(by_rate, |&at| by_rate.max(at + Duration::from_secs(1)))
     }
 
-    /// Takes a token even if there is none, which later packets then wait for.
+    /// Takes a token even from an empty bucket. Later packets then wait longer.
     pub fn take(&mut self, now: Moment) {
         self.full = self.full.max(now) + INTERVAL;
         self.taken.push_front(now);
@@ -68,7 +68,7 @@ impl Bucket {
 mod tests {
     use super::*;
 
-    /// The milliseconds at which a sender that always has more sends.
+    /// The milliseconds at which a sender with an endless queue sends.
     fn greedy(pace: impl Fn(u64) -> Pace) -> Vec<u64> {
         let mut bucket = Bucket::new();
         let mut sent = Vec::new();

@@ -1,4 +1,4 @@
-//! Pings with one hop left, whose header need not match the route that they take.
+//! Pings with a TTL of 1, whose destination need not match the route that they take.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -11,7 +11,7 @@ use crate::checks::routing::delivery::Method;
 use crate::checks::routing::state::Observations;
 use crate::checks::routing::topology::{Outer, Overlay, Path};
 
-/// Its sockets receive nothing.
+/// Only sends. The answers arrive on other sockets.
 #[derive(Default)]
 pub struct Expiring {
     sockets: [Option<Socket>; 2],
@@ -19,7 +19,7 @@ pub struct Expiring {
     pub may_borrow: bool,
 }
 
-/// How many one probe took.
+/// How many packets one probe took.
 #[derive(PartialEq)]
 pub enum Packets {
     One,
@@ -27,7 +27,8 @@ pub enum Packets {
 }
 
 impl Expiring {
-    /// Sends a ping by the route to `towards`: for that address, or as a bounce, for one of ours.
+    /// Sends a ping along the route to `towards`. Its destination is `towards`, or for a bounce,
+    /// one of our own pod addresses.
     pub fn send(
         &mut self,
         observations: &Observations,
@@ -88,8 +89,9 @@ impl Expiring {
         .map_err(io::Error::other)?;
 
         self.send_raw(&ping, towards)?;
-        // An IPIP device gives the outer packet the inner one's hop limit, so a router ends that
-        // ping. It has still shown conntrack that the answer is one to let in.
+        // An IPIP device copies the inner TTL to the outer packet, so the first router drops the
+        // ping above. The ping still makes conntrack admit the answer, and a copy wrapped by hand
+        // reaches the peer.
         match (overlay.transport.outer(), path.entries.host) {
             (Outer::Ipip, Some(IpAddr::V4(host))) => {
                 self.send_raw(
@@ -112,7 +114,7 @@ impl Expiring {
     }
 }
 
-/// Without a `source`, the kernel chooses one.
+/// Without a `source`, the kernel chooses the address.
 fn wrapped(source: Option<IpAddr>, host: Ipv4Addr, inner: &[u8]) -> io::Result<Vec<u8>> {
     const HOPS: u8 = 64;
     let source = match source {

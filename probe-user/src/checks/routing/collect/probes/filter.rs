@@ -3,7 +3,7 @@
 use libc::{BPF_ABS, BPF_B, BPF_H, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
 use socket2::SockFilter;
 
-/// No reply matters past its headers.
+/// Only a reply's headers are needed.
 pub const KEPT_BYTES: usize = 128;
 
 /// A big-endian number at an offset, and the value that it must have.

@@ -1,6 +1,6 @@
-//! Pings that the underlay takes for different flows, and so may send by different paths.
+//! Pings that the underlay hashes as different flows, and so may send along different paths.
 //!
-//! A tunnel takes its outer source port from the inner packet's hash. For an ordinary ping that
+//! A tunnel takes its outer source port from the inner packet's hash. An ordinary ping's hash
 //! depends on the addresses alone. But an IPv6 packet's hash covers its flow label, and a packet
 //! with its own IPv4 header gets the random hash that its socket was given when it connected.
 
@@ -22,7 +22,7 @@ pub struct Flows {
 }
 
 impl Flows {
-    /// Each has other flows than the last.
+    /// Each new value has a different random set of flows.
     pub fn new() -> Self {
         let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
         Self {
@@ -32,7 +32,7 @@ impl Flows {
         }
     }
 
-    /// The kernel can choose an IPv4 source itself, and needs to be given one for IPv6.
+    /// The kernel can choose an IPv4 source address itself, but IPv6 needs a `source`.
     pub fn send(
         &mut self,
         flow: u8,

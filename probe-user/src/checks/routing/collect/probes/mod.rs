@@ -1,7 +1,7 @@
-//! Active probes: a few packets, to peers in the kernel's tables, that need no agent there.
+//! Sends probes to the peers, which need no agent to answer, and matches the replies.
 //!
-//! `schedule` says whom to probe and `visit` how, `wire` has the packets, `sockets` sends and
-//! receives them, and `prober` ties these together under one token bucket.
+//! `wire` builds the packets, `sockets` sends and receives them, and `prober` paces them with one
+//! token bucket. This folder does not choose whom to probe: `explain::schedule` does.
 
 mod beyond_host;
 mod bridge_macs;

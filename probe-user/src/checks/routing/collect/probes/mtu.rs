@@ -9,14 +9,14 @@ use crate::checks::routing::delivery::PROBE_PATIENCE;
 pub struct Search {
     passes: u32,
     fails: u32,
-    /// Whether the size on trial was lost once already. One loss may be chance.
+    /// Whether a probe of the current size was already lost once. One loss may be chance.
     lost_once: bool,
     /// The slowest answer that an earlier search took for a loss.
     slowest: Duration,
 }
 
 impl Search {
-    /// No small probe is larger.
+    /// An upper bound on the size of a small probe.
     const SMALL: u32 = 64;
 
     pub fn below(mtu: u32) -> Self {
@@ -28,7 +28,7 @@ impl Search {
         }
     }
 
-    /// In place of one that gave up on an answer which came after `rtt`.
+    /// Replaces a search that timed out on an answer which then came after `rtt`.
     pub fn more_patient(mtu: u32, rtt: Duration) -> Self {
         Self {
             slowest: rtt,
@@ -36,12 +36,12 @@ impl Search {
         }
     }
 
-    /// Half the tries are lost, so they do not get the time that other probes do.
+    /// Half of a search's probes are lost, so they get a shorter timeout than other probes.
     pub fn patience(&self, rtt: Duration) -> Duration {
         (4 * rtt.max(self.slowest) + Duration::from_millis(60)).min(PROBE_PATIENCE)
     }
 
-    /// The size to try next, or the answer.
+    /// `Ok` with the size to try next, or `Err` with the largest size that passes.
     pub fn step(&self) -> Result<u32, u32> {
         match self.fails.saturating_sub(self.passes) {
             0 | 1 => Err(self.passes),

@@ -1,8 +1,9 @@
 //! The neighbor probes of other netvitals processes on this node.
 //!
-//! Every process gets each reply, and no reply says which request it answers. The reply to one's
-//! small probe would pass for another's full-size round trip, and hide a narrow path. So a probe
-//! of less than full size is first announced, in a frame on the loopback device.
+//! Every process gets each reply, and no reply says which request it answers. The reply to one
+//! process's small probe would pass for another process's full-size round trip, and hide an MTU
+//! problem. So each probe of less than full size is first announced in a frame on the loopback
+//! device.
 
 use std::io;
 use std::net::{IpAddr, Ipv6Addr};
@@ -17,13 +18,13 @@ use crate::base::net::{Ifindex, MacAddress, as_ipv6};
 use crate::checks::routing::delivery::PROBE_PATIENCE;
 use crate::sys::wakeups::Wakeups;
 
-/// IEEE 802's first for local use.
+/// The first EtherType that IEEE 802 reserves for local use.
 const ETHERTYPE: u16 = 0x88b5;
 const MAGIC: u32 = u32::from_be_bytes(*b"nvp1");
 const LOOPBACK: Ifindex = Ifindex(1);
 /// Where a filter reads the index of the device that a frame came in on.
 const ARRIVED_ON: u32 = (libc::SKF_AD_OFF + libc::SKF_AD_IFINDEX) as u32;
-/// Five other processes send fewer than this in the time that a probe is waited for.
+/// Enough for the probes that five other processes send within one probe timeout.
 const MAX_AWAITED: usize = 256;
 
 #[repr(C)]
@@ -38,7 +39,7 @@ struct Announcement {
 pub struct OtherInstances {
     socket: Socket,
     own_id: u32,
-    /// Whom each of their probes went to, its size, and when we heard of it.
+    /// The destination and size of each announced probe, and when the announcement came.
     awaited: Vec<(IpAddr, u32, Moment)>,
 }
 
@@ -67,7 +68,7 @@ impl OtherInstances {
         let _ = send_frame(&self.socket, LOOPBACK, MacAddress::ZERO, ETHERTYPE, frame);
     }
 
-    /// Call this after reading replies, each of which has come after its announcement.
+    /// Call this after reading replies, since each reply comes after its announcement.
     pub fn listen(&mut self, now: Moment) {
         self.awaited
             .retain(|&(.., heard)| now.since(heard) < PROBE_PATIENCE);
@@ -84,7 +85,8 @@ impl OtherInstances {
         });
     }
 
-    /// Gives a reply to another instance's probe, if one is awaited that is smaller than `ours`.
+    /// Returns whether a reply belongs to another process: one that awaits a reply to a probe
+    /// smaller than `ours`.
     pub fn claim(&mut self, from: IpAddr, ours: u32) -> bool {
         let theirs = self
             .awaited

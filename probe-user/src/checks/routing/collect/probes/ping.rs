@@ -1,4 +1,4 @@
-//! A few pings to one pod, for someone who has asked about it.
+//! A few pings to one pod that the user has asked about.
 
 use std::io;
 use std::net::IpAddr;
@@ -17,7 +17,7 @@ pub fn answers_ping(address: IpAddr) -> io::Result<bool> {
     let sockets = Sockets::open(&Wakeups::new()?)?;
     let mut is_answered = false;
     for sequence in 0..TRIES {
-        // One that cannot leave is as unanswered as any other.
+        // A ping that cannot be sent counts as unanswered.
         let _ = sockets.send_echo((None, address), sequence, 0, false);
         for _ in 0..PAUSES_IN_A_TRY {
             sleep(PAUSE);

@@ -1,4 +1,5 @@
-//! Whom to probe in the next second. Pure.
+//! Decides which peers to probe in the next second, and with which probes. This folder sends
+//! nothing.
 
 use std::cmp::Reverse;
 use std::hash::BuildHasher;
@@ -17,9 +18,10 @@ use crate::checks::routing::topology::{Overlay, Path, Reach};
 /// Rounds come a little more than a second apart, but not always.
 pub(super) const EACH_ROUND: Duration = Duration::from_millis(900);
 pub(super) const ROUTINE: Duration = Duration::from_millis(2900);
-/// For a peer that is known to ignore some probes.
+/// The pause between visits to a peer that is known to ignore some probes.
 const SELDOM: Duration = Duration::from_secs(10);
-/// Peers that had their routine visit, each second. This sets the time of a sweep.
+/// How many peers get a routine visit each second, which sets how long a sweep of all peers takes.
+/// The first sweep may use the whole rate of probes: 13 s for 500 peers, 2 minutes for 5,000.
 pub const SWEEP_RATE: usize = 10;
 /// After this many losses a peer has had every kind of probe twice.
 pub(super) const THOROUGH: u64 = 12;
@@ -31,16 +33,17 @@ const SAMPLED_AT_ONCE: usize = 2;
 enum Need {
     /// Probes are being lost, or traffic that was answered no longer is. The cause is not known yet.
     Diagnosis,
-    /// It is lost, and may have come back.
+    /// The peer is lost, and may have come back.
     Recheck,
-    /// Traffic for it goes unanswered, as it does where a policy denies it.
+    /// Traffic to the peer goes unanswered, as when a network policy denies it.
     Unanswered,
     /// A routine visit to a peer with traffic.
     Busy,
     Idle,
 }
 
-/// The packets that each may have before the next has any. What is left then goes in the same order.
+/// How many packets each need gets before the next need gets any. Leftover packets are given out in
+/// the same order.
 const SHARES: [(Need, usize); 5] = [
     (Need::Diagnosis, 34),
     (Need::Recheck, 9),
@@ -51,7 +54,7 @@ const SHARES: [(Need, usize); 5] = [
 
 pub type Visit = (PeerId, Vec<Probe>);
 
-/// Puts peers of equal need in an order of its own, so that a sweep is a random sample.
+/// Orders peers of equal need at random, so that the peers probed first are representative.
 #[derive(Debug)]
 pub struct Schedule(FixedState);
 
@@ -71,7 +74,7 @@ struct Due<'a> {
 
 #[derive(Default)]
 struct Queues<'a> {
-    /// Each is in order, and no longer than a round could take.
+    /// Each queue is sorted, and no longer than one round could use.
     by_need: [Vec<Due<'a>>; 5],
     /// One working peer shows whether only some peers are lost, or all.
     working: Vec<Due<'a>>,
@@ -156,7 +159,8 @@ impl Schedule {
         let mut queues = by_need.map(|it| it.into_iter().peekable());
         let mut routine = 0;
         let shares = SHARES.map(|(need, share)| (need, share, false));
-        // A scraper that a policy denies never ceases to be due, and must not hold up the first sweep.
+        // Peers of a scraper that a policy denies are always due, and must not delay the first
+        // sweep.
         let first_visits = SHARES.map(|(need, _)| (need, usize::MAX, need > Need::Recheck));
         let leftovers = SHARES.map(|(need, _)| (need, usize::MAX, false));
         for (need, mut share, only_first) in [shares, first_visits, leftovers].concat() {
@@ -165,7 +169,7 @@ impl Schedule {
                 let Some(due) = queues[need as usize].next_if(is_next) else {
                     break;
                 };
-                // Peers that were never probed may use all that is left.
+                // Peers that were never probed may use all remaining packets.
                 if need >= Need::Busy && due.path.evidence.visits.last.is_some() {
                     routine += 1;
                     if routine > SWEEP_RATE {
@@ -196,7 +200,7 @@ impl Schedule {
             .max_by_key(|it| full_size(it).answered)
             .map(|it| it.name);
 
-        // A node that has left is probed only if something here still wants it.
+        // A departed peer is probed only while something suggests that its entry was lost.
         let has_lost_every_peer = overlay.has_lost_every_peer();
         let is_wanted =
             |it: &Path| it.departed.is_none() || has_lost_every_peer || it.pods_in_vain().is_some();
@@ -216,7 +220,7 @@ impl Schedule {
             if !is_due(EACH_ROUND) {
                 continue;
             }
-            // A diagnosis is finished before the next is begun; the rest take turns.
+            // One diagnosis is finished before the next begins. All other peers take turns.
             let begun = (need == Need::Diagnosis).then(|| full_size(path).lost);
             let due = || Due {
                 order: (
@@ -250,7 +254,8 @@ pub(super) fn is_busy(path: &Path, now: Moment) -> bool {
     path.evidence.traffic.is_busy(now)
 }
 
-/// Nothing answers the last packet of a connection either, so this is the weakest sign of a fault.
+/// The last packet of a closing connection goes unanswered too, so this is the weakest sign of a
+/// fault.
 fn may_have_hung_up(path: &Path, now: Moment) -> bool {
     let evidence = &path.evidence;
     let is_lost = evidence
@@ -262,7 +267,7 @@ fn may_have_hung_up(path: &Path, now: Moment) -> bool {
     is_lost.is_none() && evidence.traffic.heard > Some(now - ROUTINE)
 }
 
-/// Whether its host has been tried since the tunnel fell silent.
+/// Whether the peer's host has been probed since the tunnel fell silent.
 pub(super) fn knows_host(path: &Path) -> bool {
     let evidence = &path.evidence;
     path.host_is_silent()
@@ -270,7 +275,8 @@ pub(super) fn knows_host(path: &Path) -> bool {
         || evidence.host.probes.answered > evidence.tunnel.probes.lost.map(|lost| lost.span.first)
 }
 
-/// Pods' traffic was answered until lately and is not now, and no probe has explained that yet.
+/// True if pods' traffic was answered until recently and is not now, and no probe has explained
+/// why.
 pub(super) fn has_stopped_replying(path: &Path, now: Moment) -> bool {
     const LATELY: Duration = Duration::from_secs(60);
     let evidence = &path.evidence;

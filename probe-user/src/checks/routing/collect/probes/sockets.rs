@@ -18,20 +18,20 @@ use super::wire::{self, ETHERTYPE_ARP, Reply, icmp4, icmp6};
 use crate::base::net::{Ifindex, MacAddress, link_address};
 use crate::sys::wakeups::Wakeups;
 
-/// From one socket at a time, so that a flood cannot hold up the watch.
+/// The most packets read from one socket at a time, so that a flood cannot stall the watch.
 const MOST_AT_ONCE: usize = 256;
-/// A probe counts against its socket while it waits for a dead host's MAC, which is 3 s. With room
-/// for that many jumbo frames, the probes to living hosts still leave.
+/// A probe uses its socket's buffer for the 3 s that it waits for a dead host's MAC. The buffer has
+/// room for 3 s of jumbo frames, so that probes to live hosts are still sent.
 const BUFFER_BYTES: usize = 2 << 20;
 
 pub struct Sockets {
-    /// Sends frames, and receives ARP replies. Bound to IPv6 it would make the kernel copy every
-    /// IPv6 packet, so advertisements come in by `icmp6`.
+    /// Sends frames, and receives ARP replies. Binding this socket to IPv6 would make the kernel
+    /// copy every IPv6 packet, so neighbor advertisements arrive on `icmp6`.
     frames: Socket,
     icmp4: Socket,
     /// `None` on a host without IPv6.
     icmp6: Option<Socket>,
-    /// What tells our echo requests from those of others.
+    /// Tells our echo requests from those of other programs.
     pub echo_id: u16,
 }
 
@@ -46,7 +46,7 @@ pub fn raw(
     Ok(socket)
 }
 
-/// For packets that bring their own IP header. It receives nothing.
+/// A send-only socket for packets that bring their own IP header.
 pub fn for_whole_packets(to: SocketAddr) -> io::Result<Socket> {
     let protocol = Protocol::from(libc::IPPROTO_RAW);
     Socket::new(
@@ -56,7 +56,7 @@ pub fn for_whole_packets(to: SocketAddr) -> io::Result<Socket> {
     )
 }
 
-/// Turns the want of IPv6 into `None`.
+/// Gives `None` on a host without IPv6.
 pub fn if_supported(socket: io::Result<Socket>) -> io::Result<Option<Socket>> {
     match socket {
         Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => Ok(None),
@@ -131,7 +131,8 @@ impl Sockets {
         let icmp6 = if_supported(raw(Domain::IPV6, Type::RAW, Protocol::ICMPV6, &wanted6))?;
         for socket in [&frames, &icmp4].into_iter().chain(&icmp6) {
             wakeups.when_readable(socket)?;
-            // Without CAP_NET_ADMIN the usual size stays, which does for all but jumbo frames.
+            // Without CAP_NET_ADMIN the default size stays, which is enough except for jumbo
+            // frames.
             let _ = setsockopt(socket, sockopt::SndBufForce, &BUFFER_BYTES);
             let _ = setsockopt(socket, sockopt::RcvBufForce, &BUFFER_BYTES);
         }
@@ -169,8 +170,8 @@ impl Sockets {
         send_frame(&self.frames, device, to, ethertype, payload)
     }
 
-    /// Without a `source`, the kernel chooses one. With `one_hop`, the first router sends it back,
-    /// which is for IPv6 only.
+    /// Without a `source`, the kernel chooses the address. `one_hop` sets a hop limit of 1, for
+    /// IPv6 only.
     pub fn send_echo(
         &self,
         (source, to): (Option<IpAddr>, IpAddr),
@@ -227,7 +228,8 @@ fn send_from(socket: &Socket, source: Option<IpAddr>, to: IpAddr, packet: &[u8])
     Ok(())
 }
 
-/// Sends a tunnel packet that we wrapped ourselves. As with the device's own, routers may fragment it.
+/// Sends a tunnel packet that we wrapped ourselves. Routers may fragment it, as they may the
+/// device's packets.
 pub fn send_encapsulated(to: SocketAddr, payload: &[u8]) -> io::Result<()> {
     let socket = Socket::new(Domain::for_address(to), Type::DGRAM.nonblocking(), None)?;
     if to.is_ipv4() {
@@ -264,7 +266,7 @@ impl Dial {
         Ok(Self(socket, to.ip()))
     }
 
-    /// `None` while nothing has come back but other hosts' ICMP errors.
+    /// `None` while nothing has come back, or only ICMP errors from other hosts.
     pub fn answer(&self) -> Option<Answer> {
         let error = self.0.take_error().ok()?;
         let Some(error) = error else {
@@ -295,6 +297,6 @@ impl Dial {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Answer {
     Reset,
-    /// Closing will cost one more packet.
+    /// The peer accepted the connection, so closing it costs one more packet.
     Accepted,
 }

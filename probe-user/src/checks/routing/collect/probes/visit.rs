@@ -1,4 +1,4 @@
-//! Which probes one visit to a peer sends. Pure.
+//! Which probes one visit to a peer sends.
 
 use super::beyond_host;
 use super::schedule::{
@@ -26,7 +26,7 @@ const fn full(method: Method) -> Probe {
     Probe::of(method, Size::Full)
 }
 
-/// `count` of the flows. Each visit starts at another, so that no flow is always the last.
+/// Probes on `count` flows. Each visit starts at a different flow, so that no flow is always last.
 fn flows(path: &Path, count: u8) -> impl Iterator<Item = Probe> {
     let first = path.evidence.visits.count.wrapping_mul(7) as u8;
     (0..count).map(move |step| Probe {
@@ -48,7 +48,8 @@ pub(super) fn probes(
         Some(probes) => probes,
         None => tunnel_probes(overlay, path, now),
     };
-    // It goes first, so that its answer is in when the neighbor probe is given up.
+    // The other address is probed first, so that its answer arrives before the neighbor probe times
+    // out.
     if probes.contains(&small(Method::Neighbor)) && may_answer_elsewhere(path) {
         probes.insert(0, small(Method::OtherAddress));
     }
@@ -63,7 +64,7 @@ pub(super) fn probes(
     probes
 }
 
-/// A silent peer is asked for its other address at first, and then at every fourth visit.
+/// A silent peer's other address is probed at the first visit, and then at every fourth visit.
 fn may_answer_elsewhere(path: &Path) -> bool {
     let (tunnel, visits) = (&path.evidence.tunnel, path.evidence.visits);
     tunnel.probes.lost.is_some()
@@ -71,7 +72,8 @@ fn may_answer_elsewhere(path: &Path) -> bool {
         && path.probed_addresses().1.is_some()
 }
 
-/// With many peers lost, one visit asks all that a cause needs, and each later one a single thing.
+/// When many peers are lost, the first visit sends all the probes that a cause needs, and later
+/// visits only one or two.
 fn fewest_probes(path: &Path, now: Moment) -> Option<Vec<Probe>> {
     let evidence = &path.evidence;
     if !path.takes_neighbor_probes
@@ -112,7 +114,7 @@ fn fewest_probes(path: &Path, now: Moment) -> Option<Vec<Probe>> {
     Some(methods.iter().copied().map(small).collect())
 }
 
-/// Adds what a sample of its losses needs to a visit.
+/// Adds the probes of a loss measurement to a visit.
 pub(super) fn add_sample(path: &Path, probes: &mut Vec<Probe>, now: Moment) {
     let evidence = &path.evidence;
     if path.entries.takes_ip_probes && evidence.loss.takes_flows() {
@@ -137,12 +139,12 @@ pub(super) fn add_sample(path: &Path, probes: &mut Vec<Probe>, now: Moment) {
     }
 }
 
-/// What one visit sends. An ARP reply does not say which request it answers, so a visit has one
-/// neighbor probe at most, and a small one only where echo cannot be the control.
+/// An ARP reply does not say which request it answers, so a visit has at most one neighbor probe.
+/// The neighbor probe is small only if a ping cannot be the control.
 fn tunnel_probes(overlay: &Overlay, path: &Path, now: Moment) -> Vec<Probe> {
     let evidence = &path.evidence;
     let (by_neighbor, by_ip) = (path.takes_neighbor_probes, path.entries.takes_ip_probes);
-    // Until its MAC is known a probe is a broadcast, which had better be small.
+    // Until the peer's MAC is known a probe is a broadcast, which should be small.
     if path.entries.reach == Reach::AcrossBridge && evidence.visits.count == 0 {
         return vec![small(Method::Neighbor)];
     }
@@ -154,14 +156,14 @@ fn tunnel_probes(overlay: &Overlay, path: &Path, now: Moment) -> Vec<Probe> {
     };
 
     let is_quiet = evidence.tunnel.probes.lost.is_some();
-    // On a narrow path a lost probe is nothing new, until small ones are lost too.
+    // On a path with an MTU problem, lost probes are expected until small probes are lost too.
     let may_be_cut_off = evidence.tunnel.probes.losses()
         > if evidence.full_size.too_large.is_some() {
             2
         } else {
             0
         };
-    // Once all has been tried, one control at a time will do.
+    // Once every kind of probe has been tried, the kinds take turns.
     let in_turn = |turn| {
         evidence.tunnel.probes.losses() < THOROUGH
             || path.host_has_just_returned()
@@ -174,14 +176,14 @@ fn tunnel_probes(overlay: &Overlay, path: &Path, now: Moment) -> Vec<Probe> {
             Method::Neighbor
         };
         add(by_ip || by_neighbor, full(method));
-        // Whether TCP probes are answered in good times says what their silence will mean.
+        // Lost TCP probes mean something only if the peer answered them while it was healthy.
         let is_first_of_few = evidence.visits.count == 0 && overlay.paths.len() <= 2 * SWEEP_RATE;
         let is_unsettled = !evidence.tcp.probes.answers() && !evidence.tcp.ignores_probes();
         add(
             by_ip && is_unsettled && (evidence.tcp_works(now) || is_first_of_few),
             small(Method::Tcp),
         );
-        // A sample of the traffic may miss the few SYNs that go unanswered.
+        // Skimming may miss the few SYNs that go unanswered.
         add(
             by_ip && overlay.is_skimmed && evidence.tcp.probes.answers(),
             small(Method::Tcp),
@@ -222,11 +224,11 @@ fn tunnel_probes(overlay: &Overlay, path: &Path, now: Moment) -> Vec<Probe> {
         }
     }
 
-    // One flow at a time looks for a bad path among several, wherever that could hurt.
+    // One flow probe per visit looks for a bad ECMP path, on peers where that could hurt.
     let wants_flow = match is_quiet {
         true => in_turn(3),
         false if overlay.paths.len() <= 2 * SWEEP_RATE => true,
-        // The first sweep is the sooner done without.
+        // The first sweep skips flow probes, so that it finishes sooner.
         false => is_busy(path, now) && evidence.visits.count > 0,
     };
     for probe in flows(path, 1) {
@@ -252,7 +254,7 @@ fn tunnel_probes(overlay: &Overlay, path: &Path, now: Moment) -> Vec<Probe> {
     probes
 }
 
-/// A visit for someone who asks about this one path: it tries every step, needed or not.
+/// Every kind of probe, needed or not, for a user who asks about this one path.
 pub fn every_probe(overlay: &Overlay, path: &Path, now: Moment) -> Vec<Probe> {
     let mut probes = probes(overlay, path, false, now);
     let through_tunnel = [Method::Echo, Method::Tcp]

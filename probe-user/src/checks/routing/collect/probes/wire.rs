@@ -65,8 +65,8 @@ fn padded(mut packet: Vec<u8>, size: u32) -> Vec<u8> {
     packet
 }
 
-/// With no sender address, as in duplicate detection, the peer answers without a route lookup
-/// and adds nothing to its neighbor table.
+/// The request has no sender address, as in duplicate address detection. So the peer answers
+/// without a route lookup, and adds nothing to its neighbor table.
 pub fn arp_request(sender: MacAddress, target: Ipv4Addr, size: u32) -> Vec<u8> {
     padded(
         [
@@ -82,8 +82,8 @@ pub fn arp_request(sender: MacAddress, target: Ipv4Addr, size: u32) -> Vec<u8> {
     )
 }
 
-/// A whole IPv6 packet. It has no option for our MAC, which would change the peer's table, and is
-/// padded after its end, where a receiver ignores the bytes.
+/// A whole IPv6 packet. It omits the option with our MAC, which would change the peer's neighbor
+/// table. The padding follows the end of the packet, where a receiver ignores it.
 pub fn solicitation(source: Ipv6Addr, target: Ipv6Addr, size: u32) -> Vec<u8> {
     const LENGTH: u8 = 24;
     let addresses = [source.octets(), target.octets()].concat();
@@ -119,14 +119,15 @@ pub fn echo_request(to: IpAddr, id: u16, sequence: u16, size: u32) -> Vec<u8> {
     ]
     .concat();
     if to.is_ipv4() {
-        // The padding is zeros, which add nothing.
+        // The padding is zeros, which do not change the checksum.
         let sum = checksum(&message);
         message[2..4].copy_from_slice(&sum);
     }
     padded(message, size.saturating_sub(ip_header))
 }
 
-/// The payload of a tunnel packet, for a flow-based device, which gives ARP no tunnel key.
+/// An ARP request in a VXLAN header. A flow-based device gives ARP no tunnel key, so we wrap the
+/// request ourselves.
 pub fn encapsulated_arp(
     vni: Vni,
     source: MacAddress,
@@ -136,7 +137,7 @@ pub fn encapsulated_arp(
     wrapped_arp([0x0800_0000, vni.0 << 8], source, destination, request)
 }
 
-/// The same for Geneve, with no options.
+/// An ARP request in a Geneve header with no options.
 pub(super) fn geneve_arp(
     vni: Vni,
     source: MacAddress,

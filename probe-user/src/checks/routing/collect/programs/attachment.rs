@@ -1,7 +1,10 @@
-//! Puts the packet programs on devices: by TCX, or as the filter of a packet socket.
+//! Attaches the packet programs to devices: by TCX, or as the filter of a packet socket.
 //!
-//! TCX is the cheaper for each packet. But it needs Linux 6.6, and attaching it holds the lock on
-//! every network setting for milliseconds. So a short sample takes a socket on every kernel.
+//! TCX is cheaper per packet. But it needs Linux 6.6, and attaching holds the lock on all network
+//! settings for milliseconds. So a short skimming window uses a socket on every kernel.
+//!
+//! Before Linux 6.6 a tc filter would be cheaper than a packet socket, for which the kernel copies
+//! each outgoing packet. But a filter would outlive a daemon that is killed.
 
 use std::collections::BTreeMap;
 use std::thread::{self, JoinHandle};
@@ -40,13 +43,13 @@ pub struct Attachment {
     /// The devices to watch, with their names.
     devices: BTreeMap<Ifindex, String>,
     links: BTreeMap<Ifindex, Vec<SchedClassifierLink>>,
-    /// Their filter keeps nothing, so they are never read.
+    /// The sockets' filter accepts no packet, so they are never read.
     sockets: BTreeMap<Ifindex, Socket>,
     closing: Option<JoinHandle<()>>,
 }
 
 impl Attachment {
-    /// Has the kernel verify the programs that suit it.
+    /// Loads the programs that this kernel supports.
     pub fn prepare(loader: &Loader, object: &mut Object) -> Result<Self> {
         loader.permit("vxlan")?;
         let offers_tcx = loader.permit("tcx").is_ok()
@@ -108,7 +111,8 @@ impl Attachment {
         self.devices.iter().map(attach).fold(Ok(()), Result::and)
     }
 
-    /// Closing one waits for every CPU, which would delay the answers to probes.
+    /// Closing a packet socket waits for every CPU, which would delay the answers to probes. So
+    /// another thread closes the sockets.
     fn close(&mut self, sockets: Vec<Socket>) {
         if !sockets.is_empty() {
             let _ = self.closing.take().map(JoinHandle::join);
@@ -138,7 +142,7 @@ fn attach_tcx(object: &mut Object, device: &str) -> Result<Vec<SchedClassifierLi
     CLASSIFIERS.iter().map(attach).collect()
 }
 
-/// With no protocol it gets nothing until it is bound.
+/// A packet socket without a protocol receives nothing until it is bound.
 fn packet_socket() -> Result<Socket> {
     Socket::new(Domain::PACKET, Type::RAW, None)
         .context("cannot open a packet socket, which takes CAP_NET_RAW")

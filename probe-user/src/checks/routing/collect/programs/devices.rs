@@ -11,14 +11,15 @@ use crate::base::tables::LinkKind;
 use crate::checks::routing::state::Observations;
 use crate::checks::routing::topology::{Overlay, Transport};
 
-/// Of the devices that each lead to one peer: how many have their drops seen, and their packets.
+/// Limits for per-peer tunnel devices: how many have their drops watched, and how many have their
+/// packets captured.
 const PEER_TUNNELS_WATCHED: usize = 128;
 const PEER_TUNNELS_SAMPLED: usize = 16;
 
 #[derive(Clone, Copy)]
 pub struct Watched {
     pub settings: DeviceRecord,
-    /// False while only its drops are seen.
+    /// False while only the device's drops are watched.
     pub has_packet_hook: bool,
 }
 
@@ -87,7 +88,7 @@ pub fn to_watch(observations: &Observations) -> BTreeMap<Ifindex, Watched> {
     devices
 }
 
-/// Those of peers in doubt come first.
+/// The devices of peers that are not known to work come first.
 fn devices_of_peers(overlay: &Overlay) -> impl Iterator<Item = Ifindex> {
     let paths = overlay
         .paths

@@ -1,4 +1,4 @@
-//! Reads the sums of dropped packets, and decodes the sample that each one has.
+//! Reads the counts of dropped packets, and decodes the sample packet that comes with each count.
 
 use std::collections::HashMap;
 use std::io;
@@ -28,7 +28,7 @@ pub struct Drops {
     details: [BatchMap<DropKey, DropRecord>; 2],
 }
 
-/// What the first of some dropped packets held.
+/// The first packet of a group of drops.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DropSample {
     pub protocol: Option<u8>,
@@ -38,7 +38,8 @@ pub struct DropSample {
     pub length: u32,
     /// From the IP header on, cut before any payload.
     pub headers: Vec<u8>,
-    /// Only if the kernel gave no reason, and lacks some of those that apply there.
+    /// Set only if the kernel gave no reason, and lacks some of the reasons that apply at this
+    /// stage.
     pub stage: Option<Stage>,
 }
 
@@ -159,7 +160,8 @@ pub fn decode_drop(key: &DropKey, record: &DropRecord, reason: Reason) -> (Dropp
     )
 }
 
-/// An IP packet that may be cut short, and what follows its headers. A later fragment has nothing.
+/// Splits a possibly truncated IP packet into its headers and payload. A later fragment has no
+/// payload.
 fn split_ip(bytes: &[u8]) -> Option<(LaxIpSlice<'_>, &[u8])> {
     let (ip, _) = LaxIpSlice::from_slice(bytes).ok()?;
     let payload = ip.payload().payload;
@@ -176,7 +178,7 @@ fn is_first_fragment(ip: &LaxIpSlice<'_>) -> bool {
         .is_some_and(|ip| ip.header().fragments_offset().value() == 0)
 }
 
-/// How many bytes of a packet are headers. For a tunnel packet, those of the inner one count too.
+/// How many bytes of a packet are headers. A tunnel packet's inner headers count too.
 fn header_length(bytes: &[u8], is_tunnel: bool) -> usize {
     let Some((ip, transport)) = split_ip(bytes) else {
         return 0;

@@ -1,4 +1,5 @@
-//! The programs that count overlay traffic, drops and misses.
+//! Loads the kernel programs that count overlay traffic, drops and misses, and reads their maps.
+//! This folder only reads the observations.
 
 mod attachment;
 mod devices;
@@ -31,7 +32,7 @@ use crate::checks::routing::topology::Routing;
 use crate::sys::bpf::batch::{BatchMap, possible_cpus};
 use crate::sys::bpf::{Hooks, Loader, Object, Plain};
 
-/// The first stands for whichever hooks see the packets on this kernel.
+/// `vxlan` stands for whichever hooks see the packets on this kernel.
 pub const HOOKS: [&str; 3] = ["vxlan", "kfree_skb", "neigh_timer_handler"];
 
 const RETRY_HOOKS: [&str; 2] = ["tcp_retransmit_skb", "tcp_retransmit_synack"];
@@ -42,7 +43,8 @@ pub struct OverlayPrograms {
     object: Object,
     attachment: Option<Attachment>,
     misses_a_device: bool,
-    /// With its sum at the last reading. `None` unless its hooks are attached.
+    /// The counter of SYN retransmissions, and its last total. `None` unless its hooks are
+    /// attached.
     retries: Option<(PerCpuArray<MapData, u64>, u64)>,
     hooks: Hooks,
     pub traffic: Traffic,
@@ -59,7 +61,8 @@ pub struct OverlayPrograms {
     overflows: [u64; 3],
 }
 
-/// How many peers can have traffic at once. Each has a record for every CPU.
+/// How many peers can have traffic at once. Each has a record for every CPU. Only peers in the
+/// tables get a record, so forged MACs evict nothing.
 pub fn active_peer_limit(cpus: usize) -> u32 {
     const BUDGET: usize = 16 << 20;
     (BUDGET / (size_of::<PeerRecord>() * cpus.max(1))).clamp(1024, 8192) as u32
@@ -75,7 +78,7 @@ impl OverlayPrograms {
                 .record(hook, loader.attach(&mut object, hook))
                 .is_some()
         });
-        // No verdict rests on these: without them the programs only never skim.
+        // No verdict needs these hooks. Without them the programs just never skim.
         let sees_retries = RETRY_HOOKS
             .iter()
             .all(|hook| loader.attach(&mut object, hook).is_ok());
@@ -99,13 +102,14 @@ impl OverlayPrograms {
         })
     }
 
-    /// Whether the packet programs loaded, but did not attach to some device. That may pass.
+    /// Whether the packet programs loaded, but failed to attach to some device. A retry may
+    /// succeed.
     pub fn misses_a_device(&self) -> bool {
         self.misses_a_device
     }
 
-    /// How many SYNs and SYN-ACKs this machine has sent again since the last call. `None` if that
-    /// is not known, or samples cannot be taken.
+    /// How many SYNs and SYN-ACKs this machine has retransmitted since the last call. `None` if the
+    /// count is unknown, or skimming is impossible.
     pub fn new_retries(&mut self) -> Option<u64> {
         self.attachment.as_ref().filter(|it| it.has_filter)?;
         let (map, before) = self.retries.as_mut()?;
@@ -131,7 +135,7 @@ impl OverlayPrograms {
         }
     }
 
-    /// Stops watching a device, whose index may come back as another's.
+    /// Stops watching a device, whose index another device may reuse.
     pub fn forget(&mut self, device: Ifindex) {
         self.traffic.forget(device);
         if let Some(attachment) = &mut self.attachment {
@@ -202,7 +206,7 @@ impl OverlayPrograms {
         }
         let deleted: Vec<_> = self.known.difference(&known).copied().collect();
         left_out += mirror(&mut self.known_map, &mut self.known, &known, Plain);
-        // While it has a record, the programs take it for a peer.
+        // The programs count a peer's packets for as long as the peer has a record.
         deleted
             .iter()
             .for_each(|peer| self.traffic.forget_peer(peer));
@@ -216,7 +220,7 @@ impl OverlayPrograms {
             .drain(|key, count| each(Ifindex(key.ifindex), plain_address(key.id), count[0]))
     }
 
-    /// What each map turned away since the last call.
+    /// How many entries did not fit into each map since the last call.
     pub fn overflows(&mut self) -> [(&'static str, u64); 3] {
         [
             ("peers_map", Overflow::Peers),

@@ -1,4 +1,5 @@
-//! Tells the programs whose pods have which addresses, and takes the answers to borrowed ones.
+//! Tells the programs which host has each pod range, and reads the answers to probes from borrowed
+//! addresses.
 
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
@@ -15,7 +16,7 @@ use crate::checks::routing::state::Observations;
 use crate::checks::routing::topology::{Routing, Transport};
 use crate::sys::bpf::{Object, Plain};
 
-/// More than the probes of a second draw.
+/// More than one second's probes can cause.
 const REPLIES_AT_ONCE: usize = 256;
 
 pub struct Ranges {
@@ -37,7 +38,7 @@ impl Ranges {
         })
     }
 
-    /// Returns how many did not fit.
+    /// Returns how many ranges and addresses did not fit into the maps.
     pub(super) fn follow(&mut self, observations: &Observations) -> u64 {
         let overlays = (observations.overlays.values()).filter(|it| {
             it.transport.has_one_entry_for_a_peer()
@@ -48,7 +49,7 @@ impl Ranges {
                 .flat_map(|it| &it.paths)
                 .filter(|it| it.entries.routing != Routing::Direct),
         );
-        // A range that has passed to another node is that node's.
+        // If a departed peer and a current peer have the same range, the current peer wins.
         paths.sort_by_key(|it| it.departed.is_none());
         let mut wanted = HashMap::with_capacity(self.hosts.len());
         for path in paths {

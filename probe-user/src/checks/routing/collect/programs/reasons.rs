@@ -1,7 +1,7 @@
-//! The drop reasons that the running kernel has, and the places where it lacks some.
+//! The drop reasons that the running kernel has, and the stages at which it lacks some.
 //!
-//! Reasons came one call site at a time, and stable kernels have taken some and left others. So
-//! neither the version nor any one reason tells which there are.
+//! Reasons were added one call site at a time, and stable kernels have backported only some. So
+//! neither the version nor any single reason tells which reasons a kernel has.
 
 use std::collections::HashMap;
 
@@ -12,14 +12,16 @@ use crate::checks::routing::delivery::Reason;
 /// Reasons that the kernel has renamed, and the one name that each has here.
 const RENAMED: [(&str, Reason); 1] = [("VXLAN_NO_REMOTE", Reason::NO_FDB_ENTRY)];
 
-/// What a kernel must have, for a drop without a reason at that stage to be none of the known faults.
+/// The reasons that a kernel needs at each stage, before a drop without a reason rules out the
+/// known faults.
 const NEEDED: [(u32, &[&str]); 5] = [
     (stage::FILTER, &["NETFILTER_DROP", "XFRM_POLICY"]),
     (
         stage::BEFORE_ROUTING,
         &["NETFILTER_DROP", "IP_RPFILTER", "TC_INGRESS"],
     ),
-    // `UDP_CSUM` is older, but a tunnel's socket gives it only since UDP's queueing has reasons.
+    // `UDP_CSUM` is older, but a tunnel's socket reports it only on kernels that also have
+    // `SOCKET_RCVBUFF`.
     (stage::DELIVERED, &["UDP_CSUM", "SOCKET_RCVBUFF"]),
     (stage::LEAVING, &["NEIGH_CREATEFAIL", "NEIGH_FAILED"]),
     (stage::ELSEWHERE, &["QDISC_DROP", "TC_EGRESS"]),
@@ -36,7 +38,7 @@ impl Reasons {
         let named = enumerators.filter_map(|(name, value)| {
             let name = name.strip_prefix("SKB_DROP_REASON_")?;
             let renamed = RENAMED.iter().find(|(old, _)| *old == name);
-            // Some 130 short names, once, for the life of the process.
+            // Leaks about 130 short names, once per process.
             let leaked = || Reason(name.to_owned().leak());
             Some((value, renamed.map_or_else(leaked, |(_, reason)| *reason)))
         });
@@ -67,7 +69,7 @@ impl Reasons {
 mod tests {
     use super::*;
 
-    /// In the order in which they came.
+    /// In the order in which the kernel added them.
     const UP_TO_5_18: &str = "NOT_SPECIFIED NO_SOCKET PKT_TOO_SMALL TCP_CSUM SOCKET_FILTER UDP_CSUM \
         NETFILTER_DROP OTHERHOST IP_CSUM IP_INHDR IP_RPFILTER UNICAST_IN_L2_MULTICAST XFRM_POLICY \
         IP_NOPROTO SOCKET_RCVBUFF NEIGH_CREATEFAIL NEIGH_FAILED TC_EGRESS QDISC_DROP TC_INGRESS";

@@ -24,7 +24,7 @@ const IDLE_READINGS: u8 = 8;
 pub struct Traffic {
     device_map: PerCpuHashMap<MapData, u32, Plain<DeviceRecord>>,
     cpus: usize,
-    /// Each one's settings, and its sums at the last reading.
+    /// Each device's settings, and its totals at the last reading.
     devices: BTreeMap<Ifindex, DeviceRecord>,
     peer_map: BatchMap<PeerKey, PeerRecord>,
     peers: HashMap<PeerKey, (PeerRecord, u8)>,

@@ -1,4 +1,9 @@
-//! Follows the cluster's Nodes. docs/roster.md says why it polls, and does not watch.
+//! Decides when to read the cluster's Nodes, and passes the answers on as inputs. The requests are
+//! in `nodes`. docs/roster.md says why it polls, and does not watch.
+//!
+//! The list is the table that `kubectl get nodes -o wide` shows, which has no pod ranges. A list of
+//! whole Nodes would have them, but for 5,000 Nodes it is 10 MB and takes 890 ms of the API
+//! server's CPU. From 5,000 daemons that is 50 GB, and over an hour of CPU, at every rollout.
 
 mod pace;
 mod questions;
@@ -21,7 +26,7 @@ use crate::engine::watch::feed::Feed;
 use crate::engine::watch::helper::Helper;
 use crate::sys::memory;
 
-/// An answer that takes longer makes the roster stale, though it is still awaited.
+/// A slower answer makes the roster stale, though the answer is still awaited.
 const SLOW: Duration = Duration::from_secs(5);
 
 /// In the order of the questions, up to the first that failed.
@@ -31,11 +36,11 @@ type Answers = Vec<(Question, Result<RosterChange>)>;
 pub struct RosterReader(Option<Reading>);
 
 struct Reading {
-    /// Until the roster has been told.
+    /// This node's name, until it has been passed to the roster.
     own_name: Option<String>,
     helper: Helper<Vec<Question>, Answers>,
     questions: Questions,
-    /// `None` unless a question is out.
+    /// `None` unless a request is in flight.
     asked_at: Option<Moment>,
     list_error: Option<String>,
     lookup_error: Option<String>,

@@ -1,43 +1,44 @@
-//! When to go to the API server. Every pause grows with the cluster, so that all daemons together
-//! ask at the same rate however many they are.
+//! When to ask the API server. Every pause grows with the cluster, so that the total rate of all
+//! daemons does not depend on their number.
 
 use std::time::Duration;
 
 use crate::base::clock::Moment;
 use crate::engine::settings::Purpose;
 
-/// Two lists a second from all daemons.
+/// All daemons together list twice a second.
 const LIST_PAUSE_PER_NODE: Duration = Duration::from_millis(500);
-/// Lists that are wanted early, by every daemon at once, come at most this many times as often.
+/// When every daemon wants an early list, lists come at most this many times as often.
 const HASTE: u32 = 4;
 const LONGEST_LEAST_PERIOD: Duration = Duration::from_secs(30);
-/// 100 single Nodes a second over time, and 1,000 while the allowance lasts.
+/// All daemons together read 100 single Nodes a second, or 1,000 while the allowance lasts.
 const LOOKUP_PAUSE_PER_NODE: Duration = Duration::from_millis(10);
 const LOOKUP_JITTER_PER_NODE: Duration = Duration::from_millis(1);
 const ALLOWANCE: u32 = 12;
-/// The part of it that is kept for peers that have stopped working.
+/// The part of the allowance that is reserved for peers that have stopped working.
 const RESERVE: u32 = 6;
 
 pub struct Pace {
     /// The size of the cluster, as far as it is known.
     nodes: u32,
     hold: Duration,
-    /// The start, and this daemon's place among all that started then, from 0 to 1.
+    /// The start time, and this daemon's random position, from 0 to 1, among daemons that start
+    /// together.
     start: (Moment, f64),
-    /// `None` before the first.
+    /// `None` until a daemon's first list.
     next_list: Option<Moment>,
     last_list: Option<Moment>,
     /// Whether `next_list` is already as early as it may be.
     is_hastened: bool,
     failures: u32,
-    /// When the allowance of lookups is whole again.
+    /// When the allowance of lookups is full again.
     allowance_whole: Moment,
     /// When the lookups that are waiting may go.
     next_lookup: Option<Moment>,
 }
 
 impl Pace {
-    /// Daemons all start at once, but a person waits for only one command.
+    /// Daemons all start at once, so their first lists are spread out. Other commands list at once.
     pub fn new(hold: Duration, purpose: Purpose, now: Moment) -> Self {
         Self {
             nodes: 0,
@@ -61,7 +62,7 @@ impl Pace {
         least.max(LIST_PAUSE_PER_NODE * self.nodes)
     }
 
-    /// Over how long a time the daemons spread lists that they all want now.
+    /// The time over which the daemons spread lists that they all want at the same moment.
     fn spread(&self) -> Duration {
         LIST_PAUSE_PER_NODE * self.nodes / HASTE
     }
@@ -91,13 +92,14 @@ impl Pace {
         }
     }
 
-    /// How long an answer about one Node will do, if the doubt had lasted for `doubt` by then.
+    /// How long an answer about one Node stays valid, if the Node had been in doubt for `doubt`
+    /// when it was read.
     pub fn answer_lasts(&self, doubt: Duration) -> Duration {
         let least = (self.hold / 2).max(LOOKUP_PAUSE_PER_NODE * self.nodes / 2);
         doubt.max(least).min(self.period())
     }
 
-    /// How many of the lookups that are waiting may go now, the urgent ones first.
+    /// How many of the waiting lookups may be sent now. Urgent lookups go first.
     pub fn take_lookups(&mut self, urgent: usize, others: usize, now: Moment) -> usize {
         let pause = LOOKUP_PAUSE_PER_NODE * self.nodes.max(10);
         let jitter = LOOKUP_JITTER_PER_NODE * self.nodes;

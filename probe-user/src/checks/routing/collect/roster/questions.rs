@@ -1,4 +1,4 @@
-//! What is worth asking the API server. In a healthy cluster that is nothing but the list.
+//! What is worth asking the API server. A healthy cluster needs only the list.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,7 @@ use crate::checks::routing::topology::roster::{Member, Roster};
 use crate::checks::routing::topology::{Path, Routing as Way};
 use crate::contract::peers::Health;
 
-/// So many peers in doubt take longer to ask about than the next list takes to come.
+/// With more peers in doubt, the next list comes sooner than a lookup of each would finish.
 const MANY: usize = 12;
 /// Stands for the size of the cluster while neither the tables nor a list show it.
 const LIKELY_AT_MOST: usize = 1000;
@@ -22,7 +22,7 @@ pub enum Question {
 
 pub struct Questions {
     pub pace: Pace,
-    /// For each Node whose path is troubled, when it was first and last asked about.
+    /// When each Node with a troubled path was first and last looked up.
     doubts: BTreeMap<String, Span>,
 }
 
@@ -41,7 +41,7 @@ impl Questions {
             (self.pace).set_size(if peers == 0 { LIKELY_AT_MOST } else { peers });
         }
         if self.pace.is_list_due(now) {
-            // The list does not show that our own Node was made anew with another range.
+            // The list does not show whether our own Node was recreated with another range.
             return vec![Question::List, Question::Describe(roster.own_name().into())];
         } else if peers == 0 && roster.own_ranges().is_empty() {
             // Neither the tables nor the Nodes say where pods are.
@@ -59,12 +59,12 @@ impl Questions {
         }
         if roster.disowned_subnet.is_some() {
             in_doubt.extend(roster.own());
-            // Any other Node shows whether flannel goes by the Nodes' ranges.
+            // Any other Node shows whether flannel uses the Nodes' ranges.
             let mut others = roster.members().iter();
             in_doubt.extend(others.find(|it| it.listed.is_ready && it.name() != roster.own_name()));
         }
 
-        // One of each family stands for all.
+        // One unknown host of each address family is enough.
         let strangers = [false, true].map(|ipv6| {
             hosts().find(|&host| host.is_ipv6() == ipv6 && roster.is_member(host).is_none())
         });
@@ -82,7 +82,7 @@ impl Questions {
         self.lookups(&in_doubt, &others, now)
     }
 
-    /// An `urgent` Node is asked about at once, and then ever less often while the doubt lasts.
+    /// An `urgent` Node is looked up at once, and then less and less often while the doubt lasts.
     fn lookups(&mut self, urgent: &[&Member], others: &[&Member], now: Moment) -> Vec<Question> {
         let urgent = BTreeSet::from_iter(urgent.iter().map(|it| it.name()));
         self.doubts.retain(|name, _| urgent.contains(name.as_str()));
@@ -103,7 +103,7 @@ impl Questions {
     }
 }
 
-/// Those with a fault, whether or not the roster excuses it.
+/// The paths with a fault, whether or not the roster excuses the fault.
 fn troubled_paths(routing: &Routing) -> impl Iterator<Item = &Path> {
     routing.observations.overlays.values().flat_map(|overlay| {
         let verdicts = routing.paths.get(&overlay.index).into_iter().flatten();
@@ -117,7 +117,8 @@ fn troubled_paths(routing: &Routing) -> impl Iterator<Item = &Path> {
     })
 }
 
-/// Its host is no Node's, but one may have joined there since the last list.
+/// True if the path's host belongs to no Node, but a Node may have joined there since the last
+/// list.
 fn may_be_unlisted(roster: &Roster, path: &Path) -> bool {
     path.node.host.is_some_and(|host| {
         let left_at = roster.former_holder(host).map(|(_, at)| at);
@@ -125,8 +126,8 @@ fn may_be_unlisted(roster: &Roster, path: &Path) -> bool {
     })
 }
 
-/// A Ready Node that a list has shown while no table held it. Entries that go between two lists
-/// are nearly always a deleted Node's, and no reason for every daemon to ask.
+/// True for a Ready Node that was listed while no table had it. Entries that disappear between two
+/// lists nearly always belong to a deleted Node, and are no reason for every daemon to ask.
 fn is_unaccounted_for(roster: &Roster, member: &Member) -> bool {
     let is_virtual = member.details().is_some_and(|it| it.is_virtual);
     let is_listed_since = |since| Some(since) <= roster.listed_at;

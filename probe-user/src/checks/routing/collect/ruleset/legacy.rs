@@ -16,7 +16,7 @@ use crate::sys::netlink::word;
 const GET_INFO: i32 = 64;
 const GET_ENTRIES: i32 = 65;
 const INFO_BYTES: usize = 84;
-/// The name and the size stand before the entries.
+/// The table's name and size come before the entries.
 const ENTRIES_AT: usize = 40;
 /// A table can be read only whole. 20,000 rules take about 8 MiB.
 const MAX_BYTES: usize = 16 << 20;
@@ -52,7 +52,7 @@ const IPV6: Family = Family {
     matches_at: 168,
 };
 
-/// Where a table's chains start, and its size.
+/// The offsets of a table's chains, and the table's size.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Fingerprint([u8; INFO_BYTES]);
 
@@ -96,11 +96,11 @@ pub fn tables(name: &str) -> io::Result<Vec<Table>> {
 
 /// One rule, as the kernel lays it out.
 struct Entry<'a> {
-    /// Its offset in the table, which jumps refer to.
+    /// The rule's offset in the table, which jumps refer to.
     at: usize,
     tests: &'a [u8],
     target: &'a [u8],
-    /// That of the target.
+    /// The target's data.
     data: &'a [u8],
 }
 
@@ -115,7 +115,7 @@ impl Table {
 }
 
 impl Family {
-    /// Asking for a table that is not in use would make it, so this looks first.
+    /// Asking for an unused table would create it, so this first checks that the table exists.
     fn open(&self, table: &str) -> io::Result<Option<(Socket, Fingerprint)>> {
         let mut names = String::new();
         match File::open(format!("/proc/self/net/{}_tables_names", self.name)) {
@@ -171,7 +171,7 @@ impl Family {
                 policies.insert(word(info, 56 + 4 * number)? as usize, number as u32);
             }
         }
-        // A chain of the user's follows an entry that only holds its name.
+        // A user-defined chain follows an entry that holds only the chain's name.
         for pair in entries.windows(2).filter(|pair| pair[0].target == b"ERROR") {
             starts.insert(
                 pair[1].at,

@@ -1,5 +1,6 @@
-//! Reads netfilter's rules, from nf_tables and from iptables-legacy. Only the chains that packets can
-//! reach from a hook are read, which leaves out the thousands that Services have.
+//! Reads netfilter's rules, from nf_tables and from iptables-legacy, and never changes them. Only
+//! chains that packets can reach from a hook are read, which leaves out the thousands of Service
+//! chains.
 
 mod legacy;
 mod nftables;
@@ -13,7 +14,7 @@ use crate::checks::routing::state::{
     Effect, FirewallRule, FirewallTable, Hook, MAX_FIREWALL_RULES, Nat,
 };
 
-/// In one reading.
+/// The most chains in one reading.
 const MAX_CHAINS: usize = 4096;
 const MAX_RULES_IN_A_CHAIN: usize = 65_536;
 /// kube-proxy has this chain in every mode but nftables, where it has a table of its own.
@@ -32,7 +33,7 @@ struct BaseChain {
 #[derive(Clone, Default)]
 struct ParsedRule {
     effect: Option<Effect>,
-    /// The chains that it may go on to.
+    /// The chains that the rule may jump to.
     jumps: Vec<String>,
     packets: Option<u64>,
     source: Option<(IpNet, bool)>,
@@ -50,7 +51,7 @@ pub fn nat_generation() -> io::Result<Generation> {
     ))
 }
 
-/// Those whose counter is 0 are left out.
+/// The rules that drop or queue packets, except rules whose counter is 0.
 pub fn dropping_rules() -> io::Result<Vec<FirewallRule>> {
     let wanted = |base: &&BaseChain| base.hook != Hook::Postrouting && base.table.name != "nat";
     let mut walk = Walk::default();
@@ -92,7 +93,7 @@ pub fn nat() -> io::Result<Nat> {
 
 #[derive(Default)]
 struct Walk {
-    /// Base chains first, and each chain from its end, where the rule for all other packets is.
+    /// Base chains come first. Each chain is listed from its end, where its catch-all rule is.
     found: Vec<FirewallRule>,
     chains_read: usize,
 }
@@ -172,7 +173,7 @@ fn too_many(limit: usize, what: &str) -> io::Error {
     io::Error::other(format!("it has more than {limit} {what}"))
 }
 
-/// By the kernel's number for it. Few rules drop before routing, and those are not looked for.
+/// Maps the kernel's hook number. Few rules drop before routing, so PREROUTING is not read.
 fn hook(number: u32) -> Option<Hook> {
     match number {
         1 => Some(Hook::Input),
@@ -183,7 +184,7 @@ fn hook(number: u32) -> Option<Hook> {
     }
 }
 
-/// Of an iptables target, which nf_tables runs too.
+/// The effect of an iptables target. nf_tables runs these targets too.
 fn effect_of_target(name: &[u8]) -> Option<Effect> {
     match name {
         b"REJECT" => Some(Effect::Drop),

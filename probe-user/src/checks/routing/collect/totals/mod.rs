@@ -1,4 +1,5 @@
-//! How many packets each tunnel device has carried.
+//! How many packets each tunnel device has carried, for the metrics and for skimming. No verdict
+//! uses these totals.
 
 mod counters;
 
@@ -12,16 +13,16 @@ use crate::base::tables::LinkKind;
 use crate::checks::routing::delivery::{Directions, Volume};
 use crate::checks::routing::state::Observations;
 
-/// Both counts can miss packets: the programs' while they skim, and the device's those that a tc
-/// filter takes first. So the larger one stands.
+/// Both counts can miss packets: the programs miss some while skimming, and the device misses
+/// packets that a tc filter takes first. So the larger count is used.
 #[derive(Default)]
 pub struct Totals(BTreeMap<Ifindex, Directions<Count>>);
 
 #[derive(Clone, Copy, Default)]
 struct Count {
-    /// What the device's own counter read last.
+    /// The last reading of the device's own counter.
     reading: Volume,
-    /// These three began when the device was first read.
+    /// `by_device`, `by_programs` and `reported` all count from the device's first reading.
     by_device: Volume,
     by_programs: Volume,
     reported: Volume,

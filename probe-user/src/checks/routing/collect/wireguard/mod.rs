@@ -1,4 +1,4 @@
-//! Follows the peers of the pod network's WireGuard devices. No other device is asked.
+//! Follows the peers of the pod network's WireGuard devices. No other device is read.
 
 mod netlink;
 
@@ -15,14 +15,16 @@ use crate::checks::routing::state::{Input, PeerId};
 use crate::checks::routing::topology::{Overlay, Transport, WireGuardDevice};
 use crate::engine::watch::feed::Feed;
 
-/// The kernel announces no change. Reading takes at most one part in this many of a core.
+/// The kernel announces no change, so the peers are polled, using at most 1/`COST_FACTOR` of a
+/// core.
 const COST_FACTOR: u32 = 400;
-/// And this while a peer has just begun to lose probes, since it may have been removed.
+/// Replaces `COST_FACTOR` while a peer has just begun to lose probes, since the peer may have been
+/// removed.
 const URGENT_FACTOR: u32 = 40;
 
 #[derive(Default)]
 pub struct WireGuardReader {
-    /// When it last read, and the CPU time that this took.
+    /// The time of the last reading, and the CPU time that it took.
     last: Option<(Moment, Duration)>,
     pub read_error: Option<String>,
 }

@@ -21,12 +21,12 @@ pub enum DropEvidence {
     ForeignVni(Vni),
     BadChecksum,
     PortClosed,
-    /// Any other ICMP error about our tunnel packets.
+    /// An ICMP error about our tunnel packets, other than "port unreachable" from the peer.
     Rejected {
         by: IpAddr,
     },
     NoFdbEntry,
-    /// Any other drop, by the kernel's name for it.
+    /// A drop for any other reason, with the kernel's name for the reason.
     Dropped(&'static str),
 }
 
@@ -51,20 +51,22 @@ impl Drops {
         }
     }
 
-    /// A round trip clears all but bad checksums, which hit only some of the traffic.
+    /// A round trip clears every kind of drop except bad checksums, which hit only some packets.
     pub(super) fn note_round_trip(&mut self) {
         self.0
             .retain(|(kind, _)| *kind == DropEvidence::BadChecksum);
     }
 
-    /// A peer whose packets arrive has our VNI. Any other is of a network that we are not in.
+    /// A peer whose packets arrive uses our VNI. Its packets with another VNI belong to a network
+    /// that this node is not part of.
     pub(super) fn note_arrival(&mut self) {
         self.0
             .retain(|(kind, _)| !matches!(kind, DropEvidence::ForeignVni(_)));
     }
 
-    /// Among many lost peers each is probed seldom, and only a probe can be dropped again. So the
-    /// pause is measured up to `last_try`.
+    /// Ends the streaks that have paused for longer than `gap`. The pause is measured up to the
+    /// last probe, `last_try`: when many peers are lost each is probed rarely, and no drop can
+    /// happen between probes.
     pub(super) fn age(&mut self, gap: Duration, last_try: Moment, now: Moment) {
         self.0.retain(|(kind, streak)| match kind {
             DropEvidence::BadChecksum => !streak.has_paused(gap, now),

@@ -3,15 +3,15 @@
 use crate::base::clock::Moment;
 use crate::checks::routing::delivery::Trial;
 
-/// A host is silent after this many probes, which is ping and TCP twice each.
+/// A host is silent after this many lost probes: two pings and two TCP SYNs.
 const TRIES: u64 = 4;
 
 #[derive(Clone, Debug, Default)]
 pub struct Host {
     pub probes: Trial,
-    /// When it last answered again after a silence.
+    /// When the host last answered after a silence.
     pub returned: Option<Moment>,
-    /// When it was taken as silent after one try of each kind.
+    /// When the host was last presumed silent after only one ping and one SYN.
     presumed_silent: Option<Moment>,
 }
 
@@ -20,7 +20,7 @@ impl Host {
         self.probes.losses() >= TRIES || self.presumed_silent > self.probes.answered
     }
 
-    /// Among many lost peers there are no probes to spare for a second try.
+    /// For when so many peers are lost that no probes are left for a second try.
     pub fn settle_for_one_try(&mut self) {
         if let Some(lost) = self.probes.lost.filter(|it| it.count >= TRIES / 2) {
             self.presumed_silent = Some(lost.span.last);

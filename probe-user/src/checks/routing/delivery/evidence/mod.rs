@@ -1,5 +1,5 @@
-//! What probes and real traffic have shown of one path. Each part answers one question, and this
-//! file gives each input to the parts that it concerns.
+//! What probes and real traffic have shown about one path. Each file here answers one question, and
+//! this file passes each input to the files that need it. It knows nothing of other paths.
 
 mod drops;
 mod host;
@@ -22,11 +22,12 @@ use self::sparse::Sparse;
 use super::{Activity, Method, PROBE_PATIENCE, Probe, Size, Trial};
 use crate::base::clock::{Moment, Span};
 
-/// A round trip that the kernel reports may be this much older than its report.
+/// The kernel programs may report a round trip this long after it happened.
 pub const REPORTING_DELAY: Duration = Duration::from_millis(2500);
-/// In the `flow` of a TCP probe: it stands in for a neighbor probe, in a sample of losses.
+/// The `flow` value of a TCP probe that is the control of a loss measurement, in place of a
+/// neighbor probe.
 pub const AS_CONTROL: u8 = 1;
-/// A lost probe is compared with another kind of packet that passed at most this long before.
+/// A packet that passed is a valid control for a lost probe only if it is at most this much older.
 const CONTROL_AGE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, Default)]
@@ -42,9 +43,9 @@ pub struct Evidence {
     pub loss: loss::Loss,
     pub outages: outages::Outages,
     pub range: Sparse<range::PodRange>,
-    /// When WireGuard last shook hands with it. Read only while it is silent.
+    /// WireGuard's last handshake with the peer. Read only while the peer is silent.
     pub handshake: Option<Handshake>,
-    /// Probes by the way that pods' packets take around the tunnel, if they do.
+    /// Probes along the route that takes pods' packets around the tunnel, if there is such a route.
     pub detour: Sparse<Trial>,
     pub visits: Visits,
 }
@@ -57,13 +58,13 @@ pub enum Handshake {
 }
 
 impl Handshake {
-    /// Whether WireGuard would still use the keys that it gave.
+    /// Whether WireGuard would still use this handshake's session keys.
     pub fn is_valid(self, now: Moment) -> bool {
         matches!(self, Self::At(at) if now.since(at) < Duration::from_secs(180))
     }
 }
 
-/// The rounds in which probes were sent.
+/// A visit is one round's probes to one peer.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Visits {
     pub last: Option<Moment>,
@@ -71,7 +72,7 @@ pub struct Visits {
 }
 
 impl Evidence {
-    /// For a path that has just changed.
+    /// Empty evidence, for a path that has just changed.
     pub fn new_at(now: Moment) -> Self {
         Self {
             changed: Some(now),
@@ -83,8 +84,8 @@ impl Evidence {
         self.tunnel.probes.answered.max(self.traffic.round_trip)
     }
 
-    /// True if real traffic makes round trips while probes go unanswered. Where probes used to be
-    /// answered, one moment of traffic is a brief repair, and does not count.
+    /// True if real traffic makes round trips while probes go unanswered. If the peer used to
+    /// answer probes, one moment of traffic is only a brief repair, and does not count.
     pub fn outlives_probes(&self) -> bool {
         let (probes, traffic) = (self.tunnel.probes, &self.traffic);
         let Some(lost) = probes.lost.filter(|&lost| traffic.has_resumed_after(lost)) else {
@@ -116,7 +117,7 @@ impl Evidence {
         if probe.method == Method::OtherAddress {
             return self.tunnel.other_answered = Some(now);
         }
-        // What was lost while the whole peer was silent says nothing of its pods' addresses.
+        // Probes lost while the whole peer was silent say nothing about its pod addresses.
         if self.tunnel.probes.losses() >= 4 {
             self.range.if_written(range::PodRange::forget_losses);
         }
@@ -135,18 +136,18 @@ impl Evidence {
         }
         let is_explained = self.full_size.too_large.is_some() || probes.answered.is_none();
         (self.loss).note_answer(probes.lost.filter(|_| !is_explained), now);
-        // A late one has been counted as lost.
+        // A late answer's probe has already been counted as lost.
         if rtt <= PROBE_PATIENCE {
             self.sample(probe, false, Span::at(now));
         }
-        // What was lost while nothing at all crossed says nothing about sizes or protocols.
+        // Probes lost during a total outage say nothing about packet sizes or protocols.
         if self.tunnel.answered(rtt, now) {
             self.full_size.forget_losses();
             self.tcp.if_written(|tcp| tcp.syns = None);
         }
         match (probe.method, probe.size, self.small_probes(probe.method)) {
             (Method::Tcp, ..) => self.tcp.answered(now),
-            // The next full-size probe must be compared with a small one.
+            // The next full-size probe needs a fresh small probe as its control.
             (_, Size::Full, Some(small)) => small.lost = None,
             (.., Some(small)) => small.answer(now),
             (.., None) => {}
@@ -209,8 +210,8 @@ impl Evidence {
         self.tunnel.probes.lose(waited);
     }
 
-    /// Most addresses of a scan are no pod's. So its losses tell against the tunnel only once
-    /// `is_due`, or while WireGuard has no keys to send with.
+    /// Most scanned addresses belong to no pod. So a lost scan probe counts against the tunnel only
+    /// if an answer `is_due`, or while WireGuard has no session keys.
     pub fn scan_lost(&mut self, position: u8, waited: Span, is_due: bool) {
         let has_no_keys = self.handshake.is_some_and(|it| !it.is_valid(waited.last));
         if self.range.lost(position, waited) && (is_due || has_no_keys) {
@@ -243,7 +244,7 @@ impl Evidence {
                 self.traffic.replied = Some(now);
             }
         }
-        // These sums began before the path changed.
+        // This second's counts began before the path changed.
         if self.changed == Some(now) {
             return;
         }

@@ -1,4 +1,4 @@
-//! The latest time in which nothing at all crossed a path that works again.
+//! The last total outage of a path that works again.
 
 use std::time::Duration;
 
@@ -7,15 +7,15 @@ use crate::checks::routing::delivery::Streak;
 
 /// Three rounds of probes without any answer.
 const SHORTEST: Duration = Duration::from_millis(2500);
-/// A link flaps if it is lost again within this.
+/// A link flaps if the next outage begins within this time.
 const FLAPPING: Duration = Duration::from_secs(10);
-/// For this long after its end an outage is news to the rules.
+/// The rules see an outage for this long after it ends.
 const NEWS: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Outage {
     pub probes: Streak,
-    /// Whether the probes straight to its host were lost too.
+    /// Whether probes sent directly to the peer's host were lost too.
     pub took_the_host: bool,
     follows_another: bool,
     ended: Moment,
@@ -25,7 +25,7 @@ pub struct Outage {
 pub struct Outages(Option<Box<Outage>>);
 
 impl Outages {
-    /// An answer ends the losses of `probes`. Returns whether those were an outage.
+    /// Notes an answer that ends the losses in `probes`. Returns whether the losses were an outage.
     pub(super) fn note_answer(
         &mut self,
         probes: Option<Streak>,
@@ -45,7 +45,7 @@ impl Outages {
         true
     }
 
-    /// One that has just ended, and came soon after another.
+    /// The outage that has just ended, if it came soon after an earlier outage.
     pub fn flap(&self, now: Moment) -> Option<Outage> {
         (self.0.as_deref().copied()).filter(|it| it.follows_another && now.since(it.ended) <= NEWS)
     }

@@ -1,4 +1,5 @@
-//! Whether the addresses of a peer's pods are reached, apart from its host or its tunnel.
+//! Whether a peer's pod addresses can be reached, which its host or tunnel answering does not
+//! prove.
 
 use std::time::Duration;
 
@@ -7,14 +8,15 @@ use crate::checks::routing::delivery::{Streak, Trial};
 
 #[derive(Clone, Debug, Default)]
 pub struct PodRange {
-    /// A visit's probes count as one.
+    /// All probes of one visit count as one probe.
     pub probes: Trial,
     pub bounces: Trial,
-    /// The position of the latest address that answered, or that a packet came from.
+    /// The position, among the peer's pod addresses, of the last address that answered or sent a
+    /// packet.
     pub witness: Option<u8>,
-    /// How many other addresses have been tried since one answered.
+    /// How many other addresses have been tried since the last answer.
     pub misses: u16,
-    /// Samples of packets from its pods to ours, since its entry went.
+    /// Packets seen from the peer's pods to ours, since the peer's table entry disappeared.
     pub callers: Option<Streak>,
 }
 
@@ -33,7 +35,7 @@ impl PodRange {
         (self.probes.lost, self.bounces.lost, self.misses) = (None, None, 0);
     }
 
-    /// Returns whether this is the first loss of its visit.
+    /// Returns whether this is the visit's first lost probe.
     pub(super) fn lost(&mut self, position: u8, waited: Span) -> bool {
         if self
             .probes

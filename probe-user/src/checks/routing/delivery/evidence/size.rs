@@ -7,11 +7,11 @@ use crate::checks::routing::delivery::{Method, Streak, Trial};
 #[derive(Clone, Debug, Default)]
 pub struct FullSize {
     pub probes: Trial,
-    /// True if an echo, and not a neighbor probe, was the latest to pass.
+    /// True if the last full-size probe to pass was a ping, and not a neighbor probe.
     pub prefers_echo: bool,
-    /// The probes that were lost while small ones of the same method were answered.
+    /// Full-size probes that were lost while small probes of the same method were answered.
     pub too_large: Option<Streak>,
-    /// The largest inner packet that passed in the latest search, and when that ended.
+    /// The largest inner packet that passed in the last MTU search, and when the search ended.
     pub largest: Option<(u32, Moment)>,
 }
 
@@ -22,7 +22,7 @@ impl FullSize {
         self.prefers_echo = method == Method::Echo;
     }
 
-    /// `small` is how small probes of the same method have fared.
+    /// `small` is the history of small probes of the same method.
     pub(super) fn lost(&mut self, waited: Span, small: Option<Trial>) {
         let small_ones_pass = small.is_some_and(|small| {
             small.answers() && small.answered_since(waited.first - CONTROL_AGE)

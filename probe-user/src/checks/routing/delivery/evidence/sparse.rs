@@ -2,12 +2,12 @@
 
 use std::ops::{Deref, DerefMut};
 
-/// Reads as blank, and takes no memory, until it is written to.
+/// Reads as the default value, and allocates nothing, until the first write.
 #[derive(Clone, Debug, Default)]
 pub struct Sparse<T>(Option<Box<T>>);
 
 pub trait Blank: Default + 'static {
-    /// The same as `default`.
+    /// A shared instance of the default value.
     fn blank() -> &'static Self;
 }
 
@@ -30,7 +30,7 @@ blank!(
 );
 
 impl<T> Sparse<T> {
-    /// For a change that would leave a blank one as it is.
+    /// Applies `change` without allocating. Only for changes that do nothing to the default value.
     pub fn if_written(&mut self, change: impl FnOnce(&mut T)) {
         self.0.as_deref_mut().map(change);
     }

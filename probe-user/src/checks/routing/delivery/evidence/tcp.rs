@@ -6,7 +6,7 @@ use super::CONTROL_AGE;
 use crate::base::clock::{Moment, Span};
 use crate::checks::routing::delivery::{Activity, Streak, Trial};
 
-/// One is no proof: it may have left just before a repair.
+/// One ignored probe proves nothing, since it may have left just before a repair.
 const IGNORED_FOR_PROOF: u8 = 2;
 
 #[derive(Clone, Debug, Default)]
@@ -36,7 +36,7 @@ impl Tcp {
         self.ignored = 0;
     }
 
-    /// At the start of an outage real TCP has also just worked, but then other probes fail too.
+    /// `others_pass` rules out the start of an outage, when real TCP has also just worked.
     pub(super) fn lost(&mut self, waited: Span, others_pass: bool) {
         self.probes.lose(waited);
         if !self.ignores_probes() {
@@ -60,7 +60,7 @@ impl Tcp {
     }
 
     pub(super) fn age(&mut self, gap: Duration, now: Moment) {
-        // A SYN is sent again after 16 s at the latest, within its first minute.
+        // In a connection's first minute, TCP retransmits its SYN at least every 16 s.
         let gap = gap.max(Duration::from_secs(20));
         self.syns.take_if(|syns| syns.has_paused(gap, now));
     }

@@ -8,14 +8,15 @@ use crate::checks::routing::delivery::Streak;
 
 #[derive(Clone, Debug, Default)]
 pub struct Traffic {
-    /// The latest packet sent that was not a probe.
+    /// When the last packet other than a probe was sent.
     pub sent: Option<Moment>,
     pub heard: Option<Moment>,
-    /// When packets last went both ways, none of which can have been a probe's answer.
+    /// When packets last went both ways at a time without probes.
     pub replied: Option<Moment>,
     /// The latest round trip that the kernel programs saw.
     pub round_trip: Option<Moment>,
-    /// The first round trip since probes began to be lost: a repair, or a peer that ignores them.
+    /// The first round trip since probes began to be lost. Either the path was repaired, or the
+    /// peer ignores probes.
     pub resumed: Option<Moment>,
 }
 

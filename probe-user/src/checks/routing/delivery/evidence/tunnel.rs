@@ -9,20 +9,20 @@ use crate::checks::routing::delivery::Trial;
 pub struct Tunnel {
     /// Every probe through the tunnel, taken together.
     pub probes: Trial,
-    /// These two count small probes only.
+    /// `neighbor` and `echo` count small probes only.
     pub neighbor: Trial,
     pub echo: Trial,
     pub rtt: Option<Duration>,
-    /// When it last answered again after a time in which nothing crossed.
+    /// When the peer last answered after a total outage.
     pub returned: Option<Moment>,
-    /// True while probes go to the address of the peer's bridge, in place of its tunnel address.
+    /// True while probes go to the address of the peer's bridge instead of its tunnel address.
     pub probes_bridge: bool,
-    /// When the one of those two that is not probed last answered.
+    /// When the peer last answered on the address, bridge or tunnel, that probes do not go to.
     pub other_answered: Option<Moment>,
 }
 
 impl Tunnel {
-    /// Returns whether this ends a time in which nothing crossed.
+    /// Returns whether this answer ends a total outage.
     pub(super) fn answered(&mut self, rtt: Duration, now: Moment) -> bool {
         let takes_only_ping = self.neighbor.answered.is_none() && self.neighbor.lost.is_none();
         let was_silent = self.echo.losses() >= 2 && self.probes.losses() >= 4;
@@ -35,8 +35,8 @@ impl Tunnel {
         has_returned || (was_silent && takes_only_ping)
     }
 
-    /// Turns to the other address, if it alone has answered since a lost probe was `sent`.
-    /// Returns whether it did.
+    /// Switches probes to the peer's other address, if only that address has answered since a lost
+    /// probe was `sent`. Returns whether the address was switched.
     pub(super) fn turn_to_other_address(&mut self, sent: Moment) -> bool {
         let since = sent - Trial::TOGETHER;
         let is_alone = !self.probes.answered_since(since);

@@ -1,4 +1,4 @@
-//! The look-alike of each cause raises no alarm.
+//! For each cause, healthy setups that resemble it raise no alarm.
 
 mod plugins;
 

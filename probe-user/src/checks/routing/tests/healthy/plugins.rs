@@ -1,4 +1,4 @@
-//! What real plugins set up and what resembles a fault, each beside the fault itself.
+//! Setups of real plugins that resemble a fault, each beside the real fault.
 
 use std::net::IpAddr;
 
@@ -51,7 +51,7 @@ fn add_routed_pod(cluster: &mut Cluster, name: &str, address: IpAddr, mtu: u32) 
     cluster.add_route(route(address.into(), POD, None));
 }
 
-/// Of Cilium's own pool.
+/// An address from Cilium's own pool.
 fn router(node: Node) -> IpAddr {
     address_at(
         IpNet::new_assert(address("10.200.0.0"), 16),
@@ -64,7 +64,7 @@ fn pool(node: Node) -> IpNet {
     IpNet::new_assert(router(node), 24).trunc()
 }
 
-/// With native routing, two peers, and no route of its own.
+/// Cilium with native routing, two peers, and no route of its own.
 fn add_cilium(cluster: &mut Cluster) {
     add_link(cluster, CILIUM_HOST, "cilium_host", 1450);
     cluster.apply(Change::Address(CILIUM_HOST, router(0).into()));
@@ -142,7 +142,8 @@ fn cilium_network_that_never_worked_is_found() {
     }
 }
 
-/// Each makes a node whose pods send at most 1300 bytes to peer 1, while its devices take more.
+/// Each setup makes a node whose pods send at most 1300 bytes to peer 1, though its devices allow
+/// more.
 const SMALLER_PODS: [fn() -> Cluster; 5] = [
     || {
         let mut cluster = Cluster::of(2);

@@ -8,29 +8,30 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::clock::Moment;
 
-/// A row of `kubectl get nodes -o wide`. Every Node has one.
+/// One Node's row in `kubectl get nodes -o wide`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ListedNode {
     pub name: Box<str>,
-    /// Its first internal address, and its first external one.
+    /// The Node's first internal address, and its first external address.
     pub addresses: Box<[IpAddr]>,
     pub is_ready: bool,
     pub is_windows: bool,
 }
 
-/// What only the Node itself says. It is read for a few Nodes, when something is amiss.
+/// What only the full Node object says. Read for a few Nodes, when something is wrong.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeDetails {
-    /// Those that the network plugin has published come first.
+    /// Addresses that the network plugin has published come first.
     pub addresses: Vec<IpAddr>,
-    /// Its `podCIDRs`, which many plugins ignore; or those that OVN-Kubernetes has given it.
+    /// The Node's `podCIDRs`, which many plugins ignore, or the ranges that OVN-Kubernetes
+    /// assigned.
     pub ranges: Vec<IpNet>,
     pub age: Duration,
-    /// `None` unless it is Ready.
+    /// `None` unless the Node is Ready.
     pub ready_for: Option<Duration>,
     pub leaving: Option<Leaving>,
     pub plugin: Option<Plugin>,
-    /// Its pods run outside the pod network, as those of a virtual kubelet do.
+    /// True if the Node's pods run outside the pod network, as with a virtual kubelet.
     pub is_virtual: bool,
 }
 
@@ -53,11 +54,11 @@ pub enum Plugin {
 pub struct Member {
     pub listed: ListedNode,
     pub(super) details: Option<Box<NodeDetails>>,
-    /// When those were read. `None` also once its readiness has changed since.
+    /// When `details` were read. Reset to `None` when the Node's readiness changes.
     pub(super) described_at: Option<Moment>,
-    /// Whether some path leads to an IPv4 address of it, and to an IPv6 one.
+    /// Whether a path leads to one of the Node's addresses, for IPv4 and then IPv6.
     pub(super) is_held: [bool; 2],
-    /// Since when no path leads to any address of it, or only for ranges that it no longer has.
+    /// Since when no path has led to the Node, or only paths for ranges that it no longer has.
     pub absent_since: Option<Moment>,
 }
 
@@ -72,7 +73,7 @@ impl Member {
         }
     }
 
-    /// With a newer row. One at other addresses is another machine.
+    /// The member after a new list. A Node whose addresses have changed counts as another machine.
     pub(super) fn relisted(self, listed: ListedNode) -> Self {
         if self.listed.addresses != listed.addresses {
             return Self::new(listed);
@@ -101,12 +102,13 @@ impl Member {
         described.chain(&self.listed.addresses).copied()
     }
 
-    /// True if it may have an address in the family of `host` that the list does not show.
+    /// True if the Node may have an address in the family of `host` that the list does not show.
     pub fn may_also_be_at(&self, host: IpAddr) -> bool {
         self.details.is_none() && !self.is_held[usize::from(host.is_ipv6())]
     }
 
-    /// True if flannel has given it ranges, and `routed` are all others: it was made anew.
+    /// True if flannel has given the Node ranges and none is among `routed`, as after the Node was
+    /// recreated.
     pub(super) fn has_other_ranges_than<'a>(
         &self,
         routed: impl Iterator<Item = &'a IpNet>,

@@ -1,4 +1,5 @@
-//! The cluster's Nodes, as the API server lists them.
+//! The cluster's Nodes, as the API server lists them. This folder does no I/O: `collect` asks the
+//! API server.
 
 mod member;
 
@@ -16,34 +17,35 @@ use crate::base::net::Ifindex;
 
 /// Four times what Kubernetes supports.
 pub const MAX_NODES: usize = 20_000;
-/// For how long a stale roster still counts towards verdicts. After that it only gives names.
+/// How long a stale roster still counts towards verdicts. Afterwards it only supplies names.
 const STALE_LIMIT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RosterChange {
-    /// The name of this node. It comes first.
+    /// The name of this node. Always the first change.
     OwnName(String),
     /// Every Node.
     Listed(Vec<ListedNode>),
-    /// The Node of that name, or `None` if there is none.
+    /// The details of the named Node, or `None` if the Node does not exist.
     Described(String, Option<NodeDetails>),
-    /// Why it may be out of date, from now on.
+    /// Why the roster may be out of date from now on. `None` once it is current again.
     Stale(Option<String>),
 }
 
 #[derive(Debug, Default)]
 pub struct Roster {
     own_name: String,
-    /// In the order of their names.
+    /// Sorted by name.
     members: Vec<Member>,
     by_address: Vec<(IpAddr, u16)>,
-    /// Addresses that the tables hold and no Node has any more: whose they were, and until when.
+    /// Addresses that are still in the tables but belong to no Node: the former Node's name, and
+    /// when it lost the address.
     former: BTreeMap<IpAddr, (Box<str>, Moment)>,
     pub listed_at: Option<Moment>,
-    /// Why, and since when.
+    /// Why the roster may be out of date, and since when.
     pub stale: Option<(String, Moment)>,
-    /// A subnet of flannel's here that is none of our Node's ranges, and since when.
+    /// A subnet in flannel's file that is not among our Node's ranges, and since when.
     pub disowned_subnet: Option<(IpNet, Moment)>,
 }
 
@@ -195,7 +197,7 @@ impl Roster {
         Some(&self.members[self.position(&self.own_name)?])
     }
 
-    /// The Node that has this address. A dead one yields to the one that has taken its address.
+    /// The Node that has this address. If several do, a Ready Node wins over a dead Node.
     pub fn member_at(&self, host: IpAddr) -> Option<&Member> {
         let holders = self.holders(host);
         let any_is_ready = holders.clone().any(|it| it.listed.is_ready);
@@ -208,24 +210,23 @@ impl Roster {
         self.former.get(&host).map(|(name, at)| (&**name, *at))
     }
 
-    /// Whether it is recent enough to raise an alarm, or to withhold one.
+    /// Whether the roster is recent enough to raise an alarm, or to suppress an alarm.
     pub fn is_trusted(&self, now: Moment) -> bool {
         let is_too_old = |&(_, since): &(_, Moment)| now.since(since) > STALE_LIMIT;
         self.own().is_some() && !self.stale.as_ref().is_some_and(is_too_old)
     }
 
-    /// The name of the Node that has this address of a host.
     pub fn name_of(&self, host: IpAddr) -> Option<&str> {
         self.member_at(host).map(Member::name)
     }
 
-    /// This node's own pod ranges. Its network plugin may ignore them.
+    /// The pod ranges of our own Node. The network plugin may ignore them.
     pub fn own_ranges(&self) -> &[IpNet] {
         let details = self.own().and_then(Member::details);
         details.map_or(&[], |it| &it.ranges)
     }
 
-    /// But for those that are known to be virtual.
+    /// Leaves out Nodes that are known to be virtual.
     pub fn other_linux_nodes(&self) -> impl Iterator<Item = &Member> {
         self.members.iter().filter(|it| {
             let is_virtual = it.details().is_some_and(|it| it.is_virtual);
@@ -233,8 +234,8 @@ impl Roster {
         })
     }
 
-    /// Each pod range of each other Node whose details have been read, with that node's address in
-    /// the same family if it has one. They are read of every Ready Node that no path leads to.
+    /// The pod ranges of the other Nodes whose details have been read, each with the Node's address
+    /// in the same family. Details are read for every Ready Node that no path leads to.
     pub fn pod_ranges(&self) -> impl Iterator<Item = (IpNet, IpAddr)> {
         let others = self.members.iter().filter(|it| it.name() != self.own_name);
         others.flat_map(|member| {
@@ -247,7 +248,8 @@ impl Roster {
         })
     }
 
-    /// False if the Node that had this address has been deleted. `None` if that is not known.
+    /// Whether a Node has this address. False if its Node was deleted, and `None` if no Node ever
+    /// had it.
     pub fn is_member(&self, host: IpAddr) -> Option<bool> {
         let is_member = self.holders(host).next().is_some();
         (is_member || self.former.contains_key(&host)).then_some(is_member)
@@ -255,7 +257,8 @@ impl Roster {
 }
 
 impl Member {
-    /// Notes that its addresses were its own until now. Indexing drops those that a Node still has.
+    /// Records that the Node had its addresses until now. `index_addresses` then removes the
+    /// addresses that some Node still has.
     fn vacate(&self, former: &mut BTreeMap<IpAddr, (Box<str>, Moment)>, now: Moment) {
         let room = MAX_NODES.saturating_sub(former.len());
         let addresses = self.addresses().take(room);
@@ -264,10 +267,11 @@ impl Member {
 }
 
 impl Path {
-    /// When it last worked, or its entries changed. What was read of its Node before may be outdated.
+    /// When the path last worked, or its entries changed. Anything read earlier about the peer's
+    /// Node may be out of date.
     pub fn last_news(&self) -> Option<Moment> {
         let round_trip = self.evidence.round_trip();
-        // On a direct route the host goes on answering while its pods do not.
+        // On a direct route the host keeps answering while its pods do not.
         let worked = (self.range_silence()).map_or(round_trip, |it| round_trip.min(Some(it.first)));
         worked.max(self.evidence.changed)
     }

@@ -1,5 +1,5 @@
-//! Pods' packets leave by the uplink as they are: to the peer's host where that is on the link, or
-//! else to a network that knows the pod ranges, as a cloud's does.
+//! Pods' packets leave by the uplink without a tunnel. They go to the peer's host if it is on the
+//! link, or else to a network that knows the pod ranges, such as a cloud's.
 
 use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
@@ -145,7 +145,7 @@ impl Uplinks<'_> {
             own.kind_of_size(route.to)
                 .filter(|_| self.vxlan_hosts.contains(&host))
         })?;
-        // Behind a router, the first hop says nothing of the node.
+        // If the first hop is a router, it does not identify the node.
         let default_route = tables.routes.lookup(network_around(host, 0, 0).addr());
         let is_router = match own.host_of(route.to) {
             Some(node) if node == host => false,
@@ -169,7 +169,8 @@ impl Uplinks<'_> {
         self.add(hop.device, PeerName::Host(host), route.to, entries)
     }
 
-    /// True if this node has no table of its peers, has had none, and runs no agent that keeps one.
+    /// True if this node has never had a table of its peers, and runs no agent that keeps such a
+    /// table.
     fn is_routed_by_the_network(&self, known: &BTreeMap<Ifindex, Overlay>) -> bool {
         let Sources { own, listings, .. } = self.sources;
         let mut earlier = known.values().flat_map(|it| &it.paths);

@@ -50,7 +50,8 @@ pub(super) fn entries(sources: Sources<'_>, node: &MappedNode) -> Entries {
     }
 }
 
-/// Before Cilium 1.18 the map has none, and the route to the router address gives it.
+/// Before Cilium 1.18 the map has no pod ranges, so the range comes from the route to the router
+/// address.
 pub(super) fn ranges(tables: &Tables, node: &MappedNode) -> Vec<IpNet> {
     if !node.ranges.is_empty() {
         return node.ranges.clone();
@@ -59,7 +60,8 @@ pub(super) fn ranges(tables: &Tables, node: &MappedNode) -> Vec<IpNet> {
     vec![route.map_or(node.router.into(), |it: &Route| it.to)]
 }
 
-/// What fits the uplink once wrapped. `None` where the plugin has put the pods' MTU on its routes.
+/// The largest inner packet that fits the uplink. `None` if the plugin has set the pods' MTU on its
+/// routes.
 pub(super) fn mtu(sources: Sources<'_>, survey: &Survey) -> Option<u32> {
     let (tables, mut peers) = (sources.tables, survey.found.values().map(|(it, _)| it));
     let route_mtu = |peer: &Entries| tables.host_route_to(peer.gateway?)?.mtu;

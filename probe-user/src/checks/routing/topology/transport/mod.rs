@@ -1,5 +1,6 @@
-//! The ways in which pods' packets get to other nodes. Each has a file here, and the rules ask
-//! [`Transport`] instead of knowing any of them.
+//! The ways in which pods' packets get to other nodes. Each transport has a file here that finds
+//! its peers in the tables. This folder does no I/O and gives no verdict: the rules ask
+//! [`Transport`].
 
 mod direct;
 mod ipip;
@@ -27,7 +28,7 @@ pub use crate::base::tables::{Vxlan, Wrapping};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
     Vxlan(Vxlan),
-    /// Flow-based. To the tables and the packet programs it is the same as flow-based VXLAN.
+    /// Flow-based Geneve, which the tables and the packet programs treat like flow-based VXLAN.
     Geneve {
         port: u16,
     },
@@ -35,7 +36,7 @@ pub enum Transport {
     Mapped {
         port: u16,
     },
-    /// The port by which a host joins Open vSwitch, whose tunnels use this UDP port.
+    /// The host's port in Open vSwitch. `port` is the UDP port of the switch's tunnels.
     Switch {
         port: u16,
         is_ovn: bool,
@@ -47,7 +48,7 @@ pub enum Transport {
     Ipip {
         source: Option<IpAddr>,
     },
-    /// All the devices that each lead to one peer, and wrap packets in this way.
+    /// A group of devices that each lead to one peer, and all use the same encapsulation.
     PeerTunnels(Wrapping),
     WireGuard {
         port: u16,
@@ -73,7 +74,7 @@ pub struct RequiredEntries {
     pub fdb: bool,
 }
 
-/// All that can name peers.
+/// Everything that can list peers.
 #[derive(Clone, Copy)]
 pub struct Sources<'a> {
     pub tables: &'a Tables,
@@ -82,28 +83,29 @@ pub struct Sources<'a> {
     pub roster: &'a Roster,
     /// The ranges that WireGuard's peers are allowed.
     pub encrypted: &'a HashSet<IpNet>,
-    /// True if a tunnel device was deleted, whose peers are then not to be taken for direct ones.
+    /// True if a tunnel device was deleted. Its peers must then not be taken for directly routed
+    /// peers.
     pub has_lost_tunnel: bool,
 }
 
-/// What they say of one device.
+/// What the [`Sources`] say about one device.
 #[derive(Default)]
 pub struct Survey {
     pub found: Found,
-    /// True if a route leads through it to some peer.
+    /// True if a route leads through the device to some peer.
     pub has_routes: bool,
     /// The ranges that are routed to the device itself, with no gateway.
     pub on_link: Vec<IpNet>,
-    /// True if only a network plugin would set it up like this.
+    /// True if only a network plugin would set the device up like this.
     pub is_confirmed: bool,
-    /// True if it has what is left of a plugin's device that went down.
+    /// True if the device has the entries that a plugin's device keeps after going down.
     pub is_likely: bool,
 }
 
-/// Each path's entries, and the ranges that are routed to it.
+/// Each path's entries and pod ranges.
 pub type Found = BTreeMap<PeerName, (Entries, Vec<IpNet>)>;
 
-/// A device, or a group of them, that may carry pods' packets.
+/// A device, or a group of devices, that may carry pods' packets.
 pub struct Candidate {
     pub index: Ifindex,
     pub link: Link,
@@ -112,7 +114,7 @@ pub struct Candidate {
 }
 
 impl Sources<'_> {
-    /// `known` are the overlays as they were until now.
+    /// `known` are the overlays from before this refresh.
     pub fn tunnels(self, known: &BTreeMap<Ifindex, Overlay>) -> Vec<Candidate> {
         let devices = self.tables.links.iter();
         let devices =
@@ -120,7 +122,7 @@ impl Sources<'_> {
         devices.chain(peer_tunnels::groups(self, known)).collect()
     }
 
-    /// The uplinks that lead to peers which none of `tunnels` does.
+    /// The uplinks that lead to peers which no tunnel leads to.
     pub fn uplinks(
         self,
         tunnels: &BTreeMap<Ifindex, Overlay>,
@@ -129,7 +131,8 @@ impl Sources<'_> {
         direct::uplinks(self, tunnels, known)
     }
 
-    /// Those of `candidates` that are the pod network's. Each that is in `known` is taken from there.
+    /// The candidates that belong to the pod network. An overlay in `known` is moved out and
+    /// updated.
     pub fn overlays_among(
         self,
         candidates: Vec<Candidate>,
@@ -181,7 +184,7 @@ impl Sources<'_> {
             _ => return None,
         };
         let mut link = link.clone();
-        // Its plugin leaves this device the MTU of the uplink.
+        // The plugin gives this device the uplink's MTU, which is too large for pods' packets.
         if let Transport::Mapped { .. } = transport {
             link.mtu = mapped::mtu(self, &survey).unwrap_or(link.mtu);
         }
@@ -208,7 +211,8 @@ impl Sources<'_> {
         (self.tables.addresses_on(index)).any(|it| is_one_address(it) && self.own.holds(it.addr()))
     }
 
-    /// Calico leaves the routes of its other transports in place under those of WireGuard.
+    /// Whether WireGuard carries `range`. Calico keeps the routes of its other transports, which
+    /// WireGuard's routes override.
     fn is_encrypted(self, range: IpNet) -> bool {
         let device = || self.tables.host_route_to(range.addr())?.device();
         let is_listed =
@@ -218,7 +222,7 @@ impl Sources<'_> {
 }
 
 impl Transport {
-    /// The device, if its peers are found and probed as VXLAN's are.
+    /// The device's settings as VXLAN, if its peers are found and probed like VXLAN peers.
     fn like_vxlan(self) -> Option<Vxlan> {
         match self {
             Self::Vxlan(vxlan) => Some(vxlan),
@@ -239,10 +243,10 @@ impl Transport {
         }
     }
 
-    /// The bytes that it adds to a pod's packet for `host`.
+    /// The bytes that the transport adds to a pod's packet for `host`.
     pub fn overhead(self, host: IpAddr) -> u32 {
         match self {
-            // Its Geneve header has one option.
+            // OVN's Geneve header has one option.
             Self::Switch { is_ovn: true, .. } => Vxlan::overhead(host) + 8,
             Self::Vxlan(_)
             | Self::Geneve { .. }
@@ -305,8 +309,8 @@ impl Transport {
         self.like_vxlan().is_none()
     }
 
-    /// True if a peer has one entry only, so that nothing in the tables tells its loss from the
-    /// node's removal.
+    /// True if a peer has only one table entry. The tables then cannot tell a lost entry from a
+    /// removed node.
     pub fn has_one_entry_for_a_peer(self) -> bool {
         matches!(
             self,
@@ -318,25 +322,25 @@ impl Transport {
         )
     }
 
-    /// True if its packets are looked at only now and then: on an uplink a hook would slow all of
-    /// the host's traffic, and there may be thousands of devices that lead to one peer each.
+    /// True if packets are captured only while a verdict needs them. On an uplink a permanent hook
+    /// would slow all of the host's traffic, and per-peer tunnels may be thousands of devices.
     pub fn is_sampled(self) -> bool {
         matches!(self, Self::Direct | Self::PeerTunnels(_))
     }
 
-    /// True if it asks an agent for the entries that it lacks.
+    /// True if the device asks an agent for missing entries.
     pub fn reports_misses(self) -> bool {
         self.like_vxlan().is_some_and(|it| it.reports_misses)
     }
 
-    /// `None` unless it takes packets of one VNI only.
+    /// `None` unless the device accepts only one VNI.
     pub fn vni(self) -> Option<Vni> {
         self.like_vxlan()
             .filter(|it| !it.flow_based)
             .map(|it| it.vni)
     }
 
-    /// The source address of its outer packets, if that is fixed.
+    /// The source address of outer packets, if it is fixed.
     pub fn source(self) -> Option<IpAddr> {
         match self {
             Self::Ipip { source } => source,
@@ -344,14 +348,14 @@ impl Transport {
         }
     }
 
-    /// The device that its outer packets leave by, if that is fixed.
+    /// The device that outer packets leave by, if it is fixed.
     pub fn uplink(self) -> Option<Ifindex> {
         self.like_vxlan()?.uplink
     }
 }
 
 impl Outer {
-    /// The number by which the kernel programs and ICMP errors name it.
+    /// The port by which the kernel programs and ICMP errors identify the tunnel.
     pub fn port(self) -> Option<u16> {
         match self {
             Self::Udp(port) => Some(port),

@@ -1,5 +1,5 @@
-//! Tunnels with a device for each peer: kube-router's IPIP, and routed Geneve. All that wrap packets
-//! in one way are one overlay.
+//! Tunnels with a device for each peer: kube-router's IPIP, and routed Geneve. All devices with the
+//! same encapsulation are one overlay.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -28,7 +28,7 @@ impl Wrapping {
         }
     }
 
-    /// The index of the overlay. The kernel gives no device one so high.
+    /// The index of the overlay, which is higher than any index that the kernel gives a device.
     pub fn group(self) -> Ifindex {
         let (kind, port) = match self {
             Self::Ipip => (0, 0),
@@ -64,7 +64,7 @@ pub(super) fn groups(
                 ..Survey::default()
             },
         });
-        // Routes come in no order, and the group must be the same each time.
+        // Routes come in any order, and the group's name must not depend on the order.
         group.link.name = group_name(&link.name).min(std::mem::take(&mut group.link.name));
         group.link.mtu = group.link.mtu.min(link.mtu);
         add_range(

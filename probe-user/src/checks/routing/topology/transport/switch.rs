@@ -19,7 +19,8 @@ pub fn has_usual_name(link: &Link) -> bool {
     link.kind == LinkKind::Switch && [OF_ANTREA, OF_OVN].contains(&link.name.as_str())
 }
 
-/// The device of the switch's tunnels, and its port. Beside Geneve, VXLAN is for Windows nodes.
+/// The switch's tunnel device and its UDP port. If there are both, Geneve wins: VXLAN is then for
+/// Windows nodes.
 pub fn tunnel(tables: &Tables) -> Option<(Ifindex, u16)> {
     let ports = || tables.links.iter().filter(|(_, it)| it.bridged);
     let geneve = ports().find_map(|(&index, link)| match link.kind {
@@ -45,7 +46,7 @@ fn leads_to(index: Ifindex, route: &Route) -> bool {
     route.table == MAIN_TABLE && route.device() == Some(index)
 }
 
-/// `None` if the switch has no tunnel and is no plugin's, as where it only holds the uplink.
+/// `None` if the switch has no tunnel and belongs to no plugin, as when it only holds the uplink.
 pub(super) fn survey(
     sources: Sources<'_>,
     (index, link): (Ifindex, &Link),
@@ -59,7 +60,7 @@ pub(super) fn survey(
         .or_else(|| known?.transport.outer().port())
         .or_else(|| lacks_tunnel().then_some(GENEVE_PORT))?;
     let is_ovn = link.name == OF_OVN;
-    // It may have lost its route before the start.
+    // OVN's port may have lost its route before netvitals started.
     let mut is_confirmed = is_ovn && present.is_some() && has_pods(tables, index);
     let mut found = Found::new();
     for ours in tables.addresses_on(index) {
@@ -75,7 +76,7 @@ pub(super) fn survey(
             .filter(|it| it.hop().and_then(|it| it.gateway) == address_at(it.to, place))
             .map(|it| it.to);
         let all_pods = all_pods(tables, index, ours);
-        // A cluster may have several networks, each with such a route.
+        // A cluster may have several pod networks, each with its own route through the port.
         let is_routed = |range: &IpNet| {
             let route = tables.routes.lookup(range.addr());
             route.is_some_and(|it| leads_to(index, it) && it.to.prefix_len() > 0)

@@ -1,5 +1,5 @@
 //! Routed VXLAN, as flannel and Calico set it up: a route, a neighbor and an FDB entry for each
-//! peer. On a flow-based device the route's tunnel key takes the place of the last two.
+//! peer. On a flow-based device the route's tunnel key replaces the neighbor and the FDB entry.
 
 use std::collections::HashSet;
 use std::net::IpAddr;
@@ -31,8 +31,8 @@ impl Vxlan {
         }
     }
 
-    /// Bridged and learning devices find their peers by flooding, so the tables do not say who
-    /// should be there.
+    /// False for bridged and learning devices. They find peers by flooding, so the tables do not
+    /// say which peers should exist.
     pub(super) fn is_routed(self, link: &Link) -> bool {
         !link.bridged && (self.flow_based || !self.learning)
     }
@@ -53,7 +53,8 @@ impl Vxlan {
         match target {
             _ if self.proxy => false,
             Some(IpAddr::V4(_)) => true,
-            // The answer is routed, so it needs a source address, and finds no tunnel key.
+            // A neighbor advertisement is routed. So it needs an address of ours to go to, and has
+            // no tunnel key on a flow-based device.
             Some(IpAddr::V6(_)) => {
                 !self.flow_based && addresses.iter().any(|address| address.addr().is_ipv6())
             }
@@ -103,7 +104,7 @@ impl Device<'_> {
         !self.tables.floods(self.index) && self.addresses.iter().copied().any(is_one_address)
     }
 
-    /// That is all that an IPv6 overlay keeps when it goes down.
+    /// FDB entries are all that an IPv6 overlay keeps when its device goes down.
     fn has_fdb(&self) -> bool {
         !self.tables.floods(self.index) && self.tables.fdb_of(self.index).next().is_some()
     }
@@ -134,7 +135,7 @@ impl Device<'_> {
             let (entries, ranges) = found
                 .entry(name)
                 .or_insert((Entries::UNROUTED, Vec::with_capacity(1)));
-            // The lowest gateway, so that a dual-stack peer keeps the same one.
+            // Choose the lowest gateway, so that a dual-stack peer's gateway does not change.
             if ranges.is_empty()
                 || (hop.gateway.is_some()
                     && (entries.gateway.is_none() || hop.gateway < entries.gateway))
@@ -233,7 +234,7 @@ impl Device<'_> {
         }
     }
 
-    /// A permanent neighbor with an FDB entry is a peer, even if no route goes via it.
+    /// A permanent neighbor with an FDB entry is a peer, even if no route uses the neighbor.
     fn add_unrouted_peers(&self, found: &mut Found) {
         let routed: HashSet<_> = found
             .values()
@@ -255,7 +256,8 @@ impl Device<'_> {
             {
                 continue;
             }
-            // Its range has passed to another peer, or the device has one route for all.
+            // The neighbor's range has passed to another peer, or the device has one route for all
+            // pods.
             let takes_the_tunnel = || {
                 self.tables
                     .routes

@@ -1,7 +1,8 @@
 //! Weave Net, whose pods all share one subnet on a bridge that spans the nodes.
 //!
-//! Only the roster lists its peers, and nothing tells their addresses on the bridge. But Linux answers
-//! ARP for any of its addresses on any device. So probes ask across the bridge for a peer's host.
+//! Only the roster lists Weave's peers, and their addresses on the bridge are unknown. But Linux
+//! answers ARP for any of its addresses on any device, so probes ask across the bridge for a peer's
+//! host address.
 
 use super::{Found, Sources, Survey, Transport, switch};
 use crate::base::net::Ifindex;
@@ -11,7 +12,7 @@ use crate::checks::routing::topology::{Entries, Overlay, PeerName, Reach};
 
 /// The pair of links from the bridge to the fast datapath. `net/bridge.go` fixes these names.
 pub const JOINT: [&str; 2] = ["vethwe-bridge", "vethwe-datapath"];
-/// The router's own, which carries the packets where there is no fast datapath.
+/// The port of Weave's router, which carries the packets if there is no fast datapath.
 const SLOW_PORT: u16 = 6783;
 
 pub fn is_its_bridge(link: &Link) -> bool {
@@ -28,7 +29,7 @@ pub(super) fn survey(
     if !has_pods(tables, index) {
         return None;
     }
-    // kube-proxy's strict ARP sets that on every node.
+    // kube-proxy's strict ARP mode sets `arp_ignore` on every node, so the peers have it too.
     let would_be_ignored = known.is_some_and(|it| it.settings.ignores_arp_for_other_devices);
     let is_known = |host| known.is_some_and(|it| it.peer(PeerName::Host(host)).is_some());
     let mut found = Found::new();

@@ -9,7 +9,7 @@ use crate::base::net::{Ifindex, is_routable};
 use crate::base::tables::{Action, Tables};
 use crate::checks::routing::topology::{Entries, PeerName, Reach, Routing};
 
-/// Its header and tag, UDP and IP.
+/// WireGuard's header and authentication tag, UDP and IP.
 pub(super) fn overhead(host: IpAddr) -> u32 {
     32 + 8 + if host.is_ipv4() { 20 } else { 40 }
 }
@@ -46,7 +46,7 @@ pub(super) fn survey(sources: Sources<'_>, index: Ifindex) -> (Transport, Survey
                 gateway,
                 ..sources.entries_to(*host)
             };
-            // Its endpoint may move.
+            // A peer is named by its range, because its endpoint may change.
             found.insert(PeerName::Gateway(widest.addr()), (entries, ranges));
         }
     }
@@ -78,7 +78,7 @@ fn routing(tables: &Tables, index: Ifindex, pod: IpAddr) -> Routing {
     }
 }
 
-/// Calico hands a peer that is not to be encrypted back to the main table.
+/// Calico uses a `throw` route to send an unencrypted peer's packets back to the main table.
 pub(super) fn is_thrown(tables: &Tables, pod: IpAddr) -> bool {
     tables
         .routes

@@ -1,4 +1,5 @@
-//! Sends the scheduled probes, and matches replies to them.
+//! Sends the scheduled probes, and matches replies to them. Results leave only as [`Input`]s and
+//! [`Outcome`]s.
 
 mod packets;
 mod search;
@@ -27,7 +28,7 @@ use crate::sys::wakeups::Wakeups;
 
 /// An answer still counts this long after its probe was sent, as on a congested path.
 const LATE: Duration = Duration::from_secs(4);
-/// Sixteen flows can all miss a bad path, so others take their place in time.
+/// Sixteen flows can all miss a bad path, so the flows are replaced this often.
 const NEW_FLOWS_AFTER: Duration = Duration::from_secs(120);
 /// A visit to a peer that is not in doubt has no more probes than this.
 const ROUTINE_PROBES: usize = 3;
@@ -50,16 +51,16 @@ pub struct Prober {
     other_instances: OtherInstances,
     wakeups: Wakeups,
     bucket: Bucket,
-    /// That of the latest round.
+    /// The pace of the latest round.
     pace: Pace,
     queue: VecDeque<(PeerId, Probe)>,
-    /// The bucket bounds these: each is forgotten once it is `LATE`.
+    /// Bounded by the bucket, since each probe is forgotten after `LATE`.
     sent: Vec<Sent>,
     sequence: u16,
-    /// One at a time.
+    /// Only one MTU search runs at a time.
     search: Option<(PeerId, Method, Search)>,
     outcomes: Vec<Outcome>,
-    /// What it has learned, until the watch takes that.
+    /// Results that the watch has not taken yet.
     inputs: Vec<(Moment, Input)>,
 }
 
@@ -69,13 +70,13 @@ struct Sent {
     to: IpAddr,
     sequence: u16,
     at: Moment,
-    /// `None` once it is counted as lost.
+    /// `None` once the probe is counted as lost.
     deadline: Option<Moment>,
     dial: Option<Dial>,
 }
 
 impl Sent {
-    /// False if its path has changed since, so that its fate says nothing of the path as it is now.
+    /// False if the path changed after the probe was sent, so that the result is out of date.
     fn is_current(&self, observations: &Observations) -> bool {
         (observations.peer(self.path)).is_some_and(|(_, it)| it.evidence.changed <= Some(self.at))
     }
@@ -104,7 +105,7 @@ impl Prober {
         })
     }
 
-    /// From now on the caller passes on what comes for the spare addresses, by [`Self::catch`].
+    /// Allows probes from spare addresses. The caller must pass their answers to [`Self::catch`].
     pub fn borrow_addresses(&mut self) {
         self.expiring.may_borrow = true;
     }
@@ -145,7 +146,8 @@ impl Prober {
         }
     }
 
-    /// Takes in replies, gives up on late probes, and sends what is due. Returns when to be called again.
+    /// Reads replies, times out late probes, and sends the probes that are due. Returns when to be
+    /// called again.
     pub fn run(
         &mut self,
         observations: &Observations,
@@ -156,7 +158,8 @@ impl Prober {
         // A search needs tokens all through the second.
         let pace = self.search.map_or(self.pace, |_| Pace::Even);
         while self.bucket.ready(1, pace) <= Moment::now() {
-            // A reply to ARP does not say which request it is for, so they go one by one.
+            // An ARP reply does not say which request it answers, so a peer has one neighbor probe
+            // out at a time.
             let is_free = |(id, probe): &(PeerId, Probe)| {
                 probe.method != Method::Neighbor || !self.awaits_neighbor(*id)
             };
@@ -169,7 +172,8 @@ impl Prober {
                 break;
             };
             self.send(id, probe, observations);
-            // Before the next is sent, so that its sending is not part of this one's time.
+            // Read replies now, so that sending the next probe does not add to this probe's
+            // round-trip time.
             self.receive(observations);
         }
         self.outcomes.drain(..).for_each(&mut report);
@@ -328,7 +332,8 @@ impl Prober {
         let sent = found.and_then(|(overlay, path)| {
             let to = packets::destination(path, probe)?;
             self.bucket.take(at);
-            // A probe that cannot leave is as lost as any other, and so are the pods' packets.
+            // A probe that cannot be sent counts as lost, since pods' packets cannot be sent
+            // either.
             let outcome = self.transmit(observations, overlay, path, probe, to);
             let dial = outcome
                 .inspect_err(|error| debug!("cannot send {probe:?} to {to}: {error}"))

@@ -126,8 +126,8 @@ impl Prober {
     }
 }
 
-/// On an uplink the kernel would choose the host's address, and the answer to that comes back even
-/// from a peer that has no way to this node's pods.
+/// The source address of a probe on an uplink. The kernel would choose the host's address, and a
+/// peer answers that address even if it has no route to this node's pods.
 fn source(
     observations: &Observations,
     overlay: &Overlay,
@@ -148,14 +148,14 @@ pub(super) fn destination(path: &Path, probe: Probe) -> Option<IpAddr> {
         Method::OtherAddress => path.probed_addresses().1,
         Method::Echo | Method::Tcp | Method::Flow => path.probed_addresses().0,
         Method::DetourEcho | Method::DetourTcp => entries.gateway,
-        // One that the peer would forward, and that no pod is given.
+        // An address that the peer would forward, and that no pod is given.
         Method::Expiry if entries.reach == Reach::Neighbor => path
             .node
             .ranges
             .iter()
             .map(|range| range.broadcast())
             .find(IpAddr::is_ipv6),
-        // The last of a subnet is its broadcast address.
+        // The last address of a subnet is its broadcast address.
         Method::Expiry | Method::Bounce | Method::RangeBounce => {
             let count = path.pod_addresses().count();
             path.pod_addresses().nth(count.saturating_sub(2))

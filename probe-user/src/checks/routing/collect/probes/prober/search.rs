@@ -50,7 +50,8 @@ impl Prober {
         self.search = None;
     }
 
-    /// The search took `late` for too large, and so would end below the truth.
+    /// Restarts a search that took the `late` probe for too large, and so would report too small an
+    /// MTU.
     pub(super) fn search_again(&mut self, late: &Sent, observations: &Observations, now: Moment) {
         let rtt = now.since(late.at);
         let is_free = self.search.is_none_or(|(id, ..)| id == late.path);

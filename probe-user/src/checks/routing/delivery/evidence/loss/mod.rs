@@ -1,7 +1,7 @@
-//! What share of its packets a path loses, while it works.
+//! The packet loss of a path that still works.
 //!
-//! One lost probe opens a sample. It takes more probes until they show that the loss is real, or
-//! that it is too small to matter. An outage is no part of it.
+//! One lost probe starts a measurement. More probes are then sent, until they show that the loss is
+//! real or too small to matter. Probes lost during an outage do not count.
 
 mod sample;
 mod together;
@@ -15,17 +15,18 @@ use crate::checks::routing::delivery::Streak;
 
 /// How many flows the probes are spread over.
 pub const FLOWS: u8 = 16;
-/// After a sample of harmless loss, single losses open no other for this long.
+/// After a measurement has found the loss harmless, a single lost probe starts no new measurement
+/// for this long.
 const REST: Duration = Duration::from_secs(60);
-/// A sample that has shown nothing yet is given up after this long without a loss. Among many it
-/// may never have had its turn, and must not go on to collect the losses of another day.
+/// An undecided measurement is discarded after this long without a loss. Among many peers it may
+/// never get its probes, and must not add up unrelated losses over hours.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, Default)]
 pub struct Loss {
     measurement: Option<Box<Measurement>>,
     resting_until: Option<Moment>,
-    /// The latest eight probes of a routine, the newest in the lowest bit; set if lost.
+    /// The last eight routine probes, newest in the lowest bit. A set bit is a lost probe.
     recent: u8,
     flows_are_answered: bool,
     flows_lost_in_a_row: u8,
@@ -34,7 +35,7 @@ pub struct Loss {
 #[derive(Clone, Debug)]
 struct Measurement {
     sample: Sample,
-    /// The sample without the losses since the latest answer, which may turn out to be an outage.
+    /// The tally as it was at the last answer. The losses since then may turn out to be an outage.
     at_last_answer: Option<Sample>,
     lull: Lull,
 }
@@ -44,7 +45,7 @@ pub struct LossVerdict {
     pub sent: u32,
     pub lost: u32,
     pub seen: Span,
-    /// If some flows lose everything while the others lose next to nothing: how many do.
+    /// How many flows lose everything, if the other flows lose almost nothing.
     pub dead_flows: Option<usize>,
 }
 
@@ -53,25 +54,25 @@ impl Loss {
         self.measurement.is_some()
     }
 
-    /// True once it has lost some, and counts them by flow.
+    /// True while losses are being counted per flow, so that the flows must not change.
     pub fn needs_its_flows(&self) -> bool {
         self.sample().is_some_and(|it| it.lost > 0)
     }
 
-    /// The higher, the more its next probes are worth.
+    /// Paths with a higher value get their loss measured first.
     pub fn urgency(&self, now: Moment) -> u32 {
         let Some(sample) = self.sample() else {
             return 0;
         };
         match sample.is_harmful {
             false => sample.counted.saturating_mul(2),
-            // A few more rounds can close its finding.
+            // A few more rounds of probes can close the path's finding.
             true if self.may_have_ended(now) => u32::MAX,
             true => 1,
         }
     }
 
-    /// False for a peer that has ignored them.
+    /// False for a peer that ignores flow probes.
     pub fn takes_flows(&self) -> bool {
         self.flows_are_answered || self.flows_lost_in_a_row < 4
     }
@@ -86,12 +87,12 @@ impl Loss {
         })
     }
 
-    /// The share that it loses, once losses have come more than once.
+    /// The share of probes lost, once there have been several separate runs of losses.
     pub fn scattered_share(&self) -> Option<f64> {
         Some(self.sample().filter(|it| it.runs >= RUNS)?.share())
     }
 
-    /// The same, from the second run of losses on, when it is only a guess.
+    /// A rough share of probes lost, available from the second run of losses on.
     pub fn likely_share(&self) -> Option<f64> {
         Some(self.sample().filter(|it| it.runs >= 2)?.share())
     }
@@ -100,7 +101,8 @@ impl Loss {
         Some(&self.measurement.as_ref()?.sample)
     }
 
-    /// Nothing has crossed for a while, and an answer is about to be noted.
+    /// Removes an outage's losses from the tally. Call this before noting the answer that ends the
+    /// outage.
     pub(super) fn take_back_outage(&mut self) {
         (self.recent, self.flows_lost_in_a_row) = (0, 0);
         if let Some(measurement) = &mut self.measurement
@@ -110,7 +112,7 @@ impl Loss {
         }
     }
 
-    /// Any probe through the tunnel was answered, after those in `lost` were not.
+    /// Notes an answer to any probe through the tunnel. `lost` holds the probes lost just before.
     pub(super) fn note_answer(&mut self, lost: Option<Streak>, now: Moment) {
         if lost.is_some() {
             self.suspect(now);
@@ -124,7 +126,7 @@ impl Loss {
         }
     }
 
-    /// Something was lost, on a path that works.
+    /// Notes a lost probe on a working path, which may start a measurement.
     fn suspect(&mut self, now: Moment) {
         self.recent |= 1;
         if self.resting_until < Some(now) || self.recent.count_ones() >= 3 {
@@ -164,8 +166,9 @@ impl Loss {
         self.count(is_lost, waited);
     }
 
-    /// Where pings are ignored, neighbor probes are the sample. A large one that is lost may have
-    /// been too large. One that is answered must count, since small ones follow only on losses.
+    /// Neighbor probes measure the loss of a peer that ignores pings. A lost full-size probe does
+    /// not count, since it may have been too large. An answered full-size probe does count, since
+    /// small probes are sent only after a loss.
     pub(super) fn note_neighbor_probe(&mut self, is_small: bool, is_lost: bool, waited: Span) {
         if let Some(measurement) = &mut self.measurement {
             measurement.note_control(is_lost, waited);
@@ -178,7 +181,7 @@ impl Loss {
         }
     }
 
-    /// A TCP probe of a kind that the peer answers was lost.
+    /// Notes a lost TCP probe to a peer that normally answers TCP probes.
     pub(super) fn note_lost_syn(&mut self, waited: Span) {
         if let Some(measurement) = &mut self.measurement {
             measurement.note_control(true, waited);
@@ -204,7 +207,7 @@ impl Loss {
 }
 
 impl Measurement {
-    /// To be called before the probe is added to the sample.
+    /// Call this before adding the probe to the tally.
     fn note(&mut self, is_lost: bool, waited: Span) {
         if is_lost {
             (self.at_last_answer).get_or_insert_with(|| self.sample.clone());

@@ -1,49 +1,51 @@
-//! The probes that measure one path's loss, and what they show.
+//! Counts the probes that measure one path's loss, and decides whether the loss is harmful.
 
 use std::time::Duration;
 
 use super::FLOWS;
 use crate::base::clock::{Moment, Span};
 
-/// 3% in each direction is no finding, and loses nearly this share of round trips.
+/// A loss of 3% in each direction is no finding, and fails nearly this share of round trips.
 const HARMLESS: f64 = 0.06;
-/// A tenth, less the error of a sample.
+/// A loss of 10% is a finding. The threshold is a little lower, to allow for measurement error.
 const HARMFUL: f64 = 0.09;
-/// The log of how much likelier the sample must be at its own share than at `HARMLESS`.
+/// The log-likelihood ratio, of the measured share against `HARMLESS`, that proves a harmful loss.
 const CERTAINTY: f64 = 13.0;
-/// One outage is no loss rate. So it takes several runs of losses, and each counts only so far.
+/// One outage is not a loss rate. So a verdict needs this many separate runs of losses, and only
+/// the first few losses of each run count.
 pub(super) const RUNS: u32 = 4;
 const COUNTED_IN_A_RUN: u32 = 4;
-/// A larger sample is halved, so that it follows a change.
+/// At this size all counts are halved, so that the tally follows a change in the loss.
 const MAX_SAMPLE: u32 = 1024;
-/// Answers end a loss once it would have taken this many of them, had it gone on.
+/// A loss has ended once this many probes should have been lost at the measured rate, and none was.
 pub(super) const SPARED: f64 = 10.0;
-/// This many are a strong hint.
+/// A loss has probably ended once this many probes should have been lost, and none was.
 pub(super) const LOOKS_REPAIRED: f64 = 3.0;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Sample {
     pub answered: u32,
     pub lost: u32,
-    /// `lost`, without the rest of long runs.
+    /// Like `lost`, but with at most `COUNTED_IN_A_RUN` losses from each run.
     pub counted: u32,
     pub runs: u32,
     lost_in_a_row: u32,
     answered_in_a_row: u32,
     pub losses: Option<Span>,
-    /// How many were sent and lost of each flow.
+    /// The probes sent and lost on each flow.
     flows: [(u16, u16); FLOWS as usize],
-    /// Neighbor probes, or else TCP probes. A firewall may limit the rate of pings, and not of these.
+    /// Lost neighbor or TCP probes. These are the control, since a firewall may rate-limit pings
+    /// alone.
     pub controls_lost: u32,
     pub is_harmful: bool,
 }
 
-/// What has happened since the latest loss. Routine probes count here too.
+/// The answers since the last lost probe, including answers to routine probes.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Lull {
     pub since: Moment,
     pub answers: u32,
-    /// Those among them on flows that used to lose everything.
+    /// How many of the answers came on flows that used to lose everything.
     pub on_dead_flows: u32,
 }
 
@@ -62,7 +64,7 @@ impl Lull {
 }
 
 impl Sample {
-    /// Returns whether that flow has lost everything so far.
+    /// Returns whether the flow had lost nearly everything before this probe.
     pub fn add_to_flow(&mut self, flow: u8, is_lost: bool) -> bool {
         let Some(counts) = self.flows.get_mut(usize::from(flow)) else {
             return false;
@@ -117,7 +119,7 @@ impl Sample {
         (!dead.is_empty() && sent >= 24 && lost * 20 <= sent).then_some(dead.len())
     }
 
-    /// How many of a lull's answers this loss would have taken.
+    /// How many of the run's probes would have been lost if the measured loss had continued.
     pub fn spared_in(&self, lull: Lull) -> f64 {
         match lull.on_dead_flows {
             0 if self.dead_flows().is_some() => 0.0,
@@ -126,7 +128,7 @@ impl Sample {
         }
     }
 
-    /// So many in a row are answered that the loss must have stopped.
+    /// True once so many probes in a row were answered that the loss must have stopped.
     pub fn has_ended(&self) -> bool {
         let needed = match self.is_harmful {
             false => 24.0_f64.max(if self.runs > 1 {

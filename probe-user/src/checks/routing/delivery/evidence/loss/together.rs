@@ -1,5 +1,5 @@
-//! The end of a loss that hit many paths. There are too few probes to prove soon of each that it
-//! works again, so their answers are taken together.
+//! Detects the end of a loss that hit many paths. There are too few probes to clear each path
+//! quickly, so the answers of all paths are pooled.
 
 use std::time::Duration;
 
@@ -7,18 +7,20 @@ use super::Loss;
 use super::sample::{LOOKS_REPAIRED, SPARED};
 use crate::base::clock::Moment;
 
-/// Each path that loses packets is probed within this.
+/// Every lossy path is probed at least once in this time.
 const LULL: Duration = Duration::from_secs(12);
 
 impl Loss {
-    /// If it has lately answered and lost nothing: how many of those answers its loss would have taken.
+    /// If the path has lately answered without a loss: how many of those probes the measured loss
+    /// would have taken.
     fn spared_lately(&self, now: Moment) -> Option<f64> {
         let measurement = (self.measurement.as_ref())
             .filter(|it| it.sample.is_harmful && it.lull.has_lasted(LULL, now))?;
         Some(measurement.sample.spared_in(measurement.lull)).filter(|it| *it > 0.0)
     }
 
-    /// A finding needs some evidence of its own, since one path may have another fault besides.
+    /// Closing a path's finding also takes some answers on that very path, which may have a second
+    /// fault.
     pub fn may_have_ended(&self, now: Moment) -> bool {
         self.measurement.as_ref().is_some_and(|it| {
             let is_enough = !it.sample.is_harmful || it.sample.spared_in(it.lull) >= LOOKS_REPAIRED;
@@ -31,7 +33,7 @@ impl Loss {
     }
 }
 
-/// While the loss goes on some paths have a lull by chance, but not three in four at once.
+/// While a loss continues, some paths go without a lost probe by chance, but not three in four.
 pub fn has_shared_loss_ended<'a, I: Iterator<Item = &'a Loss>>(
     losses: impl Fn() -> I,
     now: Moment,
