@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 /// A daemon that was killed holds its lock until the kernel has taken its programs down.
-const LOCK_PATIENCE: Duration = Duration::from_secs(3);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct EvidenceFile {
     pub file: File,
@@ -47,7 +47,7 @@ pub fn create(path: &Path, mode: u32) -> io::Result<EvidenceFile> {
     };
     let is_empty = |file: &File| file.metadata().is_ok_and(|it| it.len() == 0);
     let (mut file, began) = (open_locked(&path, &options)?, Instant::now());
-    while file.is_none() && began.elapsed() < LOCK_PATIENCE {
+    while file.is_none() && began.elapsed() < LOCK_TIMEOUT {
         std::thread::sleep(Duration::from_millis(50));
         file = open_locked(&path, &options)?;
     }

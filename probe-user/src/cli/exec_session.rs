@@ -7,14 +7,14 @@ use signal_hook::consts::SIGTERM;
 use signal_hook::low_level::raise;
 
 use super::local_daemon::LocalDaemon;
-use crate::checks::setup::collect::host::streams::Stream;
+use crate::sys::exec_streams::Stream;
 use crate::sys::processes;
 
 /// For when the client's departure cannot be seen.
 pub const LONGEST_SESSION: Duration = Duration::from_secs(3600);
 const POLL: Duration = Duration::from_secs(1);
 /// For the command to finish its output, which nobody may be reading.
-const LAST_WORDS: Duration = Duration::from_secs(3);
+const TIME_TO_FINISH: Duration = Duration::from_secs(3);
 
 pub struct ExecSession {
     /// This session's stream is one of these.
@@ -45,7 +45,7 @@ impl ExecSession {
             // The first signal lets the command finish, and the second ends it.
             for _ in 0..2 {
                 let _ = raise(SIGTERM);
-                thread::sleep(LAST_WORDS);
+                thread::sleep(TIME_TO_FINISH);
             }
         };
         thread::Builder::new().spawn(watch).map(drop)

@@ -7,7 +7,6 @@ use super::daemon_client::Daemon;
 use super::flags::{DEFAULT_HOLD, duration};
 use super::serve::{DEFAULT_LISTEN, listen_address};
 use crate::base::clock::Moment;
-use crate::checks::setup::collect::host::running;
 use crate::contract::report::lenient::AnyReport;
 use crate::sys::processes::{self, Process, ProcessScan, flag};
 
@@ -33,9 +32,9 @@ impl LocalDaemon {
             return None;
         }
         let setting = |name: &str| {
-            let variable = format!("NETVITALS_{}=", name.to_uppercase());
+            let variable = format!("NETVITALS_{}", name.to_uppercase());
             let given = flag(&arguments, &[&format!("--{name}")]).map(String::from);
-            let value = given.or_else(|| running::variable(process.pid, &variable));
+            let value = given.or_else(|| processes::variable(process.pid, &variable));
             value.filter(|value| !value.is_empty())
         };
         let listen = setting("listen");
@@ -49,7 +48,7 @@ impl LocalDaemon {
             hold: setting("hold")
                 .map_or(Ok(DEFAULT_HOLD), |it| duration(&it))
                 .ok()?,
-            started: running::moment(process.started),
+            started: processes::moment_of(process.started),
         })
     }
 

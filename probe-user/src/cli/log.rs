@@ -14,7 +14,7 @@ use tracing_subscriber::prelude::*;
 
 const MAX_WAITING_BYTES: usize = 512 * 1024;
 /// How long the last lines may hold up the exit.
-const FAREWELL: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 static QUEUE: Mutex<Queue> = Mutex::new(Queue {
     lines: VecDeque::new(),
@@ -54,7 +54,11 @@ pub fn start(level: LevelFilter) -> io::Result<()> {
 
 /// Waits a little for the lines so far to be written.
 pub fn flush() {
-    CHANGED.wait_while_for(&mut QUEUE.lock(), |it| it.unwritten_bytes > 0, FAREWELL);
+    CHANGED.wait_while_for(
+        &mut QUEUE.lock(),
+        |it| it.unwritten_bytes > 0,
+        FLUSH_TIMEOUT,
+    );
 }
 
 fn write_lines(mut stderr: File) {

@@ -23,7 +23,7 @@ use crate::sys::memory;
 
 pub const DEFAULT_LISTEN: &str = ":19480";
 /// How long the exit waits for each file that is being written.
-const WRITING: Duration = Duration::from_secs(2);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub struct Flags {
@@ -59,8 +59,8 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
                 signal(SignalKind::terminate())?,
                 signal(SignalKind::interrupt())?,
             );
-            tokio::spawn(outlive(signal(SignalKind::hangup())?));
-            tokio::spawn(keep_small());
+            tokio::spawn(ignore_hangups(signal(SignalKind::hangup())?));
+            tokio::spawn(release_memory_periodically());
             let listener = listen(flags.listen).map_err(|error| {
                 anyhow!(
                     "cannot listen on {}: {error}; choose another address with --listen",
@@ -91,17 +91,17 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
                 _ = interrupt.recv() => info!("stopping on SIGINT"),
             }
             if let Some(history) = history {
-                history.finish(WRITING);
+                history.finish(WRITE_TIMEOUT);
             }
             if let Some(recording) = recording {
-                recording.finish(None, drop, WRITING);
+                recording.finish(None, drop, WRITE_TIMEOUT);
             }
             Ok(ExitCode::SUCCESS)
         })
 }
 
 /// Gives back what the start, and later a burst or a rare request, has left resident.
-async fn keep_small() {
+async fn release_memory_periodically() {
     let mut pause = Duration::from_secs(3);
     loop {
         tokio::time::sleep(pause).await;
@@ -112,7 +112,7 @@ async fn keep_small() {
 }
 
 /// Log rotation and service managers send SIGHUP to have a daemon read its settings again.
-async fn outlive(mut hangups: Signal) {
+async fn ignore_hangups(mut hangups: Signal) {
     while hangups.recv().await.is_some() {
         info!("ignoring SIGHUP: settings are read only at the start; SIGTERM stops the daemon");
     }

@@ -61,9 +61,9 @@ impl VerdictFlags {
     pub fn exit_status(&self, report: &AnyReport) -> ExitCode {
         let has_no_verdict = |check: &Name<Check>| {
             let detail = report.detail(check);
-            let is_strange = matches!(report.checks[check], Name::Other(_));
+            let has_unknown_state = matches!(report.checks[check], Name::Other(_));
             let cannot_see = detail.in_boot_grace || !detail.blind.is_empty();
-            is_strange || cannot_see || detail.suspicion.is_some()
+            has_unknown_state || cannot_see || detail.suspicion.is_some()
         };
         let checks = self.checks(report);
         ExitCode::from(if self.fails(report) {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::checks::setup::collect::host::config;
+use crate::checks::setup::collect::network::config;
 use crate::sys::subnet_file::SubnetFile;
 
 pub fn run(bytes: &[u8]) {

@@ -1,6 +1,6 @@
 //! The TOML files of containerd and CRI-O.
 
-use crate::checks::setup::collect::host::toml;
+use crate::checks::setup::collect::runtime::toml;
 
 pub fn run(text: &str) {
     let mut has_keyless_value = false;

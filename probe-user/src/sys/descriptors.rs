@@ -77,6 +77,6 @@ impl Descriptor {
 }
 
 /// What tells a file from all others, under whatever path a container sees it.
-pub fn identity(path: &Path) -> Option<(u64, u64)> {
+pub fn identity(path: impl AsRef<Path>) -> Option<(u64, u64)> {
     fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
 }

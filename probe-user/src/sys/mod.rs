@@ -6,6 +6,8 @@
 pub mod bpf;
 #[cfg(target_os = "linux")]
 pub mod descriptors;
+#[cfg(target_os = "linux")]
+pub mod exec_streams;
 pub mod http;
 #[cfg(target_os = "linux")]
 pub mod kubelets;
@@ -21,6 +23,10 @@ pub mod processes;
 pub mod root;
 #[cfg(target_os = "linux")]
 pub mod route_lookup;
+#[cfg(target_os = "linux")]
+pub mod runtimes;
+#[cfg(target_os = "linux")]
+pub mod sockets;
 #[cfg(target_os = "linux")]
 pub mod subnet_file;
 #[cfg(target_os = "linux")]

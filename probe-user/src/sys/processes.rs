@@ -8,14 +8,18 @@ use std::time::{Duration, Instant};
 
 use procfs::FromRead;
 use procfs::process::Stat;
+use rustix::time::{ClockId, clock_gettime};
 
 use super::bpf::rights;
+use crate::base::clock::Moment;
 
 /// A new process may yet exec its real program, so its name is read at every scan for this long.
 const SETTLING: Duration = Duration::from_secs(5);
 /// A script can exec at any age, so older names are read again too, this seldom.
 const RECHECK: Duration = Duration::from_secs(60);
 const MAX_COMMAND_LINE: u64 = 64 * 1024;
+/// The kernel's limit for the arguments and the environment together.
+const MAX_ENVIRONMENT: u64 = 6 << 20;
 /// The kernel keeps this much of a name.
 const NAME_LENGTH: usize = 15;
 
@@ -157,6 +161,19 @@ pub fn command_line(pid: u32) -> Vec<String> {
         .collect()
 }
 
+/// The `NAME=value` strings that a process started with, separated by zero bytes.
+pub fn environment(pid: u32) -> Option<Vec<u8>> {
+    read(pid, "environ", MAX_ENVIRONMENT)
+}
+
+/// The value of one environment variable of a process.
+pub fn variable(pid: u32, name: &str) -> Option<String> {
+    let environment = environment(pid)?;
+    let mut variables = environment.split(|&byte| byte == 0);
+    let value = variables.find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+    Some(String::from_utf8_lossy(value).into())
+}
+
 pub fn stat_of(pid: u32) -> Option<Stat> {
     Stat::from_read(read(pid, "stat", 4096)?.as_slice()).ok()
 }
@@ -164,6 +181,14 @@ pub fn stat_of(pid: u32) -> Option<Stat> {
 /// When a process started, counted from boot.
 pub fn start_of(stat: &Stat) -> Duration {
     Duration::from_millis(stat.starttime.saturating_mul(1000) / procfs::ticks_per_second())
+}
+
+/// Converts a start time from /proc, which counts the time that the host was suspended, to a
+/// [`Moment`], which does not.
+pub fn moment_of(since_boot: Duration) -> Moment {
+    let now = Moment::now();
+    let up = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
+    now - up.saturating_sub(since_boot)
 }
 
 /// Whether root started it. The real user counts, since anyone can run a set-user-ID program.
@@ -185,6 +210,21 @@ pub fn shares_our_mounts(pid: u32) -> bool {
 
 pub fn own_network() -> io::Result<u64> {
     Ok(fs::metadata("/proc/thread-self/ns/net")?.ino())
+}
+
+/// The value of a flag, given after `=` or as the next word.
+pub fn flag<'a>(arguments: &'a [String], names: &[&str]) -> Option<&'a str> {
+    arguments
+        .iter()
+        .enumerate()
+        .rev()
+        .find_map(|(index, word)| match word.split_once('=') {
+            Some((name, value)) => names.contains(&name).then_some(value),
+            None => arguments
+                .get(index + 1)
+                .filter(|_| names.contains(&word.as_str()))
+                .map(String::as_str),
+        })
 }
 
 #[cfg(test)]
@@ -218,19 +258,4 @@ mod tests {
         assert_eq!((found[0].pid, &found[0].name), (child.id(), &name));
         assert_eq!(scan.running().unwrap(), []);
     }
-}
-
-/// The value of a flag, given after `=` or as the next word.
-pub fn flag<'a>(arguments: &'a [String], names: &[&str]) -> Option<&'a str> {
-    arguments
-        .iter()
-        .enumerate()
-        .rev()
-        .find_map(|(index, word)| match word.split_once('=') {
-            Some((name, value)) => names.contains(&name).then_some(value),
-            None => arguments
-                .get(index + 1)
-                .filter(|_| names.contains(&word.as_str()))
-                .map(String::as_str),
-        })
 }

@@ -1,13 +1,12 @@
 //! Whether we see the host's processes, network and files, or only a container's.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use netvitals_common::cni::FIRST_PIDNS;
 
 use super::Item;
 use crate::checks::routing::collect::sysctls;
+use crate::sys::descriptors::identity;
 use crate::sys::root::{FileKind, HostRoot};
 
 const FIRST_PID_NAMESPACE: u64 = FIRST_PIDNS as u64;
@@ -68,8 +67,4 @@ fn files(host_root: &Path) -> Item {
         }
     }
     item(" has /etc and /run")
-}
-
-fn identity(path: impl AsRef<Path>) -> Option<(u64, u64)> {
-    fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
 }

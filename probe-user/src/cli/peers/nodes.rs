@@ -16,7 +16,7 @@ use crate::engine::settings::Settings;
 use crate::output::text::FindingText;
 
 /// Beyond the hold, for the list and the Node to be read.
-const READING: Duration = Duration::from_secs(6);
+const ROSTER_TIMEOUT: Duration = Duration::from_secs(6);
 
 pub fn addresses_of(name: &str, settings: &Settings) -> Result<Vec<IpAddr>> {
     ensure!(
@@ -49,7 +49,7 @@ pub fn explain_absence(
 ) -> Result<ExitCode> {
     let is_about_it = |it: &Finding| it.facts.address.is_some_and(|it| addresses.contains(&it));
     let finding = || unrouted_nodes(monitor).into_iter().find(is_about_it);
-    stderr::wait(hold + READING, || {
+    stderr::wait(hold + ROSTER_TIMEOUT, || {
         (finding().is_none()).then(|| format!("no table holds {name}; asking whether one should"))
     });
     let Some(finding) = finding() else {

@@ -83,7 +83,7 @@ fn draw_panes(frame: &mut Frame, area: Rect, view: &mut View) {
         let (rows, has_focus) = (view.rows(pane), pane == view.focus());
         let titles = if pane == Pane::Peers { 2 } else { 1 };
         let cursor = &mut view.cursors[pane as usize];
-        let visible = follow(cursor, rows, area.height.saturating_sub(titles).into());
+        let visible = scroll_to_cursor(cursor, rows, area.height.saturating_sub(titles).into());
         let snapshot = &view.snapshot;
         let (title, table) = match pane {
             Pane::Findings => ("Findings".into(), findings(&snapshot.report, visible)),
@@ -113,7 +113,7 @@ fn draw_panes(frame: &mut Frame, area: Rect, view: &mut View) {
 }
 
 /// Scrolls just enough to keep the chosen row in sight, and returns the rows that are.
-fn follow(cursor: &mut Cursor, rows: usize, room: usize) -> Range<usize> {
+fn scroll_to_cursor(cursor: &mut Cursor, rows: usize, room: usize) -> Range<usize> {
     let lowest = (cursor.chosen + 1).saturating_sub(room);
     let top = cursor.top.max(lowest).min(rows.saturating_sub(room));
     cursor.top = top.min(cursor.chosen);

@@ -103,7 +103,7 @@ mod tests {
     }
 
     #[test]
-    fn each_filter_passes_the_events_that_bear_its_subject() {
+    fn each_filter_passes_only_matching_events() {
         use Kind::*;
         assert_eq!(passed("--kind miss,drop"), [Miss, Drop]);
         assert_eq!(passed("--peer 10.0.0.2"), [Vxlan, Miss, Drop, Connect]);
@@ -115,7 +115,7 @@ mod tests {
     }
 
     #[test]
-    fn the_variable_of_a_service_is_no_filter() {
+    fn a_kubernetes_service_variable_is_not_a_port_filter() {
         assert_eq!(passed("--port tcp://10.96.0.9:19480").len(), 6);
     }
 }

@@ -92,11 +92,11 @@ impl Tracker {
         let in_boot_grace =
             self.open.is_empty() && now < grace_from.unwrap_or(Moment::BOOT) + self.boot_grace;
         // One that has opened early stays open, whether or not it is still certain.
-        let is_early = HashSet::<_>::from_iter(
+        let has_short_hold = HashSet::<_>::from_iter(
             (certain.iter()).chain(self.open.iter().map(|it| &it.symptom.key)),
         );
         let (lasting, pending): (Vec<_>, Vec<_>) = symptoms.into_iter().partition(|symptom| {
-            let hold = match is_early.contains(&symptom.key) {
+            let hold = match has_short_hold.contains(&symptom.key) {
                 true => self.short_hold,
                 false => self.hold,
             };
@@ -106,19 +106,20 @@ impl Tracker {
         self.replace_findings(lasting, &awaited.filter(|_| !in_boot_grace).collect());
 
         let started = *self.started.get_or_insert(now);
-        let is_unproven = now.since(started) < self.hold.min(TIME_TO_FIND)
-            || (pending.iter()).any(|it| self.denies_health_since(started, it, now))
+        let is_too_early_for_ok = now.since(started) < self.hold.min(TIME_TO_FIND)
+            || (pending.iter()).any(|it| self.prevents_ok(started, it, now))
             || (brief.iter()).any(|it| {
                 it.seen.first <= started + TIME_TO_FIND && now.since(started) <= self.hold
             });
-        let suspicion = (self.open.is_empty() && !in_boot_grace)
-            .then(|| self.suspicion(self.last_open.unwrap_or(started), &pending, &undecided, now))
+        let why_not_ok = (self.open.is_empty() && !in_boot_grace)
+            .then(|| self.why_not_ok(self.last_open.unwrap_or(started), &pending, &undecided, now))
             .flatten();
 
         let state = if self.open.is_empty() {
-            let withheld =
-                is_unproven || suspicion.is_some() || (in_boot_grace && !pending.is_empty());
-            if seen_working && blind.is_empty() && !withheld {
+            let is_ok_withheld = is_too_early_for_ok
+                || why_not_ok.is_some()
+                || (in_boot_grace && !pending.is_empty());
+            if seen_working && blind.is_empty() && !is_ok_withheld {
                 State::Ok
             } else {
                 State::Unknown
@@ -140,8 +141,8 @@ impl Tracker {
             }
         };
         // These leave the state as it is, but a command that ends now must not give the all-clear.
-        let suspicion = suspicion
-            .or_else(|| self.coming_finding(&pending, &still_working, now))
+        let suspicion = why_not_ok
+            .or_else(|| self.expected_finding(&pending, &still_working, now))
             .or(doubt.filter(|_| self.open.is_empty()))
             .filter(|_| !in_boot_grace);
         Verdict {
@@ -152,7 +153,7 @@ impl Tracker {
                 notes,
                 blind,
                 in_boot_grace,
-                is_starting: is_unproven || now < started + time_to_look,
+                is_starting: is_too_early_for_ok || now < started + time_to_look,
                 suspicion,
                 peers,
                 waiting_pods,
@@ -163,25 +164,25 @@ impl Tracker {
 
     /// The hold keeps a healthy check `ok` through a passing symptom. But after a start or a
     /// repair, health is proved only by a whole hold without one.
-    fn denies_health_since(&self, unproven: Moment, pending: &Symptom, now: Moment) -> bool {
-        let proved = unproven + self.time_to_prove();
-        now <= proved || (self.onsets[&pending.key] <= proved && self.goes_on(pending, now))
+    fn prevents_ok(&self, start_or_repair: Moment, pending: &Symptom, now: Moment) -> bool {
+        let proved = start_or_repair + self.time_to_prove();
+        now <= proved || (self.onsets[&pending.key] <= proved && self.is_ongoing(pending, now))
     }
 
-    fn goes_on(&self, pending: &Symptom, now: Moment) -> bool {
+    fn is_ongoing(&self, pending: &Symptom, now: Moment) -> bool {
         now.since(pending.seen.last) <= self.time_to_prove()
     }
 
     /// A symptom that will make the state worse if it lasts.
-    fn coming_finding(
+    fn expected_finding(
         &self,
         pending: &[Symptom],
         still_working: &[Key],
         now: Moment,
     ) -> Option<String> {
         let is_worse = |it: &Symptom| self.open.is_empty() || it.impact != Impact::Degraded;
-        let mut going_on = pending.iter().filter(|it| self.goes_on(it, now));
-        (going_on.find(|it| is_worse(it) && !still_working.contains(&it.key))).map(awaiting_hold)
+        let mut ongoing = pending.iter().filter(|it| self.is_ongoing(it, now));
+        (ongoing.find(|it| is_worse(it) && !still_working.contains(&it.key))).map(awaiting_hold)
     }
 
     fn time_to_prove(&self) -> Duration {
@@ -189,23 +190,23 @@ impl Tracker {
     }
 
     /// `unproven` is the start, or the latest repair.
-    fn suspicion(
+    fn why_not_ok(
         &self,
-        unproven: Moment,
+        start_or_repair: Moment,
         pending: &[Symptom],
         undecided: &[Key],
         now: Moment,
     ) -> Option<String> {
-        let denies_health = |it: &&Symptom| self.denies_health_since(unproven, it, now);
-        if let Some(symptom) = pending.iter().find(denies_health) {
+        let prevents_ok = |it: &&Symptom| self.prevents_ok(start_or_repair, it, now);
+        if let Some(symptom) = pending.iter().find(prevents_ok) {
             Some(awaiting_hold(symptom))
-        } else if !undecided.is_empty() && now <= unproven + self.time_to_prove() {
+        } else if !undecided.is_empty() && now <= start_or_repair + self.time_to_prove() {
             Some(match self.last_open {
                 Some(_) => "what failed just now has not been seen to work since".into(),
                 None => "some of what it watches has not been seen to work yet".into(),
             })
         } else {
-            (self.recurrences.has_doubts(now))
+            (self.recurrences.is_almost_recurring(now))
                 .then(|| "a fault has come and gone twice just now".into())
         }
     }

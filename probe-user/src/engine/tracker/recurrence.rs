@@ -9,25 +9,25 @@ use crate::contract::report::Cause;
 use crate::engine::assessment::{Key, Symptom};
 
 /// A node or a member may well restart twice.
-const EPISODES: usize = 3;
-const MAX_EPISODES: usize = 16;
+const MIN_OCCURRENCES: usize = 3;
+const MAX_OCCURRENCES: usize = 16;
 const MAX_KEYS: usize = 4096;
 /// The episodes must take up one part in this many of the time.
-const SHARE: u32 = 10;
+const MAX_SPAN_PER_FAULT_TIME: u32 = 10;
 
 #[derive(Debug)]
 pub struct Recurrences {
     hold: Duration,
     /// A symptom that returns after longer than this is a new fault.
     longest_pause: Duration,
-    histories: BTreeMap<(Key, Cause), History>,
+    by_symptom: BTreeMap<(Key, Cause), Recurrence>,
 }
 
 #[derive(Debug)]
-struct History {
-    episodes: VecDeque<Span>,
+struct Recurrence {
+    occurrences: VecDeque<Span>,
     /// The latest assessment that had it.
-    assessed: Moment,
+    last_present: Moment,
     was_present: bool,
     /// The latest symptom, from when it counts as recurring.
     recurring: Option<Symptom>,
@@ -38,7 +38,7 @@ impl Recurrences {
         Self {
             hold,
             longest_pause: hold.saturating_mul(3).max(Duration::from_secs(15)),
-            histories: BTreeMap::new(),
+            by_symptom: BTreeMap::new(),
         }
     }
 
@@ -58,20 +58,20 @@ impl Recurrences {
             .filter(counts)
             .for_each(|it| self.note(it, now));
         let (hold, longest_pause) = (self.hold, self.longest_pause);
-        self.histories.retain(|_, history| {
-            history.was_present = history.assessed == now;
-            let patience = match history.recurring {
-                Some(_) => history
+        self.by_symptom.retain(|_, recurrence| {
+            recurrence.was_present = recurrence.last_present == now;
+            let memory = match recurrence.recurring {
+                Some(_) => recurrence
                     .longest_pause()
                     .saturating_mul(2)
                     .clamp(hold, longest_pause),
                 None => longest_pause,
             };
-            now.since(history.assessed) <= patience
+            now.since(recurrence.last_present) <= memory
         });
 
         let mut recurring =
-            Vec::from_iter(self.histories.values().filter_map(|it| it.symptom(now)));
+            Vec::from_iter(self.by_symptom.values().filter_map(|it| it.symptom(now)));
         if recurring.is_empty() {
             return;
         }
@@ -96,67 +96,72 @@ impl Recurrences {
 
     /// True if two short episodes have added up to the hold just now. That is no finding yet, and no
     /// health either.
-    pub fn has_doubts(&self, now: Moment) -> bool {
-        self.histories.values().any(|history| {
-            let are_short = history.episodes.iter().all(|it| it.length() < self.hold);
-            are_short && history.total() >= self.hold && now.since(history.assessed) < self.hold
+    pub fn is_almost_recurring(&self, now: Moment) -> bool {
+        self.by_symptom.values().any(|recurrence| {
+            let are_short = recurrence
+                .occurrences
+                .iter()
+                .all(|it| it.length() < self.hold);
+            are_short
+                && recurrence.total() >= self.hold
+                && now.since(recurrence.last_present) < self.hold
         })
     }
 
     fn note(&mut self, symptom: &Symptom, now: Moment) {
         let key = (symptom.key.clone(), symptom.cause);
-        if self.histories.len() >= MAX_KEYS && !self.histories.contains_key(&key) {
+        if self.by_symptom.len() >= MAX_KEYS && !self.by_symptom.contains_key(&key) {
             return;
         }
-        let history = self.histories.entry(key).or_insert_with(|| History {
-            episodes: VecDeque::new(),
-            assessed: now,
+        let recurrence = self.by_symptom.entry(key).or_insert_with(|| Recurrence {
+            occurrences: VecDeque::new(),
+            last_present: now,
             was_present: false,
             recurring: None,
         });
-        let (seen, episodes) = (symptom.seen, &mut history.episodes);
-        match episodes.back_mut() {
-            Some(latest) if history.was_present || seen.first <= latest.last => {
+        let (seen, occurrences) = (symptom.seen, &mut recurrence.occurrences);
+        match occurrences.back_mut() {
+            Some(latest) if recurrence.was_present || seen.first <= latest.last => {
                 latest.last = latest.last.max(seen.last)
             }
-            _ => episodes.push_back(seen),
+            _ => occurrences.push_back(seen),
         }
-        history.assessed = now;
+        recurrence.last_present = now;
         // One that has come to stay is an ordinary fault again.
-        if episodes
+        if occurrences
             .back()
             .is_some_and(|it| it.length() > 2 * self.longest_pause)
         {
-            episodes.drain(..episodes.len() - 1);
-            history.recurring = None;
-        } else if episodes.len() > MAX_EPISODES {
-            episodes.pop_front();
+            occurrences.drain(..occurrences.len() - 1);
+            recurrence.recurring = None;
+        } else if occurrences.len() > MAX_OCCURRENCES {
+            occurrences.pop_front();
         }
-        let total = history.total();
-        let has_returned = history.episodes.len() >= EPISODES
+        let total = recurrence.total();
+        let has_returned = recurrence.occurrences.len() >= MIN_OCCURRENCES
             && total >= self.hold
-            && total * SHARE >= history.span().length();
-        if has_returned || history.recurring.is_some() {
-            history.recurring = Some(symptom.clone());
+            && total * MAX_SPAN_PER_FAULT_TIME >= recurrence.span().length();
+        if has_returned || recurrence.recurring.is_some() {
+            recurrence.recurring = Some(symptom.clone());
         }
     }
 }
 
-impl History {
+impl Recurrence {
     fn total(&self) -> Duration {
-        self.episodes.iter().map(|it| it.length()).sum()
+        self.occurrences.iter().map(|it| it.length()).sum()
     }
 
     fn span(&self) -> Span {
-        self.episodes
+        self.occurrences
             .iter()
             .copied()
             .reduce(Span::join)
-            .unwrap_or(Span::at(self.assessed))
+            .unwrap_or(Span::at(self.last_present))
     }
 
     fn longest_pause(&self) -> Duration {
-        let pairs = self.episodes.iter().zip(self.episodes.iter().skip(1));
+        let pairs = self.occurrences.iter().zip(self.occurrences.iter().skip(1));
         pairs
             .map(|(earlier, later)| later.first.since(earlier.last))
             .max()
@@ -168,7 +173,7 @@ impl History {
         symptom.seen = span.join(Span::at(now));
         symptom.summary = format!("this comes and goes: {}", symptom.summary);
         let (times, total, within) = (
-            self.episodes.len(),
+            self.occurrences.len(),
             roughly(self.total()),
             roughly(span.length()),
         );

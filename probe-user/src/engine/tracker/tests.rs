@@ -82,7 +82,7 @@ fn a_finding_closes_with_its_symptom_and_the_hold_starts_again() {
 }
 
 #[test]
-fn waiting_does_not_ripen_one_piece_of_evidence() {
+fn one_observation_never_becomes_a_finding_by_waiting() {
     let mut tracker = Tracker::new(HOLD, Duration::ZERO);
     for now in [100, 130] {
         assert_eq!(
@@ -93,7 +93,7 @@ fn waiting_does_not_ripen_one_piece_of_evidence() {
 }
 
 #[test]
-fn a_better_cause_keeps_since() {
+fn a_better_cause_keeps_the_findings_start_time() {
     let found = judge(
         &mut with_open_finding(),
         116,

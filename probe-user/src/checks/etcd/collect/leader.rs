@@ -16,9 +16,9 @@ use crate::checks::etcd::state::{HEALTH_PORT, PEER_PORT, local_endpoint};
 use crate::sys::http;
 
 /// A page of metrics costs etcd about 4 ms.
-const AT_REST: Duration = Duration::from_secs(15);
+const HEALTHY_PERIOD: Duration = Duration::from_secs(15);
 /// Every other assessment.
-const IN_DOUBT: Duration = Duration::from_millis(1500);
+const DOUBTFUL_PERIOD: Duration = Duration::from_millis(1500);
 const TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -40,14 +40,18 @@ impl LeaderQuery {
     /// `None` if it is too soon, or there is no answer. At rest only the health port is asked, so
     /// that our own connects never pass for those of a client.
     pub fn ask(&mut self, is_in_doubt: bool, now: Moment) -> Option<bool> {
-        let pause = if is_in_doubt { IN_DOUBT } else { AT_REST };
+        let pause = if is_in_doubt {
+            DOUBTFUL_PERIOD
+        } else {
+            HEALTHY_PERIOD
+        };
         let may_ask = |on: &SocketAddr| is_in_doubt || on.port() == HEALTH_PORT;
         if self.last_asked.is_some_and(|at| now.since(at) < pause)
             || !self.listeners.keys().any(may_ask)
         {
             return None;
         }
-        let candidates = (self.candidates).get_or_insert_with(|| of_the_member(&self.listeners));
+        let candidates = (self.candidates).get_or_insert_with(|| member_endpoints(&self.listeners));
         let endpoint = candidates.first().copied().filter(may_ask)?;
         self.last_asked = Some(now);
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -66,7 +70,7 @@ impl LeaderQuery {
 }
 
 /// The other listeners of the process that holds the peer port. No other program is asked.
-fn of_the_member(listeners: &BTreeMap<SocketAddr, u32>) -> Vec<SocketAddr> {
+fn member_endpoints(listeners: &BTreeMap<SocketAddr, u32>) -> Vec<SocketAddr> {
     let of_peers = listeners.iter().find(|(on, _)| on.port() == PEER_PORT);
     let member = of_peers.and_then(|(_, &inode)| sockets::owner(inode));
     let held = BTreeSet::from_iter(member.iter().flat_map(|it| sockets::held_by(it.pid)));

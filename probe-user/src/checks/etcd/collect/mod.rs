@@ -3,9 +3,9 @@
 mod leader;
 mod manifests;
 mod metrics;
+mod other_programs;
 mod programs;
 mod sockets;
-mod strangers;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
@@ -16,8 +16,8 @@ use prometheus_client::registry::Registry;
 
 use self::leader::LeaderQuery;
 use self::metrics::Metrics;
+use self::other_programs::OtherPrograms;
 use self::programs::{EtcdPrograms, HOOKS};
-use self::strangers::Strangers;
 use super::state::{Activity, Client, Failure, Happening, History, Input, Sockets, is_shared_port};
 use crate::base::clock::Moment;
 use crate::base::errno::Errno;
@@ -33,9 +33,9 @@ use crate::sys::route_lookup;
 
 /// How often manifests are read, and connections that give no cause for worry are surveyed. An
 /// unanswered keepalive, or a packet that cannot leave, shows in no tracepoint.
-const ROUTINE: Duration = Duration::from_secs(3);
+const ROUTINE_PERIOD: Duration = Duration::from_secs(3);
 /// The check counts as blind for this long after the map of sums was full.
-const OVERFLOW_MEMORY: Duration = Duration::from_secs(30);
+const BLIND_AFTER_OVERFLOW: Duration = Duration::from_secs(30);
 /// How many clients of new endpoints one survey looks up.
 const MAX_SEARCHES: usize = 4;
 
@@ -51,17 +51,17 @@ pub struct EtcdWatch {
     metrics: Metrics,
     history: Feed<History>,
     servers: ProcessScan,
-    strangers: Strangers,
+    other_programs: OtherPrograms,
     leader: LeaderQuery,
     /// Surveys come each second until then, since a new connection may be waiting for its first answer.
-    attentive_until: Moment,
+    survey_each_second_until: Moment,
     /// Who waits on each endpoint that has a connection in trouble; `None` if the search failed.
-    waiting: HashMap<SocketAddr, Option<Client>>,
+    waiting_clients: HashMap<SocketAddr, Option<Client>>,
     next_routine: Moment,
     blind_until: Moment,
     is_survey_partial: bool,
     /// Why the manifests could not be read again. Those from before still stand.
-    unread_manifests: Option<String>,
+    manifest_error: Option<String>,
 }
 
 impl EtcdWatch {
@@ -90,14 +90,14 @@ impl EtcdWatch {
             metrics: Metrics::register(registry, ports),
             history,
             servers: ProcessScan::new(["etcd"]),
-            strangers: Strangers::new(&settings.cni.kubelet_names),
+            other_programs: OtherPrograms::new(&settings.cni.kubelet_names),
             leader: LeaderQuery::default(),
-            attentive_until: Moment::BOOT,
-            waiting: HashMap::new(),
+            survey_each_second_until: Moment::BOOT,
+            waiting_clients: HashMap::new(),
             next_routine: Moment::BOOT,
             blind_until: Moment::BOOT,
             is_survey_partial: false,
-            unread_manifests: None,
+            manifest_error: None,
         })
     }
 
@@ -110,7 +110,7 @@ impl EtcdWatch {
         self.context.losses.add(SUMS, reading.lost_sums);
         self.context.losses.add(RECORDS, reading.lost_records);
         if reading.lost_sums > 0 {
-            self.blind_until = now + OVERFLOW_MEMORY;
+            self.blind_until = now + BLIND_AFTER_OVERFLOW;
         }
         let (mut has_retransmitted, mut begun, mut ended) = (false, 0, 0);
         for activity in reading.activities.into_iter().map(with_route_error) {
@@ -121,7 +121,7 @@ impl EtcdWatch {
             let Activity {
                 endpoint, is_local, ..
             } = activity;
-            if self.strangers.is_probe(
+            if self.other_programs.is_probe(
                 activity.client.as_ref(),
                 endpoint,
                 is_local,
@@ -139,7 +139,7 @@ impl EtcdWatch {
             self.history.apply(now, Input::Activity(activity.clone()));
             if activity.happening == Happening::Retransmitted {
                 has_retransmitted = true;
-                self.waiting.extend(
+                self.waiting_clients.extend(
                     activity
                         .client
                         .map(|client| (activity.endpoint, Some(client))),
@@ -147,7 +147,7 @@ impl EtcdWatch {
             }
         }
         if begun > ended {
-            self.attentive_until = now + Duration::from_millis(1500);
+            self.survey_each_second_until = now + Duration::from_millis(1500);
         }
         Ok(has_retransmitted)
     }
@@ -156,7 +156,7 @@ impl EtcdWatch {
         let found = sockets::survey(&self.context.settings.etcd_ports)
             .context("cannot list TCP sockets, which needs the kernel's tcp_diag module");
         let Some((mut found, inodes)) = self.context.hooks.record(SOCK_DIAG, found) else {
-            self.waiting.clear();
+            self.waiting_clients.clear();
             return self.history.apply(now, Input::SocketsUnknown);
         };
         self.context.losses.add(SOCKETS, found.omitted);
@@ -164,12 +164,16 @@ impl EtcdWatch {
         self.name_clients(&mut found);
         self.name_clients_of_shared_ports(&mut found);
         let manifests = &self.history.manifests;
-        let holders = self.strangers.port_holders(manifests, &inodes);
+        let holders = self.other_programs.port_holders(manifests, &inodes);
         self.leader.note_listeners(inodes);
         found.connections.retain(|it| {
-            !self
-                .strangers
-                .is_probe(it.client.as_ref(), it.endpoint, it.is_local, manifests, now)
+            !self.other_programs.is_probe(
+                it.client.as_ref(),
+                it.endpoint,
+                it.is_local,
+                manifests,
+                now,
+            )
         });
         if !holders
             .iter()
@@ -215,7 +219,7 @@ impl EtcdWatch {
 
     fn read_manifests(&mut self, now: Moment) {
         let found = manifests::find(&self.root, &self.context.settings.etcd_ports);
-        self.unread_manifests = found.as_ref().err().map(ToString::to_string);
+        self.manifest_error = found.as_ref().err().map(ToString::to_string);
         if let Some(found) = found.ok().filter(|found| *found != self.history.manifests) {
             self.history.apply(now, Input::Manifests(found));
         }
@@ -243,7 +247,7 @@ impl EtcdWatch {
 
     /// Searches /proc at most once a survey, and only where no retransmission named the client.
     fn name_clients(&mut self, found: &mut Sockets) {
-        let mut known = std::mem::take(&mut self.waiting);
+        let mut known = std::mem::take(&mut self.waiting_clients);
         let mut has_searched = false;
         for connection in found
             .connections
@@ -256,7 +260,8 @@ impl EtcdWatch {
             }
             if let Some(client) = known.get(&connection.endpoint) {
                 connection.client.clone_from(client);
-                self.waiting.insert(connection.endpoint, client.clone());
+                self.waiting_clients
+                    .insert(connection.endpoint, client.clone());
             }
         }
     }
@@ -284,13 +289,13 @@ impl Watch for EtcdWatch {
         let sums = self.read_sums(now);
         let is_routine = now >= self.next_routine;
         if is_routine {
-            self.next_routine = now + ROUTINE;
+            self.next_routine = now + ROUTINE_PERIOD;
             self.read_manifests(now);
             self.read_sources(now);
         }
         let is_urgent = matches!(sums, Ok(true))
-            || !self.waiting.is_empty()
-            || now < self.attentive_until
+            || !self.waiting_clients.is_empty()
+            || now < self.survey_each_second_until
             || self.history.needs_close_watch();
         // Without its hooks, only a survey finds the first connection.
         let may_have_sockets =
@@ -308,7 +313,7 @@ impl Watch for EtcdWatch {
             sums.err()
                 .map(|error| format!("cannot read the kernel's sums: {error:#}")),
         );
-        blind.extend(self.unread_manifests.clone());
+        blind.extend(self.manifest_error.clone());
         if now < self.blind_until || self.is_survey_partial {
             blind.push("there are more connections to etcd's ports than can be followed".into());
         }

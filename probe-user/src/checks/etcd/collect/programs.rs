@@ -33,7 +33,7 @@ pub struct EtcdPrograms {
     records: RingBuf<MapData>,
     accounts: Array<MapData, Plain<Accounts>>,
     counted: HashMap<Topic, u64>,
-    accounted: Accounts,
+    last_accounts: Accounts,
 }
 
 /// What happened since the last reading.
@@ -52,11 +52,11 @@ impl EtcdPrograms {
         loader: &mut Loader,
         hooks: &Hooks,
         ports: &[u16],
-        youth: Duration,
+        young_age: Duration,
     ) -> Result<Self> {
         loader.set_global(
             "ETCD_YOUTH",
-            u64::try_from(youth.as_nanos()).unwrap_or(u64::MAX),
+            u64::try_from(young_age.as_nanos()).unwrap_or(u64::MAX),
         );
         ensure!(ports.len() <= MAX_PORTS, "more than {MAX_PORTS} ports");
         let padded: [u32; MAX_PORTS] =
@@ -72,7 +72,7 @@ impl EtcdPrograms {
             accounts: object.take_map("ACCOUNTS")?,
             _object: object,
             counted: HashMap::new(),
-            accounted: Accounts::zeroed(),
+            last_accounts: Accounts::zeroed(),
         })
     }
 
@@ -111,7 +111,7 @@ impl EtcdPrograms {
         activities.sort_by_key(|activity| activity.at);
 
         let Plain(accounts) = self.accounts.get(&0, 0)?;
-        let before = std::mem::replace(&mut self.accounted, accounts);
+        let before = std::mem::replace(&mut self.last_accounts, accounts);
         Ok(Reading {
             activities,
             lost_sums: accounts.lost_sums - before.lost_sums,

@@ -61,7 +61,7 @@ impl History {
     }
 
     /// Takes in what the kernel saw. Activities must come oldest first.
-    pub fn record(&mut self, activity: &Activity) {
+    pub(super) fn record(&mut self, activity: &Activity) {
         let address = activity.endpoint;
         match activity.happening {
             Happening::HungUp if address.port() == HEALTH_PORT => return,
@@ -76,7 +76,7 @@ impl History {
         }
     }
 
-    pub fn survey(&mut self, sockets: &Sockets, now: Moment) {
+    pub(super) fn survey(&mut self, sockets: &Sockets, now: Moment) {
         let known = std::mem::take(&mut self.requests);
         let mut by_endpoint = BTreeMap::<_, Vec<_>>::new();
         for connection in &sockets.connections {
@@ -147,7 +147,7 @@ impl History {
     }
 
     /// A survey has failed, so what the last one found may no longer be true.
-    pub fn forget_sockets(&mut self) {
+    pub(super) fn forget_sockets(&mut self) {
         self.listeners = None;
         self.member.forget_connections();
         for endpoint in self.endpoints.values_mut() {

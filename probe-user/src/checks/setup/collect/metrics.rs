@@ -27,13 +27,13 @@ const MAX_SYSCALL_ERRORS: usize = 48;
 const OTHER: &str = "other";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
-struct Work {
+struct DurationLabels {
     plugin: String,
     command: &'static str,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
-struct Outcome {
+struct CallLabels {
     plugin: String,
     command: &'static str,
     result: &'static str,
@@ -54,12 +54,12 @@ struct PoolName {
 pub struct Metrics {
     free_addresses: Family<PoolName, Gauge<f64, AtomicU64>>,
     pools: Vec<PoolName>,
-    calls: Family<Outcome, Counter>,
-    durations: Family<Work, Histogram>,
+    calls: Family<CallLabels, Counter>,
+    durations: Family<DurationLabels, Histogram>,
     oldest_call: Gauge<f64, AtomicU64>,
     syscall_errors: Family<SyscallError, Counter>,
     plugins: HashSet<String>,
-    timed: HashSet<Work>,
+    timed: HashSet<DurationLabels>,
     errors: HashSet<SyscallError>,
 }
 
@@ -95,10 +95,10 @@ impl Metrics {
 
     /// A pod needs an address from each pool, so of one family's the emptiest counts.
     pub fn set_free_addresses(&mut self, pools: &[Pool]) {
-        let mut emptiest_first: Vec<_> = pools.iter().collect();
-        emptiest_first.sort_by_key(|pool| pool.free);
+        let mut fewest_free_first: Vec<_> = pools.iter().collect();
+        fewest_free_first.sort_by_key(|pool| pool.free);
         let earlier = std::mem::take(&mut self.pools);
-        for pool in emptiest_first {
+        for pool in fewest_free_first {
             let is_ipv4 = pool.ranges.iter().any(|range| range.first.is_ipv4());
             let name = PoolName {
                 network: label(&pool.network),
@@ -116,7 +116,7 @@ impl Metrics {
     }
 
     /// Starts a plugin's counters at 0 if it is new, and returns its label.
-    pub fn expect(&mut self, plugin: &str) -> String {
+    pub fn register_plugin(&mut self, plugin: &str) -> String {
         let label = label(plugin);
         if self.plugins.contains(&label) {
             return label;
@@ -134,18 +134,18 @@ impl Metrics {
     }
 
     pub fn count_call(&mut self, plugin: &str, verb: Verb, result: CniResult, took: Duration) {
-        let plugin = self.expect(plugin);
+        let plugin = self.register_plugin(plugin);
         // Polls would double the number of series.
         if matches!(verb, Verb::Add | Verb::Del | Verb::Check) {
-            let mut work = Work {
+            let mut labels = DurationLabels {
                 plugin: plugin.clone(),
                 command: verb.into(),
             };
-            if !admit(&mut self.timed, &work, MAX_HISTOGRAMS) {
-                work.plugin = OTHER.into();
+            if !admit(&mut self.timed, &labels, MAX_HISTOGRAMS) {
+                labels.plugin = OTHER.into();
             }
             self.durations
-                .get_or_create(&work)
+                .get_or_create(&labels)
                 .observe(took.as_secs_f64());
         }
         self.add(plugin, verb, result, 1);
@@ -167,7 +167,7 @@ impl Metrics {
     }
 
     fn add(&self, plugin: String, verb: Verb, result: CniResult, calls: u64) {
-        let outcome = Outcome {
+        let outcome = CallLabels {
             plugin,
             command: verb.into(),
             result: result.into(),

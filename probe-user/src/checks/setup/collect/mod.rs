@@ -1,13 +1,17 @@
 //! The `setup` check's I/O: the kernel's records of CNI calls, the node's files, and /proc for the
 //! calls that are slow.
 
+mod calls;
 mod events;
-pub mod host;
 mod metrics;
+pub mod network;
 mod pace;
-mod processes;
+mod pools;
 pub mod programs;
-mod questions;
+mod queries;
+mod resync;
+pub mod runtime;
+mod survey;
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -15,11 +19,12 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use prometheus_client::registry::Registry;
 
-use self::host::{Surveyor, pools};
 use self::metrics::Metrics;
 use self::pace::Pace;
+use self::pools::host_local;
 use self::programs::{CniPrograms, HOOKS};
-use self::questions::Questions;
+use self::queries::SlowQueries;
+use self::survey::Surveyor;
 use super::state::{Action, CallId, Change, Failure, Hint, Input, Output, Record, Setup};
 use crate::base::clock::Moment;
 use crate::contract::event::{CniResult, Exit, Verb};
@@ -32,20 +37,20 @@ use crate::sys::memory;
 use crate::sys::processes::OWN_PID_NAMESPACE;
 
 /// How long the syscall hook stays attached after an ADD, for the rest of its chain.
-const AFTER_ADD: Duration = Duration::from_millis(25);
+const HOOK_AFTER_ADD: Duration = Duration::from_millis(25);
 /// And after a failure, so that the retry is seen from its first syscall.
-const AFTER_FAILURE: Duration = Duration::from_secs(120);
+const HOOK_AFTER_FAILURE: Duration = Duration::from_secs(120);
 /// Runtimes give up on a call after four minutes. One that outlives this does not keep the hook.
 const LONGEST_ADD: Duration = Duration::from_secs(300);
 /// Assessments are a little over a second apart, so this is every third.
 const SURVEY_PERIOD: Duration = Duration::from_millis(2500);
 /// The check counts as blind for this long after calls went unrecorded.
-const OVERFLOW_MEMORY: Duration = Duration::from_secs(30);
+const BLIND_AFTER_OVERFLOW: Duration = Duration::from_secs(30);
 /// And this long after a plugin ran out of its sight, which outlasts the kubelet's retries.
-const HIDDEN_MEMORY: Duration = Duration::from_secs(600);
+const BLIND_AFTER_HIDDEN_PLUGIN: Duration = Duration::from_secs(600);
 /// More than the ring holds, and few enough that a flood cannot keep a verdict from being given.
 const RECORDS_PER_DRAIN: usize = 20_000;
-const CALLS_POSTED: usize = 100;
+const MAX_CALLS_PUBLISHED: usize = 100;
 
 const RECORDS: &str = "cni_events";
 const SYSCALLS: &str = "cni_syscalls";
@@ -56,7 +61,7 @@ pub struct SetupWatch {
     context: Context,
     programs: Option<CniPrograms>,
     surveyor: Surveyor,
-    questions: Questions,
+    queries: SlowQueries,
     metrics: Metrics,
     setup: Feed<Setup>,
     /// What each running call has printed.
@@ -69,9 +74,9 @@ pub struct SetupWatch {
     next_survey: Moment,
     inspections: Pace,
     resynchronizations: Pace,
-    is_out_of_step: bool,
+    needs_resync: bool,
     /// Whether enough calls have queued for their memory to be worth giving back.
-    was_crowded: bool,
+    had_many_calls: bool,
 }
 
 impl SetupWatch {
@@ -85,7 +90,7 @@ impl SetupWatch {
             context.wakeups.when_readable(programs.descriptor())?;
             // A kernel that refuses the hook is better known now than at the first failure.
             programs.watch_syscalls(true);
-            processes::mute_old_daemons(programs);
+            resync::mute_old_daemons(programs);
         }
         for source in [RECORDS, SYSCALLS, PROCESSES, PODS] {
             context.losses.add(source, 0);
@@ -93,7 +98,7 @@ impl SetupWatch {
         Ok(Self {
             context: context.clone(),
             programs,
-            questions: Questions::start(surveyor.root().clone(), settings.hold)?,
+            queries: SlowQueries::start(surveyor.root().clone(), settings.hold)?,
             surveyor,
             metrics: Metrics::register(registry),
             setup: Feed::new(context),
@@ -105,8 +110,8 @@ impl SetupWatch {
             next_survey: Moment::BOOT,
             inspections: Pace::new(Duration::from_secs(1)),
             resynchronizations: Pace::new(Duration::from_secs(2)),
-            is_out_of_step: true,
-            was_crowded: false,
+            needs_resync: true,
+            had_many_calls: false,
         })
     }
 
@@ -147,18 +152,18 @@ impl SetupWatch {
             _ => {}
         }
         // The history has room for a few events only, so it gets ADDs and failures.
-        let (is_notable, failure) = match self.setup.apply(at, Input::Process(record)) {
+        let (is_worth_an_event, failure) = match self.setup.apply(at, Input::Process(record)) {
             Some(Change::Step) => (is_tracing, None),
             Some(Change::Began) => (is_tracing || self.is_add(id), None),
             Some(Change::Concluded(failure)) => {
-                self.account_for(id, failure.as_deref(), at);
+                self.count_ended_call(id, failure.as_deref(), at);
                 (is_tracing || self.is_add(id) || failure.is_some(), failure)
             }
             Some(Change::Overflowed) => return self.overflow(PROCESSES, 1, at),
             Some(Change::Unwanted) => return self.mute(pid, id),
             None => (false, None),
         };
-        let call = self.setup.calls.get(id).filter(|_| is_notable);
+        let call = self.setup.calls.get(id).filter(|_| is_worth_an_event);
         if let Some(event) = call.and_then(|call| events::step(call, pid, failure.as_deref())) {
             self.context.events.emit(at, event);
         }
@@ -176,7 +181,7 @@ impl SetupWatch {
     }
 
     /// Counts a call that has ended, and keeps the syscall hook for what may follow it.
-    fn account_for(&mut self, id: CallId, failure: Option<&Failure>, at: Moment) {
+    fn count_ended_call(&mut self, id: CallId, failure: Option<&Failure>, at: Moment) {
         let Some(call) = self.setup.calls.get(id) else {
             return;
         };
@@ -187,9 +192,9 @@ impl SetupWatch {
             self.metrics.count_syscall(failed);
         }
         let linger = match (call.request.verb, failure) {
-            (Verb::Add, None) => AFTER_ADD,
+            (Verb::Add, None) => HOOK_AFTER_ADD,
             (Verb::Version | Verb::Other, _) | (_, None) => Duration::ZERO,
-            (_, Some(_)) => AFTER_FAILURE,
+            (_, Some(_)) => HOOK_AFTER_FAILURE,
         };
         self.syscalls_until = self.syscalls_until.max(at + linger);
     }
@@ -197,7 +202,7 @@ impl SetupWatch {
     fn overflow(&mut self, source: &'static str, count: u64, now: Moment) {
         if count > 0 {
             self.context.losses.add(source, count);
-            self.blind_until = now + OVERFLOW_MEMORY;
+            self.blind_until = now + BLIND_AFTER_OVERFLOW;
         }
     }
 
@@ -210,14 +215,14 @@ impl SetupWatch {
         self.overflow(RECORDS, lost.lifecycle, now);
         self.overflow(PROCESSES, lost.processes, now);
         if lost.hidden > 0 {
-            self.hidden_until = now + HIDDEN_MEMORY;
+            self.hidden_until = now + BLIND_AFTER_HIDDEN_PLUGIN;
         }
         self.context.losses.add(SYSCALLS, lost.details);
         let evicted = self.setup.pods.evicted;
         self.context.losses.add(PODS, evicted - self.evicted_pods);
         self.evicted_pods = evicted;
         // Without the programs, /proc is all there is, and it still shows a call that hangs.
-        self.is_out_of_step |= lost.lifecycle + lost.processes > 0 || self.programs.is_none();
+        self.needs_resync |= lost.lifecycle + lost.processes > 0 || self.programs.is_none();
     }
 
     fn survey(&mut self, now: Moment) {
@@ -229,13 +234,13 @@ impl SetupWatch {
         if let Some(leases) = found.leases.as_mut().filter(|_| blames_bridge)
             && let Some(bridge) = &leases.config.bridge
         {
-            leases.bridge_addresses = pools::addresses_of(bridge);
+            leases.bridge_addresses = host_local::addresses_of(bridge);
         }
         self.setup.apply(now, Input::Survey(Box::new(found)));
         let installation = &self.setup.installation;
         self.metrics.set_free_addresses(&installation.pools);
         for plugin in installation.network().iter().flat_map(|it| &it.plugins) {
-            self.metrics.expect(plugin);
+            self.metrics.register_plugin(plugin);
         }
     }
 
@@ -251,14 +256,14 @@ impl SetupWatch {
     }
 
     fn publish_calls(&mut self, now: Moment) {
-        let running = self.setup.calls.iter().take(CALLS_POSTED);
+        let running = self.setup.calls.iter().take(MAX_CALLS_PUBLISHED);
         let running: Vec<_> = running
             .map(|(_, call)| events::running(call, now))
             .collect();
         self.metrics
             .set_oldest_call(running.first().map_or(Duration::ZERO, |call| call.age));
-        self.was_crowded |= running.len() == CALLS_POSTED;
-        if running.is_empty() && std::mem::take(&mut self.was_crowded) {
+        self.had_many_calls |= running.len() == MAX_CALLS_PUBLISHED;
+        if running.is_empty() && std::mem::take(&mut self.had_many_calls) {
             self.outputs.shrink_to_fit();
             memory::release_freed();
         }
@@ -286,9 +291,9 @@ impl Watch for SetupWatch {
 
     fn assess(&mut self, now: Moment) {
         self.count_losses(now);
-        if self.is_out_of_step {
+        if self.needs_resync {
             self.resynchronizations = self.resynchronizations.run(now, || {
-                self.is_out_of_step = false;
+                self.needs_resync = false;
                 self.resynchronize();
             });
         }
@@ -301,7 +306,7 @@ impl Watch for SetupWatch {
             self.next_survey = now + SURVEY_PERIOD;
             self.survey(now);
         }
-        self.questions.exchange(&mut self.setup, now);
+        self.queries.exchange(&mut self.setup, now);
         let blind = self.blindness(now);
         if blind != self.setup.blind {
             self.setup.apply(now, Input::Blind(blind));

@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use rustix::time::{ClockId, clock_gettime};
-
-use crate::base::clock::Moment;
+use crate::base::clock::{Moment, cpu_time};
 
 /// The pause after some work, as a multiple of the CPU time that it took.
-const REST: u32 = 100;
+const PAUSE_PER_CPU_TIME: u32 = 100;
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
@@ -32,14 +30,12 @@ impl Pace {
         }
         let before = cpu_time();
         work();
-        let pause = cpu_time().saturating_sub(before).saturating_mul(REST);
+        let pause = cpu_time()
+            .saturating_sub(before)
+            .saturating_mul(PAUSE_PER_CPU_TIME);
         Self {
             next: now + pause.clamp(self.shortest_pause, LONGEST_PAUSE),
             ..self
         }
     }
-}
-
-fn cpu_time() -> Duration {
-    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
 }

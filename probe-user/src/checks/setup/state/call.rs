@@ -39,7 +39,7 @@ pub struct Step {
 }
 
 impl Call {
-    pub fn new(pid: u32, path: String, request: Request, started: Moment) -> Self {
+    pub(super) fn new(pid: u32, path: String, request: Request, started: Moment) -> Self {
         let plugin = Step {
             pid,
             parent: None,

@@ -84,7 +84,7 @@ impl Calls {
     }
 
     /// Forgets a call if it has finished.
-    pub fn release(&mut self, id: CallId) {
+    pub(super) fn release(&mut self, id: CallId) {
         if self.get(id).is_some_and(|call| !call.is_unfinished()) {
             self.running.remove(&id);
         }
@@ -92,7 +92,7 @@ impl Calls {
 
     /// Forgets a process whose exit was never reported. Without its plugin a call has no verdict,
     /// so all of it goes.
-    pub fn forget(&mut self, id: CallId, pid: u32) {
+    pub(super) fn forget(&mut self, id: CallId, pid: u32) {
         if pid == id.pid() {
             self.running.remove(&id);
         } else if let Some(call) = self.running.get_mut(&id) {
@@ -107,7 +107,7 @@ impl Calls {
             .retain(|_, call| call.orphaned_at().is_none_or(|at| at > moment));
     }
 
-    pub fn set_wait(&mut self, id: CallId, wait: Wait) {
+    pub(super) fn set_wait(&mut self, id: CallId, wait: Wait) {
         if let Some(call) = self.running.get_mut(&id) {
             call.wait = Some(wait);
         }

@@ -35,13 +35,13 @@ impl Setup {
         match input {
             Input::Process(record) => {
                 self.just_ended = matches!(record.action, Action::Exit(_)).then_some(record.call);
-                return self.apply(&record);
+                return self.apply_record(&record);
             }
             Input::Vanished(call, pid) => self.calls.forget(call, pid),
             Input::Waits(call, wait) => self.calls.set_wait(call, wait),
             Input::Survey(survey) => {
                 let found = survey.interpret(&self.installation, &self.pods, at);
-                self.install(found);
+                self.apply_survey(found);
             }
             Input::Runtime(endpoint, answer) => self.note_runtime(endpoint, answer, at),
             Input::OldestSandbox(began) => self.note_node_was_up(began),

@@ -153,7 +153,7 @@ impl Installation {
     }
 
     /// Whether some fault that `earlier` had is gone.
-    pub fn is_repair_of(&self, earlier: &Self) -> bool {
+    pub(super) fn is_repair_of(&self, earlier: &Self) -> bool {
         let had_no_network = earlier.config.is_some() && earlier.network().is_none();
         (earlier.subnet_fault.is_some() && self.subnet_fault.is_none())
             || (earlier.unusable_programs.is_some() && self.unusable_programs.is_none())
@@ -172,7 +172,7 @@ impl Config {
 
 impl<T: PartialEq> Noticed<T> {
     /// Keeps the time of `earlier` if nothing has changed.
-    pub fn after(earlier: Option<&Self>, state: T, now: Moment) -> Self {
+    pub(super) fn after(earlier: Option<&Self>, state: T, now: Moment) -> Self {
         let same = earlier.filter(|earlier| earlier.state == state);
         Self {
             since: same.map_or(now, |same| same.since),

@@ -70,7 +70,7 @@ pub struct Setup {
 
 impl Setup {
     /// A call that has ended stays readable until [`Calls::release`].
-    pub fn apply(&mut self, record: &Record) -> Option<Change> {
+    fn apply_record(&mut self, record: &Record) -> Option<Change> {
         let change = self.calls.apply(record)?;
         let call = self
             .calls
@@ -91,7 +91,7 @@ impl Setup {
     }
 
     /// Failures from before a repair of the node's files say nothing about the node as it is now.
-    pub fn install(&mut self, found: Installation) {
+    fn apply_survey(&mut self, found: Installation) {
         if found.is_repair_of(&self.installation) {
             self.pods.clear_failures();
         }
@@ -158,7 +158,7 @@ impl Setup {
 }
 
 /// The last part of a path.
-pub fn file_name(path: &str) -> &str {
+fn file_name(path: &str) -> &str {
     path.rsplit_once('/').map_or(path, |(_, name)| name)
 }
 

@@ -74,7 +74,7 @@ impl SyscallLog {
         }
     }
 
-    pub fn note(&mut self, pid: u32, syscall: &Syscall) {
+    pub(super) fn note(&mut self, pid: u32, syscall: &Syscall) {
         let (name, target) = (syscall.name, self.name_of(pid, &syscall.target));
         if name == SyscallName::Connect && !is_optional(&target) {
             self.last_connect = Some(target.clone());
@@ -115,7 +115,7 @@ impl SyscallLog {
 
     /// A success makes up for failures on the same file: it was made, or found further along a
     /// search path. Opening a file does not make up for failing to lock it.
-    pub fn found(&mut self, name: SyscallName, target: &str) {
+    pub(super) fn found(&mut self, name: SyscallName, target: &str) {
         self.failed.retain(|(_, failure)| {
             let was_sought = failure.errno == Errno(libc::ENOENT) || failure.name == name;
             !(was_sought && file_name(&failure.target) == file_name(target))
@@ -123,7 +123,7 @@ impl SyscallLog {
     }
 
     /// Drops the failures of a process that has succeeded in spite of them.
-    pub fn excuse(&mut self, pid: u32) {
+    pub(super) fn excuse(&mut self, pid: u32) {
         self.failed.retain(|(by, _)| *by != pid);
     }
 

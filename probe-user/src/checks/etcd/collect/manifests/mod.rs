@@ -29,7 +29,7 @@ const SERVER_FLAGS: [&str; 5] = [
     "peer-urls",
 ];
 /// Words in the names of pods that only look after an etcd.
-const COMPANIONS: [&str; 9] = [
+const HELPER_POD_WORDS: [&str; 9] = [
     "backup", "cleanup", "defrag", "exporter", "metrics", "monitor", "proxy", "restore", "snapshot",
 ];
 const MAX_MANIFESTS: usize = 32;
@@ -81,7 +81,7 @@ fn paths(root: &HostRoot) -> Result<Vec<PathBuf>> {
 
 fn is_named_after_etcd(path: &Path) -> bool {
     let name = name(path);
-    name.contains("etcd") && !COMPANIONS.iter().any(|word| name.contains(word))
+    name.contains("etcd") && !HELPER_POD_WORDS.iter().any(|word| name.contains(word))
 }
 
 fn name(path: &Path) -> Cow<'_, str> {
@@ -102,8 +102,8 @@ fn read(root: &HostRoot, path: PathBuf, watched: &[u16]) -> Result<Option<Manife
     let text = String::from_utf8_lossy(&text);
     let (mut ports, addresses) = listeners(&text);
     // A pod with a network of its own listens where we cannot see.
-    let is_in_sight = uses_host_network(&text);
-    ports.retain(|port| is_in_sight && watched.contains(port));
+    let is_on_host_network = uses_host_network(&text);
+    ports.retain(|port| is_on_host_network && watched.contains(port));
     Ok(Some(Manifest {
         path,
         link,
@@ -115,7 +115,7 @@ fn read(root: &HostRoot, path: PathBuf, watched: &[u16]) -> Result<Option<Manife
             .collect(),
         absent_addresses: addresses
             .into_iter()
-            .filter(|it| is_in_sight && is_absent(*it))
+            .filter(|it| is_on_host_network && is_absent(*it))
             .collect(),
         membership: membership::stated_in(&text),
     }))

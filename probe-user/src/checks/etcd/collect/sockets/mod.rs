@@ -3,9 +3,9 @@
 mod diag;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
-use std::{fs, io};
 
 use bytemuck::Pod;
 use netlink_packet_core::NlasIterator;
@@ -14,16 +14,17 @@ use rustix::net::netlink::SOCK_DIAG;
 use self::diag::{INET_DIAG_INFO, PROBE_TIMER, Reply, TCP_LISTEN, TCP_SYN_SENT, TcpInfo};
 use crate::base::text::printable;
 use crate::checks::etcd::state::{Client, Connection, PEER_PORT, Progress, Sockets, Stall};
+use crate::sys::descriptors::Descriptor;
 use crate::sys::netlink::Replies;
 use crate::sys::processes;
 
 /// More connections than this are counted, and not looked at.
-pub const MAX_CONNECTIONS: usize = 8192;
+const MAX_CONNECTIONS: usize = 8192;
 
 /// One lost packet is normal. Two in a row, with backoff between them, are not.
 const UNANSWERED_TRIES: u8 = 2;
 /// A receiver that is merely slow opens its window before this many probes have found it shut.
-const SHUT_WINDOW_PROBES: u8 = 4;
+const ZERO_WINDOW_PROBES: u8 = 4;
 /// A server greets a new client, in TLS or HTTP/2, well within this.
 const FIRST_ANSWER: Duration = Duration::from_millis(500);
 /// The search for a socket's owner gives up after this many descriptors.
@@ -49,11 +50,11 @@ pub fn owner(inode: u32) -> Option<Client> {
     let mut pids: Vec<_> = processes::list().ok()?.map(|(pid, _)| pid).collect();
     // A socket stays in its namespace when its process leaves, but that is rare.
     pids.sort_by_cached_key(|&pid| processes::network_of(pid).ok() != Some(network));
-    let (pid, _) = pids
+    let Descriptor { pid, .. } = pids
         .into_iter()
-        .flat_map(|pid| descriptors(pid).map(move |socket| (pid, socket)))
+        .flat_map(Descriptor::all_of)
         .take(MAX_DESCRIPTORS)
-        .find(|&(_, socket)| socket == Some(inode))?;
+        .find(|it| it.socket_inode() == Some(inode))?;
     Some(Client {
         pid,
         name: printable(processes::name_of(pid)?, 64),
@@ -62,19 +63,9 @@ pub fn owner(inode: u32) -> Option<Client> {
 
 /// The inodes of a process's sockets.
 pub fn held_by(pid: u32) -> impl Iterator<Item = u32> {
-    descriptors(pid).take(MAX_DESCRIPTORS).flatten()
-}
-
-/// For each descriptor of a process, the inode if it is a socket.
-fn descriptors(pid: u32) -> impl Iterator<Item = Option<u32>> {
-    let entries = fs::read_dir(format!("/proc/{pid}/fd"))
-        .into_iter()
-        .flatten();
-    entries.map(|entry| {
-        let target = fs::read_link(entry.ok()?.path()).ok()?;
-        let inode = target.to_str()?.strip_prefix("socket:[")?;
-        inode.strip_suffix(']')?.parse().ok()
-    })
+    Descriptor::all_of(pid)
+        .take(MAX_DESCRIPTORS)
+        .filter_map(|it| it.socket_inode())
 }
 
 #[derive(Default)]
@@ -161,7 +152,7 @@ fn progress(reply: &Reply, info: &TcpInfo) -> Progress {
             tries,
             silence,
         })
-    } else if reply.timer == PROBE_TIMER && info.backoff >= SHUT_WINDOW_PROBES {
+    } else if reply.timer == PROBE_TIMER && info.backoff >= ZERO_WINDOW_PROBES {
         Progress::Stalled(Stall::Unread { queued })
     } else if info.bytes_received == 0
         && info.bytes_acknowledged > 1

@@ -192,7 +192,7 @@ fn load(loader: &mut Loader, tracing: bool) -> Result<Object> {
     let namespace =
         std::fs::metadata("/proc/self/ns/pid").context("cannot read /proc/self/ns/pid")?;
     loader.set_global("OWN_PIDNS", u32::try_from(namespace.ino())?);
-    loader.set_global("SYSCALL_SHAPES", numbers::shapes());
+    loader.set_global("SYSCALL_SHAPES", numbers::argument_shapes());
     loader.set_global("WAKE_AT_BYTES", if tracing { 0 } else { RING_BYTES / 8 });
     loader.load::<CniLayout>(OBJECT)
 }

@@ -46,7 +46,7 @@ const WATCHED: &[(c_long, SyscallName, u8)] = &[
 ];
 
 /// The table that the kernel programs look numbers up in.
-pub fn shapes() -> [u8; SYSCALL_NUMBERS] {
+pub fn argument_shapes() -> [u8; SYSCALL_NUMBERS] {
     std::array::from_fn(|number| find(number as u16).map_or(0, |(_, shape)| shape))
 }
 

@@ -8,14 +8,13 @@ use std::path::Path;
 
 use netvitals_common::cni::MAX_PATH;
 
-use super::sockets;
 use crate::base::errno::Errno;
 use crate::base::text::printable;
 use crate::checks::setup::collect::programs::socket_address;
 use crate::checks::setup::state::{Call, Obstacle, Owner, Wait};
 use crate::contract::event::SyscallName;
 use crate::sys::descriptors::{Descriptor, identity};
-use crate::sys::processes;
+use crate::sys::{processes, sockets};
 
 const MAX_THREADS: usize = 64;
 const MAX_SOCKETS: usize = 4;
@@ -29,7 +28,7 @@ pub struct Inspection {
 }
 
 /// A thread in a syscall.
-struct Blocked {
+struct BlockedThread {
     number: libc::c_long,
     arguments: [u64; 3],
 }
@@ -82,7 +81,7 @@ impl Inspection {
         if state == 'R' {
             return Some(Obstacle::Busy);
         }
-        let blocked = Blocked::read(thread);
+        let blocked = BlockedThread::read(thread);
         if state == 'D' {
             let function = printable(processes::read(thread, "wchan", 128)?, 64);
             let path = blocked.and_then(|blocked| blocked.path(thread));
@@ -131,7 +130,7 @@ impl Inspection {
         let holder = self.owner(&shown, |it| {
             it.target.file_name() == path.file_name()
                 && it.holds_lock()
-                && identity(&it.link()) == identity(link)
+                && identity(it.link()) == identity(link)
         });
         Obstacle::Lock {
             path: shown,
@@ -171,7 +170,7 @@ impl Inspection {
     }
 }
 
-impl Blocked {
+impl BlockedThread {
     fn read(thread: u32) -> Option<Self> {
         let line = String::from_utf8(processes::read(thread, "syscall", 256)?).ok()?;
         let mut words = line.split_whitespace();

@@ -14,9 +14,9 @@ use netlink_packet_sock_diag::{
 };
 use rustix::net::netlink::SOCK_DIAG;
 
+use super::descriptors::Descriptor;
+use super::netlink::Replies;
 use crate::base::text::printable;
-use crate::sys::descriptors::Descriptor;
-use crate::sys::netlink::Replies;
 
 const MAX_NAME: usize = 108;
 

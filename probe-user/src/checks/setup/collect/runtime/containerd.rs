@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use super::folders::Folders;
-use super::runtime::{MAX_DROP_INS, Stated, matching, read_text};
+use super::settings::{MAX_DROP_INS, Stated, matching, read_text};
 use super::toml;
 use crate::sys::root::{FileError, HostRoot};
 

@@ -10,7 +10,7 @@ use object::elf::{FileHeader64, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
 use rustix::fs::StatVfsMountFlags;
 
-use super::folders::USUAL_PROGRAMS;
+use crate::checks::setup::collect::runtime::folders::USUAL_PROGRAMS;
 use crate::checks::setup::state::{ProgramFault, UnusableProgram};
 use crate::sys::processes;
 use crate::sys::root::{FileError, FileKind, HostRoot};
@@ -99,7 +99,7 @@ fn fault_of_contents(root: &HostRoot, header: &[u8], size: u64) -> Option<Progra
     if !header.starts_with(&object::elf::ELFMAG) {
         return Some(ProgramFault::NotAProgram);
     }
-    if is_foreign(header, &OWN_HEADER) {
+    if is_for_other_processor(header, &OWN_HEADER) {
         return Some(ProgramFault::OtherProcessor);
     }
     let elf = FileHeader64::<Endianness>::parse(header).ok()?;
@@ -133,7 +133,7 @@ fn cannot_run(root: &HostRoot, path: &[u8]) -> bool {
 }
 
 /// Compares programs of one word size only, since a 64-bit kernel may run 32-bit ones.
-fn is_foreign(header: &[u8], own: &[u8]) -> bool {
+fn is_for_other_processor(header: &[u8], own: &[u8]) -> bool {
     let (magic_and_class, machine) = (..5, 18..20);
     header.get(magic_and_class) == own.get(magic_and_class)
         && header.get(machine.clone()) != own.get(machine)

@@ -2,15 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::config::OnInvalid;
 use super::folders::Folders;
 use super::{containerd, toml};
 use crate::sys::processes::{Process, flag};
 use crate::sys::root::HostRoot;
-
-const CONTAINERD: &str = "containerd";
-const CRI_O: &str = "crio";
-pub const NAMES: [&str; 3] = [CONTAINERD, CRI_O, "cri-dockerd"];
+use crate::sys::runtimes::{CONTAINERD, CRI_O};
 
 const MAX_SIZE: u64 = 256 * 1024;
 pub(super) const MAX_DROP_INS: usize = 32;
@@ -21,11 +17,20 @@ pub struct Settings {
     /// Empty lists where they are not known.
     pub folders: Folders,
     /// What another version of the runtime would make of the same files.
-    pub(super) other_readings: Vec<Folders>,
-    pub(super) network_name: Option<String>,
-    pub(super) starts_no_pods: bool,
+    pub other_readings: Vec<Folders>,
+    pub network_name: Option<String>,
+    pub starts_no_pods: bool,
     is_containerd: bool,
     has_own_loopback: bool,
+}
+
+/// What a runtime does when the first file is invalid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnInvalid {
+    /// As containerd does.
+    GiveUp,
+    /// As CRI-O does.
+    TryNext,
 }
 
 /// containerd gives up at a file that it rejects, and the others try the next.
@@ -89,7 +94,7 @@ impl Settings {
         }
     }
 
-    pub(super) fn of_folders(folders: Folders) -> Self {
+    pub fn of_folders(folders: Folders) -> Self {
         Self {
             folders,
             ..Self::default()

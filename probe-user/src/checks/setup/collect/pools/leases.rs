@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::net::{IpAddr, Ipv6Addr};
 use std::path::Path;
 
-use super::cri::Sandbox;
 use crate::base::text::printable;
+use crate::checks::setup::collect::runtime::cri::Sandbox;
 use crate::checks::setup::state::{Lease, Pool};
 use crate::sys::processes;
 use crate::sys::root::{FileError, HostRoot};

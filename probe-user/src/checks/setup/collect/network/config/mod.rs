@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::base::text::printable;
+use crate::checks::setup::collect::runtime::settings::OnInvalid;
 use crate::checks::setup::state::{Config, Network, PoolConfig};
 use crate::sys::root::{FileError, FileKind, HostRoot};
 
@@ -34,17 +35,8 @@ const RUN_THEIR_IPAM: [&str; 8] = [
 /// Its values stay text until they are asked for: as a tree, a file can take 100 times its size.
 type Object<'a> = BTreeMap<String, &'a RawValue>;
 
-/// What a runtime does when the first file is invalid.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OnInvalid {
-    /// As containerd does.
-    GiveUp,
-    /// As CRI-O does.
-    TryNext,
-}
-
 /// How a runtime chooses among the files of its folder.
-pub(super) struct Choice<'a> {
+pub struct Choice<'a> {
     pub on_invalid: OnInvalid,
     /// CRI-O's `cni_default_network`.
     pub network_name: Option<&'a str>,
@@ -53,7 +45,7 @@ pub(super) struct Choice<'a> {
 }
 
 /// Reads the configuration in the first of `folders` that has any.
-pub(super) fn find(root: &HostRoot, folders: &[PathBuf], choice: &Choice<'_>) -> Config {
+pub fn find(root: &HostRoot, folders: &[PathBuf], choice: &Choice<'_>) -> Config {
     let (mut existing, mut ignored) = (Vec::new(), Vec::new());
     for folder in folders {
         let entries = match root.list(folder) {
@@ -151,7 +143,7 @@ pub(super) fn after<'a>(
 }
 
 /// The network that Multus gives to pods that ask for no other: the next one in its folder.
-pub(super) fn behind_multus(root: &HostRoot, multus: &Network) -> Option<Network> {
+pub fn behind_multus(root: &HostRoot, multus: &Network) -> Option<Network> {
     after(root, multus).next()
 }
 

@@ -8,7 +8,6 @@ use std::{fs, io};
 
 use netvitals_common::cni::{MAX_PATH, is_terminal};
 use procfs::process::Stat;
-use rustix::time::{ClockId, clock_gettime};
 
 use crate::base::clock::Moment;
 use crate::base::text::printable;
@@ -16,17 +15,15 @@ use crate::checks::setup::state::Request;
 use crate::sys::descriptors::Descriptor;
 use crate::sys::processes;
 
-/// The kernel allows no more for arguments and environment together.
-const MAX_ENVIRONMENT: u64 = 6 << 20;
 /// An interpreter, its one option and the script.
-const NAMING_WORDS: usize = 3;
+const WORDS_UP_TO_SCRIPT: usize = 3;
 /// How far two readings of one start may differ, since each compares two clocks.
-const START_SLACK: Duration = Duration::from_secs(1);
+const START_TOLERANCE: Duration = Duration::from_secs(1);
 const INIT: u32 = 1;
 
 /// A root process of our network with `CNI_COMMAND` in its environment.
 #[derive(Clone, Debug)]
-pub struct Found {
+pub struct CniProcess {
     pub pid: u32,
     pub parent: u32,
     pub started: Moment,
@@ -50,7 +47,7 @@ pub enum Role {
 }
 
 /// Parents come before their children.
-pub fn find() -> io::Result<Vec<Found>> {
+pub fn find() -> io::Result<Vec<CniProcess>> {
     let network = processes::own_network()?;
     let mut all: Vec<_> = processes::list()?
         .filter_map(|(pid, _)| read(pid, network))
@@ -58,7 +55,7 @@ pub fn find() -> io::Result<Vec<Found>> {
     let pids: HashSet<_> = all.iter().map(|process| process.pid).collect();
     let mut files_of_parents = HashMap::new();
     for process in all.iter_mut().filter(|it| !pids.contains(&it.parent)) {
-        process.role = role_of_first(process, &mut files_of_parents);
+        process.role = role_of_topmost(process, &mut files_of_parents);
     }
     all.sort_by_key(|process| (process.role == Role::Child, process.started, process.pid));
     Ok(all)
@@ -67,14 +64,14 @@ pub fn find() -> io::Result<Vec<Found>> {
 /// Whether the process that had this pid at `then` still runs.
 pub fn is_alive(pid: u32, then: Moment) -> bool {
     processes::stat_of(pid)
-        .is_some_and(|stat| !has_ended(&stat) && started(&stat) <= then + START_SLACK)
+        .is_some_and(|stat| !has_ended(&stat) && started(&stat) <= then + START_TOLERANCE)
 }
 
-fn read(pid: u32, network: u64) -> Option<Found> {
+fn read(pid: u32, network: u64) -> Option<CniProcess> {
     if processes::network_of(pid).ok()? != network {
         return None;
     }
-    let environment = processes::read(pid, "environ", MAX_ENVIRONMENT)?;
+    let environment = processes::environment(pid)?;
     let request = Request::parse(environment.split(|&byte| byte == 0))?;
     let stream = |number| fs::metadata(format!("/proc/{pid}/fd/{number}")).ok();
     let reads_terminal =
@@ -86,9 +83,9 @@ fn read(pid: u32, network: u64) -> Option<Found> {
     let words = processes::command_line(pid);
     let script = words
         .iter()
-        .take(NAMING_WORDS)
+        .take(WORDS_UP_TO_SCRIPT)
         .find(|word| request.is_plugin(word));
-    Some(Found {
+    Some(CniProcess {
         pid,
         parent: stat.ppid.try_into().ok()?,
         started: started(&stat),
@@ -103,7 +100,7 @@ fn read(pid: u32, network: u64) -> Option<Found> {
 
 /// A runtime holds the other end of its plugin's output. An orphan's has no reader left, and a
 /// daemon has neither input nor output.
-fn role_of_first(process: &Found, files: &mut HashMap<u32, HashSet<PathBuf>>) -> Role {
+fn role_of_topmost(process: &CniProcess, files: &mut HashMap<u32, HashSet<PathBuf>>) -> Role {
     let Some(output) = Descriptor::of(process.pid, 1) else {
         return Role::Daemon;
     };
@@ -135,20 +132,5 @@ fn has_ended(stat: &Stat) -> bool {
 }
 
 fn started(stat: &Stat) -> Moment {
-    moment(processes::start_of(stat))
-}
-
-/// /proc counts the time that the host was suspended, and a [`Moment`] does not.
-pub fn moment(since_boot: Duration) -> Moment {
-    let now = Moment::now();
-    let up = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
-    now - up.saturating_sub(since_boot)
-}
-
-/// The value of one variable of a process. `name` ends with `=`.
-pub fn variable(pid: u32, name: &str) -> Option<String> {
-    let environment = processes::read(pid, "environ", MAX_ENVIRONMENT)?;
-    let mut variables = environment.split(|&byte| byte == 0);
-    let value = variables.find_map(|it| it.strip_prefix(name.as_bytes()))?;
-    Some(String::from_utf8_lossy(value).into())
+    processes::moment_of(processes::start_of(stat))
 }

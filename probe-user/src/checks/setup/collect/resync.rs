@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use super::host::Inspection;
-use super::host::running::{self, Found, Role};
+use super::calls::running::{self, CniProcess, Role};
+use super::calls::waits::Inspection;
 use super::programs::CniPrograms;
 use super::{PROCESSES, RECORDS_PER_DRAIN, SetupWatch};
 use crate::base::clock::Moment;
@@ -14,13 +14,13 @@ use crate::contract::event::Verb;
 /// A call of this age is looked into.
 const SLOW: Duration = Duration::from_secs(1);
 /// How many ADDs are looked into, and how many other calls.
-const INSPECTED: usize = 6;
+const MAX_INSPECTED: usize = 6;
 
 /// What a daemon from an earlier call runs would pass for plugins, and some already have. So the
 /// records until now go too; the calls that still run are then found in /proc.
 pub(super) fn mute_old_daemons(programs: &mut CniPrograms) {
     let mut daemons = HashSet::new();
-    for Found {
+    for CniProcess {
         pid, parent, role, ..
     } in running::find().unwrap_or_default()
     {
@@ -48,7 +48,7 @@ impl SetupWatch {
                 .iter()
                 .take_while(move |(_, call)| call.age(now) >= age);
             slow.filter(move |(_, call)| (call.request.verb == Verb::Add) == adds)
-                .take(INSPECTED)
+                .take(MAX_INSPECTED)
         };
         oldest(true)
             .chain(oldest(false))
@@ -57,7 +57,7 @@ impl SetupWatch {
     }
 
     pub(super) fn inspect(&mut self, calls: &[CallId]) {
-        self.forget_the_dead(calls);
+        self.forget_dead_processes(calls);
         let mut inspection = Inspection::default();
         for &id in calls {
             if let Some(wait) = self
@@ -74,7 +74,7 @@ impl SetupWatch {
     /// Makes up for records that were never made or were lost.
     pub(super) fn resynchronize(&mut self) {
         let all: Vec<_> = self.setup.calls.iter().map(|(id, _)| id).collect();
-        self.forget_the_dead(&all);
+        self.forget_dead_processes(&all);
         let found = running::find().unwrap_or_default();
         // Some of them started during the search, and their records are waiting.
         self.drain();
@@ -101,8 +101,8 @@ impl SetupWatch {
         }
     }
 
-    fn adopt(&mut self, process: Found, call: CallId, output: u64) {
-        let Found {
+    fn adopt(&mut self, process: CniProcess, call: CallId, output: u64) {
+        let CniProcess {
             pid,
             parent,
             started: at,
@@ -142,7 +142,7 @@ impl SetupWatch {
     }
 
     /// A process whose exit went unseen must not pass for a hung one, nor its pid's next owner.
-    fn forget_the_dead(&mut self, calls: &[CallId]) {
+    fn forget_dead_processes(&mut self, calls: &[CallId]) {
         let steps = |&id| {
             self.setup
                 .calls

@@ -110,7 +110,7 @@ fn the_first_file_by_name_wins_whatever_its_ending() {
 }
 
 #[test]
-fn null_is_of_any_type() {
+fn null_is_accepted_for_any_field() {
     let text = r#"{"type": "ptp", "ipam": null, "capabilities": {"mac": null}, "dns": {"search": [null]}}"#;
     assert_eq!(parsed("a.conf", text).unwrap().plugins, ["ptp"]);
 }
@@ -195,7 +195,7 @@ fn what_only_a_plugin_reads_may_be_any_json() {
 }
 
 #[test]
-fn plugins_may_lie_beside_their_list() {
+fn plugins_may_be_in_a_folder_beside_the_conflist() {
     let files = [
         ("first/1.conflist", r#"{"name": "pods"}"#),
         ("first/pods/ptp.conf", r#"{"type": "ptp"}"#),
@@ -204,7 +204,7 @@ fn plugins_may_lie_beside_their_list() {
 }
 
 #[test]
-fn absence_is_blamed_on_the_folder_that_exists() {
+fn a_missing_config_is_reported_for_the_folder_that_exists() {
     let expected = Config::Absent {
         folder: "/second".into(),
         ignored: vec!["/second/a.conflist.bak".into()],

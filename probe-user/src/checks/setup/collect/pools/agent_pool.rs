@@ -16,7 +16,7 @@ use crate::sys::netlink;
 use crate::sys::root::HostRoot;
 
 /// Amazon's agent rewrites it at each ADD and DEL. Its folder is /var/run, which is a link to /run.
-const AMAZONS_FILE: &str = "/run/aws-node/ipam.json";
+const AWS_IPAM_FILE: &str = "/run/aws-node/ipam.json";
 /// Room for some 2,000 allocations.
 const MAX_FILE: u64 = 1 << 20;
 const MAX_RANGES: usize = 256;
@@ -58,7 +58,8 @@ pub fn read(root: &HostRoot, pool: EmptyPool) -> io::Result<AgentPool> {
 }
 
 fn allocations(root: &HostRoot, held: &BTreeSet<IpAddr>) -> Option<AgentPool> {
-    let file: Checkpoint = serde_json::from_slice(&root.read(AMAZONS_FILE, MAX_FILE).ok()?).ok()?;
+    let file: Checkpoint =
+        serde_json::from_slice(&root.read(AWS_IPAM_FILE, MAX_FILE).ok()?).ok()?;
     let given = BTreeSet::from_iter(file.allocations.iter().filter_map(|it| it.ipv4.or(it.ipv6)));
     Some(AgentPool::Allocations {
         count: given.len() as u64,

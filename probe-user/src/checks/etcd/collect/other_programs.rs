@@ -7,15 +7,15 @@ use std::time::Duration;
 use super::sockets;
 use crate::base::clock::Moment;
 use crate::checks::etcd::state::{Client, Manifest};
-use crate::checks::setup::collect::host::{KUBELETS, may_embed_api_server};
+use crate::sys::kubelets::{KUBELETS, may_embed_api_server};
 use crate::sys::{netlink, processes};
 
 const MAX_ADDRESSES: usize = 256;
-const MEMORY: Duration = Duration::from_secs(60);
+const ADDRESS_CACHE_TIME: Duration = Duration::from_secs(60);
 /// The kernel cuts a process's name to this.
 const NAME_LENGTH: usize = 15;
 
-pub struct Strangers {
+pub struct OtherPrograms {
     kubelet_names: Vec<String>,
     /// Whether each is a pod's, and when that was looked up.
     addresses: HashMap<IpAddr, (bool, Moment)>,
@@ -23,7 +23,7 @@ pub struct Strangers {
     holders: HashMap<u32, Option<Client>>,
 }
 
-impl Strangers {
+impl OtherPrograms {
     pub fn new(more_kubelets: &[String]) -> Self {
         let names = more_kubelets.iter().map(String::as_str).chain(KUBELETS);
         Self {
@@ -60,7 +60,8 @@ impl Strangers {
     }
 
     fn is_of_a_pod(&mut self, address: IpAddr, now: Moment) -> bool {
-        self.addresses.retain(|_, (_, at)| now.since(*at) < MEMORY);
+        self.addresses
+            .retain(|_, (_, at)| now.since(*at) < ADDRESS_CACHE_TIME);
         if self.addresses.len() == MAX_ADDRESSES && !self.addresses.contains_key(&address) {
             return false;
         }
@@ -91,7 +92,7 @@ impl Strangers {
             let holder = self
                 .holders
                 .entry(inode)
-                .or_insert_with(|| sockets::owner(inode).filter(is_stranger));
+                .or_insert_with(|| sockets::owner(inode).filter(is_other_program));
             Some((port, holder.clone()?))
         };
         open.into_iter().filter_map(holder).collect()
@@ -99,7 +100,7 @@ impl Strangers {
 }
 
 /// A distribution's package of etcd starts one of its own, as a service.
-fn is_stranger(owner: &Client) -> bool {
+fn is_other_program(owner: &Client) -> bool {
     let groups = processes::read(owner.pid, "cgroup", 4096).unwrap_or_default();
     !owner.name.contains("etcd") || groups.trim_ascii_end().ends_with(b"/etcd.service")
 }

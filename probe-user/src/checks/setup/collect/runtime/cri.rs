@@ -18,7 +18,7 @@ use crate::checks::setup::state::Answer;
 use crate::sys::root::{FileError, HostRoot};
 
 /// A busy runtime answers in milliseconds, since neither question waits for a container.
-pub const TIMEOUT: Duration = Duration::from_secs(8);
+const TIMEOUT: Duration = Duration::from_secs(8);
 /// A sandbox comes with its pod's annotations, which may be large.
 const MAX_ANSWER_BYTES: usize = 8 << 20;
 const MAX_TEXT: usize = 600;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::runtime::Settings;
+use super::settings::Settings;
 use crate::engine::settings::CniSettings;
 use crate::sys::processes::Process;
 use crate::sys::root::HostRoot;

@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use super::{config, leases};
+use super::leases;
+use crate::checks::setup::collect::network::config;
 use crate::checks::setup::state::{LeaseFolder, Network};
 use crate::sys::root::HostRoot;
 use crate::sys::subnet_file::{self, SubnetFile};

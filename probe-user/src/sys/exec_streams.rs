@@ -13,10 +13,10 @@ use netlink_packet_sock_diag::{
     AF_INET, AF_INET6, IPPROTO_TCP, SockDiagMessage, TCP_ESTABLISHED, TCP_LISTEN,
 };
 
-use super::runtime;
+use super::descriptors::Descriptor;
+use super::processes::ProcessScan;
+use super::runtimes::RUNTIMES;
 use super::sockets::search;
-use crate::sys::descriptors::Descriptor;
-use crate::sys::processes::ProcessScan;
 
 const MAX_SOCKETS: usize = 1024;
 
@@ -25,7 +25,7 @@ pub struct Stream(InetResponseHeader);
 impl Stream {
     /// Those that are open now, and any other that a local client has opened to the runtime.
     pub fn all() -> Vec<Self> {
-        let runtimes = ProcessScan::new(runtime::NAMES).running();
+        let runtimes = ProcessScan::new(RUNTIMES).running();
         let descriptors = runtimes.iter().flatten();
         let inodes: HashSet<_> = descriptors
             .flat_map(|runtime| Descriptor::all_of(runtime.pid))

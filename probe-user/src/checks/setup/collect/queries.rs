@@ -4,8 +4,9 @@
 use std::io;
 use std::time::Duration;
 
-use super::host::{agent_pool, cri, leases};
 use super::pace::Pace;
+use super::pools::{agent_pool, leases};
+use super::runtime::cri;
 use crate::base::clock::Moment;
 use crate::checks::setup::state::{EmptyPool, Endpoint, Input, Pool, Setup};
 use crate::engine::watch::feed::Feed;
@@ -15,32 +16,32 @@ use crate::sys::root::HostRoot;
 /// The kubelet's own period.
 const LONGEST_PERIOD: Duration = Duration::from_secs(5);
 
-pub struct Questions(Helper<Question, Vec<Input>>);
+pub struct SlowQueries(Helper<Query, Vec<Input>>);
 
-struct Question {
+struct Query {
     kubelet: Option<u32>,
     endpoint: Option<Endpoint>,
     full_pool: Option<Pool>,
     agent_pool: Option<EmptyPool>,
 }
 
-struct Asker {
+struct Worker {
     root: HostRoot,
     knows_oldest_sandbox: bool,
     lease_readings: Pace,
     pool_counts: Pace,
 }
 
-impl Questions {
+impl SlowQueries {
     pub fn start(root: HostRoot, hold: Duration) -> io::Result<Self> {
-        let mut asker = Asker {
+        let mut worker = Worker {
             root,
             knows_oldest_sandbox: false,
             lease_readings: Pace::new(Duration::ZERO),
             pool_counts: Pace::new(Duration::ZERO),
         };
         let period = LONGEST_PERIOD.min(hold / 3);
-        Helper::start("runtime", period, move |question| asker.ask(question)).map(Self)
+        Helper::start("runtime", period, move |query| worker.ask(query)).map(Self)
     }
 
     /// Gives `setup` the reply that has come, and asks again when it is time.
@@ -56,7 +57,7 @@ impl Questions {
             || installation.full_pool().is_some()
             || agent_pool.is_some()
         {
-            self.0.ask_if_due(now, || Question {
+            self.0.ask_if_due(now, || Query {
                 kubelet: installation.kubelet.as_ref().map(|it| it.pid),
                 endpoint: installation.endpoint.clone(),
                 full_pool: installation.full_pool().cloned(),
@@ -66,15 +67,13 @@ impl Questions {
     }
 }
 
-impl Asker {
-    fn ask(&mut self, question: Question) -> Vec<Input> {
+impl Worker {
+    fn ask(&mut self, query: Query) -> Vec<Input> {
         let root = &self.root;
         // The socket's path is the kubelet's, which may see other mounts than we do.
-        let kubelets = question
-            .kubelet
-            .and_then(|pid| HostRoot::of_process(pid).ok());
+        let kubelets = query.kubelet.and_then(|pid| HostRoot::of_process(pid).ok());
         let sockets = kubelets.as_ref().unwrap_or(root);
-        let status = question.endpoint.map(|endpoint| {
+        let status = query.endpoint.map(|endpoint| {
             let answer = cri::status(sockets, &endpoint.socket);
             (endpoint, answer)
         });
@@ -90,13 +89,13 @@ impl Asker {
             let oldest = all.iter().map(|it| Moment::now() - it.age).min();
             inputs.extend(oldest.map(Input::OldestSandbox));
         }
-        if let Some(pool) = question.full_pool {
+        if let Some(pool) = query.full_pool {
             self.lease_readings = self.lease_readings.run(Moment::now(), || {
                 let read = leases::read(root, &pool, || sandboxes().unwrap_or_default());
                 inputs.extend(read.map(|read| Input::Leases(pool, read)));
             });
         }
-        if let Some(pool) = question.agent_pool {
+        if let Some(pool) = query.agent_pool {
             self.pool_counts = self.pool_counts.run(Moment::now(), || {
                 inputs.extend(agent_pool::read(root, pool).map(Input::AgentPool));
             });

@@ -3,12 +3,12 @@
 use serde::Deserialize;
 
 use super::folders::{k3s_data, program_of};
-use super::runtime::{MAX_DROP_INS, read_text};
+use super::settings::{MAX_DROP_INS, read_text};
 use crate::sys::processes::Process;
 use crate::sys::root::HostRoot;
 
 /// With one of these words, such a program runs no kubelet.
-const OTHER_WORK: [&str; 5] = [
+const NON_KUBELET_ARGUMENTS: [&str; 5] = [
     "kubectl",
     "crictl",
     "ctr",
@@ -23,11 +23,11 @@ struct K3sSettings {
     disables_agent: Option<bool>,
 }
 
-pub fn does_other_work(process: &Process) -> bool {
+pub fn is_other_subcommand(process: &Process) -> bool {
     let arguments = process.arguments();
     arguments
         .iter()
-        .any(|word| OTHER_WORK.contains(&word.as_str()))
+        .any(|word| NON_KUBELET_ARGUMENTS.contains(&word.as_str()))
 }
 
 /// k3s erases its arguments, so `--disable-agent` shows only in its file, or in that nothing of an

@@ -3,9 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::folders::Folders;
-use super::kubelets::{does_other_work, is_agentless};
-use super::{config, endpoint, pools, programs, running, runtime, shadowed};
+use super::network::{config, plugins, shadowed};
+use super::pools::host_local;
+use super::runtime::folders::Folders;
+use super::runtime::kubelets::{is_agentless, is_other_subcommand};
+use super::runtime::settings::Settings;
+use super::runtime::{endpoint, settings};
 use crate::checks::setup::state::{
     Endpoint, Files, LOOPBACK, Network, Service, SubnetReading, SubnetState, Survey,
 };
@@ -13,6 +16,7 @@ use crate::engine::settings::CniSettings;
 use crate::sys::kubelets::KUBELETS;
 use crate::sys::processes::{self, Process, ProcessScan};
 use crate::sys::root::{FileError, HostRoot};
+use crate::sys::runtimes::RUNTIMES;
 use crate::sys::subnet_file::{self, SubnetFile, SubnetFileError};
 
 const FLANNELD: &str = "flanneld";
@@ -23,7 +27,7 @@ pub struct Surveyor {
     is_default_root: bool,
     flags: CniSettings,
     scan: ProcessScan,
-    runtimes: Vec<runtime::Settings>,
+    runtimes: Vec<Settings>,
     /// One for each way in which the runtime may read its settings.
     folders: Vec<Folders>,
     /// Why /proc hides the host's processes.
@@ -39,7 +43,7 @@ impl Surveyor {
         let known = KUBELETS
             .into_iter()
             .chain([FLANNELD])
-            .chain(runtime::NAMES)
+            .chain(RUNTIMES)
             .chain(shadowed::AGENTS.map(|(_, agent)| agent));
         let given = flags.kubelet_names.iter().chain(&flags.flanneld_names);
         Ok(Self {
@@ -66,7 +70,7 @@ impl Surveyor {
         let failure = scan.as_ref().err().map(ToString::to_string);
         let mut running = scan.unwrap_or_default();
         running.retain(|process| process.is_root);
-        let is_runtime = |it: &&Process| runtime::NAMES.contains(&it.name.as_str());
+        let is_runtime = |it: &&Process| RUNTIMES.contains(&it.name.as_str());
         let runtimes: Vec<_> = running.iter().filter(is_runtime).collect();
         let has_runtime = !runtimes.is_empty() || !self.runtimes.is_empty();
         let first_of = |given: &[String], known: &[&str]| {
@@ -77,7 +81,7 @@ impl Surveyor {
             names.find_map(|name| {
                 running.iter().find(|it| {
                     it.name == name
-                        && !does_other_work(it)
+                        && !is_other_subcommand(it)
                         && !is_agentless(&self.root, it, has_runtime)
                 })
             })
@@ -119,14 +123,14 @@ impl Surveyor {
         let Some((files, folders)) = readings.min_by_key(|(files, _)| files.faults()) else {
             return found;
         };
-        let in_doubt = kubelet.filter(|_| files.has_faults());
-        found.kubelets_files = in_doubt
-            .and_then(|it| self.other_root(it))
+        let kubelet_to_compare = kubelet.filter(|_| files.has_faults());
+        found.kubelets_files = kubelet_to_compare
+            .and_then(|it| self.kubelets_root(it))
             .map(|root| read(&root, &folders).0);
         found.program_folders = folders.programs;
         found.leases = files.config.network().and_then(|network| {
             let flanneld = flanneld.and_then(|it| HostRoot::of_process(it.pid).ok());
-            pools::read(&self.root, network, flanneld)
+            host_local::read(&self.root, network, flanneld)
         });
         found.files = Some(files);
         found
@@ -151,17 +155,14 @@ impl Surveyor {
             || (kubelet.is_none() && self.kubelet.is_some());
         if processes != self.settings_of && !has_ended {
             self.settings_of = processes;
-            let settings = runtimes
-                .iter()
-                .map(|it| runtime::Settings::read(&self.root, it));
+            let settings = runtimes.iter().map(|it| Settings::read(&self.root, it));
             self.runtimes = settings.filter(|it| !it.starts_no_pods).collect();
             let distribution =
                 kubelet.and_then(|kubelet| Folders::of_distribution(&self.root, kubelet));
             let choose =
                 |runtimes: &[_]| Folders::choose(&self.flags, distribution.clone(), runtimes);
             let others = self.runtimes.iter().flat_map(|it| &it.other_readings);
-            let others =
-                others.map(|folders| choose(&[runtime::Settings::of_folders(folders.clone())]));
+            let others = others.map(|folders| choose(&[Settings::of_folders(folders.clone())]));
             self.folders = [choose(&self.runtimes)].into_iter().chain(others).collect();
         }
     }
@@ -177,10 +178,10 @@ impl Surveyor {
     ) -> Files {
         let has_its_plugins = |network: &Network| {
             let plugins = network.plugins.iter().map(String::as_str);
-            programs::unusable(root, plugins, &folders.programs, are_exact).is_empty()
+            plugins::unusable(root, plugins, &folders.programs, are_exact).is_empty()
         };
         let choice = config::Choice {
-            on_invalid: runtime::on_invalid(&self.runtimes),
+            on_invalid: settings::on_invalid(&self.runtimes),
             network_name: self
                 .runtimes
                 .iter()
@@ -188,9 +189,9 @@ impl Surveyor {
             has_its_plugins: &has_its_plugins,
         };
         let config = config::find(root, &folders.config, &choice);
-        let loopback = runtime::runs_loopback(&self.runtimes).then_some(LOOPBACK);
+        let loopback = settings::runs_loopback(&self.runtimes).then_some(LOOPBACK);
         let unusable = |network: &Network| {
-            programs::unusable(
+            plugins::unusable(
                 root,
                 network.programs().chain(loopback),
                 &folders.programs,
@@ -209,7 +210,7 @@ impl Surveyor {
 
     /// The kubelet's files, where ours may be a container's own, an empty folder, or the host's
     /// without the mounts below it. Any other `--host-root` was meant, and is believed.
-    fn other_root(&self, kubelet: &Process) -> Option<HostRoot> {
+    fn kubelets_root(&self, kubelet: &Process) -> Option<HostRoot> {
         if self.is_default_root && processes::shares_our_mounts(kubelet.pid) {
             return None;
         }
@@ -246,7 +247,7 @@ fn subnet_file(
             let arguments = flanneld?.arguments();
             let path = processes::flag(&arguments, &["--subnet-file", "-subnet-file"]);
             let path = path.map(String::from);
-            let path = path.or_else(|| running::variable(pid, "FLANNELD_SUBNET_FILE="));
+            let path = path.or_else(|| processes::variable(pid, "FLANNELD_SUBNET_FILE"));
             (
                 path.map(PathBuf::from),
                 Some(HostRoot::of_process(pid).ok()?),
@@ -277,6 +278,6 @@ fn service(process: &Process) -> Service {
     Service {
         name: process.name.clone(),
         pid: process.pid,
-        started: running::moment(process.started),
+        started: processes::moment_of(process.started),
     }
 }
