@@ -8,13 +8,13 @@ use jiff::Timestamp;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-/// No setting may be longer, so that sums and multiples of settings cannot overflow.
+/// The longest duration that a setting may have, so that sums and multiples cannot overflow.
 pub const LONGEST_SETTING: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// A reading of `CLOCK_MONOTONIC`, as `bpf_ktime_get_ns` gives it: the time since boot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(from = "u64", into = "u64")]
-// It holds the nanoseconds plus one, so that an `Option` of it is no larger. A peer has dozens.
+// Stores the nanoseconds plus one, so that `Option<Moment>` takes 8 bytes. A peer has dozens.
 pub struct Moment(NonZeroU64);
 
 impl Moment {
@@ -33,12 +33,12 @@ impl Moment {
         self.0.get() - 1
     }
 
-    /// The time that passed since `earlier`; zero if that is in fact later.
+    /// The time since `earlier`, or zero if `earlier` is in fact later.
     pub const fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.get().saturating_sub(earlier.0.get()))
     }
 
-    /// What the wall clock, as it is set now, read at this moment.
+    /// The wall-clock time of this moment, by the wall clock's current setting.
     pub fn wall_time(self) -> Timestamp {
         let now = Timestamp::now();
         now.saturating_sub(Self::now().since(self)).unwrap_or(now)
@@ -70,14 +70,14 @@ impl Stamp {
         Self { moment, time }
     }
 
-    /// What that clock read at an `earlier` moment.
+    /// The wall-clock time of an `earlier` moment, counted back from this stamp.
     pub fn time_at(self, earlier: Moment) -> Timestamp {
         let ago = self.moment.since(earlier);
         self.time.saturating_sub(ago).unwrap_or(self.time)
     }
 }
 
-/// What this thread has used. Unlike the time that has passed, it does not grow on a busy node.
+/// This thread's CPU time. Unlike elapsed time, it does not grow while a busy node runs others.
 pub fn cpu_time() -> Duration {
     Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
 }
@@ -110,7 +110,8 @@ pub struct Span {
 }
 
 impl Span {
-    /// What both cover; if that is nothing, the moment at which the later begins.
+    /// The time that both spans cover. If they do not overlap, the moment when the later span
+    /// begins.
     pub fn overlap(self, other: Self) -> Self {
         let first = self.first.max(other.first);
         Self {

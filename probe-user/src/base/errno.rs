@@ -1,4 +1,4 @@
-//! Error numbers under the names that people know.
+//! Error numbers, shown by name.
 
 use std::fmt;
 
@@ -23,8 +23,8 @@ impl fmt::Display for Errno {
     }
 }
 
-/// A recording holds Linux's numbers, wherever it is replayed. These are the ones that rules and
-/// network faults bring up.
+/// Linux's error numbers, for replaying a recording on another system. Only the numbers that the
+/// rules use, or that network faults cause, are listed.
 #[cfg(any(test, not(target_os = "linux")))]
 pub mod linux {
     macro_rules! numbers {

@@ -1,6 +1,6 @@
 //! Plain data that every layer shares: time, addresses, text, and a copy of the kernel's tables.
 //!
-//! It imports nothing else of this crate, and does no I/O but to read the clock.
+//! It imports nothing else of this crate, and does no I/O except to read the clock.
 
 pub mod clock;
 pub mod errno;

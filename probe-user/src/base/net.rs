@@ -14,7 +14,7 @@ pub struct Ifindex(pub u32);
 pub struct MacAddress(pub [u8; 6]);
 
 impl MacAddress {
-    /// In an FDB, the entry for frames that have no other.
+    /// In an FDB, the address of the default entry, used for frames that match no other entry.
     pub const ZERO: Self = Self([0; 6]);
     pub const BROADCAST: Self = Self([0xff; 6]);
 
@@ -72,7 +72,7 @@ pub fn is_one_address(range: IpNet) -> bool {
     range.prefix_len() == range.max_prefix_len()
 }
 
-/// The network around `address`, of `v4` or `v6` bits as its family asks.
+/// The network that contains `address`, with the prefix length `v4` or `v6`, by its family.
 pub fn network_around(address: IpAddr, v4: u8, v6: u8) -> IpNet {
     let length = if address.is_ipv4() {
         v4.min(32)
@@ -87,7 +87,7 @@ pub fn block_around(address: IpAddr) -> IpNet {
     network_around(address, 26, 122)
 }
 
-/// The address this far from the start of `range`, if the range reaches it.
+/// The address at offset `place` in `range`, if the range is large enough.
 pub fn address_at(range: IpNet, place: u32) -> Option<IpAddr> {
     let address = match range.network() {
         IpAddr::V4(first) => IpAddr::from(Ipv4Addr::from_bits(first.to_bits().checked_add(place)?)),
@@ -112,7 +112,7 @@ pub fn address_from(bytes: &[u8]) -> Option<IpAddr> {
     }
 }
 
-/// For a packet socket.
+/// The address for binding a packet socket to `device`, or for sending a frame on it.
 #[cfg(target_os = "linux")]
 pub fn link_address(device: Ifindex, ethertype: u16, to: MacAddress) -> socket2::SockAddr {
     let mut storage = socket2::SockAddrStorage::zeroed();

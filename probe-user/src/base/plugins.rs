@@ -2,7 +2,7 @@
 
 use super::tables::Route;
 
-/// BIRD's, and Felix's own.
+/// The route protocol numbers of Calico's daemons, BIRD and Felix.
 pub const CALICO_PROTOCOLS: [u8; 2] = [12, 80];
 
 pub fn is_calicos(route: &Route) -> bool {

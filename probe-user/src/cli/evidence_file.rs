@@ -1,6 +1,6 @@
-//! The files that `--record` and `--pcap` write. What such a file held before is moved, not erased.
+//! The files that `--record` and `--pcap` write. An existing file is renamed, not overwritten.
 //!
-//! `FILE` is the newest, `FILE.previous` the one before, and `FILE.1`, `FILE.2` and so on the rest,
+//! `FILE` is the newest and `FILE.previous` the next. `FILE.1`, `FILE.2` and so on are the rest,
 //! the oldest first. A process holds a lock on the file that it writes.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
@@ -10,12 +10,12 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-/// A daemon that was killed holds its lock until the kernel has taken its programs down.
+/// How long to wait for the lock. A killed daemon holds it until its kernel programs are unloaded.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct EvidenceFile {
     pub file: File,
-    /// A numbered file, if another process is writing the one that was asked for.
+    /// The numbered file that is used if another process is writing the requested file.
     pub instead: Option<PathBuf>,
 }
 
@@ -23,7 +23,7 @@ pub fn is_stdout(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
-/// The path behind any links, or `None` for a pipe, a device or stdout, which keep nothing.
+/// The path with links resolved. `None` for a pipe, a device or stdout.
 pub fn on_disk(path: &Path) -> Option<PathBuf> {
     if is_stdout(path) || path.metadata().is_ok_and(|it| !it.is_file()) {
         return None;
@@ -31,7 +31,7 @@ pub fn on_disk(path: &Path) -> Option<PathBuf> {
     Some(path.canonicalize().unwrap_or_else(|_| path.into()))
 }
 
-/// `mode` is that of a new file.
+/// `mode` gives the permissions of a new file.
 pub fn create(path: &Path, mode: u32) -> io::Result<EvidenceFile> {
     let mut options = OpenOptions::new();
     options.append(true).create(true).mode(mode);
@@ -54,7 +54,7 @@ pub fn create(path: &Path, mode: u32) -> io::Result<EvidenceFile> {
     if file.as_ref().is_some_and(|it| !is_empty(it)) {
         let previous = path.with_added_extension("previous");
         if previous.is_file() {
-            // The file that is replaced only holds the name against other processes.
+            // The empty placeholder reserves the name against other processes until the rename.
             let (_placeholder, name) = create_numbered(&path, &options)?;
             fs::rename(&previous, name)?;
         }
@@ -80,11 +80,11 @@ pub fn older(path: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(names.filter(is_idle).collect())
 }
 
-/// `None` if another process has it.
+/// `None` if another process holds the lock.
 fn open_locked(path: &Path, options: &OpenOptions) -> io::Result<Option<File>> {
     let file = options.open(path)?;
     let inode = file.metadata()?.ino();
-    // The lock may have been free because its holder has just moved the file.
+    // The lock may be free only because its holder has just renamed the file.
     let is_ours = !is_locked_elsewhere(&file) && path.metadata().is_ok_and(|it| it.ino() == inode);
     Ok(is_ours.then_some(file))
 }

@@ -10,14 +10,14 @@ use super::local_daemon::LocalDaemon;
 use crate::sys::exec_streams::Stream;
 use crate::sys::processes;
 
-/// For when the client's departure cannot be seen.
+/// The time limit of a session, in case the client's disconnect cannot be seen.
 pub const LONGEST_SESSION: Duration = Duration::from_secs(3600);
 const POLL: Duration = Duration::from_secs(1);
-/// For the command to finish its output, which nobody may be reading.
+/// How long the command gets to finish its output, which nobody may be reading.
 const TIME_TO_FINISH: Duration = Duration::from_secs(3);
 
 pub struct ExecSession {
-    /// This session's stream is one of these.
+    /// The runtime's open streams when the command began. One of them is this session's.
     streams: Vec<Stream>,
 }
 

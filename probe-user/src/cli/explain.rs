@@ -20,7 +20,7 @@ pub struct Flags {
     cause: Option<Cause>,
 }
 
-/// With the names known to clap, shells complete them and a misspelt one gets a suggestion.
+/// Gives clap the names of the causes, for shell completion and for suggestions after a typo.
 #[derive(Clone)]
 struct CauseParser;
 

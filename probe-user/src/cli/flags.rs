@@ -11,7 +11,7 @@ use crate::base::clock::LONGEST_SETTING;
 use crate::engine::settings::{CniSettings, Purpose, Settings};
 
 pub const DEFAULT_HOLD: Duration = Duration::from_secs(15);
-/// With a reading each second, such a fault is found within five.
+/// The hold for a fault that the node's own state proves. Its finding then opens within 5 s.
 const SHORT_HOLD: Duration = Duration::from_secs(3);
 const MAX_ETCD_PORTS: usize = netvitals_common::etcd::MAX_PORTS;
 
@@ -120,7 +120,7 @@ pub struct DiagnosisFlags {
 }
 
 impl NodeFlags {
-    /// Settings that only look: nothing is sent.
+    /// Settings for passive observation: no probes are sent.
     pub fn settings(self, purpose: Purpose) -> Result<Settings> {
         let Self {
             mut etcd_ports,
@@ -172,7 +172,7 @@ impl NodeFlags {
 }
 
 impl DiagnosisFlags {
-    /// `usual_hold` applies without `--hold`; `None` leaves the daemon's.
+    /// `usual_hold` applies without `--hold`. `None` means the daemon's default.
     pub fn settings(self, purpose: Purpose, usual_hold: Option<Duration>) -> Result<Settings> {
         let settings = self.node.settings(purpose)?;
         Ok(Settings {
@@ -214,7 +214,7 @@ fn port(text: &str) -> Result<u16, &'static str> {
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {
-    // The library takes it for months.
+    // humantime reads a capital M as months.
     if (text.split(|it: char| !it.is_alphabetic())).any(|unit| unit == "M") {
         return Err("a capital M could mean months; write minutes as 2m".into());
     }

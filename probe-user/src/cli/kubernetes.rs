@@ -34,7 +34,8 @@ pub struct KubernetesFlags {
 }
 
 impl KubernetesFlags {
-    /// Checks the flags and credentials now, and returns the task that writes, if it was asked for.
+    /// Checks the flags and credentials now, and returns the task that writes to the API server.
+    /// Without `--kubernetes`, that task does nothing.
     pub async fn output(
         self,
         settings: &Settings,

@@ -18,7 +18,8 @@ pub struct LocalDaemon {
 }
 
 impl LocalDaemon {
-    /// The oldest first. They are found as root's processes, since any user can listen on a port.
+    /// The daemons, the oldest first. They are found among root's processes, not by port, since any
+    /// user can listen on a port.
     pub fn all() -> Vec<Self> {
         let own_name = processes::name_of(std::process::id());
         let mut scan = ProcessScan::new(own_name.into_iter().chain(["netvitals".into()]));

@@ -1,5 +1,5 @@
-//! The log, on stderr. A collector that stops reading must stop neither a check nor the exit, so a
-//! thread of its own writes the lines, and those that find its queue full are counted and dropped.
+//! The log, on stderr. A log collector that stops reading must not block a check or the exit. So a
+//! separate thread writes the lines, and lines are counted and dropped when its queue is full.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -12,6 +12,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+/// Past this much unread log, lines are dropped, and the next line says how many.
 const MAX_WAITING_BYTES: usize = 512 * 1024;
 /// How long the last lines may hold up the exit.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
@@ -25,19 +26,19 @@ static CHANGED: Condvar = Condvar::new();
 
 struct Queue {
     lines: VecDeque<Vec<u8>>,
-    /// Of those, and of the line that is being written.
+    /// The bytes in `lines`, plus the line that is being written.
     unwritten_bytes: usize,
-    /// Since the last line that was queued.
+    /// Lines dropped since the last line that was queued.
     dropped: u64,
 }
 
 pub fn start(level: LevelFilter) -> io::Result<()> {
-    // Not through `Stderr`, whose lock a blocked write would keep from a panic's message.
+    // Bypass `Stderr`: a blocked write would hold its lock, and so block a panic's message.
     let stderr = File::from(io::stderr().as_fd().try_clone_to_owned()?);
     std::thread::Builder::new()
         .name("log".into())
         .spawn(|| write_lines(stderr))?;
-    // The Kubernetes client logs each failed request without its cause, just before we give that.
+    // The Kubernetes client logs failed requests without their cause. We log them with the cause.
     let sources = Targets::new()
         .with_default(LevelFilter::TRACE)
         .with_target("aya_obj", LevelFilter::INFO)
@@ -75,7 +76,7 @@ fn write_lines(mut stderr: File) {
     }
 }
 
-/// Is given one whole line at a time.
+/// The log's writer. Each write is one whole line.
 struct Enqueue;
 
 impl Write for Enqueue {

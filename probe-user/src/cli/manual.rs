@@ -11,7 +11,7 @@ use clap_complete::Shell;
 use super::{Cli, stdout};
 
 pub fn print_completions(shell: Shell) -> Result<ExitCode> {
-    // Not straight to stdout, since the generator panics when a write fails.
+    // Generate into a buffer, since the generator panics when a write fails.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "netvitals", &mut script);
     stdout::print(String::from_utf8(script)?)?;

@@ -2,8 +2,8 @@
 
 use std::env;
 
-/// Go skips an entry that is empty or that it cannot parse. The Kubernetes client that we use refuses
-/// the whole list for one, and takes it only from the environment.
+/// Removes the entries that are empty or invalid, which Go would skip. Our Kubernetes client
+/// rejects the whole list for one such entry, and reads it only from the environment.
 ///
 /// Call this before any thread is started.
 pub fn drop_unusable_entries() {

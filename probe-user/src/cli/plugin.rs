@@ -4,7 +4,8 @@ use std::ffi::OsString;
 use std::path::Path;
 
 const NAME: &str = "kubectl-netvitals";
-/// What means the same on a laptop. `history` and the rest would look at the laptop itself.
+/// Commands that work on a laptop as they are. Others, such as `history`, go to `fleet`, since they
+/// would otherwise look at the laptop itself.
 const UNCHANGED: [&str; 7] = [
     "fleet",
     "explain",

@@ -100,7 +100,7 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
         })
 }
 
-/// Gives back what the start, and later a burst or a rare request, has left resident.
+/// Releases the memory that startup, a burst or a rare request has left resident.
 async fn release_memory_periodically() {
     let mut pause = Duration::from_secs(3);
     loop {

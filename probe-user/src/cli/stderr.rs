@@ -1,5 +1,5 @@
-//! Words for the person who runs a command, apart from its results. If stderr is closed there is
-//! nobody to tell, so nothing here fails.
+//! Remarks and progress for the person who runs a command. Write errors are ignored, since with
+//! stderr closed there is nobody to tell.
 
 use std::fmt::Display;
 use std::io::{IsTerminal, Write, stderr};
@@ -14,7 +14,7 @@ pub fn remark(text: impl Display) {
     let _ = writeln!(stderr(), "{text}");
 }
 
-/// For a result whose stdout is taken. Prints with colour only where that is wanted.
+/// Prints a result when stdout carries other data. Uses colour only where that is wanted.
 pub fn print(text: impl Display) {
     let _ = write!(anstream::stderr(), "{text}");
 }
@@ -34,7 +34,7 @@ pub fn wait(duration: Duration, mut progress: impl FnMut() -> Option<String>) {
     }
 }
 
-/// One line on a terminal, which is drawn over, and erased when this is dropped.
+/// A progress line on a terminal. It is redrawn in place, and erased on drop.
 pub struct Progress {
     is_shown: bool,
     drawn: Option<Instant>,

@@ -1,4 +1,4 @@
-//! Writing results. A reader that has left, as `head` does, is no error.
+//! Writes results to stdout. A reader that closes the pipe early, as `head` does, is not an error.
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, Write};
@@ -31,7 +31,7 @@ fn write_with(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()
 /// Whether stdout is a pipe that nobody reads any more, or a terminal that has hung up.
 pub fn reader_has_left() -> bool {
     let stdout = io::stdout();
-    // Errors and hang-ups are reported without being asked for.
+    // `poll` always reports errors and hang-ups, so no flags are needed.
     let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
     poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
 }

@@ -1,4 +1,4 @@
-//! Prints a report, and gives the exit status that says what it holds.
+//! Prints a report, and derives the exit status from it.
 
 use std::process::ExitCode;
 

@@ -1,7 +1,7 @@
 //! The connections through which a runtime serves `kubectl exec`.
 //!
-//! The kubelet opens one for each session, to a loopback port of the runtime's. When the client
-//! leaves, that connection closes, and the process is told nothing: its pipes stay open.
+//! For each session, the kubelet connects to a loopback port of the runtime. When the client
+//! leaves, that connection closes, but the command is not told: its pipes stay open.
 
 use std::collections::HashSet;
 
@@ -23,7 +23,7 @@ const MAX_SOCKETS: usize = 1024;
 pub struct Stream(InetResponseHeader);
 
 impl Stream {
-    /// Those that are open now, and any other that a local client has opened to the runtime.
+    /// All open loopback connections that a runtime has accepted. Some may not be exec sessions.
     pub fn all() -> Vec<Self> {
         let runtimes = ProcessScan::new(RUNTIMES).running();
         let descriptors = runtimes.iter().flatten();
@@ -53,7 +53,7 @@ impl Stream {
         accepted.map(Self).collect()
     }
 
-    /// True as well if the kernel cannot be asked.
+    /// Also true if the kernel cannot be asked.
     pub fn is_open(&self) -> bool {
         let Self(socket) = self;
         match ask(socket.family, socket.socket_id.clone(), 0, Some) {

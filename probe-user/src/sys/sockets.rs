@@ -1,4 +1,4 @@
-//! What lies at the far end of another process's socket.
+//! Finds what another process's socket is connected to, through sock_diag.
 
 use std::io;
 use std::net::SocketAddr;
@@ -26,7 +26,7 @@ pub struct FarEnd {
     pub server: Option<u32>,
 }
 
-/// `None` for all but the connected TCP, UDP and Unix sockets of our network namespace.
+/// `None` unless this is a connected TCP, UDP or Unix socket in our network namespace.
 pub fn far_end(socket: &Descriptor) -> Option<FarEnd> {
     let inode = socket.socket_inode()?;
     let mut protocol = [0; 32];
@@ -84,7 +84,7 @@ fn local(inode: u32) -> Option<FarEnd> {
     })
 }
 
-/// The socket of that inode or, for 0, the first listener that is `wanted`.
+/// The socket with this inode. For inode 0, the first listener that passes `wanted`.
 fn unix_socket(inode: u32, wanted: impl Fn(&UnixResponse) -> bool) -> Option<UnixResponse> {
     const ANY_COOKIE: [u8; 8] = [0xff; 8];
     let request = SockDiagMessage::UnixRequest(UnixRequest {
@@ -104,7 +104,7 @@ fn unix_socket(inode: u32, wanted: impl Fn(&UnixResponse) -> bool) -> Option<Uni
     found.ok()?
 }
 
-/// Reads the replies to `request` until one is picked.
+/// Sends `request`, and reads replies until `pick` returns a value.
 pub(super) fn search<T>(
     request: SockDiagMessage,
     flags: u16,

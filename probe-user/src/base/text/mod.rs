@@ -1,4 +1,5 @@
-//! Text for people: host bytes made harmless, and amounts written out.
+//! Text for people: makes bytes from the host safe to print, and formats amounts. It knows no
+//! check, and writes to no output itself.
 
 mod credentials;
 
@@ -10,14 +11,14 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// How many bytes past its limit a text is searched for the end of a credential.
+/// How many bytes past the cut are searched for the end of a credential.
 const LOOK_AHEAD: usize = 4096;
 
-/// Bytes from the host as one line of at most `limit` characters and an ellipsis.
+/// Turns bytes from the host into one line of at most `limit` characters, plus an ellipsis.
 ///
-/// Credentials are hidden, before the cut could leave half of one. Control characters and those
-/// that reorder text are shown as escapes. So the result is safe in a terminal, a log line, a label
-/// and a recording.
+/// Credentials are hidden first, so that the cut cannot leave half of one. Control characters and
+/// characters that reorder text are shown as escapes. So the result is safe in a terminal, a log
+/// line, a label and a recording.
 pub fn printable(bytes: impl AsRef<[u8]>, limit: usize) -> String {
     let mut line = String::new();
     let bytes = bytes.as_ref();
@@ -53,7 +54,7 @@ fn steers_output(character: char) -> bool {
         || matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Text from the host as one word of a command that we suggest.
+/// Quotes text from the host as one word of a shell command that we suggest.
 pub fn shell_word(text: &str) -> std::borrow::Cow<'_, str> {
     shlex::Quoter::new()
         .allow_nul(true)
@@ -94,10 +95,11 @@ pub fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
     }
 }
 
-/// A name from a small set, such as the kernel's drop reasons. serde would borrow a plain `&str`.
+/// A name from a small set, such as the kernel's drop reasons. The alias stops serde from borrowing
+/// the field from its input, as it would a plain `&str`.
 pub type StaticName = &'static str;
 
-/// Reads a [`StaticName`]. Each is kept for good, so past a limit they all read `unknown`.
+/// Deserializes a [`StaticName`]. Names are never freed, so past a limit new names read `unknown`.
 pub fn static_name<'de, D: Deserializer<'de>>(from: D) -> Result<StaticName, D::Error> {
     const MAX_NAMES: usize = 1024;
     static NAMES: Mutex<BTreeSet<StaticName>> = Mutex::new(BTreeSet::new());
@@ -109,7 +111,7 @@ pub fn static_name<'de, D: Deserializer<'de>>(from: D) -> Result<StaticName, D::
     Ok(names.get(name.as_str()).copied().unwrap_or("unknown"))
 }
 
-/// Writes paths as they are shown. serde refuses one that is not UTF-8.
+/// Serializes paths with invalid UTF-8 replaced, since serde refuses such a path.
 pub fn lossy<S: Serializer>(paths: &impl Lossy, to: S) -> Result<S::Ok, S::Error> {
     paths.shown().serialize(to)
 }

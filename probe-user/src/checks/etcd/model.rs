@@ -14,7 +14,7 @@ impl Model for state::History {
     type Effect = ();
 
     fn new(hold: Duration) -> Self {
-        // With a shorter hold, no connection would ever count as young.
+        // The hold is also the age limit for hang-ups. Below a second, no hang-up would be seen.
         Self::new(hold.max(Duration::from_secs(1)))
     }
 

@@ -60,7 +60,7 @@ fn files(host_root: &Path) -> Item {
         if root.kind(folder) != Ok(FileKind::Folder) {
             return item(&format!(" has no {folder}")).problem(MOUNT_IT);
         }
-        // Without the right to look at PID 1 there is nothing to compare, and `network` says so.
+        // Without the right to inspect PID 1 there is nothing to compare. `network` reports that.
         let theirs = identity(format!("/proc/1/root{folder}"));
         if theirs.is_some() && theirs != identity(host_root.join(&folder[1..])) {
             return item(&format!(" does not show the {folder} of PID 1")).warning(MOUNT_IT);

@@ -39,8 +39,8 @@ pub fn types() -> Item {
     }
 }
 
-/// Kernels for boards often come without VXLAN, and a network plugin's agent then ends with
-/// "operation not supported". `None` unless the host's lists of modules show that.
+/// A warning if the host's module lists have no VXLAN. Kernels for single-board computers often
+/// lack it, and the network agent then exits with "operation not supported".
 pub fn missing_vxlan(host_root: &Path) -> Option<Item> {
     const MAX_LIST: u64 = 8 << 20;
     if Path::new("/sys/module/vxlan").exists() {

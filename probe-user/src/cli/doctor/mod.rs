@@ -1,4 +1,5 @@
-//! `netvitals doctor`: whether netvitals can see everything here, and what to do if not.
+//! `netvitals doctor`: whether netvitals can see everything here, and what to do if not. It
+//! examines our own view of the host, not the network's health, and sends no probes.
 
 mod host;
 mod kernel;
@@ -53,7 +54,7 @@ enum Status {
     Ok,
     /// Works, but perhaps not as intended.
     Warning,
-    /// Costs a signal, or all of them.
+    /// Some or all of the observations are missing.
     Problem,
 }
 

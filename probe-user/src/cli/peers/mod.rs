@@ -1,4 +1,5 @@
-//! `netvitals peers`: every peer in a table, or the way to one of them step by step.
+//! `netvitals peers`: a table of all peers, or a step-by-step test of the path to one peer. The
+//! verdicts on peers come from the `routing` check, not from this folder.
 
 mod nodes;
 
@@ -58,7 +59,7 @@ enum Target {
 
 fn target(text: &str) -> Result<Target, &'static str> {
     let is_of_a_name = |it: char| it.is_ascii_alphanumeric() || "-.".contains(it);
-    // Digits and dots are a mistyped address.
+    // Text with only digits and dots is a mistyped address, not a name.
     let is_name = text.chars().all(is_of_a_name) && text.contains(|it: char| it.is_alphabetic());
     match text.parse::<IpAddr>() {
         Ok(address) => Ok(Target::Address(address.to_canonical())),
@@ -145,7 +146,7 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
 
 fn list(monitor: &Monitor, duration: Option<Duration>, format: Format) -> Result<Vec<PeerRow>> {
     let rows = || monitor.routing.lock().peers();
-    // Thousands of rows are not made again and again for nobody.
+    // Building thousands of rows is costly, so skip it when no terminal shows the progress.
     let totals = || stderr::shows_progress().then(|| peer_totals(&rows()));
     stderr::wait(duration.unwrap_or(TABLE_DURATION), || {
         let has_peers = monitor.routing.lock().has_peers();
@@ -176,7 +177,7 @@ fn test(monitor: &Monitor, address: IpAddr, limit: Option<Duration>) -> Result<V
     let mut settled = None;
     stderr::wait(limit.unwrap_or(PATH_LIMIT), || {
         let is_done = paths().iter().all(is_settled) && {
-            // The steps are live, and the peer's verdict comes once a second.
+            // The steps update at once, but the peer's verdict only once a second, so wait for it.
             let settled = *settled.get_or_insert_with(Moment::now);
             monitor.board.last_evaluation() > Some(settled)
         };
@@ -190,7 +191,7 @@ fn test(monitor: &Monitor, address: IpAddr, limit: Option<Duration>) -> Result<V
     Ok(paths)
 }
 
-/// Probes end at the peer's host, and say nothing of a pod behind it.
+/// Pings the pod, since the other probes end at the peer's host.
 fn test_pod(path: &mut PathTest, address: IpAddr, is_local: bool, may_ping: bool) {
     let is_worth_asking = may_ping && path.peer.verdict != Health::Lost;
     let (outcome, detail) = match is_worth_asking.then(|| answers_ping(address)) {

@@ -15,7 +15,7 @@ use crate::contract::report::{Cause, Finding};
 use crate::engine::settings::Settings;
 use crate::output::text::FindingText;
 
-/// Beyond the hold, for the list and the Node to be read.
+/// The time allowed, on top of the hold, for reading the node list and the Node.
 const ROSTER_TIMEOUT: Duration = Duration::from_secs(6);
 
 pub fn addresses_of(name: &str, settings: &Settings) -> Result<Vec<IpAddr>> {
@@ -40,7 +40,7 @@ pub fn host_among(monitor: &Monitor, addresses: &[IpAddr]) -> Option<IpAddr> {
     addresses.iter().copied().find(is_a_host)
 }
 
-/// Waits for the rules to say whether a node that no table holds should be in one.
+/// For a node that is in no kernel table, waits for the rules to say whether that is a fault.
 pub fn explain_absence(
     monitor: &Monitor,
     name: &str,
@@ -62,7 +62,7 @@ pub fn explain_absence(
     Ok(ExitCode::from(1))
 }
 
-/// The findings about nodes that have no row.
+/// The findings about nodes that have no row in the table of peers.
 pub fn unrouted_nodes(monitor: &Monitor) -> Vec<Finding> {
     let rows = monitor.routing.lock().peers();
     let has_no_row = |host| !(rows.iter()).any(|it| [it.host, it.gateway].contains(&Some(host)));

@@ -1,4 +1,5 @@
-//! `netvitals top`: checks, findings, peers and running CNI calls, live.
+//! `netvitals top`: checks, findings, peers and running CNI calls, live. It only shows the checks'
+//! results, and judges nothing.
 
 mod screen;
 mod view;
@@ -19,7 +20,7 @@ use super::interrupt::Interrupt;
 use super::monitor::Monitor;
 use crate::engine::settings::Purpose;
 
-/// As for `check`: a person is waiting.
+/// A short hold, as for `check`, because a person is waiting.
 const HOLD: Duration = Duration::from_secs(5);
 const REFRESH: Duration = Duration::from_secs(1);
 

@@ -16,7 +16,7 @@ use crate::contract::peers::Health;
 use crate::contract::report::{Check, Report, State};
 use crate::output::text::{PeerWords, ReportText, between, peer_totals, size, state_word};
 
-/// At 80x24 this leaves six rows for peers when both other panes are full.
+/// At 80x24, this leaves six rows for peers when the other two panes are full.
 const MAX_SIDE_ROWS: usize = 4;
 
 pub fn draw(frame: &mut Frame, view: &mut View, has_colour: bool) {
@@ -112,7 +112,7 @@ fn draw_panes(frame: &mut Frame, area: Rect, view: &mut View) {
     }
 }
 
-/// Scrolls just enough to keep the chosen row in sight, and returns the rows that are.
+/// Scrolls just enough to keep the selected row visible, and returns the visible rows.
 fn scroll_to_cursor(cursor: &mut Cursor, rows: usize, room: usize) -> Range<usize> {
     let lowest = (cursor.chosen + 1).saturating_sub(room);
     let top = cursor.top.max(lowest).min(rows.saturating_sub(room));

@@ -23,14 +23,14 @@ pub enum Pane {
     Calls,
 }
 
-/// The chosen row of a pane, and the first one on the screen.
+/// The selected row of a pane, and the first visible row.
 #[derive(Clone, Copy, Default)]
 pub struct Cursor {
     pub chosen: usize,
     pub top: usize,
 }
 
-/// One row at length. It holds still, so that it can be read and copied.
+/// The full text of one row. It is not refreshed, so that it can be read and copied.
 pub struct Details {
     pub text: String,
     pub scroll: usize,
@@ -47,7 +47,7 @@ pub struct View {
 impl Pane {
     pub const ALL: [Self; 3] = [Self::Findings, Self::Peers, Self::Calls];
 
-    /// The next one round the screen, `steps` further on.
+    /// The pane that comes `steps` panes later, wrapping around.
     fn after(self, steps: usize) -> Self {
         Self::ALL[(self as usize + steps) % Self::ALL.len()]
     }
@@ -79,7 +79,7 @@ impl View {
         }
     }
 
-    /// The pane that takes the keys. Empty ones are passed over.
+    /// The pane that receives the keys. Empty panes are skipped.
     pub fn focus(&self) -> Pane {
         let mut panes = (0..Pane::ALL.len()).map(|steps| self.wanted.after(steps));
         let filled = panes.find(|&pane| self.rows(pane) > 0);

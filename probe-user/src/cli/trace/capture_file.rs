@@ -1,4 +1,4 @@
-//! Where `--pcap` goes.
+//! The file that `--pcap` writes.
 
 use std::fs::File;
 use std::io::{BufWriter, IsTerminal};

@@ -38,7 +38,8 @@ enum Port {
     Only(u16),
 }
 
-/// Kubernetes sets `NETVITALS_PORT=tcp://…` in each pod beside a Service that is named netvitals.
+/// Ignores `tcp://…`: Kubernetes sets `NETVITALS_PORT` to that in every pod of a namespace that has
+/// a Service named netvitals.
 fn port(text: &str) -> Result<Port, &'static str> {
     match text.parse() {
         Ok(port @ 1..) => Ok(Port::Only(port)),

@@ -1,4 +1,4 @@
-//! `netvitals trace`: events as they happen.
+//! `netvitals trace`: events as they happen. It sends no probes, and gives no verdict.
 
 mod capture_file;
 mod filter;
@@ -34,9 +34,9 @@ Examples:
   netvitals trace --kind syscall            each setup syscall of the plugins
   netvitals trace --pcap drops.pcapng       then: tcpdump -nr drops.pcapng";
 
-/// Holds one second of both directions of 5,000 peers. What does not fit is counted as lost.
+/// Room for one second of traffic events from 5,000 peers. Events that do not fit count as lost.
 const QUEUE: usize = 16 * 1024;
-/// How soon a signal, or the departure of the reader, is noticed.
+/// How often to check for a signal, or for a closed stdout.
 const TICK: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
@@ -94,7 +94,7 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
 
     let began = monitor.board.last_evaluation().unwrap_or_else(Moment::now);
     let mut end = flags.duration.map(|duration| began + duration);
-    // The kernel's sums and losses are read once a second, so the last ones come after the end.
+    // The kernel's sums and losses are read once a second, so wait for a reading after the end.
     while end.is_none() || monitor.board.last_evaluation() < end {
         if interrupt.has_come() {
             let now = Moment::now();
@@ -115,7 +115,7 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
 }
 
 impl Trace {
-    /// Prints `first` and what waits behind it, in one write.
+    /// Prints `first` and the events queued behind it, in one write.
     fn show(&mut self, first: Option<Event>, waiting: &Receiver<Event>) -> Result<()> {
         let mut batch: Vec<_> = first.into_iter().collect();
         batch.extend(waiting.try_iter().take(QUEUE));

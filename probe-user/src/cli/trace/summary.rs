@@ -9,7 +9,8 @@ use crate::contract::event::{Direction, Kind, Layer, Phase, What};
 
 #[derive(Default)]
 pub struct Summary {
-    /// For each kind, how many of what. The kernel and the CNI specification bound the labels.
+    /// For each kind, a count for each label. The kernel and the CNI specification bound the
+    /// labels.
     totals: BTreeMap<Kind, BTreeMap<String, u64>>,
     pub duration: Duration,
     /// Events that the filters held back.

@@ -174,7 +174,8 @@ impl std::fmt::Display for Exit {
         match *self {
             Self::Status(status) => write!(f, "exited with status {status}"),
             Self::Signal(number) => match nix::sys::signal::Signal::try_from(i32::from(number)) {
-                // Other systems give the rest other numbers.
+                // These signals have different numbers on other systems, so their names would be
+                // wrong.
                 #[cfg(not(target_os = "linux"))]
                 Ok(_) if matches!(number, 7 | 10 | 12 | 16..) => {
                     write!(f, "was killed by signal {number}")

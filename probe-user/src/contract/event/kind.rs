@@ -1,4 +1,4 @@
-//! What events are sorted and filtered by.
+//! The kinds of event, and the properties that `trace` filters by.
 
 use std::net::IpAddr;
 
@@ -48,7 +48,7 @@ impl What {
         }
     }
 
-    /// The IP addresses that it is about.
+    /// The IP addresses that the event mentions.
     pub fn addresses(&self) -> [Option<IpAddr>; 3] {
         match self {
             Self::Vxlan(traffic) => [traffic.peer, None, None],

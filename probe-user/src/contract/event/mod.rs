@@ -1,5 +1,7 @@
 //! Events: what `trace` streams, and what the history keeps around a finding.
-//! Their JSON form is a contract.
+//!
+//! Their JSON form is a contract: fields may be added, but not renamed or removed. This folder
+//! holds only types, and imports no check.
 
 mod cni;
 mod connect;
@@ -38,7 +40,7 @@ pub enum What {
 }
 
 impl What {
-    /// The check that this is evidence for.
+    /// The check that this event is evidence for.
     pub fn check(&self) -> Check {
         match self {
             Self::Vxlan(_) | Self::Miss(_) | Self::Drop(_) => Check::Routing,

@@ -27,7 +27,7 @@ pub fn all() -> Vec<Event> {
     network.chain(failed_call()).collect()
 }
 
-/// The last of two delegates fails, and takes the call with it.
+/// A call whose innermost delegate fails, which fails the whole call.
 pub fn failed_call() -> Vec<Event> {
     let reservations = "/var/lib/cni/networks/pods";
     vec![

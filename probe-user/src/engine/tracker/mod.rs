@@ -1,4 +1,7 @@
 //! Turns symptoms that last into findings, and findings into a check's state.
+//!
+//! It knows no particular check, does no I/O and reads no clock, so a replay gives the same
+//! verdicts.
 
 mod recurrence;
 #[cfg(test)]
@@ -14,16 +17,16 @@ use crate::contract::report::{Detail, State};
 
 /// A finding whose latest evidence is older than this (or than twice the hold) expires.
 const EXPIRY: Duration = Duration::from_secs(300);
-/// A finding opens within this after the hold.
+/// A fault's finding opens at most this long after the hold has passed.
 const TIME_TO_FIND: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub struct Tracker {
     hold: Duration,
-    /// That of a symptom which is certain.
+    /// The hold for a symptom that the rules mark as certain.
     short_hold: Duration,
     boot_grace: Duration,
-    /// For each key that has a symptom now, when its first one began.
+    /// For each key that has a symptom now, when its first symptom began.
     onsets: HashMap<Key, Moment>,
     open: Vec<OpenFinding>,
     /// When the first verdict was given.
@@ -43,7 +46,7 @@ pub struct OpenFinding {
 pub struct Verdict<'a> {
     pub state: State,
     pub detail: Detail,
-    /// In the order of their causes, the oldest first.
+    /// Sorted by the precedence of their causes, then the oldest first.
     pub findings: &'a [OpenFinding],
 }
 
@@ -88,10 +91,10 @@ impl Tracker {
             .apply(&mut symptoms, &brief, &still_working, now);
         self.note_onsets(&symptoms, &undecided);
 
-        // Grace only delays a first finding. It closes none.
+        // Boot grace only delays the first finding. It never closes a finding.
         let in_boot_grace =
             self.open.is_empty() && now < grace_from.unwrap_or(Moment::BOOT) + self.boot_grace;
-        // One that has opened early stays open, whether or not it is still certain.
+        // A finding that opened on the short hold stays open, even if it is no longer certain.
         let has_short_hold = HashSet::<_>::from_iter(
             (certain.iter()).chain(self.open.iter().map(|it| &it.symptom.key)),
         );
@@ -140,7 +143,8 @@ impl Tracker {
                 State::Degraded
             }
         };
-        // These leave the state as it is, but a command that ends now must not give the all-clear.
+        // The reported suspicion also covers reasons that leave the state as it is. It keeps a
+        // command that ends now from exiting with success.
         let suspicion = why_not_ok
             .or_else(|| self.expected_finding(&pending, &still_working, now))
             .or(doubt.filter(|_| self.open.is_empty()))
@@ -162,8 +166,9 @@ impl Tracker {
         }
     }
 
-    /// The hold keeps a healthy check `ok` through a passing symptom. But after a start or a
-    /// repair, health is proved only by a whole hold without one.
+    /// Whether a symptom that has not yet lasted for the hold keeps the check from reading `ok`. A
+    /// healthy check stays `ok` through such a symptom. But after a start or a repair, only a whole
+    /// hold without symptoms proves health.
     fn prevents_ok(&self, start_or_repair: Moment, pending: &Symptom, now: Moment) -> bool {
         let proved = start_or_repair + self.time_to_prove();
         now <= proved || (self.onsets[&pending.key] <= proved && self.is_ongoing(pending, now))
@@ -173,7 +178,7 @@ impl Tracker {
         now.since(pending.seen.last) <= self.time_to_prove()
     }
 
-    /// A symptom that will make the state worse if it lasts.
+    /// Describes a pending symptom that will make the state worse if it lasts.
     fn expected_finding(
         &self,
         pending: &[Symptom],
@@ -189,7 +194,7 @@ impl Tracker {
         self.hold + TIME_TO_FIND
     }
 
-    /// `unproven` is the start, or the latest repair.
+    /// Why a check with no open finding must read `unknown` instead of `ok`, if it must.
     fn why_not_ok(
         &self,
         start_or_repair: Moment,
@@ -229,8 +234,8 @@ impl Tracker {
         }
     }
 
-    /// Keeps a finding open while its replacement waits out `--hold`, so that there is no gap
-    /// between a symptom and its better cause.
+    /// Keeps a finding open while its replacement waits out `--hold`, so that there is no gap when
+    /// a more exact cause takes over.
     fn replace_findings(&mut self, lasting: Vec<Symptom>, awaited: &HashSet<&Key>) {
         let taken_over: HashSet<_> = lasting.iter().flat_map(Symptom::keys).collect();
 

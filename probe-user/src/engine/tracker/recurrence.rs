@@ -1,4 +1,5 @@
-//! Symptoms that keep returning. Each is too short for the hold, and together they are one fault.
+//! Symptoms that keep returning. Each occurrence is shorter than the hold, but together they are
+//! one fault.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::time::Duration;
@@ -8,11 +9,11 @@ use crate::base::text::roughly;
 use crate::contract::report::Cause;
 use crate::engine::assessment::{Key, Symptom};
 
-/// A node or a member may well restart twice.
+/// Two occurrences are not enough: a node or an etcd member may well restart twice.
 const MIN_OCCURRENCES: usize = 3;
 const MAX_OCCURRENCES: usize = 16;
 const MAX_KEYS: usize = 4096;
-/// The episodes must take up one part in this many of the time.
+/// The occurrences must fill at least a tenth of the time from the first to the last.
 const MAX_SPAN_PER_FAULT_TIME: u32 = 10;
 
 #[derive(Debug)]
@@ -26,10 +27,10 @@ pub struct Recurrences {
 #[derive(Debug)]
 struct Recurrence {
     occurrences: VecDeque<Span>,
-    /// The latest assessment that had it.
+    /// The time of the latest assessment that had the symptom.
     last_present: Moment,
     was_present: bool,
-    /// The latest symptom, from when it counts as recurring.
+    /// The latest symptom. `None` until the symptom counts as recurring.
     recurring: Option<Symptom>,
 }
 
@@ -42,7 +43,7 @@ impl Recurrences {
         }
     }
 
-    /// Puts one lasting symptom in the place of each that keeps returning, also during its pauses.
+    /// Replaces each recurring symptom with one continuous symptom, which also covers its pauses.
     pub fn apply(
         &mut self,
         symptoms: &mut Vec<Symptom>,
@@ -75,7 +76,8 @@ impl Recurrences {
         if recurring.is_empty() {
             return;
         }
-        // A symptom of the whole overlay stands for its peers', and a better cause for a worse one.
+        // Drop the symptoms that others explain, as a fault of the whole overlay explains each
+        // peer's.
         let explained: HashSet<_> = recurring
             .iter()
             .chain(&*symptoms)
@@ -94,8 +96,8 @@ impl Recurrences {
         symptoms.retain(|it| keys.insert(it.key.clone()));
     }
 
-    /// True if two short episodes have added up to the hold just now. That is no finding yet, and no
-    /// health either.
+    /// True if short occurrences of a symptom have just added up to the hold. Two are too few for a
+    /// finding, but enough to withhold `ok`.
     pub fn is_almost_recurring(&self, now: Moment) -> bool {
         self.by_symptom.values().any(|recurrence| {
             let are_short = recurrence
@@ -127,7 +129,7 @@ impl Recurrences {
             _ => occurrences.push_back(seen),
         }
         recurrence.last_present = now;
-        // One that has come to stay is an ordinary fault again.
+        // A symptom that has become continuous is an ordinary fault again.
         if occurrences
             .back()
             .is_some_and(|it| it.length() > 2 * self.longest_pause)

@@ -187,7 +187,7 @@ fn a_blind_check_is_never_ok() {
     assert_eq!(tracker.judge(assessment, second(9)).state, State::Unknown);
 }
 
-/// The state in each second from the start, with a symptom in those that `is_seen` accepts.
+/// The check's state in each second, with a symptom in the seconds for which `is_seen` is true.
 fn states(seconds: u64, is_seen: impl Fn(u64) -> bool) -> Vec<State> {
     let (mut tracker, mut latest) = (Tracker::new(HOLD, Duration::ZERO), None);
     let state = |now| {

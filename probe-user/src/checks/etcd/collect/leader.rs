@@ -1,7 +1,7 @@
-//! Asks this node's member of etcd whether it has a leader.
+//! Asks this node's etcd member whether it has a leader.
 //!
-//! Its sockets cannot tell: it dials an absent learner just as it dials an absent voter, and only
-//! the voter costs it the quorum.
+//! Sockets cannot tell: a member dials an absent learner just as it dials an absent voter, and only
+//! an absent voter can cost the quorum.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -15,15 +15,15 @@ use crate::base::clock::Moment;
 use crate::checks::etcd::state::{HEALTH_PORT, PEER_PORT, local_endpoint};
 use crate::sys::http;
 
-/// A page of metrics costs etcd about 4 ms.
+/// The pause between queries while all is well. Each page of metrics costs etcd about 4 ms.
 const HEALTHY_PERIOD: Duration = Duration::from_secs(15);
-/// Every other assessment.
+/// The pause while the quorum is in doubt, which gives one query at every other assessment.
 const DOUBTFUL_PERIOD: Duration = Duration::from_millis(1500);
 const TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct LeaderQuery {
-    /// With the inode of each.
+    /// Each listener with its socket's inode.
     listeners: BTreeMap<SocketAddr, u32>,
     /// Where the member may serve its metrics, the best first. `None` until they are looked for.
     candidates: Option<Vec<SocketAddr>>,
@@ -37,8 +37,8 @@ impl LeaderQuery {
         }
     }
 
-    /// `None` if it is too soon, or there is no answer. At rest only the health port is asked, so
-    /// that our own connects never pass for those of a client.
+    /// `None` if no query is due, or there is no answer. Unless the quorum is in doubt, only the
+    /// health port is asked, so that our connects are not mistaken for a client's.
     pub fn ask(&mut self, is_in_doubt: bool, now: Moment) -> Option<bool> {
         let pause = if is_in_doubt {
             DOUBTFUL_PERIOD
@@ -61,7 +61,7 @@ impl LeaderQuery {
         let answer =
             runtime.block_on(async { tokio::time::timeout(TIMEOUT, has_leader(endpoint)).await });
         let answer = answer.ok()?;
-        // It speaks TLS, or is no etcd. To ask again would only fill its log.
+        // The port speaks TLS, or is not etcd. Asking again would only fill the server's log.
         if answer.is_err() {
             candidates.remove(0);
         }
@@ -69,7 +69,7 @@ impl LeaderQuery {
     }
 }
 
-/// The other listeners of the process that holds the peer port. No other program is asked.
+/// The other listeners of the process that holds the peer port, so that no other program is asked.
 fn member_endpoints(listeners: &BTreeMap<SocketAddr, u32>) -> Vec<SocketAddr> {
     let of_peers = listeners.iter().find(|(on, _)| on.port() == PEER_PORT);
     let member = of_peers.and_then(|(_, &inode)| sockets::owner(inode));

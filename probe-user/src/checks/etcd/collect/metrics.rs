@@ -14,8 +14,8 @@ use strum::VariantArray;
 use crate::checks::etcd::state::Certificate;
 use crate::contract::event::ConnectResult;
 
-/// One zone, one region, another region, and a SYN that had to be sent again. Each bucket is a
-/// series for each port, and a node has 300 in all.
+/// The buckets separate the same zone, the same region, another region, and a retransmitted SYN.
+/// Each bucket costs a series for each port, and a node's budget is 300 series.
 const BUCKETS: [f64; 4] = [0.001, 0.01, 0.2, 1.5];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
@@ -70,7 +70,7 @@ impl Metrics {
             .inc_by(connects);
     }
 
-    /// Of several in one role, the one that expires first counts.
+    /// If several certificates have the same role, the earliest expiry is reported.
     pub fn set_expiries(&self, certificates: &[Certificate]) {
         let now = jiff::Timestamp::now();
         let mut least = BTreeMap::new();
@@ -87,7 +87,7 @@ impl Metrics {
         }
     }
 
-    /// A port's histogram appears with its first connect: most nodes never make one.
+    /// A port's histogram is created at its first connect, since most nodes never connect to etcd.
     pub fn time(&self, port: u16, took: Duration) {
         self.durations
             .get_or_create(&[("port", port)])

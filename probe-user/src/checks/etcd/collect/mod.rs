@@ -1,4 +1,8 @@
-//! The `etcd` check's I/O: the kernel's sums each second, and the open sockets when they matter.
+//! All I/O of the `etcd` check: the kernel's counts of connection events each second, the open
+//! sockets when they matter, and the static pod manifests.
+//!
+//! It passes them to the state as inputs, and names no cause. It never reads etcd's data or a
+//! private key.
 
 mod leader;
 mod manifests;
@@ -31,12 +35,12 @@ use crate::sys::processes::ProcessScan;
 use crate::sys::root::HostRoot;
 use crate::sys::route_lookup;
 
-/// How often manifests are read, and connections that give no cause for worry are surveyed. An
-/// unanswered keepalive, or a packet that cannot leave, shows in no tracepoint.
+/// How often manifests are read, and healthy connections are surveyed. The survey is needed because
+/// no tracepoint shows an unanswered keepalive, or a packet that cannot leave.
 const ROUTINE_PERIOD: Duration = Duration::from_secs(3);
 /// The check counts as blind for this long after the map of sums was full.
 const BLIND_AFTER_OVERFLOW: Duration = Duration::from_secs(30);
-/// How many clients of new endpoints one survey looks up.
+/// The most searches of /proc for the clients of new endpoints, in one survey.
 const MAX_SEARCHES: usize = 4;
 
 const SUMS: &str = "etcd_endpoints";
@@ -53,14 +57,14 @@ pub struct EtcdWatch {
     servers: ProcessScan,
     other_programs: OtherPrograms,
     leader: LeaderQuery,
-    /// Surveys come each second until then, since a new connection may be waiting for its first answer.
+    /// Set after a new connection, which may be waiting for its first answer.
     survey_each_second_until: Moment,
-    /// Who waits on each endpoint that has a connection in trouble; `None` if the search failed.
+    /// The client of each endpoint that has a stalled or overdue connection. `None` if not found.
     waiting_clients: HashMap<SocketAddr, Option<Client>>,
     next_routine: Moment,
     blind_until: Moment,
     is_survey_partial: bool,
-    /// Why the manifests could not be read again. Those from before still stand.
+    /// Why the manifests could not be read again. The manifests from before stay in use.
     manifest_error: Option<String>,
 }
 
@@ -76,7 +80,7 @@ impl EtcdWatch {
         let programs = EtcdPrograms::attach(loader, hooks, ports, history.hold)
             .inspect_err(|error| hooks.record_all(&HOOKS, error))
             .ok();
-        // Nobody waits for a daemon's events, so it takes them once a second.
+        // Only `trace` needs each event at once. The other commands read them once a second.
         if let (Some(programs), Purpose::Trace) = (&programs, settings.purpose) {
             context.wakeups.when_readable(programs.descriptor())?;
         }
@@ -230,8 +234,8 @@ impl EtcdWatch {
         }
     }
 
-    /// No hook has named the client of a connection that is older than the daemon. On a shared
-    /// port, that name helps to tell whether the server is etcd.
+    /// Looks up the clients of connections that are older than the daemon, which no hook has seen.
+    /// On a shared port, the client's name helps to tell whether the server is etcd.
     fn name_clients_of_shared_ports(&self, found: &mut Sockets) {
         let mut named = BTreeSet::new();
         let new = found.connections.iter_mut().filter(|it| {
@@ -245,7 +249,8 @@ impl EtcdWatch {
         }
     }
 
-    /// Searches /proc at most once a survey, and only where no retransmission named the client.
+    /// Names the clients of stalled and overdue connections. It searches /proc at most once for
+    /// each survey, and only if no retransmission has named the client.
     fn name_clients(&mut self, found: &mut Sockets) {
         let mut known = std::mem::take(&mut self.waiting_clients);
         let mut has_searched = false;
@@ -297,7 +302,7 @@ impl Watch for EtcdWatch {
             || !self.waiting_clients.is_empty()
             || now < self.survey_each_second_until
             || self.history.needs_close_watch();
-        // Without its hooks, only a survey finds the first connection.
+        // Without the hooks, only a survey can find the first connection.
         let may_have_sockets =
             self.history.has_sockets_to_watch() || !self.history.blind.is_empty();
         if is_urgent || is_routine && may_have_sockets {
@@ -324,7 +329,7 @@ impl Watch for EtcdWatch {
     }
 }
 
-/// The error of a connect that sent nothing went to the client alone, so ask the kernel again.
+/// No hook sees the error of a connect that sent nothing, so repeat its route lookup.
 fn with_route_error(mut activity: Activity) -> Activity {
     if let Happening::Failed(Failure::NeverSent(errno)) = &mut activity.happening {
         *errno = route_lookup::route_error(activity.endpoint);

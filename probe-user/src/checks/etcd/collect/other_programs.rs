@@ -1,4 +1,5 @@
-//! What uses etcd's ports and is not etcd: pods that the kubelet probes, and other listeners.
+//! Recognises other uses of etcd's ports: the kubelet's probes of pods, and other programs that
+//! listen there.
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, SocketAddr};
@@ -12,14 +13,14 @@ use crate::sys::{netlink, processes};
 
 const MAX_ADDRESSES: usize = 256;
 const ADDRESS_CACHE_TIME: Duration = Duration::from_secs(60);
-/// The kernel cuts a process's name to this.
+/// The kernel truncates a process's name to this length.
 const NAME_LENGTH: usize = 15;
 
 pub struct OtherPrograms {
     kubelet_names: Vec<String>,
-    /// Whether each is a pod's, and when that was looked up.
+    /// For each address, whether it belongs to a pod, and when that was looked up.
     addresses: HashMap<IpAddr, (bool, Moment)>,
-    /// By a listener's inode. `None` if it is the manifest's own etcd, or was not found.
+    /// The owner of each listener, by inode. `None` for the manifest's own etcd, or if not found.
     holders: HashMap<u32, Option<Client>>,
 }
 
@@ -35,7 +36,7 @@ impl OtherPrograms {
         }
     }
 
-    /// Whether this connect is a kubelet's probe of some other pod than the node's etcd.
+    /// Whether this connect is a kubelet's probe of a pod other than the node's etcd.
     pub fn is_probe(
         &mut self,
         client: Option<&Client>,
@@ -71,8 +72,8 @@ impl OtherPrograms {
             .0
     }
 
-    /// Looks only at a manifest that has some of its ports open, and not all. `listeners` has the
-    /// inode of each.
+    /// The other programs that listen on a manifest's ports. A manifest is checked only if some,
+    /// but not all, of its ports are open. `listeners` has each listener's inode.
     pub fn port_holders(
         &mut self,
         manifests: &[Manifest],
@@ -99,7 +100,7 @@ impl OtherPrograms {
     }
 }
 
-/// A distribution's package of etcd starts one of its own, as a service.
+/// A Linux distribution's etcd package starts `etcd.service`, which is not the manifest's etcd.
 fn is_other_program(owner: &Client) -> bool {
     let groups = processes::read(owner.pid, "cgroup", 4096).unwrap_or_default();
     !owner.name.contains("etcd") || groups.trim_ascii_end().ends_with(b"/etcd.service")

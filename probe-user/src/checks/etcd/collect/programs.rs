@@ -36,18 +36,18 @@ pub struct EtcdPrograms {
     last_accounts: Accounts,
 }
 
-/// What happened since the last reading.
+/// What happened since the previous reading.
 pub struct Reading {
     /// Oldest first.
     pub activities: Vec<Activity>,
-    /// Occurrences that found the map of sums full, and are missing from `activities`.
+    /// Events that were dropped because the kernel's map of sums was full.
     pub lost_sums: u64,
     /// Connects that are in `activities`, but not among [`EtcdPrograms::connects`].
     pub lost_records: u64,
 }
 
 impl EtcdPrograms {
-    /// A connection counts as young for `youth`.
+    /// A close is reported only for a connection that is younger than `young_age`.
     pub fn attach(
         loader: &mut Loader,
         hooks: &Hooks,
@@ -76,12 +76,12 @@ impl EtcdPrograms {
         })
     }
 
-    /// Readable while there are [`Self::connects`] to take.
+    /// Becomes readable while [`Self::connects`] has records.
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         self.records.as_fd()
     }
 
-    /// Single connects, as far as the budget for them reached.
+    /// Individual connects. The kernel limits their rate, so some may be missing.
     pub fn connects(&mut self) -> impl Iterator<Item = Activity> {
         let records =
             std::iter::from_fn(|| Some(bytemuck::try_pod_read_unaligned(&self.records.next()?)));
@@ -103,7 +103,8 @@ impl EtcdPrograms {
             if sum.count > before {
                 activities.extend(decode(&topic, &sum.latest, sum.count - before));
             } else {
-                // Only a quiet entry is removed, as an increment between reading and removal is lost.
+                // Remove only idle entries: an increment between the read and the removal would be
+                // lost.
                 self.sums.remove(&Plain(topic))?;
                 self.counted.remove(&topic);
             }

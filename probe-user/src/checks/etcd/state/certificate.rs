@@ -16,7 +16,7 @@ pub enum Role {
     ServerCa,
     Peer,
     PeerCa,
-    /// What the API server shows to etcd.
+    /// The API server's client certificate for etcd.
     Client,
     ClientCa,
 }

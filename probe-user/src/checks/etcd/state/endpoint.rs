@@ -1,4 +1,4 @@
-//! The recent past of one address and port: what keeps going wrong, and since when.
+//! The recent failures of one endpoint (an address and a port), and when they began.
 
 use std::time::Duration;
 
@@ -6,31 +6,31 @@ use super::recognition::is_known_client;
 use super::{Activity, Client, Connection, Failure, Happening, Progress, Stall};
 use crate::base::clock::{Moment, Span};
 
-/// How long evidence counts. gRPC clients wait up to 144 s between two attempts.
+/// How long evidence is kept. gRPC clients wait up to 144 s between two attempts.
 pub(super) const MEMORY: Duration = Duration::from_secs(180);
-/// A healthy etcd completes a handshake well within this, even from another region.
+/// A healthy etcd completes a TCP handshake well within this time, even from another region.
 const PATIENT_DIAL: Duration = Duration::from_millis(400);
-/// A client that gives up on a stalled connection has dialled again, and failed, within this.
+/// A client that gives up on a stalled connection dials again, and fails, within this time.
 const REDIAL: Duration = Duration::from_secs(4);
-/// A failure stands for its streak this long, unless a more telling one comes. A dead host gives
-/// EHOSTUNREACH every 3 s, and in between looks like a timeout.
+/// A streak keeps its kind of failure this long, unless a more specific kind is seen. A dead host
+/// gives EHOSTUNREACH every 3 s, and looks like a timeout in between.
 const TELLING: Duration = Duration::from_secs(7);
-/// In a failed TLS handshake both sides close at once, and now and then the client is first. So
-/// one served connection does not end a streak of hang-ups, but outweighs several.
+/// One served connection cancels this many hang-ups, but need not end their streak. In a failed TLS
+/// handshake both sides close at once, and if the client is first the connection looks served.
 const SERVED_WEIGHT: u64 = 3;
 const MAX_HANG_UP_LEAD: u64 = 2 * SERVED_WEIGHT;
 const MAX_CLIENTS: usize = 3;
 
-/// The same fault, again and again, with no sign of health in between.
+/// Repeats of the same fault, with no success in between.
 #[derive(Clone, Debug)]
 pub struct Streak<T> {
     pub seen: Span,
-    /// At how many separate moments it was seen.
+    /// At how many separate moments the fault was seen.
     pub sightings: u32,
-    /// How many connections had it.
+    /// How many connections had the fault.
     pub count: u64,
     pub detail: T,
-    /// The latest few, one for each name.
+    /// The latest few clients, one for each process name.
     pub clients: Vec<Client>,
     detailed: Moment,
 }
@@ -42,19 +42,19 @@ pub struct Endpoint {
     pub last_success: Option<Moment>,
     /// Established connections that are not stalled.
     pub open: usize,
-    /// When the oldest of them was first seen.
+    /// When the oldest open connection was first seen.
     pub open_since: Option<Moment>,
     pub failures: Option<Streak<Failure>>,
     pub stall: Option<Streak<Stall>>,
-    /// With how long the last connection lasted.
+    /// The streak's detail is how long the latest connection lasted.
     pub hang_ups: Option<Streak<Duration>>,
     /// When the server last sent anything.
     pub last_data: Option<Moment>,
-    /// Whether a connection to it was ever seen to be established.
+    /// Whether a connection to this endpoint was ever seen to be established.
     pub has_worked: bool,
     pub first_seen: Moment,
     pub(super) has_named_client: bool,
-    /// Whether one of its clients had the name of a program that uses etcd.
+    /// Whether any client had the name of a program known to use etcd.
     pub(super) has_known_client: bool,
     hang_up_lead: u64,
     last_served: Option<Moment>,
@@ -62,7 +62,7 @@ pub struct Endpoint {
 }
 
 impl<T: Copy> Streak<T> {
-    /// Starts the streak in `slot`, or carries it on. The detail is that of its start.
+    /// Starts or continues the streak in `slot`. `detail` is used only for a new streak.
     fn extend<'a>(
         slot: &'a mut Option<Self>,
         at: Moment,
@@ -127,13 +127,14 @@ impl Endpoint {
             Happening::Cancelled if activity.elapsed >= PATIENT_DIAL && self.open == 0 => {
                 self.fail(at, Failure::Unanswered, count, client);
             }
-            // The kubelet comes only to poll a health page, and asks the server to close.
+            // The kubelet only polls a health page, and asks the server to close the connection.
             Happening::HungUp if client.is_some_and(|client| client.name == "kubelet") => {}
             Happening::HungUp => {
                 let streak = Streak::extend(&mut self.hang_ups, at, activity.elapsed, client);
                 streak.count = streak.count.saturating_add(count);
                 streak.detail = activity.elapsed;
-                // A second's connections come as one sum, and a rejected member makes 20 in it.
+                // The kernel sums each second's connections, and a rejected member makes 20 a
+                // second.
                 let most = MAX_HANG_UP_LEAD.max(count.saturating_mul(2));
                 self.hang_up_lead = self.hang_up_lead.saturating_add(count).min(most);
             }
@@ -149,8 +150,8 @@ impl Endpoint {
         }
     }
 
-    /// Takes in all of its `connections`, each with the time when it was first seen, and how many
-    /// its listener leaves `unaccepted`.
+    /// Updates the endpoint from a survey. `connections` has each connection with the time when it
+    /// was first seen. `unaccepted` is the length of a stuck accept queue.
     pub(super) fn survey(
         &mut self,
         connections: &[(Connection, Moment)],
@@ -164,7 +165,8 @@ impl Endpoint {
             self.last_seen = now;
             self.has_known_client |= client.is_some_and(is_known_client);
             match connection.progress {
-                // If a later connect has succeeded, this one is only waiting to retransmit.
+                // If a later connect has succeeded, this socket is only waiting to retransmit its
+                // SYN.
                 Progress::Dialing { is_overdue } => {
                     if is_overdue && self.last_success.is_none_or(|at| at < first_seen) {
                         self.fail(now, Failure::Unanswered, 0, client);
@@ -199,7 +201,7 @@ impl Endpoint {
         self.has_worked |= self.open > 0;
         let has_data_since = |moment| last_data.is_some_and(|at| at > moment);
         let has_resumed = self.stall.take_if(|stall| has_data_since(stall.seen.first));
-        // A client whose old connection has come back has no reason to dial again.
+        // A client whose old connection has resumed will not dial again, so clear the failures now.
         if stalled == 0 && has_resumed.is_some_and(|stall| stall.seen.length() >= REDIAL) {
             self.failures = None;
         }
@@ -219,7 +221,7 @@ impl Endpoint {
         }
     }
 
-    /// Drops stale evidence, and says whether any is left.
+    /// Drops stale evidence. Returns whether the endpoint is still worth keeping.
     pub(super) fn expire(&mut self, now: Moment, hold: Duration) -> bool {
         let memory = MEMORY.max(hold.saturating_mul(2));
         let is_stale = |at: Moment| now.since(at) > memory;
@@ -237,12 +239,13 @@ impl Endpoint {
         self.failures.is_some() || self.stall.is_some() || self.hang_ups.is_some()
     }
 
-    /// Whether only its sockets can tell how its fault goes on, or that it has ended.
+    /// Whether only a survey of the sockets can show that the fault continues or has ended.
     pub(super) fn needs_close_watch(&self) -> bool {
         self.stall.is_some() || self.hang_ups.is_some() || self.is_local && self.failures.is_some()
     }
 
-    /// What would be lost by forgetting it. An address that a port scan touched once is worth least.
+    /// The endpoint with the lowest priority is evicted first, such as an address that a scan tried
+    /// once.
     pub(super) fn worth(&self) -> impl Ord + use<> {
         let keeps_failing = self.failures.as_ref().is_some_and(|s| s.sightings > 1);
         let is_in_use = self.open > 0 || self.stall.is_some() || self.last_success.is_some();
@@ -250,7 +253,7 @@ impl Endpoint {
     }
 }
 
-/// The order of the causes: the lower, the more a failure tells.
+/// The lower the rank, the more specific the failure.
 fn rank(failure: Failure) -> u8 {
     match failure {
         Failure::NeverSent(_) | Failure::Unreachable { .. } => 0,

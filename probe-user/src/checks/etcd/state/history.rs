@@ -1,4 +1,5 @@
-//! Every endpoint that this node reaches for, and what one of them says about another.
+//! The whole state of the check: every etcd endpoint that this node connects to, and the cases in
+//! which one endpoint's success clears another's failure.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
@@ -12,12 +13,12 @@ use super::{
 };
 use crate::base::clock::Moment;
 
-/// A cluster has a few dozen. Past this many, the least used make room.
+/// A cluster has a few dozen endpoints. Past this many, the least useful is evicted.
 const MAX_ENDPOINTS: usize = 256;
-/// A client whose IPv6 attempt failed has reached the same name over IPv4 within this.
+/// After a failed IPv6 connect, a client falls back to IPv4 within this time.
 const FALLBACK: Duration = Duration::from_millis(50);
 const PROBE_MEMORY: Duration = Duration::from_secs(180);
-/// These speak gRPC and keep their connections, so a server that hangs up on them rejects them.
+/// These gRPC clients keep their connections open, so a hang-up means that the server rejects them.
 const LASTING_CLIENTS: [&str; 2] = ["kube-apiserver", "etcdctl"];
 
 #[derive(Clone, Debug)]
@@ -32,7 +33,7 @@ pub struct History {
     /// The other programs that listen on a manifest's ports.
     pub port_holders: BTreeMap<u16, Client>,
     pub member: Member,
-    /// Those that are watched. Empty in a recording that does not say.
+    /// The watched ports. Empty when replaying a recording that does not have them.
     pub(super) ports: BTreeSet<u16>,
     pub(super) sweeps: Sweeps,
     /// Pods on etcd's ports, and when the kubelet last probed each.
@@ -60,7 +61,7 @@ impl History {
         }
     }
 
-    /// Takes in what the kernel saw. Activities must come oldest first.
+    /// Records what the kernel saw. Activities must come oldest first.
     pub(super) fn record(&mut self, activity: &Activity) {
         let address = activity.endpoint;
         match activity.happening {
@@ -120,19 +121,19 @@ impl History {
         self.excuse_hang_ups(now);
     }
 
-    /// The kubelet has connected to a pod there, which is then no endpoint of this node.
+    /// The kubelet has probed a pod at this address, so the address is not an etcd endpoint.
     pub(super) fn note_probed_pod(&mut self, address: SocketAddr, now: Moment) {
         if self.probed_pods.len() < MAX_ENDPOINTS || self.probed_pods.contains_key(&address) {
             self.probed_pods.insert(address, now);
         }
-        // A survey may have seen that connection first.
+        // A survey may already have taken the probe's connection for an endpoint.
         let is_only_surveyed = |it: &Endpoint| !it.is_local && !it.has_named_client;
         if self.endpoints.get(&address).is_some_and(is_only_surveyed) {
             self.endpoints.remove(&address);
         }
     }
 
-    /// etcd's listeners whose queue has not shrunk since the last survey.
+    /// etcd's listeners whose accept queue has not shrunk since the previous survey.
     fn unaccepted(&mut self, sockets: &Sockets) -> BTreeMap<SocketAddr, u32> {
         let before = std::mem::replace(&mut self.backlogs, sockets.backlogs.clone());
         let is_etcds = |port| {
@@ -146,7 +147,7 @@ impl History {
             .collect()
     }
 
-    /// A survey has failed, so what the last one found may no longer be true.
+    /// Called when a survey fails, since the previous survey's sockets may be stale.
     pub(super) fn forget_sockets(&mut self) {
         self.listeners = None;
         self.member.forget_connections();
@@ -166,7 +167,7 @@ impl History {
         self.endpoints.contains_key(&address) || self.probed_pods.contains_key(&address)
     }
 
-    /// The other members, as far as this node dials them.
+    /// The other members whose peer port this node dials.
     pub fn peers(&self) -> impl Iterator<Item = (&SocketAddr, &Endpoint)> + Clone {
         self.etcd_endpoints()
             .filter(|(address, it)| address.port() == PEER_PORT && !it.is_local)
@@ -178,14 +179,14 @@ impl History {
             || (self.etcd_endpoints()).any(|(_, it)| !it.is_local && it.is_in_trouble())
     }
 
-    /// False on a node that has nothing to do with etcd, which then needs no survey.
+    /// False on a node that neither runs nor uses etcd, and so needs no survey.
     pub fn has_sockets_to_watch(&self) -> bool {
         self.listeners.as_ref().is_none_or(|it| !it.is_empty())
             || !self.endpoints.is_empty()
             || !self.manifests.is_empty()
     }
 
-    /// Whether the diagnosis needs a survey that is fresh.
+    /// Whether the rules need a fresh survey at each assessment.
     pub fn needs_close_watch(&self) -> bool {
         let is_down =
             |manifest: &Manifest| !manifest.ports.iter().any(|&port| self.listens_on(port));
@@ -198,7 +199,7 @@ impl History {
                 .any(|manifest| !manifest.ports.is_empty() && is_down(manifest))
     }
 
-    /// Whether this node's etcd hangs up on a client that cannot be a health poll.
+    /// Whether this node's etcd hangs up on a real client, as opposed to a health check.
     pub fn is_client_rejected_here(&self) -> bool {
         self.endpoints
             .values()
@@ -229,7 +230,8 @@ impl History {
             .or_insert_with(|| Endpoint::new(is_local, now))
     }
 
-    /// A name such as `localhost` has an address in each family, and clients try one, then the other.
+    /// Clears the failures of the other address family after a success. A name such as `localhost`
+    /// has an address in each family, and clients try both in turn.
     fn excuse_first_choices(&mut self, success: &Activity) {
         let reached = success.endpoint;
         for (address, endpoint) in &mut self.endpoints {
@@ -246,7 +248,8 @@ impl History {
         }
     }
 
-    /// A server that has just begun to listen is repaired, though its clients still back off.
+    /// Clears the failures of a server that has just begun to listen. Its clients may still be
+    /// backing off.
     fn clear_refusals(&mut self, listener: SocketAddr) {
         let is_anywhere = listener.ip().is_unspecified();
         for (address, endpoint) in &mut self.endpoints {
@@ -258,7 +261,8 @@ impl History {
         }
     }
 
-    /// Where one connection lasts, the certificates are good, and those that end early are polls.
+    /// Clears the hang-ups of a host that has a lasting connection. That connection proves the
+    /// certificates, so the short connections are health checks.
     fn excuse_hang_ups(&mut self, now: Moment) {
         let lasting: BTreeSet<_> = self
             .endpoints

@@ -1,5 +1,4 @@
-//! Everything that can change what is known about etcd. Recordings store these, so the names of
-//! variants and fields are a format: see docs/recordings.md.
+//! Everything that can change what is known about etcd.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
@@ -12,11 +11,11 @@ use crate::base::clock::Moment;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Input {
-    /// These come oldest first.
+    /// Activities must be applied oldest first.
     Activity(Activity),
     Sockets {
         sockets: Sockets,
-        /// The inodes of a local etcd's own sockets, read only while it rejects a client.
+        /// The inodes of the local etcd's own sockets. Read only while that etcd rejects a client.
         held_by_server: BTreeSet<u32>,
     },
     /// The sockets could not be listed.
@@ -25,15 +24,15 @@ pub enum Input {
     Certificates(Vec<Certificate>),
     /// The other programs that listen on a manifest's ports.
     PortHolders(Vec<(u16, Client)>),
-    /// The kubelet has tried to connect to a pod there.
+    /// The kubelet has probed a pod at this address.
     ProbedPod(SocketAddr),
     /// `--etcd-ports`.
     Ports(BTreeSet<u16>),
-    /// What this node's member has just said of itself.
+    /// This node's member has just reported whether it has a leader.
     HasLeader(bool),
-    /// For each host that is dialled on the peer port, the address from which connections leave.
+    /// For each peer host, the source address of this node's connections to it.
     Sources(BTreeMap<IpAddr, IpAddr>),
-    /// Why the check cannot see all that it should, from now on.
+    /// The current reasons why the check is blind. They replace the earlier reasons.
     Blind(Vec<String>),
 }
 
@@ -46,7 +45,7 @@ impl History {
                 held_by_server,
             } => {
                 // etcd's HTTP gateway keeps a connection to etcd itself, made with the server's
-                // certificate. That it lasts says nothing about the certificate of a client.
+                // certificate. Ignore it, since it proves nothing about a client's certificate.
                 let connections = &mut sockets.connections;
                 connections.retain(|it| !(it.is_local && held_by_server.contains(&it.inode)));
                 self.survey(&sockets, at);

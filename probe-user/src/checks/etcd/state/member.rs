@@ -1,5 +1,5 @@
-//! This node's own member of etcd: what its manifest says of the cluster, who connects to it, and
-//! whether it has a leader.
+//! This node's own etcd member: what its manifest says of the cluster, which peers connect to it,
+//! and whether it has a leader.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::clock::{Moment, Span};
 
-/// Past this many, the one that called longest ago makes room.
+/// Past this many, a peer is evicted: the one seen longest ago, of those not connected if any.
 const MAX_CALLERS: usize = 32;
 /// The kubelet waits up to 5 minutes before it starts a crashing member again.
 const CALLER_MEMORY: Duration = Duration::from_secs(360);
-/// While it matters, the member is asked every two seconds.
+/// How long an answer about the leader stays valid. In doubt, the member is asked every 2 s.
 const ANSWER_MEMORY: Duration = Duration::from_secs(7);
 
 /// What a manifest's flags say of the cluster.
@@ -42,26 +42,26 @@ pub struct ListedMember {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PeerUrl {
     pub is_tls: bool,
-    /// A name or an address, with brackets if that is IPv6.
+    /// A name or an address. An IPv6 address has brackets.
     pub host: String,
     pub port: u16,
 }
 
-/// What is seen of the member at work.
+/// What is seen of the running member.
 #[derive(Clone, Debug, Default)]
 pub struct Member {
-    /// By the address from which they connect to the peer port.
+    /// The hosts that connect to this member's peer port, by source address.
     pub callers: BTreeMap<IpAddr, Caller>,
-    /// For each peer, the address from which connections to it leave.
+    /// For each peer host, the source address of this node's connections to it.
     pub sources: BTreeMap<IpAddr, IpAddr>,
-    /// `None` unless it has said so just now.
+    /// `None` unless the member has answered recently.
     pub leadership: Option<Leadership>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Caller {
     pub is_connected: bool,
-    /// When it last made a new connection.
+    /// When the peer last made a new connection.
     pub last_call: Option<Moment>,
     last_seen: Moment,
 }
@@ -69,12 +69,12 @@ pub struct Caller {
 #[derive(Clone, Copy, Debug)]
 pub struct Leadership {
     pub has_leader: bool,
-    /// The first and the latest of the answers that agree.
+    /// From the first to the latest of the consecutive answers that agree.
     pub seen: Span,
 }
 
 impl PeerUrl {
-    /// `None` for a name, which only etcd resolves.
+    /// `None` for a host name, which we do not resolve.
     pub fn address(&self) -> Option<SocketAddr> {
         let host = match self.host.as_str() {
             "localhost" => "127.0.0.1",
@@ -102,7 +102,7 @@ impl Member {
         self.leadership.is_some_and(|it| it.has_leader)
     }
 
-    /// For how long it has said that it has no leader.
+    /// For how long the member has reported that it has no leader.
     pub fn leaderless(&self) -> Option<Span> {
         (self.leadership.filter(|it| !it.has_leader)).map(|it| it.seen)
     }

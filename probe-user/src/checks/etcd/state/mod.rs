@@ -1,7 +1,10 @@
-//! What this node's clients experience when they reach for etcd.
+//! What this node's clients experience when they connect to etcd.
 //!
-//! The kernel reports [`Activity`] as it happens, a survey lists the [`Sockets`] that are open, and
-//! a [`History`] folds both into one [`Endpoint`] for each address and port.
+//! The kernel reports [`Activity`] as it happens, a survey lists the open [`Sockets`], and [`Etcd`]
+//! combines both into one [`Endpoint`] for each address and port.
+//!
+//! It changes only through an [`Input`] and the passing of time. It does no I/O, and imports
+//! neither `rules` nor `collect`.
 
 mod certificate;
 mod endpoint;
@@ -28,8 +31,8 @@ pub use self::recognition::is_shared_port;
 use crate::base::clock::Moment;
 use crate::base::errno::Errno;
 
-/// kubeadm's etcd answers health checks and scrapes here, without TLS and whether or not it serves
-/// clients. Such a connection says nothing about the other ports.
+/// kubeadm's etcd answers health checks and scrapes on this port, without TLS, even when it serves
+/// no clients. So a connection to it says nothing about the other ports.
 pub const HEALTH_PORT: u16 = 2381;
 
 /// The address at which a client on this host reaches a listener.
@@ -47,8 +50,8 @@ pub struct Client {
     pub name: String,
 }
 
-/// One thing that happened `count` times to connections to one endpoint. The details are those of
-/// the last time.
+/// An event that happened `count` times on connections to one endpoint. The details are from the
+/// last time.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Activity {
     pub endpoint: SocketAddr,
@@ -58,7 +61,7 @@ pub struct Activity {
     pub count: u64,
     pub client: Option<Client>,
     pub at: Moment,
-    /// The time since the connect began; zero where that was not seen.
+    /// The time since the connect began. Zero if its start was not seen.
     pub elapsed: Duration,
 }
 
@@ -71,11 +74,11 @@ pub enum Happening {
     Cancelled,
     /// The server closed or reset a connection younger than the hold.
     HungUp,
-    /// The client ended such a connection, after it had brought data.
+    /// The client closed a connection younger than the hold, after it had received data.
     Served,
-    /// A SYN or a segment was sent again.
+    /// A SYN or a data segment was retransmitted.
     Retransmitted,
-    /// A connection came to this host's peer port, from the endpoint's address.
+    /// This host's peer port accepted a connection from the endpoint's address.
     Accepted,
 }
 
@@ -83,7 +86,7 @@ pub enum Happening {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Failure {
-    /// `connect` failed before it sent anything, with the error that a route lookup gives now.
+    /// `connect` failed before it sent anything. The error is from a later route lookup.
     NeverSent(Option<Errno>),
     /// An ICMP error came back, or the next hop did not resolve.
     Unreachable {
@@ -92,7 +95,7 @@ pub enum Failure {
     },
     /// The host answered with a reset.
     Reset,
-    /// ICMP port unreachable came back. TCP itself never sends that; firewalls do.
+    /// ICMP port unreachable came back. A closed TCP port never sends that, but firewalls do.
     Rejected,
     Unanswered,
 }
@@ -102,31 +105,31 @@ pub enum Failure {
 pub struct Sockets {
     pub listeners: BTreeSet<SocketAddr>,
     pub connections: Vec<Connection>,
-    /// The listeners at which connections wait to be accepted, and how many.
+    /// The length of each accept queue that is not empty.
     #[serde(default)]
     pub backlogs: BTreeMap<SocketAddr, u32>,
     /// The addresses that have a connection to this host's peer port.
     #[serde(default)]
     pub callers: BTreeSet<IpAddr>,
-    /// Connections past the bound of a survey.
+    /// How many connections did not fit in the survey.
     pub omitted: u64,
 }
 
 /// A client's socket.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Connection {
-    /// The kernel's cookie, which is never used again.
+    /// The kernel's socket cookie, which is never reused.
     pub id: u64,
     pub inode: u32,
     pub endpoint: SocketAddr,
     pub is_local: bool,
     pub progress: Progress,
-    /// The bytes that the server's kernel has acknowledged, and those that came back.
+    /// The bytes that the server's kernel has acknowledged.
     #[serde(default)]
     pub bytes_sent: u64,
     #[serde(default)]
     pub bytes_received: u64,
-    /// Looked up only for a connection in trouble, and for the first to an endpoint on a shared port.
+    /// Looked up only for a stalled or overdue connection, and for a new endpoint on a shared port.
     pub client: Option<Client>,
 }
 
@@ -137,14 +140,14 @@ pub enum Progress {
     Dialing {
         is_overdue: bool,
     },
-    /// With the time since the server last sent data, if it ever did.
+    /// `last_data` is the time since the server last sent data, if it ever did.
     Open {
         last_data: Option<Duration>,
     },
     Stalled(Stall),
 }
 
-/// How an established connection stands still, with the bytes that wait in it.
+/// Why an established connection makes no progress.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stall {
@@ -154,7 +157,7 @@ pub enum Stall {
         tries: u8,
         silence: Duration,
     },
-    /// The server's kernel answers, but its window stays shut.
+    /// The server's kernel answers, but its receive window stays at zero.
     Unread { queued: u32 },
     /// The server's kernel acknowledges what is sent, and nothing comes back.
     Unanswered { bytes: u64 },
@@ -167,13 +170,13 @@ pub enum Stall {
 pub struct Manifest {
     #[serde(serialize_with = "crate::base::text::lossy")]
     pub path: PathBuf,
-    /// Where it points, if it is a link.
+    /// The target, if the manifest is a symbolic link.
     #[serde(serialize_with = "crate::base::text::lossy")]
     pub link: Option<PathBuf>,
     pub is_dangling: bool,
-    /// The watched ports on which it has etcd listen in the host's network. Empty if it does not say.
+    /// The watched ports on which its etcd listens in the host's network. Empty if not stated.
     pub ports: BTreeSet<u16>,
-    /// The addresses on which it has etcd listen that no link of this host has.
+    /// The listen addresses that no link of this host has.
     #[serde(default)]
     pub absent_addresses: BTreeSet<IpAddr>,
     /// The files that its flags name, and that the host lacks.
@@ -184,12 +187,13 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    /// Whether it states the port or, if it states none, its name implies it.
+    /// Whether the manifest states this port. If it states no ports, its file name decides.
     pub fn uses_port(&self, port: u16) -> bool {
         self.ports.contains(&port) || self.ports.is_empty() && self.usual_ports().contains(&port)
     }
 
-    /// The client and peer ports that its name implies: kops runs up to three etcds on a host.
+    /// The client and peer ports that the file name implies. kops runs up to three etcds on a host:
+    /// `events`, `cilium` and the main one.
     pub fn usual_ports(&self) -> &'static [u16] {
         let name = self.path.file_name().unwrap_or_default().to_string_lossy();
         if name.contains("events") {

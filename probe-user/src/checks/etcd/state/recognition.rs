@@ -1,5 +1,5 @@
-//! Which endpoints are etcd at all. A port number is only a hint: other servers use some of the
-//! same ports, and a scanner tries them all.
+//! Decides which endpoints are really etcd. A port number is only a hint: other servers use some of
+//! the same ports, and a port scanner tries them all.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::{IpAddr, SocketAddr};
@@ -9,10 +9,10 @@ use super::endpoint::MEMORY;
 use super::{Activity, Client, Endpoint, Happening, History};
 use crate::base::clock::Moment;
 
-/// Some installers put etcd here, but registries, IPFS and others use them too. 2379 and 2380 are
-/// registered for etcd, and any other port is watched because the user says that etcd is there.
+/// Some installers put etcd on these ports, but registries, IPFS and others use them too. 2379 and
+/// 2380 are registered for etcd, and any other port is watched only if the user names it.
 const SHARED_PORTS: [u16; 5] = [2381, 2382, 4001, 4002, 4003];
-/// How the names of etcd and of its usual clients begin.
+/// Prefixes of the process names of etcd and its usual clients.
 const KNOWN_CLIENTS: [&str; 7] = [
     "etcd",
     "kube-apiserver",
@@ -26,22 +26,24 @@ const KNOWN_CLIENTS: [&str; 7] = [
 const PORTS_OF_A_KNOWN_CLIENT: usize = 2;
 /// No cluster has more members than this.
 const MAX_MEMBERS: usize = 9;
-/// One round over the default ports fits. A program that then keeps to one port soon counts again.
+/// Enough for one scan of the default ports. A program that then keeps to one port soon stops
+/// counting as a scanner.
 const REMEMBERED_TRIES: usize = 8;
-/// Pairs of program and host. Past this many, the oldest makes room.
+/// The most pairs of program and host. Past this many, the oldest pair is evicted.
 const MAX_TARGETS: usize = 1024;
 
 pub fn is_shared_port(port: u16) -> bool {
     SHARED_PORTS.contains(&port)
 }
 
-/// Anyone can choose a name. So it only backs up a port, and never excuses a failure on its own.
+/// Any process can take any name. So a name is only supporting evidence, and never dismisses a
+/// failure on its own.
 pub(super) fn is_known_client(client: &Client) -> bool {
     KNOWN_CLIENTS.iter().any(|it| client.name.starts_with(it))
 }
 
 impl History {
-    /// The endpoints that are taken for etcd. The others prove neither a fault nor health.
+    /// The endpoints that count as etcd. The other endpoints prove neither a fault nor health.
     pub fn etcd_endpoints(&self) -> impl Iterator<Item = (&SocketAddr, &Endpoint)> + Clone {
         self.endpoints.iter().filter(|&(&address, endpoint)| {
             self.is_port_of_etcd(address, endpoint) && !self.is_only_swept(address, endpoint)
@@ -51,9 +53,10 @@ impl History {
     fn is_port_of_etcd(&self, address: SocketAddr, endpoint: &Endpoint) -> bool {
         let port = address.port();
         let is_in_a_manifest = self.manifests.iter().any(|it| it.uses_port(port));
-        // kops's API server reaches etcd so. A server there that turns all away is broken in any case.
+        // kops's API server uses a shared port on loopback. Any server there that hangs up on every
+        // client is broken, even if it is not etcd.
         let is_rejecting_here = address.ip().is_loopback() && endpoint.hang_ups.is_some();
-        // By default all the shared ports are watched. A user who picks among them knows where etcd is.
+        // By default all shared ports are watched. A user who picks only some knows where etcd is.
         let is_picked =
             self.ports.contains(&port) && !SHARED_PORTS.iter().all(|it| self.ports.contains(it));
         !is_shared_port(port)
@@ -71,14 +74,14 @@ impl History {
     }
 }
 
-/// What each program has tried, of the endpoints that never accepted a connection. Programs go by
-/// name, since a script starts a process for each try.
+/// Each program's connects to endpoints that never accepted a connection. Programs are keyed by
+/// name, since a script starts a new process for each connect.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Sweeps(BTreeMap<String, BTreeMap<IpAddr, Tries>>);
 
 #[derive(Clone, Debug)]
 struct Tries {
-    /// The latest first.
+    /// The ports that were tried, the latest first.
     ports: VecDeque<u16>,
     last: Moment,
 }
@@ -95,7 +98,7 @@ impl Sweeps {
         });
         tries.last = activity.at;
         let port = activity.endpoint.port();
-        // A SYN that is sent again is no new try.
+        // A retransmitted SYN is not a new try.
         if activity.happening != Happening::Retransmitted || !tries.ports.contains(&port) {
             tries.ports.push_front(port);
             tries.ports.truncate(REMEMBERED_TRIES);
@@ -107,7 +110,7 @@ impl Sweeps {
         }
     }
 
-    /// Whether it goes through the ports of `host`, or again and again through many hosts.
+    /// Whether the client scans the ports of `host`, or repeatedly scans many hosts.
     fn is_sweeping(&self, client: &Client, host: IpAddr) -> bool {
         let Some(hosts) = self.0.get(&client.name) else {
             return false;
@@ -121,7 +124,7 @@ impl Sweeps {
         ports.len() > usual || retried.nth(MAX_MEMBERS).is_some()
     }
 
-    /// A sweep must be remembered for longer than the failures that it excuses.
+    /// A scan must be remembered for longer than the failures that it explains.
     pub fn expire(&mut self, now: Moment, hold: Duration) {
         let memory = MEMORY.max(hold).saturating_mul(2);
         self.retain(|it| now.since(it.last) <= memory);

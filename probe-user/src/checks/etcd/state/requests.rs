@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Connection;
 use crate::base::clock::Moment;
 
-/// A client also sends what needs no answer, such as a window update or a cancellation.
+/// More than one, because a client also sends data that needs no answer, such as a window update.
 const UNANSWERED_SENDS: u32 = 3;
 const LONGEST_PAUSE: Duration = Duration::from_secs(12);
 
@@ -14,7 +14,7 @@ pub(super) struct Requests {
     pub first_seen: Moment,
     sent: u64,
     received: u64,
-    /// Since the server last sent anything: the surveys that found more sent, and those bytes.
+    /// How many surveys found newly sent data since the server last sent any. `bytes` is the total.
     sends: u32,
     bytes: u64,
     last_send: Moment,

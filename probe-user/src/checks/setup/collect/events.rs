@@ -1,11 +1,11 @@
-//! What the outputs are told about calls.
+//! Turns calls into the events and rows that `trace`, `top` and the history show.
 
 use crate::base::clock::Moment;
 use crate::checks::setup::state::{Call, FailedSyscall, Failure, Step, Syscall};
 use crate::contract::event::{CniStep, CniSyscall, Phase, What};
 use crate::engine::board::RunningCall;
 
-/// The start or, once it has one, the end of the call's program with this pid.
+/// The event for the program with this pid: its end if it has ended, and otherwise its start.
 pub fn step(call: &Call, pid: u32, failure: Option<&Failure>) -> Option<What> {
     let step = call.step(pid)?;
     let phase = step.ended.map_or(Phase::Start, |(at, exit)| Phase::End {

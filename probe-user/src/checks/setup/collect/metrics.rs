@@ -16,11 +16,12 @@ use strum::VariantArray;
 use crate::checks::setup::state::{FailedSyscall, Pool};
 use crate::contract::event::{CniResult, Verb};
 
-/// From a local plugin, through one that asks an agent or the API server, to one that times out.
+/// The buckets separate a local plugin, a plugin that asks an agent or the API server, and a
+/// timeout.
 const BUCKETS: [f64; 4] = [0.1, 0.5, 2.5, 15.0];
 /// Plugins past this many share the label [`OTHER`].
 const MAX_PLUGINS: usize = 12;
-/// Each histogram is seven series, so fewer pairs of plugin and verb get one of their own.
+/// Each histogram is seven series, so only this many pairs of plugin and command get their own.
 const MAX_HISTOGRAMS: usize = 6;
 const MAX_LABEL: usize = 48;
 const MAX_SYSCALL_ERRORS: usize = 48;
@@ -93,7 +94,8 @@ impl Metrics {
         metrics
     }
 
-    /// A pod needs an address from each pool, so of one family's the emptiest counts.
+    /// A pod needs an address from every pool. So for each family, the pool with the fewest free
+    /// addresses is reported.
     pub fn set_free_addresses(&mut self, pools: &[Pool]) {
         let mut fewest_free_first: Vec<_> = pools.iter().collect();
         fewest_free_first.sort_by_key(|pool| pool.free);
@@ -135,7 +137,7 @@ impl Metrics {
 
     pub fn count_call(&mut self, plugin: &str, verb: Verb, result: CniResult, took: Duration) {
         let plugin = self.register_plugin(plugin);
-        // Polls would double the number of series.
+        // Histograms for STATUS and the other commands would double the number of series.
         if matches!(verb, Verb::Add | Verb::Del | Verb::Check) {
             let mut labels = DurationLabels {
                 plugin: plugin.clone(),

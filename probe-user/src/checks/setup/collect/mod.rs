@@ -1,5 +1,8 @@
-//! The `setup` check's I/O: the kernel's records of CNI calls, the node's files, and /proc for the
-//! calls that are slow.
+//! All I/O of the `setup` check: the kernel's records of CNI calls, the node's files, the runtime's
+//! status, and /proc for slow calls. It passes them to the state as inputs, and names no cause.
+//!
+//! Every process on the host pays for a syscall hook. So the daemon attaches it only while an ADD
+//! runs, and for a while after a failure. The other commands always attach it.
 
 mod calls;
 mod events;
@@ -36,19 +39,20 @@ use crate::sys::bpf::Loader;
 use crate::sys::memory;
 use crate::sys::processes::OWN_PID_NAMESPACE;
 
-/// How long the syscall hook stays attached after an ADD, for the rest of its chain.
+/// How long the syscall hook stays attached after an ADD, to see the next plugin of the chain.
 const HOOK_AFTER_ADD: Duration = Duration::from_millis(25);
-/// And after a failure, so that the retry is seen from its first syscall.
+/// How long the syscall hook stays attached after a failure, to see the whole retry.
 const HOOK_AFTER_FAILURE: Duration = Duration::from_secs(120);
-/// Runtimes give up on a call after four minutes. One that outlives this does not keep the hook.
+/// Runtimes give up on a call after four minutes. An older ADD does not keep the hook attached.
 const LONGEST_ADD: Duration = Duration::from_secs(300);
-/// Assessments are a little over a second apart, so this is every third.
+/// Assessments are a little over a second apart, so every third assessment has a survey.
 const SURVEY_PERIOD: Duration = Duration::from_millis(2500);
 /// The check counts as blind for this long after calls went unrecorded.
 const BLIND_AFTER_OVERFLOW: Duration = Duration::from_secs(30);
-/// And this long after a plugin ran out of its sight, which outlasts the kubelet's retries.
+/// The check counts as blind for this long after a plugin ran outside our PID namespace. This is
+/// longer than the pause between the kubelet's retries.
 const BLIND_AFTER_HIDDEN_PLUGIN: Duration = Duration::from_secs(600);
-/// More than the ring holds, and few enough that a flood cannot keep a verdict from being given.
+/// More records than the ring buffer holds, but few enough that a flood cannot delay the verdict.
 const RECORDS_PER_DRAIN: usize = 20_000;
 const MAX_CALLS_PUBLISHED: usize = 100;
 
@@ -66,7 +70,7 @@ pub struct SetupWatch {
     setup: Feed<Setup>,
     /// What each running call has printed.
     outputs: HashMap<CallId, Output>,
-    /// Of the failing pods that were forgotten, how many are counted as lost.
+    /// How many evicted pods have already been added to the loss counter.
     evicted_pods: u64,
     syscalls_until: Moment,
     blind_until: Moment,
@@ -75,7 +79,7 @@ pub struct SetupWatch {
     inspections: Pace,
     resynchronizations: Pace,
     needs_resync: bool,
-    /// Whether enough calls have queued for their memory to be worth giving back.
+    /// True after a burst of calls. Their memory is released once the last call has ended.
     had_many_calls: bool,
 }
 
@@ -88,7 +92,7 @@ impl SetupWatch {
             CniPrograms::attach(loader, &context.hooks, settings.purpose == Purpose::Trace);
         if let Some(programs) = &mut programs {
             context.wakeups.when_readable(programs.descriptor())?;
-            // A kernel that refuses the hook is better known now than at the first failure.
+            // Attach now, so that a kernel that refuses the hook is reported before any pod fails.
             programs.watch_syscalls(true);
             resync::mute_old_daemons(programs);
         }
@@ -151,7 +155,7 @@ impl SetupWatch {
             }
             _ => {}
         }
-        // The history has room for a few events only, so it gets ADDs and failures.
+        // The history has room for only a few events, so it gets only ADDs and failures.
         let (is_worth_an_event, failure) = match self.setup.apply(at, Input::Process(record)) {
             Some(Change::Step) => (is_tracing, None),
             Some(Change::Began) => (is_tracing || self.is_add(id), None),
@@ -180,7 +184,7 @@ impl SetupWatch {
             .is_some_and(|call| call.request.verb == Verb::Add)
     }
 
-    /// Counts a call that has ended, and keeps the syscall hook for what may follow it.
+    /// Counts an ended call, and keeps the syscall hook attached for the next plugin or a retry.
     fn count_ended_call(&mut self, id: CallId, failure: Option<&Failure>, at: Moment) {
         let Some(call) = self.setup.calls.get(id) else {
             return;
@@ -221,7 +225,7 @@ impl SetupWatch {
         let evicted = self.setup.pods.evicted;
         self.context.losses.add(PODS, evicted - self.evicted_pods);
         self.evicted_pods = evicted;
-        // Without the programs, /proc is all there is, and it still shows a call that hangs.
+        // Without the kernel programs, /proc is the only source. It still shows a hung call.
         self.needs_resync |= lost.lifecycle + lost.processes > 0 || self.programs.is_none();
     }
 
@@ -301,7 +305,7 @@ impl Watch for SetupWatch {
         if !slow.is_empty() {
             self.inspections = self.inspections.run(now, || self.inspect(&slow));
         }
-        // A failure is worded by what the files show, so they are read at once.
+        // The node's files often explain a failing pod, so read them at once.
         if now >= self.next_survey || self.setup.pods.failing().next().is_some() {
             self.next_survey = now + SURVEY_PERIOD;
             self.survey(now);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::base::clock::{Moment, cpu_time};
 
-/// The pause after some work, as a multiple of the CPU time that it took.
+/// After some work, pause for this many times the CPU time that the work took.
 const PAUSE_PER_CPU_TIME: u32 = 100;
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
@@ -22,7 +22,7 @@ impl Pace {
         }
     }
 
-    /// Does `work` if its time has come, and returns the pace from then on.
+    /// Runs `work` if it is due, and returns the updated pace.
     #[must_use]
     pub fn run(self, now: Moment, work: impl FnOnce()) -> Self {
         if now < self.next {

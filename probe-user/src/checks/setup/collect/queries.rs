@@ -1,5 +1,5 @@
-//! Asks the runtime for its status, and finds out who holds the addresses of a full pool. Either
-//! can take seconds, so a helper does it.
+//! Asks the runtime for its status, and finds out who holds the addresses of a full pool. Both can
+//! take seconds, so they run on a separate thread.
 
 use std::io;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use crate::engine::watch::feed::Feed;
 use crate::engine::watch::helper::Helper;
 use crate::sys::root::HostRoot;
 
-/// The kubelet's own period.
+/// The kubelet asks its runtime for the status this often.
 const LONGEST_PERIOD: Duration = Duration::from_secs(5);
 
 pub struct SlowQueries(Helper<Query, Vec<Input>>);
@@ -44,7 +44,7 @@ impl SlowQueries {
         Helper::start("runtime", period, move |query| worker.ask(query)).map(Self)
     }
 
-    /// Gives `setup` the reply that has come, and asks again when it is time.
+    /// Applies the worker's reply to `setup`, if there is one, and sends the next query when due.
     pub fn exchange(&mut self, setup: &mut Feed<Setup>, now: Moment) {
         if let Some((at, inputs)) = self.0.reply() {
             for input in inputs {
@@ -70,7 +70,7 @@ impl SlowQueries {
 impl Worker {
     fn ask(&mut self, query: Query) -> Vec<Input> {
         let root = &self.root;
-        // The socket's path is the kubelet's, which may see other mounts than we do.
+        // The socket's path is as the kubelet sees it, and the kubelet may have other mounts.
         let kubelets = query.kubelet.and_then(|pid| HostRoot::of_process(pid).ok());
         let sockets = kubelets.as_ref().unwrap_or(root);
         let status = query.endpoint.map(|endpoint| {

@@ -1,4 +1,4 @@
-//! Compares the running calls with /proc.
+//! Keeps the running calls in step with /proc, and looks up what the slow calls wait for.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -11,13 +11,16 @@ use crate::base::clock::Moment;
 use crate::checks::setup::state::{Action, Call, CallId, Input, Record};
 use crate::contract::event::Verb;
 
-/// A call of this age is looked into.
+/// A call is inspected in /proc once it has run this long.
 const SLOW: Duration = Duration::from_secs(1);
-/// How many ADDs are looked into, and how many other calls.
+/// The most ADDs that are inspected at a time. Other commands have the same limit, separately.
 const MAX_INSPECTED: usize = 6;
 
-/// What a daemon from an earlier call runs would pass for plugins, and some already have. So the
-/// records until now go too; the calls that still run are then found in /proc.
+/// Mutes the daemons that earlier calls left running. They inherited the `CNI_*` variables, so
+/// their children would be mistaken for plugins.
+///
+/// The waiting records may already have that mistake, so they are dropped. The calls that still run
+/// are then found in /proc.
 pub(super) fn mute_old_daemons(programs: &mut CniPrograms) {
     let mut daemons = HashSet::new();
     for CniProcess {
@@ -38,7 +41,7 @@ pub(super) fn mute_old_daemons(programs: &mut CniPrograms) {
 }
 
 impl SetupWatch {
-    /// The slow calls that deserve a look.
+    /// The oldest slow calls, up to the limit.
     pub(super) fn slow_calls(&self, now: Moment) -> Vec<CallId> {
         let age = SLOW.min(self.context.settings.hold / 2);
         let oldest = |adds: bool| {
@@ -71,12 +74,12 @@ impl SetupWatch {
         }
     }
 
-    /// Makes up for records that were never made or were lost.
+    /// Finds the starts and exits that have no record, because it was lost or never made.
     pub(super) fn resynchronize(&mut self) {
         let all: Vec<_> = self.setup.calls.iter().map(|(id, _)| id).collect();
         self.forget_dead_processes(&all);
         let found = running::find().unwrap_or_default();
-        // Some of them started during the search, and their records are waiting.
+        // Some processes started during the search of /proc, and their records are waiting.
         self.drain();
         let steps = self
             .setup
@@ -115,7 +118,7 @@ impl SetupWatch {
             if programs.follow(pid, call, output).is_err() {
                 self.context.losses.add(PROCESSES, 1);
             }
-            // From here on its exit is reported.
+            // The kernel now reports this process's exit, but the process may already be gone.
             if !running::is_alive(pid, at) {
                 return programs.unfollow(pid, call);
             }
@@ -141,7 +144,8 @@ impl SetupWatch {
         }
     }
 
-    /// A process whose exit went unseen must not pass for a hung one, nor its pid's next owner.
+    /// Forgets processes whose exit was missed. Otherwise a dead process, or the next owner of its
+    /// pid, would look like a hung plugin.
     fn forget_dead_processes(&mut self, calls: &[CallId]) {
         let steps = |&id| {
             self.setup
@@ -156,7 +160,7 @@ impl SetupWatch {
             .flat_map(steps)
             .filter(|(_, step)| !running::is_alive(step.pid, step.started));
         let dead: Vec<_> = dead.map(|(id, step)| (id, step.pid)).collect();
-        // An exit is recorded before /proc shows it.
+        // An exit is recorded before /proc shows it, so read the waiting records first.
         self.drain();
         for (id, pid) in dead {
             if self

@@ -28,13 +28,14 @@ pub struct Surveyor {
     flags: CniSettings,
     scan: ProcessScan,
     runtimes: Vec<Settings>,
-    /// One for each way in which the runtime may read its settings.
+    /// The folders to read, for each way in which the runtime may interpret its settings.
     folders: Vec<Folders>,
     /// Why /proc hides the host's processes.
     blindness: Option<String>,
-    /// The latest kubelet, and where it reaches its runtime.
+    /// The most recently seen kubelet, and its runtime's socket.
     kubelet: Option<(Process, Endpoint)>,
-    /// These processes read their settings once, and so do we.
+    /// The pid and start time of each process whose settings were read. A process reads its
+    /// settings only at its start, so we read them once for each process.
     settings_of: Vec<(u32, Duration)>,
 }
 
@@ -63,8 +64,8 @@ impl Surveyor {
         &self.root
     }
 
-    /// `search_path` is the last seen `CNI_PATH`. Without a kubelet or flanneld, files are read
-    /// only if they `are_wanted`.
+    /// `search_path` is the last seen `CNI_PATH`. Without a kubelet or flanneld, the files are read
+    /// only if `are_wanted` is true.
     pub fn survey(&mut self, search_path: Option<&str>, are_wanted: bool) -> Survey {
         let scan = self.scan.running();
         let failure = scan.as_ref().err().map(ToString::to_string);
@@ -118,7 +119,7 @@ impl Surveyor {
                 folders,
             )
         };
-        // Where the runtime's choice is not known, a fault must be one in every case.
+        // If the runtime's folders are uncertain, take the candidate with the fewest faults.
         let readings = self.folders.iter().map(|folders| read(&self.root, folders));
         let Some((files, folders)) = readings.min_by_key(|(files, _)| files.faults()) else {
             return found;
@@ -139,7 +140,7 @@ impl Surveyor {
     fn endpoint_of(&mut self, kubelet: &Process) -> Endpoint {
         self.kubelet.take_if(|(known, _)| known != kubelet);
         let (_, endpoint) = self.kubelet.get_or_insert_with(|| {
-            // Its own view holds its files even where it runs in a container.
+            // Read through the kubelet's own root, since it may run in a container.
             let files = HostRoot::of_process(kubelet.pid).unwrap_or_else(|_| self.root.clone());
             let endpoint = endpoint::of_kubelet(&files, &kubelet.name, &kubelet.arguments());
             (kubelet.clone(), endpoint)
@@ -150,7 +151,7 @@ impl Surveyor {
     fn read_settings(&mut self, kubelet: Option<&Process>, runtimes: &[&Process]) {
         let processes = runtimes.iter().copied().chain(kubelet);
         let processes: Vec<_> = processes.map(|it| (it.pid, it.started)).collect();
-        // The settings of a process that has ended still hold for its next start.
+        // Keep the settings of a process that has ended: its next start will use the same.
         let has_ended = (runtimes.is_empty() && !self.runtimes.is_empty())
             || (kubelet.is_none() && self.kubelet.is_some());
         if processes != self.settings_of && !has_ended {
@@ -167,7 +168,7 @@ impl Surveyor {
         }
     }
 
-    /// The folders of plugins `are_exact` if a call has named them.
+    /// `are_exact` is true if the plugin folders come from the `CNI_PATH` of a real call.
     fn files(
         &self,
         root: &HostRoot,
@@ -208,8 +209,8 @@ impl Surveyor {
         }
     }
 
-    /// The kubelet's files, where ours may be a container's own, an empty folder, or the host's
-    /// without the mounts below it. Any other `--host-root` was meant, and is believed.
+    /// The kubelet's root, if our root may be wrong: a container's own, an empty folder, or the
+    /// host's without its submounts. Any other `--host-root` is taken as intended.
     fn kubelets_root(&self, kubelet: &Process) -> Option<HostRoot> {
         if self.is_default_root && processes::shares_our_mounts(kubelet.pid) {
             return None;
@@ -220,7 +221,7 @@ impl Surveyor {
     }
 }
 
-/// Those that the kubelet's socket is named after, or else all.
+/// The runtimes whose name is in the kubelet's socket path. If there is none, all runtimes.
 fn in_use<'a>(runtimes: &[&'a Process], endpoint: Option<&Endpoint>) -> Vec<&'a Process> {
     let socket = endpoint
         .filter(|it| it.is_stated)
@@ -234,7 +235,7 @@ fn in_use<'a>(runtimes: &[&'a Process], endpoint: Option<&Endpoint>) -> Vec<&'a 
         .collect()
 }
 
-/// The file that flannel's plugin is told to read, or else the one that flanneld is told to write.
+/// Reads the subnet file that flannel's plugin uses, or else the file that flanneld writes.
 fn subnet_file(
     root: &HostRoot,
     network: Option<&Network>,

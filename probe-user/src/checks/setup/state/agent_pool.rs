@@ -1,4 +1,4 @@
-//! What the node shows of a pool that an agent keeps, as opposed to host-local's folder.
+//! What the node shows of an address pool that a network agent manages instead of host-local.
 
 use std::net::IpAddr;
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::AddressRange;
 
-/// An agent keeps this many for itself that no device holds, such as Cilium's for its ingress.
+/// An agent reserves up to this many addresses that no device holds, as Cilium does for ingress.
 const RESERVED: u64 = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,7 +31,7 @@ pub enum AgentPool {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     pub ranges: Vec<IpNet>,
-    /// Without the host's own addresses, and those that other nodes have borrowed.
+    /// Excludes the host's own addresses, and addresses that other nodes have borrowed.
     pub size: u64,
     pub held: u64,
 }

@@ -7,6 +7,7 @@ use super::{Request, SyscallLog, Wait, file_name, proxy};
 use crate::base::clock::{Moment, Span};
 use crate::contract::event::{Exit, SyscallName, Verb};
 
+/// The most processes of one call that are followed at a time.
 const MAX_STEPS: usize = 32;
 
 #[derive(Clone, Debug)]
@@ -15,23 +16,22 @@ pub struct Call {
     /// The plugin first, and each parent before its children.
     steps: Vec<Step>,
     pub syscalls: SyscallLog,
-    /// Of the error that its plugin printed.
+    /// The `message` and `code` of the error that the plugin printed.
     pub message: Option<String>,
     pub code: Option<u64>,
     /// Known only for the oldest of the slow calls.
     pub wait: Option<Wait>,
-    /// Whether the first step is no plugin, but a delegate that had outlived its plugin when it
-    /// was found. No runtime waits for it.
+    /// True if the first process is a delegate whose plugin was already gone when we found it. No
+    /// runtime waits for such a call.
     pub is_stray: bool,
 }
 
-/// A process of a call.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     pub pid: u32,
     /// `None` for the plugin that the runtime ran.
     pub parent: Option<u32>,
-    /// The path given to exec. `None` for a copy of its parent, such as a subshell.
+    /// The path given to exec. `None` for a fork that has not run exec, such as a subshell.
     pub path: Option<String>,
     pub verb: Verb,
     pub started: Moment,
@@ -67,7 +67,7 @@ impl Call {
         self.first().name().unwrap_or_default()
     }
 
-    /// The proxy of its environment, if its last connect went there.
+    /// The proxy from the plugin's environment, if the last connect went to it.
     pub fn used_proxy(&self) -> Option<&str> {
         let target = self.syscalls.last_connect()?.parse().ok()?;
         let mut proxies = self.request.proxies.iter().map(String::as_str);
@@ -78,7 +78,7 @@ impl Call {
         now.since(self.first().started)
     }
 
-    /// From the plugin's start to its end, or only its start while it runs.
+    /// From the plugin's start to its end. While the plugin runs, both ends are its start.
     pub fn time(&self) -> Span {
         let Step { started, ended, .. } = *self.first();
         Span {
@@ -87,7 +87,7 @@ impl Call {
         }
     }
 
-    /// The latest process of that pid.
+    /// The latest process with this pid.
     pub fn step(&self, pid: u32) -> Option<&Step> {
         self.steps.iter().rfind(|step| step.pid == pid)
     }
@@ -96,7 +96,7 @@ impl Call {
         self.steps.iter().filter(|step| step.ended.is_none())
     }
 
-    /// Since when the plugin has been gone, and only processes that it started have been left.
+    /// When the plugin ended and left only its descendants running.
     pub fn orphaned_at(&self) -> Option<Moment> {
         let ended = self.first().ended.map(|(at, _)| at);
         ended.or(self.is_stray.then_some(self.first().started))
@@ -106,7 +106,7 @@ impl Call {
         self.orphaned_at().is_some()
     }
 
-    /// The process that the others wait for, as far as is known.
+    /// The blocked process that the others wait for, as far as is known.
     pub fn waiter(&self) -> &Step {
         let inspected = self.wait.as_ref().and_then(|wait| self.step(wait.pid));
         inspected
@@ -120,13 +120,13 @@ impl Call {
         chain.filter_map(Step::name).map(String::from).collect()
     }
 
-    /// Whether the step is a plugin, not a helper such as `iptables` or `sleep`.
+    /// Whether the process is a CNI plugin, not a tool such as `iptables` or `sleep`.
     pub fn is_plugin(&self, step: &Step) -> bool {
         step.parent.is_none() || step.path.iter().any(|path| self.request.is_plugin(path))
     }
 
-    /// Whether work for the pod is still going on. What a plugin leaves behind of its own accord
-    /// is a daemon, unless it is a delegate of a call that failed.
+    /// Whether work for the pod still goes on. After a success, any process that is left is a
+    /// daemon. After an error only delegates count, and after a kill every process counts.
     pub fn is_unfinished(&self) -> bool {
         match self.first().ended {
             None => true,
@@ -145,7 +145,8 @@ impl Call {
         chain
     }
 
-    /// The process where a failure began: each step down is the last delegate that failed.
+    /// The process where the failure began, found by following the last failed delegate at each
+    /// level.
     pub fn origin_of_failure(&self) -> &Step {
         let has_failed = |step: &Step| step.ended.is_some_and(|(_, exit)| exit != Exit::SUCCESS);
         let failed_child = |parent: &&Step| {
@@ -158,7 +159,7 @@ impl Call {
         descent.take(MAX_STEPS).last().unwrap_or(self.first())
     }
 
-    /// Returns whether there was room.
+    /// Adds a child process. Returns false if there was no room.
     pub(super) fn fork(&mut self, parent: u32, pid: u32, started: Moment) -> bool {
         if self.running().any(|step| step.pid == pid) {
             return true;
@@ -181,13 +182,13 @@ impl Call {
         true
     }
 
-    /// Returns whether the process has become another program of the call.
+    /// Returns whether a child process has become a new program of the call.
     pub(super) fn exec(&mut self, pid: u32, path: String, verb: Option<Verb>) -> bool {
         self.syscalls.found(SyscallName::Exec, &path);
         let Some(step) = self.steps.iter_mut().rfind(|step| step.pid == pid) else {
             return false;
         };
-        // A plugin that execs its real program keeps its name; a launcher gives way to the plugin.
+        // A plugin that execs another program keeps its name. A launcher takes the plugin's name.
         let is_plugin = |path: &String| self.request.is_plugin(path);
         if step.path.iter().any(is_plugin) || (step.parent.is_none() && !is_plugin(&path)) {
             return false;
@@ -205,7 +206,8 @@ impl Call {
         };
         step.ended = Some((at, exit));
         let is_program = step.path.is_some();
-        // Those of a delegate are kept, to be known as harmless when it fails one day.
+        // Forget the failed syscalls of a tool that succeeded. A delegate's are kept, so that they
+        // are learned as harmless.
         let is_helper =
             step.parent.is_some() && step.path.iter().any(|it| !self.request.is_plugin(it));
         if is_helper && exit == Exit::SUCCESS {
@@ -230,7 +232,7 @@ impl Call {
 }
 
 impl Step {
-    /// A plugin is named by its path, since several may be links to one program.
+    /// The name comes from the exec path, since several plugins may be links to one binary.
     pub fn name(&self) -> Option<&str> {
         self.path.as_deref().map(file_name)
     }

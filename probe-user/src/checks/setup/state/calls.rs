@@ -6,34 +6,36 @@ use super::{Action, Call, CallId, Failure, Record, Request, Wait};
 use crate::base::clock::Moment;
 use crate::contract::event::Verb;
 
+/// The most running calls. The rest are counted as lost, under `cni_processes`, and the check is
+/// blind.
 const MAX_CALLS: usize = 8192;
 
 #[derive(Debug, Default)]
 pub struct Calls {
     running: BTreeMap<CallId, Call>,
-    /// The `CNI_PATH` of the latest ADD for a pod, or of any ADD until there is one.
+    /// The `CNI_PATH` of the latest ADD for a pod. Until a pod is seen, any ADD sets it.
     pub search_path: Option<String>,
     /// Set once a kubelet is seen, whose runtime names the pod in every call.
     pub(super) expects_pods: bool,
 }
 
-/// What a record meant for its call.
+/// What a record changed in its call.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
     /// One of the call's programs has started or ended.
     Step,
     /// The runtime has run a plugin.
     Began,
-    /// That plugin has ended, with this failure if any.
+    /// The plugin that the runtime ran has ended, with this failure if any.
     Concluded(Option<Box<Failure>>),
     /// There was no room for the call or the process.
     Overflowed,
-    /// The process has outlived its call.
+    /// The process belongs to no known call, as when it has outlived its call.
     Unwanted,
 }
 
 impl Calls {
-    /// The oldest first.
+    /// The running calls, the oldest first.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (CallId, &Call)> {
         self.running.iter().map(|(id, call)| (*id, call))
     }
@@ -48,7 +50,8 @@ impl Calls {
         calls.filter(|call| call.request.verb == Verb::Add && !call.is_orphaned())
     }
 
-    /// Leaves it to the caller to tell a plugin's start and end from other steps.
+    /// Returns `Change::Program` for the plugin's own start and end too. The caller tells them
+    /// apart.
     pub(super) fn apply(&mut self, record: &Record) -> Option<Change> {
         let &Record {
             at,
@@ -90,8 +93,8 @@ impl Calls {
         }
     }
 
-    /// Forgets a process whose exit was never reported. Without its plugin a call has no verdict,
-    /// so all of it goes.
+    /// Forgets a process whose exit was never reported. If that process is the plugin, the call's
+    /// result is unknown, so the whole call is forgotten.
     pub(super) fn forget(&mut self, id: CallId, pid: u32) {
         if pid == id.pid() {
             self.running.remove(&id);
@@ -101,7 +104,8 @@ impl Calls {
         }
     }
 
-    /// Forgets what was orphaned before `moment`: once a pod has started, it is in nobody's way.
+    /// Forgets the calls that were orphaned by `moment`. A pod has started since, so they block
+    /// nothing.
     pub(super) fn forget_orphans(&mut self, moment: Moment) {
         self.running
             .retain(|_, call| call.orphaned_at().is_none_or(|at| at > moment));
@@ -113,8 +117,9 @@ impl Calls {
         }
     }
 
-    /// Another engine on the node has folders of its own. So has a daemon, such as Multus, that
-    /// runs plugins while the runtime's call for the same sandbox waits.
+    /// Whether to take `CNI_PATH` from this request. Another container engine has its own folders.
+    /// So has a daemon such as Multus, which runs plugins during the runtime's ADD for the same
+    /// sandbox.
     fn has_new_search_path(&self, request: &Request) -> bool {
         // Podman gives a container's name as both its namespace and its pod.
         let parts = request.pod.as_deref().map(|pod| pod.split_once('/'));

@@ -1,4 +1,4 @@
-//! One pod's run of failures.
+//! The consecutive failures of one pod.
 
 use std::time::Duration;
 
@@ -7,14 +7,15 @@ use crate::base::clock::Moment;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct FailingPod {
-    /// When its first attempt began.
+    /// When the pod's first attempt began.
     pub first_attempt: Moment,
-    /// Its failures since any pod last started, and when the first of them ended.
+    /// How often this pod has failed since any pod last started. `since` is when the first of those
+    /// failures ended.
     pub attempts: u32,
     pub since: Moment,
-    /// The time between its last two failures.
+    /// The time between the pod's last two failures.
     pub retry_gap: Duration,
-    /// Whether another pod has started while this one failed as it does now.
+    /// Whether another pod has started while this pod kept failing in the same way.
     pub is_outlived: bool,
     pub latest: Failure,
 }
@@ -38,7 +39,7 @@ impl FailingPod {
     pub(super) fn again(self, mut latest: Failure) -> Self {
         let earlier = self.latest;
         let is_unexplained = |it: &Failure| it.message.is_none() && it.syscalls.is_empty();
-        // The syscall hook can miss a call. What it saw of the same failure still holds.
+        // The syscall hook can miss a call. Keep the details of the same failure from before.
         if is_unexplained(&latest)
             && (&earlier.plugin, earlier.exit) == (&latest.plugin, latest.exit)
         {
@@ -46,11 +47,11 @@ impl FailingPod {
             latest.syscalls.clone_from(&earlier.syscalls);
             latest.hint.clone_from(&earlier.hint);
         }
-        // A daemon such as Multus ran the earlier call on behalf of this one.
+        // A daemon such as Multus ran the earlier call from within the latest call.
         if latest.time.first < earlier.time.first && latest.plugin != earlier.plugin {
             latest.chain.extend(earlier.chain.iter().cloned());
         }
-        // A new kind of failure is not excused by what was known of the old one.
+        // A different failure starts afresh: other pods' earlier starts say nothing about it.
         if self.is_outlived && !is_unexplained(&earlier) && !latest.is_like(&earlier) {
             return Self::new(latest);
         }
@@ -67,8 +68,8 @@ impl FailingPod {
         }
     }
 
-    /// Another pod, whose setup began at `began`, has started. One that was already under way when
-    /// this pod first failed says nothing about that failure.
+    /// Records that another pod, whose setup began at `began`, has started. A setup that began
+    /// before this pod first failed says nothing about the failure.
     pub(super) fn note_other_start(&mut self, began: Moment) {
         if self.since <= began {
             self.is_outlived = true;

@@ -15,25 +15,26 @@ pub struct Failure {
     pub verb: Verb,
     pub pod: String,
     pub plugin: String,
-    /// The programs from the plugin down to the one that failed first, or that waited.
+    /// The programs from the plugin down to the program that failed first, or was waiting when
+    /// killed.
     pub chain: Vec<String>,
     pub time: Span,
     pub exit: Exit,
     pub message: Option<String>,
     pub hint: Option<Hint>,
-    /// The few that explain it, the best first.
+    /// The few failed syscalls that explain the failure, the most relevant first.
     pub syscalls: Vec<FailedSyscall>,
-    /// Where it last connected, unless its message or failed syscalls say more. A connect that does
-    /// not block reports its failure elsewhere.
+    /// The address of the last connect, unless the message or the failed syscalls say more. A
+    /// non-blocking connect does not return its error, so it is never among the failed syscalls.
     pub last_connect: Option<String>,
-    /// The proxy of its environment, if its last connect went there.
+    /// The proxy from the plugin's environment, if the last connect went to it.
     pub proxy: Option<String>,
-    /// What it was last seen to wait for.
+    /// What the call was last seen to wait for.
     pub obstacle: Option<Obstacle>,
 }
 
 impl Failure {
-    /// `None` unless the call's plugin has ended badly. `tolerated` holds the failed syscalls of
+    /// `None` unless the call's plugin has failed. `harmless_syscalls` holds the failed syscalls of
     /// successful calls.
     pub(super) fn of(call: &Call, tolerated: &HashSet<FailedSyscall>) -> Option<Self> {
         let (last, exit) = call
@@ -73,7 +74,7 @@ impl Failure {
         })
     }
 
-    /// The pool that its message calls empty.
+    /// The pool that has no address left, according to the message.
     pub fn empty_pool(&self) -> Option<EmptyPool> {
         match self.hint {
             Some(Hint::NoAddress(pool)) => Some(pool),
@@ -81,14 +82,14 @@ impl Failure {
         }
     }
 
-    /// Whether the program that failed first is one whose only work is to give out addresses.
+    /// Whether the program that failed first is an IPAM plugin.
     pub fn began_in_allocator(&self) -> bool {
         let is_allocator =
             |it: &str| ["host-local", "whereabouts"].contains(&it) || it.contains("ipam");
         self.chain.last().is_some_and(|it| is_allocator(it))
     }
 
-    /// Whether the two say the same, but for ids, addresses and numbers.
+    /// Whether two failures are the same, apart from ids, addresses and numbers.
     pub fn is_like(&self, other: &Self) -> bool {
         (&self.plugin, self.exit) == (&other.plugin, other.exit) && self.gist().eq(other.gist())
     }
@@ -104,14 +105,15 @@ impl Failure {
     }
 }
 
-/// The failed syscalls of `call` that may explain its failure. If its message names some, only those.
+/// The failed syscalls of `call` that may explain its failure. If `message` names the targets of
+/// some, only those syscalls are returned.
 pub(super) fn telling_syscalls(
     call: &Call,
     message: Option<&str>,
     tolerated: &HashSet<FailedSyscall>,
 ) -> Vec<FailedSyscall> {
     let sandbox = &call.request.sandbox;
-    // A plugin looks for what it saved about the sandbox, and a new one has nothing.
+    // Plugins look for saved state of the sandbox, which a new sandbox never has.
     let is_new_sandbox = |failed: &FailedSyscall| {
         failed.errno == Errno(libc::ENOENT)
             && !sandbox.is_empty()

@@ -1,4 +1,4 @@
-//! Failures that keep no one pod from starting: DELs, and the ADDs that came before the present ones.
+//! Failures beside the pods' current ADDs: failed DELs, and the earlier kinds of failed ADD.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,14 +8,14 @@ use crate::base::clock::Moment;
 
 const MAX_KINDS: usize = 8;
 const MAX_UNDELETED: usize = 256;
-/// The kubelet tries a DEL again well within this.
+/// The kubelet retries a failed DEL well within this time.
 const RETRY_DUE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default)]
 pub struct FailureLog {
-    /// Each kind of failed ADD since a pod last started, the earliest first, and how often it came.
+    /// Each kind of failed ADD since a pod last started, with its count, the earliest first.
     pub kinds: Vec<(Failure, u32)>,
-    /// By plugin and pod: DELs that have failed since that plugin last had one succeed.
+    /// By plugin and pod: the DELs that have failed since the plugin's last successful DEL.
     undeleted: BTreeMap<(String, String), FailingPod>,
 }
 

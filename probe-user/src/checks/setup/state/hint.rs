@@ -1,7 +1,7 @@
-//! What a plugin's message suggests.
+//! What a plugin's error message suggests.
 //!
-//! Plugins repeat a pod's name and annotations in their errors, so whoever can create a pod can
-//! write part of a message. A hint is therefore no fact: the rules must confirm it.
+//! Plugins repeat a pod's name and annotations in their errors, so anyone who can create a pod can
+//! write part of a message. The rules must therefore confirm a hint before they trust it.
 
 use super::{AddressRange, FailedSyscall, file_name};
 use crate::base::plugins::FLANNEL_SUBNET_FILE;
@@ -49,7 +49,7 @@ const AWAITS_CONTROLLER: &str = "waiting for annotation";
 
 const SUBNET_FILE: &str = "subnet.env";
 const MISSING_PLUGIN: &str = "failed to find plugin";
-/// Cilium's plugin quotes its own agent after this.
+/// Cilium's plugin quotes its agent's error after these words. That quote is not a pod's text.
 const CILIUMS_AGENT: &str = "postIpamFailure \"";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,13 +60,13 @@ pub enum Hint {
     BridgeAddress,
     /// The plugin rejects something that the pod has asked for.
     BadRequest,
-    /// flannel's subnet file, at this path, is of no use.
+    /// flannel's subnet file, at this path, is missing or unusable.
     SubnetFile(String),
     MissingPlugin(String),
     NoAddress(EmptyPool),
 }
 
-/// The pool that a message calls empty.
+/// The pool that has no address left, according to a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum EmptyPool {
     HostLocal(AddressRange),
@@ -75,7 +75,7 @@ pub enum EmptyPool {
 }
 
 impl Hint {
-    /// The first that fits. Words that are part of the pod's name suggest nothing.
+    /// The first hint that matches. Words that also occur in the pod's name are ignored.
     pub(super) fn of(message: &str, syscalls: &[FailedSyscall], pod: &str) -> Option<Self> {
         let own_words = unquoted(&message.replace(CILIUMS_AGENT, " "));
         let (whole, lowered) = (message.to_lowercase(), own_words.to_lowercase());
@@ -87,7 +87,7 @@ impl Hint {
         if says("already has an ip address") {
             return Some(Self::BridgeAddress);
         }
-        // A pod that writes this itself only takes the blame.
+        // Quoted text counts here: a pod that injects these words only gets itself blamed.
         if BAD_REQUEST.iter().any(|it| has(&whole, it)) && !whole.contains(AWAITS_CONTROLLER) {
             return Some(Self::BadRequest);
         }
@@ -130,14 +130,14 @@ fn missing_plugin(message: &str) -> Option<&str> {
     name.chars().all(is_plain).then_some(name)
 }
 
-/// The message without what it has in quotes or brackets, which is where plugins repeat their input.
+/// The message without the text in quotes or brackets, where plugins repeat their input.
 fn unquoted(message: &str) -> String {
     let (mut kept, mut closer, mut previous) = (String::new(), None, ' ');
     for character in message.chars() {
         match (closer, character) {
             (Some(end), _) if character == end && previous != '\\' => closer = None,
             (Some(_), _) => {}
-            // After a letter it is an apostrophe, or ends a quotation whose start was left out.
+            // A quote mark after a letter is an apostrophe, or closes a quote whose start was cut.
             (None, '"' | '\'' | '`') if !previous.is_alphanumeric() => closer = Some(character),
             (None, '(') => closer = Some(')'),
             (None, '[') => closer = Some(']'),

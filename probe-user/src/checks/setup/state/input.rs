@@ -1,5 +1,4 @@
-//! Everything that can change what is known about pod setup. Recordings store these, so the names
-//! of variants and fields are a format: see docs/recordings.md.
+//! Everything that can change what is known about pod setup.
 
 use serde::{Deserialize, Serialize};
 
@@ -13,23 +12,23 @@ use crate::base::clock::Moment;
 #[serde(rename_all = "snake_case")]
 pub enum Input {
     Process(Record),
-    /// This process of a call is gone, and its exit was never reported.
+    /// The process with this pid is gone, but its exit was never reported.
     Vanished(#[serde(with = "call_id")] CallId, u32),
     Waits(#[serde(with = "call_id")] CallId, Wait),
     Survey(Box<Survey>),
     Runtime(Endpoint, Answer),
     /// When the oldest of the runtime's sandboxes began.
     OldestSandbox(Moment),
-    /// Those of a full pool.
+    /// The leases of a full pool.
     Leases(Pool, Vec<Lease>),
     AgentPool(AgentPool),
-    /// Why the check cannot see all that it should, from now on.
+    /// The current reasons why the check is blind. They replace the earlier reasons.
     Blind(Vec<String>),
 }
 
 impl Setup {
-    /// Returns what a process's record meant for its call. A call that has ended stays readable
-    /// until the next input.
+    /// Applies an input, and returns what a process's record changed in its call. A call that has
+    /// ended stays readable until the next input.
     pub fn take(&mut self, at: Moment, input: Input) -> Option<Change> {
         self.release_ended();
         match input {

@@ -11,33 +11,33 @@ use crate::base::clock::Moment;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Installation {
-    /// When all this was read.
+    /// When the survey was made.
     pub surveyed: Option<Moment>,
-    /// One that has just ended is kept, since it is probably being restarted.
+    /// A kubelet that has just ended is kept, since it is probably being restarted.
     pub kubelet: Option<Service>,
-    /// Since when no kubelet has run, if one did before.
+    /// When the kubelet was found to be gone. `None` if a kubelet runs, or never ran.
     pub kubelet_ended: Option<Moment>,
     pub runtime: Option<Service>,
     pub endpoint: Option<Endpoint>,
     pub flanneld: Option<Service>,
-    /// `None` while nothing here has a use for it.
+    /// `None` if the files were not read, because nothing on this host starts pods.
     pub config: Option<Noticed<Config>>,
     /// Where plugins were looked for.
     pub program_folders: Vec<PathBuf>,
     pub unusable_programs: Option<Noticed<Vec<UnusableProgram>>>,
     pub subnet_fault: Option<Noticed<SubnetFault>>,
     pub shadowed: Option<Noticed<ShadowedNetwork>>,
-    /// The pools of the network that pods get unless they ask for another.
+    /// The pools of the default pod network.
     pub pools: Vec<Pool>,
-    /// The node's pod range, where only host-local's error has told it.
+    /// The node's pod range, if host-local's error message is the only source for it.
     pub learned_range: Option<AddressRange>,
-    /// Looked for only while a plugin complains of it.
+    /// Looked for only while a plugin's error mentions the bridge's address.
     pub stale_bridge: Option<StaleBridge>,
-    /// Why processes cannot be looked for.
+    /// Why the host's processes cannot be listed.
     pub blind: Option<String>,
 }
 
-/// The pods' bridge has an address, and not the gateway of their pool.
+/// The pods' bridge has an address that is not the gateway of their pool.
 #[derive(Clone, Debug, PartialEq)]
 pub struct StaleBridge {
     pub name: String,
@@ -45,7 +45,7 @@ pub struct StaleBridge {
     pub gateway: IpAddr,
 }
 
-/// A state that is read afresh, and when it was first found so.
+/// A state that each survey reads again, and since when it has been unchanged.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Noticed<T> {
     pub since: Moment,
@@ -63,20 +63,20 @@ pub struct Service {
 #[serde(rename_all = "snake_case")]
 pub enum Config {
     Valid(Network),
-    /// The runtime would reject the file that it takes first.
+    /// The runtime would reject the file that it picks.
     Invalid {
         #[serde(serialize_with = "crate::base::text::lossy")]
         file: PathBuf,
         fault: String,
     },
-    /// `ignored` holds a few files whose names the runtime passes over.
+    /// There is no configuration file. `ignored` lists a few files with other extensions.
     Absent {
         #[serde(serialize_with = "crate::base::text::lossy")]
         folder: PathBuf,
         #[serde(serialize_with = "crate::base::text::lossy")]
         ignored: Vec<PathBuf>,
     },
-    /// We could not look, for this reason.
+    /// We could not read the configuration, for this reason.
     Unreadable(String),
 }
 
@@ -86,35 +86,35 @@ pub struct Network {
     pub file: PathBuf,
     #[serde(default)]
     pub name: String,
-    /// What the runtime runs, in order.
+    /// The plugins that the runtime runs, in order.
     pub plugins: Vec<String>,
-    /// What those are known to run.
+    /// The programs that the plugins are known to run in turn.
     pub delegates: Vec<String>,
     /// flannel's `subnetFile`.
     #[serde(serialize_with = "crate::base::text::lossy")]
     pub subnet_file: Option<PathBuf>,
-    /// Set if its addresses come from host-local.
+    /// Set if the network's addresses come from host-local.
     pub pool: Option<PoolConfig>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UnusableProgram {
     pub name: String,
-    /// The file of that name, if there is one, and what is wrong with it.
+    /// The program's file, if it exists, and what is wrong with it.
     #[serde(serialize_with = "crate::base::text::lossy")]
     pub broken: Option<(PathBuf, ProgramFault)>,
-    /// A usual folder that has it, and in which the runtime does not look.
+    /// A usual plugin folder that has the program, but that the runtime does not search.
     #[serde(default, serialize_with = "crate::base::text::lossy")]
     pub elsewhere: Option<PathBuf>,
 }
 
-/// The cluster's own network, whose file sorts after one that gives out other addresses.
+/// The cluster's network, which the runtime ignores because another file sorts first.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ShadowedNetwork {
     #[serde(serialize_with = "crate::base::text::lossy")]
     pub file: PathBuf,
     pub plugin: String,
-    /// What shows that it is in use on this node.
+    /// The evidence that this network is in use on the node.
     pub sign_of_life: String,
 }
 
@@ -139,7 +139,7 @@ pub struct SubnetFault {
     pub path: PathBuf,
     /// The rest of a sentence that starts with the path.
     pub fault: String,
-    /// Some readers accept such a file, so only a failed call proves that it matters.
+    /// True if the file may still work, so that only a failed call proves the fault.
     pub needs_proof: bool,
 }
 

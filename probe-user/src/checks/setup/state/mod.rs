@@ -1,5 +1,8 @@
-//! What is known about pod setup: the calls that run, how earlier ones ended, and what the node
-//! has installed.
+//! What is known about pod setup: the running calls, how earlier calls ended, and what the node has
+//! installed.
+//!
+//! It changes only through an [`Input`] and the passing of time. It does no I/O, and imports
+//! neither `rules` nor `collect`.
 
 mod agent_pool;
 mod call;
@@ -46,7 +49,7 @@ pub use self::undone::UndoneSandboxes;
 pub use self::wait::{Obstacle, Owner, Wait};
 use crate::base::clock::Moment;
 
-/// It runs beside the network's plugin, and succeeds on a node where nothing else does.
+/// This plugin runs beside the network's own, and succeeds even when the network is broken.
 pub const LOOPBACK: &str = "loopback";
 
 #[derive(Debug, Default)]
@@ -55,10 +58,10 @@ pub struct Setup {
     pub pods: Pods,
     pub installation: Installation,
     pub runtime: Option<RuntimeStatus>,
-    /// The runtime's last process, while none runs.
+    /// The runtime's last process. Set only while no runtime runs.
     pub ended_runtime: Option<Noticed<Service>>,
     pub full_pool: Option<FullPool>,
-    /// Known only while a plugin calls it empty.
+    /// Known only while a plugin reports that the pool has no address left.
     pub agent_pool: Option<AgentPool>,
     /// When a full pool was last found to have room again.
     pub pool_repaired: Option<Moment>,
@@ -90,7 +93,7 @@ impl Setup {
         })
     }
 
-    /// Failures from before a repair of the node's files say nothing about the node as it is now.
+    /// Takes in a new survey. After a repair of the node's files, earlier failures are forgotten.
     fn apply_survey(&mut self, found: Installation) {
         if found.is_repair_of(&self.installation) {
             self.pods.clear_failures();
@@ -136,7 +139,8 @@ impl Setup {
         }
     }
 
-    /// The agent's pool that a plugin calls empty. The node's own comes before one of Whereabouts.
+    /// The agent's pool that a plugin reports as exhausted. The node's own pool is preferred to a
+    /// pool of Whereabouts.
     pub fn pool_to_count(&self) -> Option<EmptyPool> {
         let pools = self.pods.failing().filter_map(|it| it.latest.empty_pool());
         pools
@@ -144,7 +148,7 @@ impl Setup {
             .max()
     }
 
-    /// Lets time pass.
+    /// Confirms pod starts and forgets stale entries, as of `now`.
     pub fn advance(&mut self, now: Moment) {
         self.release_ended();
         self.pods.advance(&self.calls, now);
@@ -162,7 +166,7 @@ fn file_name(path: &str) -> &str {
     path.rsplit_once('/').map_or(path, |(_, name)| name)
 }
 
-/// The namespace of `namespace/name`. A container that is no pod shares one with nothing else.
+/// The namespace of `namespace/name`. A container that is not a pod counts as its own namespace.
 pub fn namespace_of(pod: &str) -> &str {
     pod.split_once('/').map_or(pod, |(namespace, _)| namespace)
 }

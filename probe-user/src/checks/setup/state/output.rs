@@ -7,8 +7,9 @@ use super::Action;
 use crate::base::text::printable;
 
 const MAX_OUTPUT: usize = 8 * 1024;
+/// A plugin's message is cut to this many characters.
 const MAX_MESSAGE: usize = 600;
-/// The longest escape that a cut can split: a surrogate pair.
+/// The longest JSON escape that truncation can split: a surrogate pair.
 const LONGEST_ESCAPE: usize = 12;
 /// How many opening braces are tried as the start of the error.
 const MAX_STARTS: usize = 32;
@@ -29,7 +30,7 @@ struct Error {
 
 impl Output {
     pub fn push(&mut self, bytes: &[u8]) {
-        // The error comes last, so it may replace chatter that left it no room.
+        // The error is printed last, so drop earlier output if it leaves no room for the error.
         if self.0.len() + bytes.len() > MAX_OUTPUT && bytes.starts_with(b"{") {
             self.0.clear();
         }
@@ -37,7 +38,7 @@ impl Output {
         self.0.extend(bytes.iter().take(room));
     }
 
-    /// The `msg` and `details` of a CNI error, or else a line of plain words.
+    /// The `msg` and `details` of a CNI error, or else the last line if that is plain text.
     pub fn message(&self) -> Option<String> {
         let text = String::from_utf8_lossy(&self.0);
         let message = error_in(&text)
@@ -46,7 +47,7 @@ impl Output {
         Some(printable(without_request(&message), MAX_MESSAGE)).filter(|it| !it.is_empty())
     }
 
-    /// All that is kept of it.
+    /// The error's message and code. Nothing else of the output is kept.
     pub fn error(&self) -> Action {
         Action::Error {
             message: self.message(),
@@ -81,7 +82,7 @@ fn error_in(text: &str) -> Option<Error> {
     })
 }
 
-/// Multus quotes the whole request, its input included, on either side of the cause.
+/// Strips the request, which Multus quotes before and after the cause, with its stdin.
 fn without_request(message: &str) -> &str {
     let cause = message
         .split_once(" ERRORED: ")
@@ -96,14 +97,14 @@ fn parse(text: &str) -> Option<Error> {
     Error::deserialize(&mut serde_json::Deserializer::from_str(text)).ok()
 }
 
-/// Closes an error that was cut off inside a string.
+/// Parses an error that was truncated inside a string, by closing the string and the object.
 fn parse_cut(text: &str) -> Option<Error> {
     (0..=LONGEST_ESCAPE)
         .filter_map(|dropped| text.get(..text.len().checked_sub(dropped)?))
         .find_map(|kept| parse(&format!("{kept}\"}}")))
 }
 
-/// Refuses anything that could be the plugin's input or environment, echoed.
+/// The last line, unless the output could be an echo of the plugin's stdin or environment.
 fn plain_line(text: &str) -> Option<String> {
     let line = text.lines().map(str::trim).rfind(|line| !line.is_empty())?;
     (line.contains(' ') && !text.contains(['{', '"', '='])).then(|| line.into())

@@ -1,7 +1,7 @@
-//! Which pods have started, and which keep failing to.
+//! Which pods have started, and which keep failing to start.
 //!
-//! Only an ADD starts a pod, and one that succeeds is not yet a started pod: the runtime may go on
-//! to the next plugin of a chain, and that one may fail.
+//! Only an ADD starts a pod, but one successful ADD is not enough: the runtime may go on to the
+//! next plugin of the chain, which may fail.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::time::Duration;
@@ -14,11 +14,13 @@ use super::{
 use crate::base::clock::{Moment, Span};
 use crate::contract::event::Verb;
 
-/// The runtime starts the next plugin of a chain well within this.
+/// The runtime starts the next plugin of a chain well within this time.
 const CHAIN_GAP: Duration = Duration::from_secs(2);
-/// The kubelet retries every 10 to 15 s, so a pod that failed once and not again is gone.
+/// The kubelet retries every 10 to 15 s. A pod with no second failure in this time was deleted.
 const RETRY_DUE: Duration = Duration::from_secs(60);
+/// A pod that was retried is forgotten this long after its last failure.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(180);
+/// The most failing pods that are followed. The rest are counted as lost, under `cni_pods`.
 const MAX_PODS: usize = 512;
 const MAX_SUCCESSES: usize = 64;
 const MAX_TOLERATED: usize = 256;
@@ -27,28 +29,29 @@ const NOT_UNDERSTOOD: [u64; 2] = [1, 4];
 
 #[derive(Debug, Default)]
 pub struct Pods {
-    /// By pod. A plugin whose STATUS fails keeps all pods from starting, and is here too.
+    /// By pod name. A plugin whose STATUS fails blocks all pods, and has an entry here too.
     failing: BTreeMap<String, FailingPod>,
     /// Sandboxes whose ADDs have all succeeded so far, the oldest first.
     starting: VecDeque<Start>,
-    /// Failures that successful ADDs have had too, and so explain nothing.
+    /// Failed syscalls that were also seen in successful ADDs, and so explain no failure.
     tolerated: HashSet<FailedSyscall>,
-    /// Once a call has named a pod, those that name none are another engine's.
+    /// True once calls are known to name their pod. A call without a pod is then from another
+    /// container engine, such as Podman.
     has_seen_pod: bool,
-    /// The latest ADDs and DELs that succeeded, each shorter than the one before it.
+    /// Recent successful ADDs and DELs. Each entry took less time than the entry before it.
     successes: VecDeque<Span>,
     pub last_start: Option<Start>,
-    /// The latest start in another namespace than that of `last_start`.
+    /// The latest start in a different namespace from `last_start`.
     last_start_elsewhere: Option<Start>,
-    /// When the latest ADD of a network's plugin began, whatever came of it.
+    /// When the latest ADD began, successful or not. ADDs of `loopback` do not count.
     pub last_attempt: Option<Moment>,
-    /// The first failure that no start has followed, even if its pod is gone.
+    /// The time of the first failure since a pod last started, even if the failed pod is gone.
     pub doubted_since: Option<Moment>,
-    /// The latest failure of a pod that went on to start.
+    /// The latest failure of a pod that later started.
     pub last_overcome: Option<Failure>,
     pub log: FailureLog,
     pub undone: UndoneSandboxes,
-    /// A pod that the kubelet retries counts once.
+    /// How many pods have started. A pod that the kubelet retries counts once.
     pub started: u64,
     pub slowest: Duration,
     /// How many failing pods were forgotten for lack of room.
@@ -68,7 +71,7 @@ impl Pods {
         self.failing.values()
     }
 
-    /// When the setup began of each pod that has started, unless another plugin is yet run for it.
+    /// When setup began for each pod whose ADDs have all succeeded, but whose chain may continue.
     pub fn unconfirmed_starts(&self, calls: &Calls) -> impl Iterator<Item = Moment> {
         let idle = self.starting.iter().filter(|start| !start.goes_on(calls));
         idle.map(|start| start.time.first)
@@ -79,24 +82,23 @@ impl Pods {
         starts.find(|start| namespace_of(&start.pod) != namespace)
     }
 
-    /// When the latest call ended that took at least `length`, and succeeded.
+    /// When the latest successful call that took at least `length` ended.
     pub fn last_success_taking(&self, length: Duration) -> Option<Moment> {
         let success = self.successes.iter().rfind(|it| it.length() >= length)?;
         Some(success.last)
     }
 
-    /// A kubelet's runtime names the pod in every call.
+    /// Called once a kubelet is seen, since its runtime names the pod in every call.
     pub(super) fn expect_names(&mut self) {
         self.has_seen_pod = true;
     }
 
-    /// Takes note of a call that has begun.
     pub(super) fn begin(&mut self, call: &Call, calls: &Calls) {
         self.has_seen_pod |= call.request.pod.is_some();
         if call.request.verb == Verb::Add && call.plugin() != LOOPBACK && !self.is_foreign(call) {
             self.last_attempt = self.last_attempt.max(Some(call.first().started));
         }
-        // A DEL ends the sandbox's chain, unless it is a plugin's way to undo a failing ADD.
+        // A DEL ends the sandbox's chain, unless a plugin runs it to clean up during an ADD.
         if call.request.verb == Verb::Del {
             self.confirm(|start| start.sandbox == call.request.sandbox && !start.goes_on(calls));
             if let Some(pod) = &call.request.pod {
@@ -106,7 +108,7 @@ impl Pods {
         }
     }
 
-    /// Takes note of a call whose plugin has ended, and says how it failed if it did.
+    /// Records a call whose plugin has ended. Returns its failure, if any.
     pub(super) fn conclude(&mut self, call: &Call) -> Option<Failure> {
         let failure = Failure::of(call, &self.tolerated);
         if failure.is_none() && matches!(call.request.verb, Verb::Add | Verb::Del) {
@@ -137,12 +139,12 @@ impl Pods {
         failure
     }
 
-    /// The failed syscalls that may be what keeps a running call from ending.
+    /// The failed syscalls that may explain why a running call does not end.
     pub fn suspect_syscalls(&self, call: &Call) -> Vec<FailedSyscall> {
         telling_syscalls(call, None, &self.tolerated)
     }
 
-    /// Counts the pods whose chains have ended well, and forgets failures that are not retried.
+    /// Counts the pods whose chains have succeeded, and forgets failures that are not retried.
     pub(super) fn advance(&mut self, calls: &Calls, now: Moment) {
         self.confirm(|start| now.since(start.time.last) >= CHAIN_GAP && !start.goes_on(calls));
         self.log.advance(now);
@@ -162,7 +164,7 @@ impl Pods {
         });
     }
 
-    /// Drops the failures so far, once what caused them is seen to be repaired.
+    /// Forgets all failures. Called when their cause is seen to be repaired.
     pub(super) fn clear_failures(&mut self) {
         self.failing.clear();
     }
@@ -229,8 +231,8 @@ impl Pods {
         self.failing.insert(key, pod);
     }
 
-    /// Forgets the pod that began to fail soonest after another. Those left still cover the whole
-    /// time without a pause, from the oldest on, and so outlast the hold.
+    /// Evicts the pod whose first failure is closest to the previous pod's. The remaining pods
+    /// still cover the whole outage without a gap, so it still lasts for the hold.
     fn thin_out(&mut self) {
         let mut pods: Vec<_> = self
             .failing
@@ -250,7 +252,8 @@ impl Pods {
         let (over, open): (VecDeque<_>, _) = self.starting.drain(..).partition(is_over);
         self.starting = open;
         for start in over {
-            // Without the plugin that has just failed it, the pod has not started.
+            // If the plugin that just failed for this pod has not succeeded, the pod has not
+            // started.
             let is_partial =
                 self.failing
                     .get(&start.pod)

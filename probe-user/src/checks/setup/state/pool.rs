@@ -29,7 +29,7 @@ pub struct PoolConfig {
 pub struct AddressRange {
     pub first: IpAddr,
     pub last: IpAddr,
-    /// No pod gets this one.
+    /// Never given to a pod.
     pub gateway: IpAddr,
 }
 
@@ -40,12 +40,12 @@ pub struct LeaseFolder {
     /// From flannel's subnet file, if the network uses the node's ranges.
     pub node_subnets: Vec<IpNet>,
     pub leased: Vec<IpAddr>,
-    /// Those of the network's bridge. Read only while a plugin complains of them.
+    /// The addresses of the network's bridge. Read only while a plugin's error mentions them.
     #[serde(default)]
     pub bridge_addresses: Vec<IpAddr>,
 }
 
-/// One set of ranges, as its folder of leases shows it now.
+/// One set of ranges, with the free addresses that its lease folder shows.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pool {
     pub network: String,
@@ -58,7 +58,7 @@ pub struct Pool {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lease {
     pub address: IpAddr,
-    /// The id of the sandbox that it was given to.
+    /// The id of the sandbox that holds the lease.
     pub sandbox: String,
     pub has_pod: bool,
 }
@@ -69,12 +69,12 @@ pub struct FullPool {
     pub pool: Pool,
     pub leases: Vec<Lease>,
     pub read: Span,
-    /// For how long some lease has had no pod. A pod that starts or ends has such a moment too.
+    /// For how long some lease has had no pod. This is briefly true when any pod starts or ends.
     pub leak: Option<Span>,
 }
 
 impl AddressRange {
-    /// With host-local's defaults. It refuses a subnet of fewer than four addresses.
+    /// The range that host-local uses by default. It refuses a subnet of fewer than four addresses.
     pub fn of_subnet(subnet: IpNet) -> Option<Self> {
         let (first, last) = match subnet.trunc() {
             _ if subnet.prefix_len() + 2 > subnet.max_prefix_len() => return None,
@@ -124,8 +124,8 @@ impl fmt::Display for AddressRange {
 }
 
 impl LeaseFolder {
-    /// `reported` are the ranges that host-local itself has found empty. Where no file holds the
-    /// node's range, it is `learned` from those.
+    /// `reported` are the ranges that host-local's errors call exhausted. If no file has the node's
+    /// range, it is taken from those errors and kept in `learned`.
     pub(super) fn pools(
         &self,
         mut reported: impl Iterator<Item = AddressRange>,
@@ -134,7 +134,7 @@ impl LeaseFolder {
         let subnets = self.node_subnets.iter().copied();
         let mut node_ranges: Vec<_> = subnets.filter_map(AddressRange::of_subnet).collect();
         if self.config.uses_node_ranges && node_ranges.is_empty() {
-            // A range that is not full in this folder is another network's.
+            // A reported range that is not full in this folder belongs to another network.
             *learned = reported
                 .find(|&it| it.size() > 0 && self.pool(vec![it]).free == 0)
                 .or(*learned);
@@ -145,7 +145,7 @@ impl LeaseFolder {
         sets.map(|ranges| self.pool(ranges)).collect()
     }
 
-    /// The bridge plugin refuses a bridge that has another IPv4 address than the gateway.
+    /// The bridge plugin refuses a bridge whose IPv4 address is not the gateway.
     pub(super) fn stale_bridge(&self, pools: &[Pool]) -> Option<StaleBridge> {
         let ranges = pools.iter().flat_map(|pool| &pool.ranges);
         let gateways = Vec::from_iter(ranges.map(|it| it.gateway).filter(IpAddr::is_ipv4));

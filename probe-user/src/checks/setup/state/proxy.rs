@@ -1,4 +1,4 @@
-//! The proxy in a plugin's environment. Its credentials go no further than this file.
+//! The proxy in a plugin's environment. The credentials in its URL are dropped here.
 
 use std::net::SocketAddr;
 
@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 pub fn is_at(proxy: &str, target: SocketAddr) -> bool {
     match proxy.parse::<SocketAddr>() {
         Ok(address) => address == target,
-        // Its name is not looked up, and its port must then be none that an API server has.
+        // The proxy's name is not resolved, so match by port, unless an API server uses that port.
         Err(_) => {
             proxy.ends_with(&format!(":{}", target.port())) && ![443, 6443].contains(&target.port())
         }

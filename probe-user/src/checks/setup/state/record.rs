@@ -47,8 +47,8 @@ pub enum Action {
     },
     Exit(Exit),
     Syscall(Syscall),
-    /// It wrote this to the runtime. That may echo secrets, so it never becomes an input: the watch
-    /// gathers it, and passes on only the `Error` in it.
+    /// Bytes that the plugin wrote to the runtime. They may contain secrets, so they never become
+    /// an input: the collector buffers them, and passes on only the `Error`.
     #[serde(skip)]
     Output(Vec<u8>),
     /// The error that the plugin printed before it failed.
@@ -66,9 +66,9 @@ pub struct Request {
     pub pod: Option<String>,
     /// The container id, which is new at each attempt to start a pod.
     pub sandbox: String,
-    /// The folders of plugins, with colons between them.
+    /// `CNI_PATH`: the plugin folders, separated by colons.
     pub search_path: String,
-    /// Those in its environment, as `host:port`.
+    /// The proxies in the plugin's environment, as `host:port`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub proxies: Vec<String>,
 }
@@ -107,7 +107,7 @@ impl Request {
         })
     }
 
-    /// Whom the call is for: a pod, or else a container.
+    /// A name for what the call sets up: the pod, or else the container.
     pub fn beneficiary(&self) -> String {
         match &self.pod {
             Some(pod) => pod.clone(),

@@ -1,4 +1,4 @@
-//! What the container runtime says when it is asked for its status, as the kubelet asks it.
+//! The container runtime's answer to the CRI `Status` request, which the kubelet also sends.
 
 use std::mem::discriminant;
 use std::path::PathBuf;
@@ -12,28 +12,28 @@ use crate::base::clock::{Moment, Span};
 pub struct Endpoint {
     #[serde(serialize_with = "crate::base::text::lossy")]
     pub socket: PathBuf,
-    /// False for a default, which is believed only once something has answered there.
+    /// False for a default path, which is trusted only once a runtime has answered there.
     pub is_stated: bool,
 }
 
-/// Each text is printable.
+/// The runtime's answer. Each text has been through `printable`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
     Ready,
-    /// It runs, but has no pod network, for this reason.
+    /// The runtime runs, but has no pod network, for this reason.
     NetworkNotReady(String),
-    /// It says that it cannot run containers.
+    /// The runtime says that it cannot run containers.
     NotReady(String),
     /// The socket is gone, or nothing listens on it.
     Unreachable(String),
-    /// It accepted the connection, and said nothing.
+    /// The runtime did not answer before the timeout.
     Silent,
-    /// It refused us or the request. So does a healthy runtime that is too old for that request.
+    /// The runtime refused us or the request, as does a healthy runtime that is too old for it.
     Refused(String),
 }
 
-/// The latest answer, and for how long the runtime has given that kind.
+/// The latest answer, and for how long the runtime has given answers of that kind.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RuntimeStatus {
     pub endpoint: Endpoint,
@@ -65,7 +65,7 @@ impl RuntimeStatus {
 }
 
 impl Answer {
-    /// Whether the runtime has told its status, good or bad.
+    /// Whether the runtime has reported a status, good or bad.
     pub fn is_status(&self) -> bool {
         matches!(
             self,

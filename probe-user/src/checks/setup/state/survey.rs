@@ -15,17 +15,17 @@ use crate::base::clock::Moment;
 const KUBELET_RESTART: Duration = Duration::from_secs(90);
 const OUT_OF_SIGHT: &str = "the kubelet has CNI files that are not visible here; mount the host's / with the mounts below it, and name it with --host-root";
 
-/// It holds what was parsed of each file, and never a file's text, which may hold credentials.
+/// One reading of the node. It never holds a file's text, which may contain credentials.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Survey {
     pub kubelet: Option<(Service, Endpoint)>,
     pub runtimes: Vec<Service>,
     pub flanneld: Option<Service>,
-    /// Why processes cannot be looked for.
+    /// Why the host's processes cannot be listed.
     pub blind: Option<String>,
-    /// `None` while nothing here has a use for them.
+    /// `None` if the files were not read, because nothing on this host starts pods.
     pub files: Option<Files>,
-    /// The same files as the kubelet sees them, if ours have a fault and may not be the host's.
+    /// The files as the kubelet sees them. Read only if our view has a fault and may be wrong.
     pub kubelets_files: Option<Files>,
     /// Where plugins were looked for.
     #[serde(serialize_with = "crate::base::text::lossy")]
@@ -48,7 +48,7 @@ pub struct SubnetReading {
     #[serde(serialize_with = "crate::base::text::lossy")]
     pub path: PathBuf,
     pub on_host: SubnetState,
-    /// Read where no plugin uses the file. Under Canal it never leaves flanneld's container.
+    /// The file inside flanneld's container. Read only if no plugin uses it, as under Canal.
     pub in_flanneld: Option<SubnetState>,
 }
 
@@ -61,7 +61,7 @@ pub enum SubnetState {
     Quoted {
         line: usize,
     },
-    /// We could not look.
+    /// We could not read the file, which proves no fault.
     Unreadable(String),
     Invalid(String),
 }
@@ -133,7 +133,7 @@ impl Files {
         self.faults().contains(&true)
     }
 
-    /// Each hides those after it, so these compare in order.
+    /// The faults, the most serious first, so that comparing two arrays finds the worse files.
     pub fn faults(&self) -> [bool; 4] {
         [
             self.config.network().is_none(),
@@ -163,7 +163,7 @@ impl Files {
     }
 }
 
-/// Of several runtimes, the one that the kubelet's socket is named after.
+/// Picks the runtime whose name is in the kubelet's socket path, or else the first.
 fn runtime_at(endpoint: &Endpoint, runtimes: Vec<Service>) -> Option<Service> {
     let socket = endpoint.socket.to_string_lossy();
     runtimes

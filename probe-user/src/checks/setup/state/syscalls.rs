@@ -1,4 +1,4 @@
-//! Tells the failed syscalls that explain a failure from those that every call has.
+//! Separates the failed syscalls that explain a failed call from those that healthy calls have too.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -12,7 +12,7 @@ use crate::contract::event::SyscallName;
 const MAX_FAILED: usize = 12;
 const MAX_OPEN_FILES: usize = 3;
 
-/// Where loaders, C libraries and the Go runtime look for what is optional.
+/// Optional files that loaders, C libraries and the Go runtime look for.
 const OPTIONAL: &[&str] = &[
     "/dev/tty",
     "/etc/ld.so.",
@@ -34,7 +34,7 @@ const OPTIONAL: &[&str] = &[
     "/var/run/nscd/",
 ];
 
-/// What Python looks for beside itself, wherever it lies.
+/// Files that Python looks for at startup, in folders near its own binary.
 const PYTHON_LANDMARKS: &[&str] = &[
     "Setup.local",
     "os.py",
@@ -53,11 +53,11 @@ pub struct FailedSyscall {
 /// What one call's syscalls have shown so far.
 #[derive(Clone, Debug, Default)]
 pub struct SyscallLog {
-    /// Failures that nothing has made up for, by pid, the latest last.
+    /// Failed syscalls that no later success has cancelled, each with its pid, the latest last.
     failed: VecDeque<(u32, FailedSyscall)>,
-    /// Where a library was last sought in vain. The loader then asks whether that folder exists.
+    /// The folder where a library was last not found. The loader next checks if that folder exists.
     library_folder: Option<(u32, String)>,
-    /// The latest opens, by pid and descriptor: they name the file of a `flock` or a `setns`.
+    /// The latest opened files, by pid and descriptor, to name the file of a `flock` or a `setns`.
     opened: VecDeque<((u32, i32), String)>,
     last_connect: Option<String>,
 }
@@ -104,7 +104,7 @@ impl SyscallLog {
                     self.library_folder = folder.map(|(folder, _)| (pid, folder.into()));
                 }
                 if !is_loader && !failure.is_routine() {
-                    // A search that finds nothing is one failure, not one for each folder.
+                    // A search through several folders counts as one failure.
                     self.failed
                         .retain(|(_, earlier)| !earlier.is_like(&failure));
                     push_bounded(&mut self.failed, (pid, failure), MAX_FAILED);
@@ -113,8 +113,8 @@ impl SyscallLog {
         }
     }
 
-    /// A success makes up for failures on the same file: it was made, or found further along a
-    /// search path. Opening a file does not make up for failing to lock it.
+    /// A success cancels earlier failures on the same file name: the file was created, or found
+    /// later in a search path. A successful open does not cancel a failed lock.
     pub(super) fn found(&mut self, name: SyscallName, target: &str) {
         self.failed.retain(|(_, failure)| {
             let was_sought = failure.errno == Errno(libc::ENOENT) || failure.name == name;
@@ -127,7 +127,7 @@ impl SyscallLog {
         self.failed.retain(|(by, _)| *by != pid);
     }
 
-    /// The latest first.
+    /// The failed syscalls, the latest first.
     pub fn failed(&self) -> impl Iterator<Item = &FailedSyscall> {
         self.failed.iter().rev().map(|(_, failure)| failure)
     }
@@ -138,7 +138,7 @@ impl SyscallLog {
 }
 
 impl FailedSyscall {
-    /// Whether healthy programs meet this all the time.
+    /// Whether healthy programs get this error all the time.
     pub fn is_routine(&self) -> bool {
         let is_runtime_part = ["-linux-gnu", "/python3"]
             .iter()

@@ -1,4 +1,4 @@
-//! Pods whose sandbox gets its network and is taken down again, each time that the kubelet tries.
+//! Pods whose sandbox gets its network and is then torn down, each time that the kubelet tries.
 //!
 //! The runtime fails after its ADD, so every call succeeds and no pod starts. A short Job makes the
 //! same calls, but only once: the next Job's pod has another name.
@@ -9,11 +9,12 @@ use std::time::Duration;
 use super::Start;
 use crate::base::clock::Moment;
 
-/// A sandbox that outlives this has started its pod.
+/// A sandbox that lasts this long has settled: its pod has really started.
 const SETTLED_AFTER: Duration = Duration::from_secs(10);
 /// The kubelet waits 10 to 15 s after it has failed to make a sandbox.
 const SHORTEST_BACK_OFF: Duration = Duration::from_secs(5);
-/// It replaces a sandbox that has died without waiting. That counts once it has gone on for this long.
+/// The kubelet replaces a dead sandbox at once. Such quick replacements count as retries once they
+/// have gone on for this long.
 const LONGEST_BURST: Duration = Duration::from_secs(60);
 const RETRY_DUE: Duration = Duration::from_secs(60);
 const MAX_PODS: usize = 512;
@@ -31,13 +32,13 @@ pub struct UndoneSandboxes {
 #[derive(Debug)]
 struct Attempts {
     first: Moment,
-    /// The latest sandbox, when it got its network, and when it lost it.
+    /// The id of the latest sandbox. `added` and `torn_down` are the times of its ADD and DEL.
     sandbox: String,
     added: Moment,
     undone: Option<Moment>,
-    /// Whether the attempts have come as a kubelet's retries do.
+    /// Whether the timing of the attempts matches the kubelet's retries.
     is_retried: bool,
-    /// Whether such a retry was undone too.
+    /// Whether the sandbox of a retry was torn down too.
     is_stuck: bool,
 }
 
@@ -47,13 +48,13 @@ impl UndoneSandboxes {
         stuck.map(|(pod, _)| pod.as_str())
     }
 
-    /// How many pods are stuck since whose first attempt no other pod has settled.
+    /// How many stuck pods made their first attempt after the last sandbox settled.
     pub fn stuck_since_last_start(&self) -> usize {
         let is_recent = |it: &&Attempts| it.is_stuck && self.last_settled < Some(it.first);
         self.attempts.values().filter(is_recent).count()
     }
 
-    /// Takes note of a sandbox that has its network. Returns whether that was a retry.
+    /// Records a sandbox that has got its network. Returns whether the kubelet is retrying the pod.
     pub(super) fn added(&mut self, start: &Start) -> bool {
         let (sandbox, added) = (start.sandbox.clone(), start.time.last);
         if let Some(attempts) = self.attempts.get_mut(&start.pod) {
@@ -65,7 +66,7 @@ impl UndoneSandboxes {
             return attempts.is_retried;
         }
         self.last_new_pod = Some(added);
-        // In a flood of short Jobs, only those that the kubelet has retried are worth keeping.
+        // A flood of short Jobs fills the map. Drop the ended pods that were never retried.
         if self.attempts.len() == MAX_PODS {
             self.attempts
                 .retain(|_, it| it.is_retried || it.undone.is_none());
@@ -102,7 +103,7 @@ impl UndoneSandboxes {
                 false
             }
             None => true,
-            // That stuck pods were deleted does not show that the next one can start.
+            // Deleting stuck pods proves no repair, so keep them until a new pod is tried.
             Some(undone) => {
                 now.since(undone) < RETRY_DUE || (it.is_stuck && self.last_new_pod < Some(undone))
             }

@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wait {
-    /// The process of the call that waits; the others wait for it.
+    /// The blocked process. The call's other processes wait for it.
     pub pid: u32,
     pub obstacle: Obstacle,
 }
 
-/// In the order of how much each explains, the most first.
+/// What blocks a process. The variants are ordered with the most informative first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Obstacle {
@@ -19,9 +19,9 @@ pub enum Obstacle {
         path: String,
         holder: Option<Owner>,
     },
-    /// By a signal or a debugger.
+    /// Stopped by a signal or a debugger.
     Stopped,
-    /// In an uninterruptible sleep, as on a dead mount, in this function of the kernel.
+    /// In uninterruptible sleep in this kernel function, as on a dead mount.
     Kernel {
         function: String,
         path: Option<String>,
@@ -32,13 +32,13 @@ pub enum Obstacle {
     },
     /// Opening, reading or writing a FIFO or a device.
     File(String),
-    /// It computes.
+    /// Running on a CPU.
     Busy,
-    /// It sleeps, on nothing that has a name.
+    /// Sleeping, on nothing that we can identify.
     Unknown,
 }
 
-/// A process outside the call.
+/// The process outside the call that holds the lock or serves the socket.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Owner {
     pub pid: u32,
@@ -47,7 +47,7 @@ pub struct Owner {
 }
 
 impl Obstacle {
-    /// The lock or the socket, which other calls may wait for as well.
+    /// The lock's path or the socket's address, which other calls may also be waiting for.
     pub fn shared_thing(&self) -> Option<&str> {
         match self {
             Self::Lock { path: name, .. } | Self::Socket { address: name, .. } => Some(name),

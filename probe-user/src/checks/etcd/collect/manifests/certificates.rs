@@ -9,7 +9,7 @@ use crate::sys::root::HostRoot;
 
 const MAX_SIZE: u64 = 256 * 1024;
 
-/// Those that can be read. A file that is also named as a key is left alone.
+/// The certificates that can be read. A file that is also named as a key is not opened.
 pub fn read(root: &HostRoot, files: &[NamedFile], now: Timestamp) -> Vec<Certificate> {
     let holds_key = |file: &NamedFile| {
         files
@@ -29,7 +29,7 @@ pub fn read(root: &HostRoot, files: &[NamedFile], now: Timestamp) -> Vec<Certifi
     files.iter().filter_map(certificate).collect()
 }
 
-/// A chain is as good as its first certificate, and a bundle of authorities as its best.
+/// A chain expires with its first certificate, and a CA bundle with its longest-lived certificate.
 fn expiry(file: &[u8], role: Role) -> Option<Timestamp> {
     let blocks = Pem::iter_from_buffer(file).map_while(Result::ok);
     let mut dates = blocks.filter_map(|block| {
@@ -47,7 +47,7 @@ mod tests {
 
     use super::*;
 
-    /// Self-signed, for one day and for ten years. Their keys were thrown away.
+    /// Two self-signed certificates, valid for one day and for ten years. Their keys were deleted.
     const BUNDLE: &str = include_str!("bundle.pem");
 
     #[test]

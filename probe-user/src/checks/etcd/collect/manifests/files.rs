@@ -17,6 +17,7 @@ const CERTIFICATE_FLAGS: [(&str, Role); 6] = [
     ("etcd-cafile", Role::ClientCa),
 ];
 const KEY_FLAGS: [&str; 3] = ["key-file", "peer-key-file", "etcd-keyfile"];
+/// The most files of one manifest that are looked at. Further certificates get no expiry date.
 const MAX_FILES: usize = 16;
 
 pub struct NamedFile {
@@ -64,7 +65,7 @@ struct HostPath {
     path: PathBuf,
 }
 
-/// Leaves out those in a volume that is not the host's.
+/// The certificates and keys that a manifest names, except those in volumes other than `hostPath`.
 pub fn named_in(manifest: &str) -> Vec<NamedFile> {
     let pairs = words(manifest).filter(|it| *it != "-");
     let (mut flag, mut named) = ("", Vec::new());
@@ -114,7 +115,7 @@ impl Spec {
 }
 
 impl NamedFile {
-    /// This only looks the path up, and opens nothing.
+    /// Only looks up the path, so a key is never opened.
     pub fn is_missing(&self, root: &HostRoot) -> bool {
         root.kind(&self.path) == Err(FileError::Missing)
     }

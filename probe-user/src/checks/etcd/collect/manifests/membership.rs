@@ -6,7 +6,7 @@ use super::{flag_name, is_absent, words};
 use crate::base::text::printable;
 use crate::checks::etcd::state::{ListedMember, Membership, PeerUrl};
 
-/// Of one flag. A cluster has at most nine members.
+/// The most URLs that are read from one flag. A cluster has at most nine members.
 const MAX_URLS: usize = 16;
 /// The longest name that DNS allows.
 const MAX_HOST: usize = 253;
@@ -32,7 +32,7 @@ pub fn stated_in(manifest: &str) -> Membership {
     }
 }
 
-/// The words from `flag` to the next one.
+/// The words between `flag` and the next flag.
 fn value<'a>(manifest: &'a str, flag: &'a str) -> impl Iterator<Item = &'a str> {
     words(manifest)
         .filter(|word| *word != "-")
@@ -41,7 +41,7 @@ fn value<'a>(manifest: &'a str, flag: &'a str) -> impl Iterator<Item = &'a str> 
         .take_while(|word| flag_name(word).is_none())
 }
 
-/// A user and a password in it are left behind.
+/// Parses a peer URL, and drops any user and password.
 fn url(word: &str) -> Option<PeerUrl> {
     let uri: Uri = word.trim_end_matches([']', '}']).parse().ok()?;
     Some(PeerUrl {

@@ -1,4 +1,5 @@
-//! The static pod manifests that tell the kubelet to run etcd on this host.
+//! Reads the static pod manifests that tell the kubelet to run etcd on this host. It never opens a
+//! private key that a manifest names.
 
 mod certificates;
 mod files;
@@ -15,12 +16,12 @@ use anyhow::{Result, bail};
 use crate::checks::etcd::state::{Certificate, Manifest, Role};
 use crate::sys::root::{FileError, HostRoot};
 
-/// kubeadm, kops, GKE and OpenShift share the first; the second is rke2's.
+/// kubeadm, kops, GKE and OpenShift use the first folder, and rke2 the second.
 const FOLDERS: [&str; 2] = [
     "/etc/kubernetes/manifests",
     "/var/lib/rancher/rke2/agent/pod-manifests",
 ];
-/// etcd's own, then those of kops's etcd-manager.
+/// The flags that name a server's URLs: three of etcd, and two of kops's etcd-manager.
 const SERVER_FLAGS: [&str; 5] = [
     "listen-client-urls",
     "listen-peer-urls",
@@ -28,14 +29,16 @@ const SERVER_FLAGS: [&str; 5] = [
     "client-urls",
     "peer-urls",
 ];
-/// Words in the names of pods that only look after an etcd.
+/// Words in the names of pods that maintain an etcd, but do not run one.
 const HELPER_POD_WORDS: [&str; 9] = [
     "backup", "cleanup", "defrag", "exporter", "metrics", "monitor", "proxy", "restore", "snapshot",
 ];
+/// The most manifests that are read. Manifests named after etcd are read first.
 const MAX_MANIFESTS: usize = 32;
+/// A larger manifest is judged by its name alone.
 const MAX_SIZE: u64 = 256 * 1024;
 
-/// The manifests that run etcd, each with those of `ports` on which it has etcd listen.
+/// The manifests that run etcd, each with the watched `ports` on which its etcd listens.
 pub fn find(root: &HostRoot, ports: &[u16]) -> Result<Vec<Manifest>> {
     let mut found = Vec::new();
     for path in paths(root)? {
@@ -45,7 +48,7 @@ pub fn find(root: &HostRoot, ports: &[u16]) -> Result<Vec<Manifest>> {
     Ok(found)
 }
 
-/// Those that `servers` name, and those with which an API server reaches etcd.
+/// The certificates that the `servers` manifests name, and the API server's certificates for etcd.
 pub fn certificates(root: &HostRoot, servers: &[Manifest]) -> Vec<Certificate> {
     let mut named = Vec::new();
     for path in paths(root).unwrap_or_default() {
@@ -101,7 +104,7 @@ fn read(root: &HostRoot, path: PathBuf, watched: &[u16]) -> Result<Option<Manife
     };
     let text = String::from_utf8_lossy(&text);
     let (mut ports, addresses) = listeners(&text);
-    // A pod with a network of its own listens where we cannot see.
+    // We cannot see the listeners of a pod that has its own network namespace.
     let is_on_host_network = uses_host_network(&text);
     ports.retain(|port| is_on_host_network && watched.contains(port));
     Ok(Some(Manifest {
@@ -127,7 +130,7 @@ fn is_absent(address: IpAddr) -> bool {
 
 /// The ports and addresses in flags such as `--listen-client-urls=https://127.0.0.1:2379`.
 ///
-/// Pods that only call etcd, such as a backup's, name it with other flags.
+/// Pods that are only clients of etcd, such as backups, use other flags.
 fn listeners(manifest: &str) -> (BTreeSet<u16>, BTreeSet<IpAddr>) {
     const MAX_ADDRESSES: usize = 8;
     let address_of = |url: &str| {
@@ -150,14 +153,14 @@ fn listeners(manifest: &str) -> (BTreeSet<u16>, BTreeSet<IpAddr>) {
                 address_of(word).filter(|_| is_listening && addresses.len() < MAX_ADDRESSES),
             );
         } else if word != "-" {
-            // A dash alone only begins the next item of a list, which may be the flag's value.
+            // A lone dash starts the next YAML list item, which may be the flag's value.
             is_listening = flag_name(word).is_some_and(|flag| SERVER_FLAGS.contains(&flag));
         }
     }
     (ports, addresses)
 }
 
-/// Go takes a flag with one dash or two.
+/// Go accepts a flag with one dash or two.
 fn flag_name(word: &str) -> Option<&str> {
     let name = word.trim_start_matches('[').strip_prefix('-')?;
     Some(name.trim_start_matches('-'))
@@ -172,7 +175,8 @@ fn uses_host_network(manifest: &str) -> bool {
         .is_some_and(|value| value.eq_ignore_ascii_case("true"))
 }
 
-/// Flags may stand in a YAML list, a JSON array or a shell command, so this looks at words alone.
+/// Splits a manifest into words, since flags may be in a YAML list, a JSON array or a shell
+/// command.
 fn words(manifest: &str) -> impl Iterator<Item = &str> {
     manifest
         .split(['\n', '\r'])

@@ -1,4 +1,5 @@
-//! The TCP sockets of our network namespace that listen on, or connect to, a few ports.
+//! Lists the TCP sockets in our network namespace that listen on, or connect to, the watched ports.
+//! It only reads, and never connects to them.
 
 mod diag;
 
@@ -18,20 +19,20 @@ use crate::sys::descriptors::Descriptor;
 use crate::sys::netlink::Replies;
 use crate::sys::processes;
 
-/// More connections than this are counted, and not looked at.
+/// Connections past this many are only counted.
 const MAX_CONNECTIONS: usize = 8192;
 
-/// One lost packet is normal. Two in a row, with backoff between them, are not.
+/// One lost packet is normal. Two in a row, with backoff between them, mean a stall.
 const UNANSWERED_TRIES: u8 = 2;
-/// A receiver that is merely slow opens its window before this many probes have found it shut.
+/// A receiver that is only slow reopens its window before this many zero-window probes.
 const ZERO_WINDOW_PROBES: u8 = 4;
-/// A server greets a new client, in TLS or HTTP/2, well within this.
+/// A healthy server sends its TLS or HTTP/2 greeting well within this time.
 const FIRST_ANSWER: Duration = Duration::from_millis(500);
 /// The search for a socket's owner gives up after this many descriptors.
 const MAX_DESCRIPTORS: usize = 100_000;
 
-/// Lists the listeners on `ports`, the connections that this host made to them, and who is connected
-/// to its peer port. Also returns the inode of each listener.
+/// Lists the listeners on `ports`, this host's connections to those ports, and the addresses that
+/// are connected to its peer port. Also returns the inode of each listener.
 pub fn survey(ports: &[u16]) -> io::Result<(Sockets, BTreeMap<SocketAddr, u32>)> {
     let peer_port = ports.contains(&PEER_PORT).then_some(PEER_PORT);
     let mut replies = Replies::to(Some(SOCK_DIAG), &diag::request(ports, peer_port))?;
@@ -44,11 +45,11 @@ pub fn survey(ports: &[u16]) -> io::Result<(Sockets, BTreeMap<SocketAddr, u32>)>
     Ok((dump.finish(ports), inodes))
 }
 
-/// A process that holds the socket. This may read every descriptor on the host: ask seldom.
+/// A process that holds the socket. This may read every descriptor on the host, so call it rarely.
 pub fn owner(inode: u32) -> Option<Client> {
     let network = processes::own_network().ok()?;
     let mut pids: Vec<_> = processes::list().ok()?.map(|(pid, _)| pid).collect();
-    // A socket stays in its namespace when its process leaves, but that is rare.
+    // Search our network namespace first. A process outside it rarely holds one of its sockets.
     pids.sort_by_cached_key(|&pid| processes::network_of(pid).ok() != Some(network));
     let Descriptor { pid, .. } = pids
         .into_iter()
@@ -73,7 +74,7 @@ struct Dump {
     listeners: BTreeSet<SocketAddr>,
     backlogs: BTreeMap<SocketAddr, u32>,
     inodes: BTreeMap<SocketAddr, u32>,
-    /// Each with its own port.
+    /// Each connection with its local port.
     connections: Vec<(u16, Connection)>,
     omitted: u64,
 }
@@ -143,7 +144,7 @@ fn progress(reply: &Reply, info: &TcpInfo) -> Progress {
         };
     }
     let queued = reply.send_queue;
-    // Probes stand in for retransmissions on an idle socket, and when packets cannot leave at all.
+    // TCP sends probes instead of retransmissions on an idle socket, and when packets cannot leave.
     let tries = info.retransmits.max(info.probes);
     if tries >= UNANSWERED_TRIES {
         let silence = ago(info.last_ack_received_ms);

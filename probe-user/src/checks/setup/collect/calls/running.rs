@@ -15,13 +15,14 @@ use crate::checks::setup::state::Request;
 use crate::sys::descriptors::Descriptor;
 use crate::sys::processes;
 
-/// An interpreter, its one option and the script.
+/// A script's path is among the first three words: the interpreter, one option and the script.
 const WORDS_UP_TO_SCRIPT: usize = 3;
-/// How far two readings of one start may differ, since each compares two clocks.
+/// Two readings of a process's start time may differ by this much, since each converts between
+/// clocks.
 const START_TOLERANCE: Duration = Duration::from_secs(1);
 const INIT: u32 = 1;
 
-/// A root process of our network with `CNI_COMMAND` in its environment.
+/// A process of root, in our network namespace, with `CNI_COMMAND` in its environment.
 #[derive(Clone, Debug)]
 pub struct CniProcess {
     pub pid: u32,
@@ -30,23 +31,23 @@ pub struct CniProcess {
     pub path: String,
     pub request: Request,
     pub role: Role,
-    /// The inode of its standard output; 0 for a device.
+    /// The inode of its standard output, or 0 if the output is a device.
     pub output: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// Its parent was found too.
+    /// The child of another CNI process.
     Child,
-    /// A runtime waits for it.
+    /// A plugin that a runtime is waiting for.
     Plugin,
-    /// A delegate whose plugin is gone.
+    /// A delegate whose parent plugin is gone.
     Stray,
-    /// It merely inherited the variables from a call that has ended.
+    /// A process that only inherited the variables from a call that has ended.
     Daemon,
 }
 
-/// Parents come before their children.
+/// Lists the CNI processes, each parent before its children.
 pub fn find() -> io::Result<Vec<CniProcess>> {
     let network = processes::own_network()?;
     let mut all: Vec<_> = processes::list()?
@@ -98,14 +99,14 @@ fn read(pid: u32, network: u64) -> Option<CniProcess> {
     })
 }
 
-/// A runtime holds the other end of its plugin's output. An orphan's has no reader left, and a
-/// daemon has neither input nor output.
+/// The role of a process whose parent is not a CNI process. A runtime holds the read end of a
+/// plugin's stdout. An orphan's stdout has no reader, and a daemon has no stdin or stdout.
 fn role_of_topmost(process: &CniProcess, files: &mut HashMap<u32, HashSet<PathBuf>>) -> Role {
     let Some(output) = Descriptor::of(process.pid, 1) else {
         return Role::Daemon;
     };
     let list = |parent: &u32| Descriptor::all_of(*parent).map(|it| it.target).collect();
-    // The output of a service goes to the journal, which init holds too.
+    // A systemd service writes to the journal's socket, which init also holds.
     let has_parent = process.parent != INIT;
     let is_read = has_parent
         && process.output != 0
@@ -126,7 +127,7 @@ fn role_of_topmost(process: &CniProcess, files: &mut HashMap<u32, HashSet<PathBu
     }
 }
 
-/// The first thread of a process may end before the others.
+/// A process whose main thread has ended shows as a zombie, though other threads may still run.
 fn has_ended(stat: &Stat) -> bool {
     matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1
 }

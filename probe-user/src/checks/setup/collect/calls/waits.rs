@@ -18,23 +18,24 @@ use crate::sys::{processes, sockets};
 
 const MAX_THREADS: usize = 64;
 const MAX_SOCKETS: usize = 4;
-/// A plugin inherits these from the runtime.
+/// Descriptors 0 to 2 are inherited from the runtime, and are not the plugin's own sockets.
 const STANDARD_STREAMS: u64 = 3;
 
-/// One look at some calls. Calls that wait for the same thing share the search for its owner.
+/// One inspection of some calls. The owner of each lock or socket is searched for only once.
 #[derive(Default)]
 pub struct Inspection {
     owners: HashMap<String, Option<Owner>>,
 }
 
-/// A thread in a syscall.
+/// The syscall that a thread is blocked in.
 struct BlockedThread {
     number: libc::c_long,
     arguments: [u64; 3],
 }
 
 impl Inspection {
-    /// The most telling obstacle among the call's processes; of equals, that of the youngest.
+    /// The most informative obstacle among the call's processes. In a tie, the youngest process
+    /// wins.
     pub fn wait_of(&mut self, call: &Call) -> Option<Wait> {
         let waits = call.running().filter_map(|step| {
             let obstacle = self.obstacle(call, step.pid)?;
@@ -75,7 +76,7 @@ impl Inspection {
         Some(obstacles.into_iter().min().unwrap_or(Obstacle::Unknown))
     }
 
-    /// /proc has a folder for each thread, though it lists only those of processes.
+    /// /proc/TID exists for each thread, though a listing of /proc shows only processes.
     fn of_thread(&mut self, thread: u32) -> Option<Obstacle> {
         let state = processes::stat_of(thread)?.state;
         if state == 'R' {
@@ -107,7 +108,7 @@ impl Inspection {
         }
     }
 
-    /// Some programs ask for a lock again and again instead of blocking.
+    /// Finds a lock that the program keeps retrying instead of blocking on it.
     fn polled_lock(&mut self, call: &Call, pid: u32) -> Option<Obstacle> {
         let mut failed = call.syscalls.failed();
         let busy =
@@ -124,7 +125,7 @@ impl Inspection {
         .then_some(lock)
     }
 
-    /// `path` is how the waiter names the file, and `link` leads us to it.
+    /// `path` is the file's name as the waiting process sees it. `link` is a path that we can open.
     fn lock(&mut self, path: &Path, link: &Path) -> Obstacle {
         let shown = printable(path.as_os_str().as_bytes(), MAX_PATH);
         let holder = self.owner(&shown, |it| {
@@ -138,8 +139,8 @@ impl Inspection {
         }
     }
 
-    /// A Go program waits in `epoll` or `futex` whatever it waits for, so this takes the socket
-    /// that it connected last.
+    /// A Go program always waits in `epoll` or `futex`, which name no socket. So this prefers the
+    /// socket that the call connected last.
     fn socket(&mut self, call: &Call, pid: u32) -> Option<Obstacle> {
         let sockets = Descriptor::all_of(pid)
             .filter(|it| it.number >= STANDARD_STREAMS && it.socket_inode().is_some());
@@ -200,7 +201,7 @@ impl BlockedThread {
     }
 }
 
-/// The argument of a syscall that is under way, or as much of it as is mapped.
+/// Reads a blocked syscall's argument from the thread's memory, as far as that is mapped.
 fn memory(thread: u32, address: u64, length: usize) -> Option<Vec<u8>> {
     let mut bytes = vec![0; length.min(MAX_PATH)];
     let read = File::open(format!("/proc/{thread}/mem"))

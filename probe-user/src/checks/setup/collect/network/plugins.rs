@@ -15,15 +15,17 @@ use crate::checks::setup::state::{ProgramFault, UnusableProgram};
 use crate::sys::processes;
 use crate::sys::root::{FileError, FileKind, HostRoot};
 
-/// A program's first page, which says how to run it.
+/// The first page of a program holds the ELF header or the `#!` line.
 const HEADER: u64 = 4096;
 const SHELL: &str = "/bin/sh";
 
 static OWN_HEADER: LazyLock<Vec<u8>> =
     LazyLock::new(|| processes::read(std::process::id(), "exe", HEADER).unwrap_or_default());
 
-/// Those of the programs that `folders` cannot supply. If these `are_exact`ly the runtime's, the
-/// first file of a name is the one that runs; otherwise any may be.
+/// The programs among `names` that are missing from `folders` or cannot run.
+///
+/// If the folders are exactly the runtime's (`are_exact`), only the first file of a name counts.
+/// Otherwise a good file in any folder is enough.
 pub fn unusable<'a>(
     root: &HostRoot,
     names: impl Iterator<Item = &'a str>,
@@ -60,7 +62,7 @@ pub fn unusable<'a>(
     unusable
 }
 
-/// `None` also where we cannot look, since that proves nothing.
+/// Also `None` if we cannot read the file, since that proves no fault.
 fn fault(root: &HostRoot, path: &Path) -> Option<ProgramFault> {
     match root.kind(path) {
         Ok(FileKind::File { size: 0, .. }) => Some(ProgramFault::Empty),
@@ -80,7 +82,8 @@ fn fault(root: &HostRoot, path: &Path) -> Option<ProgramFault> {
     }
 }
 
-/// If the shell is on such a mount too, that is how the host's files were given to us.
+/// If the shell is on a noexec mount too, the flag comes from how the host's files were mounted for
+/// us, and does not count.
 fn is_on_noexec_mount(root: &HostRoot, path: &Path) -> bool {
     let is_noexec = |path: &Path| {
         let mount = rustix::fs::fstatvfs(root.locate(path).ok()?).ok()?;
@@ -91,7 +94,7 @@ fn is_on_noexec_mount(root: &HostRoot, path: &Path) -> bool {
 
 fn fault_of_contents(root: &HostRoot, header: &[u8], size: u64) -> Option<ProgramFault> {
     if let Some(line) = header.strip_prefix(b"#!") {
-        // A carriage return counts as part of the name, as it does for the kernel.
+        // The kernel takes a carriage return as part of the interpreter's name.
         let mut words = line.split(|byte| b" \t\n".contains(byte));
         let name = words.find(|word| !word.is_empty())?;
         return cannot_run(root, name).then_some(ProgramFault::NoInterpreter);
@@ -118,7 +121,8 @@ fn fault_of_contents(root: &HostRoot, header: &[u8], size: u64) -> Option<Progra
     cannot_run(root, loader).then_some(ProgramFault::NoLoader)
 }
 
-/// A root without a shell may be a partial mount of the host, and proves nothing.
+/// Whether the interpreter or loader at `path` is unusable. False if the root has no shell either,
+/// since only part of the host may be mounted.
 fn cannot_run(root: &HostRoot, path: &[u8]) -> bool {
     let is_unusable = matches!(
         root.kind(OsStr::from_bytes(path)),
@@ -132,7 +136,7 @@ fn cannot_run(root: &HostRoot, path: &[u8]) -> bool {
     is_unusable && root.kind(SHELL).is_ok()
 }
 
-/// Compares programs of one word size only, since a 64-bit kernel may run 32-bit ones.
+/// Compares only programs of the same word size, since a 64-bit kernel may run 32-bit programs.
 fn is_for_other_processor(header: &[u8], own: &[u8]) -> bool {
     let (magic_and_class, machine) = (..5, 18..20);
     header.get(magic_and_class) == own.get(magic_and_class)

@@ -1,4 +1,4 @@
-//! Finds the cluster's own network behind a file that sorts first, such as a runtime's sample.
+//! Finds the cluster's network when another file sorts before it, such as a runtime's sample file.
 
 use std::path::Path;
 
@@ -9,7 +9,7 @@ use crate::sys::processes::Process;
 use crate::sys::root::HostRoot;
 use crate::sys::subnet_file::{self, SubnetFile};
 
-/// Plugins that route their own addresses, each with its agent's process.
+/// Plugins that route their own addresses, each with the process name of its agent.
 pub const AGENTS: [(&str, &str); 5] = [
     ("calico", "calico-node"),
     ("cilium-cni", "cilium-agent"),
@@ -18,7 +18,7 @@ pub const AGENTS: [(&str, &str); 5] = [
     ("aws-cni", "aws-k8s-agent"),
 ];
 
-/// A leftover file shadows nothing, so the later network must be seen to be in use.
+/// The later file may be a leftover, so its network counts only with evidence that it is in use.
 pub fn find(root: &HostRoot, chosen: &Network, running: &[Process]) -> Option<ShadowedNetwork> {
     let fixed = chosen.pool.as_ref().filter(|pool| !pool.uses_node_ranges);
     let ranges = Vec::from_iter(fixed.iter().flat_map(|pool| pool.range_sets.concat()));
@@ -46,7 +46,7 @@ pub fn find(root: &HostRoot, chosen: &Network, running: &[Process]) -> Option<Sh
     })
 }
 
-/// Says so if flannel has given this node a subnet that none of `ranges` lies in.
+/// Describes flannel's subnets on this node, if none of `ranges` lies within them.
 fn other_lease(root: &HostRoot, network: &Network, ranges: &[AddressRange]) -> Option<String> {
     let path = network.subnet_file.as_deref();
     let path = network

@@ -1,4 +1,4 @@
-//! Counts the addresses of a pool that an agent keeps, as far as the node's tables and files show it.
+//! Counts the addresses in a network agent's pool, as far as the node's tables and files show them.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -15,10 +15,12 @@ use crate::checks::setup::state::{AgentPool, EmptyPool, Usage};
 use crate::sys::netlink;
 use crate::sys::root::HostRoot;
 
-/// Amazon's agent rewrites it at each ADD and DEL. Its folder is /var/run, which is a link to /run.
+/// The Amazon VPC agent rewrites this file at each ADD and DEL. It writes under /var/run, which is
+/// a link to /run.
 const AWS_IPAM_FILE: &str = "/run/aws-node/ipam.json";
 /// Room for some 2,000 allocations.
 const MAX_FILE: u64 = 1 << 20;
+/// Blocks past this many are not counted.
 const MAX_RANGES: usize = 256;
 
 #[derive(Deserialize)]
@@ -34,14 +36,14 @@ struct Allocation {
 
 pub fn read(root: &HostRoot, pool: EmptyPool) -> io::Result<AgentPool> {
     if let EmptyPool::Whereabouts(range) = pool {
-        // Its pods are mostly on macvlan or SR-IOV, and so have no link to the host.
+        // Whereabouts' pods mostly use macvlan or SR-IOV, and so have no link to the host.
         let addresses = leases::addresses_of_pods().into_iter();
         let held = addresses.filter(|&it| range.offers(it)).count() as u64;
         return Ok(AgentPool::Shared { range, held });
     }
     let mut tables = Tables::default();
     netlink::read_tables(|entry| _ = tables.apply(entry))?;
-    // Where the node is itself a container, its uplink has a far end too.
+    // If the node is itself a container, its uplink is a veth too. Skip links that have a subnet.
     let of_pods = (tables.links.iter())
         .filter(|(index, _)| tables.addresses_on(**index).all(is_one_address))
         .filter_map(|(_, link)| link.far_end);
@@ -75,7 +77,7 @@ fn node_range(tables: &Tables, held: &BTreeSet<IpAddr>) -> Option<AgentPool> {
             .and_then(|hop| (hop.gateway).filter(|&it| tables.holder_of(it) == Some(hop.device)));
         router.is_some_and(|it| route.to.contains(&it))
     };
-    // It gives out neither the first address nor the last.
+    // Cilium gives out neither the first nor the last address of the range.
     usage(tables, held, is_own, 2).map(AgentPool::NodeRange)
 }
 
@@ -85,7 +87,8 @@ fn blocks(tables: &Tables, held: &BTreeSet<IpAddr>) -> Option<AgentPool> {
     usage(tables, held, is_own, 0).map(AgentPool::Blocks)
 }
 
-/// Of the ranges whose routes are `is_own`: those of IPv4 if there are any, which run out first.
+/// The usage of the ranges whose routes pass `is_own`. On a dual-stack node only the IPv4 ranges
+/// count, since they run out first.
 fn usage(
     tables: &Tables,
     held: &BTreeSet<IpAddr>,

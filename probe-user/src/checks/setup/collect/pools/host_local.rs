@@ -1,4 +1,4 @@
-//! Finds the leases of the network that pods get unless they ask for another.
+//! Finds host-local's lease folder for the default pod network.
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -11,7 +11,7 @@ use crate::sys::subnet_file::{self, SubnetFile};
 
 const MAX_BRIDGE_ADDRESSES: usize = 16;
 
-/// `flanneld` is the agent's view of the files, if it runs.
+/// `flanneld` is the root folder of the flanneld process, if it runs.
 pub fn read(root: &HostRoot, network: &Network, flanneld: Option<HostRoot>) -> Option<LeaseFolder> {
     let is_multus = network.plugins.first()?.starts_with("multus");
     let inner = is_multus.then(|| config::behind_multus(root, network));

@@ -12,10 +12,10 @@ use crate::sys::root::{FileError, HostRoot};
 
 const MAX_LEASE: u64 = 256;
 const MAX_NAMESPACES: usize = 4096;
-/// A pod has a few addresses and routes.
+/// The most bytes read of a pod's `fib_trie` or `if_inet6`. A pod has few addresses and routes.
 const MAX_TABLE: u64 = 64 * 1024;
 
-/// The leased addresses. host-local makes the folder at its first call.
+/// The leased addresses. A missing folder means no leases: host-local creates it at its first call.
 pub fn addresses(root: &HostRoot, folder: &Path) -> Option<Vec<IpAddr>> {
     let files = match root.list(folder) {
         Err(FileError::Missing) => Vec::new(),
@@ -25,8 +25,9 @@ pub fn addresses(root: &HostRoot, folder: &Path) -> Option<Vec<IpAddr>> {
     Some(names.filter_map(|name| name.parse().ok()).collect())
 }
 
-/// A lease has a pod if the runtime runs its sandbox, or if some network namespace has its address.
-/// The first covers a sandbox with no process, and the second a runtime that cannot be asked.
+/// Reads a pool's leases. A lease has a pod if the runtime runs its sandbox, or if some network
+/// namespace has its address. The sandbox test covers a pod with no process, and the address test
+/// covers a runtime that cannot be asked.
 pub fn read(
     root: &HostRoot,
     pool: &Pool,
@@ -58,7 +59,7 @@ pub fn read(
     Some(leases)
 }
 
-/// The addresses in every network namespace but ours that has a process.
+/// The addresses of all other network namespaces that have a process.
 pub(super) fn addresses_of_pods() -> HashSet<IpAddr> {
     let mut seen = HashSet::<_>::from_iter(processes::own_network());
     let one_of_each = processes::list()
@@ -77,7 +78,7 @@ pub(super) fn addresses_of_pods() -> HashSet<IpAddr> {
     addresses
 }
 
-/// An own address stands after `|--`, and has `/32 host LOCAL` on one of the lines below.
+/// In `fib_trie`, a local address follows `|--`, with `/32 host LOCAL` on a line below it.
 fn local_ipv4(trie: &str) -> impl Iterator<Item = IpAddr> {
     let leaves = trie
         .split("|-- ")

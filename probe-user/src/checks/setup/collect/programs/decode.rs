@@ -12,10 +12,10 @@ use crate::base::text::printable;
 use crate::checks::setup::state::{Action, Record, Request, Syscall, Target};
 use crate::contract::event::{Exit, SyscallName};
 
-/// From here on, errors are the kernel's own way to restart a syscall. No program sees them.
+/// Error numbers from this one up only make the kernel restart a syscall. No program sees them.
 const ERESTARTSYS: i32 = 512;
 
-/// `None` for a record that is malformed, or says nothing.
+/// `None` for a record that is malformed, or has nothing worth keeping.
 pub fn decode(bytes: &[u8]) -> Option<Record> {
     let (header, text) = bytes.split_at_checked(size_of::<Header>())?;
     let header: Header = bytemuck::pod_read_unaligned(header);
@@ -56,7 +56,7 @@ fn syscall(header: &Header, text: &[u8]) -> Option<Syscall> {
     };
     let target = match shape {
         shape::ADDRESS => Target::Named(socket_address(text)?),
-        // With an empty path, it is the C library's way to ask about an open file.
+        // The C library passes an empty path to ask about an open descriptor. Skip such syscalls.
         shape::PATH_FIRST | shape::PATH_SECOND => {
             Target::Named(Some(path(text)).filter(|it| !it.is_empty())?)
         }
@@ -78,7 +78,7 @@ fn path(text: &[u8]) -> String {
     )
 }
 
-/// Writes out a `sockaddr` of a Unix, IPv4 or IPv6 socket.
+/// Formats the `sockaddr` of a Unix, IPv4 or IPv6 socket.
 pub fn socket_address(bytes: &[u8]) -> Option<String> {
     let (family, rest) = bytes.split_first_chunk()?;
     let port = || rest.first_chunk().copied().map(u16::from_be_bytes);

@@ -1,4 +1,5 @@
-//! The programs that watch CNI calls.
+//! Loads the kernel programs that watch CNI calls, and decodes their records. It does not read or
+//! change the check's state.
 
 mod decode;
 mod numbers;
@@ -15,7 +16,7 @@ pub use self::decode::{decode, socket_address};
 use crate::checks::setup::state::Record;
 use crate::sys::bpf::{Hooks, Loader, Object, Plain};
 
-/// Calls cannot be followed unless all of these are attached.
+/// Calls can be followed only if all of these hooks are attached.
 const PROCESS_HOOKS: [&str; 3] = [
     "sched_process_exit",
     "sched_process_fork",
@@ -23,7 +24,7 @@ const PROCESS_HOOKS: [&str; 3] = [
 ];
 const SYS_EXIT: &str = "sys_exit";
 const SYS_ENTER: &str = "sys_enter";
-/// The hooks that verdicts rest on.
+/// The hooks without which the check is blind.
 pub const HOOKS: [&str; 4] = [
     PROCESS_HOOKS[0],
     PROCESS_HOOKS[1],
@@ -48,7 +49,7 @@ pub struct CniPrograms {
     syscall_hooks: Vec<(&'static str, Option<BtfTracePointLinkId>)>,
 }
 
-/// What did not fit.
+/// Counts of what the kernel programs could not record.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Lost {
     /// Execs, forks and exits.
@@ -61,7 +62,7 @@ pub struct Lost {
 }
 
 impl CniPrograms {
-    /// `None` if calls cannot be followed; `hooks` then says why. For `tracing`, each record wakes
+    /// `None` if calls cannot be followed; `hooks` then says why. With `tracing`, each record wakes
     /// the reader, and syscalls are timed.
     pub fn attach(loader: &mut Loader, hooks: &Hooks, tracing: bool) -> Option<Self> {
         let mut object = load(loader, tracing)
@@ -101,7 +102,7 @@ impl CniPrograms {
             .ok()
     }
 
-    /// Readable when a call starts or ends, or many records wait.
+    /// Becomes readable when a call starts or ends, or when many records are waiting.
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         self.records.as_fd()
     }
@@ -114,7 +115,7 @@ impl CniPrograms {
         }
     }
 
-    /// Attaches or detaches the syscall hooks, which every process on the host pays for.
+    /// Attaches or detaches the syscall hooks. While attached, they slow every syscall on the host.
     pub fn watch_syscalls(&mut self, wanted: bool) {
         for (hook, link) in &mut self.syscall_hooks {
             if link.is_some() == wanted {
@@ -131,24 +132,24 @@ impl CniPrograms {
         }
     }
 
-    /// Follows a process whose start was not seen. `output` is the inode that the runtime reads.
+    /// Follows a process whose start was missed. `output` is the inode of the plugin's stdout.
     pub fn follow(&mut self, pid: u32, call: CallId, output: u64) -> Result<()> {
         Ok(self
             .members
             .insert(pid, Plain(Member::new(call, output)), ALWAYS)?)
     }
 
-    /// Stops following a process that has ended unseen.
+    /// Stops following a process whose exit was missed.
     pub fn unfollow(&mut self, pid: u32, call: CallId) {
         if self.member(pid, call).is_some() {
             let _ = self.members.remove(&pid);
         }
     }
 
-    /// Silences a process that has outlived its call, and all that it starts from now on.
+    /// Stops the records of a process that has outlived its call, and of its future children.
     pub fn mute(&mut self, pid: u32, call: CallId) {
         if let Some(member) = self.member(pid, call) {
-            // This fails only if the process has just ended.
+            // The update fails only if the process has just ended.
             let _ = self.members.insert(
                 pid,
                 Plain(Member {
@@ -160,7 +161,7 @@ impl CniPrograms {
         }
     }
 
-    /// What was lost since this was last asked.
+    /// The losses since the previous call of this method.
     pub fn newly_lost(&mut self) -> Lost {
         let total = |counter| {
             self.lost

@@ -1,4 +1,4 @@
-//! The syscalls that are watched, by the numbers of the processor that this was built for.
+//! The watched syscalls, with their numbers on the architecture of this build.
 
 use libc::c_long;
 use netvitals_common::cni::SYSCALL_NUMBERS;
@@ -30,7 +30,7 @@ const WATCHED: &[(c_long, SyscallName, u8)] = &[
     (libc::SYS_writev, Write, WRITE_VECTOR),
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     (libc::SYS_renameat, Rename, PATH_SECOND),
-    // Newer processors have only the forms above.
+    // Newer architectures have only the `*at` forms of these syscalls.
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_open, Open, PATH_FIRST),
     #[cfg(target_arch = "x86_64")]
@@ -45,7 +45,7 @@ const WATCHED: &[(c_long, SyscallName, u8)] = &[
     (libc::SYS_rename, Rename, PATH_FIRST),
 ];
 
-/// The table that the kernel programs look numbers up in.
+/// For each syscall number, where its path or descriptor is. The kernel programs read this table.
 pub fn argument_shapes() -> [u8; SYSCALL_NUMBERS] {
     std::array::from_fn(|number| find(number as u16).map_or(0, |(_, shape)| shape))
 }

@@ -1,4 +1,4 @@
-//! Two read-only questions to the container runtime, over the gRPC socket that the kubelet uses.
+//! Two read-only CRI requests to the container runtime, over the socket that the kubelet uses.
 
 use std::io::ErrorKind;
 use std::os::fd::AsRawFd;
@@ -17,12 +17,13 @@ use crate::base::text::printable;
 use crate::checks::setup::state::Answer;
 use crate::sys::root::{FileError, HostRoot};
 
-/// A busy runtime answers in milliseconds, since neither question waits for a container.
+/// Even a busy runtime answers in milliseconds, since neither request waits for a container.
 const TIMEOUT: Duration = Duration::from_secs(8);
-/// A sandbox comes with its pod's annotations, which may be large.
+/// Each sandbox comes with its pod's annotations, which may be large. If the answer is larger than
+/// this, the runtime's sandboxes are unknown.
 const MAX_ANSWER_BYTES: usize = 8 << 20;
 const MAX_TEXT: usize = 600;
-/// Each gRPC message follows a flag for compression, and its length.
+/// A gRPC message starts with a compression flag (1 byte) and its length (4 bytes).
 const FRAME_HEADER: usize = 5;
 static EMPTY_MESSAGE: [u8; FRAME_HEADER] = [0; FRAME_HEADER];
 
@@ -89,7 +90,7 @@ pub fn status(root: &HostRoot, socket: &Path) -> Answer {
         .unwrap_or(Answer::Ready)
 }
 
-/// The sandboxes that run.
+/// The sandboxes that are in the ready state.
 pub fn sandboxes(root: &HostRoot, socket: &Path) -> Option<Vec<Sandbox>> {
     let list: wire::ListPodSandboxResponse = ask(root, socket, "ListPodSandbox").ok()?;
     let now = SystemTime::UNIX_EPOCH.elapsed().ok()?;
@@ -102,7 +103,7 @@ pub fn sandboxes(root: &HostRoot, socket: &Path) -> Option<Vec<Sandbox>> {
     Some(running.map(sandbox).collect())
 }
 
-/// Calls `method` with an empty request, on a connection of its own.
+/// Calls `method` with an empty request, on a new connection.
 fn ask<T: Message + Default>(root: &HostRoot, socket: &Path, method: &str) -> Result<T, Answer> {
     let handle = root.locate(socket).map_err(|error| match error {
         FileError::Unreadable(_) => refused(error),
@@ -114,7 +115,7 @@ fn ask<T: Message + Default>(root: &HostRoot, socket: &Path, method: &str) -> Re
             .await
             .map_err(|error| match error.kind() {
                 ErrorKind::ConnectionRefused => Answer::Unreachable("refuses connections".into()),
-                // Its queue of connections is full.
+                // The socket's accept queue is full.
                 ErrorKind::WouldBlock => Answer::Silent,
                 _ => refused(error),
             })?;
@@ -151,7 +152,7 @@ async fn call(stream: UnixStream, method: &str) -> Result<Bytes, Answer> {
         .collect()
         .await
         .map_err(refused)?;
-    // An answer that is only an error has its status among the headers.
+    // A gRPC error without a body has its status in the headers, not in the trailers.
     require_success(body.trailers().unwrap_or(&head.headers))?;
     let mut body = body.to_bytes();
     body.advance(FRAME_HEADER.min(body.len()));

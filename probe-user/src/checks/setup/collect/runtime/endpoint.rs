@@ -1,4 +1,4 @@
-//! Which socket the kubelet reaches its runtime on.
+//! Finds the socket through which the kubelet reaches its runtime.
 
 use std::path::Path;
 
@@ -17,7 +17,7 @@ struct KubeletConfiguration {
     container_runtime_endpoint: Option<String>,
 }
 
-/// As in the kubelet, the flag overrides the drop-ins, and those the file.
+/// As in the kubelet, the flag overrides the drop-ins, and the drop-ins override the main file.
 pub fn of_kubelet(root: &HostRoot, name: &str, arguments: &[String]) -> Endpoint {
     let in_file = |file: &Path| {
         let text = root.read(file, MAX_SIZE).ok()?;

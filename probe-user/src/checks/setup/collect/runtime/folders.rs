@@ -26,7 +26,7 @@ pub const USUAL_PROGRAMS: [&str; 8] = [
     "/var/snap/microk8s/current/opt/cni/bin",
 ];
 
-/// Each in the order of search.
+/// Each list is in search order.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Folders {
     pub config: Vec<PathBuf>,
@@ -34,7 +34,7 @@ pub struct Folders {
 }
 
 impl Folders {
-    /// Those of a distribution that brings its own runtime.
+    /// The folders of a distribution that bundles its own runtime: MicroK8s or k3s.
     pub fn of_distribution(root: &HostRoot, kubelet: &Process) -> Option<Self> {
         if kubelet.name == "kubelite" {
             return Some(Self {
@@ -48,8 +48,8 @@ impl Folders {
             .then(|| Self::of_k3s(root, &program_of(kubelet)))
     }
 
-    /// Its containerd is told of the folders among its data only while the embedded flannel is on;
-    /// old files may remain.
+    /// k3s points containerd at its own CNI folders only while its embedded flannel is on. Stale
+    /// files may remain there, so containerd's settings decide if they exist.
     fn of_k3s(root: &HostRoot, program: &Path) -> Self {
         let data = k3s_data(program);
         let settings = data.join("agent/etc/containerd/config.toml");
@@ -62,8 +62,8 @@ impl Folders {
         }
     }
 
-    /// Our flags come first, then what the runtimes' settings say. The usual folders are added
-    /// unless those leave no doubt: Docker, for one, runs a containerd that starts no pods.
+    /// Our flags come first, then the runtimes' settings. The usual folders are added unless the
+    /// settings leave no doubt: Docker, for example, runs a containerd that starts no pods.
     pub fn choose(flags: &CniSettings, distribution: Option<Self>, runtimes: &[Settings]) -> Self {
         let choose = |given: &[PathBuf], part: fn(&Self) -> &Vec<PathBuf>, usual: &[&str]| {
             if !given.is_empty() {

@@ -1,4 +1,4 @@
-//! Which processes run a kubelet.
+//! Recognises processes that have a kubelet's name, such as `k3s`, but run no kubelet.
 
 use serde::Deserialize;
 
@@ -7,7 +7,7 @@ use super::settings::{MAX_DROP_INS, read_text};
 use crate::sys::processes::Process;
 use crate::sys::root::HostRoot;
 
-/// With one of these words, such a program runs no kubelet.
+/// A process with any of these arguments runs no kubelet.
 const NON_KUBELET_ARGUMENTS: [&str; 5] = [
     "kubectl",
     "crictl",
@@ -30,8 +30,8 @@ pub fn is_other_subcommand(process: &Process) -> bool {
         .any(|word| NON_KUBELET_ARGUMENTS.contains(&word.as_str()))
 }
 
-/// k3s erases its arguments, so `--disable-agent` shows only in its file, or in that nothing of an
-/// agent is here.
+/// Whether this is a k3s server that runs no kubelet. k3s erases its arguments, so
+/// `--disable-agent` shows only in its settings file, or in the absence of all agent files.
 pub fn is_agentless(root: &HostRoot, process: &Process, has_runtime: bool) -> bool {
     if !matches!(process.name.as_str(), "k3s" | "k3s-server") {
         return false;

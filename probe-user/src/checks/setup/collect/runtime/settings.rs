@@ -8,15 +8,16 @@ use crate::sys::processes::{Process, flag};
 use crate::sys::root::HostRoot;
 use crate::sys::runtimes::{CONTAINERD, CRI_O};
 
+/// A larger settings file is skipped, and the usual folders are searched instead.
 const MAX_SIZE: u64 = 256 * 1024;
 pub(super) const MAX_DROP_INS: usize = 32;
 const MAX_FOLDERS: usize = 8;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Settings {
-    /// Empty lists where they are not known.
+    /// A list is empty if its folders are unknown.
     pub folders: Folders,
-    /// What another version of the runtime would make of the same files.
+    /// The folders that other versions of the runtime would take from the same settings files.
     pub other_readings: Vec<Folders>,
     pub network_name: Option<String>,
     pub starts_no_pods: bool,
@@ -27,13 +28,13 @@ pub struct Settings {
 /// What a runtime does when the first file is invalid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnInvalid {
-    /// As containerd does.
+    /// containerd uses no network at all.
     GiveUp,
-    /// As CRI-O does.
+    /// CRI-O tries the next file.
     TryNext,
 }
 
-/// containerd gives up at a file that it rejects, and the others try the next.
+/// containerd gives up at an invalid file. The other runtimes try the next file.
 pub fn on_invalid(runtimes: &[Settings]) -> OnInvalid {
     if runtimes.iter().all(|runtime| runtime.is_containerd) {
         OnInvalid::GiveUp
@@ -42,7 +43,8 @@ pub fn on_invalid(runtimes: &[Settings]) -> OnInvalid {
     }
 }
 
-/// containerd runs the `loopback` plugin for each pod, though no network names it.
+/// Whether the runtime runs the `loopback` plugin for each pod. containerd does, though no network
+/// configuration names that plugin.
 pub fn runs_loopback(runtimes: &[Settings]) -> bool {
     !runtimes.is_empty()
         && runtimes
@@ -132,7 +134,7 @@ pub(super) fn read_text(root: &HostRoot, file: &Path) -> Option<String> {
     Some(String::from_utf8_lossy(&root.read(file, MAX_SIZE).ok()?).into())
 }
 
-/// What one table of containerd or CRI-O says.
+/// The CNI settings in one TOML table of containerd or CRI-O.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Stated {
     pub folders: Folders,
@@ -151,7 +153,7 @@ impl Stated {
         }
     }
 
-    /// `later` overrides what it sets.
+    /// Takes each setting that `later` has, and keeps the rest.
     pub fn update(&mut self, later: Self) {
         let Folders { config, programs } = later.folders;
         if !config.is_empty() {

@@ -8,10 +8,10 @@ use crate::checks::setup::state::{AddressRange, PoolConfig};
 
 const DATA_FOLDER: &str = "/var/lib/cni/networks";
 const MAX_RANGES: usize = 16;
-/// Calico puts the node's own range in the place of a subnet that starts so.
+/// Calico replaces a subnet that starts with this word with the node's pod range.
 const NODE_RANGE: &str = "usepodcidr";
 
-/// `is_flannel` says that the plugin replaces `ranges` with those of its subnet file.
+/// With `is_flannel`, `ranges` is ignored: flannel replaces it with the ranges of its subnet file.
 pub fn pool(network: &str, ipam: &Object<'_>, is_flannel: bool) -> PoolConfig {
     let listed: Vec<Vec<&_>> = field(ipam, "ranges")
         .filter(|_| !is_flannel)
@@ -24,7 +24,7 @@ pub fn pool(network: &str, ipam: &Object<'_>, is_flannel: bool) -> PoolConfig {
     };
     let mut range_sets = Vec::from_iter(read(ipam).map(|range| vec![range]));
     for set in listed.iter().take(MAX_RANGES) {
-        // A set that is known only in part would look full too early.
+        // Skip a set with an unreadable range, which would otherwise look full too early.
         let ranges = set.iter().map(|range| read(&super::decode(range)?));
         let ranges = (1..=MAX_RANGES).contains(&set.len()).then_some(ranges);
         range_sets.extend(ranges.and_then(Iterator::collect::<Option<Vec<_>>>));

@@ -1,4 +1,5 @@
-//! The CNI network configuration, read as a container runtime reads it.
+//! Reads the CNI network configuration as a container runtime does. Its errors never quote a file,
+//! which may hold credentials.
 
 mod ipam;
 mod types;
@@ -16,11 +17,13 @@ use crate::sys::root::{FileError, FileKind, HostRoot};
 
 /// Real files have a few hundred bytes.
 const MAX_SIZE: u64 = 1 << 20;
+/// How many files after the first are tried. If all are invalid and more remain, the check is
+/// blind.
 const MAX_INVALID_FILES: usize = 32;
 const MAX_PLUGINS: usize = 32;
 const MAX_NAME: usize = 255;
 
-/// Plugins known to run the program that their `ipam.type` names. Others may serve it themselves.
+/// Plugins known to run the program that `ipam.type` names. Other plugins may have it built in.
 const RUN_THEIR_IPAM: [&str; 8] = [
     "bridge",
     "calico",
@@ -32,7 +35,8 @@ const RUN_THEIR_IPAM: [&str; 8] = [
     "vlan",
 ];
 
-/// Its values stay text until they are asked for: as a tree, a file can take 100 times its size.
+/// A JSON object whose values are parsed only on demand. A fully parsed file can take 100 times its
+/// size in memory.
 type Object<'a> = BTreeMap<String, &'a RawValue>;
 
 /// How a runtime chooses among the files of its folder.
@@ -40,11 +44,11 @@ pub struct Choice<'a> {
     pub on_invalid: OnInvalid,
     /// CRI-O's `cni_default_network`.
     pub network_name: Option<&'a str>,
-    /// A runtime that tries the next file also does so when a plugin does not run.
+    /// Whether a network's plugins can run. CRI-O skips a network whose plugins cannot.
     pub has_its_plugins: &'a dyn Fn(&Network) -> bool,
 }
 
-/// Reads the configuration in the first of `folders` that has any.
+/// Reads the configuration in the first of `folders` that has a configuration file.
 pub fn find(root: &HostRoot, folders: &[PathBuf], choice: &Choice<'_>) -> Config {
     let (mut existing, mut ignored) = (Vec::new(), Vec::new());
     for folder in folders {
@@ -74,7 +78,7 @@ pub fn find(root: &HostRoot, folders: &[PathBuf], choice: &Choice<'_>) -> Config
     }
 }
 
-/// If none is usable, the one that says best why.
+/// The first usable network. If there is none, the file that best explains why.
 fn first_usable(root: &HostRoot, folder: &Path, files: &[PathBuf], choice: &Choice<'_>) -> Config {
     let (mut without_plugins, mut invalid) = (None, None);
     for file in files.iter().take(MAX_INVALID_FILES + 1) {
@@ -101,14 +105,15 @@ fn first_usable(root: &HostRoot, folder: &Path, files: &[PathBuf], choice: &Choi
         })
 }
 
-/// libcni looks at the name only when a pod starts, so no runtime passes over such a file.
+/// Rejects a network with an invalid name. libcni checks the name only when a pod starts, so no
+/// runtime skips such a file.
 fn with_valid_name(config: Config, on_invalid: OnInvalid) -> Config {
     let Some(Network { file, name, .. }) = config.network() else {
         return config;
     };
     let is_allowed = |it: char| it.is_ascii_alphanumeric() || "_.-".contains(it);
     let fault = match name.chars().next() {
-        // CRI-O names it after its file.
+        // CRI-O names an unnamed network after its file.
         None if on_invalid == OnInvalid::TryNext => return config,
         None => "gives the network no \"name\"",
         Some(first) if first.is_ascii_alphanumeric() && name.chars().all(is_allowed) => {
@@ -124,7 +129,7 @@ fn with_valid_name(config: Config, on_invalid: OnInvalid) -> Config {
     }
 }
 
-/// The valid networks in the files that sort after that of `network`.
+/// The valid networks whose files sort after the file of `network`.
 pub(super) fn after<'a>(
     root: &'a HostRoot,
     network: &'a Network,
@@ -142,7 +147,7 @@ pub(super) fn after<'a>(
         .filter_map(|file| read(root, &file).network().cloned())
 }
 
-/// The network that Multus gives to pods that ask for no other: the next one in its folder.
+/// Multus's default network, which is the next valid file in its folder.
 pub fn behind_multus(root: &HostRoot, multus: &Network) -> Option<Network> {
     after(root, multus).next()
 }
@@ -183,7 +188,7 @@ fn too_many(folder: &Path) -> Config {
     ))
 }
 
-/// Since CNI 1.1, a list's plugins may also lie in a folder beside it, named for the network.
+/// Since CNI 1.1, a conflist's plugins may also be files in a folder named after the network.
 fn plugin_files(root: &HostRoot, list: &Path, network: &str) -> Vec<Box<RawValue>> {
     let files = root.list(list.with_file_name(network)).unwrap_or_default();
     files
@@ -194,9 +199,10 @@ fn plugin_files(root: &HostRoot, list: &Path, network: &str) -> Vec<Box<RawValue
         .collect()
 }
 
-/// Parses the contents of `file`. `more_plugins` gives those kept outside it, by network name.
+/// Parses the contents of `file`. `more_plugins` gives the plugins that are kept in separate files,
+/// by network name.
 ///
-/// A fault is the rest of a sentence that starts with the path. It never quotes the file, which
+/// The error is the rest of a sentence that starts with the path. It never quotes the file, which
 /// may hold credentials.
 pub fn parse(
     file: &Path,
@@ -209,7 +215,7 @@ pub fn parse(
     if bytes.starts_with("\u{feff}".as_bytes()) {
         return Err("starts with a byte-order mark, which JSON does not allow".into());
     }
-    // Go's decoder replaces what is not UTF-8, and goes on.
+    // Go's JSON decoder replaces invalid UTF-8 instead of failing.
     let text = String::from_utf8_lossy(bytes);
     let whole: &RawValue =
         serde_json::from_str(&text).map_err(|error| format!("is not valid JSON: {error}"))?;
@@ -302,7 +308,8 @@ fn add_plugin(network: &mut Network, network_name: &str, plugin: &RawValue) -> O
     Some(())
 }
 
-/// The bridge to which this plugin gives the gateway's address. flannel has `bridge` do so by default.
+/// The bridge on which this plugin puts the gateway address. flannel does so by default, through
+/// the `bridge` plugin.
 fn gateway_bridge(name: &str, plugin: &Object<'_>) -> Option<String> {
     let (settings, by_default) = match name {
         "bridge" => (plugin.clone(), false),

@@ -1,5 +1,5 @@
-//! The fields of a plugin's configuration that libcni decodes itself. It runs no plugin if one has
-//! the wrong JSON type. Go takes `null` for any type.
+//! Checks the JSON types of the fields that libcni decodes itself. libcni runs no plugin if a field
+//! has the wrong type. Go accepts `null` for any type.
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -8,7 +8,7 @@ use super::{Object, decode, field};
 
 type Texts = Vec<Option<String>>;
 
-/// A fault is the rest of a sentence that starts with "gives plugin 1".
+/// The error is the rest of a sentence that starts with "gives plugin 1".
 pub fn check_plugin(plugin: &RawValue) -> Result<(), String> {
     let Some(plugin) = decode::<Object<'_>>(plugin) else {
         return Ok(());
@@ -21,7 +21,7 @@ pub fn check_plugin(plugin: &RawValue) -> Result<(), String> {
     }
     let section = |key| field::<Object<'_>>(&plugin, key).unwrap_or_default();
     let capabilities = section("capabilities");
-    // Only names that are known are shown, since the file may hold credentials.
+    // An error names only well-known keys, since the file may hold credentials.
     for key in ["portMappings", "bandwidth", "ipRanges", "ips", "mac", "dns"] {
         require::<bool>(&capabilities, "capabilities.", key, "true or false")?;
     }
