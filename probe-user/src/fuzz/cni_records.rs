@@ -16,6 +16,6 @@ pub fn run(bytes: &[u8]) {
         step.assess(at);
     }
     for (_, call) in step.model().calls.iter() {
-        assert!(!call.request.beneficiary().contains(char::is_control));
+        assert!(!call.request.pod_or_container().contains(char::is_control));
     }
 }

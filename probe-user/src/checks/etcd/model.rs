@@ -8,7 +8,7 @@ use crate::contract::report::Check;
 use crate::engine::assessment::Assessment;
 use crate::engine::step::Model;
 
-impl Model for state::History {
+impl Model for state::Etcd {
     const CHECK: Check = Check::Etcd;
     type Input = state::Input;
     type Effect = ();

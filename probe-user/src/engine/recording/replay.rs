@@ -11,7 +11,7 @@ use super::own_verdicts::OwnVerdicts;
 use super::{Header, Line, PartId};
 use crate::base::clock::Stamp;
 use crate::base::text::printable;
-use crate::checks::etcd::state::History;
+use crate::checks::etcd::state::Etcd;
 use crate::checks::routing::model::Routing;
 use crate::checks::setup::state::Setup;
 use crate::contract::history::Episode;
@@ -48,7 +48,7 @@ pub enum Gap {
 pub(super) struct Steps {
     routing: Step<Routing>,
     setup: Step<Setup>,
-    etcd: Step<History>,
+    etcd: Step<Etcd>,
     pub board: Board,
     /// Only in a part that lacks the recording's beginning.
     own: Option<OwnVerdicts>,

@@ -22,7 +22,9 @@ use self::leader::LeaderQuery;
 use self::metrics::Metrics;
 use self::other_programs::OtherPrograms;
 use self::programs::{EtcdPrograms, HOOKS};
-use super::state::{Activity, Client, Failure, Happening, History, Input, Sockets, is_shared_port};
+use super::state::{
+    Activity, Client, ConnectionEvent, Etcd, Failure, Input, Sockets, is_shared_port,
+};
 use crate::base::clock::Moment;
 use crate::base::errno::Errno;
 use crate::contract::event::{Connect, ConnectResult, What};
@@ -53,7 +55,7 @@ pub struct EtcdWatch {
     root: HostRoot,
     programs: Option<EtcdPrograms>,
     metrics: Metrics,
-    history: Feed<History>,
+    etcd: Feed<Etcd>,
     servers: ProcessScan,
     other_programs: OtherPrograms,
     leader: LeaderQuery,
@@ -75,9 +77,9 @@ impl EtcdWatch {
         let root = HostRoot::open(&settings.host_root)
             .with_context(|| format!("cannot open --host-root {}", settings.host_root.display()))?;
 
-        let mut history = Feed::<History>::new(context);
-        history.apply(Moment::now(), Input::Ports(ports.iter().copied().collect()));
-        let programs = EtcdPrograms::attach(loader, hooks, ports, history.hold)
+        let mut etcd = Feed::<Etcd>::new(context);
+        etcd.apply(Moment::now(), Input::Ports(ports.iter().copied().collect()));
+        let programs = EtcdPrograms::attach(loader, hooks, ports, etcd.hold)
             .inspect_err(|error| hooks.record_all(&HOOKS, error))
             .ok();
         // Only `trace` needs each event at once. The other commands read them once a second.
@@ -92,7 +94,7 @@ impl EtcdWatch {
             root,
             programs,
             metrics: Metrics::register(registry, ports),
-            history,
+            etcd,
             servers: ProcessScan::new(["etcd"]),
             other_programs: OtherPrograms::new(&settings.cni.kubelet_names),
             leader: LeaderQuery::default(),
@@ -118,7 +120,7 @@ impl EtcdWatch {
         }
         let (mut has_retransmitted, mut begun, mut ended) = (false, 0, 0);
         for activity in reading.activities.into_iter().map(with_route_error) {
-            if let Some(result) = result_of(activity.happening) {
+            if let Some(result) = result_of(activity.event) {
                 self.metrics
                     .count(activity.endpoint.port(), result, activity.count);
             }
@@ -129,19 +131,19 @@ impl EtcdWatch {
                 activity.client.as_ref(),
                 endpoint,
                 is_local,
-                &self.history.manifests,
+                &self.etcd.manifests,
                 now,
             ) {
-                self.history.apply(now, Input::ProbedPod(endpoint));
+                self.etcd.apply(now, Input::ProbedPod(endpoint));
                 continue;
             }
-            match activity.happening {
-                Happening::Connected => begun += activity.count,
-                Happening::Served | Happening::HungUp => ended += activity.count,
+            match activity.event {
+                ConnectionEvent::Connected => begun += activity.count,
+                ConnectionEvent::Served | ConnectionEvent::HungUp => ended += activity.count,
                 _ => {}
             }
-            self.history.apply(now, Input::Activity(activity.clone()));
-            if activity.happening == Happening::Retransmitted {
+            self.etcd.apply(now, Input::Activity(activity.clone()));
+            if activity.event == ConnectionEvent::Retransmitted {
                 has_retransmitted = true;
                 self.waiting_clients.extend(
                     activity
@@ -161,13 +163,13 @@ impl EtcdWatch {
             .context("cannot list TCP sockets, which needs the kernel's tcp_diag module");
         let Some((mut found, inodes)) = self.context.hooks.record(SOCK_DIAG, found) else {
             self.waiting_clients.clear();
-            return self.history.apply(now, Input::SocketsUnknown);
+            return self.etcd.apply(now, Input::SocketsUnknown);
         };
         self.context.losses.add(SOCKETS, found.omitted);
         self.is_survey_partial = found.omitted > 0;
         self.name_clients(&mut found);
         self.name_clients_of_shared_ports(&mut found);
-        let manifests = &self.history.manifests;
+        let manifests = &self.etcd.manifests;
         let holders = self.other_programs.port_holders(manifests, &inodes);
         self.leader.note_listeners(inodes);
         found.connections.retain(|it| {
@@ -182,19 +184,19 @@ impl EtcdWatch {
         if !holders
             .iter()
             .map(|(port, holder)| (port, holder))
-            .eq(&self.history.port_holders)
+            .eq(&self.etcd.port_holders)
         {
-            self.history.apply(now, Input::PortHolders(holders));
+            self.etcd.apply(now, Input::PortHolders(holders));
         }
         let input = Input::Sockets {
             sockets: found,
             held_by_server: self.sockets_of_a_rejecting_server(),
         };
-        self.history.apply(now, input);
+        self.etcd.apply(now, input);
     }
 
     fn sockets_of_a_rejecting_server(&mut self) -> BTreeSet<u32> {
-        if !self.history.is_client_rejected_here() {
+        if !self.etcd.is_client_rejected_here() {
             return BTreeSet::new();
         }
         let servers = self.servers.running().unwrap_or_default();
@@ -206,31 +208,31 @@ impl EtcdWatch {
 
     fn ask_for_leader(&mut self, now: Moment) {
         if self.context.settings.active
-            && let Some(has_leader) = self.leader.ask(self.history.is_quorum_in_doubt(), now)
+            && let Some(has_leader) = self.leader.ask(self.etcd.is_quorum_in_doubt(), now)
         {
-            self.history.apply(now, Input::HasLeader(has_leader));
+            self.etcd.apply(now, Input::HasLeader(has_leader));
         }
     }
 
     fn read_sources(&mut self, now: Moment) {
         let source =
             |(&peer, _): (&SocketAddr, _)| Some((peer.ip(), route_lookup::source_towards(peer)?));
-        let sources = BTreeMap::from_iter(self.history.peers().filter_map(source));
-        if sources != self.history.member.sources {
-            self.history.apply(now, Input::Sources(sources));
+        let sources = BTreeMap::from_iter(self.etcd.peers().filter_map(source));
+        if sources != self.etcd.member.sources {
+            self.etcd.apply(now, Input::Sources(sources));
         }
     }
 
     fn read_manifests(&mut self, now: Moment) {
         let found = manifests::find(&self.root, &self.context.settings.etcd_ports);
         self.manifest_error = found.as_ref().err().map(ToString::to_string);
-        if let Some(found) = found.ok().filter(|found| *found != self.history.manifests) {
-            self.history.apply(now, Input::Manifests(found));
+        if let Some(found) = found.ok().filter(|found| *found != self.etcd.manifests) {
+            self.etcd.apply(now, Input::Manifests(found));
         }
-        let certificates = manifests::certificates(&self.root, &self.history.manifests);
+        let certificates = manifests::certificates(&self.root, &self.etcd.manifests);
         self.metrics.set_expiries(&certificates);
-        if certificates != self.history.certificates {
-            self.history.apply(now, Input::Certificates(certificates));
+        if certificates != self.etcd.certificates {
+            self.etcd.apply(now, Input::Certificates(certificates));
         }
     }
 
@@ -241,7 +243,7 @@ impl EtcdWatch {
         let new = found.connections.iter_mut().filter(|it| {
             is_shared_port(it.endpoint.port())
                 && it.client.is_none()
-                && !self.history.has_seen(it.endpoint)
+                && !self.etcd.has_seen(it.endpoint)
                 && named.insert(it.endpoint)
         });
         for connection in new.take(MAX_SEARCHES) {
@@ -277,7 +279,7 @@ impl Watch for EtcdWatch {
 
     fn collect(&mut self, _: Moment) -> Option<Moment> {
         for connect in self.programs.as_mut()?.connects().map(with_route_error) {
-            let Some(result) = result_of(connect.happening) else {
+            let Some(result) = result_of(connect.event) else {
                 continue;
             };
             if result == ConnectResult::Ok && !connect.elapsed.is_zero() {
@@ -285,7 +287,7 @@ impl Watch for EtcdWatch {
             }
             self.context
                 .events
-                .emit(connect.at, What::Connect(event(connect, result)));
+                .emit(connect.at, What::Connect(connect_event(connect, result)));
         }
         None
     }
@@ -301,10 +303,9 @@ impl Watch for EtcdWatch {
         let is_urgent = matches!(sums, Ok(true))
             || !self.waiting_clients.is_empty()
             || now < self.survey_each_second_until
-            || self.history.needs_close_watch();
+            || self.etcd.needs_fresh_survey();
         // Without the hooks, only a survey can find the first connection.
-        let may_have_sockets =
-            self.history.has_sockets_to_watch() || !self.history.blind.is_empty();
+        let may_have_sockets = self.etcd.has_sockets_to_watch() || !self.etcd.blind.is_empty();
         if is_urgent || is_routine && may_have_sockets {
             self.survey(now);
         }
@@ -322,41 +323,46 @@ impl Watch for EtcdWatch {
         if now < self.blind_until || self.is_survey_partial {
             blind.push("there are more connections to etcd's ports than can be followed".into());
         }
-        if blind != self.history.blind {
-            self.history.apply(now, Input::Blind(blind));
+        if blind != self.etcd.blind {
+            self.etcd.apply(now, Input::Blind(blind));
         }
-        self.history.assess(now);
+        self.etcd.assess(now);
     }
 }
 
 /// No hook sees the error of a connect that sent nothing, so repeat its route lookup.
 fn with_route_error(mut activity: Activity) -> Activity {
-    if let Happening::Failed(Failure::NeverSent(errno)) = &mut activity.happening {
+    if let ConnectionEvent::Failed(Failure::NeverSent(errno)) = &mut activity.event {
         *errno = route_lookup::route_error(activity.endpoint);
     }
     activity
 }
 
-fn result_of(happening: Happening) -> Option<ConnectResult> {
-    Some(match happening {
-        Happening::Connected => ConnectResult::Ok,
-        Happening::Failed(Failure::Reset | Failure::Rejected) => ConnectResult::Refused,
-        Happening::Failed(Failure::Unanswered) => ConnectResult::Timeout,
-        Happening::Failed(Failure::NeverSent(_) | Failure::Unreachable { .. }) => {
+fn result_of(event: ConnectionEvent) -> Option<ConnectResult> {
+    Some(match event {
+        ConnectionEvent::Connected => ConnectResult::Ok,
+        ConnectionEvent::Failed(Failure::Reset | Failure::Rejected) => ConnectResult::Refused,
+        ConnectionEvent::Failed(Failure::Unanswered) => ConnectResult::Timeout,
+        ConnectionEvent::Failed(Failure::NeverSent(_) | Failure::Unreachable { .. }) => {
             ConnectResult::Unroutable
         }
-        Happening::Cancelled => ConnectResult::Cancelled,
-        Happening::HungUp | Happening::Served | Happening::Retransmitted | Happening::Accepted => {
+        ConnectionEvent::Cancelled => ConnectResult::Cancelled,
+        ConnectionEvent::HungUp
+        | ConnectionEvent::Served
+        | ConnectionEvent::Retransmitted
+        | ConnectionEvent::Accepted => {
             return None;
         }
     })
 }
 
-fn event(connect: Activity, result: ConnectResult) -> Connect {
-    let errno = match connect.happening {
-        Happening::Failed(Failure::Reset | Failure::Rejected) => Some(Errno(libc::ECONNREFUSED)),
-        Happening::Failed(Failure::Unreachable { errno, .. }) => Some(errno),
-        Happening::Failed(Failure::NeverSent(errno)) => errno,
+fn connect_event(connect: Activity, result: ConnectResult) -> Connect {
+    let errno = match connect.event {
+        ConnectionEvent::Failed(Failure::Reset | Failure::Rejected) => {
+            Some(Errno(libc::ECONNREFUSED))
+        }
+        ConnectionEvent::Failed(Failure::Unreachable { errno, .. }) => Some(errno),
+        ConnectionEvent::Failed(Failure::NeverSent(errno)) => errno,
         _ => None,
     };
     let (pid, process) = connect

@@ -16,7 +16,7 @@ use netvitals_common::etcd::{
 use crate::base::clock::Moment;
 use crate::base::errno::Errno;
 use crate::base::text::printable;
-use crate::checks::etcd::state::{Activity, Client, Failure, Happening};
+use crate::checks::etcd::state::{Activity, Client, ConnectionEvent, Failure};
 use crate::sys::bpf::{Hooks, Loader, Object, Plain};
 
 pub const HOOKS: [&str; 3] = [
@@ -123,21 +123,21 @@ impl EtcdPrograms {
 
 fn decode(topic: &Topic, sample: &Sample, count: u64) -> Option<Activity> {
     let address = Ipv6Addr::from(topic.address).to_canonical();
-    let happening = match Kind::from_integer(topic.kind)? {
-        Kind::Connected => Happening::Connected,
-        Kind::Reset => Happening::Failed(Failure::Reset),
-        Kind::Rejected => Happening::Failed(Failure::Rejected),
-        Kind::TimedOut => Happening::Failed(Failure::Unanswered),
-        Kind::Unreachable => Happening::Failed(Failure::Unreachable {
+    let event = match Kind::from_integer(topic.kind)? {
+        Kind::Connected => ConnectionEvent::Connected,
+        Kind::Reset => ConnectionEvent::Failed(Failure::Reset),
+        Kind::Rejected => ConnectionEvent::Failed(Failure::Rejected),
+        Kind::TimedOut => ConnectionEvent::Failed(Failure::Unanswered),
+        Kind::Unreachable => ConnectionEvent::Failed(Failure::Unreachable {
             errno: Errno(sample.errno.into()),
             after: Duration::from_nanos(sample.elapsed),
         }),
-        Kind::NeverSent => Happening::Failed(Failure::NeverSent(None)),
-        Kind::Cancelled => Happening::Cancelled,
-        Kind::HungUp => Happening::HungUp,
-        Kind::Served => Happening::Served,
-        Kind::Retransmitted => Happening::Retransmitted,
-        Kind::Accepted => Happening::Accepted,
+        Kind::NeverSent => ConnectionEvent::Failed(Failure::NeverSent(None)),
+        Kind::Cancelled => ConnectionEvent::Cancelled,
+        Kind::HungUp => ConnectionEvent::HungUp,
+        Kind::Served => ConnectionEvent::Served,
+        Kind::Retransmitted => ConnectionEvent::Retransmitted,
+        Kind::Accepted => ConnectionEvent::Accepted,
     };
     let name = sample.process.name.split(|&byte| byte == 0).next()?;
     let client = (sample.process.pid != 0).then(|| Client {
@@ -147,7 +147,7 @@ fn decode(topic: &Topic, sample: &Sample, count: u64) -> Option<Activity> {
     Some(Activity {
         endpoint: SocketAddr::new(address, topic.port),
         is_local: address.is_loopback() || sample.is_to_self != 0,
-        happening,
+        event,
         count,
         client,
         at: Moment::from_nanos(sample.at),

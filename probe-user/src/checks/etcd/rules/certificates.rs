@@ -2,16 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use super::Lost;
+use super::LostEndpoint;
 use crate::base::clock::{Moment, Span};
 use crate::base::text::{shell_word, some_of};
-use crate::checks::etcd::state::{Certificate, History, Role};
+use crate::checks::etcd::state::{Certificate, Etcd, Role};
 use crate::contract::report::{Cause, Locus};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
-/// They are usually issued together, so one finding names them all.
-pub fn expired(history: &History, lost: &[Lost<'_>], now: Moment) -> Option<Symptom> {
-    let mut expired = Vec::from_iter(history.certificates.iter().filter(|it| it.has_expired));
+/// Certificates are usually issued together, so one finding names all that have expired.
+pub fn expired(etcd: &Etcd, lost: &[LostEndpoint<'_>], now: Moment) -> Option<Symptom> {
+    let mut expired = Vec::from_iter(etcd.certificates.iter().filter(|it| it.has_expired));
     expired.sort_by_key(|it| it.role);
     let Certificate {
         role,
@@ -29,12 +29,11 @@ pub fn expired(history: &History, lost: &[Lost<'_>], now: Moment) -> Option<Symp
         Cause::EtcdCertificateExpired.explains(it.fault.cause())
             && (is_shown_to_others || it.host.is_none())
     });
-    let explains = Vec::from_iter(rejected.map(Lost::key));
-    // A connection that was made in time goes on.
-    let has_lasting = history.etcd_endpoints().any(|(_, it)| {
-        it.open_since
-            .is_some_and(|at| now.since(at) >= history.hold)
-    });
+    let explains = Vec::from_iter(rejected.map(LostEndpoint::key));
+    // A connection that was made before the expiry keeps working.
+    let has_lasting = etcd
+        .etcd_endpoints()
+        .any(|(_, it)| it.open_since.is_some_and(|at| now.since(at) >= etcd.hold));
     let whose = match role {
         Role::Server => "etcd's server certificate",
         Role::Peer => "etcd's peer certificate",

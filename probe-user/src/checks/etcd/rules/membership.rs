@@ -1,95 +1,96 @@
-//! Why a member cannot join. These must agree: the members and URLs in the manifest, the addresses
-//! that etcd dials, and those from which its peers connect.
+//! Why a member cannot join. Three things must agree: the members and URLs in the manifest, the
+//! addresses that etcd dials, and the addresses from which its peers connect.
 //!
-//! A healthy cluster may differ in each of them, behind NAT or after `etcdctl member update`. So a
-//! difference explains a fault that is seen, and is none itself.
+//! They may differ in a healthy cluster, behind NAT or after `etcdctl member update`. So a mismatch
+//! only explains a fault that is seen, and is not a fault itself.
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use super::{EndpointFault, Lost, quorum};
+use super::{EndpointFault, LostEndpoint, quorum};
 use crate::base::clock::{Moment, Span};
 use crate::base::text::some_of;
 use crate::checks::etcd::state::{
-    Caller, Failure, History, Manifest, Membership, PEER_PORT, PeerUrl,
+    Etcd, Failure, InboundPeer, Manifest, Membership, PEER_PORT, PeerUrl,
 };
 use crate::contract::report::Subject;
 use crate::contract::report::{Cause, Locus};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
-/// A member that is not admitted listens for up to 10 s before it exits, so its failures begin
-/// after its last call.
-const JOINERS_LIFE: Duration = Duration::from_secs(12);
+/// A member that is not admitted listens for up to 10 s before it exits. So connects to it begin to
+/// fail up to this long after it last connected to us.
+const REJECTED_MEMBER_LIFETIME: Duration = Duration::from_secs(12);
 
 struct Mismatch {
-    /// For the summary. `None` if it may as well be an ordinary outage.
+    /// Added to the summary. `None` if an ordinary outage would look the same.
     headline: Option<String>,
     evidence: String,
     next: String,
 }
 
-/// One member's side of things.
+/// Compares what this node's manifest states with what is observed.
 struct Comparison<'a> {
-    history: &'a History,
+    etcd: &'a Etcd,
     /// Empty on a host with no manifest.
     stated: &'a Membership,
 }
 
-/// Adds to the finding about an etcd that does not run. Its own reason, if it has one, comes first.
+/// Adds mismatches to the finding about an etcd that does not run. If the finding already has a
+/// reason, such as a missing file, its advice stays first.
 pub fn explain_start(
     symptom: &mut Symptom,
     manifest: &Manifest,
-    peers: &[Lost],
-    history: &History,
+    peers: &[LostEndpoint],
+    etcd: &Etcd,
 ) {
     let stated = &manifest.membership;
-    let member = Comparison { history, stated };
+    let member = Comparison { etcd, stated };
     let has_a_reason = !manifest.absent_addresses.is_empty()
         || !manifest.missing_files.is_empty()
-        || !history.port_holders.is_empty();
+        || !etcd.port_holders.is_empty();
     let mut mismatches = vec![member.not_in_its_own_list()];
-    mismatches.extend(member.of_itself());
-    mismatches.extend((history.peers()).map(|(&peer, _)| member.leaves_from_elsewhere(peer)));
+    mismatches.extend(member.own_mismatches());
+    mismatches.extend((etcd.peers()).map(|(&peer, _)| member.source_differs_from_advertised(peer)));
     mismatches.extend(peers.iter().map(|it| member.never_reached(it)));
     mismatches.push(member.not_admitted().filter(|_| peers.is_empty()));
     attach(symptom, mismatches, !has_a_reason);
 }
 
-/// Adds to a finding about `lost`, as far as those are the peers of this node's member.
-pub fn explain_peers(symptom: &mut Symptom, lost: &[Lost], history: &History) {
+/// Adds mismatches to a finding about `lost`, for the endpoints that are peers of this member.
+pub fn explain_peers(symptom: &mut Symptom, lost: &[LostEndpoint], etcd: &Etcd) {
     let unstated = Membership::default();
-    let member = Comparison::of(history, &unstated);
+    let member = Comparison::of(etcd, &unstated);
     let peers = Vec::from_iter(lost.iter().filter(|it| it.is_peer()));
     let is_about_quorum = symptom.cause == Cause::EtcdNoQuorum;
     if peers.is_empty() && !is_about_quorum {
         return;
     }
-    let mut mismatches = Vec::from(member.of_itself());
+    let mut mismatches = Vec::from(member.own_mismatches());
     for peer in &peers {
         mismatches.extend([
-            member.calls_but_refuses(peer),
-            member.turns_us_away(peer),
-            member.calls_from_elsewhere(peer),
+            member.connects_but_refuses(peer),
+            member.rejects_us(peer),
+            member.connects_from_other_address(peer),
         ]);
     }
     for peer in &peers {
-        mismatches.extend([member.never_calls(peer), member.never_reached(peer)]);
+        mismatches.extend([member.never_connects(peer), member.never_reached(peer)]);
     }
-    let is_second = matches!(peers[..], [peer] if quorum::is_absent_second(history, peer));
+    let is_second = matches!(peers[..], [peer] if quorum::is_absent_second_member(etcd, peer));
     if is_second && !is_about_quorum {
         mismatches.push(member.may_be_a_voter());
     }
-    // No member can be changed while none has a quorum, so that comes first.
+    // Members cannot be changed without a quorum, so the advice to restore it stays first.
     attach(symptom, mismatches, !(is_second && is_about_quorum));
 }
 
-/// A member that reaches the others, and listens where they cannot reach it. It may limp on over
-/// its own connections, and then nothing else on this node shows the fault.
-pub fn refuses_peers(history: &History, now: Moment) -> Option<Symptom> {
+/// A member that reaches its peers, but listens where they cannot reach it. It may keep working
+/// over its outgoing connections, and then nothing else on this node shows the fault.
+pub fn refuses_peers(etcd: &Etcd, now: Moment) -> Option<Symptom> {
     let unstated = Membership::default();
-    let member = Comparison::of(history, &unstated);
+    let member = Comparison::of(etcd, &unstated);
     let listener = *member.listeners().first()?;
-    let reached = history.peers().filter(|(_, it)| it.open > 0);
+    let reached = etcd.peers().filter(|(_, it)| it.open > 0);
     let reached = Vec::from_iter(reached.map(|(address, _)| address));
     let mismatch = member.listens_elsewhere().filter(|_| !reached.is_empty())?;
     let advertised = member.advertised().find(|it| !it.ip().is_loopback());
@@ -115,7 +116,8 @@ pub fn refuses_peers(history: &History, now: Moment) -> Option<Symptom> {
     })
 }
 
-/// The first that has a headline gives the advice, ahead of the symptom's own if it `may_lead`.
+/// Adds the mismatches to `symptom`. The first with a headline gives the advice, which goes before
+/// the symptom's own advice if `may_lead` is true.
 fn attach(symptom: &mut Symptom, mismatches: Vec<Option<Mismatch>>, may_lead: bool) {
     const MAX_SHOWN: usize = 4;
     let mut mismatches = Vec::from_iter(mismatches.into_iter().flatten());
@@ -135,13 +137,13 @@ fn attach(symptom: &mut Symptom, mismatches: Vec<Option<Mismatch>>, may_lead: bo
 }
 
 impl<'a> Comparison<'a> {
-    fn of(history: &'a History, unstated: &'a Membership) -> Self {
-        let manifest = history
+    fn of(etcd: &'a Etcd, unstated: &'a Membership) -> Self {
+        let manifest = etcd
             .manifests
             .iter()
             .find(|it| it.ports.contains(&PEER_PORT));
         let stated = manifest.map_or(unstated, |it| &it.membership);
-        Self { history, stated }
+        Self { etcd, stated }
     }
 
     fn advertised(&self) -> impl Iterator<Item = SocketAddr> {
@@ -149,15 +151,15 @@ impl<'a> Comparison<'a> {
     }
 
     fn listeners(&self) -> Vec<SocketAddr> {
-        let listeners = self.history.listeners.iter().flatten().copied();
+        let listeners = self.etcd.listeners.iter().flatten().copied();
         listeners.filter(|it| it.port() == PEER_PORT).collect()
     }
 
-    /// The caller at `host`, if it has been heard from while `peer` fails.
-    fn caller(&self, host: IpAddr, peer: &Lost) -> Option<&Caller> {
-        let is_recent = |call: Moment| call + JOINERS_LIFE > peer.fault.seen().first;
-        let caller = self.history.member.callers.get(&host);
-        caller.filter(|it| it.is_connected || it.last_call.is_some_and(is_recent))
+    /// The record of connections from `host`, if `host` has connected to us while `peer` fails.
+    fn inbound_peer(&self, host: IpAddr, peer: &LostEndpoint) -> Option<&InboundPeer> {
+        let is_recent = |at: Moment| at + REJECTED_MEMBER_LIFETIME > peer.fault.seen().first;
+        let inbound_peer = self.etcd.member.inbound_peers.get(&host);
+        inbound_peer.filter(|it| it.is_connected || it.last_connect.is_some_and(is_recent))
     }
 
     /// The URL that this member would have at `address`.
@@ -167,19 +169,19 @@ impl<'a> Comparison<'a> {
         format!("{scheme}://{}", SocketAddr::new(address, PEER_PORT))
     }
 
-    /// Whether there are other members, and none of them is connected to this one.
+    /// Whether there are other members, and none of them is connected to this member.
     fn is_unreached(&self) -> bool {
-        let has_peers = self.history.peers().next().is_some() || self.stated.members.len() > 1;
+        let has_peers = self.etcd.peers().next().is_some() || self.stated.members.len() > 1;
         has_peers
             && !self
-                .history
+                .etcd
                 .member
-                .callers
+                .inbound_peers
                 .values()
                 .any(|it| it.is_connected)
     }
 
-    fn of_itself(&self) -> [Option<Mismatch>; 2] {
+    fn own_mismatches(&self) -> [Option<Mismatch>; 2] {
         [self.listens_elsewhere(), self.advertises_elsewhere()]
     }
 
@@ -225,7 +227,7 @@ impl<'a> Comparison<'a> {
             true => "which no other host can reach",
             false => "which no link of this host has",
         };
-        let source = self.history.member.sources.values().next();
+        let source = self.etcd.member.sources.values().next();
         Some(Mismatch {
             headline: Some(format!("etcd here advertises {address}, {why}")),
             evidence: format!(
@@ -238,7 +240,7 @@ impl<'a> Comparison<'a> {
         })
     }
 
-    /// Names are left out: etcd resolves them before it compares.
+    /// Skipped if the list has host names, since etcd resolves them before it compares.
     fn not_in_its_own_list(&self) -> Option<Mismatch> {
         let members = &self.stated.members;
         let listed: Vec<_> = (members.iter().map(|it| it.url.address())).collect::<Option<_>>()?;
@@ -260,11 +262,11 @@ impl<'a> Comparison<'a> {
         if !self.stated.joins_a_cluster || !self.is_unreached() {
             return None;
         }
-        let reached = self.history.peers().filter(|(_, it)| it.has_worked);
+        let reached = self.etcd.peers().filter(|(_, it)| it.has_worked);
         let reached = Vec::from_iter(reached.map(|(address, _)| address));
-        let is_called = !self.history.member.callers.is_empty();
+        let has_inbound_peers = !self.etcd.member.inbound_peers.is_empty();
         Some(Mismatch {
-            headline: (!reached.is_empty() && !is_called).then(|| {
+            headline: (!reached.is_empty() && !has_inbound_peers).then(|| {
                 format!(
                     "it reached {}, but no member has connected to {own}",
                     some_of(reached)
@@ -280,9 +282,9 @@ impl<'a> Comparison<'a> {
         })
     }
 
-    /// With TLS, a member turns away a peer whose certificate lacks the address that it comes from.
-    fn leaves_from_elsewhere(&self, peer: SocketAddr) -> Option<Mismatch> {
-        let source = *self.history.member.sources.get(&peer.ip())?;
+    /// With TLS, a member rejects a peer whose certificate lacks the peer's source address.
+    fn source_differs_from_advertised(&self, peer: SocketAddr) -> Option<Mismatch> {
+        let source = *self.etcd.member.sources.get(&peer.ip())?;
         let own = self.advertised().next()?.ip();
         let is_tls = self.stated.advertised.iter().any(|it| it.is_tls);
         (is_tls && self.advertised().all(|it| it.ip() != source)).then(|| Mismatch {
@@ -298,10 +300,10 @@ impl<'a> Comparison<'a> {
         })
     }
 
-    fn turns_us_away(&self, peer: &Lost) -> Option<Mismatch> {
-        let source = self.history.member.sources.get(&peer.address.ip());
+    fn rejects_us(&self, peer: &LostEndpoint) -> Option<Mismatch> {
+        let source = self.etcd.member.sources.get(&peer.address.ip());
         let source = source.filter(|_| matches!(peer.fault, EndpointFault::Closing(_)))?;
-        self.leaves_from_elsewhere(peer.address).or(Some(Mismatch {
+        self.source_differs_from_advertised(peer.address).or(Some(Mismatch {
             headline: None,
             evidence: format!(
                 "connections leave from {source}; a member rejects a peer whose certificate lacks the address that it sees, which NAT may change"
@@ -313,13 +315,14 @@ impl<'a> Comparison<'a> {
         }))
     }
 
-    fn calls_but_refuses(&self, peer: &Lost) -> Option<Mismatch> {
+    fn connects_but_refuses(&self, peer: &LostEndpoint) -> Option<Mismatch> {
         let EndpointFault::Failing(streak) = peer.fault else {
             return None;
         };
         let (address, host) = (peer.address, peer.address.ip());
-        let caller = (self.caller(host, peer)).filter(|_| streak.detail == Failure::Reset)?;
-        Some(match caller.is_connected {
+        let inbound_peer =
+            (self.inbound_peer(host, peer)).filter(|_| streak.detail == Failure::Reset)?;
+        Some(match inbound_peer.is_connected {
             true => Mismatch {
                 headline: Some("its etcd runs, and listens elsewhere".into()),
                 evidence: format!(
@@ -339,27 +342,29 @@ impl<'a> Comparison<'a> {
         })
     }
 
-    fn calls_from_elsewhere(&self, peer: &Lost) -> Option<Mismatch> {
+    fn connects_from_other_address(&self, peer: &LostEndpoint) -> Option<Mismatch> {
         let address = peer.address;
-        let is_calling = |host| self.caller(host, peer).is_some();
-        let is_dialled = |host| self.history.peers().any(|(it, _)| it.ip() == host);
+        let is_connecting = |host| self.inbound_peer(host, peer).is_some();
+        let is_dialled = |host| self.etcd.peers().any(|(it, _)| it.ip() == host);
         let is_own =
             |host: IpAddr| host.is_loopback() || self.advertised().any(|it| it.ip() == host);
-        let callers = self.history.member.callers.keys().copied();
-        let strangers =
-            Vec::from_iter(callers.filter(|&it| is_calling(it) && !is_dialled(it) && !is_own(it)));
-        // A member that works may have a second address, too.
-        let unheard = (self.history.peers())
-            .filter(|(it, endpoint)| **it != address && endpoint.open > 0 && !is_calling(it.ip()));
-        if is_calling(address.ip()) || strangers.len() <= unheard.count() {
+        let inbound_peers = self.etcd.member.inbound_peers.keys().copied();
+        let undialled = Vec::from_iter(
+            inbound_peers.filter(|&it| is_connecting(it) && !is_dialled(it) && !is_own(it)),
+        );
+        // A working member may also connect from a second address.
+        let unheard = (self.etcd.peers()).filter(|(it, endpoint)| {
+            **it != address && endpoint.open > 0 && !is_connecting(it.ip())
+        });
+        if is_connecting(address.ip()) || undialled.len() <= unheard.count() {
             return None;
         }
-        let from = some_of(&strangers);
+        let from = some_of(&undialled);
         let certify = format!(
             "add {from} to the peer certificate of the member at {}",
             address.ip()
         );
-        let url = match strangers[..] {
+        let url = match undialled[..] {
             [only] => self.url_at(only),
             _ => "ITS_URL".into(),
         };
@@ -369,7 +374,7 @@ impl<'a> Comparison<'a> {
                 "etcd dials {address}, from which no peer connects, and does not dial {from}, from which one does"
             ),
             next: match peer.fault {
-                // The address answers, so it is right.
+                // The dialled address accepts connections, so it is correct.
                 EndpointFault::Closing(_) => {
                     format!("stop any NAT between the members, or {certify}")
                 }
@@ -381,16 +386,16 @@ impl<'a> Comparison<'a> {
     }
 
     /// A new member answers no peer until it has fetched the cluster's list from one of them.
-    fn never_calls(&self, peer: &Lost) -> Option<Mismatch> {
+    fn never_connects(&self, peer: &LostEndpoint) -> Option<Mismatch> {
         let (own, host) = (self.stated.advertised.first()?, peer.address.ip());
         let is_up = matches!(
             peer.fault.cause(),
             Cause::EtcdRefused | Cause::EtcdNotAnswering
         );
-        let has_answered = self.history.endpoints[&peer.address].last_data.is_some();
-        let has_called = self.history.member.callers.contains_key(&host);
-        let is_running = self.history.listens_on(PEER_PORT);
-        (is_running && is_up && !has_answered && !has_called).then(|| Mismatch {
+        let has_answered = self.etcd.endpoints[&peer.address].last_data.is_some();
+        let has_connected_to_us = self.etcd.member.inbound_peers.contains_key(&host);
+        let is_running = self.etcd.listens_on(PEER_PORT);
+        (is_running && is_up && !has_answered && !has_connected_to_us).then(|| Mismatch {
             headline: None,
             evidence: format!(
                 "{host} was not seen to connect to this member, which advertises {own}"
@@ -399,9 +404,9 @@ impl<'a> Comparison<'a> {
         })
     }
 
-    fn never_reached(&self, peer: &Lost) -> Option<Mismatch> {
+    fn never_reached(&self, peer: &LostEndpoint) -> Option<Mismatch> {
         let (address, members) = (peer.address, &self.stated.members);
-        if self.history.endpoints[&address].has_worked {
+        if self.etcd.endpoints[&address].has_worked {
             return None;
         }
         let has_only_addresses = members.iter().all(|it| it.url.address().is_some());
@@ -423,8 +428,7 @@ impl<'a> Comparison<'a> {
     }
 
     fn may_be_a_voter(&self) -> Option<Mismatch> {
-        let is_unknown =
-            self.history.member.leadership.is_none() && self.history.listens_on(PEER_PORT);
+        let is_unknown = self.etcd.member.leadership.is_none() && self.etcd.listens_on(PEER_PORT);
         is_unknown.then(|| Mismatch {
             headline: None,
             evidence: "it is the only peer: unless it is a learner, there is no quorum; etcd's metrics would tell, but were not read".into(),

@@ -1,4 +1,7 @@
-//! The rules of the `etcd` check. Their wording is in [`wording`].
+//! The rules of the `etcd` check: which endpoints fail, and why. Most of their text is in
+//! [`wording`].
+//!
+//! They only read the state, do no I/O, and may not import `collect`.
 
 mod certificates;
 mod membership;
@@ -9,16 +12,16 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use super::state::{Endpoint, Failure, HEALTH_PORT, History, Manifest, PEER_PORT, Stall, Streak};
+use super::state::{Endpoint, Etcd, Failure, HEALTH_PORT, Manifest, PEER_PORT, Stall, Streak};
 use crate::base::clock::{Moment, Span};
 use crate::contract::report::Cause;
 use crate::engine::assessment::{Assessment, Impact, Key, Symptom};
 
 /// An endpoint that accepted a connection since the last assessment is not lost.
 const JUST_NOW: Duration = Duration::from_millis(1500);
-/// Fewer sightings than this, if far apart, may be separate restarts.
-const PATTERN: u32 = 3;
-/// Probes and pollers come back within this, however short the hold is.
+/// Fewer sightings of a fault than this may be separate restarts, if they are far apart.
+const MIN_SIGHTINGS: u32 = 3;
+/// Probes and pollers retry within this time, however short the hold is.
 const SLOW_POLL: Duration = Duration::from_secs(30);
 
 /// What is wrong with one endpoint.
@@ -29,55 +32,57 @@ enum EndpointFault<'a> {
     Closing(&'a Streak<Duration>),
 }
 
+/// An endpoint that has a fault now.
 #[derive(Clone, Copy)]
-struct Lost<'a> {
+struct LostEndpoint<'a> {
     address: SocketAddr,
     /// `None` for this host, whichever of its addresses was dialled.
     host: Option<IpAddr>,
     fault: EndpointFault<'a>,
 }
 
-pub fn assess(history: &History, now: Moment) -> Assessment {
-    let mut lost: Vec<_> = history
+pub fn assess(etcd: &Etcd, now: Moment) -> Assessment {
+    let mut lost: Vec<_> = etcd
         .etcd_endpoints()
-        .filter(|(address, _)| !is_other_localhost_in_use(history, **address))
+        .filter(|(address, _)| !is_other_localhost_in_use(etcd, **address))
         .filter_map(|(&address, endpoint)| {
-            let fault = fault(endpoint, history.hold, now)?;
-            Some(Lost {
+            let fault = fault(endpoint, etcd.hold, now)?;
+            Some(LostEndpoint {
                 address,
                 host: host(address, endpoint),
                 fault,
             })
         })
-        .filter(|lost| !quorum::is_removed(history, lost, now))
+        .filter(|lost| !quorum::is_removed(etcd, lost, now))
         .collect();
-    let working = working(history, &lost);
-    // A member that has a leader serves its clients, whichever of its peers it misses.
-    let misses_only_peers = history.member.has_leader() && lost.iter().all(Lost::is_peer);
+    let working = working(etcd, &lost);
+    // A member that has a leader serves its clients, even if some peers are unreachable.
+    let misses_only_peers = etcd.member.has_leader() && lost.iter().all(LostEndpoint::is_peer);
     let impact = if working == 0 && !misses_only_peers {
         Impact::FailedTogether
     } else {
         Impact::Degraded
     };
-    let mut summary = wording::summary(working, lost.len(), history);
+    let mut summary = wording::summary(working, lost.len(), etcd);
 
-    let lost_peers = Vec::from_iter(lost.iter().copied().filter(Lost::is_peer));
+    let lost_peers = Vec::from_iter(lost.iter().copied().filter(LostEndpoint::is_peer));
     let mut symptoms = Vec::new();
-    let refused = |lost: &Lost| lost.is_refused_here() && !history.listens_on(lost.address.port());
+    let refused =
+        |lost: &LostEndpoint| lost.is_refused_here() && !etcd.listens_on(lost.address.port());
     let closed_ports: Vec<_> = lost
         .iter()
         .filter(|lost| refused(lost))
         .map(|lost| lost.address.port())
         .collect();
-    let unstarted = unstarted(history, &closed_ports);
+    let unstarted = unstarted(etcd, &closed_ports);
     if let Some((manifest, others)) = unstarted.split_first() {
         let refusals: Vec<_> = lost.extract_if(.., |lost| refused(lost)).collect();
-        // What holds its port is not the node's etcd, however well it answers.
+        // Another program on etcd's port is not a working etcd, even if it answers.
         let is_displaced = manifest
             .ports
             .iter()
-            .any(|port| history.port_holders.contains_key(port));
-        let has_others = history
+            .any(|port| etcd.port_holders.contains_key(port));
+        let has_others = etcd
             .etcd_endpoints()
             .any(|(_, it)| !it.is_local && it.open > 0);
         let impact = if is_displaced && !has_others {
@@ -86,46 +91,46 @@ pub fn assess(history: &History, now: Moment) -> Assessment {
             impact
         };
         let mut symptom = Symptom {
-            explains: refusals.iter().map(Lost::key).collect(),
+            explains: refusals.iter().map(LostEndpoint::key).collect(),
             seen: refusals
                 .iter()
                 .map(|lost| lost.fault.seen())
                 .fold(Span::at(now), Span::join),
             impact,
-            ..wording::not_started(manifest, others, &refusals, history, now)
+            ..wording::not_started(manifest, others, &refusals, etcd, now)
         };
-        membership::explain_start(&mut symptom, manifest, &lost_peers, history);
+        membership::explain_start(&mut symptom, manifest, &lost_peers, etcd);
         symptoms.push(symptom);
         summary = "nothing listens for this node's etcd".into();
     }
     for rule in [certificates::expired, quorum::no_quorum] {
-        if let Some(symptom) = rule(history, &lost, now) {
+        if let Some(symptom) = rule(etcd, &lost, now) {
             lost.retain(|it| !symptom.explains.contains(&it.key()));
             symptoms.push(symptom);
         }
     }
-    if history.member.leaderless().is_some() {
+    if etcd.member.leaderless().is_some() {
         summary = "this node's etcd has no leader".into();
     }
-    symptoms.extend(membership::refuses_peers(history, now));
-    for group in by_fault(lost, history.hold) {
+    symptoms.extend(membership::refuses_peers(etcd, now));
+    for group in by_fault(lost, etcd.hold) {
         let Some((first, others)) = group.split_first() else {
             continue;
         };
-        let explains = others.iter().map(Lost::key).collect();
+        let explains = others.iter().map(LostEndpoint::key).collect();
         let mut symptom = Symptom {
             explains,
             impact,
-            ..wording::lost(first, others, history)
+            ..wording::lost(first, others, etcd)
         };
-        membership::explain_peers(&mut symptom, &group, history);
+        membership::explain_peers(&mut symptom, &group, etcd);
         symptoms.push(symptom);
     }
     Assessment {
         symptoms,
         seen_working: working > 0,
         summary,
-        blind: history.blind.clone(),
+        blind: etcd.blind.clone(),
         ..Assessment::default()
     }
 }
@@ -136,12 +141,12 @@ fn fault(endpoint: &Endpoint, hold: Duration, now: Moment) -> Option<EndpointFau
         .is_some_and(|at| now.since(at) < JUST_NOW);
     let one_outage = SLOW_POLL.max(hold.saturating_mul(2));
     let failing = endpoint.failures.as_ref().filter(|streak| {
-        !just_connected && (streak.sightings >= PATTERN || streak.seen.length() <= one_outage)
+        !just_connected && (streak.sightings >= MIN_SIGHTINGS || streak.seen.length() <= one_outage)
     });
     let closing = endpoint
         .hang_ups
         .as_ref()
-        .filter(|streak| streak.sightings >= PATTERN);
+        .filter(|streak| streak.sightings >= MIN_SIGHTINGS);
     let candidates = [
         failing.map(EndpointFault::Failing),
         endpoint.stall.as_ref().map(EndpointFault::Stalled),
@@ -156,7 +161,7 @@ fn fault(endpoint: &Endpoint, hold: Duration, now: Moment) -> Option<EndpointFau
 }
 
 /// Clients of `localhost` try `::1` and 127.0.0.1 in turn, and etcd may listen on just one.
-fn is_other_localhost_in_use(history: &History, address: SocketAddr) -> bool {
+fn is_other_localhost_in_use(etcd: &Etcd, address: SocketAddr) -> bool {
     let is_twin = |other: &SocketAddr| {
         other.ip().is_loopback()
             && other.port() == address.port()
@@ -165,20 +170,20 @@ fn is_other_localhost_in_use(history: &History, address: SocketAddr) -> bool {
     let is_unused =
         |endpoint: &Endpoint| endpoint.last_success.is_none() && endpoint.stall.is_none();
     address.ip().is_loopback()
-        && is_unused(&history.endpoints[&address])
-        && history
+        && is_unused(&etcd.endpoints[&address])
+        && etcd
             .endpoints
             .iter()
             .any(|(other, endpoint)| is_twin(other) && endpoint.open > 0)
 }
 
 /// How many endpoints are seen to work.
-fn working(history: &History, lost: &[Lost]) -> usize {
-    let has_other_ports = history
+fn working(etcd: &Etcd, lost: &[LostEndpoint]) -> usize {
+    let has_other_ports = etcd
         .etcd_endpoints()
         .any(|(address, _)| address.port() != HEALTH_PORT);
     let works = |&(&address, endpoint): &(&SocketAddr, &Endpoint)| {
-        // A success from before its host began to fail says nothing about the present.
+        // A success from before the host began to fail says nothing about the present.
         let is_current = |success: Moment| {
             let on_its_host = lost
                 .iter()
@@ -189,7 +194,7 @@ fn working(history: &History, lost: &[Lost]) -> usize {
         };
         let has_connected =
             endpoint.failures.is_none() && endpoint.last_success.is_some_and(is_current);
-        // A frozen server's kernel still accepts, and its idle connections stay open.
+        // A frozen server's kernel still accepts connections, and idle connections stay open.
         let is_frozen = lost.iter().any(|lost| {
             lost.host == host(address, endpoint)
                 && lost.fault.cause() == Cause::EtcdNotAnswering
@@ -200,39 +205,41 @@ fn working(history: &History, lost: &[Lost]) -> usize {
             && !(address.port() == HEALTH_PORT && has_other_ports)
             && !lost.iter().any(|lost| lost.address == address)
     };
-    history.etcd_endpoints().filter(works).count()
+    etcd.etcd_endpoints().filter(works).count()
 }
 
-/// The manifests whose etcd is not running, the main one first. Clients are refused on
-/// `closed_ports` of this host.
-fn unstarted<'a>(history: &'a History, closed_ports: &[u16]) -> Vec<&'a Manifest> {
-    let Some(listeners) = &history.listeners else {
+/// The manifests whose etcd is not running, the main etcd first. `closed_ports` are the ports of
+/// this host that refuse clients.
+fn unstarted<'a>(etcd: &'a Etcd, closed_ports: &[u16]) -> Vec<&'a Manifest> {
+    let Some(listeners) = &etcd.listeners else {
         return Vec::new();
     };
     let is_refused = !closed_ports.is_empty();
     let is_unstarted = |manifest: &&Manifest| {
         if !manifest.ports.is_empty() {
-            let is_its_own =
-                |port| history.listens_on(port) && !history.port_holders.contains_key(&port);
+            let is_its_own = |port| etcd.listens_on(port) && !etcd.port_holders.contains_key(&port);
             return !manifest.ports.iter().copied().any(is_its_own);
         }
         if listeners.is_empty() {
-            // Nothing but its name says that it runs etcd.
+            // Only the file name suggests that this manifest runs etcd.
             return is_refused || manifest.is_dangling;
         }
-        // Some etcd runs here, which may be this one or another.
+        // Some etcd runs here, but it may belong to another manifest.
         let usual = manifest.usual_ports();
         let is_missed = usual.iter().any(|port| closed_ports.contains(port));
-        !usual.iter().any(|&port| history.listens_on(port))
+        !usual.iter().any(|&port| etcd.listens_on(port))
             && (is_missed || manifest.is_dangling && is_refused)
     };
-    let mut unstarted: Vec<_> = history.manifests.iter().filter(is_unstarted).collect();
+    let mut unstarted: Vec<_> = etcd.manifests.iter().filter(is_unstarted).collect();
     unstarted.sort_by_key(|manifest| manifest.path.as_os_str().len());
     unstarted
 }
 
-/// Ports of one host that are lost in the same way are one fault, which goes by its lowest port.
-fn by_fault(mut lost: Vec<Lost<'_>>, hold: Duration) -> impl Iterator<Item = Vec<Lost<'_>>> {
+/// Groups a host's ports that fail in the same way into one fault, the lowest port first.
+fn by_fault(
+    mut lost: Vec<LostEndpoint<'_>>,
+    hold: Duration,
+) -> impl Iterator<Item = Vec<LostEndpoint<'_>>> {
     lost.sort_by_key(|lost| (lost.address.port(), lost.address.ip()));
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for lost in lost {
@@ -274,7 +281,7 @@ impl EndpointFault<'_> {
     }
 }
 
-impl Lost<'_> {
+impl LostEndpoint<'_> {
     fn key(&self) -> Key {
         Key::Named(self.address.to_string())
     }

@@ -3,20 +3,20 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::{EndpointFault, Lost};
+use super::{EndpointFault, LostEndpoint};
 use crate::base::clock::{Moment, Span};
 use crate::base::errno::Errno;
 #[cfg(not(target_os = "linux"))]
 use crate::base::errno::linux as libc;
 use crate::base::text::{plural, roughly, some_of};
-use crate::checks::etcd::state::{Failure, History, Manifest, Stall, Streak};
+use crate::checks::etcd::state::{Etcd, Failure, Manifest, Stall, Streak};
 use crate::contract::report::Subject;
 use crate::contract::report::{Cause, Locus};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
 /// Neighbor resolution gives up after 3 s. A firewall answers at once, though the error may show
 /// only with the second SYN.
-const RESOLUTION: Duration = Duration::from_secs(2);
+const NEIGHBOR_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct FindingText {
     locus: Locus,
@@ -25,9 +25,9 @@ struct FindingText {
     next: String,
 }
 
-pub fn summary(working: usize, lost: usize, history: &History) -> String {
+pub fn summary(working: usize, lost: usize, etcd: &Etcd) -> String {
     match (working, lost) {
-        (0, 0) if history.etcd_endpoints().next().is_none() => "nothing here talks to etcd".into(),
+        (0, 0) if etcd.etcd_endpoints().next().is_none() => "nothing here talks to etcd".into(),
         (0, 0) => "no recent connect to etcd has succeeded".into(),
         (0, 1) => "the only known endpoint is failing".into(),
         (_, 0) => format!("{} reached", plural(working, "endpoint")),
@@ -38,12 +38,12 @@ pub fn summary(working: usize, lost: usize, history: &History) -> String {
 pub fn not_started(
     manifest: &Manifest,
     others: &[&Manifest],
-    refusals: &[Lost],
-    history: &History,
+    refusals: &[LostEndpoint],
+    etcd: &Etcd,
     now: Moment,
 ) -> Symptom {
     let path = manifest.path.display();
-    let mut holders = history.port_holders.iter();
+    let mut holders = etcd.port_holders.iter();
     let holder = holders.find(|(port, _)| manifest.ports.contains(port));
     let mut evidence = vec![match (holder, manifest.ports.len()) {
         (Some((port, holder)), _) => format!(
@@ -133,20 +133,20 @@ pub fn not_started(
     }
 }
 
-/// The finding about `lost`, and about `others` of the same host that fail in the same way.
-pub fn lost(lost: &Lost, others: &[Lost], history: &History) -> Symptom {
+/// The finding about `lost`, and about the `others` on the same host that fail in the same way.
+pub fn lost(lost: &LostEndpoint, others: &[LostEndpoint], etcd: &Etcd) -> Symptom {
     let address = lost.address;
     let mut words = match lost.fault {
         EndpointFault::Failing(streak) => match streak.detail {
             Failure::NeverSent(errno) => never_sent(address, errno),
             Failure::Unreachable { errno, after } => unreachable(address, errno, after),
-            Failure::Reset if lost.host.is_none() => closed_here(address, history),
+            Failure::Reset if lost.host.is_none() => closed_here(address, etcd),
             Failure::Reset => closed(address),
             Failure::Rejected => rejected(address),
             Failure::Unanswered => unanswered(address),
         },
         EndpointFault::Stalled(streak) => stalled(address, streak.detail),
-        EndpointFault::Closing(streak) => closing(address, streak.detail, history.hold),
+        EndpointFault::Closing(streak) => closing(address, streak.detail, etcd.hold),
     };
     words.evidence.insert(0, tally(lost.fault));
     if !others.is_empty() {
@@ -175,7 +175,7 @@ pub fn lost(lost: &Lost, others: &[Lost], history: &History) -> Symptom {
     }
 }
 
-/// How many connections of whom, in how long.
+/// A line of evidence: how many connections had the fault, from which clients, in how long.
 fn tally(fault: EndpointFault) -> String {
     fn of<T>(streak: &Streak<T>, noun: &str) -> String {
         let clients = streak
@@ -241,7 +241,7 @@ fn unreachable(address: SocketAddr, errno: Errno, after: Duration) -> FindingTex
             "a router has no route to it",
             format!("tracepath -n {host}"),
         ),
-        libc::EHOSTUNREACH if after >= RESOLUTION => (
+        libc::EHOSTUNREACH if after >= NEIGHBOR_TIMEOUT => (
             Locus::Peer,
             "the last hop cannot resolve the address, so the host is down or gone",
             format!(
@@ -283,14 +283,14 @@ fn closed(address: SocketAddr) -> FindingText {
     }
 }
 
-fn closed_here(address: SocketAddr, history: &History) -> FindingText {
+fn closed_here(address: SocketAddr, etcd: &Etcd) -> FindingText {
     let port = address.port();
-    let listeners = history
+    let listeners = etcd
         .listeners
         .iter()
         .flatten()
         .filter(|listener| listener.port() == port);
-    let (why, next) = if history.listens_on(port) {
+    let (why, next) = if etcd.listens_on(port) {
         (
             format!("the port is open on {}", some_of(listeners)),
             "make the clients' address agree with etcd's --listen-client-urls; if it does, look for a reject rule",
@@ -332,7 +332,7 @@ fn unanswered(address: SocketAddr) -> FindingText {
         evidence: vec![
             "SYNs get no reply of any kind: a firewall drops them, or the host is down".into(),
         ],
-        next: watch_arrivals(address),
+        next: tcpdump_advice(address),
     }
 }
 
@@ -350,7 +350,7 @@ fn stalled(address: SocketAddr, stall: Stall) -> FindingText {
                 roughly(silence),
                 plural(queued, "byte")
             )],
-            next: watch_arrivals(address),
+            next: tcpdump_advice(address),
         },
         Stall::Unanswered { bytes } => frozen(
             address,
@@ -405,7 +405,7 @@ fn closing(address: SocketAddr, lasted: Duration, hold: Duration) -> FindingText
     }
 }
 
-fn watch_arrivals(address: SocketAddr) -> String {
+fn tcpdump_advice(address: SocketAddr) -> String {
     let (host, port) = (address.ip(), address.port());
     format!(
         "see whether {host} is up and TCP {port} is allowed to it; on it: tcpdump -ni any tcp port {port}"

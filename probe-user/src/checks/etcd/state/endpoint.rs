@@ -3,22 +3,22 @@
 use std::time::Duration;
 
 use super::recognition::is_known_client;
-use super::{Activity, Client, Connection, Failure, Happening, Progress, Stall};
+use super::{Activity, Client, Connection, ConnectionEvent, Failure, Progress, Stall};
 use crate::base::clock::{Moment, Span};
 
 /// How long evidence is kept. gRPC clients wait up to 144 s between two attempts.
 pub(super) const MEMORY: Duration = Duration::from_secs(180);
 /// A healthy etcd completes a TCP handshake well within this time, even from another region.
-const PATIENT_DIAL: Duration = Duration::from_millis(400);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_millis(400);
 /// A client that gives up on a stalled connection dials again, and fails, within this time.
 const REDIAL: Duration = Duration::from_secs(4);
 /// A streak keeps its kind of failure this long, unless a more specific kind is seen. A dead host
 /// gives EHOSTUNREACH every 3 s, and looks like a timeout in between.
-const TELLING: Duration = Duration::from_secs(7);
+const DETAIL_LIFETIME: Duration = Duration::from_secs(7);
 /// One served connection cancels this many hang-ups, but need not end their streak. In a failed TLS
 /// handshake both sides close at once, and if the client is first the connection looks served.
 const SERVED_WEIGHT: u64 = 3;
-const MAX_HANG_UP_LEAD: u64 = 2 * SERVED_WEIGHT;
+const MAX_HANG_UP_SCORE: u64 = 2 * SERVED_WEIGHT;
 const MAX_CLIENTS: usize = 3;
 
 /// Repeats of the same fault, with no success in between.
@@ -32,7 +32,7 @@ pub struct Streak<T> {
     pub detail: T,
     /// The latest few clients, one for each process name.
     pub clients: Vec<Client>,
-    detailed: Moment,
+    detail_seen: Moment,
 }
 
 #[derive(Clone, Debug)]
@@ -56,7 +56,7 @@ pub struct Endpoint {
     pub(super) has_named_client: bool,
     /// Whether any client had the name of a program known to use etcd.
     pub(super) has_known_client: bool,
-    hang_up_lead: u64,
+    hang_up_score: u64,
     last_served: Option<Moment>,
     last_seen: Moment,
 }
@@ -75,7 +75,7 @@ impl<T: Copy> Streak<T> {
             count: 0,
             detail,
             clients: Vec::new(),
-            detailed: at,
+            detail_seen: at,
         });
         if at > streak.seen.last {
             streak.seen.last = at;
@@ -105,7 +105,7 @@ impl Endpoint {
             first_seen: now,
             has_named_client: false,
             has_known_client: false,
-            hang_up_lead: 0,
+            hang_up_score: 0,
             last_served: None,
             last_seen: now,
         }
@@ -117,36 +117,40 @@ impl Endpoint {
         self.is_local |= activity.is_local;
         self.has_named_client = true;
         self.has_known_client |= client.is_some_and(is_known_client);
-        self.has_worked |= activity.happening == Happening::Connected;
-        match activity.happening {
-            Happening::Connected => {
+        self.has_worked |= activity.event == ConnectionEvent::Connected;
+        match activity.event {
+            ConnectionEvent::Connected => {
                 self.last_success = Some(at);
                 self.failures = None;
             }
-            Happening::Failed(failure) => self.fail(at, failure, count, client),
-            Happening::Cancelled if activity.elapsed >= PATIENT_DIAL && self.open == 0 => {
+            ConnectionEvent::Failed(failure) => self.fail(at, failure, count, client),
+            ConnectionEvent::Cancelled
+                if activity.elapsed >= HANDSHAKE_TIMEOUT && self.open == 0 =>
+            {
                 self.fail(at, Failure::Unanswered, count, client);
             }
             // The kubelet only polls a health page, and asks the server to close the connection.
-            Happening::HungUp if client.is_some_and(|client| client.name == "kubelet") => {}
-            Happening::HungUp => {
+            ConnectionEvent::HungUp if client.is_some_and(|client| client.name == "kubelet") => {}
+            ConnectionEvent::HungUp => {
                 let streak = Streak::extend(&mut self.hang_ups, at, activity.elapsed, client);
                 streak.count = streak.count.saturating_add(count);
                 streak.detail = activity.elapsed;
                 // The kernel sums each second's connections, and a rejected member makes 20 a
                 // second.
-                let most = MAX_HANG_UP_LEAD.max(count.saturating_mul(2));
-                self.hang_up_lead = self.hang_up_lead.saturating_add(count).min(most);
+                let most = MAX_HANG_UP_SCORE.max(count.saturating_mul(2));
+                self.hang_up_score = self.hang_up_score.saturating_add(count).min(most);
             }
-            Happening::Served => {
+            ConnectionEvent::Served => {
                 self.last_served = Some(at);
                 let weight = count.saturating_mul(SERVED_WEIGHT);
-                self.hang_up_lead = self.hang_up_lead.saturating_sub(weight);
-                if self.hang_up_lead == 0 {
+                self.hang_up_score = self.hang_up_score.saturating_sub(weight);
+                if self.hang_up_score == 0 {
                     self.hang_ups = None;
                 }
             }
-            Happening::Cancelled | Happening::Retransmitted | Happening::Accepted => {}
+            ConnectionEvent::Cancelled
+            | ConnectionEvent::Retransmitted
+            | ConnectionEvent::Accepted => {}
         }
     }
 
@@ -212,8 +216,8 @@ impl Endpoint {
     fn fail(&mut self, at: Moment, failure: Failure, count: u64, client: Option<&Client>) {
         let streak = Streak::extend(&mut self.failures, at, failure, client);
         streak.count = streak.count.saturating_add(count);
-        if rank(failure) <= rank(streak.detail) || at.since(streak.detailed) > TELLING {
-            (streak.detail, streak.detailed) = (failure, at);
+        if rank(failure) <= rank(streak.detail) || at.since(streak.detail_seen) > DETAIL_LIFETIME {
+            (streak.detail, streak.detail_seen) = (failure, at);
         }
         // The outage began when the connection stalled, not when its client noticed.
         if let Some(stall) = &self.stall {
@@ -240,13 +244,13 @@ impl Endpoint {
     }
 
     /// Whether only a survey of the sockets can show that the fault continues or has ended.
-    pub(super) fn needs_close_watch(&self) -> bool {
+    pub(super) fn needs_fresh_survey(&self) -> bool {
         self.stall.is_some() || self.hang_ups.is_some() || self.is_local && self.failures.is_some()
     }
 
     /// The endpoint with the lowest priority is evicted first, such as an address that a scan tried
     /// once.
-    pub(super) fn worth(&self) -> impl Ord + use<> {
+    pub(super) fn priority(&self) -> impl Ord + use<> {
         let keeps_failing = self.failures.as_ref().is_some_and(|s| s.sightings > 1);
         let is_in_use = self.open > 0 || self.stall.is_some() || self.last_success.is_some();
         (keeps_failing || is_in_use, self.last_seen)

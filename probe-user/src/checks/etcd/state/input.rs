@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Activity, Certificate, Client, History, Manifest, Sockets};
+use super::{Activity, Certificate, Client, Etcd, Manifest, Sockets};
 use crate::base::clock::Moment;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,7 +36,7 @@ pub enum Input {
     Blind(Vec<String>),
 }
 
-impl History {
+impl Etcd {
     pub fn take(&mut self, at: Moment, input: Input) {
         match input {
             Input::Activity(activity) => self.record(&activity),

@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use crate::base::clock::{Moment, Span};
 
 /// Past this many, a peer is evicted: the one seen longest ago, of those not connected if any.
-const MAX_CALLERS: usize = 32;
+const MAX_INBOUND_PEERS: usize = 32;
 /// The kubelet waits up to 5 minutes before it starts a crashing member again.
-const CALLER_MEMORY: Duration = Duration::from_secs(360);
+const INBOUND_PEER_MEMORY: Duration = Duration::from_secs(360);
 /// How long an answer about the leader stays valid. In doubt, the member is asked every 2 s.
 const ANSWER_MEMORY: Duration = Duration::from_secs(7);
 
@@ -51,7 +51,7 @@ pub struct PeerUrl {
 #[derive(Clone, Debug, Default)]
 pub struct Member {
     /// The hosts that connect to this member's peer port, by source address.
-    pub callers: BTreeMap<IpAddr, Caller>,
+    pub inbound_peers: BTreeMap<IpAddr, InboundPeer>,
     /// For each peer host, the source address of this node's connections to it.
     pub sources: BTreeMap<IpAddr, IpAddr>,
     /// `None` unless the member has answered recently.
@@ -59,10 +59,10 @@ pub struct Member {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Caller {
+pub struct InboundPeer {
     pub is_connected: bool,
     /// When the peer last made a new connection.
-    pub last_call: Option<Moment>,
+    pub last_connect: Option<Moment>,
     last_seen: Moment,
 }
 
@@ -113,39 +113,41 @@ impl Member {
         self.leadership = Some(Leadership { has_leader, seen });
     }
 
-    pub(super) fn note_call(&mut self, from: IpAddr, at: Moment) {
-        self.caller(from, at).last_call = Some(at);
+    pub(super) fn note_inbound_connect(&mut self, from: IpAddr, at: Moment) {
+        self.inbound_peer(from, at).last_connect = Some(at);
     }
 
     pub(super) fn survey(&mut self, connected: &BTreeSet<IpAddr>, now: Moment) {
         self.forget_connections();
         for &from in connected {
-            self.caller(from, now).is_connected = true;
+            self.inbound_peer(from, now).is_connected = true;
         }
     }
 
     pub(super) fn forget_connections(&mut self) {
-        (self.callers.values_mut()).for_each(|it| it.is_connected = false);
+        (self.inbound_peers.values_mut()).for_each(|it| it.is_connected = false);
     }
 
     pub(super) fn expire(&mut self, now: Moment) {
-        (self.callers).retain(|_, it| now.since(it.last_seen) <= CALLER_MEMORY);
+        (self.inbound_peers).retain(|_, it| now.since(it.last_seen) <= INBOUND_PEER_MEMORY);
         (self.leadership).take_if(|it| now.since(it.seen.last) > ANSWER_MEMORY);
     }
 
-    fn caller(&mut self, from: IpAddr, now: Moment) -> &mut Caller {
-        if self.callers.len() == MAX_CALLERS && !self.callers.contains_key(&from) {
-            let least = (self.callers.iter()).min_by_key(|(_, it)| (it.is_connected, it.last_seen));
+    fn inbound_peer(&mut self, from: IpAddr, now: Moment) -> &mut InboundPeer {
+        if self.inbound_peers.len() == MAX_INBOUND_PEERS && !self.inbound_peers.contains_key(&from)
+        {
+            let least =
+                (self.inbound_peers.iter()).min_by_key(|(_, it)| (it.is_connected, it.last_seen));
             if let Some((&least, _)) = least {
-                self.callers.remove(&least);
+                self.inbound_peers.remove(&least);
             }
         }
-        let caller = self.callers.entry(from).or_insert(Caller {
+        let inbound_peer = self.inbound_peers.entry(from).or_insert(InboundPeer {
             is_connected: false,
-            last_call: None,
+            last_connect: None,
             last_seen: now,
         });
-        caller.last_seen = now;
-        caller
+        inbound_peer.last_seen = now;
+        inbound_peer
     }
 }

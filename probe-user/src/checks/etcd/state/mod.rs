@@ -8,7 +8,7 @@
 
 mod certificate;
 mod endpoint;
-mod history;
+mod etcd;
 mod input;
 mod member;
 mod recognition;
@@ -24,9 +24,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::certificate::{Certificate, Role};
 pub use self::endpoint::{Endpoint, Streak};
-pub use self::history::History;
+pub use self::etcd::Etcd;
 pub use self::input::Input;
-pub use self::member::{Caller, ListedMember, Member, Membership, PeerUrl};
+pub use self::member::{InboundPeer, ListedMember, Member, Membership, PeerUrl};
 pub use self::recognition::is_shared_port;
 use crate::base::clock::Moment;
 use crate::base::errno::Errno;
@@ -57,7 +57,8 @@ pub struct Activity {
     pub endpoint: SocketAddr,
     /// Whether the endpoint's address is this host's own.
     pub is_local: bool,
-    pub happening: Happening,
+    #[serde(rename = "happening")]
+    pub event: ConnectionEvent,
     pub count: u64,
     pub client: Option<Client>,
     pub at: Moment,
@@ -67,7 +68,7 @@ pub struct Activity {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Happening {
+pub enum ConnectionEvent {
     Connected,
     Failed(Failure),
     /// The client closed the socket before its SYN was due to be sent again.
@@ -110,7 +111,8 @@ pub struct Sockets {
     pub backlogs: BTreeMap<SocketAddr, u32>,
     /// The addresses that have a connection to this host's peer port.
     #[serde(default)]
-    pub callers: BTreeSet<IpAddr>,
+    #[serde(rename = "callers")]
+    pub inbound_peers: BTreeSet<IpAddr>,
     /// How many connections did not fit in the survey.
     pub omitted: u64,
 }
@@ -127,6 +129,7 @@ pub struct Connection {
     /// The bytes that the server's kernel has acknowledged.
     #[serde(default)]
     pub bytes_sent: u64,
+    /// The bytes that the server has sent.
     #[serde(default)]
     pub bytes_received: u64,
     /// Looked up only for a stalled or overdue connection, and for a new endpoint on a shared port.

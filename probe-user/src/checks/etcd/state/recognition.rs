@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use super::endpoint::MEMORY;
-use super::{Activity, Client, Endpoint, Happening, History};
+use super::{Activity, Client, ConnectionEvent, Endpoint, Etcd};
 use crate::base::clock::Moment;
 
 /// Some installers put etcd on these ports, but registries, IPFS and others use them too. 2379 and
@@ -42,11 +42,11 @@ pub(super) fn is_known_client(client: &Client) -> bool {
     KNOWN_CLIENTS.iter().any(|it| client.name.starts_with(it))
 }
 
-impl History {
+impl Etcd {
     /// The endpoints that count as etcd. The other endpoints prove neither a fault nor health.
     pub fn etcd_endpoints(&self) -> impl Iterator<Item = (&SocketAddr, &Endpoint)> + Clone {
         self.endpoints.iter().filter(|&(&address, endpoint)| {
-            self.is_port_of_etcd(address, endpoint) && !self.is_only_swept(address, endpoint)
+            self.is_port_of_etcd(address, endpoint) && !self.is_only_scanned(address, endpoint)
         })
     }
 
@@ -66,18 +66,18 @@ impl History {
             || is_rejecting_here
     }
 
-    fn is_only_swept(&self, address: SocketAddr, endpoint: &Endpoint) -> bool {
+    fn is_only_scanned(&self, address: SocketAddr, endpoint: &Endpoint) -> bool {
         let clients = (endpoint.failures.as_ref()).map_or(&[][..], |it| &it.clients);
         !endpoint.has_worked
             && !clients.is_empty()
-            && (clients.iter()).all(|it| self.sweeps.is_sweeping(it, address.ip()))
+            && (clients.iter()).all(|it| self.scans.is_scanning(it, address.ip()))
     }
 }
 
 /// Each program's connects to endpoints that never accepted a connection. Programs are keyed by
 /// name, since a script starts a new process for each connect.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Sweeps(BTreeMap<String, BTreeMap<IpAddr, Tries>>);
+pub(super) struct PortScans(BTreeMap<String, BTreeMap<IpAddr, Tries>>);
 
 #[derive(Clone, Debug)]
 struct Tries {
@@ -86,7 +86,7 @@ struct Tries {
     last: Moment,
 }
 
-impl Sweeps {
+impl PortScans {
     pub fn record(&mut self, activity: &Activity) {
         let Some(client) = &activity.client else {
             return;
@@ -99,7 +99,7 @@ impl Sweeps {
         tries.last = activity.at;
         let port = activity.endpoint.port();
         // A retransmitted SYN is not a new try.
-        if activity.happening != Happening::Retransmitted || !tries.ports.contains(&port) {
+        if activity.event != ConnectionEvent::Retransmitted || !tries.ports.contains(&port) {
             tries.ports.push_front(port);
             tries.ports.truncate(REMEMBERED_TRIES);
         }
@@ -111,7 +111,7 @@ impl Sweeps {
     }
 
     /// Whether the client scans the ports of `host`, or repeatedly scans many hosts.
-    fn is_sweeping(&self, client: &Client, host: IpAddr) -> bool {
+    fn is_scanning(&self, client: &Client, host: IpAddr) -> bool {
         let Some(hosts) = self.0.get(&client.name) else {
             return false;
         };

@@ -1,17 +1,17 @@
 //! Turns calls into the events and rows that `trace`, `top` and the history show.
 
 use crate::base::clock::Moment;
-use crate::checks::setup::state::{Call, FailedSyscall, Failure, Step, Syscall};
+use crate::checks::setup::state::{Call, CallProcess, FailedSyscall, Failure, Syscall};
 use crate::contract::event::{CniStep, CniSyscall, Phase, What};
 use crate::engine::board::RunningCall;
 
 /// The event for the program with this pid: its end if it has ended, and otherwise its start.
-pub fn step(call: &Call, pid: u32, failure: Option<&Failure>) -> Option<What> {
-    let step = call.step(pid)?;
-    let phase = step.ended.map_or(Phase::Start, |(at, exit)| Phase::End {
+pub fn program(call: &Call, pid: u32, failure: Option<&Failure>) -> Option<What> {
+    let process = call.process(pid)?;
+    let phase = process.ended.map_or(Phase::Start, |(at, exit)| Phase::End {
         result: exit.result(),
         exit,
-        duration_seconds: at.since(step.started).as_secs_f64(),
+        duration_seconds: at.since(process.started).as_secs_f64(),
         message: failure.and_then(|failure| failure.message.clone()),
         failed_syscalls: failure
             .iter()
@@ -25,9 +25,9 @@ pub fn step(call: &Call, pid: u32, failure: Option<&Failure>) -> Option<What> {
         pid,
         parent: chain.iter().nth_back(1).map(|parent| parent.pid),
         depth: chain.len().saturating_sub(1),
-        plugin: step.name()?.into(),
-        path: step.path.clone()?,
-        command: step.verb,
+        plugin: process.name()?.into(),
+        path: process.path.clone()?,
+        command: process.verb,
         pod: call.request.pod.clone(),
         container: call.request.sandbox.clone(),
         phase,
@@ -48,7 +48,7 @@ pub fn syscall(call: &Call, pid: u32, syscall: &Syscall) -> What {
         plugin: chain
             .last()
             .copied()
-            .and_then(Step::name)
+            .and_then(CallProcess::name)
             .unwrap_or(call.plugin())
             .into(),
         depth: chain.len().saturating_sub(1),
@@ -64,7 +64,7 @@ pub fn syscall(call: &Call, pid: u32, syscall: &Syscall) -> What {
 pub fn running(call: &Call, now: Moment) -> RunningCall {
     let pid = call.waiter().pid;
     RunningCall {
-        pod: call.request.beneficiary(),
+        pod: call.request.pod_or_container(),
         command: call.request.verb,
         chain: call.names_to(pid),
         pid,

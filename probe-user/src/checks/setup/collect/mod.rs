@@ -157,18 +157,18 @@ impl SetupWatch {
         }
         // The history has room for only a few events, so it gets only ADDs and failures.
         let (is_worth_an_event, failure) = match self.setup.apply(at, Input::Process(record)) {
-            Some(Change::Step) => (is_tracing, None),
+            Some(Change::Program) => (is_tracing, None),
             Some(Change::Began) => (is_tracing || self.is_add(id), None),
-            Some(Change::Concluded(failure)) => {
+            Some(Change::Ended(failure)) => {
                 self.count_ended_call(id, failure.as_deref(), at);
                 (is_tracing || self.is_add(id) || failure.is_some(), failure)
             }
             Some(Change::Overflowed) => return self.overflow(PROCESSES, 1, at),
-            Some(Change::Unwanted) => return self.mute(pid, id),
+            Some(Change::Untracked) => return self.mute(pid, id),
             None => (false, None),
         };
         let call = self.setup.calls.get(id).filter(|_| is_worth_an_event);
-        if let Some(event) = call.and_then(|call| events::step(call, pid, failure.as_deref())) {
+        if let Some(event) = call.and_then(|call| events::program(call, pid, failure.as_deref())) {
             self.context.events.emit(at, event);
         }
     }

@@ -81,12 +81,12 @@ impl SetupWatch {
         let found = running::find().unwrap_or_default();
         // Some processes started during the search of /proc, and their records are waiting.
         self.drain();
-        let steps = self
+        let processes = self
             .setup
             .calls
             .iter()
-            .flat_map(|(id, call)| call.running().map(move |step| (step.pid, id)));
-        let mut known: HashMap<_, _> = steps.collect();
+            .flat_map(|(id, call)| call.running().map(move |process| (process.pid, id)));
+        let mut known: HashMap<_, _> = processes.collect();
         let mut outputs = HashMap::new();
         for process in found {
             let own = known.get(&process.pid).or(known.get(&process.parent));
@@ -125,7 +125,9 @@ impl SetupWatch {
         }
         let actions = match role {
             Role::Plugin if call.pid() == pid => vec![Action::Start { path, request }],
-            Role::Stray if call.pid() == pid => vec![Action::Stray { path, request }],
+            Role::OrphanedDelegate if call.pid() == pid => {
+                vec![Action::OrphanedDelegate { path, request }]
+            }
             _ => vec![
                 Action::Fork { parent },
                 Action::Exec {
@@ -147,19 +149,19 @@ impl SetupWatch {
     /// Forgets processes whose exit was missed. Otherwise a dead process, or the next owner of its
     /// pid, would look like a hung plugin.
     fn forget_dead_processes(&mut self, calls: &[CallId]) {
-        let steps = |&id| {
+        let processes = |&id| {
             self.setup
                 .calls
                 .get(id)
                 .into_iter()
                 .flat_map(Call::running)
-                .map(move |step| (id, step))
+                .map(move |process| (id, process))
         };
         let dead = calls
             .iter()
-            .flat_map(steps)
-            .filter(|(_, step)| !running::is_alive(step.pid, step.started));
-        let dead: Vec<_> = dead.map(|(id, step)| (id, step.pid)).collect();
+            .flat_map(processes)
+            .filter(|(_, process)| !running::is_alive(process.pid, process.started));
+        let dead: Vec<_> = dead.map(|(id, process)| (id, process.pid)).collect();
         // An exit is recorded before /proc shows it, so read the waiting records first.
         self.drain();
         for (id, pid) in dead {
@@ -167,7 +169,7 @@ impl SetupWatch {
                 .setup
                 .calls
                 .get(id)
-                .is_some_and(|call| call.running().any(|step| step.pid == pid))
+                .is_some_and(|call| call.running().any(|process| process.pid == pid))
             {
                 self.setup.apply(Moment::now(), Input::Vanished(id, pid));
                 self.programs

@@ -10,7 +10,7 @@ use super::runtime::kubelets::{is_agentless, is_other_subcommand};
 use super::runtime::settings::Settings;
 use super::runtime::{endpoint, settings};
 use crate::checks::setup::state::{
-    Endpoint, Files, LOOPBACK, Network, Service, SubnetReading, SubnetState, Survey,
+    Endpoint, Files, HostProcess, LOOPBACK, Network, SubnetReading, SubnetState, Survey,
 };
 use crate::engine::settings::CniSettings;
 use crate::sys::kubelets::KUBELETS;
@@ -90,9 +90,9 @@ impl Surveyor {
         let kubelet = first_of(&self.flags.kubelet_names, &KUBELETS);
         let flanneld = first_of(&self.flags.flanneld_names, &[FLANNELD]);
         let mut found = Survey {
-            kubelet: kubelet.map(|it| (service(it), self.endpoint_of(it))),
-            runtimes: runtimes.iter().copied().map(service).collect(),
-            flanneld: flanneld.map(service),
+            kubelet: kubelet.map(|it| (host_process(it), self.endpoint_of(it))),
+            runtimes: runtimes.iter().copied().map(host_process).collect(),
+            flanneld: flanneld.map(host_process),
             blind: self.blindness.clone().or(failure),
             ..Survey::default()
         };
@@ -275,8 +275,8 @@ fn subnet_state(root: &HostRoot, path: &Path) -> SubnetState {
     }
 }
 
-fn service(process: &Process) -> Service {
-    Service {
+fn host_process(process: &Process) -> HostProcess {
+    HostProcess {
         name: process.name.clone(),
         pid: process.pid,
         started: processes::moment_of(process.started),

@@ -1,4 +1,4 @@
-//! What to say of an agent's pool that a plugin calls empty.
+//! The text about an agent's pool that a plugin reports as exhausted.
 
 use super::View;
 use crate::base::text::{plural, some_of};

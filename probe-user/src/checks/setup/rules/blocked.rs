@@ -11,32 +11,32 @@ use crate::checks::setup::state::{Call, FailingPod, Hint, Obstacle, Setup};
 use crate::contract::event::Verb;
 use crate::contract::report::Cause;
 
-/// A pod that is retried at this kind of interval is still failing between two attempts.
+/// With retries this far apart, a pod counts as failing until its next attempt is due.
 const SLOW_RETRIES: std::ops::RangeInclusive<Duration> =
     Duration::from_secs(5)..=Duration::from_secs(30);
 /// How long the kubelet may take to retry a pod whose calls hang again and again.
 const RETRY_DUE: Duration = Duration::from_secs(60);
 
-/// Pods that are deleted while they start fail once. It takes this many to mean more than that.
-const SINGLE_FAILURES: usize = 3;
-/// While a fault lasts, the kubelet meets it again within this.
+/// A pod that is deleted while it starts fails once. A fault takes this many such pods.
+const MIN_ONE_TIME_FAILURES: usize = 3;
+/// While a fault lasts, failures are at most this far apart.
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 
-/// A pod whose retry is this late, and twice as late as its last one, has been deleted.
+/// A pod counts as deleted after this long without a retry, or twice its last pause if longer.
 const RETRY_OVERDUE: Duration = Duration::from_secs(25);
 /// Runtimes give up on a call after four minutes, so a queue that takes half of that is too slow.
 const LONGEST_QUEUE: Duration = Duration::from_secs(120);
 
 pub struct BlockedPod<'a> {
     pub cause: Cause,
-    /// What its plugin's message suggests, if that is confirmed.
+    /// The hint from the plugin's message, if it is confirmed.
     pub confirmed: Option<&'a Hint>,
     pub verb: Verb,
     pub plugin: &'a str,
     pub pod: String,
     pub seen: Span,
-    /// Whether another pod has started since this one was blocked.
-    pub is_outlived: bool,
+    /// Whether another pod has started since this pod was blocked.
+    pub another_has_started: bool,
     /// False once the kubelet has stopped trying.
     pub is_waiting: bool,
     pub source: Source<'a>,
@@ -48,8 +48,9 @@ pub enum Source<'a> {
     Failing(&'a FailingPod),
 }
 
-/// ADDs first and pods that are no longer retried last, then by cause. Of equals, one that is not
-/// blamed itself, and the one that says most; then the latest failure, or the oldest hang.
+/// The blocked pods, the best evidence first. ADDs come first, then pods that are still retried,
+/// then the order of causes. Ties prefer a pod that is not at fault itself, then the most detail,
+/// then the latest failure or the oldest hang.
 pub fn all(setup: &Setup, hold: Duration, now: Moment) -> Vec<BlockedPod<'_>> {
     let last_start = setup.pods.last_start.as_ref().map(|start| start.time.first);
     let queue_moves = queue_moves(setup, hold, now);
@@ -65,12 +66,12 @@ pub fn all(setup: &Setup, hold: Duration, now: Moment) -> Vec<BlockedPod<'_>> {
             confirmed: None,
             verb: call.request.verb,
             plugin: call.plugin(),
-            pod: call.request.beneficiary(),
+            pod: call.request.pod_or_container(),
             seen: Span {
                 first: call.first().started,
                 last: now,
             },
-            is_outlived: last_start > Some(call.first().started),
+            another_has_started: last_start > Some(call.first().started),
             is_waiting: call
                 .orphaned_at()
                 .is_none_or(|at| is_retry_awaited(setup, at, RETRY_OVERDUE, now)),
@@ -93,7 +94,7 @@ pub fn all(setup: &Setup, hold: Duration, now: Moment) -> Vec<BlockedPod<'_>> {
             it.verb != Verb::Add,
             now.since(it.seen.last) > LONGEST_PAUSE,
             it.cause.precedence(),
-            it.is_outlived,
+            it.another_has_started,
             it.failing()
                 .is_some_and(|pod| pod.latest.hint == Some(Hint::BadRequest)),
             Reverse(it.detail()),
@@ -104,14 +105,14 @@ pub fn all(setup: &Setup, hold: Duration, now: Moment) -> Vec<BlockedPod<'_>> {
     blocked
 }
 
-/// Whether slow calls keep succeeding. Those that still run are then waiting for their turn.
+/// Whether slow calls keep succeeding. The running calls are then queued, not hung.
 pub fn queue_moves(setup: &Setup, hold: Duration, now: Moment) -> bool {
     let last = setup.pods.last_success_taking(hold / 2);
     last.is_some_and(|ended| now.since(ended) < hold)
 }
 
-/// Those that reach up to the latest without a pause, and the time that they cover. The others
-/// are of pods that are no longer retried.
+/// The blocked pods in the latest unbroken run of failures, and the time that the run covers. Pods
+/// from before a long pause are left out, since they are no longer retried.
 pub fn latest_run<'a>(blocked: &[&'a BlockedPod<'a>]) -> Option<(Vec<&'a BlockedPod<'a>>, Span)> {
     let mut spans: Vec<_> = blocked.iter().map(|blocked_pod| blocked_pod.seen).collect();
     spans.sort_unstable_by_key(|span| Reverse(span.last));
@@ -133,12 +134,12 @@ pub fn latest_run<'a>(blocked: &[&'a BlockedPod<'a>]) -> Option<(Vec<&'a Blocked
     ))
 }
 
-/// Whether these are more than a few pods that failed once and went away.
+/// Whether `blocked` is more than a few pods that each failed once and went away.
 pub fn persists(blocked: &[&BlockedPod<'_>], hold: Duration) -> bool {
     let lasts = |it: &&BlockedPod<'_>| {
         it.seen.length() >= hold || it.failing().is_some_and(|pod| pod.attempts > 1)
     };
-    blocked.len() >= SINGLE_FAILURES || blocked.iter().any(lasts)
+    blocked.len() >= MIN_ONE_TIME_FAILURES || blocked.iter().any(lasts)
 }
 
 /// The pods that could not start, even if they have been deleted since.
@@ -149,7 +150,7 @@ pub fn pods<'a>(blocked: impl IntoIterator<Item = &'a BlockedPod<'a>>) -> BTreeS
     adds.map(|blocked_pod| blocked_pod.pod.as_str()).collect()
 }
 
-/// The pods that cannot start, and are still being tried.
+/// The pods that cannot start, and that the kubelet still retries.
 pub fn waiting_pods<'a>(
     blocked: impl IntoIterator<Item = &'a BlockedPod<'a>>,
 ) -> BTreeSet<&'a str> {
@@ -160,7 +161,7 @@ pub fn waiting_pods<'a>(
     )
 }
 
-/// No retry is late while the kubelet restarts.
+/// Whether the kubelet may still retry. The time does not run while the kubelet restarts.
 fn is_retry_awaited(setup: &Setup, last: Moment, patience: Duration, now: Moment) -> bool {
     let installation = &setup.installation;
     let since = match &installation.kubelet {
@@ -185,7 +186,7 @@ fn failing<'a>(
     } = pod;
     let confirmed = hints.confirmed(setup, latest);
     let cause = hints::cause(confirmed, latest, hold);
-    // The pool that it found empty has been repaired.
+    // The pool that this pod found exhausted has been repaired.
     let has_room = pool::named_by(setup, latest).is_some_and(|pool| pool.free > 0);
     if has_room && setup.pool_repaired > Some(latest.time.first) {
         return None;
@@ -216,7 +217,7 @@ fn failing<'a>(
             .copied()
             .filter(|began| *began >= pod.since);
         (pod.attempts > 0).then_some(Span {
-            first: if pod.is_outlived {
+            first: if pod.another_has_started {
                 pod.since
             } else {
                 pod.first_attempt
@@ -231,7 +232,7 @@ fn failing<'a>(
         plugin: &latest.plugin,
         pod: latest.pod.clone(),
         seen,
-        is_outlived: pod.is_outlived,
+        another_has_started: pod.another_has_started,
         is_waiting: is_being_retried || is_retry_awaited(setup, latest.time.last, overdue, now),
         source: Source::Failing(pod),
     })
@@ -252,7 +253,7 @@ impl<'a> BlockedPod<'a> {
         }
     }
 
-    /// Whether both hang, or both fail with the same words.
+    /// Whether both hang, or both fail with the same message.
     pub fn is_like(&self, other: &Self) -> bool {
         match (self.failing(), other.failing()) {
             (Some(this), Some(that)) => this.latest.is_like(&that.latest),
@@ -260,7 +261,7 @@ impl<'a> BlockedPod<'a> {
         }
     }
 
-    /// How much its evidence tells: the higher, the more.
+    /// How detailed this pod's evidence is. Higher is better.
     fn detail(&self) -> u8 {
         match self.source {
             Source::Hanging(call) if call.wait.is_some() => 3,

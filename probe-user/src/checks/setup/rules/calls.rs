@@ -11,23 +11,23 @@ use crate::contract::event::Verb;
 use crate::contract::report::{Cause, Locus};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
-/// What a finding says of its own cause.
+/// The parts of a finding's text that depend on its cause.
 struct FindingText {
     subject: String,
     summary: String,
     next: String,
 }
 
-/// One for each fault that has outlasted the hold, and apart from those, one for each that has not
-/// and is known to pass.
+/// Returns the symptoms that have lasted for the hold, and separately the brief symptoms of faults
+/// that are known to come and go.
 pub fn symptoms(view: &View<'_>) -> (Vec<Symptom>, Vec<Symptom>) {
     let mut blocked: Vec<_> = view.blocked.iter().collect();
     // One pod that fails while others start is a bad pod, not a bad node.
-    let is_outlived = |it: &BlockedPod<'_>| {
-        it.is_outlived && !matches!(it.cause, Cause::CniStalled | Cause::IpamExhausted)
+    let another_has_started = |it: &BlockedPod<'_>| {
+        it.another_has_started && !matches!(it.cause, Cause::CniStalled | Cause::IpamExhausted)
     };
-    if blocked.iter().filter(|it| is_outlived(it)).count() == 1 {
-        blocked.retain(|it| !is_outlived(it));
+    if blocked.iter().filter(|it| another_has_started(it)).count() == 1 {
+        blocked.retain(|it| !another_has_started(it));
     }
     let pods = &view.setup.pods;
     let confirmed = pods.last_start.as_ref().map(|start| start.time.last);
@@ -40,12 +40,12 @@ pub fn symptoms(view: &View<'_>) -> (Vec<Symptom>, Vec<Symptom>) {
         .iter()
         .filter_map(|it| blocked::latest_run(it))
     {
-        // Wait out the hold here. In the tracker, many short and unrelated failures would add up.
+        // Apply the hold here: in the tracker, many short and unrelated failures would add up.
         if seen.length() >= view.hold && blocked::persists(&fault, view.hold) {
             lasting.extend(symptom(view, &fault, seen));
             continue;
         }
-        // A failure amid successes is not an outage, however short.
+        // Count only the failures since the latest start. Failures among successes are no outage.
         let unbroken = Vec::from_iter(
             fault
                 .into_iter()
@@ -54,7 +54,7 @@ pub fn symptoms(view: &View<'_>) -> (Vec<Symptom>, Vec<Symptom>) {
         let Some((fault, seen)) = blocked::latest_run(&unbroken) else {
             continue;
         };
-        if fault.iter().any(|it| has_passed_before(view, it)) {
+        if fault.iter().any(|it| has_recovered_before(view, it)) {
             let degraded = |it| Symptom {
                 impact: Impact::Degraded,
                 ..it
@@ -65,22 +65,23 @@ pub fn symptoms(view: &View<'_>) -> (Vec<Symptom>, Vec<Symptom>) {
     (lasting, brief)
 }
 
-/// A pod that failed like this has started since, so the failure was not its own.
-fn has_passed_before(view: &View<'_>, pod: &BlockedPod<'_>) -> bool {
-    let overcome = view.setup.pods.last_overcome.as_ref();
+/// Whether a pod that failed in the same way has since started. The pod was then not at fault.
+fn has_recovered_before(view: &View<'_>, pod: &BlockedPod<'_>) -> bool {
+    let recovered = view.setup.pods.last_recovered_failure.as_ref();
     pod.failing()
-        .zip(overcome)
+        .zip(recovered)
         .is_some_and(|(pod, it)| pod.latest.is_like(it))
 }
 
-/// Blocked pods have one fault if they share a plugin, a lock or socket that they wait for, or a pod:
-/// behind Multus, one pod's call passes through two plugins that are not parent and child.
+/// Groups the blocked pods by fault. They share a fault if they have the same plugin, wait for the
+/// same lock or socket, or are the same pod: behind Multus, one pod's setup passes through two
+/// plugins that are not parent and child.
 fn faults<'a>(blocked: &[&'a BlockedPod<'a>]) -> Vec<Vec<&'a BlockedPod<'a>>> {
     let (mut by_plugin, mut by_obstacle, mut by_pod) =
         (HashMap::new(), HashMap::new(), HashMap::new());
     let mut faults: Vec<Vec<_>> = Vec::new();
     for &blocked_pod in blocked {
-        let obstacle = blocked_pod.obstacle().and_then(Obstacle::shared_thing);
+        let obstacle = blocked_pod.obstacle().and_then(Obstacle::shared_resource);
         let known = by_plugin
             .get(blocked_pod.plugin)
             .or(obstacle.and_then(|it| by_obstacle.get(it)))
@@ -119,7 +120,7 @@ fn symptom<'a>(view: &View<'_>, fault: &[&'a BlockedPod<'a>], seen: Span) -> Opt
         (Source::Failing(pod), _) => cni_failing(&pod.latest),
     };
     let mut evidence = wording::evidence(view, lead, fault);
-    // The count is the node's own, and helps whether or not the message is confirmed.
+    // The count of addresses comes from the node, so show it even if the hint is unconfirmed.
     if let Some(pool) = lead
         .failing()
         .and_then(|pod| agent_pool::describe(view, &pod.latest))
@@ -146,8 +147,8 @@ fn symptom<'a>(view: &View<'_>, fault: &[&'a BlockedPod<'a>], seen: Span) -> Opt
     })
 }
 
-/// The first blocked pod, or a hanging call for the same sandbox that began later: the first waits
-/// for a daemon, which waits for that one.
+/// The blocked pod that best explains the fault. That is the first, unless its call waits for a
+/// daemon that runs a later, hung call for the same sandbox.
 fn innermost<'a>(fault: &[&'a BlockedPod<'a>]) -> Option<&'a BlockedPod<'a>> {
     let first = *fault.first()?;
     let Source::Hanging(outer) = first.source else {
@@ -256,7 +257,7 @@ fn cni_stalled(view: &View<'_>, call: &Call) -> FindingText {
     }
 }
 
-/// Between two attempts that both hang.
+/// The text for the pause between two attempts that both hang.
 fn cni_timed_out(failure: &Failure) -> FindingText {
     let Failure {
         plugin, pod, verb, ..

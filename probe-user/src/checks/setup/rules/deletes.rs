@@ -1,5 +1,5 @@
-//! A plugin whose every DEL fails. The kubelet makes no new sandbox for a pod while it cannot stop
-//! the old one, so no ADD shows the fault.
+//! A plugin that fails every DEL. The kubelet makes no new sandbox for a pod until it has stopped
+//! the old sandbox, so no ADD shows the fault.
 
 use std::collections::BTreeSet;
 
@@ -12,14 +12,14 @@ use crate::contract::report::{Cause, Locus};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
 /// One pod whose DEL fails may be at fault itself.
-const FEWEST_PODS: usize = 2;
+const MIN_PODS: usize = 2;
 
 pub fn symptoms(view: &View<'_>) -> Vec<Symptom> {
     let retried = view
         .setup
         .pods
         .log
-        .undeleted()
+        .failed_dels()
         .filter(|it| it.was_retried());
     let plugins = BTreeSet::from_iter(retried.clone().map(|it| &it.latest.plugin));
     let of_plugin =
@@ -35,7 +35,7 @@ fn symptom(view: &View<'_>, pods: &[&FailingPod]) -> Option<Symptom> {
     onsets.sort_unstable();
     let latest = &pods.iter().max_by_key(|it| it.latest.time.last)?.latest;
     let seen = Span {
-        first: *onsets.get(FEWEST_PODS - 1)?,
+        first: *onsets.get(MIN_PODS - 1)?,
         last: latest.time.last,
     };
     let hints = Hints::of(pods.iter().copied());

@@ -1,7 +1,6 @@
 //! The causes that the node's files show. Each keeps every pod from starting.
 //!
-//! We may be reading other folders than the runtime does, so each rule yields to calls that
-//! prove it wrong.
+//! We may be reading different folders from the runtime, so calls can disprove each rule.
 
 use std::path::Path;
 
@@ -18,7 +17,7 @@ pub fn fault(view: &View<'_>) -> Option<NodeFault> {
         .or_else(|| cni_binary_missing(view))
 }
 
-/// Says so if calls show that the runtime reads other files than we do.
+/// A note for the report if calls show that the runtime reads different files from ours.
 pub fn note(view: &View<'_>) -> Option<String> {
     let installation = &view.setup.installation;
     let config = installation
@@ -30,7 +29,7 @@ pub fn note(view: &View<'_>) -> Option<String> {
     })
 }
 
-/// flanneld runs or its plugin is configured, and there is no lease that the plugin would accept.
+/// flanneld runs or its plugin is configured, but the subnet file is missing or invalid.
 fn subnet_file_missing(view: &View<'_>) -> Option<NodeFault> {
     let installation = &view.setup.installation;
     let Noticed {
@@ -79,7 +78,7 @@ fn subnet_file_missing(view: &View<'_>) -> Option<NodeFault> {
     })
 }
 
-/// The runtime has no network to put pods in, or rejects the one that it would take.
+/// The runtime has no network configuration, or rejects the file that it picks.
 fn cni_config_missing(view: &View<'_>) -> Option<NodeFault> {
     let installation = &view.setup.installation;
     let config = installation
@@ -131,7 +130,7 @@ fn cni_config_missing(view: &View<'_>) -> Option<NodeFault> {
     })
 }
 
-/// The file that sorts first is not that of the cluster's network.
+/// The runtime picks a file that sorts before the file of the cluster's network.
 fn cni_wrong_network(view: &View<'_>) -> Option<NodeFault> {
     let installation = &view.setup.installation;
     let Noticed {
@@ -184,8 +183,7 @@ fn cni_binary_missing(view: &View<'_>) -> Option<NodeFault> {
         since,
         state: unusable,
     } = installation.unusable_programs.as_ref()?;
-    // Plugins that the runtime runs succeed even if another of them is missing. Their delegates
-    // are proven by their success.
+    // A successful plugin proves itself and its delegates, but not the other plugins of the chain.
     let has_run = |UnusableProgram { name, .. }: &&UnusableProgram| {
         view.start_after(*since)
             .is_some_and(|start| start.plugins.contains(name) || network.delegates.contains(name))
@@ -266,7 +264,7 @@ fn cni_binary_missing(view: &View<'_>) -> Option<NodeFault> {
 fn is_elsewhere(view: &View<'_>, config: &Noticed<Config>) -> bool {
     let setup = view.setup;
     match config.state {
-        // A runtime that has none runs no plugin.
+        // A runtime without a configuration runs no plugin.
         Config::Absent { .. } => {
             let is_calling = setup.calls.adding().any(|call| call.plugin() != LOOPBACK);
             is_calling
@@ -278,7 +276,8 @@ fn is_elsewhere(view: &View<'_>, config: &Noticed<Config>) -> bool {
     }
 }
 
-/// Whether pods start without the network that we found, which is then a leftover.
+/// Whether pods start without the plugins of the network that we found. Its file is then a
+/// leftover.
 fn uses_other_network(view: &View<'_>) -> bool {
     let installation = &view.setup.installation;
     let start = installation

@@ -1,5 +1,5 @@
-//! Which cause a failed call stands for. Its message only gives a hint. The node's own state must
-//! confirm that, or else pods of several namespaces must fail with the same hint.
+//! Decides the cause of a failed call. The plugin's message is only a hint. Either the node's own
+//! state must confirm the hint, or pods of several namespaces must fail with it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -12,34 +12,34 @@ use crate::checks::setup::state::{
 use crate::contract::report::Cause;
 
 /// The pods that have failed with each hint.
-pub struct Hints<'a>(BTreeMap<&'a Hint, Reach<'a>>);
+pub struct Hints<'a>(BTreeMap<&'a Hint, AffectedPods<'a>>);
 
 #[derive(Default)]
-struct Reach<'a> {
+struct AffectedPods<'a> {
     pods: usize,
     namespaces: BTreeSet<&'a str>,
 }
 
 impl<'a> Hints<'a> {
     pub fn of(pods: impl Iterator<Item = &'a FailingPod>) -> Self {
-        let mut hints = BTreeMap::<_, Reach<'_>>::new();
+        let mut hints = BTreeMap::<_, AffectedPods<'_>>::new();
         for FailingPod { latest, .. } in pods {
             if let Some(hint) = &latest.hint {
-                let reach = hints.entry(hint).or_default();
-                reach.pods += 1;
-                reach.namespaces.insert(namespace_of(&latest.pod));
+                let affected = hints.entry(hint).or_default();
+                affected.pods += 1;
+                affected.namespaces.insert(namespace_of(&latest.pod));
             }
         }
         Self(hints)
     }
 
-    /// Whether pods of several namespaces fail with this one's hint.
+    /// Whether pods of several namespaces fail with the hint of `failure`.
     pub fn is_shared(&self, failure: &Failure) -> bool {
-        self.reach(failure)
+        self.affected(failure)
             .is_some_and(|it| it.namespaces.len() > 1)
     }
 
-    /// The failure's hint, if more than its own message speaks for it.
+    /// The failure's hint, if there is evidence for it beyond the message.
     pub fn confirmed<'f>(&self, setup: &Setup, failure: &'f Failure) -> Option<&'f Hint> {
         let hint = failure.hint.as_ref()?;
         let is_confirmed = self.is_shared(failure)
@@ -48,16 +48,17 @@ impl<'a> Hints<'a> {
         is_confirmed.then_some(hint)
     }
 
-    /// An agent's pool cannot be read on the node. Where several pods find it empty and no other
-    /// namespace is known, that names the cause. It changes neither the state nor the taint.
+    /// Whether several pods find a pool exhausted, and no other namespace has started a pod. The
+    /// node may not show an agent's pool, so this is enough to name the cause. It changes neither
+    /// the check's state nor the taint.
     fn is_only_tenants_pool(&self, setup: &Setup, failure: &Failure) -> bool {
         let other_tenant = setup.pods.last_start_outside(namespace_of(&failure.pod));
         matches!(failure.hint, Some(Hint::NoAddress(_)))
-            && self.reach(failure).is_some_and(|it| it.pods > 1)
+            && self.affected(failure).is_some_and(|it| it.pods > 1)
             && other_tenant.is_none()
     }
 
-    fn reach(&self, failure: &Failure) -> Option<&Reach<'a>> {
+    fn affected(&self, failure: &Failure) -> Option<&AffectedPods<'a>> {
         self.0.get(failure.hint.as_ref()?)
     }
 }
@@ -72,7 +73,7 @@ pub fn cause(confirmed: Option<&Hint>, failure: &Failure, hold: Duration) -> Cau
     }
 }
 
-/// Whether a confirmed hint is of something that no pod can change, and that every pod needs.
+/// Whether a confirmed hint is about something that every pod needs and no pod can change.
 pub fn blames_node(confirmed: Option<&Hint>) -> bool {
     matches!(
         confirmed,
@@ -101,7 +102,8 @@ fn node_shows(setup: &Setup, failure: &Failure, hint: &Hint) -> bool {
     }
 }
 
-/// The node's own network reads the file, and the kernel or our own reading shows it to be of no use.
+/// Whether the node's network uses this subnet file, and a failed syscall or our own reading shows
+/// that the file is unusable.
 fn is_subnet_file_at_fault(setup: &Setup, failure: &Failure, path: &str) -> bool {
     let installation = &setup.installation;
     let network = installation.network();

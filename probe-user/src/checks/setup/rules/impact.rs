@@ -1,6 +1,7 @@
 //! Whether calls that fail or hang show a fault of the node, or only of some pods.
 //!
-//! `failed` pages, and may taint the node. Anyone who can create a pod can make calls fail.
+//! The state `failed` pages someone, and may taint the node. Anyone who can create a pod can make
+//! calls fail, so that state needs strong evidence.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -13,13 +14,13 @@ use crate::contract::event::Verb;
 use crate::contract::report::Cause;
 use crate::engine::assessment::Impact;
 
-/// Failures that may be the pods' own keep others away for this long after the last new pod
-/// failed. Then the next pod gets its chance to disprove them.
-const TAINT_TERM: Duration = Duration::from_secs(120);
+/// Failures that may be the pods' own fault keep the node tainted for this long after the last new
+/// pod failed. The taint then lifts, so that a new pod can show whether the node works.
+const TAINT_DURATION: Duration = Duration::from_secs(120);
 
 pub fn of_calls(view: &View<'_>, lead: &BlockedPod<'_>, seen: Span) -> Impact {
     let is_unready = lead.verb == Verb::Status && lead.failing().is_some();
-    if !lead.is_outlived && (is_unready || lead.cause == Cause::SubnetFileMissing) {
+    if !lead.another_has_started && (is_unready || lead.cause == Cause::SubnetFileMissing) {
         return Impact::Failed;
     }
     let blocked = blocked(view, seen);
@@ -27,12 +28,15 @@ pub fn of_calls(view: &View<'_>, lead: &BlockedPod<'_>, seen: Span) -> Impact {
     if lead.verb != Verb::Add || pods.len() < 2 || view.queue_moves() {
         return Impact::Degraded;
     }
-    if blocked.iter().any(|it| is_of_node(view, it)) {
+    if blocked.iter().any(|it| is_node_fault(view, it)) {
         return Impact::Failed;
     }
     let namespaces: BTreeSet<_> = pods.iter().map(|pod| namespace_of(pod)).collect();
     match namespaces.first() {
-        Some(_) if namespaces.len() > 1 && view.now < last_arrival(&blocked) + TAINT_TERM => {
+        Some(_)
+            if namespaces.len() > 1
+                && view.now < newest_first_failure(&blocked) + TAINT_DURATION =>
+        {
             Impact::Failed
         }
         Some(only) if namespaces.len() == 1 && works_for_others(view, lead, only) => {
@@ -42,14 +46,14 @@ pub fn of_calls(view: &View<'_>, lead: &BlockedPod<'_>, seen: Span) -> Impact {
     }
 }
 
-/// The pods since whose failure no other has started, and those that fail like them.
+/// The pods that failed with no other pod starting since, and the pods that fail in the same way.
 fn blocked<'a>(view: &'a View<'_>, seen: Span) -> Vec<&'a BlockedPod<'a>> {
     let suspects = view.blocked.iter().filter(|it| {
         it.verb == Verb::Add && it.seen.last >= seen.first && !has_own_reason(view, it)
     });
-    let (mut blocked, outlived): (Vec<_>, Vec<_>) =
-        suspects.partition(|it| !it.is_outlived || is_pool_full(view, it));
-    // A pod that has failed once, in another way, is no second witness beside one that keeps failing.
+    let (mut blocked, overtaken): (Vec<_>, Vec<_>) =
+        suspects.partition(|it| !it.another_has_started || is_pool_full(view, it));
+    // A pod that failed once, in a different way, does not confirm a pod that keeps failing.
     let has_failed_once = |it: &BlockedPod<'_>| {
         it.cause != Cause::CniStalled && it.failing().is_some_and(|pod| !pod.was_retried())
     };
@@ -62,7 +66,7 @@ fn blocked<'a>(view: &'a View<'_>, seen: Span) -> Vec<&'a BlockedPod<'a>> {
     if !blocked::persists(&blocked, view.hold) {
         return Vec::new();
     }
-    blocked.extend(outlived.into_iter().filter(|it| it.is_like(first)));
+    blocked.extend(overtaken.into_iter().filter(|it| it.is_like(first)));
     blocked
 }
 
@@ -76,8 +80,9 @@ fn has_own_reason(view: &View<'_>, blocked_pod: &BlockedPod<'_>) -> bool {
     })
 }
 
-/// Something that every pod needs, and that the waiting pods' own retries will show repaired.
-fn is_of_node(view: &View<'_>, blocked_pod: &BlockedPod<'_>) -> bool {
+/// Whether the pod is blocked by something that every pod needs. The waiting pods' own retries will
+/// then show the repair.
+fn is_node_fault(view: &View<'_>, blocked_pod: &BlockedPod<'_>) -> bool {
     let is_stuck = blocked_pod
         .obstacle()
         .is_some_and(|obstacle| match obstacle {
@@ -97,8 +102,8 @@ fn is_pool_full(view: &View<'_>, blocked_pod: &BlockedPod<'_>) -> bool {
     pool.is_some_and(|pool| pool.free == 0)
 }
 
-/// Whether a pod of another namespace has started with this plugin and these files. That excuses
-/// no hang: pods do not choose to wait.
+/// Whether a pod of another namespace has started with the same plugin and files. This does not
+/// apply to a hang, which a pod cannot choose.
 fn works_for_others(view: &View<'_>, lead: &BlockedPod<'_>, namespace: &str) -> bool {
     let installation = &view.setup.installation;
     // Without a kubelet the files are first read when calls fail, so their age is unknown.
@@ -112,14 +117,14 @@ fn works_for_others(view: &View<'_>, lead: &BlockedPod<'_>, namespace: &str) -> 
         })
 }
 
-/// When the newest of these pods first failed or hung.
-fn last_arrival(blocked: &[&BlockedPod<'_>]) -> Moment {
-    let mut arrivals = BTreeMap::new();
+/// When the newest of the blocked pods first failed or hung.
+fn newest_first_failure(blocked: &[&BlockedPod<'_>]) -> Moment {
+    let mut first_failures = BTreeMap::new();
     for blocked_pod in blocked {
-        let first = arrivals
+        let first = first_failures
             .entry(&blocked_pod.pod)
             .or_insert(blocked_pod.seen.first);
         *first = blocked_pod.seen.first.min(*first);
     }
-    arrivals.into_values().max().unwrap_or(Moment::BOOT)
+    first_failures.into_values().max().unwrap_or(Moment::BOOT)
 }

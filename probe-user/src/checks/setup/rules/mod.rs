@@ -1,7 +1,8 @@
-//! The rules of the `setup` check: why pods cannot start on this node.
+//! The rules of the `setup` check: why pods cannot start on this node. They only read the state, do
+//! no I/O, and may not import `collect`.
 //!
 //! [`runtime`], [`files`] and [`pool`] have the causes that the node shows, even while no plugin
-//! runs. [`calls`] has those that only calls show. A cause in the node hides all others.
+//! runs. [`calls`] has the causes that only calls show. A cause in the node hides all others.
 
 mod agent_pool;
 mod blocked;
@@ -24,7 +25,7 @@ use crate::base::text::{plural, roughly, some_of};
 use crate::contract::report::{Cause, Locus, WaitingPods};
 use crate::engine::assessment::{Assessment, Impact, Key, Symptom};
 
-/// A kubelet tries each waiting pod again within this.
+/// A kubelet retries each waiting pod within this time.
 pub const KUBELET_RETRY: Duration = Duration::from_secs(17);
 const FILES: &str = "the node's files";
 
@@ -65,20 +66,20 @@ pub fn assess(setup: &Setup, hold: Duration, now: Moment) -> Assessment {
     }
     let in_files = files::fault(&view);
     let unloaded = runtime::network_not_ready(&view).filter(|_| in_files.is_none());
-    let of_node = [
+    let node_faults = [
         ("the runtime", runtime::runtime_down(&view)),
         (FILES, in_files),
         ("the runtime's network", unloaded),
-        ("the node's pool", pool::leaked_dry(&view)),
+        ("the node's pool", pool::exhausted_by_leaks(&view)),
     ];
-    let mut of_node = Vec::from_iter(
-        of_node
+    let mut node_faults = Vec::from_iter(
+        node_faults
             .into_iter()
             .filter_map(|(key, fault)| Some(fault?.symptom(&view, key))),
     );
-    // Each hides those of lower precedence, and waits out a hold of its own.
-    of_node.sort_by_key(|it| Reverse(it.cause.precedence()));
-    for mut root in of_node {
+    // Each node fault hides the symptoms of lower precedence, and has its own hold.
+    node_faults.sort_by_key(|it| Reverse(it.cause.precedence()));
+    for mut root in node_faults {
         root.absorb_explained(&mut symptoms);
         brief.clear();
         symptoms.push(root);
@@ -89,15 +90,15 @@ pub fn assess(setup: &Setup, hold: Duration, now: Moment) -> Assessment {
     {
         pool::name_first_cause(&view, symptom);
     }
-    // A repair of the files is no all-clear until the runtime has loaded them.
+    // After a repair of the files, keep their finding open until the runtime has loaded them.
     if let Some(unloaded) = symptoms
         .iter_mut()
         .find(|it| it.cause == Cause::NetworkNotReady)
     {
         unloaded.explains.push(Key::Named(FILES.into()));
     }
-    let is_doubted = pods
-        .doubted_since
+    let has_unresolved_failure = pods
+        .unresolved_failure_since
         .is_some_and(|since| now.since(since) >= hold);
     let mut blind = Vec::from_iter(installation.blind.clone());
     if let Some(Config::Unreadable(reason)) = installation.config.as_ref().map(|it| &it.state) {
@@ -112,7 +113,7 @@ pub fn assess(setup: &Setup, hold: Duration, now: Moment) -> Assessment {
     Assessment {
         certain: Vec::new(),
         undecided: Vec::new(),
-        doubt: (view.is_every_sandbox_undone() && pods.undone.stuck_pods().next().is_some())
+        doubt: (view.is_every_sandbox_torn_down() && pods.teardowns.stuck_pods().next().is_some())
             .then(|| "pods get their network, and none starts".into()),
         time_to_look: view.time_to_look(),
         summary: summary(&view, waiting_pods.as_ref(), !symptoms.is_empty()),
@@ -122,9 +123,9 @@ pub fn assess(setup: &Setup, hold: Duration, now: Moment) -> Assessment {
         brief,
         still_working: Vec::new(),
         seen_working: pods.last_start.is_some()
-            && !is_doubted
+            && !has_unresolved_failure
             && !view.has_lost_kubelet()
-            && !view.is_every_sandbox_undone(),
+            && !view.is_every_sandbox_torn_down(),
         notes: Vec::from_iter(files::note(&view).into_iter().chain(runtime::note(&view))),
         blind,
         grace_from: setup.node_since,
@@ -144,15 +145,16 @@ impl<'a> View<'a> {
         }
     }
 
-    /// A host that starts no pods needs none of the files.
+    /// Whether this host tries to start pods. If not, it needs no CNI files.
     fn starts_pods(&self) -> bool {
         let failing = self.blocked.iter();
-        let failing = failing.filter(|it| it.failing().is_some() && !it.is_outlived);
+        let failing = failing.filter(|it| it.failing().is_some() && !it.another_has_started);
         self.setup.installation.kubelet.is_some()
             || blocked::persists(&failing.collect::<Vec<_>>(), self.hold)
     }
 
-    /// A stuck pod shows at its next attempt, and has failed for the hold only some attempts later.
+    /// How long to watch before trusting a quiet node. A stuck pod shows only at its next attempt,
+    /// and has failed for the hold only some attempts later.
     fn time_to_look(&self) -> Duration {
         if self.setup.pods.last_start.is_some() {
             Duration::ZERO
@@ -171,10 +173,10 @@ impl<'a> View<'a> {
             .is_some_and(|ended| self.now >= ended + self.hold && self.start_after(ended).is_none())
     }
 
-    /// One such pod is at fault itself, unless it is the only one that was seen.
-    fn is_every_sandbox_undone(&self) -> bool {
+    /// A single pod whose sandboxes are torn down is at fault itself, unless no other pod was seen.
+    fn is_every_sandbox_torn_down(&self) -> bool {
         let pods = &self.setup.pods;
-        let stuck = pods.undone.stuck_since_last_start();
+        let stuck = pods.teardowns.stuck_since_last_start();
         stuck > 1 || (stuck == 1 && pods.started == 1)
     }
 
@@ -192,7 +194,8 @@ impl NodeFault {
         }
         let explained = blocked.iter().filter(|it| it.cause == self.cause);
         let first = explained.fold(self.seen.first, |first, it| first.min(it.seen.first));
-        // Without its kubelet the node may be down on purpose: a finding stays, and none opens.
+        // Without its kubelet, the node may be down on purpose. Keep open findings, but open no
+        // more.
         let installation = &view.setup.installation;
         let ended = installation.kubelet_ended;
         let ended = ended.filter(|_| installation.kubelet.is_some());
@@ -228,26 +231,26 @@ fn summary(view: &View<'_>, waiting: Option<&WaitingPods>, has_symptom: bool) ->
     }
     if let Some(waiting) = waiting {
         parts.push(waiting.to_string());
-    } else if let Some(since) = pods.doubted_since {
+    } else if let Some(since) = pods.unresolved_failure_since {
         parts.push(format!(
             "a call failed {} ago, and no pod has started since",
             roughly(view.now.since(since))
         ));
     }
-    let undone = Vec::from_iter(pods.undone.stuck_pods());
-    if !undone.is_empty() {
+    let torn_down = Vec::from_iter(pods.teardowns.stuck_pods());
+    if !torn_down.is_empty() {
         parts.push(format!(
             "{} cannot start ({}): each ADD works, and the runtime then takes the sandbox down; `kubectl describe pod` says why",
-            plural(undone.len(), "pod"),
-            some_of(&undone)
+            plural(torn_down.len(), "pod"),
+            some_of(&torn_down)
         ));
     }
     let queued = view.setup.calls.adding().count();
     if queued > 1 && view.queue_moves() {
         parts.push(format!("{queued} calls wait in a queue that moves"));
     }
-    // The last start may be a sandbox that was undone.
-    if let Some(start) = pods.last_start.as_ref().filter(|_| undone.is_empty()) {
+    // The last start may be a sandbox that was torn down.
+    if let Some(start) = pods.last_start.as_ref().filter(|_| torn_down.is_empty()) {
         let (ago, slowest) = (
             roughly(view.now.since(start.time.last)),
             roughly(pods.slowest),

@@ -6,11 +6,12 @@ use crate::checks::setup::state::{EmptyPool, Failure, FullPool, Hint, Lease, Poo
 use crate::contract::report::Cause;
 use crate::engine::assessment::Symptom;
 
-/// A pool whose leases all have pods is no fault until a pod fails on it.
-pub fn leaked_dry(view: &View<'_>) -> Option<NodeFault> {
+/// A full pool with leaked leases. A pool whose leases all have pods is no fault until a pod fails
+/// to get an address.
+pub fn exhausted_by_leaks(view: &View<'_>) -> Option<NodeFault> {
     let full = view.setup.full_pool.as_ref()?;
     let (FullPool { pool, leases, .. }, seen) = (full, full.leak?);
-    // Wait out the hold here. In the tracker, the leases of pods that come and go would add up.
+    // Apply the hold here: in the tracker, the leases of short-lived pods would add up.
     if seen.length() < view.hold {
         return None;
     }
@@ -19,7 +20,7 @@ pub fn leaked_dry(view: &View<'_>) -> Option<NodeFault> {
     if leaked.is_empty() || installation.blind.is_some() || !view.starts_pods() {
         return None;
     }
-    // The runtime takes another network if a pod has started since, with an address from elsewhere.
+    // If a pod has since started without a lease here, the runtime uses another network.
     let start = view.start_after(full.read.first);
     if start.is_some_and(|start| leases.iter().all(|it| it.sandbox != start.sandbox)) {
         return None;
@@ -48,8 +49,8 @@ pub fn leaked_dry(view: &View<'_>) -> Option<NodeFault> {
     })
 }
 
-/// A chain that fails after its addresses were given out leaks them, until the empty pool is the
-/// only error left to see.
+/// Adds the earlier error that drained the pool. A chain that fails after it got an address leaks
+/// that address, until the exhausted pool is the only error left to see.
 pub fn name_first_cause(view: &View<'_>, symptom: &mut Symptom) {
     let kinds = view.setup.pods.log.kinds.iter();
     let earlier = kinds.take_while(|(it, _)| it.empty_pool().is_none());
@@ -70,7 +71,7 @@ pub fn name_first_cause(view: &View<'_>, symptom: &mut Symptom) {
     );
 }
 
-/// The node's own pool, if that is the one which this call found empty.
+/// The node's own pool, if the failure's message names it as exhausted.
 pub fn named_by<'a>(setup: &'a Setup, failure: &Failure) -> Option<&'a Pool> {
     let EmptyPool::HostLocal(range) = failure.empty_pool()? else {
         return None;
@@ -85,7 +86,7 @@ pub fn all_in_use<'a>(setup: &'a Setup, pool: &Pool) -> Option<&'a [Lease]> {
     leaked(setup, full).is_empty().then_some(&full.leases)
 }
 
-/// A pod that is being set up or taken down still has a claim to its lease.
+/// The leases with no pod, except for pods that are being set up or torn down.
 fn leaked<'a>(setup: &Setup, full: &'a FullPool) -> Vec<&'a Lease> {
     let is_in_a_call = |lease: &Lease| {
         let mut calls = setup.calls.iter();

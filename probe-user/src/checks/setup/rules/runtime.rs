@@ -14,7 +14,7 @@ pub fn runtime_down(view: &View<'_>) -> Option<NodeFault> {
     let ended = setup.ended_runtime.as_ref();
     let name = process.or(ended.map(|it| &it.state));
     let name = name.map_or("the container runtime", |it| &it.name);
-    let (seen, summary) = match believed_status(view) {
+    let (seen, summary) = match trusted_status(view) {
         Some(status) => (status.seen, format!("{name} {}", why_down(view, status)?)),
         None => {
             let since = ended?.since;
@@ -37,14 +37,14 @@ pub fn runtime_down(view: &View<'_>) -> Option<NodeFault> {
     })
 }
 
-/// The runtime refuses new pods though we see nothing wrong with its files.
+/// The runtime reports no pod network, though we see nothing wrong with its files.
 pub fn network_not_ready(view: &View<'_>) -> Option<NodeFault> {
     let installation = &view.setup.installation;
-    let status = believed_status(view)?;
+    let status = trusted_status(view)?;
     let Answer::NetworkNotReady(reason) = &status.answer else {
         return None;
     };
-    // Only an answer from after the files last changed speaks of these files.
+    // An answer from before the files last changed says nothing about the current files.
     let first = status.seen.first.max(installation.config.as_ref()?.since);
     if is_busy_with_status(view) {
         return None;
@@ -77,7 +77,7 @@ pub fn network_not_ready(view: &View<'_>) -> Option<NodeFault> {
     })
 }
 
-/// Says so if the runtime's status cannot be had.
+/// A note for the report if the runtime refuses the status request.
 pub fn note(view: &View<'_>) -> Option<String> {
     let status = view.setup.runtime.as_ref().filter(|it| !it.has_answered)?;
     let Answer::Refused(reason) = &status.answer else {
@@ -89,8 +89,8 @@ pub fn note(view: &View<'_>) -> Option<String> {
     ))
 }
 
-/// The status, unless it may be that of a runtime which the kubelet does not use.
-fn believed_status<'a>(view: &View<'a>) -> Option<&'a RuntimeStatus> {
+/// The runtime's status, unless it may come from a runtime that the kubelet does not use.
+fn trusted_status<'a>(view: &View<'a>) -> Option<&'a RuntimeStatus> {
     let status = view.setup.runtime.as_ref()?;
     let is_refused = matches!(status.answer, Answer::Refused(_));
     let is_known = status.has_answered || (status.endpoint.is_stated && !is_refused);
@@ -113,7 +113,8 @@ fn why_down(view: &View<'_>, status: &RuntimeStatus) -> Option<String> {
     })
 }
 
-/// A runtime may ask the plugin for its STATUS before it answers. That call then says more.
+/// A runtime may call the plugin's STATUS before it answers us. If that call blocks, the call is
+/// the better explanation.
 fn is_busy_with_status(view: &View<'_>) -> bool {
     let mut running = view.setup.calls.iter();
     view.blocked.iter().any(|it| it.verb == Verb::Status)

@@ -3,14 +3,14 @@
 use super::View;
 use super::blocked::{self, BlockedPod, Source};
 use crate::base::text::{plural, roughly, some_of};
-use crate::checks::setup::state::{Call, Failure, Hint, Obstacle, Service, StaleBridge};
+use crate::checks::setup::state::{Call, Failure, Hint, HostProcess, Obstacle, StaleBridge};
 use crate::contract::report::Cause;
 
 pub const AGENT_LOG: &str = "the log of the network agent on this node";
 pub const TRACE: &str = "`netvitals trace` shows the next attempt in full";
 pub const READ_FLANNELD_LOG: &str = "read flanneld's log on this node: it writes the file once etcd or the API server has given it a network configuration and a lease";
 
-/// What `lead` shows, then how far the `fault` reaches.
+/// The evidence from the `lead` pod, and then which other pods have the `fault`.
 pub fn evidence(view: &View<'_>, lead: &BlockedPod<'_>, fault: &[&BlockedPod<'_>]) -> Vec<String> {
     let mut lines = match lead.source {
         Source::Hanging(call) => hang(view, call),
@@ -127,12 +127,16 @@ pub fn failure(failure: &Failure, with_message: bool) -> Vec<String> {
 }
 
 fn hang(view: &View<'_>, call: &Call) -> Vec<String> {
-    let chain = call.chain_to(call.waiter().pid).into_iter().map(|step| {
-        let state = if step.ended.is_some() { ", ended" } else { "" };
+    let chain = call.chain_to(call.waiter().pid).into_iter().map(|process| {
+        let state = if process.ended.is_some() {
+            ", ended"
+        } else {
+            ""
+        };
         format!(
             "{} (pid {}{state})",
-            step.name().unwrap_or_default(),
-            step.pid
+            process.name().unwrap_or_default(),
+            process.pid
         )
     });
     let mut lines = vec![format!(
@@ -152,7 +156,7 @@ fn hang(view: &View<'_>, call: &Call) -> Vec<String> {
             let mut calls = view.setup.calls.iter().map(|(_, other)| other);
             lines.extend(
                 calls
-                    .find(|other| other.running().any(|step| step.pid == holder.pid))
+                    .find(|other| other.running().any(|process| process.pid == holder.pid))
                     .map(|other| {
                         let doing = other
                             .wait
@@ -161,13 +165,13 @@ fn hang(view: &View<'_>, call: &Call) -> Vec<String> {
                         format!(
                             "the holder is part of {} for {}{}",
                             other.request.verb,
-                            other.request.beneficiary(),
+                            other.request.pod_or_container(),
                             doing.unwrap_or_default()
                         )
                     }),
             );
         }
-        // It may be trying something again and again.
+        // The process may be in a retry loop.
         Some(Obstacle::Busy | Obstacle::Unknown) | None => {
             let failed = view.setup.pods.suspect_syscalls(call);
             let address = call
@@ -243,14 +247,14 @@ pub fn unblock(obstacle: Option<&Obstacle>, pid: Option<u32>) -> String {
     }
 }
 
-pub fn running(view: &View<'_>, service: &Service) -> String {
-    let Service { name, pid, .. } = service;
+pub fn running(view: &View<'_>, host_process: &HostProcess) -> String {
+    let HostProcess { name, pid, .. } = host_process;
     let installation = &view.setup.installation;
-    let is_kubelet = installation.kubelet.as_ref() == Some(service);
+    let is_kubelet = installation.kubelet.as_ref() == Some(host_process);
     match installation.kubelet_ended.filter(|_| is_kubelet) {
         Some(ended) => format!("{name} ended {} ago", roughly(view.now.since(ended))),
         None => {
-            let age = roughly(view.now.since(service.started));
+            let age = roughly(view.now.since(host_process.started));
             format!("{name} (pid {pid}) has been running for {age}")
         }
     }

@@ -23,15 +23,15 @@ pub struct Calls {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
     /// One of the call's programs has started or ended.
-    Step,
+    Program,
     /// The runtime has run a plugin.
     Began,
     /// The plugin that the runtime ran has ended, with this failure if any.
-    Concluded(Option<Box<Failure>>),
+    Ended(Option<Box<Failure>>),
     /// There was no room for the call or the process.
     Overflowed,
     /// The process belongs to no known call, as when it has outlived its call.
-    Unwanted,
+    Untracked,
 }
 
 impl Calls {
@@ -59,21 +59,22 @@ impl Calls {
             pid,
             ref action,
         } = record;
-        if let Action::Start { path, request } | Action::Stray { path, request } = action {
+        if let Action::Start { path, request } | Action::OrphanedDelegate { path, request } = action
+        {
             let mut call = Call::new(pid, path.clone(), request.clone(), at);
-            call.is_stray = matches!(action, Action::Stray { .. });
+            call.is_orphaned_delegate = matches!(action, Action::OrphanedDelegate { .. });
             return self.start(id, call);
         }
         let Some(call) = self.running.get_mut(&id) else {
-            return Some(Change::Unwanted);
+            return Some(Change::Untracked);
         };
         match action {
-            Action::Start { .. } | Action::Stray { .. } => None,
+            Action::Start { .. } | Action::OrphanedDelegate { .. } => None,
             Action::Fork { parent } => (!call.fork(*parent, pid, at)).then_some(Change::Overflowed),
-            Action::Exec { path, verb } => {
-                call.exec(pid, path.clone(), *verb).then_some(Change::Step)
-            }
-            Action::Exit(exit) => call.exit(pid, at, *exit).then_some(Change::Step),
+            Action::Exec { path, verb } => call
+                .exec(pid, path.clone(), *verb)
+                .then_some(Change::Program),
+            Action::Exit(exit) => call.exit(pid, at, *exit).then_some(Change::Program),
             Action::Syscall(syscall) => {
                 call.syscalls.note(pid, syscall);
                 None
@@ -148,6 +149,6 @@ impl Calls {
             self.search_path = Some(call.request.search_path.clone());
         }
         self.running.insert(id, call);
-        Some(Change::Step)
+        Some(Change::Program)
     }
 }

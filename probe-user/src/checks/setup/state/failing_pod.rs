@@ -16,7 +16,7 @@ pub struct FailingPod {
     /// The time between the pod's last two failures.
     pub retry_gap: Duration,
     /// Whether another pod has started while this pod kept failing in the same way.
-    pub is_outlived: bool,
+    pub another_has_started: bool,
     pub latest: Failure,
 }
 
@@ -31,7 +31,7 @@ impl FailingPod {
             attempts: 1,
             since: latest.time.last,
             retry_gap: Duration::ZERO,
-            is_outlived: false,
+            another_has_started: false,
             latest,
         }
     }
@@ -52,7 +52,7 @@ impl FailingPod {
             latest.chain.extend(earlier.chain.iter().cloned());
         }
         // A different failure starts afresh: other pods' earlier starts say nothing about it.
-        if self.is_outlived && !is_unexplained(&earlier) && !latest.is_like(&earlier) {
+        if self.another_has_started && !is_unexplained(&earlier) && !latest.is_like(&earlier) {
             return Self::new(latest);
         }
         Self {
@@ -72,7 +72,7 @@ impl FailingPod {
     /// before this pod first failed says nothing about the failure.
     pub(super) fn note_other_start(&mut self, began: Moment) {
         if self.since <= began {
-            self.is_outlived = true;
+            self.another_has_started = true;
             self.since = self.latest.time.last;
             self.attempts = u32::from(self.since > began);
         }

@@ -36,27 +36,27 @@ pub struct Failure {
 impl Failure {
     /// `None` unless the call's plugin has failed. `harmless_syscalls` holds the failed syscalls of
     /// successful calls.
-    pub(super) fn of(call: &Call, tolerated: &HashSet<FailedSyscall>) -> Option<Self> {
+    pub(super) fn of(call: &Call, harmless_syscalls: &HashSet<FailedSyscall>) -> Option<Self> {
         let (last, exit) = call
             .first()
             .ended
             .filter(|(_, exit)| *exit != Exit::SUCCESS)?;
         let message = call.message.clone();
-        let culprit = match exit {
+        let failed_process = match exit {
             Exit::Signal(_) => call.waiter(),
             Exit::Status(_) => call.origin_of_failure(),
         };
-        let syscalls = telling_syscalls(call, message.as_deref(), tolerated);
-        let is_news = |address: &&str| {
+        let syscalls = relevant_syscalls(call, message.as_deref(), harmless_syscalls);
+        let is_informative = |address: &&str| {
             syscalls.is_empty() && !message.as_ref().is_some_and(|it| it.contains(address))
         };
-        let pod = call.request.beneficiary();
+        let pod = call.request.pod_or_container();
         Some(Self {
             verb: call.request.verb,
             hint: Hint::of(message.as_deref().unwrap_or_default(), &syscalls, &pod),
             pod,
             plugin: call.plugin().into(),
-            chain: call.names_to(culprit.pid),
+            chain: call.names_to(failed_process.pid),
             time: Span {
                 first: call.first().started,
                 last,
@@ -65,7 +65,7 @@ impl Failure {
             last_connect: call
                 .syscalls
                 .last_connect()
-                .filter(is_news)
+                .filter(is_informative)
                 .map(String::from),
             proxy: call.used_proxy().map(String::from),
             syscalls,
@@ -91,10 +91,11 @@ impl Failure {
 
     /// Whether two failures are the same, apart from ids, addresses and numbers.
     pub fn is_like(&self, other: &Self) -> bool {
-        (&self.plugin, self.exit) == (&other.plugin, other.exit) && self.gist().eq(other.gist())
+        (&self.plugin, self.exit) == (&other.plugin, other.exit)
+            && self.fixed_words().eq(other.fixed_words())
     }
 
-    fn gist(&self) -> impl Iterator<Item = &str> {
+    fn fixed_words(&self) -> impl Iterator<Item = &str> {
         let message = self.message.as_deref().unwrap_or_default();
         let is_word = |word: &&str| {
             word.chars().all(char::is_alphabetic) && !word.chars().all(|it| it.is_ascii_hexdigit())
@@ -107,10 +108,10 @@ impl Failure {
 
 /// The failed syscalls of `call` that may explain its failure. If `message` names the targets of
 /// some, only those syscalls are returned.
-pub(super) fn telling_syscalls(
+pub(super) fn relevant_syscalls(
     call: &Call,
     message: Option<&str>,
-    tolerated: &HashSet<FailedSyscall>,
+    harmless_syscalls: &HashSet<FailedSyscall>,
 ) -> Vec<FailedSyscall> {
     let sandbox = &call.request.sandbox;
     // Plugins look for saved state of the sandbox, which a new sandbox never has.
@@ -121,7 +122,7 @@ pub(super) fn telling_syscalls(
     };
     let is_named = |failed: &&FailedSyscall| message.is_some_and(|it| it.contains(&failed.target));
     let (named, mut others): (Vec<_>, Vec<_>) = call.syscalls.failed().partition(is_named);
-    others.retain(|failed| !tolerated.contains(failed) && !is_new_sandbox(failed));
+    others.retain(|failed| !harmless_syscalls.contains(failed) && !is_new_sandbox(failed));
     let best = if named.is_empty() { others } else { named };
     best.into_iter().take(SYSCALLS_SHOWN).cloned().collect()
 }

@@ -7,7 +7,7 @@ use super::{FailingPod, Failure};
 use crate::base::clock::Moment;
 
 const MAX_KINDS: usize = 8;
-const MAX_UNDELETED: usize = 256;
+const MAX_FAILED_DELS: usize = 256;
 /// The kubelet retries a failed DEL well within this time.
 const RETRY_DUE: Duration = Duration::from_secs(60);
 
@@ -16,12 +16,12 @@ pub struct FailureLog {
     /// Each kind of failed ADD since a pod last started, with its count, the earliest first.
     pub kinds: Vec<(Failure, u32)>,
     /// By plugin and pod: the DELs that have failed since the plugin's last successful DEL.
-    undeleted: BTreeMap<(String, String), FailingPod>,
+    failed_dels: BTreeMap<(String, String), FailingPod>,
 }
 
 impl FailureLog {
-    pub fn undeleted(&self) -> impl Iterator<Item = &FailingPod> + Clone {
-        self.undeleted.values()
+    pub fn failed_dels(&self) -> impl Iterator<Item = &FailingPod> + Clone {
+        self.failed_dels.values()
     }
 
     pub(super) fn add_failed(&mut self, failure: &Failure) {
@@ -34,21 +34,21 @@ impl FailureLog {
 
     pub(super) fn del_failed(&mut self, failure: Failure) {
         let key = (failure.plugin.clone(), failure.pod.clone());
-        let pod = match self.undeleted.remove(&key) {
+        let pod = match self.failed_dels.remove(&key) {
             Some(earlier) => earlier.again(failure),
             None => FailingPod::new(failure),
         };
-        if self.undeleted.len() < MAX_UNDELETED {
-            self.undeleted.insert(key, pod);
+        if self.failed_dels.len() < MAX_FAILED_DELS {
+            self.failed_dels.insert(key, pod);
         }
     }
 
     pub(super) fn del_succeeded(&mut self, plugin: &str) {
-        self.undeleted.retain(|(it, _), _| it != plugin);
+        self.failed_dels.retain(|(it, _), _| it != plugin);
     }
 
     pub(super) fn advance(&mut self, now: Moment) {
-        self.undeleted
+        self.failed_dels
             .retain(|_, pod| now.since(pod.latest.time.last) < RETRY_DUE);
     }
 }

@@ -50,7 +50,7 @@ const AWAITS_CONTROLLER: &str = "waiting for annotation";
 const SUBNET_FILE: &str = "subnet.env";
 const MISSING_PLUGIN: &str = "failed to find plugin";
 /// Cilium's plugin quotes its agent's error after these words. That quote is not a pod's text.
-const CILIUMS_AGENT: &str = "postIpamFailure \"";
+const CILIUM_AGENT_PREFIX: &str = "postIpamFailure \"";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Hint {
@@ -77,7 +77,7 @@ pub enum EmptyPool {
 impl Hint {
     /// The first hint that matches. Words that also occur in the pod's name are ignored.
     pub(super) fn of(message: &str, syscalls: &[FailedSyscall], pod: &str) -> Option<Self> {
-        let own_words = unquoted(&message.replace(CILIUMS_AGENT, " "));
+        let own_words = unquoted(&message.replace(CILIUM_AGENT_PREFIX, " "));
         let (whole, lowered) = (message.to_lowercase(), own_words.to_lowercase());
         let has = |text: &str, words: &str| text.contains(words) && !pod.contains(words);
         let says = |words: &str| has(&lowered, words);

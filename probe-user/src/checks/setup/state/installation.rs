@@ -14,12 +14,12 @@ pub struct Installation {
     /// When the survey was made.
     pub surveyed: Option<Moment>,
     /// A kubelet that has just ended is kept, since it is probably being restarted.
-    pub kubelet: Option<Service>,
+    pub kubelet: Option<HostProcess>,
     /// When the kubelet was found to be gone. `None` if a kubelet runs, or never ran.
     pub kubelet_ended: Option<Moment>,
-    pub runtime: Option<Service>,
+    pub runtime: Option<HostProcess>,
     pub endpoint: Option<Endpoint>,
-    pub flanneld: Option<Service>,
+    pub flanneld: Option<HostProcess>,
     /// `None` if the files were not read, because nothing on this host starts pods.
     pub config: Option<Noticed<Config>>,
     /// Where plugins were looked for.
@@ -53,7 +53,7 @@ pub struct Noticed<T> {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Service {
+pub struct HostProcess {
     pub name: String,
     pub pid: u32,
     pub started: Moment,

@@ -21,13 +21,13 @@ mod record;
 mod runtime;
 mod survey;
 mod syscalls;
-mod undone;
+mod teardowns;
 mod wait;
 
 pub use netvitals_common::cni::CallId;
 
 pub use self::agent_pool::{AgentPool, Usage};
-pub use self::call::{Call, Step};
+pub use self::call::{Call, CallProcess};
 pub use self::calls::{Calls, Change};
 pub use self::failing_pod::FailingPod;
 pub use self::failure::Failure;
@@ -35,8 +35,8 @@ pub use self::failure_log::FailureLog;
 pub use self::hint::{EmptyPool, Hint};
 pub use self::input::Input;
 pub use self::installation::{
-    Config, Installation, Network, Noticed, ProgramFault, Service, ShadowedNetwork, StaleBridge,
-    SubnetFault, UnusableProgram,
+    Config, HostProcess, Installation, Network, Noticed, ProgramFault, ShadowedNetwork,
+    StaleBridge, SubnetFault, UnusableProgram,
 };
 pub use self::output::Output;
 pub use self::pods::{Pods, Start};
@@ -45,7 +45,7 @@ pub use self::record::{Action, Record, Request, Syscall, Target};
 pub use self::runtime::{Answer, Endpoint, RuntimeStatus};
 pub use self::survey::{Files, SubnetReading, SubnetState, Survey};
 pub use self::syscalls::{FailedSyscall, SyscallLog};
-pub use self::undone::UndoneSandboxes;
+pub use self::teardowns::SandboxTeardowns;
 pub use self::wait::{Obstacle, Owner, Wait};
 use crate::base::clock::Moment;
 
@@ -59,7 +59,7 @@ pub struct Setup {
     pub installation: Installation,
     pub runtime: Option<RuntimeStatus>,
     /// The runtime's last process. Set only while no runtime runs.
-    pub ended_runtime: Option<Noticed<Service>>,
+    pub ended_runtime: Option<Noticed<HostProcess>>,
     pub full_pool: Option<FullPool>,
     /// Known only while a plugin reports that the pool has no address left.
     pub agent_pool: Option<AgentPool>,
@@ -78,16 +78,16 @@ impl Setup {
         let call = self
             .calls
             .get(record.call)
-            .filter(|call| call.first().pid == record.pid && !call.is_stray);
+            .filter(|call| call.first().pid == record.pid && !call.is_orphaned_delegate);
         Some(match (change, call, &record.action) {
-            (Change::Step, Some(call), Action::Start { .. }) => {
+            (Change::Program, Some(call), Action::Start { .. }) => {
                 self.pods.begin(call, &self.calls);
                 Change::Began
             }
-            (Change::Step, Some(call), Action::Exit(_))
+            (Change::Program, Some(call), Action::Exit(_))
                 if call.orphaned_at() == Some(record.at) =>
             {
-                Change::Concluded(self.pods.conclude(call).map(Box::new))
+                Change::Ended(self.pods.end(call).map(Box::new))
             }
             (change, ..) => change,
         })
@@ -109,7 +109,7 @@ impl Setup {
             (self.runtime, self.ended_runtime, self.node_since) = (None, None, None);
             return;
         };
-        self.pods.expect_names();
+        self.pods.expect_pod_names();
         self.calls.expects_pods = true;
         if found.runtime.is_some() || found.blind.is_some() {
             self.ended_runtime = None;

@@ -6,9 +6,9 @@
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::time::Duration;
 
-use super::failure::telling_syscalls;
+use super::failure::relevant_syscalls;
 use super::{
-    Call, Calls, FailedSyscall, FailingPod, Failure, FailureLog, LOOPBACK, UndoneSandboxes,
+    Call, Calls, FailedSyscall, FailingPod, Failure, FailureLog, LOOPBACK, SandboxTeardowns,
     namespace_of,
 };
 use crate::base::clock::{Moment, Span};
@@ -23,7 +23,7 @@ const FORGOTTEN_AFTER: Duration = Duration::from_secs(180);
 /// The most failing pods that are followed. The rest are counted as lost, under `cni_pods`.
 const MAX_PODS: usize = 512;
 const MAX_SUCCESSES: usize = 64;
-const MAX_TOLERATED: usize = 256;
+const MAX_HARMLESS_SYSCALLS: usize = 256;
 /// The error codes of a plugin that does not know a verb or a version.
 const NOT_UNDERSTOOD: [u64; 2] = [1, 4];
 
@@ -34,7 +34,7 @@ pub struct Pods {
     /// Sandboxes whose ADDs have all succeeded so far, the oldest first.
     starting: VecDeque<Start>,
     /// Failed syscalls that were also seen in successful ADDs, and so explain no failure.
-    tolerated: HashSet<FailedSyscall>,
+    harmless_syscalls: HashSet<FailedSyscall>,
     /// True once calls are known to name their pod. A call without a pod is then from another
     /// container engine, such as Podman.
     has_seen_pod: bool,
@@ -46,11 +46,11 @@ pub struct Pods {
     /// When the latest ADD began, successful or not. ADDs of `loopback` do not count.
     pub last_attempt: Option<Moment>,
     /// The time of the first failure since a pod last started, even if the failed pod is gone.
-    pub doubted_since: Option<Moment>,
+    pub unresolved_failure_since: Option<Moment>,
     /// The latest failure of a pod that later started.
-    pub last_overcome: Option<Failure>,
+    pub last_recovered_failure: Option<Failure>,
     pub log: FailureLog,
-    pub undone: UndoneSandboxes,
+    pub teardowns: SandboxTeardowns,
     /// How many pods have started. A pod that the kubelet retries counts once.
     pub started: u64,
     pub slowest: Duration,
@@ -73,7 +73,10 @@ impl Pods {
 
     /// When setup began for each pod whose ADDs have all succeeded, but whose chain may continue.
     pub fn unconfirmed_starts(&self, calls: &Calls) -> impl Iterator<Item = Moment> {
-        let idle = self.starting.iter().filter(|start| !start.goes_on(calls));
+        let idle = self
+            .starting
+            .iter()
+            .filter(|start| !start.has_running_add(calls));
         idle.map(|start| start.time.first)
     }
 
@@ -89,34 +92,39 @@ impl Pods {
     }
 
     /// Called once a kubelet is seen, since its runtime names the pod in every call.
-    pub(super) fn expect_names(&mut self) {
+    pub(super) fn expect_pod_names(&mut self) {
         self.has_seen_pod = true;
     }
 
     pub(super) fn begin(&mut self, call: &Call, calls: &Calls) {
         self.has_seen_pod |= call.request.pod.is_some();
-        if call.request.verb == Verb::Add && call.plugin() != LOOPBACK && !self.is_foreign(call) {
+        if call.request.verb == Verb::Add
+            && call.plugin() != LOOPBACK
+            && !self.is_from_other_engine(call)
+        {
             self.last_attempt = self.last_attempt.max(Some(call.first().started));
         }
         // A DEL ends the sandbox's chain, unless a plugin runs it to clean up during an ADD.
         if call.request.verb == Verb::Del {
-            self.confirm(|start| start.sandbox == call.request.sandbox && !start.goes_on(calls));
+            self.confirm(|start| {
+                start.sandbox == call.request.sandbox && !start.has_running_add(calls)
+            });
             if let Some(pod) = &call.request.pod {
-                self.undone
+                self.teardowns
                     .deleted(pod, &call.request.sandbox, call.first().started);
             }
         }
     }
 
     /// Records a call whose plugin has ended. Returns its failure, if any.
-    pub(super) fn conclude(&mut self, call: &Call) -> Option<Failure> {
-        let failure = Failure::of(call, &self.tolerated);
+    pub(super) fn end(&mut self, call: &Call) -> Option<Failure> {
+        let failure = Failure::of(call, &self.harmless_syscalls);
         if failure.is_none() && matches!(call.request.verb, Verb::Add | Verb::Del) {
             self.note_success(call.time());
         }
         let status = || format!("STATUS of {}", call.plugin());
         match (call.request.verb, &failure) {
-            (Verb::Add | Verb::Del, _) if self.is_foreign(call) => {}
+            (Verb::Add | Verb::Del, _) if self.is_from_other_engine(call) => {}
             (Verb::Del, None) => self.log.del_succeeded(call.plugin()),
             (Verb::Del, Some(failure)) => self.log.del_failed(failure.clone()),
             (Verb::Add, None) => self.succeed(call),
@@ -141,26 +149,28 @@ impl Pods {
 
     /// The failed syscalls that may explain why a running call does not end.
     pub fn suspect_syscalls(&self, call: &Call) -> Vec<FailedSyscall> {
-        telling_syscalls(call, None, &self.tolerated)
+        relevant_syscalls(call, None, &self.harmless_syscalls)
     }
 
     /// Counts the pods whose chains have succeeded, and forgets failures that are not retried.
     pub(super) fn advance(&mut self, calls: &Calls, now: Moment) {
-        self.confirm(|start| now.since(start.time.last) >= CHAIN_GAP && !start.goes_on(calls));
+        self.confirm(|start| {
+            now.since(start.time.last) >= CHAIN_GAP && !start.has_running_add(calls)
+        });
         self.log.advance(now);
-        self.undone.advance(now);
+        self.teardowns.advance(now);
         let is_retried = |name: &str| {
             calls
                 .adding()
                 .any(|call| call.request.pod.as_deref() == Some(name))
         };
         self.failing.retain(|name, pod| {
-            let patience = if pod.was_retried() {
+            let memory = if pod.was_retried() {
                 FORGOTTEN_AFTER
             } else {
                 RETRY_DUE
             };
-            now.since(pod.latest.time.last) < patience || is_retried(name)
+            now.since(pod.latest.time.last) < memory || is_retried(name)
         });
     }
 
@@ -177,17 +187,18 @@ impl Pods {
         self.successes.push_back(time);
     }
 
-    fn is_foreign(&self, call: &Call) -> bool {
+    fn is_from_other_engine(&self, call: &Call) -> bool {
         self.has_seen_pod && call.request.pod.is_none()
     }
 
     fn succeed(&mut self, call: &Call) {
-        if self.tolerated.len() >= MAX_TOLERATED {
-            self.tolerated.clear();
+        if self.harmless_syscalls.len() >= MAX_HARMLESS_SYSCALLS {
+            self.harmless_syscalls.clear();
         }
-        self.tolerated.extend(call.syscalls.failed().cloned());
+        self.harmless_syscalls
+            .extend(call.syscalls.failed().cloned());
         let time = call.time();
-        let (pod, plugin) = (call.request.beneficiary(), call.plugin());
+        let (pod, plugin) = (call.request.pod_or_container(), call.plugin());
         if plugin == LOOPBACK {
             return;
         }
@@ -221,11 +232,12 @@ impl Pods {
             Some(earlier) => earlier.again(latest),
             None => FailingPod::new(latest),
         };
-        if !pod.is_outlived {
-            self.doubted_since.get_or_insert(pod.latest.time.last);
+        if !pod.another_has_started {
+            self.unresolved_failure_since
+                .get_or_insert(pod.latest.time.last);
         }
         if self.failing.len() == MAX_PODS {
-            self.thin_out();
+            self.evict_one();
             self.evicted += 1;
         }
         self.failing.insert(key, pod);
@@ -233,7 +245,7 @@ impl Pods {
 
     /// Evicts the pod whose first failure is closest to the previous pod's. The remaining pods
     /// still cover the whole outage without a gap, so it still lasts for the hold.
-    fn thin_out(&mut self) {
+    fn evict_one(&mut self) {
         let mut pods: Vec<_> = self
             .failing
             .iter()
@@ -268,18 +280,18 @@ impl Pods {
     }
 
     fn count(&mut self, start: Start) {
-        let is_retry = self.undone.added(&start);
+        let is_retry = self.teardowns.added(&start);
         self.started += u64::from(!is_retry);
         self.log.kinds.clear();
         self.slowest = self.slowest.max(start.time.length());
-        self.doubted_since
+        self.unresolved_failure_since
             .take_if(|since| *since <= start.time.last);
         if self
             .failing
             .get(&start.pod)
             .is_some_and(|pod| pod.latest.time.last <= start.time.last)
         {
-            self.last_overcome = self.failing.remove(&start.pod).map(|pod| pod.latest);
+            self.last_recovered_failure = self.failing.remove(&start.pod).map(|pod| pod.latest);
         }
         for pod in self.failing.values_mut() {
             pod.note_other_start(start.time.first);
@@ -299,9 +311,9 @@ impl Pods {
 }
 
 impl Start {
-    fn goes_on(&self, calls: &Calls) -> bool {
+    fn has_running_add(&self, calls: &Calls) -> bool {
         calls.adding().any(|call| {
-            call.request.sandbox == self.sandbox && call.request.beneficiary() == self.pod
+            call.request.sandbox == self.sandbox && call.request.pod_or_container() == self.pod
         })
     }
 }

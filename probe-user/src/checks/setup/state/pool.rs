@@ -112,8 +112,8 @@ impl AddressRange {
             IpAddr::V6(address) => address.to_bits(),
         };
         let has_gateway = (self.first..=self.last).contains(&self.gateway);
-        let steps = number(self.last).saturating_sub(number(self.first));
-        u64::try_from(steps.saturating_add(u128::from(!has_gateway))).unwrap_or(u64::MAX)
+        let processes = number(self.last).saturating_sub(number(self.first));
+        u64::try_from(processes.saturating_add(u128::from(!has_gateway))).unwrap_or(u64::MAX)
     }
 }
 

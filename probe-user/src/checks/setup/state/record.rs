@@ -34,7 +34,8 @@ pub enum Action {
         request: Request,
     },
     /// A delegate was found running, with its plugin already gone.
-    Stray {
+    #[serde(rename = "stray")]
+    OrphanedDelegate {
         path: String,
         request: Request,
     },
@@ -108,7 +109,7 @@ impl Request {
     }
 
     /// A name for what the call sets up: the pod, or else the container.
-    pub fn beneficiary(&self) -> String {
+    pub fn pod_or_container(&self) -> String {
         match &self.pod {
             Some(pod) => pod.clone(),
             None if self.sandbox.is_empty() => "no pod".into(),

@@ -6,21 +6,21 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Config, EmptyPool, Endpoint, Installation, LeaseFolder, Noticed, Pods, Service,
+    Config, EmptyPool, Endpoint, HostProcess, Installation, LeaseFolder, Noticed, Pods,
     ShadowedNetwork, SubnetFault, UnusableProgram,
 };
 use crate::base::clock::Moment;
 
 /// A kubelet that has ended still counts for this long. systemd restarts one after 10 s.
 const KUBELET_RESTART: Duration = Duration::from_secs(90);
-const OUT_OF_SIGHT: &str = "the kubelet has CNI files that are not visible here; mount the host's / with the mounts below it, and name it with --host-root";
+const FILES_NOT_VISIBLE: &str = "the kubelet has CNI files that are not visible here; mount the host's / with the mounts below it, and name it with --host-root";
 
 /// One reading of the node. It never holds a file's text, which may contain credentials.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Survey {
-    pub kubelet: Option<(Service, Endpoint)>,
-    pub runtimes: Vec<Service>,
-    pub flanneld: Option<Service>,
+    pub kubelet: Option<(HostProcess, Endpoint)>,
+    pub runtimes: Vec<HostProcess>,
+    pub flanneld: Option<HostProcess>,
     /// Why the host's processes cannot be listed.
     pub blind: Option<String>,
     /// `None` if the files were not read, because nothing on this host starts pods.
@@ -100,7 +100,7 @@ impl Survey {
             return found;
         };
         if (self.kubelets_files).is_some_and(|theirs| theirs.faults() < files.faults()) {
-            let config = Config::Unreadable(OUT_OF_SIGHT.into());
+            let config = Config::Unreadable(FILES_NOT_VISIBLE.into());
             found.config = Some(Noticed::after(earlier.config.as_ref(), config, now));
             return found;
         }
@@ -164,7 +164,7 @@ impl Files {
 }
 
 /// Picks the runtime whose name is in the kubelet's socket path, or else the first.
-fn runtime_at(endpoint: &Endpoint, runtimes: Vec<Service>) -> Option<Service> {
+fn runtime_at(endpoint: &Endpoint, runtimes: Vec<HostProcess>) -> Option<HostProcess> {
     let socket = endpoint.socket.to_string_lossy();
     runtimes
         .into_iter()

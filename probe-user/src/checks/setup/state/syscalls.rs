@@ -35,7 +35,7 @@ const OPTIONAL: &[&str] = &[
 ];
 
 /// Files that Python looks for at startup, in folders near its own binary.
-const PYTHON_LANDMARKS: &[&str] = &[
+const PYTHON_STARTUP_FILES: &[&str] = &[
     "Setup.local",
     "os.py",
     "os.pyc",
@@ -123,7 +123,7 @@ impl SyscallLog {
     }
 
     /// Drops the failures of a process that has succeeded in spite of them.
-    pub(super) fn excuse(&mut self, pid: u32) {
+    pub(super) fn forget_failures_of(&mut self, pid: u32) {
         self.failed.retain(|(by, _)| *by != pid);
     }
 
@@ -146,7 +146,7 @@ impl FailedSyscall {
         match self.errno.0 {
             libc::EEXIST | libc::EINPROGRESS | libc::EINTR => true,
             libc::EAGAIN if self.name == SyscallName::Write => true,
-            libc::ENOENT if PYTHON_LANDMARKS.contains(&file_name(&self.target)) => true,
+            libc::ENOENT if PYTHON_STARTUP_FILES.contains(&file_name(&self.target)) => true,
             // The loader tries a folder for each processor feature.
             libc::ENOENT if is_library(&self.target) || is_runtime_part => true,
             _ => self.target.is_empty() || is_optional(&self.target),
@@ -214,7 +214,7 @@ mod tests {
     }
 
     #[test]
-    fn what_every_call_meets_is_not_kept() {
+    fn routine_failures_are_not_kept() {
         let log = log(&[
             (Open, "/etc/ld.so.preload", -ENOENT),
             (Open, "/opt/lib/tls/libc.so.6", -ENOENT),
@@ -232,7 +232,7 @@ mod tests {
     }
 
     #[test]
-    fn a_vain_search_is_one_failure_and_a_lock_has_its_path() {
+    fn a_failed_search_is_one_failure_and_a_lock_has_its_path() {
         let log = log(&[
             (Stat, "/usr/sbin/iptables", -ENOENT),
             (Stat, "/sbin/iptables", -ENOENT),

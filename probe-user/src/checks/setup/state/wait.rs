@@ -48,7 +48,7 @@ pub struct Owner {
 
 impl Obstacle {
     /// The lock's path or the socket's address, which other calls may also be waiting for.
-    pub fn shared_thing(&self) -> Option<&str> {
+    pub fn shared_resource(&self) -> Option<&str> {
         match self {
             Self::Lock { path: name, .. } | Self::Socket { address: name, .. } => Some(name),
             _ => None,

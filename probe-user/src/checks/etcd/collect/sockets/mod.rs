@@ -119,7 +119,7 @@ impl Dump {
             .connections
             .iter()
             .filter(|(port, _)| *port == PEER_PORT);
-        let callers = accepted.map(|(_, it)| it.endpoint.ip()).collect();
+        let inbound_peers = accepted.map(|(_, it)| it.endpoint.ip()).collect();
         // Behind NAT, a client of any server here may have one of `ports` as its source port.
         let served: BTreeSet<u16> = self.listeners.iter().map(SocketAddr::port).collect();
         self.connections
@@ -130,7 +130,7 @@ impl Dump {
             listeners: self.listeners,
             backlogs: self.backlogs,
             connections: self.connections.into_iter().map(|(_, c)| c).collect(),
-            callers,
+            inbound_peers,
             omitted: self.omitted,
         }
     }

@@ -8,7 +8,7 @@ const SECOND: &str = "10.0.0.2:2380";
 const THIRD: &str = "10.0.0.3:2380";
 const WRONG: &str = "10.0.7.7:2380";
 const LOOPBACK: &str = "127.0.0.1:2380";
-const CALLS: Happening = Happening::Accepted;
+const CONNECTS_TO_US: ConnectionEvent = ConnectionEvent::Accepted;
 const NO_QUORUM: [(Cause, &str); 1] = [(Cause::EtcdNoQuorum, "quorum")];
 const NOT_STARTED: (Cause, &str) = (Cause::EtcdNotStarted, "etcd.yaml");
 
@@ -48,8 +48,8 @@ impl Node {
         self
     }
 
-    fn called_by(&mut self, peers: &[&str]) -> &mut Self {
-        self.sockets.callers = peers.iter().map(|it| address(it).ip()).collect();
+    fn connected_from(&mut self, peers: &[&str]) -> &mut Self {
+        self.sockets.inbound_peers = peers.iter().map(|it| address(it).ip()).collect();
         self
     }
 
@@ -116,12 +116,12 @@ fn an_old_answer_does_not_outweigh_a_lost_majority() {
 fn a_peer_that_connects_from_another_address_than_is_dialled_is_named() {
     let mut node = member_of(&[OWN, SECOND]);
     node.listening(OWN)
-        .called_by(&[SECOND])
+        .connected_from(&[SECOND])
         .with(&[(SECOND, FLOWING)]);
     node.has_leader(true)
         .hold(&[(WRONG, TIMEOUT)])
         .does_not_say("instead");
-    node.run(1, &[(WRONG, TIMEOUT), (THIRD, CALLS)])
+    node.run(1, &[(WRONG, TIMEOUT), (THIRD, CONNECTS_TO_US)])
         .is(State::Degraded, &[(Cause::EtcdTimeout, WRONG)])
         .says("a peer connects from 10.0.0.3 instead")
         .says("etcdctl member update ID --peer-urls=https://10.0.0.3:2380");
@@ -131,12 +131,12 @@ fn a_peer_that_connects_from_another_address_than_is_dialled_is_named() {
 fn the_second_address_of_a_working_member_is_not_taken_for_a_dead_one() {
     let mut node = member_of(&[OWN, SECOND, THIRD]);
     node.listening(OWN)
-        .called_by(&["10.1.0.2:2380", "10.1.0.3:2380"]);
+        .connected_from(&["10.1.0.2:2380", "10.1.0.3:2380"]);
     node.with(&[(SECOND, FLOWING), (THIRD, FLOWING)])
         .hold(&[])
         .was_silent();
     node.with(&[(SECOND, FLOWING)])
-        .called_by(&["10.1.0.2:2380"]);
+        .connected_from(&["10.1.0.2:2380"]);
     node.hold(&[(THIRD, REFUSED)])
         .is(State::Degraded, &[(Cause::EtcdRefused, THIRD)])
         .does_not_say("member update");
@@ -149,9 +149,9 @@ fn a_peer_that_connects_and_refuses_listens_elsewhere_or_has_ended() {
         .has_leader(true)
         .hold(&[(SECOND, REFUSED)]);
     node.says("its --initial-cluster must have https://10.0.0.1:2380");
-    node.run(1, &[(SECOND, CALLS)])
+    node.run(1, &[(SECOND, CONNECTS_TO_US)])
         .says("connects here, and then ends");
-    node.called_by(&[SECOND])
+    node.connected_from(&[SECOND])
         .run(1, &[(SECOND, REFUSED)])
         .says("on 10.0.0.2: put https://10.0.0.2:2380 in --listen-peer-urls");
 }
@@ -160,7 +160,8 @@ fn a_peer_that_connects_and_refuses_listens_elsewhere_or_has_ended() {
 fn a_joiner_that_listens_for_a_moment_before_it_exits_is_still_heard() {
     let mut node = member_of(&[OWN]);
     node.listening(OWN).has_leader(true);
-    node.run(1, &[(THIRD, CALLS), (SECOND, OK)]).run(2, &[]);
+    node.run(1, &[(THIRD, CONNECTS_TO_US), (SECOND, OK)])
+        .run(2, &[]);
     node.hold(&[(SECOND, REFUSED)])
         .says("add 10.0.0.3 to the peer certificate of the member at 10.0.0.2");
 }
@@ -172,7 +173,9 @@ fn a_member_that_listens_on_loopback_refuses_its_peers_unless_a_proxy_brings_the
     node.hold(&[])
         .is(State::Degraded, &[(Cause::EtcdRefused, OWN)])
         .says("only on 127.0.0.1:2380, but advertises 10.0.0.1:2380");
-    node.called_by(&[LOOPBACK]).run(1, &[]).is(State::Ok, &[]);
+    node.connected_from(&[LOOPBACK])
+        .run(1, &[])
+        .is(State::Ok, &[]);
 
     let mut alone = member_of(&[LOOPBACK]);
     alone.listening(LOOPBACK).run(60, &[]).was_silent();
@@ -195,7 +198,7 @@ fn a_joiner_that_exits_says_what_must_agree() {
 
 #[test]
 fn a_member_that_is_turned_away_compares_its_source_with_what_it_advertises() {
-    let rejected = [(SECOND, OK), (SECOND, Happening::HungUp)];
+    let rejected = [(SECOND, OK), (SECOND, ConnectionEvent::HungUp)];
     let mut node = member_of(&[OWN, SECOND]);
     node.listening(OWN)
         .has_leader(true)

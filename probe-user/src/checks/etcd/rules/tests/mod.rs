@@ -1,12 +1,14 @@
+//! Tests of the rules on a simulated node. They touch neither the host nor the real clock.
+
 mod members;
-mod strangers;
+mod other_programs;
 
 use proptest::prelude::*;
 
 use super::*;
 use crate::base::errno::Errno;
 use crate::checks::etcd::state::{
-    Activity, Client, Connection, Happening, Input, Progress, Sockets,
+    Activity, Client, Connection, ConnectionEvent, Input, Progress, Sockets,
 };
 use crate::contract::report::State;
 use crate::engine::step::Step;
@@ -15,9 +17,9 @@ const HOLD: u64 = 15;
 const B: &str = "10.0.0.2:2379";
 const C: &str = "10.0.0.3:2379";
 const LOCAL: &str = "127.0.0.1:2379";
-const OK: Happening = Happening::Connected;
-const REFUSED: Happening = Happening::Failed(Failure::Reset);
-const TIMEOUT: Happening = Happening::Failed(Failure::Unanswered);
+const OK: ConnectionEvent = ConnectionEvent::Connected;
+const REFUSED: ConnectionEvent = ConnectionEvent::Failed(Failure::Reset);
+const TIMEOUT: ConnectionEvent = ConnectionEvent::Failed(Failure::Unanswered);
 const OPEN: Progress = Progress::Open { last_data: None };
 const FLOWING: Progress = Progress::Open {
     last_data: Some(Duration::ZERO),
@@ -28,21 +30,21 @@ const STALLED: Progress = Progress::Stalled(Stall::Unacknowledged {
     silence: Duration::ZERO,
 });
 
-/// A node's sockets and manifests, and the check that is told of them.
+/// A simulated node: its sockets and manifests, and the check that gets them as inputs.
 struct Node {
-    step: Step<History>,
+    step: Step<Etcd>,
     manifests: Vec<Manifest>,
     sockets: Sockets,
     /// The name of the program that connects.
     program: &'static str,
-    /// What the member says of itself, if it can be asked.
+    /// Whether the member reports a leader. `None` if it cannot be asked.
     has_leader: Option<bool>,
     /// How many connections each hang-up stands for.
     hang_ups: u64,
     now: Moment,
     state: State,
     findings: Vec<(Cause, String)>,
-    /// All that the findings say.
+    /// The text of all findings.
     words: String,
     has_alarmed: bool,
 }
@@ -69,17 +71,17 @@ impl Node {
         }
     }
 
-    /// Lets `seconds` pass, in each of which all of `happenings` happen in turn.
-    fn run(&mut self, seconds: u64, happenings: &[(&str, Happening)]) -> &mut Self {
+    /// Lets `seconds` pass, and applies all of `events` in each second.
+    fn run(&mut self, seconds: u64, events: &[(&str, ConnectionEvent)]) -> &mut Self {
         for _ in 0..seconds {
-            for (index, &(address, happening)) in (1..).zip(happenings) {
+            for (index, &(address, event)) in (1..).zip(events) {
                 let endpoint: SocketAddr = address.parse().unwrap();
                 let activity = Activity {
                     endpoint,
                     is_local: endpoint.ip().is_loopback(),
-                    happening,
-                    count: match happening {
-                        Happening::HungUp => self.hang_ups,
+                    event,
+                    count: match event {
+                        ConnectionEvent::HungUp => self.hang_ups,
                         _ => 1,
                     },
                     client: Some(Client {
@@ -123,8 +125,8 @@ impl Node {
         self
     }
 
-    fn hold(&mut self, happenings: &[(&str, Happening)]) -> &mut Self {
-        self.run(HOLD + 1, happenings)
+    fn hold(&mut self, events: &[(&str, ConnectionEvent)]) -> &mut Self {
+        self.run(HOLD + 1, events)
     }
 
     fn with(&mut self, connections: &[(&str, Progress)]) -> &mut Self {
@@ -262,13 +264,13 @@ fn a_dead_host_is_one_finding_for_all_its_ports() {
 }
 
 #[test]
-fn the_cause_is_the_most_telling_recent_failure() {
+fn the_cause_is_the_most_specific_recent_failure() {
     let no_host = Failure::Unreachable {
         errno: Errno(libc::EHOSTUNREACH),
         after: Duration::from_secs(3),
     };
     let mut node = Node::new();
-    node.hold(&[(B, Happening::Failed(no_host)), (B, TIMEOUT)])
+    node.hold(&[(B, ConnectionEvent::Failed(no_host)), (B, TIMEOUT)])
         .is(State::Failed, &[(Cause::EtcdUnroutable, B)]);
     node.run(8, &[(B, TIMEOUT)])
         .is(State::Failed, &[(Cause::EtcdTimeout, B)]);
@@ -322,12 +324,12 @@ fn a_dial_left_over_from_an_outage_does_not_reopen_it() {
 
 #[test]
 fn hang_ups_count_until_one_connection_to_the_address_lasts() {
-    let poll = [(B, OK), (B, Happening::HungUp)];
+    let poll = [(B, OK), (B, ConnectionEvent::HungUp)];
     let mut node = Node::new();
     node.with(&[("10.0.0.2:2381", OPEN)])
         .hold(&poll)
         .is(State::Failed, &[(Cause::EtcdClosing, B)]);
-    node.run(1, &[(B, OK), (B, Happening::Served)])
+    node.run(1, &[(B, OK), (B, ConnectionEvent::Served)])
         .is(State::Failed, &[(Cause::EtcdClosing, B)]);
     node.with(&[("10.0.0.2:2381", OPEN), ("10.0.0.2:2380", OPEN)])
         .hold(&poll)
@@ -338,8 +340,8 @@ fn hang_ups_count_until_one_connection_to_the_address_lasts() {
 fn a_client_that_sometimes_closes_first_does_not_hide_a_flood_of_hang_ups() {
     let mut node = Node::new();
     node.hang_ups = 18;
-    let served = (B, Happening::Served);
-    node.hold(&[(B, OK), served, served, (B, Happening::HungUp)])
+    let served = (B, ConnectionEvent::Served);
+    node.hold(&[(B, OK), served, served, (B, ConnectionEvent::HungUp)])
         .is(State::Failed, &[(Cause::EtcdClosing, B)]);
     node.hold(&[(B, OK), served]).is(State::Ok, &[]);
 }
@@ -348,12 +350,16 @@ fn a_client_that_sometimes_closes_first_does_not_hide_a_flood_of_hang_ups() {
 fn health_polls_are_silent() {
     let health = "127.0.0.1:2381";
     Node::new()
-        .run(60, &[(health, OK), (health, Happening::HungUp)])
+        .run(60, &[(health, OK), (health, ConnectionEvent::HungUp)])
         .was_silent();
     Node::new()
         .run(
             60,
-            &[(B, OK), (B, Happening::Served), (B, Happening::HungUp)],
+            &[
+                (B, OK),
+                (B, ConnectionEvent::Served),
+                (B, ConnectionEvent::HungUp),
+            ],
         )
         .was_silent();
 }
@@ -435,12 +441,12 @@ fn a_port_scan_neither_alarms_nor_pushes_out_a_real_fault() {
         let scanned: Vec<_> = (0..60)
             .map(|host| format!("10.9.{round}.{host}:2379"))
             .collect();
-        let mut happenings: Vec<_> = scanned
+        let mut events: Vec<_> = scanned
             .iter()
             .map(|address| (address.as_str(), REFUSED))
             .collect();
-        happenings.push((B, REFUSED));
-        node.run(1, &happenings);
+        events.push((B, REFUSED));
+        node.run(1, &events);
     }
     assert_eq!(node.findings, [(Cause::EtcdRefused, B.into())]);
     assert!(node.step.model().endpoints.len() <= 256);
@@ -496,9 +502,9 @@ proptest! {
         for (count, (member, way, down, up)) in outages.into_iter().enumerate() {
             let up = if count % 2 == 1 { up + 3 * HOLD } else { up };
             let (lost, other) = ([B, C][member], [C, B][member]);
-            let happening = [REFUSED, TIMEOUT, Happening::Cancelled, Happening::Retransmitted][way];
-            let stall = (happening == Happening::Retransmitted).then_some((lost, STALLED));
-            node.with(stall.as_slice()).run(down, &[(lost, happening), (other, OK)]);
+            let event = [REFUSED, TIMEOUT, ConnectionEvent::Cancelled, ConnectionEvent::Retransmitted][way];
+            let stall = (event == ConnectionEvent::Retransmitted).then_some((lost, STALLED));
+            node.with(stall.as_slice()).run(down, &[(lost, event), (other, OK)]);
             node.with(&[(B, FLOWING), (C, FLOWING)]).run(up, &[(B, OK), (C, OK)]);
         }
         node.was_silent().is(State::Ok, &[]);

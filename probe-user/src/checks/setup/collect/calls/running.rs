@@ -42,7 +42,7 @@ pub enum Role {
     /// A plugin that a runtime is waiting for.
     Plugin,
     /// A delegate whose parent plugin is gone.
-    Stray,
+    OrphanedDelegate,
     /// A process that only inherited the variables from a call that has ended.
     Daemon,
 }
@@ -119,7 +119,7 @@ fn role_of_topmost(process: &CniProcess, files: &mut HashMap<u32, HashSet<PathBu
     if is_read {
         Role::Plugin
     } else if output.is_pipe() && process.request.is_plugin(&process.path) {
-        Role::Stray
+        Role::OrphanedDelegate
     } else if has_parent && !output.is_pipe() && has_input() {
         Role::Plugin
     } else {

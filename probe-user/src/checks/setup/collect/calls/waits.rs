@@ -37,10 +37,10 @@ impl Inspection {
     /// The most informative obstacle among the call's processes. In a tie, the youngest process
     /// wins.
     pub fn wait_of(&mut self, call: &Call) -> Option<Wait> {
-        let waits = call.running().filter_map(|step| {
-            let obstacle = self.obstacle(call, step.pid)?;
+        let waits = call.running().filter_map(|process| {
+            let obstacle = self.obstacle(call, process.pid)?;
             Some(Wait {
-                pid: step.pid,
+                pid: process.pid,
                 obstacle,
             })
         });
@@ -69,7 +69,10 @@ impl Inspection {
             .iter()
             .filter_map(|&thread| self.of_thread(thread))
             .collect();
-        if call.step(pid).is_some_and(|step| call.is_plugin(step)) {
+        if call
+            .process(pid)
+            .is_some_and(|process| call.is_plugin(process))
+        {
             obstacles.extend(self.polled_lock(call, pid));
         }
         obstacles.extend(self.socket(call, pid));

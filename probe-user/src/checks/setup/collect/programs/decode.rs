@@ -180,7 +180,7 @@ mod tests {
             let header = Header { kind, syscall, value, ..Header::zeroed() };
             let text = [&name[..], b"\0CNI_COMMAND=ADD\0CNI_ARGS=K8S_POD_NAME=", &pod].concat();
             let shown = match action(header, &text) {
-                Some(Action::Start { path, request }) => path + &request.beneficiary(),
+                Some(Action::Start { path, request }) => path + &request.pod_or_container(),
                 Some(Action::Exec { path, .. } | Action::Syscall(Syscall { target: Target::Named(path), .. })) => path,
                 other => {
                     prop_assert!(kind != kind::START, "{other:?}");

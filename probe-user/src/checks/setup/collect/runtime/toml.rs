@@ -74,8 +74,8 @@ mod tests {
     #[test]
     fn invalid_and_too_deep_files_are_refused() {
         let nested = |depth: usize| {
-            let step = format!("{{{}a=", "a.".repeat(depth));
-            format!("a={}1{}", step.repeat(depth), "}".repeat(depth))
+            let process = format!("{{{}a=", "a.".repeat(depth));
+            format!("a={}1{}", process.repeat(depth), "}".repeat(depth))
         };
         for text in ["a = ", "a = '", "[a", &nested(50)] {
             assert_eq!(listed(text), None, "{text}");

@@ -1,4 +1,4 @@
-//! Pools that an agent keeps.
+//! Pools that a network agent manages.
 
 use super::*;
 use crate::checks::setup::state::{AgentPool, EmptyPool, Usage};
@@ -14,7 +14,7 @@ fn usage(range: &str, size: u64, held: u64) -> Usage {
 }
 
 impl Node {
-    fn run_dry(&mut self, pods: &[&str], message: &str, pool: AgentPool) {
+    fn exhaust_pool(&mut self, pods: &[&str], message: &str, pool: AgentPool) {
         self.keep_failing(pods, message, 1);
         self.give(Input::AgentPool(pool));
         self.keep_failing(pods, message, 2);
@@ -64,7 +64,7 @@ fn a_full_pool_says_how_many_addresses_no_pod_holds_or_else_what_is_known() {
     ];
     for (message, pool, mentions) in cases {
         let mut node = Node::new();
-        node.run_dry(&TENANTS, message, pool);
+        node.exhaust_pool(&TENANTS, message, pool);
         node.expect(IpamExhausted, Failed, mentions);
     }
 }
@@ -77,7 +77,7 @@ fn of_a_range_that_all_nodes_share_only_this_nodes_part_is_known() {
     let Some(EmptyPool::Whereabouts(range)) = node.step.model().pool_to_count() else {
         panic!("no range was read");
     };
-    node.run_dry(&TENANTS, message, AgentPool::Shared { range, held: 2 });
+    node.exhaust_pool(&TENANTS, message, AgentPool::Shared { range, held: 2 });
     let mentions = ["hold 2 of the 6 in 172.16.0.1-172.16.0.6", "cannot tell"];
     node.expect(IpamExhausted, Failed, &mentions);
 }
@@ -91,7 +91,7 @@ fn one_tenants_message_names_the_cause_only_if_pods_fill_the_range() {
         let mut node = Node::new();
         node.start_pod("kube-system/dns");
         let pool = AgentPool::NodeRange(usage("10.0.1.0/24", 253, held));
-        node.run_dry(&["shop/web-0", "shop/web-1"], CILIUM, pool);
+        node.exhaust_pool(&["shop/web-0", "shop/web-1"], CILIUM, pool);
         node.expect(cause, Degraded, &[count]);
     }
 }

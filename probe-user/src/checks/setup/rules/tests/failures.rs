@@ -201,16 +201,16 @@ fn another_engine_neither_raises_nor_clears_a_finding() {
 fn only_syscalls_that_good_calls_do_not_fail_are_shown() {
     let mut node = Node::new();
     let good = node.add("net", "good");
-    node.miss(good, "/etc/net/optional.conf");
+    node.fail_open(good, "/etc/net/optional.conf");
     node.end(good, Exit::SUCCESS);
     for _ in 0..3 {
         let call = node.add("net", "a");
-        node.miss(call, "/var/lib/net/nodename");
+        node.fail_open(call, "/var/lib/net/nodename");
         let helper = node.run(call, "/usr/bin/jq");
-        node.miss_in(call, helper, "/root/.jq");
+        node.fail_open_in(call, helper, "/root/.jq");
         node.record(call, helper, Action::Exit(Exit::SUCCESS));
-        node.miss(call, "/etc/net/optional.conf");
-        node.miss(call, &format!("/var/lib/net/{:064x}", node.sandbox));
+        node.fail_open(call, "/etc/net/optional.conf");
+        node.fail_open(call, &format!("/var/lib/net/{:064x}", node.sandbox));
         node.refuse(call, 999, "not ready");
         node.wait(12);
     }
@@ -315,9 +315,9 @@ proptest! {
     fn a_busy_healthy_node_stays_silent(seconds in prop::collection::vec((0u32..14, any::<bool>(), any::<bool>()), 1..80)) {
         let mut node = Node::new();
         let mut running = Vec::new();
-        for (second, (takes, stumbles, is_bad_due)) in (0..).zip(seconds) {
+        for (second, (takes, fails_once, is_bad_due)) in (0..).zip(seconds) {
             let pod = format!("pod-{second}");
-            if stumbles {
+            if fails_once {
                 node.fail_pod(&pod, "try again");
             }
             if is_bad_due {

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::checks::setup::state::{
-    Config, Endpoint, Files, Network, Service, SubnetReading, SubnetState, UnusableProgram,
+    Config, Endpoint, Files, HostProcess, Network, SubnetReading, SubnetState, UnusableProgram,
 };
 use crate::contract::report::Cause::{
     CniBinaryMissing, CniConfigMissing, CniFailing, SubnetFileMissing,
@@ -11,8 +11,8 @@ use crate::contract::report::State::{Degraded, Failed, Unknown};
 
 const NO_LEASE: &str = "open /run/flannel/subnet.env: no such file or directory";
 
-pub(super) fn service(name: &str) -> Service {
-    Service {
+pub(super) fn host_process(name: &str) -> HostProcess {
+    HostProcess {
         name: name.into(),
         pid: 9,
         started: Moment::BOOT,
@@ -26,8 +26,8 @@ pub(super) fn absent() -> Config {
     }
 }
 
-/// A kubelet, and a chain of `net`, which runs `host-local`, and `portmap`.
-fn sound() -> Survey {
+/// A healthy node: a kubelet, and a chain of `net` (which runs `host-local`) and `portmap`.
+fn healthy() -> Survey {
     let network = Network {
         file: "/etc/cni/net.d/a.conflist".into(),
         plugins: vec!["net".into(), "portmap".into()],
@@ -39,7 +39,7 @@ fn sound() -> Survey {
         is_stated: true,
     };
     Survey {
-        kubelet: Some((service("kubelet"), endpoint)),
+        kubelet: Some((host_process("kubelet"), endpoint)),
         files: Some(Files {
             shadowed: None,
             config: Config::Valid(network),
@@ -68,10 +68,10 @@ fn invalid() -> SubnetState {
 }
 
 impl Node {
-    /// A sound node, but for `change`.
+    /// A node that is healthy except for `change`.
     pub(super) fn with(change: impl FnOnce(&mut Survey)) -> Self {
         let mut node = Self::new();
-        node.survey = sound();
+        node.survey = healthy();
         node.change(change);
         node
     }
@@ -89,7 +89,7 @@ impl Node {
     }
 
     pub(super) fn repair_files(&mut self) {
-        self.change(|it| it.files = sound().files);
+        self.change(|it| it.files = healthy().files);
     }
 }
 
@@ -102,7 +102,7 @@ fn lose_program(survey: &mut Survey, name: &str) {
 }
 
 #[test]
-fn sound_files_alone_do_not_show_that_pods_can_start() {
+fn valid_files_alone_do_not_show_that_pods_can_start() {
     let mut node = Node::with(|_| {});
     node.wait(60);
     node.expect_never_alarmed(Unknown);
@@ -123,10 +123,10 @@ fn a_missing_lease_hides_the_failures_that_it_causes_even_after_its_repair() {
 }
 
 #[test]
-fn flanneld_needs_no_kubelet_or_configuration_to_be_missed() {
+fn a_bad_subnet_file_is_a_fault_if_only_flanneld_runs() {
     let mut node = Node::with(|it| {
         spoil_subnet_file(it, invalid());
-        (it.kubelet, it.flanneld) = (None, Some(service("flanneld")));
+        (it.kubelet, it.flanneld) = (None, Some(host_process("flanneld")));
         files(it).config = absent();
     });
     node.wait(15);

@@ -1,4 +1,4 @@
-//! A pod can write part of its plugin's message. That must decide nothing.
+//! A pod can write part of its plugin's message, so that text must decide nothing.
 
 use std::net::Ipv4Addr;
 
@@ -12,7 +12,7 @@ use crate::contract::report::State::{Degraded, Failed};
 const SHOP: [&str; 2] = ["shop/web-0", "shop/web-1"];
 const TENANTS: [&str; 2] = ["shop/web-0", "billing/api"];
 const OLD_BRIDGE: &str = "\"cni0\" already has an IP address different from 10.1.0.1/24";
-const TELLING_WORDS: [&str; 9] = [
+const HINT_MESSAGES: [&str; 9] = [
     "/subnet.env",
     "open /run/flannel/subnet.env: no such file or directory",
     "loadFlannelSubnetEnv failed",
@@ -25,7 +25,8 @@ const TELLING_WORDS: [&str; 9] = [
 ];
 
 impl Node {
-    /// Its pool has one lease, and takes its range from `subnets` or else from host-local's error.
+    /// A node whose pool has one lease. The range comes from `subnets`, or else from host-local's
+    /// error.
     fn with_bridge(subnets: &[&str], bridge_address: [u8; 4]) -> Self {
         let leases = LeaseFolder {
             config: PoolConfig {
@@ -54,7 +55,7 @@ impl Node {
 
 #[test]
 fn nothing_that_one_tenant_writes_picks_the_cause_the_subject_or_the_state() {
-    for words in TELLING_WORDS {
+    for words in HINT_MESSAGES {
         let quoted = format!("failed to parse '{words}' as JSON");
         for message in [quoted, format!("no network named {words}")] {
             for (pods, subnets) in [
@@ -75,7 +76,7 @@ fn nothing_that_one_tenant_writes_picks_the_cause_the_subject_or_the_state() {
 
 #[test]
 fn quoted_words_are_no_hint_in_any_number_of_namespaces() {
-    for words in TELLING_WORDS {
+    for words in HINT_MESSAGES {
         let mut node = Node::new();
         node.keep_failing(&TENANTS, &format!("failed to parse '{words}' as JSON"), 12);
         let finding = node.expect(CniFailing, Failed, &[]);
@@ -96,7 +97,7 @@ fn a_pods_name_neither_blames_the_node_nor_excuses_it() {
         for _ in 0..12 {
             for pod in &pods {
                 let call = node.add("net", pod);
-                node.miss(call, &format!("/var/lib/net/{name}"));
+                node.fail_open(call, &format!("/var/lib/net/{name}"));
                 node.refuse(call, 999, &format!("no answer for /pods/{name}"));
             }
             node.wait(12);
@@ -112,8 +113,8 @@ fn one_pod_that_asks_for_flannel_does_not_fail_a_node_of_another_network() {
     node.start_pod("other/api");
     for _ in 0..4 {
         let call = node.add("net", "shop/web-0");
-        node.miss(call, "/run/flannel/subnet.env");
-        node.refuse(call, 999, TELLING_WORDS[1]);
+        node.fail_open(call, "/run/flannel/subnet.env");
+        node.refuse(call, 999, HINT_MESSAGES[1]);
         node.wait(12);
     }
     node.expect(CniFailing, Degraded, &["subnet.env: ENOENT"]);
@@ -129,7 +130,7 @@ fn several_namespaces_confirm_a_hint() {
         ),
         (OLD_BRIDGE, CniFailing, "net"),
         (
-            TELLING_WORDS[1],
+            HINT_MESSAGES[1],
             SubnetFileMissing,
             "/run/flannel/subnet.env",
         ),
@@ -150,7 +151,7 @@ fn several_namespaces_confirm_a_hint() {
 }
 
 #[test]
-fn an_old_address_that_the_bridge_really_has_is_the_nodes_whoever_meets_it() {
+fn a_stale_bridge_address_fails_the_node_even_in_one_namespace() {
     let mut node = Node::with_bridge(&["10.1.0.0/24"], [10, 7, 0, 1]);
     node.keep_failing_beside_surveys(&SHOP, OLD_BRIDGE);
     let mentions = ["cni0 has 10.7.0.1, and the pods' gateway is 10.1.0.1"];
@@ -192,7 +193,7 @@ fn failing_dels_fail_the_node_only_across_namespaces() {
 }
 
 #[test]
-fn an_annotation_that_the_networks_controller_owes_is_not_the_pods_mistake() {
+fn waiting_for_a_controllers_annotation_is_not_the_pods_mistake() {
     let mut node = Node::new();
     let message = "CNI request failed with status 400: '[a/b 5e] failed to get pod annotation: \
         timed out waiting for annotations: context deadline exceeded'";

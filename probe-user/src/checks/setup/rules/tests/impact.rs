@@ -34,7 +34,7 @@ fn a_mistyped_annotation_is_the_pods_own_in_any_number_of_namespaces() {
 }
 
 #[test]
-fn a_new_pod_gets_its_chance_and_settles_it() {
+fn the_taint_lifts_so_that_a_new_pod_can_test_the_node() {
     let impact = |node: &Node| node.expect(CniFailing, Failed, &[]).impact;
     let mut node = Node::new();
     node.keep_failing(&["a/1", "b/1"], "vague", 3);
@@ -50,7 +50,7 @@ fn a_new_pod_gets_its_chance_and_settles_it() {
 }
 
 #[test]
-fn one_stumble_beside_bad_pods_does_not_fail_the_node() {
+fn one_failure_beside_bad_pods_does_not_fail_the_node() {
     let mut node = Node::new();
     node.keep_failing(&SHOP, "no such network", 1);
     node.start_pod("billing/api");
@@ -61,7 +61,7 @@ fn one_stumble_beside_bad_pods_does_not_fail_the_node() {
 }
 
 #[test]
-fn one_stumble_in_another_namespace_does_not_confirm_a_bad_pod() {
+fn one_failure_in_another_namespace_does_not_confirm_a_bad_pod() {
     let mut node = Node::new();
     node.keep_failing(&SHOP[..1], "no such network", 3);
     node.fail_pod("jobs/1", "pod was deleted");

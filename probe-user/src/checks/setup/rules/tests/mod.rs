@@ -1,4 +1,5 @@
-//! A node on paper: calls go in as the kernel's records would, and findings come out.
+//! Tests of the rules on a simulated node: calls go in as kernel records, and findings come out.
+//! They touch neither the host nor the real clock.
 
 mod agent_pools;
 mod failures;
@@ -8,7 +9,7 @@ mod hints;
 mod impact;
 mod pools;
 mod runtime;
-mod undone;
+mod teardowns;
 
 use std::time::Duration;
 
@@ -30,11 +31,11 @@ const SIGKILL: Exit = Exit::Signal(9);
 
 struct Node {
     step: Step<Setup>,
-    /// Its processes and files.
+    /// The node's processes and files.
     survey: Survey,
     now: Moment,
     last_pid: u32,
-    /// Attempts so far; each has a sandbox of its own.
+    /// The number of the latest sandbox. Each attempt has a new sandbox.
     sandbox: u32,
     state: State,
     is_starting: bool,
@@ -80,7 +81,7 @@ impl Node {
         self.step.apply(self.now, input);
     }
 
-    /// Changes its processes or files, which are then surveyed.
+    /// Changes the node's processes or files, and surveys them.
     fn change(&mut self, change: impl FnOnce(&mut Survey)) {
         change(&mut self.survey);
         self.give(Input::Survey(Box::new(self.survey.clone())));
@@ -138,11 +139,11 @@ impl Node {
         pid
     }
 
-    fn miss(&mut self, call: CallId, path: &str) {
-        self.miss_in(call, call.pid(), path);
+    fn fail_open(&mut self, call: CallId, path: &str) {
+        self.fail_open_in(call, call.pid(), path);
     }
 
-    fn miss_in(&mut self, call: CallId, pid: u32, path: &str) {
+    fn fail_open_in(&mut self, call: CallId, pid: u32, path: &str) {
         let syscall = Syscall {
             name: SyscallName::Open,
             target: Target::Named(path.into()),
@@ -185,7 +186,7 @@ impl Node {
         self.succeed(Verb::Add, "net", pod);
     }
 
-    /// One attempt, with all that succeeds around a failing ADD.
+    /// One failed attempt, with the calls that succeed around a failing ADD.
     fn fail_pod(&mut self, pod: &str, message: &str) {
         let call = self.add("net", pod);
         self.refuse(call, 999, message);

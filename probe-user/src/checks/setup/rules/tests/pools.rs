@@ -1,4 +1,4 @@
-//! host-local's pool: leaked dry, full of pods, or another network's.
+//! host-local's pool: exhausted by leaks, full of pods, or belonging to another network.
 
 use std::net::Ipv4Addr;
 
@@ -34,7 +34,7 @@ impl Node {
         node
     }
 
-    /// Finds one lease, and lets five seconds pass.
+    /// Reports one lease, and lets five seconds pass.
     fn read_lease(&mut self, sandbox: &str, has_pod: bool) {
         let lease = Lease {
             address: ADDRESS.into(),
@@ -48,7 +48,7 @@ impl Node {
 }
 
 #[test]
-fn a_pool_that_has_leaked_dry_fails_the_node_until_it_is_repaired() {
+fn a_pool_exhausted_by_leaks_fails_the_node_until_it_is_repaired() {
     let mut node = Node::with_full_pool();
     node.keep_failing(&SHOP, NO_ADDRESS, 1);
     (0..100).for_each(|_| node.read_lease("gone", false));

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::recognition::Sweeps;
+use super::recognition::PortScans;
 use super::requests::Requests;
 use super::{
-    Activity, Certificate, Client, Endpoint, HEALTH_PORT, Happening, Manifest, Member, PEER_PORT,
-    Progress, Sockets, Stall, local_endpoint,
+    Activity, Certificate, Client, ConnectionEvent, Endpoint, HEALTH_PORT, Manifest, Member,
+    PEER_PORT, Progress, Sockets, Stall, local_endpoint,
 };
 use crate::base::clock::Moment;
 
@@ -19,10 +19,10 @@ const MAX_ENDPOINTS: usize = 256;
 const FALLBACK: Duration = Duration::from_millis(50);
 const PROBE_MEMORY: Duration = Duration::from_secs(180);
 /// These gRPC clients keep their connections open, so a hang-up means that the server rejects them.
-const LASTING_CLIENTS: [&str; 2] = ["kube-apiserver", "etcdctl"];
+const LONG_LIVED_CLIENTS: [&str; 2] = ["kube-apiserver", "etcdctl"];
 
 #[derive(Clone, Debug)]
-pub struct History {
+pub struct Etcd {
     pub endpoints: BTreeMap<SocketAddr, Endpoint>,
     /// `None` until a survey has succeeded.
     pub listeners: Option<BTreeSet<SocketAddr>>,
@@ -35,14 +35,14 @@ pub struct History {
     pub member: Member,
     /// The watched ports. Empty when replaying a recording that does not have them.
     pub(super) ports: BTreeSet<u16>,
-    pub(super) sweeps: Sweeps,
+    pub(super) scans: PortScans,
     /// Pods on etcd's ports, and when the kubelet last probed each.
     probed_pods: BTreeMap<SocketAddr, Moment>,
     backlogs: BTreeMap<SocketAddr, u32>,
     requests: HashMap<u64, Requests>,
 }
 
-impl History {
+impl Etcd {
     pub fn new(hold: Duration) -> Self {
         Self {
             endpoints: BTreeMap::new(),
@@ -54,7 +54,7 @@ impl History {
             port_holders: BTreeMap::new(),
             member: Member::default(),
             ports: BTreeSet::new(),
-            sweeps: Sweeps::default(),
+            scans: PortScans::default(),
             probed_pods: BTreeMap::new(),
             backlogs: BTreeMap::new(),
             requests: HashMap::new(),
@@ -64,16 +64,18 @@ impl History {
     /// Records what the kernel saw. Activities must come oldest first.
     pub(super) fn record(&mut self, activity: &Activity) {
         let address = activity.endpoint;
-        match activity.happening {
-            Happening::HungUp if address.port() == HEALTH_PORT => return,
-            Happening::Accepted => return self.member.note_call(address.ip(), activity.at),
-            Happening::Connected => self.excuse_first_choices(activity),
+        match activity.event {
+            ConnectionEvent::HungUp if address.port() == HEALTH_PORT => return,
+            ConnectionEvent::Accepted => {
+                return self.member.note_inbound_connect(address.ip(), activity.at);
+            }
+            ConnectionEvent::Connected => self.clear_other_family_failures(activity),
             _ => {}
         }
         let endpoint = self.endpoint(address, activity.is_local, activity.at);
         endpoint.record(activity);
         if !endpoint.has_worked {
-            self.sweeps.record(activity);
+            self.scans.record(activity);
         }
     }
 
@@ -117,8 +119,8 @@ impl History {
                 self.clear_refusals(*listener);
             }
         }
-        self.member.survey(&sockets.callers, now);
-        self.excuse_hang_ups(now);
+        self.member.survey(&sockets.inbound_peers, now);
+        self.clear_health_check_hang_ups(now);
     }
 
     /// The kubelet has probed a pod at this address, so the address is not an etcd endpoint.
@@ -187,10 +189,10 @@ impl History {
     }
 
     /// Whether the rules need a fresh survey at each assessment.
-    pub fn needs_close_watch(&self) -> bool {
+    pub fn needs_fresh_survey(&self) -> bool {
         let is_down =
             |manifest: &Manifest| !manifest.ports.iter().any(|&port| self.listens_on(port));
-        self.endpoints.values().any(Endpoint::needs_close_watch)
+        self.endpoints.values().any(Endpoint::needs_fresh_survey)
             || !self.backlogs.is_empty()
             || self.requests.values().any(Requests::is_waiting)
             || self
@@ -206,12 +208,12 @@ impl History {
             .filter(|endpoint| endpoint.is_local)
             .filter_map(|endpoint| endpoint.hang_ups.as_ref())
             .flat_map(|streak| &streak.clients)
-            .any(|client| LASTING_CLIENTS.contains(&client.name.as_str()))
+            .any(|client| LONG_LIVED_CLIENTS.contains(&client.name.as_str()))
     }
 
     pub fn expire(&mut self, now: Moment) {
         self.member.expire(now);
-        self.sweeps.expire(now, self.hold);
+        self.scans.expire(now, self.hold);
         self.probed_pods
             .retain(|_, at| now.since(*at) < PROBE_MEMORY);
         self.endpoints
@@ -220,7 +222,10 @@ impl History {
 
     fn endpoint(&mut self, address: SocketAddr, is_local: bool, now: Moment) -> &mut Endpoint {
         if self.endpoints.len() == MAX_ENDPOINTS && !self.endpoints.contains_key(&address) {
-            let least = self.endpoints.iter().min_by_key(|(_, known)| known.worth());
+            let least = self
+                .endpoints
+                .iter()
+                .min_by_key(|(_, known)| known.priority());
             if let Some((&least, _)) = least {
                 self.endpoints.remove(&least);
             }
@@ -232,7 +237,7 @@ impl History {
 
     /// Clears the failures of the other address family after a success. A name such as `localhost`
     /// has an address in each family, and clients try both in turn.
-    fn excuse_first_choices(&mut self, success: &Activity) {
+    fn clear_other_family_failures(&mut self, success: &Activity) {
         let reached = success.endpoint;
         for (address, endpoint) in &mut self.endpoints {
             if address.port() != reached.port() || address.is_ipv4() == reached.is_ipv4() {
@@ -263,7 +268,7 @@ impl History {
 
     /// Clears the hang-ups of a host that has a lasting connection. That connection proves the
     /// certificates, so the short connections are health checks.
-    fn excuse_hang_ups(&mut self, now: Moment) {
+    fn clear_health_check_hang_ups(&mut self, now: Moment) {
         let lasting: BTreeSet<_> = self
             .endpoints
             .iter()

@@ -3,7 +3,7 @@
 use super::*;
 
 const REGISTRY: &str = "10.0.0.9:4001";
-const SWEEP: [&str; 4] = [B, "10.0.0.2:2380", "10.0.0.2:2381", "10.0.0.2:4001"];
+const SCAN: [&str; 4] = [B, "10.0.0.2:2380", "10.0.0.2:2381", "10.0.0.2:4001"];
 
 #[test]
 fn another_server_on_a_shared_port_proves_neither_a_fault_nor_health() {
@@ -68,8 +68,8 @@ fn any_program_that_keeps_to_etcds_own_port_counts() {
 }
 
 #[test]
-fn a_sweep_of_ports_is_silent_under_any_name_until_it_is_forgotten() {
-    for (program, ports) in [("scan", &SWEEP[..2]), ("scan", &SWEEP), ("etcd", &SWEEP)] {
+fn a_port_scan_is_silent_under_any_name_until_it_is_forgotten() {
+    for (program, ports) in [("scan", &SCAN[..2]), ("scan", &SCAN), ("etcd", &SCAN)] {
         for failure in [REFUSED, TIMEOUT] {
             let mut node = Node::new();
             for port in ports.iter().cycle().take(40) {
@@ -81,15 +81,15 @@ fn a_sweep_of_ports_is_silent_under_any_name_until_it_is_forgotten() {
 }
 
 #[test]
-fn a_repeated_sweep_of_one_port_over_many_hosts_is_silent() {
+fn a_repeated_scan_of_one_port_over_many_hosts_is_silent() {
     let hosts = Vec::from_iter((1..40).map(|host| format!("10.9.0.{host}:2379")));
     let round = Vec::from_iter(hosts.iter().map(|it| (it.as_str(), REFUSED)));
     Node::new().by("scan").run(60, &round).was_silent();
 }
 
 #[test]
-fn a_sweep_hides_no_real_fault() {
-    let round = SWEEP.map(|it| (it, REFUSED));
+fn a_scan_hides_no_real_fault() {
+    let round = SCAN.map(|it| (it, REFUSED));
     let lost = [(Cause::EtcdRefused, B)];
     let mut beside_a_client = Node::new();
     for _ in 0..HOLD {

@@ -20,7 +20,7 @@ const RETRY_DUE: Duration = Duration::from_secs(60);
 const MAX_PODS: usize = 512;
 
 #[derive(Debug, Default)]
-pub struct UndoneSandboxes {
+pub struct SandboxTeardowns {
     /// By pod, until a sandbox has settled or the pod is gone.
     attempts: BTreeMap<String, Attempts>,
     /// When the latest sandbox that settled got its network.
@@ -35,14 +35,14 @@ struct Attempts {
     /// The id of the latest sandbox. `added` and `torn_down` are the times of its ADD and DEL.
     sandbox: String,
     added: Moment,
-    undone: Option<Moment>,
+    torn_down: Option<Moment>,
     /// Whether the timing of the attempts matches the kubelet's retries.
     is_retried: bool,
     /// Whether the sandbox of a retry was torn down too.
     is_stuck: bool,
 }
 
-impl UndoneSandboxes {
+impl SandboxTeardowns {
     pub fn stuck_pods(&self) -> impl Iterator<Item = &str> {
         let stuck = self.attempts.iter().filter(|(_, it)| it.is_stuck);
         stuck.map(|(pod, _)| pod.as_str())
@@ -58,8 +58,8 @@ impl UndoneSandboxes {
     pub(super) fn added(&mut self, start: &Start) -> bool {
         let (sandbox, added) = (start.sandbox.clone(), start.time.last);
         if let Some(attempts) = self.attempts.get_mut(&start.pod) {
-            attempts.is_retried |= attempts.undone.take().is_some_and(|undone| {
-                start.time.first.since(undone) >= SHORTEST_BACK_OFF
+            attempts.is_retried |= attempts.torn_down.take().is_some_and(|torn_down| {
+                start.time.first.since(torn_down) >= SHORTEST_BACK_OFF
                     || added.since(attempts.first) >= LONGEST_BURST
             });
             (attempts.sandbox, attempts.added) = (sandbox, added);
@@ -69,14 +69,14 @@ impl UndoneSandboxes {
         // A flood of short Jobs fills the map. Drop the ended pods that were never retried.
         if self.attempts.len() == MAX_PODS {
             self.attempts
-                .retain(|_, it| it.is_retried || it.undone.is_none());
+                .retain(|_, it| it.is_retried || it.torn_down.is_none());
         }
         if self.attempts.len() < MAX_PODS {
             let attempts = Attempts {
                 first: added,
                 sandbox,
                 added,
-                undone: None,
+                torn_down: None,
                 is_retried: false,
                 is_stuck: false,
             };
@@ -91,21 +91,22 @@ impl UndoneSandboxes {
             .get_mut(pod)
             .filter(|it| it.sandbox == sandbox)
         {
-            attempts.undone.get_or_insert(at);
+            attempts.torn_down.get_or_insert(at);
             attempts.is_stuck = attempts.is_retried;
         }
     }
 
     pub(super) fn advance(&mut self, now: Moment) {
-        self.attempts.retain(|_, it| match it.undone {
+        self.attempts.retain(|_, it| match it.torn_down {
             None if now.since(it.added) >= SETTLED_AFTER => {
                 self.last_settled = self.last_settled.max(Some(it.added));
                 false
             }
             None => true,
             // Deleting stuck pods proves no repair, so keep them until a new pod is tried.
-            Some(undone) => {
-                now.since(undone) < RETRY_DUE || (it.is_stuck && self.last_new_pod < Some(undone))
+            Some(torn_down) => {
+                now.since(torn_down) < RETRY_DUE
+                    || (it.is_stuck && self.last_new_pod < Some(torn_down))
             }
         });
     }

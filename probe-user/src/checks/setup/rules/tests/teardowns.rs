@@ -1,4 +1,4 @@
-//! Sandboxes that are taken down as soon as they have their network.
+//! Sandboxes that are torn down as soon as they have their network.
 
 use super::*;
 use crate::contract::report::State::Unknown;
@@ -6,7 +6,7 @@ use crate::contract::report::State::Unknown;
 const PODS: [&str; 3] = ["kube-system/dns-0", "kube-system/dns-1", "shop/web-0"];
 
 impl Node {
-    fn keep_undoing(&mut self, pods: &[&str], pause: u32, rounds: u32) {
+    fn keep_tearing_down(&mut self, pods: &[&str], pause: u32, rounds: u32) {
         for _ in 0..rounds {
             for pod in pods {
                 self.start_pod(pod);
@@ -25,13 +25,13 @@ impl Node {
 }
 
 #[test]
-fn pods_whose_every_sandbox_is_undone_leave_the_check_unknown_until_one_stays() {
+fn torn_down_sandboxes_leave_the_check_unknown_until_a_sandbox_lasts() {
     for (pause, rounds) in [(12, 2), (15, 2), (1, 62)] {
         let mut node = Node::with_a_running_pod();
-        node.keep_undoing(&PODS, pause, rounds);
+        node.keep_tearing_down(&PODS, pause, rounds);
         for _ in 0..20 {
             node.expect_never_alarmed(Unknown);
-            node.keep_undoing(&PODS, pause, 1);
+            node.keep_tearing_down(&PODS, pause, 1);
         }
         let reason = "3 pods cannot start (kube-system/dns-0, kube-system/dns-1, shop/web-0): each ADD works";
         assert!(node.summary.starts_with(reason), "{}", node.summary);
@@ -60,33 +60,33 @@ fn a_sandbox_that_lasts_a_few_seconds_is_no_start_either() {
 }
 
 #[test]
-fn deleting_such_pods_proves_nothing_but_the_next_pod_does() {
+fn deleting_stuck_pods_proves_nothing_but_a_new_pod_does() {
     let mut node = Node::with_a_running_pod();
-    node.keep_undoing(&PODS, 12, 3);
+    node.keep_tearing_down(&PODS, 12, 3);
     node.wait(600);
     node.expect_never_alarmed(Unknown);
-    node.keep_undoing(&["jobs/1"], 2, 1);
+    node.keep_tearing_down(&["jobs/1"], 2, 1);
     node.expect_never_alarmed(State::Ok);
 }
 
 #[test]
-fn one_such_pod_is_at_fault_itself_unless_no_other_was_seen() {
+fn one_stuck_pod_is_at_fault_itself_unless_no_other_was_seen() {
     for (mut node, state) in [
         (Node::with_a_running_pod(), State::Ok),
         (Node::new(), Unknown),
     ] {
-        node.keep_undoing(&PODS[..1], 12, 5);
+        node.keep_tearing_down(&PODS[..1], 12, 5);
         node.expect_never_alarmed(state);
         assert!(node.summary.contains(PODS[0]), "{}", node.summary);
     }
 }
 
 #[test]
-fn such_pods_are_at_fault_themselves_once_another_has_started() {
+fn stuck_pods_are_at_fault_themselves_once_another_has_started() {
     let mut node = Node::new();
-    node.keep_undoing(&PODS, 12, 2);
+    node.keep_tearing_down(&PODS, 12, 2);
     node.start_pod("billing/api");
-    node.keep_undoing(&PODS, 12, 20);
+    node.keep_tearing_down(&PODS, 12, 20);
     node.expect_never_alarmed(State::Ok);
 }
 
@@ -96,9 +96,9 @@ fn quick_churn_of_different_pods_is_healthy() {
     node.wait(60);
     for second in 0..200 {
         let jobs = Vec::from_iter((0..12).map(|job| format!("jobs/{second}-{job}")));
-        node.keep_undoing(&Vec::from_iter(jobs.iter().map(String::as_str)), 1, 1);
+        node.keep_tearing_down(&Vec::from_iter(jobs.iter().map(String::as_str)), 1, 1);
         node.expect_never_alarmed(State::Ok);
     }
-    node.keep_undoing(&PODS, 12, 3);
+    node.keep_tearing_down(&PODS, 12, 3);
     node.expect_never_alarmed(Unknown);
 }
