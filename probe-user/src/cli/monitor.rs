@@ -6,9 +6,10 @@ use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
+use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 
-use crate::checks::etcd::collect::EtcdWatch;
+use crate::checks;
 use crate::checks::routing::collect::RoutingWatch;
 use crate::checks::setup::collect::SetupWatch;
 use crate::contract::event::Event;
@@ -16,7 +17,7 @@ use crate::engine::board::Board;
 use crate::engine::losses::Losses;
 use crate::engine::recording::Recorder;
 use crate::engine::settings::Settings;
-use crate::engine::watch::{self, Context, Events};
+use crate::engine::watch::{Context, Events, Launcher, Running, Watch};
 use crate::output::metrics;
 use crate::sys::bpf::{Hooks, Loader};
 use crate::sys::memory;
@@ -26,8 +27,9 @@ use crate::sys::wakeups::Wakeups;
 pub struct Monitor {
     pub board: Arc<Board>,
     pub registry: Registry,
-    pub routing: Arc<parking_lot::Mutex<RoutingWatch>>,
-    setup: Arc<parking_lot::Mutex<SetupWatch>>,
+    /// Commands ask these two watches for more than the board has.
+    pub routing: Arc<Mutex<RoutingWatch>>,
+    setup: Arc<Mutex<SetupWatch>>,
     pub hooks: Hooks,
     pub losses: Losses,
     /// What was looked up in the kernel's BTF.
@@ -69,15 +71,14 @@ impl Monitor {
             Loader::open(&settings.disabled_hooks).context("cannot load kernel programs")?;
         let own_metrics = registry.sub_registry_with_prefix("netvitals");
 
-        let routing = launch(context()?, |context| {
-            RoutingWatch::start(context, &mut loader, own_metrics)
-        })?;
-        let setup = launch(context()?, |context| {
-            SetupWatch::start(context, &mut loader, own_metrics)
-        })?;
-        launch(context()?, |context| {
-            EtcdWatch::start(context, &mut loader, own_metrics)
-        })?;
+        let mut watches = Vec::new();
+        for (_, check) in checks::ALL.iter() {
+            watches.push((check.start)(Launcher {
+                context: context()?,
+                loader: &mut loader,
+                registry: own_metrics,
+            })?);
+        }
 
         let offsets = loader.answers().clone();
         drop(loader);
@@ -86,15 +87,15 @@ impl Monitor {
         Ok(Self {
             board,
             registry,
-            routing,
-            setup,
+            routing: find(&watches),
+            setup: find(&watches),
             hooks,
             losses,
             offsets,
         })
     }
 
-    /// True as well while the watch is busy, which a hung host file can make it for good.
+    /// Also true while the watch is busy, which a hung host file can make it for good.
     pub fn may_have_kubelet(&self) -> bool {
         let setup = self.setup.try_lock_for(Duration::from_millis(200));
         setup.is_none_or(|setup| setup.has_kubelet())
@@ -112,10 +113,7 @@ impl Monitor {
     }
 }
 
-pub fn launch<W: watch::Watch>(
-    context: Context,
-    start: impl FnOnce(&Context) -> Result<W>,
-) -> Result<Arc<parking_lot::Mutex<W>>> {
-    let watch = start(&context).with_context(|| format!("cannot start the {} check", W::CHECK))?;
-    Ok(watch::spawn(watch, context)?)
+fn find<W: Watch>(watches: &[Running]) -> Arc<Mutex<W>> {
+    let found = watches.iter().find_map(Running::as_watch);
+    found.expect("every check in the list has been started")
 }

@@ -14,11 +14,12 @@ use super::monitor::Monitor;
 use super::{doctor, stderr};
 use crate::base::clock::Stamp;
 use crate::base::text::printable;
+use crate::checks;
 use crate::contract::report::merge::DaemonReport;
 use crate::engine::recording::retention::{Kept, least_needed};
 use crate::engine::recording::{Header, Recorder};
 use crate::engine::settings::Settings;
-use crate::sys::{bpf as kernel, memory};
+use crate::sys::{bpf, memory};
 
 /// With FILE and FILE.previous, eight parts of 16 MiB.
 const NUMBERED_FILES: usize = 6;
@@ -52,7 +53,7 @@ impl RecordFlag {
             return Ok((Monitor::start(settings, None)?, None));
         };
         // Before the file is touched, so that a run that cannot work moves no recording.
-        kernel::rights::require_essential().context("cannot load kernel programs")?;
+        bpf::rights::require_essential().context("cannot load kernel programs")?;
         let failure = || format!("cannot write --record {}", path.display());
         let file = create(&path).with_context(failure)?;
         ensure!(
@@ -70,8 +71,8 @@ impl RecordFlag {
                 .as_ref()
                 .map_or_else(|| create(&next), File::try_clone)
         };
-        let header = Header::new(&settings, kernel::release())?;
-        let recorder = Recorder::start(file, open_next, header)?;
+        let header = Header::new(&settings, bpf::release())?;
+        let recorder = Recorder::start(file, open_next, header, checks::recorded())?;
         let host_root = settings.host_root.clone();
         let monitor = Monitor::start_recording(settings, None, Some(recorder.clone()))?;
         recorder.add_doctor(&doctor::examine(&host_root, Ok(&monitor))?);

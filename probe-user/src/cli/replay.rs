@@ -12,6 +12,7 @@ use super::saved::{self, Saved};
 use super::verdict::VerdictFlags;
 use super::{NO_VERDICT, stderr, stdout};
 use crate::base::text::{printable, roughly};
+use crate::checks;
 use crate::contract::history::stored::Stored;
 use crate::contract::report::lenient::Name;
 use crate::engine::recording::{self, Gap, Replay};
@@ -84,7 +85,7 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
 
 fn play(path: &Path) -> Result<Replay> {
     let mut text = match saved::read(path)? {
-        Saved::Recordings(bytes) => return recording::join(recording::replay_each(&bytes)),
+        Saved::Recordings(bytes) => return checks::replay(&bytes),
         Saved::Text(text) => text,
     };
     ensure!(

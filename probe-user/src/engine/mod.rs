@@ -4,6 +4,7 @@
 
 pub mod assessment;
 pub mod board;
+pub mod definition;
 pub mod history;
 #[cfg(target_os = "linux")]
 pub mod losses;

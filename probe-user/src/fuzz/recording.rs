@@ -5,13 +5,13 @@ use std::io::Write;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use crate::engine::recording::replay;
+use crate::checks;
 
 pub fn run(lines: &[u8]) {
     let mut gzip = GzEncoder::new(Vec::new(), Compression::none());
     gzip.write_all(lines).unwrap();
     for file in [lines, &gzip.finish().unwrap()] {
-        if let Err(error) = replay(file) {
+        if let Err(error) = checks::replay(file) {
             assert!(!error.to_string().is_empty());
         }
     }

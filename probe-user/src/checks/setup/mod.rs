@@ -7,3 +7,21 @@ pub mod collect;
 pub mod model;
 pub mod rules;
 pub mod state;
+
+use self::state::Input;
+use crate::engine::definition::Definition;
+use crate::engine::recording::{RecordedCheck, latest_of_each_kind};
+
+pub const DEFINITION: Definition = Definition {
+    #[cfg(target_os = "linux")]
+    start: |launcher| launcher.launch(collect::SetupWatch::start),
+    recorded: RecordedCheck::of::<state::Setup>(|| latest_of_each_kind(is_lasting)),
+};
+
+/// False for an input that tells only of its own moment.
+fn is_lasting(input: &Input) -> bool {
+    !matches!(
+        input,
+        Input::Process(_) | Input::Vanished(..) | Input::Waits(..)
+    )
+}

@@ -119,7 +119,7 @@ fn documents(path: &Path, question: &Question) -> Result<Vec<Result<Found>>> {
     let mut text = match saved::read(path)? {
         Saved::Text(text) => text,
         Saved::Recordings(bytes) => {
-            let parts = recording::replay_each(&bytes).into_iter();
+            let parts = recording::replay_each(&bytes, &crate::checks::recorded()).into_iter();
             return Ok(parts.map(|it| replayed(it?, question)).collect());
         }
     };

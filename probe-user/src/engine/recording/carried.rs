@@ -1,220 +1,131 @@
-//! The lines that still hold, with which each later part begins so that it replays by itself.
-//!
-//! Of each kind of input the latest is carried over, with its own time. That needs no change for a
-//! new kind, unless it is frequent or has one value for each device, peer or Node.
+//! The lines with which each later part of a recording begins, so that it replays by itself.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::io::{self, Write};
 use std::mem::{Discriminant, discriminant};
 
-use super::{Line, line_of};
-use crate::base::clock::Moment;
-use crate::base::net::Ifindex;
-use crate::base::tables::Change;
-use crate::checks::etcd::state as etcd;
-use crate::checks::routing::state::{Input, PeerId};
-use crate::checks::routing::topology::roster::RosterChange;
-use crate::checks::setup::state as setup;
-use crate::contract::report::Check;
+use serde::de::DeserializeOwned;
 
-/// Room for some 25,000 peers. Larger tables are not carried over, and come with their next reading.
-const MAX_TABLE_BYTES: usize = 12 << 20;
-/// Past this, the values of single devices, peers and Nodes are forgotten.
-const MAX_VALUE_BYTES: usize = 8 << 20;
+use super::Line;
+use super::check::{Carrier, RecordedChecks, check_of, read_input};
+use crate::contract::report::{Check, PerCheck};
 
-#[derive(Default)]
 pub(super) struct Carried {
-    /// The latest whole reading of the kernel's tables, and the changes since.
-    tables: Log,
-    /// A reading that has begun and not ended.
-    reading: Log,
-    values: HashMap<(Kind, Subject), Value>,
-    value_bytes: usize,
-    values_seen: u64,
-    latest_routing_input: Option<Moment>,
+    inputs: PerCheck<Box<dyn Carrier>>,
+    verdicts: LatestLines<(Discriminant<Line>, Option<Check>)>,
 }
 
-/// Lines that are of use only if none is missing. `None` until it begins, and once it is too long.
-#[derive(Default)]
-struct Log(Option<Vec<u8>>);
-
-#[derive(PartialEq, Eq, Hash)]
-enum Kind {
-    Routing(Discriminant<Input>),
-    Roster(Discriminant<RosterChange>),
-    Setup(Discriminant<setup::Input>),
-    Etcd(Discriminant<etcd::Input>),
-    Tick(Check),
-    Other(Discriminant<Line>),
+/// The latest line for each key. The lines are written in groups, one for each value of `G`.
+pub struct LatestLines<K, G = ()> {
+    lines: HashMap<K, KeptLine<G>>,
+    given: u64,
+    bytes: usize,
 }
 
-#[derive(PartialEq, Eq, Hash)]
-enum Subject {
-    Whole,
-    Device(Ifindex),
-    Peer(PeerId),
-    Node(String),
-}
-
-/// When a value is given again. The peers are derived anew between two stages.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
-    BeforePeers,
-    /// It is about a device, peer or Node that must be known by then.
-    AfterPeers,
-    Verdict,
-}
-
-struct Value {
-    stage: Stage,
-    number: u64,
+struct KeptLine<G> {
+    group: G,
+    /// Its place among all the lines that were given.
+    place: u64,
     text: Vec<u8>,
 }
 
+struct LatestOfEachKind<I> {
+    is_lasting: fn(&I) -> bool,
+    latest: LatestLines<Discriminant<I>>,
+}
+
+/// Carries the latest input of each kind, which is all that most checks need. `is_lasting` is false
+/// for an input that tells only of its own moment.
+pub fn latest_of_each_kind<I>(is_lasting: fn(&I) -> bool) -> Box<dyn Carrier>
+where
+    I: DeserializeOwned + 'static,
+{
+    let latest = LatestLines::default();
+    Box::new(LatestOfEachKind { is_lasting, latest })
+}
+
 impl Carried {
+    pub fn new(checks: &RecordedChecks) -> Self {
+        Self {
+            inputs: PerCheck::from_fn(|check| (checks[check].new_carrier)()),
+            verdicts: LatestLines::default(),
+        }
+    }
+
     /// `text` is one line, with its end.
     pub fn note(&mut self, text: &[u8]) {
-        let Ok(line) = serde_json::from_slice(text) else {
-            return;
-        };
-        if let Line::Routing(at, input) = &line {
-            self.latest_routing_input = self.latest_routing_input.max(Some(*at));
-            self.follow_tables(input, text);
+        if let Some(check) = check_of(text) {
+            return self.inputs[check].note(text);
         }
-        let Some((kind, subject, stage)) = lasting(&line) else {
-            return;
-        };
-        self.values_seen += 1;
-        let value = Value {
-            stage,
-            number: self.values_seen,
-            text: text.into(),
-        };
-        let replaced = self.values.insert((kind, subject), value);
-        self.value_bytes += text.len();
-        self.value_bytes -= replaced.map_or(0, |it| it.text.len());
-        if self.value_bytes > MAX_VALUE_BYTES {
-            self.forget(|subject| *subject != Subject::Whole);
+        match serde_json::from_slice(text) {
+            Ok(line @ Line::Tick(check, _)) => {
+                (self.verdicts).insert((discriminant(&line), Some(check)), (), text);
+            }
+            Ok(line @ (Line::Doctor(_) | Line::Report(_))) => {
+                self.verdicts.insert((discriminant(&line), None), (), text);
+            }
+            Ok(Line::End(..) | Line::Full | Line::Continued) | Err(_) => {}
         }
     }
 
-    pub fn write(&self, file: &mut impl Write) -> io::Result<()> {
-        let mut values = Vec::from_iter(self.values.values());
-        values.sort_by_key(|it| it.number);
-        file.write_all(self.tables.text())?;
-        for stage in [Stage::BeforePeers, Stage::AfterPeers, Stage::Verdict] {
-            if let Some(at) = self.latest_routing_input
-                && stage != Stage::BeforePeers
-            {
-                file.write_all(&line_of(&Line::Routing(at, Input::Refresh))?)?;
-            }
-            for value in values.iter().filter(|it| it.stage == stage) {
-                file.write_all(&value.text)?;
-            }
-        }
-        file.write_all(self.reading.text())
+    pub fn write(&self, file: &mut dyn Write) -> io::Result<()> {
+        (self.inputs.iter()).try_for_each(|(_, it)| it.write(file))?;
+        self.verdicts.write(file, ())?;
+        (self.inputs.iter()).try_for_each(|(_, it)| it.write_unfinished(file))
     }
+}
 
-    fn follow_tables(&mut self, input: &Input, text: &[u8]) {
-        match input {
-            Input::SnapshotBegan => self.reading = Log(Some(text.into())),
-            Input::SnapshotEntry(_) => self.reading.push(text),
-            Input::SnapshotEnded => {
-                self.reading.push(text);
-                self.tables = std::mem::take(&mut self.reading);
-            }
-            Input::Change(change) => {
-                self.tables.push(text);
-                if let Change::LinkGone { index, .. } = *change {
-                    self.forget(|subject| match subject {
-                        Subject::Device(device) | Subject::Peer(PeerId { device, .. }) => {
-                            *device == index
-                        }
-                        Subject::Whole | Subject::Node(_) => false,
-                    });
-                }
-            }
-            _ => {}
+impl<I: DeserializeOwned> Carrier for LatestOfEachKind<I> {
+    fn note(&mut self, line: &[u8]) {
+        if let Ok((_, input)) = read_input(line)
+            && (self.is_lasting)(&input)
+        {
+            self.latest.insert(discriminant(&input), (), line);
         }
     }
 
-    fn forget(&mut self, is_gone: impl Fn(&Subject) -> bool) {
-        for (_, value) in self.values.extract_if(|(_, subject), _| is_gone(subject)) {
-            self.value_bytes -= value.text.len();
+    fn write(&self, file: &mut dyn Write) -> io::Result<()> {
+        self.latest.write(file, ())
+    }
+}
+
+impl<K, G> Default for LatestLines<K, G> {
+    fn default() -> Self {
+        Self {
+            lines: HashMap::new(),
+            given: 0,
+            bytes: 0,
         }
     }
 }
 
-impl Log {
-    fn push(&mut self, line: &[u8]) {
-        self.0.take_if(|it| it.len() + line.len() > MAX_TABLE_BYTES);
-        if let Some(text) = &mut self.0 {
-            text.extend(line);
+impl<K: Eq + Hash, G: PartialEq> LatestLines<K, G> {
+    pub fn insert(&mut self, key: K, group: G, line: &[u8]) {
+        self.given += 1;
+        let kept = KeptLine {
+            group,
+            place: self.given,
+            text: line.into(),
+        };
+        self.bytes += line.len();
+        self.bytes -= self.lines.insert(key, kept).map_or(0, |it| it.text.len());
+    }
+
+    pub fn forget(&mut self, is_gone: impl Fn(&K) -> bool) {
+        for (_, line) in self.lines.extract_if(|key, _| is_gone(key)) {
+            self.bytes -= line.text.len();
         }
     }
 
-    fn text(&self) -> &[u8] {
-        self.0.as_deref().unwrap_or_default()
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
-}
 
-/// `None` for a line that tells only of its own moment.
-fn lasting(line: &Line) -> Option<(Kind, Subject, Stage)> {
-    let (kind, stage) = match line {
-        Line::Routing(_, input) => return lasting_of_routing(input),
-        Line::Setup(
-            _,
-            setup::Input::Process(_) | setup::Input::Vanished(..) | setup::Input::Waits(..),
-        )
-        | Line::Etcd(_, etcd::Input::Activity(_))
-        | Line::End(..)
-        | Line::Full
-        | Line::Continued => return None,
-        Line::Setup(_, input) => (Kind::Setup(discriminant(input)), Stage::BeforePeers),
-        Line::Etcd(_, input) => (Kind::Etcd(discriminant(input)), Stage::BeforePeers),
-        Line::Tick(check, _) => (Kind::Tick(*check), Stage::Verdict),
-        Line::Doctor(_) | Line::Report(_) => (Kind::Other(discriminant(line)), Stage::Verdict),
-    };
-    Some((kind, Subject::Whole, stage))
-}
-
-fn lasting_of_routing(input: &Input) -> Option<(Kind, Subject, Stage)> {
-    let (subject, stage) = match input {
-        Input::Change(_)
-        | Input::SnapshotBegan
-        | Input::SnapshotEntry(_)
-        | Input::SnapshotEnded
-        | Input::Refresh
-        | Input::Traffic(..)
-        | Input::Forwarded(_)
-        | Input::Opened(..)
-        | Input::Arrival(..)
-        | Input::Dropped(..)
-        | Input::Missed(..)
-        | Input::Rejected { .. }
-        | Input::Visited(_)
-        | Input::Answered(..)
-        | Input::Lost(..) => return None,
-        Input::Roster(change) => {
-            let (subject, stage) = match change {
-                RosterChange::Described(name, Some(_)) => {
-                    (Subject::Node(name.clone()), Stage::AfterPeers)
-                }
-                RosterChange::Described(name, None) => {
-                    (Subject::Node(name.clone()), Stage::BeforePeers)
-                }
-                _ => (Subject::Whole, Stage::BeforePeers),
-            };
-            return Some((Kind::Roster(discriminant(change)), subject, stage));
-        }
-        Input::WireGuard(device, _) | Input::PodAddresses(device, _) | Input::PodMtu(device, _) => {
-            (Subject::Device(*device), Stage::BeforePeers)
-        }
-        Input::Sysctls(device, _) | Input::Sampling(device, _) | Input::Skimming(device, _) => {
-            (Subject::Device(*device), Stage::AfterPeers)
-        }
-        Input::AnsweredFrom(peer, _) => (Subject::Peer(*peer), Stage::AfterPeers),
-        _ => (Subject::Whole, Stage::BeforePeers),
-    };
-    Some((Kind::Routing(discriminant(input)), subject, stage))
+    /// Writes one group's lines in the order in which they were given.
+    pub fn write(&self, file: &mut dyn Write, group: G) -> io::Result<()> {
+        let mut lines = Vec::from_iter(self.lines.values().filter(|it| it.group == group));
+        lines.sort_by_key(|it| it.place);
+        lines.iter().try_for_each(|it| file.write_all(&it.text))
+    }
 }

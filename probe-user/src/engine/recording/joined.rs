@@ -8,7 +8,7 @@ use flate2::bufread::GzDecoder;
 
 use super::lines::{HEADER_START, Lines};
 use super::replay::replay_part;
-use super::{GZIP, Gap, Replay};
+use super::{GZIP, Gap, RecordedChecks, Replay};
 use crate::contract::history::merge::merge;
 
 /// One for each node, of four times as many as Kubernetes supports.
@@ -16,15 +16,8 @@ const MAX_PARTS: usize = 20_000;
 /// Enough of gzip's data to unpack the first word.
 const PEEK_BYTES: usize = 4096;
 
-/// Replays what one node recorded: the report at the latest end, and the findings of every part.
-pub fn replay(mut file: impl Read) -> Result<Replay> {
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes)?;
-    join(replay_each(&bytes))
-}
-
 /// Replays each recording, and each part of a long one, by itself.
-pub fn replay_each(bytes: &[u8]) -> Vec<Result<Replay>> {
+pub fn replay_each(bytes: &[u8], checks: &RecordedChecks) -> Vec<Result<Replay>> {
     // One that was cut has no end to unpack up to, so the next is found by how it begins.
     let places = (1..bytes.len()).filter(|&at| bytes[at..].starts_with(&GZIP));
     let starts = places.filter(|&at| begins_a_recording(&bytes[at..]));
@@ -36,7 +29,7 @@ pub fn replay_each(bytes: &[u8]) -> Vec<Result<Replay>> {
                 found.push(Err(anyhow!("it joins more than {MAX_PARTS} recordings")));
                 return found;
             }
-            found.push(replay_part(&mut lines));
+            found.push(replay_part(&mut lines, checks));
             if !lines.is_at_header {
                 break;
             }
@@ -51,6 +44,7 @@ fn begins_a_recording(bytes: &[u8]) -> bool {
     gzip.read_exact(&mut first).is_ok() && first == HEADER_START
 }
 
+/// Joins what one node recorded: the report at the latest end, and the findings of every part.
 pub fn join(parts: Vec<Result<Replay>>) -> Result<Replay> {
     let (mut played, mut errors) = (Vec::new(), Vec::new());
     for part in parts {

@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::{FORMAT, Gap, Header, MAX_LINE_BYTES};
 use crate::base::clock::LONGEST_SETTING;
+use crate::contract::migration;
 
 pub const NOT_A_RECORDING: &str =
     "it is not a recording of netvitals; one is made with `check --record`, and is gzip data";
@@ -18,6 +19,8 @@ pub(super) const HEADER_START: &[u8] = b"{\"netvitals_recording\"";
 pub(super) struct Lines<R> {
     text: Take<BufReader<MultiGzDecoder<R>>>,
     line: Vec<u8>,
+    /// The format that the latest header states.
+    format: u32,
     pub number: u64,
     /// True when `line` is the header of a further recording, and has yet to be read as that.
     pub is_at_header: bool,
@@ -37,6 +40,7 @@ impl<R: Read> Lines<R> {
         Self {
             text: BufReader::new(MultiGzDecoder::new(file)).take(MAX_UNPACKED_BYTES),
             line: Vec::new(),
+            format: FORMAT,
             number: 0,
             is_at_header: false,
         }
@@ -63,16 +67,19 @@ impl<R: Read> Lines<R> {
             header.hold.max(header.boot_grace) <= LONGEST_SETTING,
             "its first line is damaged: no netvitals has such a hold or boot grace"
         );
+        self.format = header.netvitals_recording;
         Ok(header)
     }
 
+    /// The next line, in the present format.
     pub fn next(&mut self) -> Result<&[u8], Stop> {
         self.read()?;
         self.is_at_header = self.line.starts_with(HEADER_START);
-        match self.is_at_header {
-            true => Err(Stop::Ended),
-            false => Ok(&self.line),
+        if self.is_at_header {
+            return Err(Stop::Ended);
         }
+        migration::recording::upgrade(self.format, &mut self.line);
+        Ok(&self.line)
     }
 
     fn read(&mut self) -> Result<(), Stop> {

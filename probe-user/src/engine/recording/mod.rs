@@ -1,10 +1,12 @@
 //! Recordings: every input of each check, in a file from which the verdicts can be had again.
 //!
-//! A recording is gzip, and inside it one JSON value a line: a [`Header`], and then [`Line`]s. Users
-//! keep these files, so every later release must read them. docs/recordings.md has the format.
-//! A long recording comes in parts, each of which replays by itself.
+//! A recording is gzip, and inside it one JSON value a line: a [`Header`], and then inputs and
+//! [`Line`]s. A long recording comes in parts, each of which replays by itself. docs/recordings.md has
+//! the format. This folder knows no check's inputs, and no earlier format: `contract::migration`
+//! brings each old line up to date as it is read.
 
 mod carried;
+mod check;
 mod joined;
 mod lines;
 mod own_verdicts;
@@ -22,25 +24,23 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-pub use self::joined::{join, replay, replay_each};
+pub use self::carried::{LatestLines, latest_of_each_kind};
+pub use self::check::{Carrier, RecordedCheck, RecordedChecks, read_input, write_input};
+pub use self::joined::{join, replay_each};
 pub use self::lines::NOT_A_RECORDING;
 pub use self::recorder::{Recorder, Track};
 pub use self::replay::{Gap, Replay};
 use super::settings::Settings;
-use crate::base::clock::{Moment, Stamp};
-use crate::checks::etcd::state as etcd;
-use crate::checks::routing::state as routing;
-use crate::checks::setup::state as setup;
+use crate::base::clock::Stamp;
+use crate::contract::migration::recording::FORMAT;
 use crate::contract::report::Check;
 use crate::contract::report::merge::DaemonReport;
 
-/// Raised whenever a release writes a line that an earlier one cannot read.
-const FORMAT: u32 = 2;
 const MAX_LINE_BYTES: u64 = 8 << 20;
 /// How gzip's data begins.
 pub const GZIP: [u8; 3] = [0x1f, 0x8b, 8];
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Header {
     /// The format's version, under a name that tells what the file is.
     netvitals_recording: u32,
@@ -48,11 +48,9 @@ pub struct Header {
     pub kernel: String,
     pub node: String,
     hold: Duration,
-    #[serde(default)]
     short_hold: Option<Duration>,
     boot_grace: Duration,
     /// When the process began to record. Recordings without it hold no [`Line::Report`].
-    #[serde(default)]
     started: Option<Timestamp>,
     /// How many parts came before this one.
     #[serde(default)]
@@ -69,12 +67,10 @@ pub struct PartId {
     part: u32,
 }
 
+/// Any line after the header that is not a check's input.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Line {
-    Routing(Moment, routing::Input),
-    Setup(Moment, setup::Input),
-    Etcd(Moment, etcd::Input),
     /// This check gave a verdict.
     Tick(Check, Stamp),
     /// The node's own report, each time that a check's state or its list of findings changes.
@@ -85,7 +81,7 @@ enum Line {
     End(Stamp, Option<Box<DaemonReport>>),
     /// This part is full, and the recording goes on in the next.
     Continued,
-    /// A recording of 0.1.0 has reached its limit, while the process went on.
+    /// Only in format 1: the recording stopped at its size limit, while the process went on.
     Full,
 }
 

@@ -6,12 +6,12 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use tracing::warn;
 
 use super::own_verdicts::is_same_verdict;
 use super::writer::Writer;
-use super::{Header, Line, line_of};
+use super::{Header, Line, RecordedChecks, line_of, write_input};
 use crate::base::clock::{Moment, Stamp};
 use crate::contract::report::merge::DaemonReport;
 use crate::contract::report::{Check, Report};
@@ -53,6 +53,7 @@ impl Recorder {
         first: W,
         open_next: impl FnMut() -> io::Result<W> + Send + 'static,
         header: Header,
+        checks: RecordedChecks,
     ) -> io::Result<Self> {
         let (sender, chunks) = sync_channel(CHUNKS);
         let recorder = Self(Arc::new(Shared {
@@ -62,7 +63,7 @@ impl Recorder {
         }));
         let writer = recorder.clone();
         let write = move || {
-            if let Err(error) = write_all(first, open_next, header, &chunks) {
+            if let Err(error) = write_all(first, open_next, header, &checks, &chunks) {
                 writer.fail(error);
             }
             writer.0.progress.lock().is_closed = true;
@@ -145,13 +146,10 @@ impl Track {
         if self.is_stopped {
             return;
         }
-        // As a `Line`, without a copy of the input.
-        let mut json = serde_json::Serializer::new(&mut self.lines);
-        let written = json.collect_map([(self.check, (at, input))]);
-        self.lines.push(b'\n');
+        let written = write_input(&mut self.lines, self.check, at, input);
         if written.is_err() || self.lines.len() >= CHUNK_BYTES {
             let lines = std::mem::take(&mut self.lines);
-            let lines = written.map(|()| lines).map_err(io::Error::from);
+            let lines = written.map(|()| lines);
             let recorder = &self.recorder;
             self.is_stopped = !recorder.send(&mut recorder.0.chunks.lock(), lines);
         }
@@ -181,9 +179,10 @@ fn write_all<W: Write>(
     first: W,
     mut open_next: impl FnMut() -> io::Result<W>,
     header: Header,
+    checks: &RecordedChecks,
     chunks: &Receiver<Vec<u8>>,
 ) -> io::Result<()> {
-    let mut writer = Writer::begin(first, header)?;
+    let mut writer = Writer::begin(first, header, checks)?;
     for chunk in chunks {
         if !writer.has_room_for(&chunk) {
             writer = writer.next_part(&mut open_next)?;

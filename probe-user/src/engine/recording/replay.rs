@@ -6,19 +6,16 @@ use std::io::Read;
 
 use anyhow::{Result, bail};
 
+use super::check::{LineStep, RecordedChecks, check_of};
 use super::lines::{Lines, Stop};
 use super::own_verdicts::OwnVerdicts;
 use super::{Header, Line, PartId};
 use crate::base::clock::Stamp;
 use crate::base::text::printable;
-use crate::checks::etcd::state::Etcd;
-use crate::checks::routing::model::Routing;
-use crate::checks::setup::state::Setup;
 use crate::contract::history::Episode;
 use crate::contract::report::lenient::AnyReport;
-use crate::contract::report::{Check, merge};
+use crate::contract::report::{PerCheck, merge};
 use crate::engine::board::Board;
-use crate::engine::step::Step;
 
 /// The most closed findings in a timeline.
 pub(super) const MAX_EPISODES: usize = 10_000;
@@ -45,10 +42,9 @@ pub enum Gap {
     Unread(String),
 }
 
-pub(super) struct Steps {
-    routing: Step<Routing>,
-    setup: Step<Setup>,
-    etcd: Step<Etcd>,
+/// Gives lines to the checks' steps, and posts their verdicts.
+pub(super) struct Player {
+    steps: PerCheck<Box<dyn LineStep>>,
     pub board: Board,
     /// Only in a part that lacks the recording's beginning.
     own: Option<OwnVerdicts>,
@@ -56,49 +52,46 @@ pub(super) struct Steps {
     stamps: Option<(Stamp, Stamp)>,
 }
 
+/// What the last line of a part says.
+pub(super) enum Ending {
+    Finished(Stamp, Option<Box<merge::DaemonReport>>),
+    Continued,
+    Full,
+}
+
 /// Reads up to the next header.
-pub(super) fn replay_part(lines: &mut Lines<impl Read>) -> Result<Replay> {
+pub(super) fn replay_part(lines: &mut Lines<impl Read>, checks: &RecordedChecks) -> Result<Replay> {
     let header = lines.header()?;
-    let mut steps = Steps::new(&header);
+    let mut player = Player::new(&header, checks);
     let (mut end, mut daemon) = (None, None);
     let mut gaps = Vec::new();
     let early_end = loop {
-        let line = match lines.next() {
-            Ok(line) => serde_json::from_slice(line),
+        let played = match lines.next() {
+            Ok(line) => player.play(line),
             Err(stop) => break Some(stop.gap()?),
         };
-        let played = match line {
-            Ok(Line::End(stamp, report)) => {
-                (end, daemon) = (Some(stamp), report);
-                break require_intact_end(lines)?;
-            }
-            Ok(last @ (Line::Full | Line::Continued)) => {
-                gaps.push(match last {
-                    Line::Full => Gap::Full,
-                    _ => Gap::Later(header.part_id().moved(1)),
-                });
-                break require_intact_end(lines)?;
-            }
-            line => line.and_then(|line| steps.play(line)),
-        };
-        if let Err(error) = played {
-            let (line, reason) = (lines.number, printable(error.to_string(), 200));
-            break Some(Gap::Unread(format!("is damaged at line {line}: {reason}")));
+        match played {
+            Ok(None) => continue,
+            Ok(Some(Ending::Finished(stamp, report))) => (end, daemon) = (Some(stamp), report),
+            Ok(Some(Ending::Full)) => gaps.push(Gap::Full),
+            Ok(Some(Ending::Continued)) => gaps.push(Gap::Later(header.part_id().moved(1))),
+            Err(error) => break Some(Gap::damaged_at(lines.number, &error)),
         }
+        break require_intact_end(lines)?;
     };
     gaps.extend(early_end);
 
-    let has_verdicts = steps.board.last_evaluation().is_some();
-    let Some((first_verdict, last)) = steps.stamps.filter(|_| has_verdicts) else {
+    let has_verdicts = player.board.last_evaluation().is_some();
+    let Some((first_verdict, last)) = player.stamps.filter(|_| has_verdicts) else {
         let why = gaps.first().map(|why| format!(": it {why}"));
         bail!(
             "it ends before the first verdict{}",
             why.unwrap_or_default()
         );
     };
-    let mut report = AnyReport::from(&steps.board.report_at(end.unwrap_or(last)).0);
-    let mut timeline = steps.board.history();
-    if let Some(own) = steps.own {
+    let mut report = AnyReport::from(&player.board.report_at(end.unwrap_or(last)).0);
+    let mut timeline = player.board.history();
+    if let Some(own) = player.own {
         timeline = own.complete(&mut report, timeline);
         gaps.push(Gap::Earlier(header.part_id().moved(-1)));
     }
@@ -129,30 +122,23 @@ fn require_intact_end(lines: &mut Lines<impl Read>) -> Result<Option<Gap>> {
     }
 }
 
-impl Steps {
-    pub fn new(header: &Header) -> Self {
-        let (hold, boot_grace) = (header.hold, header.boot_grace);
+impl Player {
+    pub fn new(header: &Header, checks: &RecordedChecks) -> Self {
         Self {
-            routing: Step::new(hold, boot_grace).with_short_hold(header.short_hold),
-            setup: Step::new(hold, boot_grace),
-            etcd: Step::new(hold, boot_grace),
+            steps: PerCheck::from_fn(|check| (checks[check].new_step)(header)),
             board: Board::with_history_of(&header.node, MAX_EPISODES),
             own: (header.part > 0).then(|| OwnVerdicts::new(&header.version)),
             stamps: None,
         }
     }
 
-    pub fn play(&mut self, line: Line) -> serde_json::Result<()> {
-        match line {
-            Line::Routing(at, input) => self.routing.apply(at, input),
-            Line::Setup(at, input) => drop(self.setup.apply(at, input)),
-            Line::Etcd(at, input) => self.etcd.apply(at, input),
+    pub fn play(&mut self, line: &[u8]) -> serde_json::Result<Option<Ending>> {
+        if let Some(check) = check_of(line) {
+            return self.steps[check].apply_line(line).map(|()| None);
+        }
+        match serde_json::from_slice(line)? {
             Line::Tick(check, stamp) => {
-                let verdict = match check {
-                    Check::Routing => self.routing.assess(stamp.moment),
-                    Check::Setup => self.setup.assess(stamp.moment),
-                    Check::Etcd => self.etcd.assess(stamp.moment),
-                };
+                let verdict = self.steps[check].assess(stamp.moment);
                 self.board.post(check, verdict, stamp);
                 self.stamps = Some((self.stamps.map_or(stamp, |(first, _)| first), stamp));
             }
@@ -161,13 +147,21 @@ impl Steps {
                     own.take(&json)?;
                 }
             }
-            Line::Doctor(_) | Line::End(..) | Line::Full | Line::Continued => {}
+            Line::Doctor(_) => {}
+            Line::End(stamp, daemon) => return Ok(Some(Ending::Finished(stamp, daemon))),
+            Line::Continued => return Ok(Some(Ending::Continued)),
+            Line::Full => return Ok(Some(Ending::Full)),
         }
-        Ok(())
+        Ok(None)
     }
 }
 
 impl Gap {
+    pub(super) fn damaged_at(line: u64, error: &serde_json::Error) -> Self {
+        let reason = printable(error.to_string(), 200);
+        Self::Unread(format!("is damaged at line {line}: {reason}"))
+    }
+
     pub fn is_filled_by(&self, parts: &BTreeSet<PartId>) -> bool {
         matches!(self, Self::Earlier(part) | Self::Later(part) if parts.contains(part))
     }

@@ -6,7 +6,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use super::carried::Carried;
-use super::{Header, Line, line_of};
+use super::{Header, Line, RecordedChecks, line_of};
 
 /// The most that one part takes on disk.
 const PART_BYTES: u64 = 16 << 20;
@@ -23,8 +23,8 @@ pub(super) struct Writer<W: Write> {
 }
 
 impl<W: Write> Writer<W> {
-    pub fn begin(file: W, header: Header) -> io::Result<Self> {
-        Self::begin_with(file, header, Carried::default())
+    pub fn begin(file: W, header: Header, checks: &RecordedChecks) -> io::Result<Self> {
+        Self::begin_with(file, header, Carried::new(checks))
     }
 
     fn begin_with(file: W, header: Header, carried: Carried) -> io::Result<Self> {

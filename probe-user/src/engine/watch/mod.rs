@@ -7,7 +7,7 @@ pub mod helper;
 mod runner;
 
 pub use self::context::{Context, Events};
-pub use self::runner::spawn;
+pub use self::runner::{Launcher, Running};
 use crate::base::clock::Moment;
 use crate::contract::report::Check;
 

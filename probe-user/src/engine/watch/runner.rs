@@ -1,21 +1,52 @@
 //! The loop that every watch runs in.
 
+use std::any::Any;
 use std::convert::Infallible;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::{Context as _, Result};
 use parking_lot::{Mutex, MutexGuard};
+use prometheus_client::registry::Registry;
 use tracing::error;
 
 use super::{Context, Watch};
 use crate::base::clock::Moment;
+use crate::sys::bpf::Loader;
 
 const ASSESSMENT_PERIOD: Duration = Duration::from_secs(1);
 
-/// Runs `watch` until the process ends. The handle lets commands look at its observations.
-pub fn spawn<W: Watch>(watch: W, context: Context) -> io::Result<Arc<Mutex<W>>> {
+/// What a check needs to start its watch.
+pub struct Launcher<'a> {
+    pub context: Context,
+    pub loader: &'a mut Loader,
+    pub registry: &'a mut Registry,
+}
+
+/// A watch that runs until the process ends.
+pub struct Running(Arc<dyn Any + Send + Sync>);
+
+impl Running {
+    /// Lets a command ask the watch what it has seen. `None` if the watch is of another type.
+    pub fn as_watch<W: Watch>(&self) -> Option<Arc<Mutex<W>>> {
+        Arc::clone(&self.0).downcast().ok()
+    }
+}
+
+impl Launcher<'_> {
+    pub fn launch<W: Watch>(
+        self,
+        start: fn(&Context, &mut Loader, &mut Registry) -> Result<W>,
+    ) -> Result<Running> {
+        let watch = start(&self.context, self.loader, self.registry)
+            .with_context(|| format!("cannot start the {} check", W::CHECK))?;
+        Ok(Running(spawn(watch, self.context)?))
+    }
+}
+
+fn spawn<W: Watch>(watch: W, context: Context) -> io::Result<Arc<Mutex<W>>> {
     let watch = Arc::new(Mutex::new(watch));
     let handle = Arc::clone(&watch);
     std::thread::Builder::new()

@@ -7,8 +7,8 @@ use std::path::Path;
 use strum::VariantArray;
 
 use super::*;
+use crate::checks::replay;
 use crate::contract::report::Cause;
-use crate::engine::recording::replay;
 
 const SCENES: [(&str, &[&str]); 19] = [
     ("own_firewall", &["Node local_firewall node-2"]),
@@ -137,7 +137,7 @@ fn labels_say_what_the_nodes_at_fault_share() {
 fn the_recording_of_each_cause_gives_an_incident_of_that_cause() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("recordings");
     for cause in Cause::VARIANTS.iter().map(<&str>::from) {
-        let played = replay(fs::File::open(folder.join(format!("{cause}.rec"))).unwrap()).unwrap();
+        let played = replay(&fs::read(folder.join(format!("{cause}.rec"))).unwrap()).unwrap();
         let digest = Digest::empty("node", played.report.time)
             .with_history(&json!(played.timeline).to_string(), &Wanted::default());
         let gathered = Gathered {

@@ -12,10 +12,12 @@ use flate2::write::GzEncoder;
 use strum::VariantArray;
 
 use super::*;
+use crate::base::clock::Moment;
 use crate::base::net::{Ifindex, MacAddress};
 use crate::base::tables::Change;
 use crate::checks::routing::delivery::{Activity, Volume};
 use crate::checks::routing::state::{Counterpart, Input};
+use crate::checks::{self, replay};
 use crate::contract::report::{Cause, samples};
 
 fn stored(cause: Cause) -> Vec<u8> {
@@ -40,8 +42,18 @@ fn refusal(file: &[u8]) -> String {
 }
 
 fn header() -> Header {
-    let text = unpacked(&stored(Cause::TunnelBlocked));
-    serde_json::from_str(text.lines().next().unwrap()).unwrap()
+    header_and_lines(&stored(Cause::TunnelBlocked)).0
+}
+
+/// Both in the present format.
+fn header_and_lines(file: &[u8]) -> (Header, Vec<String>) {
+    let mut lines = lines::Lines::new(file);
+    let header = Header {
+        netvitals_recording: FORMAT,
+        ..lines.header().unwrap()
+    };
+    let next = || Some(String::from_utf8(lines.next().ok()?.into()).unwrap());
+    (header, std::iter::from_fn(next).collect())
 }
 
 fn recorder_of(file: fs::File) -> Recorder {
@@ -49,7 +61,13 @@ fn recorder_of(file: fs::File) -> Recorder {
         started: Some(Timestamp::now()),
         ..header()
     };
-    Recorder::start(file, || panic!("one part is enough"), header).unwrap()
+    Recorder::start(
+        file,
+        || panic!("one part is enough"),
+        header,
+        checks::recorded(),
+    )
+    .unwrap()
 }
 
 /// Records a run of `seconds`, throughout which a finding about `subject` is open.
@@ -182,8 +200,10 @@ fn a_foreign_newer_or_huge_file_is_refused_with_the_reason() {
     ] {
         assert!(refusal(foreign).contains("not a recording of netvitals"));
     }
-    let newer = packed("{\"netvitals_recording\": 3, \"hold\": []}\n");
-    assert!(refusal(&newer).contains("format 3, and this netvitals reads up to 2"));
+    let newer = packed("{\"netvitals_recording\": 99, \"hold\": []}\n");
+    assert!(refusal(&newer).contains(&format!(
+        "format 99, and this netvitals reads up to {FORMAT}"
+    )));
     let header = serde_json::to_string(&header()).unwrap();
     assert!(refusal(&packed(format!("{header}\n"))).contains("ends before the first verdict"));
     let endless = format!("{header}\n{}", " ".repeat(MAX_LINE_BYTES as usize));

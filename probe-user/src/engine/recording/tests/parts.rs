@@ -6,23 +6,18 @@ use super::*;
 use crate::contract::history::Episode;
 use crate::contract::report::PerCheck;
 use crate::contract::report::lenient::AnyReport;
-use crate::engine::recording::replay::Steps;
+use crate::engine::recording::replay::Player;
 use crate::engine::recording::writer::Writer;
 
 /// The two parts that a recorder makes of `lines` if the first is full after `cut` of them.
-fn in_two_parts(header: &str, lines: &[String], cut: usize) -> [Vec<u8>; 2] {
+fn in_two_parts(header: &Header, lines: &[String], cut: usize) -> [Vec<u8>; 2] {
     let (mut first, mut second) = (Vec::new(), Vec::new());
-    let mut writer = Writer::begin(&mut first, serde_json::from_str(header).unwrap()).unwrap();
+    let mut writer = Writer::begin(&mut first, header.clone(), &checks::recorded()).unwrap();
     writer.write(lines[..cut].concat().as_bytes()).unwrap();
     let mut writer = writer.next_part(|| Ok(&mut second)).unwrap();
     writer.write(lines[cut..].concat().as_bytes()).unwrap();
     writer.finish().unwrap();
     [first, second]
-}
-
-fn header_and_lines(file: &[u8]) -> (String, Vec<String>) {
-    let mut lines = Vec::from_iter(unpacked(file).split_inclusive('\n').map(String::from));
-    (lines.remove(0), lines)
 }
 
 /// The places just after each verdict of routing.
@@ -38,22 +33,25 @@ fn names(timeline: &[Episode]) -> BTreeSet<(Cause, String)> {
 
 /// Adds the node's own reports to a stored recording, as a recorder of this release does.
 fn recorded_anew(file: &[u8]) -> Vec<u8> {
-    let (header, lines) = header_and_lines(file);
-    let mut header: Header = serde_json::from_str(&header).unwrap();
+    let (mut header, lines) = header_and_lines(file);
     (header.version, header.started) = (env!("CARGO_PKG_VERSION").into(), Some(Timestamp::now()));
-    let mut steps = Steps::new(&header);
+    let mut player = Player::new(&header, &checks::recorded());
     let file = tempfile::NamedTempFile::new().unwrap();
-    let recorder = Recorder::start(file.reopen().unwrap(), || panic!("it fits"), header).unwrap();
+    let recorder = Recorder::start(
+        file.reopen().unwrap(),
+        || panic!("it fits"),
+        header,
+        checks::recorded(),
+    )
+    .unwrap();
     let mut tracks = PerCheck::from_fn(|check| recorder.track(check));
     for text in lines {
-        let line = serde_json::from_str(&text).unwrap();
-        steps.play(serde_json::from_str(&text).unwrap()).unwrap();
-        match line {
-            Line::Routing(at, input) => tracks.routing.input(at, &input),
-            Line::Setup(at, input) => tracks.setup.input(at, &input),
-            Line::Etcd(at, input) => tracks.etcd.input(at, &input),
-            Line::Tick(check, at) => tracks[check].tick(at, || steps.board.report_at(at).0),
-            _ => {}
+        player.play(text.as_bytes()).unwrap();
+        if let Some(check) = check::check_of(text.as_bytes()) {
+            let (at, input) = read_input::<serde_json::Value>(text.as_bytes()).unwrap();
+            tracks[check].input(at, &input);
+        } else if let Line::Tick(check, at) = serde_json::from_str(&text).unwrap() {
+            tracks[check].tick(at, || player.board.report_at(at).0);
         }
     }
     recorder.end(None, drop);
@@ -98,7 +96,9 @@ fn a_part_that_begins_during_a_fault_gives_the_nodes_verdict_and_the_faults_star
         let opened = lines.iter().position(has_it).unwrap() + 1;
         let last_open = lines.iter().rposition(has_it).unwrap() + 1;
         for lines in [&lines[..last_open], &lines] {
-            let whole = replay(&packed(header.clone() + &lines.concat())[..]).unwrap();
+            let whole =
+                replay(&packed([line_of(&header).unwrap(), lines.concat().into()].concat())[..])
+                    .unwrap();
             let [first, later] = in_two_parts(&header, lines, opened);
             let alone = replay(&later[..]).unwrap();
             assert!(matches!(alone.gaps[..], [Gap::Cut, Gap::Earlier(_)]));
@@ -125,7 +125,13 @@ fn at_its_limit_a_recording_goes_on_in_a_new_part() {
     let folder = tempfile::tempdir().unwrap();
     let paths = ["first", "second"].map(|it| folder.path().join(it));
     let (first, second) = (fs::File::create(&paths[0]).unwrap(), paths[1].clone());
-    let recorder = Recorder::start(first, move || fs::File::create_new(&second), header()).unwrap();
+    let recorder = Recorder::start(
+        first,
+        move || fs::File::create_new(&second),
+        header(),
+        checks::recorded(),
+    )
+    .unwrap();
     let mut track = recorder.track(Check::Routing);
     // A quarter is all that packing saves on these.
     let mut random = fastrand::Rng::with_seed(1);

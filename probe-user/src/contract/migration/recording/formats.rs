@@ -1,0 +1,52 @@
+//! How each format of recordings differs from the one before. A released format's list never changes.
+
+use super::{Change, Edit};
+
+/// The edits that lead to format 2, then to format 3, and so on. Each list is applied in its order,
+/// so it renames what is inside a thing before it renames the thing.
+pub(super) const FORMATS: [&[Edit]; 1] = [TO_FORMAT_2];
+
+/// Format 1 let a field be absent if it was newer than its input.
+const TO_FORMAT_2: &[Edit] = &[
+    add("routing/change|snapshot_entry/route/route", "protocol", "0"),
+    add("routing/change|snapshot_entry/route_gone", "protocol", "0"),
+    add("routing/answered|lost/1", "flow", "0"),
+    add(
+        "routing/sysctls/1",
+        "ignores_arp_for_other_devices",
+        "false",
+    ),
+    add("routing/flannel", "masquerades", "false"),
+    add(
+        "setup/survey/files|kubelets_files/config/valid",
+        "name",
+        r#""""#,
+    ),
+    add("setup/survey/leases", "bridge_addresses", "[]"),
+    remove("setup/survey", "proxies"),
+    add("etcd/sockets/sockets", "backlogs", "{}"),
+    add("etcd/sockets/sockets", "callers", "[]"),
+    add("etcd/sockets/sockets/connections/*", "bytes_sent", "0"),
+    add("etcd/sockets/sockets/connections/*", "bytes_received", "0"),
+    add("etcd/manifests/*", "absent_addresses", "[]"),
+    add("etcd/manifests/*", "missing_files", "[]"),
+    add("etcd/manifests/*", "membership", NO_MEMBERSHIP),
+];
+
+const NO_MEMBERSHIP: &str = r#"{"members": [], "advertised": [], "absent_addresses": [], "listening": [], "joins_a_cluster": false}"#;
+
+const fn add(path: &'static str, field: &'static str, json: &'static str) -> Edit {
+    let change = Change::Add(field, json);
+    Edit { path, change }
+}
+
+const fn remove(path: &'static str, field: &'static str) -> Edit {
+    let change = Change::Remove(field);
+    Edit { path, change }
+}
+
+#[allow(dead_code)]
+const fn rename(path: &'static str, old: &'static str, new: &'static str) -> Edit {
+    let change = Change::Rename(old, new);
+    Edit { path, change }
+}
