@@ -56,6 +56,9 @@ fn files(host_root: &Path) -> Item {
         Ok(root) => root,
         Err(error) => return item(&format!(": {error}")).problem(MOUNT_IT),
     };
+    if let Some(why) = root.blindness_to_processes() {
+        return item(&format!(": {why}")).problem("allow the openat2 syscall");
+    }
     for folder in ["/etc", "/run"] {
         if root.kind(folder) != Ok(FileKind::Folder) {
             return item(&format!(" has no {folder}")).problem(MOUNT_IT);

@@ -3,8 +3,6 @@
 //! Every path is a host path. Links resolve inside the root as they would on the host, every read
 //! has a bound, and only regular files are opened, so no file can block or exhaust the reader.
 
-mod walk;
-
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::fs::File;
@@ -27,8 +25,10 @@ const RESOLVE_ATTEMPTS: usize = 8;
 #[derive(Clone, Debug)]
 pub struct HostRoot {
     folder: Arc<OwnedFd>,
-    /// Our own root needs no confinement, and so no `openat2`, which some sandboxes refuse.
+    /// Our own root needs no confinement, and so no `openat2`.
     is_own_root: bool,
+    /// The error with which the kernel or a seccomp filter refuses `openat2`.
+    refusal: Option<Errno>,
 }
 
 /// What lies at a path, once links are followed.
@@ -60,20 +60,44 @@ pub enum FileError {
 }
 
 impl HostRoot {
+    /// Succeeds even where `openat2` is refused; see [`Self::blindness`].
     pub fn open(folder: impl AsRef<Path>) -> io::Result<Self> {
-        let folder = folder.as_ref();
+        let is_own_root = folder.as_ref() == Path::new("/");
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let root = Self {
-            folder: Arc::new(rustix::fs::open(folder, flags, Mode::empty())?),
-            is_own_root: folder == Path::new("/"),
+        let folder = Arc::new(rustix::fs::open(folder.as_ref(), flags, Mode::empty())?);
+        let refusal = match open_inside(&folder, Path::new("/"), flags) {
+            Ok(_) => None,
+            Err(errno @ (Errno::NOSYS | Errno::PERM)) => Some(errno),
+            Err(errno) => return Err(errno.into()),
         };
-        root.resolve(Path::new("/"), OFlags::PATH)?;
-        Ok(root)
+        Ok(Self {
+            folder,
+            is_own_root,
+            refusal,
+        })
     }
 
     /// The files as that process sees them.
     pub fn of_process(pid: u32) -> io::Result<Self> {
-        Self::open(format!("/proc/{pid}/root"))
+        let root = Self::open(format!("/proc/{pid}/root"))?;
+        root.blindness()
+            .map_or(Ok(root), |why| Err(io::Error::other(why)))
+    }
+
+    /// Why no file under this root can be read. Each read then gives [`FileError::Unreadable`].
+    pub fn blindness(&self) -> Option<String> {
+        self.blindness_to_processes().filter(|_| !self.is_own_root)
+    }
+
+    /// Why [`Self::of_process`] fails for every process, whatever this root is.
+    pub fn blindness_to_processes(&self) -> Option<String> {
+        let cause = match self.refusal? {
+            Errno::NOSYS => "it needs Linux 5.6, and systemd's RestrictSUIDSGID= must be off",
+            _ => "allow it in the seccomp profile, or in systemd's SystemCallFilter=",
+        };
+        Some(format!(
+            "cannot read the host's files, because openat2 is refused; {cause}"
+        ))
     }
 
     /// Whether this is the same folder as `other`, whatever is mounted below each.
@@ -148,20 +172,21 @@ impl HostRoot {
     }
 
     fn resolve(&self, path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
-        let (flags, mode) = (flags | OFlags::CLOEXEC, Mode::empty());
+        let flags = flags | OFlags::CLOEXEC;
         if self.is_own_root {
-            return rustix::fs::openat(&self.folder, path, flags, mode);
+            return rustix::fs::openat(&self.folder, path, flags, Mode::empty());
         }
-        let inside = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        let opened = (0..RESOLVE_ATTEMPTS)
-            .map(|_| rustix::fs::openat2(&self.folder, path, flags, mode, inside))
-            .find(|opened| !matches!(opened, Err(Errno::AGAIN)))
-            .unwrap_or(Err(Errno::AGAIN));
-        match opened {
-            Err(Errno::NOSYS) => walk::open(&self.folder, path, flags),
-            opened => opened,
-        }
+        open_inside(&self.folder, path, flags)
     }
+}
+
+/// Opens `path` as if `root` were `/`.
+fn open_inside(root: &OwnedFd, path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
+    let inside = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+    (0..RESOLVE_ATTEMPTS)
+        .map(|_| rustix::fs::openat2(root, path, flags, Mode::empty(), inside))
+        .find(|opened| !matches!(opened, Err(Errno::AGAIN)))
+        .unwrap_or(Err(Errno::AGAIN))
 }
 
 impl FileKind {

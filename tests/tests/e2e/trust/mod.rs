@@ -11,6 +11,7 @@ mod log;
 mod offsets;
 mod packets;
 mod reuse;
+mod without_openat2;
 pub mod without_programs;
 
 use netvitals_lab::{Daemon, Node, Process, binary};

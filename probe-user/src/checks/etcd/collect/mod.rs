@@ -319,7 +319,7 @@ impl Watch for EtcdWatch {
             sums.err()
                 .map(|error| format!("cannot read the kernel's sums: {error:#}")),
         );
-        blind.extend(self.manifest_error.clone());
+        blind.extend(self.root.blindness().or(self.manifest_error.clone()));
         if now < self.blind_until || self.is_survey_partial {
             blind.push("there are more connections to etcd's ports than can be followed".into());
         }

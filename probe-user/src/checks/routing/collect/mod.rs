@@ -422,6 +422,7 @@ impl RoutingWatch {
             .take_if(|(_, at)| now.since(*at) > AFTERMATH);
         blind.extend(self.lost_sight.iter().map(|(why, _)| why.clone()));
         blind.extend(self.tables.read_error());
+        blind.extend(self.plugin.blindness.clone());
         blind.extend(self.pods.read_error.clone());
         blind.extend(self.wireguard.read_error.clone());
         if self.routing.observations.tables.turned_away > 0 {

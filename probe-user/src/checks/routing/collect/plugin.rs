@@ -16,22 +16,24 @@ use crate::sys::root::HostRoot;
 const PAUSE: Duration = Duration::from_millis(1500);
 
 /// Runs on its own thread, since reading a host file may hang.
-pub struct PluginReader(Helper<bool, PluginReading>);
+pub struct PluginReader {
+    helper: Helper<bool, PluginReading>,
+    /// Why no host file can be read.
+    pub blindness: Option<String>,
+}
 
 impl PluginReader {
     pub fn start(settings: &Settings) -> Result<Self> {
         let root = HostRoot::open(&settings.host_root)?;
+        let blindness = root.blindness();
         let mut flannel = Flannel::new(root, &settings.cni.flanneld_names);
-        Ok(Self(
-            Helper::start("plugin", PAUSE, move |wants_agents| {
-                flannel.read(wants_agents)
-            })?
-            .asked(true),
-        ))
+        let read = move |wants_agents| flannel.read(wants_agents);
+        let helper = Helper::start("plugin", PAUSE, read)?.asked(true);
+        Ok(Self { helper, blindness })
     }
 
     pub fn follow(&mut self, routing: &mut Feed<Routing>, now: Moment) {
-        if let Some((_, PluginReading { lease, agents })) = self.0.reply() {
+        if let Some((_, PluginReading { lease, agents })) = self.helper.reply() {
             if lease != routing.observations.flannel {
                 routing.apply(now, Input::Flannel(lease));
             }
@@ -39,7 +41,7 @@ impl PluginReader {
                 routing.apply(now, Input::Agents(agents));
             }
         }
-        self.0
+        self.helper
             .ask_if_due(now, || routing.observations.may_be_calico());
     }
 }

@@ -67,6 +67,13 @@ impl Surveyor {
     /// `search_path` is the last seen `CNI_PATH`. Without a kubelet or flanneld, the files are read
     /// only if `are_wanted` is true.
     pub fn survey(&mut self, search_path: Option<&str>, are_wanted: bool) -> Survey {
+        // Without the kubelet's own view of the files, a missing one would prove nothing.
+        if let blind @ Some(_) = self.root.blindness_to_processes() {
+            return Survey {
+                blind,
+                ..Survey::default()
+            };
+        }
         let scan = self.scan.running();
         let failure = scan.as_ref().err().map(ToString::to_string);
         let mut running = scan.unwrap_or_default();
