@@ -5,22 +5,17 @@
 
 use std::collections::HashSet;
 
-use netlink_packet_core::NLM_F_DUMP;
-use netlink_packet_sock_diag::inet::{
-    ExtensionFlags, InetRequest, InetResponseHeader, SocketId, StateFlags,
-};
-use netlink_packet_sock_diag::{
-    AF_INET, AF_INET6, IPPROTO_TCP, SockDiagMessage, TCP_ESTABLISHED, TCP_LISTEN,
-};
+use netlink_bindings::inet_diag::{Msg, OpTcpDiagDump, ReqV2, Request, Sockid, TcpState};
 
 use super::descriptors::Descriptor;
+use super::netlink::Replies;
+use super::netlink::sock_diag::{remote_address, state_mask};
 use super::processes::ProcessScan;
 use super::runtimes::RUNTIMES;
-use super::sockets::search;
 
 const MAX_SOCKETS: usize = 1024;
 
-pub struct Stream(InetResponseHeader);
+pub struct Stream(Msg);
 
 impl Stream {
     /// All open loopback connections that a runtime has accepted. Some may not be exec sessions.
@@ -32,22 +27,26 @@ impl Stream {
             .filter_map(|descriptor| descriptor.socket_inode())
             .collect();
         let mut sockets = Vec::new();
-        for (family, any) in [
-            (AF_INET, SocketId::new_v4()),
-            (AF_INET6, SocketId::new_v6()),
-        ] {
-            let _ = ask(family, any, NLM_F_DUMP, |socket| {
-                sockets.extend(inodes.contains(&socket.inode).then_some(socket));
-                (sockets.len() >= MAX_SOCKETS).then_some(())
-            });
+        for family in [libc::AF_INET, libc::AF_INET6] {
+            let Ok(mut replies) = Replies::to(&request(family as u8, Sockid::new())) else {
+                continue;
+            };
+            while sockets.len() < MAX_SOCKETS
+                && let Ok(Some((socket, _))) = replies.read()
+            {
+                if inodes.contains(&socket.inode) {
+                    sockets.push(socket);
+                }
+            }
         }
-        let (listeners, connections): (Vec<_>, _) =
-            sockets.into_iter().partition(|it| it.state == TCP_LISTEN);
-        let is_accepted = |socket: &InetResponseHeader| {
-            let id = &socket.socket_id;
-            let mut ports = listeners.iter().map(|it| it.socket_id.source_port);
-            id.destination_address.to_canonical().is_loopback()
-                && ports.any(|port| port == id.source_port)
+        let (listeners, connections): (Vec<_>, _) = sockets
+            .into_iter()
+            .partition(|it| it.state == TcpState::Listen as u8);
+        let is_accepted = |socket: &Msg| {
+            remote_address(socket).ip().is_loopback()
+                && listeners
+                    .iter()
+                    .any(|it| it.sockid.sport() == socket.sockid.sport())
         };
         let accepted = connections.into_iter().filter(is_accepted);
         accepted.map(Self).collect()
@@ -56,30 +55,23 @@ impl Stream {
     /// Also true if the kernel cannot be asked.
     pub fn is_open(&self) -> bool {
         let Self(socket) = self;
-        match ask(socket.family, socket.socket_id.clone(), 0, Some) {
-            Ok(now) => {
-                now.is_some_and(|it| it.inode == socket.inode && it.state == TCP_ESTABLISHED)
-            }
+        let now = Replies::to_lookup(&request(socket.family, socket.sockid.clone()))
+            .and_then(|mut replies| Ok(replies.read()?.map(|(now, _)| now)));
+        match now {
+            Ok(now) => now.is_some_and(|it| {
+                it.inode == socket.inode && it.state == TcpState::Established as u8
+            }),
             Err(error) => !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESTALE)),
         }
     }
 }
 
-fn ask<T>(
-    family: u8,
-    socket_id: SocketId,
-    flags: u16,
-    mut pick: impl FnMut(InetResponseHeader) -> Option<T>,
-) -> std::io::Result<Option<T>> {
-    let request = SockDiagMessage::InetRequest(InetRequest {
+fn request(family: u8, sockid: Sockid) -> OpTcpDiagDump<'static> {
+    Request::new().op_tcp_diag_dump(&ReqV2 {
         family,
-        protocol: IPPROTO_TCP,
-        extensions: ExtensionFlags::empty(),
-        states: StateFlags::ESTABLISHED | StateFlags::LISTEN,
-        socket_id,
-    });
-    search(request, flags, |reply| match reply {
-        SockDiagMessage::InetResponse(socket) => pick(socket.header),
-        _ => None,
+        protocol: libc::IPPROTO_TCP as u8,
+        states: state_mask([TcpState::Established, TcpState::Listen]),
+        sockid,
+        ..ReqV2::new()
     })
 }

@@ -1,21 +1,12 @@
 //! Finds what another process's socket is connected to, through sock_diag.
 
-use std::io;
-use std::net::SocketAddr;
-use std::os::unix::ffi::OsStrExt;
-
-use netlink_packet_core::{
-    NLM_F_DUMP, NLM_F_REQUEST, NetlinkHeader, NetlinkMessage, NetlinkPayload,
-};
-use netlink_packet_sock_diag::unix::nlas::UnixDiagName;
-use netlink_packet_sock_diag::unix::{ShowFlags, UnixRequest, UnixResponse};
-use netlink_packet_sock_diag::{
-    AF_INET, AF_INET6, IPPROTO_TCP, IPPROTO_UDP, SockDiagMessage, inet, unix,
-};
-use rustix::net::netlink::SOCK_DIAG;
+use libc::{AF_INET, AF_INET6, IPPROTO_TCP, IPPROTO_UDP};
+use netlink_bindings::inet_diag::{self, ReqV2, TcpState};
+use netlink_bindings::unix_diag::{self, IterableUnixDiagAttrs, ShowFlags};
 
 use super::descriptors::Descriptor;
 use super::netlink::Replies;
+use super::netlink::sock_diag::{remote_address, state_mask};
 use crate::base::text::printable;
 
 const MAX_NAME: usize = 108;
@@ -32,100 +23,79 @@ pub fn far_end(socket: &Descriptor) -> Option<FarEnd> {
     let mut protocol = [0; 32];
     rustix::fs::getxattr(socket.link(), "system.sockprotoname", &mut protocol).ok()?;
     match protocol.split(|&byte| byte == 0).next()? {
-        b"TCP" => remote(inode, AF_INET, IPPROTO_TCP),
-        b"TCPv6" => remote(inode, AF_INET6, IPPROTO_TCP),
-        b"UDP" => remote(inode, AF_INET, IPPROTO_UDP),
-        b"UDPv6" => remote(inode, AF_INET6, IPPROTO_UDP),
-        b"UNIX" | b"UNIX-STREAM" => local(inode),
+        b"TCP" => inet_far_end(inode, AF_INET, IPPROTO_TCP),
+        b"TCPv6" => inet_far_end(inode, AF_INET6, IPPROTO_TCP),
+        b"UDP" => inet_far_end(inode, AF_INET, IPPROTO_UDP),
+        b"UDPv6" => inet_far_end(inode, AF_INET6, IPPROTO_UDP),
+        b"UNIX" | b"UNIX-STREAM" => unix_far_end(inode),
         _ => None,
     }
 }
 
-fn remote(inode: u32, family: u8, protocol: u8) -> Option<FarEnd> {
-    let request = SockDiagMessage::InetRequest(inet::InetRequest {
-        family,
-        protocol,
-        extensions: inet::ExtensionFlags::empty(),
-        states: inet::StateFlags::ESTABLISHED | inet::StateFlags::SYN_SENT,
-        socket_id: if family == AF_INET {
-            inet::SocketId::new_v4()
-        } else {
-            inet::SocketId::new_v6()
-        },
+fn inet_far_end(inode: u32, family: i32, protocol: i32) -> Option<FarEnd> {
+    // Only the header tells a dump of TCP from one of UDP.
+    let dump = inet_diag::Request::new().op_tcp_diag_dump(&ReqV2 {
+        family: family as u8,
+        protocol: protocol as u8,
+        states: state_mask([TcpState::Established, TcpState::SynSent]),
+        ..ReqV2::new()
     });
-    let id = search(request, NLM_F_DUMP, |reply| match reply {
-        SockDiagMessage::InetResponse(it) if it.header.inode == inode => Some(it.header.socket_id),
-        _ => None,
-    });
-    let id = id.ok()??;
-    let address = SocketAddr::new(id.destination_address.to_canonical(), id.destination_port);
-    Some(FarEnd {
-        address: address.to_string(),
-        server: None,
+    let mut replies = Replies::to(&dump).ok()?;
+    loop {
+        let (socket, _) = replies.read().ok()??;
+        if socket.inode == inode {
+            return Some(FarEnd {
+                address: remote_address(&socket).to_string(),
+                server: None,
+            });
+        }
+    }
+}
+
+fn unix_far_end(inode: u32) -> Option<FarEnd> {
+    let peer = {
+        let mut replies = Replies::to_lookup(&unix_request(inode)).ok()?;
+        replies.read().ok()??.1.get_peer().ok()?
+    };
+    if peer != 0 {
+        let mut replies = Replies::to_lookup(&unix_request(peer)).ok()?;
+        return unix_server(replies.read().ok()??);
+    }
+    // A connection has no socket at the server until it is accepted, so look in the listeners' queues.
+    let mut listeners = Replies::to(&unix_request(0)).ok()?;
+    loop {
+        let (listener, attributes) = listeners.read().ok()??;
+        let (queued, _) = attributes.get_icons().unwrap_or_default().as_chunks();
+        if queued.contains(&inode.to_ne_bytes()) {
+            return unix_server((listener, attributes));
+        }
+    }
+}
+
+/// As a lookup, this finds the socket of that inode. As a dump, it finds every listener.
+fn unix_request(inode: u32) -> unix_diag::OpUnixDiagDump<'static> {
+    const ANY_COOKIE: [u8; 8] = [0xff; 8];
+    unix_diag::Request::new().op_unix_diag_dump(&unix_diag::Req {
+        sdiag_family: libc::AF_UNIX as u8,
+        udiag_states: state_mask([TcpState::Listen]),
+        udiag_ino: inode,
+        udiag_show: ShowFlags::Name as u32 | ShowFlags::Peer as u32 | ShowFlags::Icons as u32,
+        udiag_cookie: ANY_COOKIE,
+        ..Default::default()
     })
 }
 
-fn local(inode: u32) -> Option<FarEnd> {
-    let server = match unix_socket(inode, |_| true)?.peer()? {
-        // A connection has no socket at the server until it is accepted.
-        0 => unix_socket(0, |it| {
-            it.pending_connections()
-                .is_some_and(|all| all.contains(&inode))
-        })?,
-        peer => unix_socket(peer, |_| true)?,
-    };
-    let address = match server.name()? {
-        UnixDiagName::Pathname(path) => printable(path.as_bytes(), MAX_NAME),
-        UnixDiagName::Abstract(name) => format!("@{}", printable(name, MAX_NAME)),
+fn unix_server(
+    (socket, attributes): (unix_diag::Msg, IterableUnixDiagAttrs<'_>),
+) -> Option<FarEnd> {
+    let address = match attributes.get_name().ok()? {
+        [0, abstract_name @ ..] => format!("@{}", printable(abstract_name, MAX_NAME)),
+        path => printable(path.split(|&byte| byte == 0).next()?, MAX_NAME),
     };
     Some(FarEnd {
         address,
-        server: Some(server.header.inode),
+        server: Some(socket.udiag_ino),
     })
-}
-
-/// The socket with this inode. For inode 0, the first listener that passes `wanted`.
-fn unix_socket(inode: u32, wanted: impl Fn(&UnixResponse) -> bool) -> Option<UnixResponse> {
-    const ANY_COOKIE: [u8; 8] = [0xff; 8];
-    let request = SockDiagMessage::UnixRequest(UnixRequest {
-        state_flags: unix::StateFlags::LISTEN,
-        inode,
-        show_flags: ShowFlags::NAME | ShowFlags::PEER | ShowFlags::ICONS,
-        cookie: ANY_COOKIE,
-    });
-    let found = search(
-        request,
-        if inode == 0 { NLM_F_DUMP } else { 0 },
-        |reply| match reply {
-            SockDiagMessage::UnixResponse(socket) if wanted(&socket) => Some(*socket),
-            _ => None,
-        },
-    );
-    found.ok()?
-}
-
-/// Sends `request`, and reads replies until `pick` returns a value.
-pub(super) fn search<T>(
-    request: SockDiagMessage,
-    flags: u16,
-    mut pick: impl FnMut(SockDiagMessage) -> Option<T>,
-) -> io::Result<Option<T>> {
-    let mut header = NetlinkHeader::default();
-    header.flags = NLM_F_REQUEST | flags;
-    let mut message = NetlinkMessage::new(header, request.into());
-    message.finalize();
-    let mut datagram = vec![0; message.buffer_len()];
-    message.serialize(&mut datagram);
-    let mut replies = Replies::to(Some(SOCK_DIAG), &datagram)?;
-    while let Some(reply) = replies.read()? {
-        let reply = NetlinkMessage::deserialize(reply.into_inner()).map_err(io::Error::other)?;
-        if let NetlinkPayload::InnerMessage(reply) = reply.payload
-            && let Some(picked) = pick(reply)
-        {
-            return Ok(Some(picked));
-        }
-    }
-    Ok(None)
 }
 
 #[cfg(test)]

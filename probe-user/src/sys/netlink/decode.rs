@@ -1,7 +1,7 @@
 //! From rtnetlink messages to changes.
 //!
-//! Only the attributes that are needed are looked at. A parser of whole messages fails on one
-//! that a newer kernel has extended, and a device that is not seen reads as healthy.
+//! An attribute that a newer kernel has added or extended must not hide a device, because a device
+//! that is not seen reads as healthy. So only the attributes that are needed are asked for.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -10,12 +10,13 @@ use libc::{
     AF_BRIDGE, AF_INET, AF_INET6, AF_UNSPEC, RTM_DELADDR, RTM_DELLINK, RTM_DELNEIGH, RTM_DELROUTE,
     RTM_GETNEIGH, RTM_NEWADDR, RTM_NEWLINK, RTM_NEWNEIGH, RTM_NEWROUTE,
 };
-use netlink_packet_core::NLM_F_REPLACE;
+use netlink_bindings::traits::NetlinkRequest;
+use netlink_bindings::utils::{find_attr, parse_be_u64, parse_ip, parse_u16, parse_u32};
+use netlink_bindings::{rt_addr, rt_link, rt_neigh, rt_route};
 
-use super::attributes::{Attributes, split, word};
 use super::rules::rule;
 use super::tunnels::{geneve, ipip, vxlan};
-use crate::base::net::{Ifindex, MacAddress, Vni, address_from};
+use crate::base::net::{Ifindex, MacAddress, Vni};
 use crate::base::tables::{
     Action, Change, FarEnd, Hop, LOCAL_TABLE, Link, LinkKind, Neighbor, Route, TunnelKey,
 };
@@ -29,17 +30,12 @@ pub enum Decoded {
     Nothing,
 }
 
-/// From `linux/rtnetlink.h` and `linux/lwtunnel.h`, which libc does not carry.
-mod number {
-    pub const RTAX_MTU: u16 = 2;
-    pub const RTA_VIA: u16 = 18;
-    pub const RTA_ENCAP_TYPE: u16 = 21;
-    pub const RTA_ENCAP: u16 = 22;
-    pub const ENCAP_IP: u16 = 2;
-    pub const ENCAP_IP6: u16 = 4;
-    pub const TUNNEL_ID: u16 = 1;
-    pub const TUNNEL_DESTINATION: u16 = 2;
-}
+// From `linux/rtnetlink.h` and `linux/lwtunnel.h`.
+const RTA_VIA: u16 = 18;
+const LWTUNNEL_ENCAP_IP: u16 = 2;
+const LWTUNNEL_ENCAP_IP6: u16 = 4;
+const LWTUNNEL_IP_ID: u16 = 1;
+const LWTUNNEL_IP_DST: u16 = 2;
 
 pub fn decode(kind: u16, flags: u16, payload: &[u8]) -> Decoded {
     let whole = |change: Option<Change>| change.map(Decoded::Change);
@@ -56,26 +52,25 @@ pub fn decode(kind: u16, flags: u16, payload: &[u8]) -> Decoded {
 }
 
 fn link(kind: u16, payload: &[u8]) -> Option<Change> {
-    // A bridge tells of its ports in messages of its own family.
-    let (header, attributes) =
-        split::<16>(payload).filter(|(header, _)| i32::from(header[0]) == AF_UNSPEC)?;
-    let index = Ifindex(word(&header, 4)?);
+    let (header, attributes) = rt_link::OpGetlinkDump::decode_reply(payload);
+    // A bridge reports its ports in further messages, of family `AF_BRIDGE`.
+    if i32::from(header.ifi_family) != AF_UNSPEC {
+        return None;
+    }
+    let index = Ifindex(header.ifi_index.cast_unsigned());
     if kind == RTM_DELLINK {
         return Some(Change::LinkGone {
             index,
-            moved_away: attributes.get(libc::IFLA_NEW_NETNSID).is_some(),
+            moved_away: attributes.get_new_netnsid().is_ok(),
         });
     }
-    let info = attributes.nested(libc::IFLA_LINKINFO);
-    let driver = info.text(libc::IFLA_INFO_KIND).unwrap_or_default();
+    let info = attributes.get_linkinfo().unwrap_or_default();
+    let driver = info.get_kind().unwrap_or_default().to_bytes();
+    let settings = find_attr(info.get_buf(), libc::IFLA_INFO_DATA).unwrap_or_default();
     let kind = match driver {
-        b"vxlan" => LinkKind::Vxlan(vxlan(info.nested(libc::IFLA_INFO_DATA))?),
-        b"geneve" => {
-            geneve(info.nested(libc::IFLA_INFO_DATA)).unwrap_or(LinkKind::OtherTunnel("Geneve"))
-        }
-        b"ipip" | b"ip6tnl" => {
-            ipip(info.nested(libc::IFLA_INFO_DATA)).unwrap_or(LinkKind::OtherTunnel("IPIP"))
-        }
+        b"vxlan" => LinkKind::Vxlan(vxlan(settings)?),
+        b"geneve" => geneve(settings).unwrap_or(LinkKind::OtherTunnel("Geneve")),
+        b"ipip" | b"ip6tnl" => ipip(settings).unwrap_or(LinkKind::OtherTunnel("IPIP")),
         b"wireguard" => LinkKind::WireGuard,
         b"openvswitch" => LinkKind::Switch,
         b"gre" | b"gretap" | b"ip6gre" | b"ip6gretap" => LinkKind::OtherTunnel("GRE"),
@@ -83,21 +78,22 @@ fn link(kind: u16, payload: &[u8]) -> Option<Change> {
         _ => LinkKind::Other,
     };
     let master = attributes
-        .number(libc::IFLA_MASTER)
+        .get_master()
+        .ok()
         .filter(|it| *it != 0)
         .map(Ifindex);
     let far_end = || {
         Some(FarEnd {
-            namespace: attributes.number(libc::IFLA_LINK_NETNSID)?,
-            index: Ifindex(attributes.number(libc::IFLA_LINK)?),
+            namespace: attributes.get_link_netnsid().ok()?.cast_unsigned(),
+            index: Ifindex(attributes.get_link().ok()?),
         })
     };
     let link = Link {
-        name: printable(attributes.text(libc::IFLA_IFNAME)?, 64),
+        name: printable(attributes.get_ifname().ok()?.to_bytes(), 64),
         kind,
-        up: word(&header, 8)? & libc::IFF_UP as u32 != 0,
-        mtu: attributes.number(libc::IFLA_MTU)?,
-        mac: attributes.array(libc::IFLA_ADDRESS).map(MacAddress),
+        up: header.ifi_flags & libc::IFF_UP as u32 != 0,
+        mtu: attributes.get_mtu().ok()?,
+        mac: mac(attributes.get_address().ok()),
         bridged: master.is_some(),
         master,
         far_end: far_end().filter(|_| matches!(driver, b"veth" | b"netkit")),
@@ -105,15 +101,14 @@ fn link(kind: u16, payload: &[u8]) -> Option<Change> {
     Some(Change::Link(index, link))
 }
 
+fn mac(bytes: Option<&[u8]>) -> Option<MacAddress> {
+    Some(MacAddress(bytes?.try_into().ok()?))
+}
+
 fn address(kind: u16, payload: &[u8]) -> Option<Change> {
-    let (header, attributes) = split::<8>(payload)?;
-    let address = attributes
-        .address(libc::IFA_LOCAL)
-        .or_else(|| attributes.address(libc::IFA_ADDRESS))?;
-    let (index, address) = (
-        Ifindex(word(&header, 4)?),
-        IpNet::new(address, header[1]).ok()?,
-    );
+    let (header, attributes) = rt_addr::OpGetaddrDump::decode_reply(payload);
+    let address = interface_address(&header, attributes)?;
+    let index = Ifindex(header.ifa_index);
     Some(if kind == RTM_NEWADDR {
         Change::Address(index, address)
     } else {
@@ -121,45 +116,38 @@ fn address(kind: u16, payload: &[u8]) -> Option<Change> {
     })
 }
 
+/// `IFA_ADDRESS` is the other end's address on a point-to-point link, so `IFA_LOCAL` comes first.
+pub(super) fn interface_address(
+    header: &rt_addr::Ifaddrmsg,
+    attributes: rt_addr::IterableAddrAttrs<'_>,
+) -> Option<IpNet> {
+    let address = attributes.get_local().or_else(|_| attributes.get_address());
+    IpNet::new(address.ok()?, header.ifa_prefixlen).ok()
+}
+
 fn route(kind: u16, flags: u16, payload: &[u8]) -> Option<Decoded> {
-    let (header, attributes) = split::<12>(payload)?;
-    let [
-        family,
-        length,
-        source_length,
-        service_type,
-        table,
-        protocol,
-        _,
-        action,
-        ..,
-    ] = header;
-    let everything = match i32::from(family) {
+    let (header, attributes) = rt_route::OpGetrouteDump::decode_reply(payload);
+    let everything = match i32::from(header.rtm_family) {
         AF_INET => IpAddr::from(Ipv4Addr::UNSPECIFIED),
         AF_INET6 => IpAddr::from(Ipv6Addr::UNSPECIFIED),
         _ => return None,
     };
-    let table = attributes.number(libc::RTA_TABLE).unwrap_or(table.into());
-    let is_for_a_range = length < IpNet::from(everything).prefix_len();
-    let is_for_own_address = table == LOCAL_TABLE && !(action == libc::RTN_LOCAL && is_for_a_range);
+    let table = attributes.get_table().unwrap_or(header.rtm_table.into());
+    let is_for_a_range = header.rtm_dst_len < IpNet::from(everything).prefix_len();
+    let is_for_own_address =
+        table == LOCAL_TABLE && !(header.rtm_type == libc::RTN_LOCAL && is_for_a_range);
     // A cloned route is an exception for one destination, such as its path MTU.
-    let is_for_some_packets =
-        (source_length, service_type) != (0, 0) || word(&header, 8)? & libc::RTM_F_CLONED != 0;
+    let is_for_some_packets = (header.rtm_src_len, header.rtm_tos) != (0, 0)
+        || header.rtm_flags & libc::RTM_F_CLONED != 0;
     if is_for_own_address || is_for_some_packets {
         return None;
     }
-    let several_hops = attributes.get(libc::RTA_MULTIPATH);
-    let action = match action {
+    let several_hops = attributes.get_multipath().ok();
+    let action = match header.rtm_type {
         libc::RTN_UNICAST => Action::Forward(match several_hops {
-            Some(hops) => {
-                let length = u16::from_ne_bytes(*hops.first_chunk()?);
-                hop(word(hops, 4)?, Attributes(hops.get(8..length.into())?))
-            }
+            Some(hops) => first_hop(hops)?,
             // Without `nexthop_compat_mode`, a route names only its nexthop object.
-            None => hop(
-                attributes.number(libc::RTA_OIF).unwrap_or_default(),
-                attributes,
-            ),
+            None => hop(attributes.get_oif().unwrap_or_default(), attributes),
         }),
         libc::RTN_BLACKHOLE => Action::Blackhole,
         libc::RTN_UNREACHABLE | libc::RTN_PROHIBIT => Action::Refuse,
@@ -167,27 +155,20 @@ fn route(kind: u16, flags: u16, payload: &[u8]) -> Option<Decoded> {
         libc::RTN_LOCAL => Action::Local,
         _ => return None,
     };
-    let to = IpNet::new(
-        attributes.address(libc::RTA_DST).unwrap_or(everything),
-        length,
-    )
-    .ok()?
-    .trunc();
+    let to = attributes.get_dst().unwrap_or(everything);
+    let mtu = attributes.get_metrics().and_then(|it| it.get_mtu());
     let route = Route {
-        to,
+        to: IpNet::new(to, header.rtm_dst_len).ok()?.trunc(),
         table,
-        metric: attributes.number(libc::RTA_PRIORITY).unwrap_or_default(),
+        metric: attributes.get_priority().unwrap_or_default(),
         action,
-        protocol,
-        mtu: (attributes
-            .nested(libc::RTA_METRICS)
-            .number(number::RTAX_MTU))
-        .and_then(|it| it.try_into().ok()),
+        protocol: header.rtm_protocol,
+        mtu: mtu.ok().and_then(|it| it.try_into().ok()),
     };
     let change = match kind {
         RTM_NEWROUTE => Change::Route {
             route,
-            replacing: flags & NLM_F_REPLACE != 0,
+            replacing: flags & libc::NLM_F_REPLACE as u16 != 0,
         },
         _ => Change::RouteGone(route),
     };
@@ -198,39 +179,51 @@ fn route(kind: u16, flags: u16, payload: &[u8]) -> Option<Decoded> {
     })
 }
 
-fn hop(device: u32, attributes: Attributes<'_>) -> Hop {
-    let via = || address_from(attributes.get(number::RTA_VIA)?.get(2..)?);
-    let tunnel = || {
-        let kind = u16::from_ne_bytes(attributes.array(number::RTA_ENCAP_TYPE)?);
-        let key = Some(attributes.nested(number::RTA_ENCAP))
-            .filter(|_| matches!(kind, number::ENCAP_IP | number::ENCAP_IP6))?;
-        let vni = key.array(number::TUNNEL_ID).map_or(0, u64::from_be_bytes) & 0xff_ffff;
-        Some(TunnelKey {
-            host: key.address(number::TUNNEL_DESTINATION)?,
-            vni: Vni(vni as u32),
-        })
+/// `hops` is a list of `struct rtnexthop`, each followed by its attributes.
+fn first_hop(hops: &[u8]) -> Option<Hop> {
+    let (length, device) = (parse_u16(hops)?, parse_u32(hops.get(4..)?)?);
+    let attributes = rt_route::RouteAttrs::new(hops.get(8..length.into())?);
+    Some(hop(device, attributes))
+}
+
+fn hop(device: u32, attributes: rt_route::IterableRouteAttrs<'_>) -> Hop {
+    // `get_via` finds nothing in netlink-bindings 0.3.5, which overlooks the family before the address.
+    let via = || parse_ip(find_attr(attributes.get_buf(), RTA_VIA)?.get(2..)?);
+    let tunnel = || match attributes.get_encap_type() {
+        Ok(LWTUNNEL_ENCAP_IP | LWTUNNEL_ENCAP_IP6) => tunnel_key(attributes.get_encap().ok()?),
+        _ => None,
     };
     Hop {
         device: Ifindex(device),
-        gateway: attributes.address(libc::RTA_GATEWAY).or_else(via),
+        gateway: attributes.get_gateway().ok().or_else(via),
         tunnel: tunnel(),
     }
 }
 
+fn tunnel_key(encapsulation: &[u8]) -> Option<TunnelKey> {
+    let id = find_attr(encapsulation, LWTUNNEL_IP_ID).and_then(parse_be_u64);
+    Some(TunnelKey {
+        host: parse_ip(find_attr(encapsulation, LWTUNNEL_IP_DST)?)?,
+        vni: Vni(id.unwrap_or(0) as u32 & 0xff_ffff),
+    })
+}
+
 fn neighbor(kind: u16, payload: &[u8]) -> Option<Change> {
-    let (header, attributes) =
-        split::<12>(payload).filter(|(header, _)| header[10] & libc::NTF_PROXY == 0)?;
+    let (header, attributes) = rt_neigh::OpGetneighDump::decode_reply(payload);
+    if header.ndm_flags & libc::NTF_PROXY != 0 {
+        return None;
+    }
     let (index, state) = (
-        Ifindex(word(&header, 4)?),
-        u16::from_ne_bytes([header[8], header[9]]),
+        Ifindex(header.ndm_ifindex.cast_unsigned()),
+        header.ndm_state,
     );
     let (address, mac) = (
-        attributes.address(libc::NDA_DST)?,
-        attributes.array(libc::NDA_LLADDR).map(MacAddress),
+        attributes.get_dst().ok()?,
+        mac(attributes.get_lladdr().ok()),
     );
     let is_resolved =
         kind == RTM_NEWNEIGH && state & (libc::NUD_INCOMPLETE | libc::NUD_FAILED) == 0;
-    Some(match (i32::from(header[0]), kind) {
+    Some(match (i32::from(header.ndm_family), kind) {
         (AF_BRIDGE, RTM_NEWNEIGH) => Change::Fdb(index, mac?, address),
         (AF_BRIDGE, RTM_DELNEIGH) => Change::FdbGone(index, mac?, address),
         (AF_INET | AF_INET6, RTM_GETNEIGH) => Change::NeighborWanted(index, address),
@@ -253,7 +246,7 @@ mod tests {
     use super::*;
     use crate::base::tables::Vxlan;
     use crate::sys::netlink::attribute;
-    use crate::sys::netlink::tunnels::number::VXLAN_PORT;
+    use crate::sys::netlink::tunnels::VXLAN_PORT;
 
     #[test]
     fn attributes_from_a_newer_kernel_do_not_hide_a_device() {
@@ -284,6 +277,24 @@ mod tests {
             LinkKind::Vxlan(Vxlan { port: 8472, .. })
         ));
         assert_eq!(link.name, "odd\\u{1b}\u{fffd}");
+    }
+
+    #[test]
+    fn an_ipv4_route_may_have_an_ipv6_gateway() {
+        let gateway: Ipv6Addr = "fe80::1".parse().unwrap();
+        let via = [&(AF_INET6 as u16).to_ne_bytes()[..], &gateway.octets()].concat();
+        let header = rt_route::Rtmsg {
+            rtm_family: AF_INET as u8,
+            rtm_type: libc::RTN_UNICAST,
+            ..Default::default()
+        };
+        let message = [header.as_slice(), &attribute(RTA_VIA, &via)].concat();
+        let Decoded::Change(Change::Route { route, .. }) = decode(RTM_NEWROUTE, 0, &message) else {
+            panic!("the route is not decoded");
+        };
+        assert!(
+            matches!(route.action, Action::Forward(hop) if hop.gateway == Some(gateway.into()))
+        );
     }
 
     proptest! {

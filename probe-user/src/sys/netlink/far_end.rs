@@ -3,14 +3,13 @@
 use std::io;
 
 use ipnet::IpNet;
-use netlink_packet_core::NLM_F_DUMP;
+use netlink_bindings::{rt_addr, rt_link};
 
-use super::{Decoded, Replies, attribute, decode, request, split};
+use super::Replies;
+use super::decode::interface_address;
 use crate::base::net::is_routable;
-use crate::base::tables::{Change, FarEnd};
+use crate::base::tables::FarEnd;
 
-const IFA_TARGET_NETNSID: u16 = 10;
-const IFLA_TARGET_NETNSID: u16 = 46;
 const MAX_ADDRESSES: usize = 8;
 
 /// Empty if the link or its namespace has gone.
@@ -27,12 +26,16 @@ pub fn addresses_at(end: FarEnd) -> io::Result<Vec<IpNet>> {
 
 /// `None` if the link or its namespace has gone.
 pub fn mtu_at(end: FarEnd) -> io::Result<Option<u32>> {
-    let header = [0, end.index.0, 0, 0].map(u32::to_ne_bytes);
-    let namespace = attribute(IFLA_TARGET_NETNSID, &end.namespace.to_ne_bytes());
-    let question = [header.as_flattened(), &namespace].concat();
-    match Replies::to(None, &request(libc::RTM_GETLINK, 0, &question))?.read() {
+    let mut request = rt_link::Request::new().op_getlink_do(&rt_link::Ifinfomsg {
+        ifi_index: end.index.0.cast_signed(),
+        ..Default::default()
+    });
+    request
+        .encode()
+        .push_target_netnsid(end.namespace.cast_signed());
+    match Replies::to(&request)?.read() {
         Err(error) if has_gone(&error) => Ok(None),
-        reply => Ok(reply?.and_then(|it| split::<16>(it.payload())?.1.number(libc::IFLA_MTU))),
+        reply => Ok(reply?.and_then(|(_, link)| link.get_mtu().ok())),
     }
 }
 
@@ -44,18 +47,17 @@ fn has_gone(error: &io::Error) -> bool {
 }
 
 fn read(end: FarEnd, family: u8, addresses: &mut Vec<IpNet>) -> io::Result<()> {
-    let namespace = attribute(IFA_TARGET_NETNSID, &end.namespace.to_ne_bytes());
-    let question = [
-        &[family, 0, 0, 0],
-        &end.index.0.to_ne_bytes(),
-        &namespace[..],
-    ]
-    .concat();
-    let mut replies =
-        Replies::to_filtered_dump(&request(libc::RTM_GETADDR, NLM_F_DUMP, &question))?;
-    while let Some(reply) = replies.read()? {
-        if let Decoded::Change(Change::Address(_, address)) =
-            decode(reply.message_type(), 0, reply.payload())
+    let mut request = rt_addr::Request::new().op_getaddr_dump(&rt_addr::Ifaddrmsg {
+        ifa_family: family,
+        ifa_index: end.index.0,
+        ..Default::default()
+    });
+    request
+        .encode()
+        .push_target_netnsid(&end.namespace.to_ne_bytes());
+    let mut replies = Replies::to_filtered_dump(&request)?;
+    while let Some((header, attributes)) = replies.read()? {
+        if let Some(address) = interface_address(&header, attributes)
             && is_routable(address.addr())
             && !addresses.contains(&address)
             && addresses.len() < MAX_ADDRESSES

@@ -1,25 +1,23 @@
 //! Links, addresses, routes, rules, neighbors and the FDB: one snapshot, and then notifications.
 
-mod attributes;
 mod decode;
 mod far_end;
 mod replies;
 mod rules;
+pub mod sock_diag;
 mod tunnels;
 
 use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use libc::{
-    AF_BRIDGE, AF_INET, AF_INET6, AF_UNSPEC, RTM_GETADDR, RTM_GETLINK, RTM_GETNEIGH, RTM_GETROUTE,
-};
-use netlink_packet_core::NLM_F_DUMP;
+use libc::{AF_BRIDGE, AF_INET, AF_INET6};
+use netlink_bindings::traits::NetlinkRequest;
+use netlink_bindings::{rt_addr, rt_link, rt_neigh, rt_route, rt_rule};
 use rustix::io::Errno;
 use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{RecvFlags, sockopt};
 
-pub use self::attributes::{Attributes, attribute, request, split, word};
 pub use self::decode::{Decoded, decode};
 pub use self::far_end::{addresses_at, mtu_at};
 pub use self::replies::Replies;
@@ -54,7 +52,7 @@ impl Netlink {
             | libc::RTMGRP_IPV6_ROUTE
             | libc::RTMGRP_IPV4_RULE
             | 1 << (libc::RTNLGRP_IPV6_RULE - 1);
-        let notifications = socket(None)?;
+        let notifications = socket(libc::NETLINK_ROUTE as u32)?;
         sockopt::set_socket_recv_buffer_size_force(&notifications, BACKLOG_BYTES)
             .or_else(|_| sockopt::set_socket_recv_buffer_size(&notifications, BACKLOG_BYTES))?;
         rustix::net::bind(&notifications, &SocketAddrNetlink::new(0, groups as u32))?;
@@ -75,9 +73,9 @@ impl Netlink {
             ) {
                 Ok((length, _)) => {
                     let mut datagram = &self.buffer[..length];
-                    while let Ok((message, rest)) = split_first(datagram) {
+                    while let Some((message, rest)) = split_first(datagram) {
                         datagram = rest;
-                        match decode(message.message_type(), message.flags(), message.payload()) {
+                        match decode(message.kind, message.flags, message.payload) {
                             Decoded::Change(change) => each(change),
                             Decoded::Partly(change) => {
                                 gaps.unclear = true;
@@ -112,7 +110,7 @@ impl Netlink {
 /// Whether `address` is at the far end of a veth, as those of this node's pods are.
 pub fn is_of_a_pod(address: std::net::IpAddr) -> bool {
     let mut far_ends = Vec::new();
-    let _ = dump((RTM_GETLINK, 16), AF_UNSPEC, |entry| {
+    let _ = dump_links(|entry| {
         if let Change::Link(_, link) = entry {
             far_ends.extend(link.far_end.filter(|_| far_ends.len() < MAX_POD_LINKS));
         }
@@ -126,25 +124,26 @@ pub fn is_of_a_pod(address: std::net::IpAddr) -> bool {
 /// Passes on each entry, but for the neighbors of devices that are no tunnels. Returns whether the
 /// kernel says that the tables changed meanwhile.
 pub fn read_tables(mut each: impl FnMut(Change)) -> io::Result<bool> {
-    const LINK: (u16, usize) = (RTM_GETLINK, 16);
-    const ADDRESS: (u16, usize) = (RTM_GETADDR, 8);
-    const ROUTE: (u16, usize) = (RTM_GETROUTE, 12);
-    const NEIGHBOR: (u16, usize) = (RTM_GETNEIGH, 12);
-
-    let (mut tunnels, mut interrupted) = (BTreeSet::new(), false);
-    for table in [LINK, ADDRESS, ROUTE] {
-        interrupted |= dump(table, AF_UNSPEC, |entry| {
-            if let Change::Link(index, link) = &entry
-                && matches!(link.kind, LinkKind::Vxlan(_))
-            {
-                tunnels.insert(*index);
-            }
-            each(entry);
-        })?;
-    }
+    let mut tunnels = BTreeSet::new();
+    let mut interrupted = dump_links(|entry| {
+        if let Change::Link(index, link) = &entry
+            && matches!(link.kind, LinkKind::Vxlan(_))
+        {
+            tunnels.insert(*index);
+        }
+        each(entry);
+    })?;
+    let addresses = rt_addr::Request::new().op_getaddr_dump(&Default::default());
+    interrupted |= dump(addresses, &mut each)?;
+    let routes = rt_route::Request::new().op_getroute_dump(&Default::default());
+    interrupted |= dump(routes, &mut each)?;
     for (family, ipv6) in [(AF_INET, false), (AF_INET6, true)] {
         let mut begin = Some(Change::RulesBegin { ipv6 });
-        let listed = dump((libc::RTM_GETRULE, 12), family, |entry| {
+        let rules = rt_rule::Request::new().op_getrule_dump(&rt_rule::FibRuleHdr {
+            family: family as u8,
+            ..Default::default()
+        });
+        let listed = dump(rules, |entry| {
             if matches!(&entry, Change::Rule(rule) if rule.ipv6 == ipv6) {
                 begin.take().into_iter().chain([entry]).for_each(&mut each);
             }
@@ -166,7 +165,11 @@ pub fn read_tables(mut each: impl FnMut(Change)) -> io::Result<bool> {
         return Ok(interrupted);
     }
     for family in [AF_INET, AF_INET6, AF_BRIDGE] {
-        interrupted |= dump(NEIGHBOR, family, |entry| {
+        let neighbors = rt_neigh::Request::new().op_getneigh_dump(&rt_neigh::Ndmsg {
+            ndm_family: family as u8,
+            ..Default::default()
+        });
+        interrupted |= dump(neighbors, |entry| {
             if entry
                 .neighbor_device()
                 .is_some_and(|it| tunnels.contains(&it))
@@ -178,17 +181,19 @@ pub fn read_tables(mut each: impl FnMut(Change)) -> io::Result<bool> {
     Ok(interrupted)
 }
 
-fn dump(
-    (kind, header): (u16, usize),
-    family: i32,
-    mut each: impl FnMut(Change),
-) -> io::Result<bool> {
-    let mut question = vec![0; header];
-    question[0] = family as u8;
-    let mut replies = Replies::to(None, &request(kind, NLM_F_DUMP, &question))?;
-    while let Some(reply) = replies.read()? {
+fn dump_links(each: impl FnMut(Change)) -> io::Result<bool> {
+    dump(
+        rt_link::Request::new().op_getlink_dump(&Default::default()),
+        each,
+    )
+}
+
+/// Returns whether the kernel says that the table changed meanwhile.
+fn dump(request: impl NetlinkRequest, mut each: impl FnMut(Change)) -> io::Result<bool> {
+    let mut replies = Replies::to(&request)?;
+    while let Some(reply) = replies.read_message()? {
         if let Decoded::Change(change) | Decoded::Partly(change) =
-            decode(reply.message_type(), 0, reply.payload())
+            decode(reply.kind, 0, reply.payload)
         {
             each(change);
         }
@@ -200,4 +205,13 @@ impl AsFd for Netlink {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.notifications.as_fd()
     }
+}
+
+/// One attribute as the kernel encodes it, for tests that must not rely on the bindings' numbers.
+#[cfg(test)]
+pub fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
+    let length = 4 + value.len() as u16;
+    let mut bytes = [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), value].concat();
+    bytes.resize(bytes.len().next_multiple_of(4), 0);
+    bytes
 }

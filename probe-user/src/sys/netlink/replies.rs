@@ -1,89 +1,148 @@
 //! One netlink request and its replies, whatever the protocol.
+//!
+//! netlink-socket2 0.3 is no faster for a dump of 200,000 routes, and cannot take this place. It hides
+//! that a dump was interrupted, reports every failure to open a socket as `EPERM`, has no timeout
+//! and no filtered dumps, and leaves WireGuard's keys in its buffer.
 
 use std::io;
+use std::marker::PhantomData;
+use std::num::NonZero;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::Duration;
 
-use netlink_packet_core::{
-    NLM_F_DUMP_INTR, NLM_F_MULTIPART, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
-};
+use libc::{NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_MULTI, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR};
+use netlink_bindings::builtin::Nlmsghdr;
+use netlink_bindings::nlctrl;
+use netlink_bindings::traits::{NetlinkRequest, Protocol};
+use netlink_bindings::utils::parse_i32;
 use rustix::net::sockopt::{self, Timeout};
-use rustix::net::{AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 
 /// The kernel fills a datagram of a dump up to 32 KiB.
 pub(super) const DATAGRAM: usize = 64 * 1024;
-/// The kernel answers within the call that reads, so only a fault of its own runs this out.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// The kernel answers within the call that reads, so only a kernel bug can cause this timeout.
+const TIMEOUT: Duration = Duration::from_secs(10);
 
-pub type Message<'a> = NetlinkBuffer<&'a [u8]>;
+pub(super) struct Message<'a> {
+    pub kind: u16,
+    pub flags: u16,
+    pub payload: &'a [u8],
+}
 
-/// Holds a socket of its own, so that the rest of an abandoned dump reaches nobody.
-pub struct Replies {
+/// The replies to a request of type `R`. Each request has its own socket, so that the rest of an
+/// abandoned dump is never taken for the answer to a later request.
+pub struct Replies<R> {
     socket: OwnedFd,
     datagram: Vec<u8>,
     unread: Range<usize>,
     is_done: bool,
     was_interrupted: bool,
+    request: PhantomData<R>,
 }
 
-/// `None` is the routing protocol.
-pub(super) fn socket(protocol: Option<Protocol>) -> io::Result<OwnedFd> {
-    let (family, kind) = (AddressFamily::NETLINK, SocketType::RAW);
+/// `protocol` is one of the `NETLINK_*` numbers.
+pub(super) fn socket(protocol: u32) -> io::Result<OwnedFd> {
     Ok(rustix::net::socket_with(
-        family,
-        kind,
+        AddressFamily::NETLINK,
+        SocketType::RAW,
         SocketFlags::CLOEXEC,
-        protocol,
+        NonZero::new(protocol).map(rustix::net::Protocol::from_raw),
     )?)
 }
 
-/// The first message of a datagram, and what follows it.
-pub(super) fn split_first(datagram: &[u8]) -> io::Result<(Message<'_>, &[u8])> {
-    let message = NetlinkBuffer::new_checked(datagram).map_err(io::Error::other)?;
-    let end = (message.length() as usize).next_multiple_of(4);
-    Ok((message, datagram.get(end..).unwrap_or_default()))
+/// The first message of a datagram, and what follows it. `None` if that message is cut short.
+pub(super) fn split_first(datagram: &[u8]) -> Option<(Message<'_>, &[u8])> {
+    let header = Nlmsghdr::new_from_array(*datagram.first_chunk()?);
+    let length = header.len as usize;
+    let message = Message {
+        kind: header.r#type,
+        flags: header.flags,
+        payload: datagram.get(Nlmsghdr::len()..length)?,
+    };
+    let rest = datagram.get(length.next_multiple_of(4)..);
+    Some((message, rest.unwrap_or_default()))
 }
 
-impl Replies {
-    pub fn to(protocol: Option<Protocol>, request: &[u8]) -> io::Result<Self> {
-        Self::on(socket(protocol)?, request)
+/// The number that the kernel has given to a family of generic netlink, such as WireGuard's.
+fn family_id(name: &[u8]) -> io::Result<u16> {
+    let mut request = nlctrl::Request::new().op_getfamily_do();
+    request.encode().push_family_name_bytes(name);
+    let mut replies = Replies::to(&request)?;
+    let family = replies.read()?.ok_or(io::ErrorKind::InvalidData)?;
+    Ok(family.get_family_id()?)
+}
+
+fn enable_dump_filters(socket: &OwnedFd) -> io::Result<()> {
+    let on: libc::c_int = 1;
+    // SAFETY: the value is an int of that length, which outlives the call.
+    let outcome = unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_NETLINK,
+            libc::NETLINK_GET_STRICT_CHK,
+            (&raw const on).cast(),
+            size_of_val(&on) as u32,
+        )
+    };
+    if outcome < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(())
+}
+
+impl<R: NetlinkRequest> Replies<R> {
+    pub fn to(request: &R) -> io::Result<Self> {
+        Self::send(request, request.flags(), |_| Ok(()))
     }
 
-    /// The kernel heeds the filters in a request for a dump only from a socket that asks it to.
-    pub(super) fn to_filtered_dump(request: &[u8]) -> io::Result<Self> {
-        let (socket, on) = (socket(None)?, 1 as libc::c_int);
-        let (value, length) = ((&raw const on).cast(), size_of_val(&on) as u32);
-        // SAFETY: the value is an int of that length, which outlives the call.
-        let outcome = unsafe {
-            libc::setsockopt(
-                socket.as_raw_fd(),
-                libc::SOL_NETLINK,
-                libc::NETLINK_GET_STRICT_CHK,
-                value,
-                length,
-            )
+    /// Asks only for the entry that the request's header names. For sock_diag, whose bindings have
+    /// only dumps.
+    pub fn to_lookup(request: &R) -> io::Result<Self> {
+        Self::send(request, request.flags() & !(NLM_F_DUMP as u16), |_| Ok(()))
+    }
+
+    /// The kernel ignores the filters in a dump request, unless the socket has enabled them.
+    pub(super) fn to_filtered_dump(request: &R) -> io::Result<Self> {
+        Self::send(request, request.flags(), enable_dump_filters)
+    }
+
+    fn send(request: &R, flags: u16, prepare: fn(&OwnedFd) -> io::Result<()>) -> io::Result<Self> {
+        let (protocol, kind) = match request.protocol() {
+            Protocol::Raw {
+                protonum,
+                request_type,
+            } => (protonum.into(), request_type),
+            Protocol::Generic(family) => (libc::NETLINK_GENERIC as u32, family_id(family)?),
         };
-        if outcome < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        Self::on(socket, request)
-    }
-
-    fn on(socket: OwnedFd, request: &[u8]) -> io::Result<Self> {
-        sockopt::set_socket_timeout(&socket, Timeout::Recv, Some(PATIENCE))?;
-        rustix::net::send(&socket, request, SendFlags::empty())?;
+        let header = Nlmsghdr {
+            len: (Nlmsghdr::len() + request.payload().len()) as u32,
+            r#type: kind,
+            flags: flags | NLM_F_REQUEST as u16,
+            ..Nlmsghdr::new()
+        };
+        let socket = socket(protocol)?;
+        prepare(&socket)?;
+        sockopt::set_socket_timeout(&socket, Timeout::Recv, Some(TIMEOUT))?;
+        let message = [header.as_slice(), request.payload()].concat();
+        rustix::net::send(&socket, &message, SendFlags::empty())?;
         Ok(Self {
             socket,
             datagram: vec![0; DATAGRAM],
             unread: 0..0,
             is_done: false,
             was_interrupted: false,
+            request: PhantomData,
         })
     }
 
     /// The next reply, `None` after the last, or the error with which the kernel refused.
-    pub fn read(&mut self) -> io::Result<Option<Message<'_>>> {
+    pub fn read(&mut self) -> io::Result<Option<R::ReplyType<'_>>> {
+        Ok(self.read_message()?.map(|it| R::decode_reply(it.payload)))
+    }
+
+    /// As [`Self::read`], without decoding.
+    pub(super) fn read_message(&mut self) -> io::Result<Option<Message<'_>>> {
         if self.is_done {
             return Ok(None);
         }
@@ -93,16 +152,17 @@ impl Replies {
             })?;
             self.unread = 0..length;
         }
-        let (message, rest) = split_first(&self.datagram[self.unread.clone()])?;
+        let (message, rest) = split_first(&self.datagram[self.unread.clone()])
+            .ok_or_else(|| io::Error::other("a netlink message is cut short"))?;
         self.unread.start = self.unread.end - rest.len();
-        self.was_interrupted |= message.flags() & NLM_F_DUMP_INTR != 0;
-        let is_verdict = matches!(message.message_type(), NLMSG_DONE | NLMSG_ERROR);
-        self.is_done = is_verdict || message.flags() & NLM_F_MULTIPART == 0;
-        if !is_verdict {
+        let flags = i32::from(message.flags);
+        self.was_interrupted |= flags & NLM_F_DUMP_INTR != 0;
+        let is_status = matches!(message.kind.into(), NLMSG_DONE | NLMSG_ERROR);
+        self.is_done = is_status || flags & NLM_F_MULTI == 0;
+        if !is_status {
             return Ok(Some(message));
         }
-        let code = message.payload().first_chunk().copied();
-        match code.map_or(0, i32::from_ne_bytes) {
+        match parse_i32(message.payload).unwrap_or(0) {
             0.. => Ok(None),
             code => Err(io::Error::from_raw_os_error(code.saturating_neg())),
         }
@@ -114,8 +174,8 @@ impl Replies {
     }
 }
 
-/// Some replies hold keys, as WireGuard's do.
-impl Drop for Replies {
+/// Wipes the buffer, because WireGuard's replies hold private keys.
+impl<R> Drop for Replies<R> {
     fn drop(&mut self) {
         self.datagram.fill(0);
         std::hint::black_box(&self.datagram);
@@ -124,37 +184,44 @@ impl Drop for Replies {
 
 #[cfg(test)]
 mod tests {
-    use netlink_packet_core::{NLM_F_DUMP, NLM_F_REQUEST};
+    use netlink_bindings::rt_link::{Ifinfomsg, Request};
     use proptest::prelude::*;
 
     use super::*;
 
-    fn ask_for_link(index: u32, flags: u16) -> Replies {
-        let mut request = [0; 32];
-        let mut message = NetlinkBuffer::new(&mut request);
-        message.set_length(32);
-        message.set_message_type(libc::RTM_GETLINK);
-        message.set_flags(NLM_F_REQUEST | flags);
-        message.payload_mut()[4..8].copy_from_slice(&index.to_ne_bytes());
-        Replies::to(None, &request).unwrap()
+    fn link(ifi_index: i32) -> Ifinfomsg {
+        Ifinfomsg {
+            ifi_index,
+            ..Ifinfomsg::new()
+        }
+    }
+
+    fn kinds_of_replies(request: impl NetlinkRequest) -> io::Result<Vec<u16>> {
+        let (mut replies, mut kinds) = (Replies::to(&request)?, Vec::new());
+        while let Some(reply) = replies.read_message()? {
+            kinds.push(reply.kind);
+        }
+        kinds.dedup();
+        Ok(kinds)
     }
 
     #[test]
     fn a_dump_and_a_single_reply_both_end() {
-        for mut replies in [ask_for_link(0, NLM_F_DUMP), ask_for_link(1, 0)] {
-            let mut kinds = Vec::new();
-            while let Some(reply) = replies.read().unwrap() {
-                kinds.push(reply.message_type());
-            }
-            kinds.dedup();
-            assert_eq!(kinds, [libc::RTM_NEWLINK]);
-        }
+        let dump = kinds_of_replies(Request::new().op_getlink_dump(&link(0)));
+        assert_eq!(dump.unwrap(), [libc::RTM_NEWLINK]);
+        let single = kinds_of_replies(Request::new().op_getlink_do(&link(1)));
+        assert_eq!(single.unwrap(), [libc::RTM_NEWLINK]);
     }
 
     #[test]
     fn a_refusal_is_the_kernels_error() {
-        let refusal = ask_for_link(0x7fff_fff0, 0).read().map(drop).unwrap_err();
-        assert_eq!(refusal.raw_os_error(), Some(libc::ENODEV));
+        let refusal = kinds_of_replies(Request::new().op_getlink_do(&link(0x7fff_fff0)));
+        assert_eq!(refusal.unwrap_err().raw_os_error(), Some(libc::ENODEV));
+    }
+
+    #[test]
+    fn a_generic_family_is_found_by_its_name() {
+        assert_eq!(family_id(b"nlctrl").unwrap(), libc::GENL_ID_CTRL as u16);
     }
 
     proptest! {
@@ -168,9 +235,9 @@ mod tests {
             let datagram = [&length.to_ne_bytes()[..], &tail].concat();
             let fits = (16..=datagram.len()).contains(&(length as usize));
             let split = split_first(&datagram);
-            prop_assert_eq!(split.is_ok(), fits);
-            if let Ok((message, rest)) = split {
-                prop_assert!(16 + message.payload().len() + rest.len() <= datagram.len());
+            prop_assert_eq!(split.is_some(), fits);
+            if let Some((message, rest)) = split {
+                prop_assert!(16 + message.payload.len() + rest.len() <= datagram.len());
             }
         }
     }

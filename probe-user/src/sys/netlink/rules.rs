@@ -1,75 +1,81 @@
-//! From the message about a policy rule to the rule.
+//! Decodes the kernel's messages about policy routing rules.
 
 use ipnet::IpNet;
+use netlink_bindings::rt_rule::{FibRuleAttrs, FrAct, OpGetruleDump};
+use netlink_bindings::traits::NetlinkRequest;
+use netlink_bindings::utils::IterableChunks;
 
-use super::attributes::{split, word};
 use crate::base::tables::{Rule, RuleAction};
 use crate::base::text::printable;
 
-// From `linux/fib_rules.h`.
-const DESTINATION: u16 = 1;
-const SOURCE: u16 = 2;
-const ENTRANCE: u16 = 3;
-const GOTO: u16 = 4;
-const PRIORITY: u16 = 6;
-const MARK: u16 = 10;
-const SUPPRESSED_LENGTH: u16 = 14;
-const TABLE: u16 = 15;
-const MARK_MASK: u16 = 16;
-/// Realms, the suppressed group, padding and the rule's author. Any other is a further condition.
-const NO_CONDITIONS: [u16; 4] = [11, 13, 18, 21];
+/// `FIB_RULE_INVERT`.
 const INVERTED: u32 = 2;
 
 pub fn rule(payload: &[u8]) -> Option<Rule> {
-    let (header, attributes) = split::<12>(payload)?;
-    let [
-        family,
-        to_length,
-        from_length,
-        service_type,
-        table,
-        _,
-        _,
-        action,
-        ..,
-    ] = header;
-    let ipv6 = match i32::from(family) {
+    let (header, attributes) = OpGetruleDump::decode_reply(payload);
+    let ipv6 = match i32::from(header.family) {
         libc::AF_INET => false,
         libc::AF_INET6 => true,
         _ => return None,
     };
-    let range = |kind, length| Some(IpNet::new(attributes.address(kind)?, length).ok()?.trunc());
-    let understood = [
-        DESTINATION,
-        SOURCE,
-        ENTRANCE,
-        GOTO,
-        PRIORITY,
-        MARK,
-        SUPPRESSED_LENGTH,
-        TABLE,
-        MARK_MASK,
-    ];
-    let is_condition = |(kind, _)| !understood.contains(&kind) && !NO_CONDITIONS.contains(&kind);
-    let mask = attributes.number(MARK_MASK);
+    let range = |address: Option<_>, length| Some(IpNet::new(address?, length).ok()?.trunc());
+    let mark = attributes.get_fwmark().unwrap_or(0);
+    // The bindings skip an attribute from a newer kernel, which is most likely a new condition.
+    let understood = attributes.flatten().filter(is_understood).count();
+    let has_other_conditions = IterableChunks::new(attributes.get_buf()).count() > understood;
     Some(Rule {
         ipv6,
-        priority: attributes.number(PRIORITY).unwrap_or(0),
-        from: range(SOURCE, from_length),
-        to: range(DESTINATION, to_length),
-        entrance: attributes.text(ENTRANCE).map(|name| printable(name, 64)),
-        mark: mask.map(|mask| attributes.number(MARK).unwrap_or(0) & mask),
-        is_narrow: service_type != 0 || attributes.iter().any(is_condition),
-        is_inverted: word(&header, 8)? & INVERTED != 0,
+        priority: attributes.get_priority().unwrap_or(0),
+        from: range(attributes.get_src().ok(), header.src_len),
+        to: range(attributes.get_dst().ok(), header.dst_len),
+        entrance: (attributes.get_iifname().ok()).map(|name| printable(name.to_bytes(), 64)),
+        mark: attributes.get_fwmask().ok().map(|mask| mark & mask),
+        is_narrow: header.tos != 0 || has_other_conditions,
+        is_inverted: header.flags & INVERTED != 0,
         // -1 stands for none.
-        suppresses: attributes
-            .number(SUPPRESSED_LENGTH)
-            .and_then(|it| it.try_into().ok()),
-        action: match action {
-            1 => RuleAction::Lookup(attributes.number(TABLE).unwrap_or(table.into())),
-            2 => RuleAction::Goto(attributes.number(GOTO)?),
-            6..=8 => RuleAction::Discard,
+        suppresses: (attributes.get_suppress_prefixlen().ok()).and_then(|it| it.try_into().ok()),
+        action: match FrAct::from_value(header.action.into()) {
+            Some(FrAct::ToTbl) => {
+                RuleAction::Lookup(attributes.get_table().unwrap_or(header.table.into()))
+            }
+            Some(FrAct::Goto) => RuleAction::Goto(attributes.get_goto().ok()?),
+            Some(FrAct::Blackhole | FrAct::Unreachable | FrAct::Prohibit) => RuleAction::Discard,
             _ => RuleAction::Nothing,
         },
     })
+}
+
+/// Whether [`Rule`] holds the attribute, or else it does not affect which packets match.
+fn is_understood(attribute: &FibRuleAttrs<'_>) -> bool {
+    use FibRuleAttrs::*;
+    matches!(
+        attribute,
+        Dst(_) | Src(_) | Iifname(_) | Fwmark(_) | Fwmask(_)
+    ) || matches!(
+        attribute,
+        Priority(_) | Goto(_) | Table(_) | SuppressPrefixlen(_)
+    ) || matches!(
+        attribute,
+        Flow(_) | SuppressIfgroup(_) | Pad(_) | Protocol(_)
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sys::netlink::attribute;
+
+    #[test]
+    fn a_condition_from_a_newer_kernel_makes_a_rule_narrow() {
+        const FRA_PRIORITY: u16 = 6;
+        let is_narrow = |kind| {
+            let mut header = [0; 12];
+            header[0] = libc::AF_INET as u8;
+            rule(&[&header[..], &attribute(kind, &[1; 4])].concat())
+                .unwrap()
+                .is_narrow
+        };
+        assert!(!is_narrow(FRA_PRIORITY));
+        assert!(is_narrow(900));
+    }
 }

@@ -3,15 +3,11 @@
 use std::fs::File;
 use std::io::{self, Read};
 
-use netlink_packet_core::NLM_F_DUMP;
+use netlink_bindings::rt_neigh;
 
-use crate::sys::netlink::{Replies, request, split};
+use crate::sys::netlink::Replies;
 
 const MAX_FILE: u64 = 64 * 1024;
-/// From `linux/neighbour.h`: the attribute that holds a `struct ndt_stats`, and the offset of
-/// `ndts_table_fulls` in the struct.
-const NDTA_STATS: u16 = 7;
-const TABLE_FULLS_AT: usize = 80;
 
 pub fn reverse_path_drops() -> io::Result<u64> {
     Ok(in_columns(&read("netstat")?, "TcpExt:", "IPReversePathFilter").unwrap_or(0))
@@ -28,13 +24,10 @@ pub fn udp_checksum_errors() -> io::Result<u64> {
 
 /// How often a full table has refused a neighbor. All namespaces share the tables.
 pub fn neighbor_table_overflows() -> io::Result<u64> {
-    let question = request(libc::RTM_GETNEIGHTBL, NLM_F_DUMP, &[0; 4]);
-    let (mut replies, mut sum) = (Replies::to(None, &question)?, 0_u64);
-    while let Some(reply) = replies.read()? {
-        let count = split::<4>(reply.payload()).and_then(|(_, attributes)| {
-            let bytes = attributes.get(NDTA_STATS)?.get(TABLE_FULLS_AT..)?;
-            Some(u64::from_ne_bytes(*bytes.first_chunk()?))
-        });
+    let request = rt_neigh::Request::new().op_getneightbl_dump(&Default::default());
+    let (mut replies, mut sum) = (Replies::to(&request)?, 0_u64);
+    while let Some((_, table)) = replies.read()? {
+        let count = table.get_stats().map(|it| it.table_fulls);
         sum = sum.saturating_add(count.unwrap_or(0));
     }
     Ok(sum)

@@ -5,23 +5,26 @@ mod diag;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::mem::offset_of;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use bytemuck::Pod;
-use netlink_packet_core::NlasIterator;
-use rustix::net::netlink::SOCK_DIAG;
+use netlink_bindings::inet_diag::{IterableReplyAttrs, Msg, TcpInfo, TcpState};
+use netlink_bindings::utils::find_attr;
 
-use self::diag::{INET_DIAG_INFO, PROBE_TIMER, Reply, TCP_LISTEN, TCP_SYN_SENT, TcpInfo};
+use self::diag::{INET_DIAG_INFO, PROBE_TIMER, PortDump};
 use crate::base::text::printable;
 use crate::checks::etcd::state::{Client, Connection, PEER_PORT, Progress, Sockets, Stall};
 use crate::sys::descriptors::Descriptor;
 use crate::sys::netlink::Replies;
+use crate::sys::netlink::sock_diag::{local_address, remote_address};
 use crate::sys::processes;
 
 /// Connections past this many are only counted.
 const MAX_CONNECTIONS: usize = 8192;
 
+/// Kernels only append to `struct tcp_info`. This much holds every field that is read here.
+const TCP_INFO_NEEDED: usize = offset_of!(TcpInfo, segs_out);
 /// One lost packet is normal. Two in a row, with backoff between them, mean a stall.
 const UNANSWERED_TRIES: u8 = 2;
 /// A receiver that is only slow reopens its window before this many zero-window probes.
@@ -35,10 +38,10 @@ const MAX_DESCRIPTORS: usize = 100_000;
 /// are connected to its peer port. Also returns the inode of each listener.
 pub fn survey(ports: &[u16]) -> io::Result<(Sockets, BTreeMap<SocketAddr, u32>)> {
     let peer_port = ports.contains(&PEER_PORT).then_some(PEER_PORT);
-    let mut replies = Replies::to(Some(SOCK_DIAG), &diag::request(ports, peer_port))?;
+    let mut replies = Replies::to(&PortDump::new(ports, peer_port))?;
     let mut dump = Dump::default();
-    while let Some(reply) = replies.read()? {
-        dump.add(reply.payload())?;
+    while let Some((socket, attributes)) = replies.read()? {
+        dump.add(&socket, attributes)?;
     }
     let mut inodes = std::mem::take(&mut dump.inodes);
     inodes.retain(|on, _| ports.contains(&on.port()));
@@ -80,33 +83,31 @@ struct Dump {
 }
 
 impl Dump {
-    fn add(&mut self, payload: &[u8]) -> io::Result<()> {
-        let reply: Reply = prefix(payload)?;
-        let source = reply.address(reply.id.source, reply.id.source_port);
-        if reply.state == TCP_LISTEN {
+    fn add(&mut self, reply: &Msg, attributes: IterableReplyAttrs<'_>) -> io::Result<()> {
+        let source = local_address(reply);
+        if reply.state == TcpState::Listen as u8 {
             self.listeners.insert(source);
             self.inodes.insert(source, reply.inode);
             self.backlogs
-                .extend((reply.receive_queue > 0).then_some((source, reply.receive_queue)));
+                .extend((reply.rqueue > 0).then_some((source, reply.rqueue)));
             return Ok(());
         }
         if self.connections.len() == MAX_CONNECTIONS {
             self.omitted += 1;
             return Ok(());
         }
-        let attributes = &payload[size_of::<Reply>()..];
-        let info = NlasIterator::new(attributes)
-            .map_while(Result::ok)
-            .find(|attribute| attribute.kind() == INET_DIAG_INFO);
-        let info: TcpInfo = prefix(info.as_ref().map_or(&[], |attribute| attribute.value()))?;
-        let endpoint = reply.address(reply.id.destination, reply.id.destination_port);
+        let info = find_attr(attributes.get_buf(), INET_DIAG_INFO)
+            .filter(|it| it.len() >= TCP_INFO_NEEDED)
+            .map(TcpInfo::new_from_zeroed)
+            .ok_or_else(|| io::Error::other("a sock_diag message is cut short"))?;
+        let endpoint = remote_address(reply);
         let connection = Connection {
-            id: bytemuck::cast(reply.id.cookie),
+            id: u64::from_ne_bytes(reply.sockid.cookie),
             inode: reply.inode,
             endpoint,
             is_local: endpoint.ip().is_loopback() || endpoint.ip() == source.ip(),
-            progress: progress(&reply, &info),
-            bytes_sent: info.bytes_acknowledged.saturating_sub(1),
+            progress: progress(reply, &info),
+            bytes_sent: info.bytes_acked.saturating_sub(1),
             bytes_received: info.bytes_received,
             client: None,
         };
@@ -136,18 +137,18 @@ impl Dump {
     }
 }
 
-fn progress(reply: &Reply, info: &TcpInfo) -> Progress {
+fn progress(reply: &Msg, info: &TcpInfo) -> Progress {
     let ago = |milliseconds: u32| Duration::from_millis(milliseconds.into());
-    if reply.state == TCP_SYN_SENT {
+    if reply.state == TcpState::SynSent as u8 {
         return Progress::Dialing {
             is_overdue: info.retransmits > 0 || info.backoff > 0,
         };
     }
-    let queued = reply.send_queue;
+    let queued = reply.wqueue;
     // TCP sends probes instead of retransmissions on an idle socket, and when packets cannot leave.
     let tries = info.retransmits.max(info.probes);
     if tries >= UNANSWERED_TRIES {
-        let silence = ago(info.last_ack_received_ms);
+        let silence = ago(info.last_ack_recv);
         Progress::Stalled(Stall::Unacknowledged {
             queued,
             tries,
@@ -156,24 +157,17 @@ fn progress(reply: &Reply, info: &TcpInfo) -> Progress {
     } else if reply.timer == PROBE_TIMER && info.backoff >= ZERO_WINDOW_PROBES {
         Progress::Stalled(Stall::Unread { queued })
     } else if info.bytes_received == 0
-        && info.bytes_acknowledged > 1
-        && ago(info.last_data_sent_ms) >= FIRST_ANSWER
+        && info.bytes_acked > 1
+        && ago(info.last_data_sent) >= FIRST_ANSWER
     {
         Progress::Stalled(Stall::Unanswered {
-            bytes: info.bytes_acknowledged - 1,
+            bytes: info.bytes_acked - 1,
         })
     } else {
         Progress::Open {
-            last_data: (info.bytes_received > 0).then(|| ago(info.last_data_received_ms)),
+            last_data: (info.bytes_received > 0).then(|| ago(info.last_data_recv)),
         }
     }
-}
-
-fn prefix<T: Pod>(bytes: &[u8]) -> io::Result<T> {
-    let bytes = bytes.get(..size_of::<T>());
-    bytes
-        .map(bytemuck::pod_read_unaligned)
-        .ok_or_else(|| io::Error::other("a sock_diag message is cut short"))
 }
 
 #[cfg(test)]

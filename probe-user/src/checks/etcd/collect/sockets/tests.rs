@@ -1,7 +1,7 @@
 use std::io::{Read, Write};
-use std::mem::offset_of;
 use std::net::{TcpListener, TcpStream};
 
+use netlink_bindings::traits::NetlinkRequest;
 use proptest::prelude::*;
 
 use super::*;
@@ -48,10 +48,10 @@ fn tcp_info_has_the_layout_that_libc_gives() {
     assert_eq!(
         [
             offset_of!(TcpInfo, backoff),
-            offset_of!(TcpInfo, last_data_received_ms),
+            offset_of!(TcpInfo, last_data_recv),
             offset_of!(TcpInfo, bytes_received),
-            offset_of!(TcpInfo, bytes_acknowledged),
-            offset_of!(TcpInfo, last_data_sent_ms),
+            offset_of!(TcpInfo, bytes_acked),
+            offset_of!(TcpInfo, last_data_sent),
         ],
         [
             offset_of!(libc::tcp_info, tcpi_backoff),
@@ -68,12 +68,13 @@ proptest! {
 
     #[test]
     fn a_message_is_read_or_refused_whatever_it_holds(
-        header in any::<[u8; size_of::<Reply>()]>(),
+        header in any::<[u8; Msg::len()]>(),
         info in prop::collection::vec(any::<u8>(), 0..300),
     ) {
         let attribute = [4 + info.len() as u16, INET_DIAG_INFO];
         let payload = [&header[..], bytemuck::bytes_of(&attribute), &info].concat();
-        let is_whole = header[1] == TCP_LISTEN || info.len() >= size_of::<TcpInfo>();
-        prop_assert_eq!(Dump::default().add(&payload).is_ok(), is_whole);
+        let is_whole = header[1] == TcpState::Listen as u8 || info.len() >= TCP_INFO_NEEDED;
+        let (socket, attributes) = PortDump::decode_reply(&payload);
+        prop_assert_eq!(Dump::default().add(&socket, attributes).is_ok(), is_whole);
     }
 }

@@ -11,7 +11,6 @@ use socket2::{Domain, Socket, Type};
 
 use super::{BaseChain, ParsedRule, effect_of_target, hook, too_many};
 use crate::checks::routing::state::{Effect, FirewallTable};
-use crate::sys::netlink::word;
 
 const GET_INFO: i32 = 64;
 const GET_ENTRIES: i32 = 65;
@@ -246,4 +245,9 @@ fn half(bytes: &[u8], at: usize) -> Option<usize> {
 
 fn text(bytes: &[u8]) -> &[u8] {
     bytes.split(|byte| *byte == 0).next().unwrap_or_default()
+}
+
+/// The 32-bit field at offset `at` of a kernel struct.
+fn word(bytes: &[u8], at: usize) -> Option<u32> {
+    Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?))
 }

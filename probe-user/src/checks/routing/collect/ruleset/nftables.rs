@@ -1,42 +1,36 @@
-//! The ruleset of nf_tables, which iptables-nft writes too. The numbers are those of
-//! `linux/netfilter/nf_tables.h`.
+//! Reads the ruleset of nf_tables, which iptables-nft writes too.
 
 use std::collections::HashMap;
+use std::ffi::CStr;
 use std::io;
 use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
-use netlink_packet_core::NLM_F_DUMP;
-use rustix::net::netlink::NETFILTER;
+use netlink_bindings::nftables::{
+    CmpOps, ExprOps, IterableChainAttrs, IterableExprCmpAttrs, IterableExprListAttrs, MetaKeys,
+    Nfgenmsg, PayloadBase, Request, VerdictCode,
+};
+use netlink_bindings::traits::NetlinkRequest;
+use netlink_bindings::utils::{ErrorContext, find_attr, parse_be_u32};
 
 use super::{
     BaseChain, MAX_CHAINS, MAX_RULES_IN_A_CHAIN, ParsedRule, SERVICES_CHAIN, SERVICES_TABLE,
     effect_of_target, hook, too_many,
 };
 use crate::checks::routing::state::{Effect, FirewallTable};
-use crate::sys::netlink::{Attributes, Replies, attribute, request, split};
+use crate::sys::netlink::Replies;
 
-const GET_CHAIN: u16 = 0x0a04;
-const GET_RULE: u16 = 0x0a07;
-const GET_GENERATION: u16 = 0x0a10;
 const FAMILIES: [(u8, &str); 3] = [(1, "inet"), (2, "ip"), (10, "ip6")];
-const DROP: i32 = 0;
-const JUMP: i32 = -3;
-const GOTO: i32 = -4;
+const DROP: u32 = VerdictCode::Drop as u32;
+const JUMP: u32 = VerdictCode::Jump as u32;
+const GOTO: u32 = VerdictCode::Goto as u32;
+/// Where an IPv4 header has its source address.
+const SOURCE_OFFSET: u32 = 12;
 
-mod chain {
-    pub const TABLE: u16 = 1;
-    pub const NAME: u16 = 3;
-    pub const HOOK: u16 = 4;
-    pub const POLICY: u16 = 5;
-    pub const COUNTERS: u16 = 8;
-}
-
-mod rule {
-    pub const TABLE: u16 = 1;
-    pub const CHAIN: u16 = 2;
-    pub const EXPRESSIONS: u16 = 4;
-}
+// From `linux/netfilter/nf_tables.h`.
+const NFTA_LOOKUP_DREG: u16 = 3;
+const NFT_REG_VERDICT: u32 = 0;
+const NFT_NAT_SNAT: u32 = 0;
 
 pub struct Chains {
     pub bases: Vec<BaseChain>,
@@ -45,21 +39,15 @@ pub struct Chains {
     others: HashMap<(String, String), Vec<String>>,
 }
 
-/// Calls `each` with the family and the attributes of every reply. A kernel without nf_tables has none.
-fn ask(
-    kind: u16,
-    flags: u16,
-    family: u8,
-    attributes: &[u8],
-    mut each: impl FnMut(u8, Attributes<'_>) -> io::Result<()>,
+/// Calls `each` with every reply. A kernel without nf_tables has none.
+fn ask<R: NetlinkRequest>(
+    request: &R,
+    mut each: impl FnMut(R::ReplyType<'_>) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut read = || {
-        let question = request(kind, flags, &[&[family, 0, 0, 0], attributes].concat());
-        let mut replies = Replies::to(Some(NETFILTER), &question)?;
+        let mut replies = Replies::to(request)?;
         while let Some(reply) = replies.read()? {
-            if let Some(([family, ..], attributes)) = split::<4>(reply.payload()) {
-                each(family, attributes)?;
-            }
+            each(reply)?;
         }
         match replies.was_interrupted() {
             true => Err(io::Error::new(
@@ -82,24 +70,19 @@ fn ask(
     }
 }
 
-fn number(attributes: Attributes<'_>, kind: u16) -> Option<u32> {
-    attributes.array(kind).map(u32::from_be_bytes)
-}
-
-fn name(attributes: Attributes<'_>, kind: u16) -> String {
-    String::from_utf8_lossy(attributes.text(kind).unwrap_or_default()).into()
-}
-
-fn packets(counter: Attributes<'_>) -> Option<u64> {
-    counter.array(2).map(u64::from_be_bytes)
+fn text(attribute: Result<&CStr, ErrorContext>) -> String {
+    attribute.unwrap_or_default().to_string_lossy().into()
 }
 
 pub fn generation() -> io::Result<Option<u32>> {
     let mut generation = None;
-    ask(GET_GENERATION, 0, 0, &[], |_, reply| {
-        generation = number(reply, 1);
-        Ok(())
-    })?;
+    ask(
+        &Request::new().op_getgen_do(&Nfgenmsg::new()),
+        |(_, reply)| {
+            generation = reply.get_id().ok();
+            Ok(())
+        },
+    )?;
     Ok(generation)
 }
 
@@ -111,8 +94,9 @@ impl Chains {
             others: HashMap::new(),
         };
         let mut kept = 0;
-        ask(GET_CHAIN, NLM_F_DUMP, 0, &[], |family, reply| {
-            kept += usize::from(chains.add(family, reply).is_some());
+        let request = Request::new().op_getchain_dump(&Nfgenmsg::new());
+        ask(&request, |(header, chain)| {
+            kept += usize::from(chains.add(header.nfgen_family, chain).is_some());
             if kept > 4 * MAX_CHAINS {
                 return Err(too_many(4 * MAX_CHAINS, "chains"));
             }
@@ -122,14 +106,14 @@ impl Chains {
     }
 
     /// `None` if it is not kept.
-    fn add(&mut self, family: u8, reply: Attributes<'_>) -> Option<()> {
+    fn add(&mut self, family: u8, chain: IterableChainAttrs<'_>) -> Option<()> {
         let family = FAMILIES.iter().find(|it| it.0 == family)?.1.to_owned();
-        let (table, name) = (name(reply, chain::TABLE), name(reply, chain::NAME));
+        let (table, name) = (text(chain.get_table()), text(chain.get_name()));
         self.has_services |= table == SERVICES_TABLE || name == SERVICES_CHAIN;
         if table == SERVICES_TABLE {
             return None;
         }
-        let Some(hook_number) = number(reply.nested(chain::HOOK), 1) else {
+        let Ok(hook_number) = chain.get_hook().and_then(|it| it.get_num()) else {
             // iptables has no verdict maps, and its `nat` has a chain for every Service.
             return (table != "nat")
                 .then(|| self.others.entry((family, table)).or_default().push(name));
@@ -142,26 +126,32 @@ impl Chains {
             },
             name,
             hook: hook(hook_number)?,
-            drops_by_policy: number(reply, chain::POLICY) == Some(DROP as u32),
-            policy_packets: packets(reply.nested(chain::COUNTERS)),
+            drops_by_policy: chain.get_policy() == Ok(DROP),
+            policy_packets: chain.get_counters().and_then(|it| it.get_packets()).ok(),
         });
         Some(())
     }
 
     pub fn rules(&self, table: &FirewallTable, chain: &str) -> io::Result<Vec<ParsedRule>> {
-        let text = |kind, text: &str| attribute(kind, format!("{text}\0").as_bytes());
-        let filter = [text(rule::TABLE, &table.name), text(rule::CHAIN, chain)].concat();
         let family = FAMILIES
             .iter()
             .find(|it| it.1 == table.family)
             .map_or(0, |it| it.0);
+        let mut request = Request::new().op_getrule_dump(&Nfgenmsg {
+            nfgen_family: family,
+            ..Nfgenmsg::new()
+        });
+        request
+            .encode()
+            .push_table_bytes(table.name.as_bytes())
+            .push_chain_bytes(chain.as_bytes());
         let mut others = self.others.get(&(table.family.clone(), table.name.clone()));
         let mut rules = Vec::new();
-        ask(GET_RULE, NLM_F_DUMP, family, &filter, |_, reply| {
+        ask(&request, |(_, reply)| {
             if rules.len() == MAX_RULES_IN_A_CHAIN {
                 return Err(too_many(MAX_RULES_IN_A_CHAIN, "rules in a chain"));
             }
-            let (mut rule, has_verdict_map) = parse(reply.nested(rule::EXPRESSIONS));
+            let (mut rule, has_verdict_map) = parse(reply.get_expressions().unwrap_or_default());
             rule.jumps.extend(
                 others
                     .take_if(|_| has_verdict_map)
@@ -177,54 +167,103 @@ impl Chains {
 }
 
 /// The rule, and whether it takes its verdict from a map.
-fn parse(expressions: Attributes<'_>) -> (ParsedRule, bool) {
+fn parse(expressions: IterableExprListAttrs<'_>) -> (ParsedRule, bool) {
     let (mut rule, mut has_verdict_map) = (ParsedRule::default(), false);
     // The length of the prefix, while the register holds the start of an IPv4 source.
     let mut source_bits = None;
-    for (_, expression) in expressions.iter() {
-        let (kind, data) = (
-            Attributes(expression).text(1),
-            Attributes(expression).nested(2),
-        );
+    for expression in expressions.get_elem() {
         let loaded = source_bits.take();
-        match kind.unwrap_or_default() {
-            b"immediate" => {
-                let verdict = data.nested(2).nested(2);
-                match number(verdict, 1).map(u32::cast_signed) {
-                    Some(DROP) => rule.effect = Some(Effect::Drop),
-                    Some(JUMP | GOTO) => rule.jumps.push(name(verdict, 2)),
+        match expression.get_data() {
+            Ok(ExprOps::Immediate(it)) => {
+                let verdict = it
+                    .get_data()
+                    .and_then(|it| it.get_verdict())
+                    .unwrap_or_default();
+                match verdict.get_code() {
+                    Ok(DROP) => rule.effect = Some(Effect::Drop),
+                    Ok(JUMP | GOTO) => rule.jumps.push(text(verdict.get_chain())),
                     _ => {}
                 }
             }
-            b"reject" => rule.effect = Some(Effect::Drop),
-            b"queue" => rule.effect = Some(Effect::Queue),
-            b"masq" => rule.effect = Some(Effect::Masquerade),
-            b"nat" if number(data, 1) == Some(0) => rule.effect = Some(Effect::Masquerade),
-            b"target" => rule.effect = data.text(1).and_then(effect_of_target).or(rule.effect),
-            b"counter" => rule.packets = packets(data),
-            b"match" => rule.tests_mark |= data.text(1) == Some(b"mark"),
-            b"meta" => rule.tests_mark |= number(data, 2) == Some(3),
-            b"lookup" => has_verdict_map |= number(data, 3) == Some(0),
-            b"payload" if (number(data, 2), number(data, 3)) == (Some(1), Some(12)) => {
-                source_bits = number(data, 4)
-                    .filter(|bytes| *bytes <= 4)
+            Ok(ExprOps::Nat(it)) if it.get_type() == Ok(NFT_NAT_SNAT) => {
+                rule.effect = Some(Effect::Masquerade)
+            }
+            Ok(ExprOps::Target(it)) => {
+                let target = it.get_name().unwrap_or_default();
+                rule.effect = effect_of_target(target.to_bytes()).or(rule.effect);
+            }
+            Ok(ExprOps::Counter(it)) => rule.packets = it.get_packets().ok(),
+            Ok(ExprOps::Match(it)) => rule.tests_mark |= it.get_name() == Ok(c"mark"),
+            Ok(ExprOps::Meta(it)) => rule.tests_mark |= it.get_key() == Ok(MetaKeys::Mark as u32),
+            Ok(ExprOps::Lookup(it)) => {
+                // `get_dreg` reads the wrong attribute in netlink-bindings 0.3.5.
+                let register = find_attr(it.get_buf(), NFTA_LOOKUP_DREG).and_then(parse_be_u32);
+                has_verdict_map |= register == Some(NFT_REG_VERDICT);
+            }
+            Ok(ExprOps::Payload(it))
+                if it.get_base() == Ok(PayloadBase::NetworkHeader as u32)
+                    && it.get_offset() == Ok(SOURCE_OFFSET) =>
+            {
+                source_bits = it
+                    .get_len()
+                    .ok()
+                    .filter(|it| *it <= 4)
                     .map(|bytes| bytes * 8);
             }
-            b"bitwise" => {
-                source_bits = loaded.and(number(data.nested(4), 1)).map(u32::leading_ones)
+            Ok(ExprOps::Bitwise(it)) => {
+                let mask = it.get_mask().and_then(|it| it.get_value()).ok();
+                let mask = mask
+                    .and_then(|it| it.try_into().ok())
+                    .map(u32::from_be_bytes);
+                source_bits = loaded.and(mask).map(u32::leading_ones);
             }
-            b"cmp" => rule.source = loaded.and_then(|bits| source(data, bits)).or(rule.source),
-            _ => {}
+            Ok(ExprOps::Cmp(it)) => {
+                rule.source = loaded.and_then(|bits| source(it, bits)).or(rule.source)
+            }
+            _ => match expression.get_name().unwrap_or_default().to_bytes() {
+                b"reject" => rule.effect = Some(Effect::Drop),
+                b"queue" => rule.effect = Some(Effect::Queue),
+                b"masq" => rule.effect = Some(Effect::Masquerade),
+                _ => {}
+            },
         }
     }
     (rule, has_verdict_map)
 }
 
-fn source(comparison: Attributes<'_>, bits: u32) -> Option<(ipnet::IpNet, bool)> {
-    let (value, mut octets) = (comparison.nested(3).get(1)?, [0; 4]);
+/// The range that the source address is compared with, and whether the comparison is negated.
+fn source(comparison: IterableExprCmpAttrs<'_>, bits: u32) -> Option<(ipnet::IpNet, bool)> {
+    let (value, mut octets) = (comparison.get_data().ok()?.get_value().ok()?, [0; 4]);
     octets.get_mut(..value.len())?.copy_from_slice(value);
     let range = Ipv4Net::new(Ipv4Addr::from(octets), bits as u8).ok()?;
-    // 0 is "equal", and 1 "not equal".
-    let operation = number(comparison, 2).filter(|it| *it <= 1)?;
-    Some((range.into(), operation == 1))
+    match CmpOps::from_value(comparison.get_op().ok()?.into())? {
+        CmpOps::Eq => Some((range.into(), false)),
+        CmpOps::Neq => Some((range.into(), true)),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use netlink_bindings::nftables::ExprListAttrs;
+
+    use super::*;
+    use crate::sys::netlink::attribute;
+
+    #[test]
+    fn only_a_lookup_into_the_verdict_register_is_a_verdict_map() {
+        const LIST_ELEM: u16 = 1;
+        const EXPR_NAME: u16 = 1;
+        const EXPR_DATA: u16 = 2;
+        let has_verdict_map = |register: u32| {
+            let data = attribute(NFTA_LOOKUP_DREG, &register.to_be_bytes());
+            let lookup = [
+                attribute(EXPR_NAME, b"lookup\0"),
+                attribute(EXPR_DATA, &data),
+            ];
+            parse(ExprListAttrs::new(&attribute(LIST_ELEM, &lookup.concat()))).1
+        };
+        assert!(has_verdict_map(NFT_REG_VERDICT));
+        assert!(!has_verdict_map(1));
+    }
 }

@@ -2,35 +2,31 @@
 
 use std::io;
 
+use netlink_bindings::rt_link::{IfStatsMsg, Request};
+
 use crate::base::net::Ifindex;
 use crate::checks::routing::delivery::{Directions, Volume};
-use crate::sys::netlink::{Replies, request, split};
+use crate::sys::netlink::Replies;
 
-const IFLA_STATS_LINK_64: u16 = 1;
+/// `IFLA_STATS_FILTER_BIT(IFLA_STATS_LINK_64)`.
+const LINK_COUNTERS: u32 = 1;
 
-/// Its packets since it was made. `None` if it has gone.
+/// The device's traffic since it was created. `None` if it no longer exists.
 pub fn counters_of(device: Ifindex) -> io::Result<Option<Directions<Volume>>> {
-    let wanted = 1_u32 << (IFLA_STATS_LINK_64 - 1);
-    let question = [0, device.0, wanted].map(u32::to_ne_bytes);
-    let mut replies = Replies::to(
-        None,
-        &request(libc::RTM_GETSTATS, 0, question.as_flattened()),
-    )?;
-    match replies.read() {
-        Err(error) if error.raw_os_error() == Some(libc::ENODEV) => Ok(None),
-        reply => Ok(reply?.and_then(|it| decode(it.payload()))),
-    }
-}
-
-fn decode(payload: &[u8]) -> Option<Directions<Volume>> {
-    let (_, attributes) = split::<12>(payload)?;
-    let start = attributes.get(IFLA_STATS_LINK_64)?.first_chunk::<32>()?;
-    let [packets_in, packets_out, bytes_in, bytes_out] = bytemuck::pod_read_unaligned(start);
+    let request = Request::new().op_getstats_do(&IfStatsMsg {
+        ifindex: device.0,
+        filter_mask: LINK_COUNTERS,
+        ..Default::default()
+    });
+    let counters = match Replies::to(&request)?.read() {
+        Err(error) if error.raw_os_error() == Some(libc::ENODEV) => None,
+        reply => reply?.and_then(|(_, attributes)| attributes.get_link_64().ok()),
+    };
     let volume = |packets, bytes| Volume { packets, bytes };
-    Some(Directions {
-        inbound: volume(packets_in, bytes_in),
-        outbound: volume(packets_out, bytes_out),
-    })
+    Ok(counters.map(|it| Directions {
+        inbound: volume(it.rx_packets, it.rx_bytes),
+        outbound: volume(it.tx_packets, it.tx_bytes),
+    }))
 }
 
 #[cfg(test)]
