@@ -3,9 +3,10 @@
 
 use std::path::Path;
 
+use serde::Deserialize;
+
 use super::folders::Folders;
-use super::settings::{MAX_DROP_INS, Stated, matching, read_text};
-use super::toml;
+use super::settings::{MAX_DROP_INS, Stated, absolute_folders, matching, read_toml};
 use crate::sys::root::{FileError, HostRoot};
 
 pub const USUAL_FILE: &str = "/etc/containerd/config.toml";
@@ -18,13 +19,39 @@ const PLUGINS: [&str; 3] = [
     "io.containerd.cri.v1.runtime",
 ];
 
-#[derive(Default)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct File {
     version: Option<usize>,
     imports: Vec<String>,
-    disables_cri: bool,
-    /// For each of `PLUGINS` that has any setting here.
-    sections: [Option<Stated>; 3],
+    disabled_plugins: Vec<String>,
+    plugins: Plugins,
+}
+
+/// The sections named in [`PLUGINS`].
+#[derive(Default, Deserialize)]
+struct Plugins {
+    #[serde(rename = "cri")]
+    version_1: Option<Section>,
+    #[serde(rename = "io.containerd.grpc.v1.cri")]
+    version_2: Option<Section>,
+    #[serde(rename = "io.containerd.cri.v1.runtime")]
+    version_3: Option<Section>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Section {
+    cni: Cni,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Cni {
+    conf_dir: String,
+    bin_dir: String,
+    bin_dirs: Vec<String>,
+    use_internal_loopback: bool,
 }
 
 pub struct Readings {
@@ -35,7 +62,7 @@ pub struct Readings {
 }
 
 pub fn read(root: &HostRoot, path: &Path) -> Readings {
-    let parsed = |path: &Path| File::parse(&read_text(root, path)?);
+    let parsed = |path: &Path| read_toml::<File>(root, path);
     let is_absent = path == Path::new(USUAL_FILE) && root.kind(path) == Err(FileError::Missing);
     let Some(main) = parsed(path).or_else(|| is_absent.then(File::default)) else {
         return Readings {
@@ -46,6 +73,7 @@ pub fn read(root: &HostRoot, path: &Path) -> Readings {
     let imported = |patterns: &[String]| {
         let files = patterns
             .iter()
+            .take(MAX_DROP_INS)
             .flat_map(|it| matching(root, &path.with_file_name(it)));
         Vec::from_iter(files.take(MAX_DROP_INS).filter_map(|it| parsed(&it)))
     };
@@ -74,15 +102,18 @@ pub fn read(root: &HostRoot, path: &Path) -> Readings {
     each.dedup();
     Readings {
         each,
-        starts_pods: !main.disables_cri,
+        starts_pods: !(main.disabled_plugins.iter()).any(|it| PLUGINS.contains(&it.as_str())),
     }
 }
 
 /// One plugin's name counts, and the last file that mentions it replaces its whole section.
 fn as_first_series(version: usize, main: &File, imports: &[File]) -> Stated {
     let files = [main].into_iter().chain(imports);
-    let mut sections = files.filter_map(|it| it.sections[usize::from(version == 2)].clone());
-    sections.next_back().unwrap_or_default()
+    let mut sections = files.filter_map(|it| it.sections()[usize::from(version == 2)]);
+    sections
+        .next_back()
+        .map(Section::stated)
+        .unwrap_or_default()
 }
 
 /// Older names are migrated, and each file overrides only what it sets.
@@ -90,34 +121,35 @@ fn as_second_series(version: usize, main: &File, imports: &[File]) -> Stated {
     let mut stated = Stated::default();
     for file in [main].into_iter().chain(imports) {
         let oldest = file.version.unwrap_or(version).clamp(1, 3) - 1;
-        for section in file.sections[oldest..].iter().flatten() {
-            stated.update(section.clone());
+        for section in file.sections()[oldest..].iter().flatten() {
+            stated.update(section.stated());
         }
     }
     stated
 }
 
 impl File {
-    fn parse(text: &str) -> Option<Self> {
-        let mut file = Self::default();
-        let is_valid = toml::values(text, |keys, value| {
-            // One more than the longest that matters, so that no longer one matches.
-            let keys: Vec<&str> = keys.iter().take(5).map(AsRef::as_ref).collect();
-            match keys[..] {
-                ["version"] => file.version = value.parse().ok(),
-                ["imports"] if file.imports.len() < MAX_DROP_INS => file.imports.push(value.into()),
-                ["disabled_plugins"] => file.disables_cri |= PLUGINS.contains(&value),
-                ["plugins", plugin, ref rest @ ..] => {
-                    if let Some(at) = PLUGINS.iter().position(|it| *it == plugin) {
-                        let section = file.sections[at].get_or_insert_default();
-                        if let ["cni", key] = rest {
-                            section.set(key, value);
-                        }
-                    }
-                }
-                _ => {}
-            }
-        });
-        is_valid.then_some(file)
+    /// Oldest first.
+    fn sections(&self) -> [Option<&Section>; 3] {
+        let Plugins {
+            version_1,
+            version_2,
+            version_3,
+        } = &self.plugins;
+        [version_1, version_2, version_3].map(Option::as_ref)
+    }
+}
+
+impl Section {
+    fn stated(&self) -> Stated {
+        let cni = &self.cni;
+        Stated {
+            folders: Folders {
+                config: absolute_folders([&cni.conf_dir]),
+                programs: absolute_folders([&cni.bin_dir].into_iter().chain(&cni.bin_dirs)),
+            },
+            network_name: None,
+            has_own_loopback: cni.use_internal_loopback,
+        }
     }
 }

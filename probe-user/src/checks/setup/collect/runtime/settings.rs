@@ -2,6 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
 use super::folders::Folders;
 use super::{containerd, toml};
 use crate::sys::processes::{Process, flag};
@@ -75,8 +78,7 @@ impl Settings {
             (programs, ["--cni-bin-dir", "--cni-plugin-dir"]),
         ] {
             if let Some(list) = flag(&arguments, &names) {
-                folders.clear();
-                list.split(',').for_each(|path| add_folder(folders, path));
+                *folders = absolute_folders(list.split(','));
             }
         }
         settings
@@ -109,18 +111,16 @@ impl Settings {
             .into_iter()
             .chain(drop_ins.into_iter().take(MAX_DROP_INS));
         let mut all = Stated::default();
-        for text in files.filter_map(|file| read_text(root, &file)) {
-            let mut stated = Stated::default();
-            let is_valid = toml::values(&text, |keys, value| {
-                if let [crio, network, key] = keys
-                    && (crio.as_ref(), network.as_ref()) == ("crio", "network")
-                {
-                    stated.set(key, value);
-                }
+        for file in files.filter_map(|file| read_toml::<CriOFile>(root, &file)) {
+            let network = file.crio.network;
+            all.update(Stated {
+                folders: Folders {
+                    config: absolute_folders([network.network_dir]),
+                    programs: absolute_folders(network.plugin_dirs),
+                },
+                network_name: network.cni_default_network,
+                has_own_loopback: false,
             });
-            if is_valid {
-                all.update(stated);
-            }
         }
         Self {
             folders: all.folders,
@@ -130,29 +130,43 @@ impl Settings {
     }
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CriOFile {
+    crio: CriOTable,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CriOTable {
+    network: CriONetwork,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CriONetwork {
+    network_dir: String,
+    plugin_dirs: Vec<String>,
+    cni_default_network: Option<String>,
+}
+
 pub(super) fn read_text(root: &HostRoot, file: &Path) -> Option<String> {
     Some(String::from_utf8_lossy(&root.read(file, MAX_SIZE).ok()?).into())
 }
 
+pub(super) fn read_toml<T: DeserializeOwned>(root: &HostRoot, file: &Path) -> Option<T> {
+    toml::parse(&read_text(root, file)?)
+}
+
 /// The CNI settings in one TOML table of containerd or CRI-O.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Default, PartialEq)]
 pub(super) struct Stated {
     pub folders: Folders,
-    network_name: Option<String>,
-    has_own_loopback: bool,
+    pub network_name: Option<String>,
+    pub has_own_loopback: bool,
 }
 
 impl Stated {
-    pub fn set(&mut self, key: &str, value: &str) {
-        match key {
-            "conf_dir" | "network_dir" => add_folder(&mut self.folders.config, value),
-            "bin_dir" | "bin_dirs" | "plugin_dirs" => add_folder(&mut self.folders.programs, value),
-            "cni_default_network" => self.network_name = Some(value.into()),
-            "use_internal_loopback" => self.has_own_loopback |= value == "true",
-            _ => {}
-        }
-    }
-
     /// Takes each setting that `later` has, and keeps the rest.
     pub fn update(&mut self, later: Self) {
         let Folders { config, programs } = later.folders;
@@ -167,10 +181,10 @@ impl Stated {
     }
 }
 
-fn add_folder(folders: &mut Vec<PathBuf>, path: &str) {
-    if path.starts_with('/') && folders.len() < MAX_FOLDERS {
-        folders.push(path.into());
-    }
+/// Leaves out empty and relative paths.
+pub(super) fn absolute_folders(paths: impl IntoIterator<Item: AsRef<str>>) -> Vec<PathBuf> {
+    let paths = paths.into_iter().map(|it| PathBuf::from(it.as_ref()));
+    paths.filter(|it| it.has_root()).take(MAX_FOLDERS).collect()
 }
 
 /// The files that match a path with at most one `*`, in its last part.
@@ -269,6 +283,22 @@ mod tests {
             Folders::default()
         );
         assert!(read(CONTAINERD, &[("config.toml", "disabled_plugins = ['cri']")]).starts_no_pods);
+    }
+
+    #[test]
+    fn every_form_of_a_table_is_read_alike() {
+        for text in [
+            "\u{feff}[plugins.cri.cni]\nconf_dir = '/a'",
+            "[plugins]\n'cri' . cni.conf_dir = \"\\u002fa\"",
+            "plugins = { other = 1, cri = { cni = { conf_dir = '''/a''' } } }",
+        ] {
+            let settings = read(CONTAINERD, &[("config.toml", text)]);
+            assert_eq!(
+                settings.folders,
+                folders(&["/a"], &["/opt/cni/bin"]),
+                "{text}"
+            );
+        }
     }
 
     #[test]

@@ -1,96 +1,91 @@
-//! The values of a TOML file, one by one.
+//! Parses the TOML files of containerd and CRI-O, within bounds.
 //!
-//! No tree is built: a few kilobytes of nested and dotted keys make one that overflows the stack.
+//! The `toml` crate builds a tree of the whole file. Left alone, 137 kB of dotted keys take 37 MB,
+//! and a few kilobytes of nested ones overflow the stack. So a file is measured first.
 
-use std::borrow::Cow;
+use serde::de::DeserializeOwned;
+use toml_parser::Source;
+use toml_parser::lexer::TokenKind;
 
-use toml_parser::parser::{Event, EventKind, RecursionGuard, parse_document};
-use toml_parser::{ParseError, Source};
+/// Keeps the tree at about 5 MB. containerd's default settings have under 3,000.
+const MAX_TOKENS: usize = 16_384;
+/// Of the tables and lists in one header or one assignment.
+const MAX_DEPTH: usize = 32;
 
-/// Of lists and inline tables, and of the parts of one key.
-const MAX_DEPTH: u32 = 32;
+/// `None` if `text` is not valid TOML, has a value of the wrong type, or is past the bounds.
+pub fn parse<T: DeserializeOwned>(text: &str) -> Option<T> {
+    is_within_bounds(text).then(|| ::toml::from_str(text).ok())?
+}
 
-/// Calls `each` with every value as text, and the keys that lead to it. The items of a list all
-/// have the keys of the list. Returns whether the file is valid; if not, the calls mean nothing.
-pub fn values(text: &str, mut each: impl FnMut(&[Cow<'_, str>], &str)) -> bool {
-    let source = Source::new(text);
-    let (mut syntax, mut encoding) = (None::<ParseError>, None::<ParseError>);
-    let mut keys: Vec<Cow<'_, str>> = Vec::new();
-    // How many of the keys belong to the last header, and to each inline table that is open.
-    let (mut header, mut inline) = (0, Vec::new());
-    let mut is_dotted = false;
-
-    let mut receive = |event: Event| match (event.kind(), source.get(event)) {
-        (EventKind::StdTableOpen | EventKind::ArrayTableOpen, _) => header = 0,
-        (EventKind::StdTableClose | EventKind::ArrayTableClose, _) => header = keys.len(),
-        (EventKind::InlineTableOpen, _) => inline.push(keys.len()),
-        (EventKind::InlineTableClose, _) => keys.truncate(inline.pop().unwrap_or(header)),
-        (EventKind::KeySep, _) => is_dotted = true,
-        (EventKind::SimpleKey, Some(raw)) => {
-            if !std::mem::take(&mut is_dotted) {
-                keys.truncate(inline.last().copied().unwrap_or(header));
+fn is_within_bounds(text: &str) -> bool {
+    // The depth just inside each bracket that is open.
+    let (mut open, mut depth) = (Vec::new(), 0);
+    Source::new(text).lex().enumerate().all(|(count, token)| {
+        match token.kind() {
+            TokenKind::Dot => depth += 1,
+            TokenKind::LeftCurlyBracket | TokenKind::LeftSquareBracket => {
+                depth += 1;
+                open.push(depth);
             }
-            raw.decode_key(keys.push_mut(Cow::Borrowed("")), &mut encoding);
+            TokenKind::RightCurlyBracket | TokenKind::RightSquareBracket => _ = open.pop(),
+            TokenKind::Comma => depth = open.last().copied().unwrap_or(0),
+            TokenKind::Newline if open.is_empty() => depth = 0,
+            _ => {}
         }
-        (EventKind::Scalar, Some(raw)) => {
-            let mut value = Cow::Borrowed("");
-            let _kind = raw.decode_scalar(&mut value, &mut encoding);
-            each(&keys, &value);
-        }
-        _ => {}
-    };
-    let mut guarded = RecursionGuard::new(&mut receive, MAX_DEPTH);
-    parse_document(&source.lex().into_vec(), &mut guarded, &mut syntax);
-    syntax.is_none() && encoding.is_none()
+        count < MAX_TOKENS && depth <= MAX_DEPTH
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
+    use ::toml::Table;
 
     use super::*;
 
-    fn listed(text: &str) -> Option<Vec<String>> {
-        let mut all = Vec::new();
-        values(text, |keys, value| {
-            all.push(format!("{}={value}", keys.join("/")))
-        })
-        .then_some(all)
+    fn is_read(text: &str) -> bool {
+        parse::<Table>(text).is_some()
+    }
+
+    fn nested(depth: usize) -> String {
+        let step = format!("{{{}a=", "a.".repeat(depth));
+        format!("a={}1{}", step.repeat(depth), "}".repeat(depth))
     }
 
     #[test]
-    fn every_form_of_a_table_gives_the_same_keys() {
+    fn invalid_too_deep_and_too_long_files_are_refused() {
+        let long = format!("a = [{}]", "1,".repeat(MAX_TOKENS));
+        let over_several_lines = nested(30).replace('=', "=\n").replacen('\n', "", 1);
         for text in [
-            "[a.\"b.c\"]\r\nd = '1' # e\r\nf = [\"2\",\n3]",
-            "[[a]]\n'b.c' . d = 1\n[a.'b.c']\nf = [2, 3]",
-            "a = { 'b.c' = { d = 1, e = {}, f = [[2], 3] } }",
+            "a = ",
+            "a = '",
+            "[a",
+            "a = 1\na = 2",
+            &nested(50),
+            &over_several_lines,
+            &long,
         ] {
-            let expected = ["a/b.c/d=1", "a/b.c/f=2", "a/b.c/f=3"];
-            assert_eq!(listed(text).unwrap(), expected, "{text}");
+            assert!(!is_read(text), "{text}");
         }
-        assert_eq!(listed("a = [{b = 1}, 2]").unwrap(), ["a/b=1", "a=2"]);
     }
 
     #[test]
-    fn invalid_and_too_deep_files_are_refused() {
-        let nested = |depth: usize| {
-            let process = format!("{{{}a=", "a.".repeat(depth));
-            format!("a={}1{}", process.repeat(depth), "}".repeat(depth))
-        };
-        for text in ["a = ", "a = '", "[a", &nested(50)] {
-            assert_eq!(listed(text), None, "{text}");
-        }
-        assert_eq!(listed(&nested(30)).unwrap().len(), 1);
+    fn the_deepest_file_within_the_bounds_fits_the_stack() {
+        let lists = (1..MAX_DEPTH).map(|depth| format!("[[{}]]\n", vec!["a"; depth].join(".")));
+        let assignment = format!("b = {}1{}", "{b=".repeat(MAX_DEPTH), "}".repeat(MAX_DEPTH));
+        assert!(is_read(&(String::from_iter(lists) + &assignment)));
     }
 
-    proptest! {
-        #![proptest_config(crate::base::seeded(512))]
-
-        #[test]
-        fn a_table_keeps_its_keys_whatever_came_before(noise in "[a1\\[\\]{}=.,'\"#\\\\ \n]{0,24}") {
-            if let Some(all) = listed(&format!("{noise}\n[x]\ny = 'z'")) {
-                prop_assert_eq!(all.last().unwrap(), "x/y=z");
-            }
-        }
+    #[test]
+    fn hundreds_of_mirrors_and_a_byte_order_mark_are_within_the_bounds() {
+        let mirror = |n| {
+            format!(
+                "[plugins.'io.containerd.grpc.v1.cri'.registry.mirrors.'{n}.example']\n  endpoint = ['https://{n}.example']\n"
+            )
+        };
+        let inline = format!("a = [{}]\n", "{b.c = 0.5},".repeat(100));
+        assert!(is_read(&format!(
+            "\u{feff}{inline}{}",
+            String::from_iter((0..500).map(mirror))
+        )));
     }
 }
