@@ -187,7 +187,8 @@ impl DiagnosisFlags {
     }
 }
 
-/// The folders between two commas, which may have colons between them, as in `PATH`.
+/// One comma-separated item of a flag. It may hold several folders, separated by colons as in
+/// `PATH`.
 type HostPaths = Vec<PathBuf>;
 
 fn host_paths(text: &str) -> Result<HostPaths, &'static str> {

@@ -34,7 +34,7 @@ pub struct Flags {
 #[derive(Serialize)]
 pub struct Examination {
     items: Vec<Item>,
-    /// Each query that the kernel's BTF answered.
+    /// The field offsets that were read from the kernel's BTF.
     offsets: BTreeMap<&'static str, u32>,
 }
 

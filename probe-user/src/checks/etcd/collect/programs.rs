@@ -1,4 +1,4 @@
-//! The programs that watch connections to etcd's ports.
+//! The kernel programs that watch connections to etcd's ports.
 
 use std::collections::HashMap;
 use std::net::{Ipv6Addr, SocketAddr};

@@ -152,7 +152,7 @@ fn fault(endpoint: &Endpoint, hold: Duration, now: Moment) -> Option<EndpointFau
         endpoint.stall.as_ref().map(EndpointFault::Stalled),
         closing.map(EndpointFault::Closing),
     ];
-    // Prefer a fault that has lasted for the hold. A shorter one counts only while it is recent.
+    // Prefer a fault that has lasted for the hold. A shorter fault counts only while it is recent.
     let mut candidates = candidates.into_iter().flatten();
     let lasting = candidates
         .clone()
@@ -160,7 +160,8 @@ fn fault(endpoint: &Endpoint, hold: Duration, now: Moment) -> Option<EndpointFau
     lasting.or_else(|| candidates.find(|fault| now.since(fault.seen().last) <= hold))
 }
 
-/// Clients of `localhost` try `::1` and 127.0.0.1 in turn, and etcd may listen on just one.
+/// Clients of `localhost` try `::1` and 127.0.0.1 in turn, and etcd may listen on only one of the
+/// two.
 fn is_other_localhost_in_use(etcd: &Etcd, address: SocketAddr) -> bool {
     let is_twin = |other: &SocketAddr| {
         other.ip().is_loopback()

@@ -182,7 +182,7 @@ pub struct Manifest {
     /// The listen addresses that no link of this host has.
     #[serde(default)]
     pub absent_addresses: BTreeSet<IpAddr>,
-    /// The files that its flags name, and that the host lacks.
+    /// The files that the manifest's flags name, but that are missing on the host.
     #[serde(default, serialize_with = "crate::base::text::lossy")]
     pub missing_files: Vec<PathBuf>,
     #[serde(default)]

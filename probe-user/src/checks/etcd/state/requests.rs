@@ -1,4 +1,4 @@
-//! Tells a connection whose requests go unanswered from an idle one.
+//! Tells a connection with unanswered requests from an idle connection.
 
 use std::time::Duration;
 

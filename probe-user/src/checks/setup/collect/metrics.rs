@@ -189,7 +189,7 @@ fn label(name: &str) -> String {
     name.chars().take(MAX_LABEL).map(plain).collect()
 }
 
-/// Whether `labels` are among the first `limit` that were seen.
+/// Remembers up to `limit` sets of labels. Returns whether `labels` are among them.
 fn admit<T: Clone + Eq + Hash>(seen: &mut HashSet<T>, labels: &T, limit: usize) -> bool {
     seen.contains(labels) || (seen.len() < limit && seen.insert(labels.clone()))
 }

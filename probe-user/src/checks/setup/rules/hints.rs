@@ -114,7 +114,7 @@ fn is_subnet_file_at_fault(setup: &Setup, failure: &Failure, path: &str) -> bool
         let start = setup.pods.last_start.as_ref();
         !fault.state.needs_proof && start.is_none_or(|it| it.time.first < fault.since)
     });
-    // Behind Multus, a pod may ask for a flannel that the node's other pods do not use.
+    // Behind Multus, a pod may ask for a flannel network that the node's other pods do not use.
     let is_own_network = network.map_or(failure.plugin == "flannel", Network::uses_flannel);
     is_own_network && (could_not_open || is_unusable)
 }

@@ -1,4 +1,4 @@
-//! How a call failed, and which of its failed syscalls explain that.
+//! How a call failed, and which of its failed syscalls explain the failure.
 
 use std::collections::HashSet;
 

@@ -1,4 +1,4 @@
-//! What the node has in place for starting pods, whether or not one is being started.
+//! What the node has installed for starting pods, whether or not a pod is starting.
 
 use std::fmt;
 use std::net::IpAddr;

@@ -72,7 +72,6 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// A call that has ended stays readable until [`Calls::release`].
     fn apply_record(&mut self, record: &Record) -> Option<Change> {
         let change = self.calls.apply(record)?;
         let call = self

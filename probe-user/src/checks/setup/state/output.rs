@@ -1,4 +1,4 @@
-//! What a plugin prints for the runtime, and the error message in it.
+//! Buffers what a plugin prints for the runtime, and extracts the error message.
 
 use serde::Deserialize;
 use serde_json::Value;

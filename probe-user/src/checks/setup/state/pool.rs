@@ -176,7 +176,7 @@ impl Pool {
         self.ranges.iter().any(|range| range.offers(address))
     }
 
-    /// Whether host-local means this pool when it names `range`.
+    /// Whether `range`, from host-local's error, is one of this pool's ranges.
     pub fn has_range(&self, range: &AddressRange) -> bool {
         let is_same = |own: &AddressRange| (own.first, own.last) == (range.first, range.last);
         self.ranges.iter().any(is_same)

@@ -1,4 +1,4 @@
-//! One reading of the node's processes and files, and what follows from it.
+//! One reading of the node's processes and files, and the [`Installation`] derived from it.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::base::clock::Moment;
 
-/// A kubelet that has ended still counts for this long. systemd restarts one after 10 s.
+/// A kubelet that has ended still counts for this long. systemd restarts a kubelet after 10 s.
 const KUBELET_RESTART: Duration = Duration::from_secs(90);
 const FILES_NOT_VISIBLE: &str = "the kubelet has CNI files that are not visible here; mount the host's / with the mounts below it, and name it with --host-root";
 

@@ -69,7 +69,7 @@ fn allocations(root: &HostRoot, held: &BTreeSet<IpAddr>) -> Option<AgentPool> {
     })
 }
 
-/// Cilium routes the node's range via an address of that range which the host holds.
+/// Cilium routes the node's range through a gateway address in that range, held by the host.
 fn node_range(tables: &Tables, held: &BTreeSet<IpAddr>) -> Option<AgentPool> {
     let is_own = |route: &Route| {
         let router = route
