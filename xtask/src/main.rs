@@ -26,7 +26,7 @@ use clap::Parser;
 enum Chore {
     /// Watch netvitals find three faults in a cluster of network namespaces
     Demo(demo::Options),
-    /// Run every lint and test, after installing what they need
+    /// Run the lints and the tests of CI, after installing what they need
     Test(test::Options),
     /// Start a Kubernetes cluster with real kubelets and the chart on it, or run its tests
     Cluster(cluster::Options),
@@ -38,7 +38,7 @@ enum Chore {
     },
     /// Make the binaries, packages, image, chart and kubectl plugin in target/dist
     Dist(dist::Options),
-    /// Check what must hold before a release, and takes too long for CI
+    /// Run all the other tests, which take hours, and check the files of a release
     Release(release::Options),
     /// Run the end-to-end tests on Debian's 5.10, 6.1 and 6.12 kernels and on arm64, in QEMU
     Vm(vm::Options),

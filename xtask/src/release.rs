@@ -1,62 +1,121 @@
-//! `cargo xtask release`: what takes too long for CI, and must hold before a release.
+//! `cargo xtask release`: the third tier. Every test that CI leaves out, and the files of a release.
 
-use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
+use std::time::Instant;
+use std::{fs, thread};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
+use crate::architecture::Architecture;
 use crate::dist::{self, image};
 use crate::shell::{Run, cargo, workspace};
-use crate::{cluster, test, tools};
+use crate::test::{self, Counts, Programs, Suite, conclude, step};
+use crate::vm::{self, Guest};
+use crate::{cluster, root};
 
-const LAST_RELEASE: &str = "3e3e735";
+const LAST_RELEASE: &str = "587f2a5";
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Run only these
     parts: Vec<Part>,
+    /// Run only the tests whose names hold this word; may be repeated
+    #[arg(long, value_name = "WORD", requires = "parts")]
+    only: Vec<String>,
+    /// Test this statically linked program rather than a fresh release build
+    #[arg(long, value_name = "PATH")]
+    binary: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
     /// Make the files of a release, and verify their checksums
     Files,
-    /// Install the last commit with `cargo install --git`, and from its packaged crates
-    Source,
+    /// The long tests in the lab: other pod networks, and more variants of CI's tests
+    Lab,
+    /// With real kubelets: the chart's switches and restarts, and the move to a static pod
+    Cluster,
     /// Upgrade a cluster with real kubelets from the last release
     Upgrade,
-    /// Move a control plane's probe to a static pod, and take its etcd away
-    StaticPod,
-    /// Restart the chart's pods in an outage, and turn each of its switches on, off and back
-    Defaults,
+    /// Install the last commit with `cargo install --git`, and from its packaged crates
+    Source,
+    /// What 5,000 Nodes and a large ipcache cost the daemon
+    Measurements,
+    /// In QEMU: the tests that need a kernel of their own, IPIP, WireGuard, Geneve or Open vSwitch
+    Guests,
+    /// In QEMU: what depends on the kernel's version, again on each of four kernels
+    Kernels,
 }
 
-pub fn run(Options { parts }: Options) -> Result<()> {
-    let parts = match parts.is_empty() {
+pub fn run(options: Options) -> Result<()> {
+    let parts = match options.parts.is_empty() {
         true => Part::value_variants(),
-        false => &parts,
+        false => &options.parts,
     };
-    parts.iter().try_for_each(|part| match part {
-        Part::Files => check_files(),
-        Part::Source => {
-            tools::lab()?;
-            test::run_ignored("--test=e2e", "deploy::source::")
+    let (started, mut counts) = (Instant::now(), Counts::default());
+    let outcomes = Vec::from_iter(parts.iter().map(|part| {
+        let name = part.to_possible_value().expect("no part is hidden");
+        step(name.get_name(), || options.run_part(*part, &mut counts))
+    }));
+    conclude(started, &counts, outcomes)?;
+    ensure!(
+        options.only.is_empty() || counts.passed > 0,
+        "no test of these parts has such a name; see `cargo xtask test --list`"
+    );
+    Ok(())
+}
+
+impl Options {
+    fn run_part(&self, part: Part, counts: &mut Counts) -> Result<()> {
+        match part {
+            Part::Files => check_files(),
+            Part::Lab => self.test_here(Suite::LongLab, counts),
+            Part::Source => self.test_here(Suite::Source, counts),
+            Part::Cluster => {
+                cluster::prepare()?;
+                self.test_here(Suite::LongKubelets, counts)
+            }
+            Part::Upgrade => {
+                cluster::prepare()?;
+                pack_last_release()?;
+                self.test_here(Suite::Upgrade, counts)
+            }
+            Part::Measurements => {
+                cluster::prepare()?;
+                self.test_here(Suite::Measurements, counts)
+            }
+            Part::Guests => {
+                let names = Programs::build()?.select(Suite::LongGuests, &self.only)?;
+                let cores = thread::available_parallelism()?.get();
+                self.test_in(&Guest::sharing(&names, cores), counts)
+            }
+            Part::Kernels if self.only.is_empty() => self.test_in(&Guest::matrix(), counts),
+            Part::Kernels => self.test_in(&Guest::on_each_kernel(&self.only), counts),
         }
-        Part::Upgrade => {
-            pack_last_release()?;
-            cluster::prepare()?;
-            test::run_ignored(test::CLUSTER_TESTS, "upgrade::")
-        }
-        Part::StaticPod => {
-            cluster::prepare()?;
-            test::run_ignored(test::CLUSTER_TESTS, "moves_to_a_static_pod")
-        }
-        Part::Defaults => {
-            cluster::prepare()?;
-            test::run_ignored(test::CLUSTER_TESTS, "defaults::")
-        }
-    })
+    }
+
+    fn test_here(&self, suite: Suite, counts: &mut Counts) -> Result<()> {
+        root::request("to make network namespaces and load kernel programs")?;
+        test::install_for_lab()?;
+        let programs = Programs::build()?;
+        let names = programs.select(suite, &self.only)?;
+        programs.run(suite, &names, &self.binary()?, counts)
+    }
+
+    fn test_in(&self, guests: &[Guest], counts: &mut Counts) -> Result<()> {
+        let binary_for = |architecture| match architecture {
+            Architecture::Amd64 => self.binary(),
+            Architecture::Arm64 => dist::build_for_arm64(),
+        };
+        vm::prepare_and_test(guests, binary_for, counts)
+    }
+
+    /// Packs the program under test into target/dist, and returns its path there.
+    fn binary(&self) -> Result<PathBuf> {
+        self.binary.as_deref().map_or_else(dist::build, dist::pack)
+    }
 }
 
 fn check_files() -> Result<()> {
@@ -69,15 +128,20 @@ fn check_files() -> Result<()> {
 
 /// Puts its tree in target/released, with its image as `image.tar`.
 fn pack_last_release() -> Result<()> {
-    let (folder, archive) = (workspace().join("target/released"), "tree.tar");
+    let folder = workspace().join("target/released");
+    let archive = format!("{LAST_RELEASE}.tar");
+    // Files keep their commit's time, so cargo would take an earlier release's build for fresh.
+    if folder.exists() && !folder.join(&archive).exists() {
+        fs::remove_dir_all(&folder)?;
+    }
     fs::create_dir_all(&folder)?;
     Command::new("git")
         .args(["archive", LAST_RELEASE, "--output"])
-        .arg(folder.join(archive))
+        .arg(folder.join(&archive))
         .current_dir(workspace())
         .run()?;
     Command::new("tar")
-        .args(["-xf", archive])
+        .args(["-xf", &archive])
         .current_dir(&folder)
         .run()?;
     cargo()

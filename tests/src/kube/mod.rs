@@ -3,6 +3,9 @@
 //!
 //! Each node is a set of namespaces whose files lie in memory. kubectl and helm run on the router
 //! between them, which has no route out. It all vanishes with the process that made it.
+//!
+//! To keep off the real machine, /sys and all of /proc/sys but `net` are read-only. The sysctls that
+//! a kubelet insists on are plain files, and kube-proxy leaves conntrack's limits alone.
 
 mod node;
 

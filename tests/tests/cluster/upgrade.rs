@@ -14,6 +14,10 @@ use crate::setup::CONDITION;
 /// Longer than a new daemon leaves a condition alone: twice the hold, and 5 s.
 const AFTERWARDS: Duration = Duration::from_secs(40);
 
+fn version(probe: &Probe) -> String {
+    Process::spawn(&mut probe.command(&["--version"])).output()
+}
+
 #[test]
 #[ignore = "runs in `cargo xtask release`"]
 fn an_upgrade_that_reuses_the_released_values_keeps_a_condition_and_its_taint() {
@@ -26,8 +30,7 @@ fn an_upgrade_that_reuses_the_released_values_keeps_a_condition_and_its_taint() 
     cluster.roll_out("target/released/deploy/chart", &[settings]);
     let probe = Probe::on(cluster, node);
     probe.expect_taint(CONDITION, "SubnetFileMissing");
-    let has_fleet = || probe.exec(&["fleet", "--help"]).succeeded();
-    assert!(!has_fleet(), "this is not the released program");
+    let released = version(&probe);
 
     let mut watch = cluster.client("kubectl");
     let watch = Process::spawn(watch.args(["get", "node", node.name(), "--watch", "-o=json"]));
@@ -35,23 +38,27 @@ fn an_upgrade_that_reuses_the_released_values_keeps_a_condition_and_its_taint() 
     let flags = ["--reuse-values", "--set=image.tag="].map(String::from);
     cluster.roll_out("deploy/chart", &flags);
     let probe = Probe::on(cluster, node);
-    assert!(has_fleet(), "the program was not replaced");
+    let upgraded = version(&probe);
+    assert!(
+        upgraded.contains(env!("CARGO_PKG_VERSION")) && upgraded != released,
+        "{released} became {upgraded}"
+    );
     probe.wait_for_finding(Check::Setup, Cause::SubnetFileMissing, State::Failed);
     thread::sleep(AFTERWARDS);
 
     assert!(watch.is_running(), "{}", watch.stderr());
     let output = watch.stdout();
-    // The last may be cut short.
-    let versions = serde_json::Deserializer::from_str(&output).into_iter::<Value>();
-    let versions = Vec::from_iter(versions.map_while(Result::ok));
-    assert!(!versions.is_empty(), "{output}");
-    for version in versions {
+    // Each state of the Node that the watch saw. The last may be cut short.
+    let states = serde_json::Deserializer::from_str(&output).into_iter::<Value>();
+    let states = Vec::from_iter(states.map_while(Result::ok));
+    assert!(!states.is_empty(), "{output}");
+    for state in states {
         let is_true = |it: &Value| it["type"] == CONDITION && it["status"] == "True";
         let is_ours = |it: &Value| it["key"] == "netvitals/failed";
         assert!(
-            items(&version["status"]["conditions"]).any(is_true)
-                && items(&version["spec"]["taints"]).any(is_ours),
-            "{version:#}"
+            items(&state["status"]["conditions"]).any(is_true)
+                && items(&state["spec"]["taints"]).any(is_ours),
+            "{state:#}"
         );
     }
 

@@ -2,8 +2,8 @@
 
 /// Makes a test of the function `$test` for each `Layout` named, on a lab of three nodes.
 ///
-/// CI has no time for those after `long:`. Those after `guest:` need kernel modules that this
-/// machine may lack, and that a test must not load into it.
+/// CI runs the first ones. `cargo xtask release` runs those after `long:`, and in a VM those after
+/// `guest:`, which need kernel modules that a test must not load into this machine.
 macro_rules! on_layouts {
     ($test:ident: $($layout:ident),* $(; long: $($long:ident),+)? $(; guest: $($guest:ident),+)?) => {
         #[allow(non_snake_case)]

@@ -2,7 +2,6 @@
 
 mod images;
 
-use std::path::PathBuf;
 use std::thread;
 use std::time::Instant;
 
@@ -38,8 +37,11 @@ enum Task {
 
 pub fn run(options: Options) -> Result<()> {
     match &options.task {
-        Some(Task::Test { words }) => test::run_on_cluster(&prepare()?, words),
-        None => root::in_lab(prepare, || serve(&options)),
+        Some(Task::Test { words }) => test::run_on_cluster(words),
+        None => root::in_lab(
+            || prepare().and_then(|()| dist::build()),
+            || serve(&options),
+        ),
     }
 }
 
@@ -49,7 +51,8 @@ pub fn install() -> Result<()> {
     images::pack()
 }
 
-pub fn prepare() -> Result<PathBuf> {
+/// Everything that a cluster needs but netvitals.
+pub fn prepare() -> Result<()> {
     root::request("to make namespaces and run kubelets in them")?;
     tools::kubernetes()?;
     ensure!(
@@ -57,8 +60,7 @@ pub fn prepare() -> Result<PathBuf> {
         "Kubernetes is missing; put micromamba on PATH to have it installed, or else these: {}",
         tools::KUBERNETES_PROGRAMS.join(" ")
     );
-    install()?;
-    dist::build()
+    install()
 }
 
 fn serve(options: &Options) -> Result<()> {

@@ -1,4 +1,17 @@
 //! `cargo xtask soak`: one daemon lives through a long, seeded run of faults and repairs.
+//!
+//! The daemon has a hold of 3 s, and watches one of five nodes that have traffic, pod churn and an
+//! etcd client. One fault in three comes with a second, on the way to another peer. The run fails if:
+//!
+//! - a fault is missed, or its finding closes before the repair;
+//! - `routing` reads `ok` once pods have been cut off for the hold and 5 s;
+//! - a check does not return to `ok`;
+//! - any other finding opens, except a missing entry while a repair rewrites the tables;
+//! - from the second quarter to the last, descriptors grow, or memory grows by over 512 KiB.
+//!
+//! It leaves out the two full tables, `subnet_conflict`, `local_rule_missing`,
+//! `bridge_netfilter_off`, `runtime_down`, `network_not_ready`, `cni_wrong_network`, and the causes
+//! of `etcd` other than failed connects. Those have tests of their own.
 
 mod cluster;
 mod faults;

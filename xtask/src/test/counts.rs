@@ -3,8 +3,11 @@
 use std::fmt;
 use std::io::{self, BufRead, BufReader, Read};
 use std::ops::AddAssign;
+use std::process::{Command, Stdio};
 
-/// Of each panic: its place, and the start of its message.
+use anyhow::{Context, Result, ensure};
+
+/// How much is kept of each panic: its place, and the start of its message.
 const LINES_PER_PANIC: usize = 14;
 const MAX_PANIC_LINES: usize = 20 * LINES_PER_PANIC;
 
@@ -17,6 +20,16 @@ pub struct Counts {
 }
 
 impl Counts {
+    /// Runs a program of tests, prints its output, and adds its tests to these counts.
+    pub fn run(&mut self, tests: &mut Command) -> Result<()> {
+        let child = tests.stdout(Stdio::piped()).spawn();
+        let mut child = child.context("cannot start the tests")?;
+        *self += Self::relay(child.stdout.take().expect("stdout is piped"), "", |_| ())?;
+        let status = child.wait()?;
+        ensure!(status.success(), "the tests ended with {status}");
+        Ok(())
+    }
+
     /// Prints each line of `output` after `prefix`, shows it to `watch`, and counts the tests.
     pub fn relay(output: impl Read, prefix: &str, mut watch: impl FnMut(&str)) -> io::Result<Self> {
         let (mut total, mut lines_to_keep) = (Self::default(), 0);

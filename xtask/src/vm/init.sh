@@ -15,7 +15,9 @@ echo "guest: Linux $(uname -r)"
 # With its usual timeouts, etcd cannot meet its own deadlines on an emulated CPU.
 e2e --list | sed -n 's/: test$//p' | grep -E -f /filter | grep -v real_etcd >/chosen || true
 failed=
-[ -s /chosen ] || { echo "guest: no test has such a name" && failed=1; }
+while read -r pattern; do
+    grep -qE -- "$pattern" /chosen || { echo "guest: no test matches $pattern" && failed=1; }
+done </filter
 
 # Runs the chosen tests that match $1 and not $2. The rest are arguments for the test program.
 run() {

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
-use super::Options;
+use super::Guest;
 use super::kernel::Kernel;
 use super::programs::Programs;
 use crate::root_folder::RootFolder;
@@ -71,30 +71,30 @@ const MODULES: &[&str] = &[
     "wireguard",
 ];
 
-/// Packs netvitals, the test program and all that they need. `options` select the tests.
+/// Packs netvitals, the test program and all that they need.
 pub fn pack(
     kernel: &Kernel,
     netvitals: &Path,
     tests: &Path,
-    options: &Options,
+    guest: &Guest,
 ) -> Result<NamedTempFile> {
     let folder = tempfile::tempdir()?;
-    let guest = RootFolder(folder.path());
+    let root = RootFolder(folder.path());
     let programs = Programs::of(kernel.series.architecture())?;
-    programs.copy(netvitals, &guest, "bin/netvitals")?;
-    programs.copy(tests, &guest, "bin/e2e")?;
-    let servers = if options.short { &[] } else { SERVERS };
+    programs.copy(netvitals, &root, "bin/netvitals")?;
+    programs.copy(tests, &root, "bin/e2e")?;
+    let servers = if guest.has_servers { SERVERS } else { &[] };
     for name in PROGRAMS.iter().chain(servers) {
-        programs.copy(&programs.find(name)?, &guest, &format!("bin/{name}"))?;
+        programs.copy(&programs.find(name)?, &root, &format!("bin/{name}"))?;
     }
-    for (schema, program) in SCHEMAS.iter().filter(|_| !options.short) {
+    for (schema, program) in SCHEMAS.iter().filter(|_| guest.has_servers) {
         let program = programs.find(program)?;
         let prefix = program.ancestors().nth(2).context("a server lies in /")?;
-        guest.add(&prefix.join(schema), Path::new(schema))?;
+        root.add(&prefix.join(schema), Path::new(schema))?;
     }
     for name in CNI_PLUGINS {
         let place = format!("usr/lib/cni/{name}");
-        programs.copy(&programs.root().join(&place), &guest, &place)?;
+        programs.copy(&programs.root().join(&place), &root, &place)?;
     }
 
     let indexes = ["alias.bin", "builtin.bin", "dep.bin", "softdep"].map(|kind| {
@@ -103,18 +103,18 @@ pub fn pack(
             .join(format!("lib/modules/{}/modules.{kind}", kernel.release))
     });
     for file in kernel.module_files(MODULES)?.iter().chain(&indexes) {
-        guest.add(file, file.strip_prefix(&kernel.root)?)?;
+        root.add(file, file.strip_prefix(&kernel.root)?)?;
     }
-    fs::write(guest.0.join("filter"), options.filter(kernel.series))?;
-    fs::write(guest.0.join("init"), include_str!("init.sh"))?;
-    for path in [guest.0, &guest.0.join("init")] {
+    fs::write(root.0.join("filter"), guest.patterns.join("\n") + "\n")?;
+    fs::write(root.0.join("init"), include_str!("init.sh"))?;
+    for path in [root.0, &root.0.join("init")] {
         fs::set_permissions(path, Permissions::from_mode(0o755))?;
     }
 
     let archive = NamedTempFile::new()?;
     Command::new("sh")
         .args(["-c", "find . | busybox cpio -o -H newc -R 0:0"])
-        .current_dir(guest.0)
+        .current_dir(root.0)
         .stdout(File::create(&archive)?)
         .read()?;
     Ok(archive)

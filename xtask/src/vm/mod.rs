@@ -1,9 +1,14 @@
 //! `cargo xtask vm`: the end-to-end tests on Debian's kernels, in QEMU without KVM or a network.
+//!
+//! It needs Debian 12 on x86-64, and root only for apt. The kernels are unpacked into
+//! ~/.cache/netvitals, never installed. The matrix takes about 20 minutes on each kernel, and needs
+//! a free core for each guest, or its tests time out.
 
+mod arm64_tests;
+mod guest;
 mod initramfs;
 mod kernel;
 mod programs;
-mod test_program;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -11,52 +16,13 @@ use std::sync::Mutex;
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
 
+pub use self::guest::{Guest, is_in_short_form};
 use self::kernel::{Kernel, Series};
 use crate::architecture::Architecture;
-use crate::dist;
-use crate::test::Counts;
+use crate::test::{Counts, Programs};
 use crate::tools::{self, debian};
-
-/// The kernels of the short form.
-const IN_CI: [Series; 2] = [Series::V5_10, Series::V6_12];
-/// A fault of each signal, the two full tables, and the BTF offsets.
-const SHORT: &[&str] = &["vm::a_fault_of_each", "vm::full_", "trust::offsets"];
-/// What is different on an old kernel.
-const SHORT_ON_OLD: &[&str] = &[
-    "forward_policy_of_drop_is_named::FLANNEL",
-    "old_kernels::sockets_that_close",
-    "old_kernels::the_charts_capabilities",
-    "old_kernels::tunnel_address",
-];
-/// Lockdown, and each kind of tunnel blocked and repaired.
-const SHORT_ON_NEW: &[&str] = &[
-    "lockdown::confidentiality",
-    "networks::path::blocked_tunnel_is_named_and_clears::guest::CALICO_IPIP",
-    "networks::path::blocked_tunnel_is_named_and_clears::guest::FLANNEL_WIREGUARD",
-    "networks::path::blocked_tunnel_is_named_and_clears::guest::GENEVE_FLOW_BASED",
-];
-/// What depends most on the kernel's version. docs/kernels.md says what that covers.
-const MATRIX: &[&str] = &[
-    "^vm::",
-    "^signals::",
-    "^trust::(crash|offsets|packets|without_programs)",
-    "::FLANNEL$",
-    "^etcd::faults::(each_way_that_a_firewall|connection_older|missing_routes)",
-    "^setup::(failures::a_plugin_that_crashes|hangs::each_kind_of_wait|overload::the_next_owner)",
-    "syscalls_of_a_plugin",
-    "networks::healthy::idle_then_busy_cluster::.*(CALICO_IPIP|L_WIREGUARD|_FLOW_BASED|CALICO_BGP)$",
-    "networks::path::blocked_tunnel_is_named.*(CALICO_IPIP|_WIREGUARD|_FLOW_BASED|KUBE_ROUTER)$",
-    "networks::path::narrow_hop.*(CALICO_IPIP|CILIUM_GENEVE)$",
-    "networks::path::source_check_on_a_peer.*HOST_GW$",
-    "networks::node::forward_policy_of_drop.*(CALICO_IPIP|L_WIREGUARD|HOST_GW)$",
-    "networks::node::own_firewall.*(CALICO_IPIP|L_WIREGUARD|_FLOW_BASED)$",
-    "networks::commands::trace_shows.*(CALICO_IPIP|L_WIREGUARD|_FLOW_BASED)$",
-    "networks::cloud::forward_policy_of_drop.*WEAVE$",
-    "antrea::blocked_tunnel",
-    "open_vswitch::healthy_then_blocked",
-];
+use crate::{dist, shell};
 
 /// QEMU runs a program much faster if it lies where it lay the last time, hence `norandmaps`.
 const COMMAND_LINE: &str =
@@ -80,63 +46,37 @@ pub struct Options {
     words: Vec<String>,
 }
 
-impl Options {
-    pub fn short() -> Self {
-        Self {
-            short: true,
-            kernel: None,
-            binary: None,
-            words: vec![],
-        }
-    }
-
-    fn filter(&self, series: Series) -> String {
-        match (self.short, self.words.is_empty()) {
-            (true, _) if series == Series::V5_10 => [SHORT, SHORT_ON_OLD].concat().join("\n"),
-            (true, _) => [SHORT, SHORT_ON_NEW].concat().join("\n"),
-            (false, true) => MATRIX.join("\n"),
-            (false, false) => self.words.join("\n"),
-        }
-    }
-
-    fn kernels(&self, architecture: Architecture) -> Vec<Series> {
-        let chosen = match &self.kernel {
-            Some(kernel) => std::slice::from_ref(kernel),
-            None if self.short => &IN_CI,
-            None => Series::value_variants(),
-        };
-        let fits = |series: &Series| series.architecture() == architecture;
-        chosen.iter().copied().filter(fits).collect()
-    }
-}
-
 pub fn run(options: Options) -> Result<()> {
-    tools::lab()?;
-    tools::test_build()?;
-    install()?;
-    if !options.short {
-        install_ovn()?;
+    let mut guests = match (options.short, options.words.is_empty()) {
+        (true, _) => Guest::short_form(),
+        (false, true) => Guest::matrix(),
+        (false, false) => Guest::on_each_kernel(&options.words),
+    };
+    guests.retain(|guest| options.kernel.is_none_or(|only| only == guest.series));
+    if let Some(binary) = &options.binary {
+        let architecture = Architecture::of_program(binary)?;
+        guests.retain(|guest| guest.series.architecture() == architecture);
     }
-    let mut binaries = Vec::from_iter(options.binary.clone());
-    if binaries.is_empty() {
-        if !options.kernels(Architecture::Amd64).is_empty() {
-            binaries.push(crate::shell::release_build()?);
-        }
-        if !options.kernels(Architecture::Arm64).is_empty() {
-            binaries.push(dist::build_for_arm64()?);
-        }
-    }
+    ensure!(
+        !guests.is_empty(),
+        "no kernel fits both --kernel and --short or the architecture of --binary"
+    );
+    let binary_for = |architecture| match (&options.binary, architecture) {
+        (Some(given), _) => Ok(given.clone()),
+        (None, Architecture::Amd64) => shell::release_build(),
+        (None, Architecture::Arm64) => dist::build_for_arm64(),
+    };
     let mut counts = Counts::default();
-    let outcomes = Vec::from_iter(binaries.iter().map(|it| test(it, &options, &mut counts)));
+    let outcome = prepare_and_test(&guests, binary_for, &mut counts);
     println!("total: {counts}");
-    outcomes.into_iter().collect()
+    outcome
 }
 
 /// What the short form needs.
 pub fn install() -> Result<()> {
     debian::install(&["busybox-static", "kmod", "qemu-system-x86"])?;
     tools::other_networks()?;
-    IN_CI
+    guest::IN_CI
         .iter()
         .try_for_each(|series| Kernel::fetch(*series).map(drop))
 }
@@ -147,32 +87,45 @@ fn install_ovn() -> Result<()> {
     debian::server("ovn-host", "ovn-controller")
 }
 
-/// Boots the kernels that `binary` runs on, side by side as far as each has a core.
-pub fn test(binary: &Path, options: &Options, counts: &mut Counts) -> Result<()> {
-    let architecture = Architecture::of_program(binary)?;
-    let kernels = options.kernels(architecture);
-    ensure!(
-        !kernels.is_empty(),
-        "{} is for {}, and that kernel is not",
-        binary.display(),
-        architecture.name()
-    );
-    if architecture == Architecture::Arm64 {
-        debian::install(&["qemu-system-arm"])?;
+/// Installs and builds what `guests` need, and runs them. `binary_for` gives the netvitals to test.
+pub fn prepare_and_test(
+    guests: &[Guest],
+    binary_for: impl Fn(Architecture) -> Result<PathBuf>,
+    counts: &mut Counts,
+) -> Result<()> {
+    tools::lab()?;
+    install()?;
+    if guests.iter().any(|guest| guest.has_servers) {
+        install_ovn()?;
     }
-    let tests = &test_program::build(architecture)?;
+    let mut outcomes = Vec::new();
+    for alike in guests.chunk_by(|a, b| a.series.architecture() == b.series.architecture()) {
+        let architecture = alike[0].series.architecture();
+        let tests = match architecture {
+            Architecture::Amd64 => Programs::build()?.end_to_end,
+            Architecture::Arm64 => {
+                debian::install(&["qemu-system-arm"])?;
+                arm64_tests::build()?
+            }
+        };
+        outcomes.push(test(alike, &binary_for(architecture)?, &tests, counts));
+    }
+    outcomes.into_iter().collect()
+}
+
+/// Boots `guests` side by side, as far as each has a core. `tests` is the end-to-end tests' program.
+pub fn test(guests: &[Guest], binary: &Path, tests: &Path, counts: &mut Counts) -> Result<()> {
     let counts = &Mutex::new(counts);
-    let test_on = |series| {
-        let kernel = Kernel::fetch(series)?;
-        let image = initramfs::pack(&kernel, binary, tests, options)?;
+    let test_on = |guest: &Guest| {
+        let kernel = Kernel::fetch(guest.series)?;
+        let image = initramfs::pack(&kernel, binary, tests, guest)?;
         boot(&kernel, image.path(), counts)
     };
     let mut outcomes = Vec::new();
-    for together in kernels.chunks(thread::available_parallelism()?.get()) {
+    for together in guests.chunks(thread::available_parallelism()?.get()) {
         thread::scope(|scope| {
-            let guests =
-                Vec::from_iter(together.iter().map(|&it| scope.spawn(move || test_on(it))));
-            let ended = guests.into_iter().map(|guest| guest.join());
+            let running = together.iter().map(|it| scope.spawn(move || test_on(it)));
+            let ended = Vec::from_iter(running).into_iter().map(|it| it.join());
             outcomes.extend(ended.map(|it| it.expect("a guest's thread never panics")));
         });
     }

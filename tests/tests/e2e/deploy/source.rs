@@ -1,5 +1,5 @@
 //! The ways to install from source. They take the last commit, and build every dependency again,
-//! so they run only when asked for: before a release, with `--ignored`.
+//! so only `cargo xtask release source` runs them.
 
 use std::path::Path;
 use std::process::Command;

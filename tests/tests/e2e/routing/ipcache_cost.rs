@@ -9,7 +9,7 @@ use netvitals_lab::{Check, Lab, Layout, State};
 const WATCHED: Duration = Duration::from_secs(900);
 
 #[test]
-#[ignore = "a measurement that takes minutes; docs/routing.md has the command"]
+#[ignore = "a measurement that takes minutes"]
 fn ipcache_of_a_quarter_million_entries() {
     let lab = Lab::new(Layout::CILIUM, 3);
     let [a, b, c] = lab.nodes();

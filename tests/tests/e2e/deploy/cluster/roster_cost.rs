@@ -19,7 +19,7 @@ const CACHED: &str = "/api/v1/nodes?resourceVersion=0";
 const CHART_REQUEST_KIB: u64 = 48 << 10;
 
 #[test]
-#[ignore = "a measurement that takes minutes; docs/roster.md has the command"]
+#[ignore = "a measurement that takes minutes"]
 fn five_thousand_nodes() {
     let lab = Lab::flannel(2);
     let (api, own) = (ApiServer::start(&lab), lab.node(1));

@@ -1,7 +1,7 @@
 //! The routing check on pod networks other than routed VXLAN.
 //!
-//! Pods' own TCP shows in each test that the lab works, and then that the fault took.
-//! To run the long ones: `cargo xtask test -- --ignored networks:: --skip guest::`.
+//! In each test, pods' own TCP first shows that the lab works, and then that the fault has effect.
+//! CI runs a few of these. `cargo xtask release lab guests --only networks::` runs the rest.
 
 mod bgp;
 mod cilium;
