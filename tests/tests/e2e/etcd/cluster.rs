@@ -34,6 +34,7 @@ fn start_cluster(lab: &Lab) -> [Etcd; 3] {
 }
 
 #[test]
+#[ignore = "a long test"]
 fn forming_and_rolling_a_cluster_is_silent() {
     let lab = hosts(3);
     let probes = lab

@@ -28,7 +28,7 @@ fn add_dead_link(node: &Node) {
     );
 }
 
-on_layouts!(route_that_takes_one_pod_of_a_peer_is_named: FLANNEL, CALICO, IPV6);
+on_layouts!(route_that_takes_one_pod_of_a_peer_is_named: FLANNEL, IPV6; long: CALICO);
 fn route_that_takes_one_pod_of_a_peer_is_named(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let probe = a.serve();
@@ -45,7 +45,7 @@ fn route_that_takes_one_pod_of_a_peer_is_named(lab: &Lab) {
     probe.expect_clear();
 }
 
-on_layouts!(vpn_with_a_default_route_in_its_own_table_is_named: FLANNEL, IPV6);
+on_layouts!(vpn_with_a_default_route_in_its_own_table_is_named: FLANNEL; long: IPV6);
 /// As Tailscale does for an exit node. A `throw` route for the pods is the usual cure.
 fn vpn_with_a_default_route_in_its_own_table_is_named(lab: &Lab) {
     let [a, b, _] = lab.nodes();
@@ -109,7 +109,7 @@ fn flushed_rule_for_the_local_table_is_named(lab: &Lab) {
     probe.expect_clear();
 }
 
-on_layouts!(rules_that_leave_pods_alone_are_healthy: FLANNEL, CALICO);
+on_layouts!(rules_that_leave_pods_alone_are_healthy: FLANNEL; long: CALICO);
 /// Rules of the AWS VPC plugin and of WireGuard's tools, and a blackhole for the whole pod network.
 fn rules_that_leave_pods_alone_are_healthy(lab: &Lab) {
     let [a, b, c] = lab.nodes();

@@ -13,8 +13,8 @@ fn expect_healthy(probe: &Daemon) {
     probe.expect_state(Check::Routing, State::Ok);
 }
 
-on_layouts!(idle_then_busy_cluster: FLANNEL, CALICO, CROSS_SUBNET, IPV6, DUAL_STACK, TWO_OVERLAYS,
-    EARLY_FLANNEL, FLOW_BASED);
+on_layouts!(idle_then_busy_cluster: FLANNEL, CALICO, IPV6, FLOW_BASED;
+    long: CROSS_SUBNET, DUAL_STACK, TWO_OVERLAYS, EARLY_FLANNEL);
 fn idle_then_busy_cluster(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let probe = a.serve();
@@ -55,7 +55,7 @@ fn one_way_udp_without_probes() {
     probe.expect_state(Check::Routing, State::Unknown);
 }
 
-on_layouts!(policy_that_denies_the_only_traffic: FLANNEL, CALICO, IPV6);
+on_layouts!(policy_that_denies_the_only_traffic: FLANNEL; long: CALICO, IPV6);
 fn policy_that_denies_the_only_traffic(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     b.firewall("forward", "meta l4proto tcp drop");
@@ -80,7 +80,7 @@ fn own_policy_that_denies_both_directions_while_other_traffic_flows() {
     expect_healthy(&probe);
 }
 
-on_layouts!(peer_whose_firewall_drops_probes: FLANNEL, IPV6);
+on_layouts!(peer_whose_firewall_drops_probes: FLANNEL; long: IPV6);
 fn peer_whose_firewall_drops_probes(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     let needed = format!("{} accept; icmpv6 type 135-136 accept", b.tunnel_packets());
@@ -91,7 +91,7 @@ fn peer_whose_firewall_drops_probes(lab: &Lab) {
     expect_healthy(&probe);
 }
 
-on_layouts!(idle_node_that_admits_nothing_from_the_tunnel: FLANNEL, IPV6, FLOW_BASED);
+on_layouts!(idle_node_that_admits_nothing_from_the_tunnel: FLANNEL; long: IPV6, FLOW_BASED);
 fn idle_node_that_admits_nothing_from_the_tunnel(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     a.firewall("input", format!("iifname {} drop", a.device()));
@@ -158,7 +158,7 @@ fn multicast_and_broadcast_are_not_misses() {
     assert_eq!(probe.metric("netvitals_misses_total"), 0.0);
 }
 
-on_layouts!(node_that_leaves_and_joins_table_by_table: FLANNEL, CALICO);
+on_layouts!(node_that_leaves_and_joins_table_by_table:; long: FLANNEL, CALICO);
 fn node_that_leaves_and_joins_table_by_table(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     // Longer than the lab's hold: on a busy machine the three steps may take seconds.
@@ -212,6 +212,7 @@ fn outage_shorter_than_the_hold() {
 }
 
 #[test]
+#[ignore = "a long test"]
 fn path_that_loses_one_packet_in_ten() {
     let lab = Lab::flannel(3);
     let [a, b, c] = lab.nodes();

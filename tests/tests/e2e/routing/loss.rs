@@ -24,7 +24,7 @@ fn random_loss_is_found_with_its_share() {
     probe.expect_clear();
 }
 
-on_layouts!(one_bad_path_among_several_is_said_to_be_that: FLANNEL, IPV6);
+on_layouts!(one_bad_path_among_several_is_said_to_be_that: FLANNEL; long: IPV6);
 fn one_bad_path_among_several_is_said_to_be_that(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let _traffic = a.chatter(&[b, c]);
@@ -47,6 +47,7 @@ fn one_bad_path_among_several_is_said_to_be_that(lab: &Lab) {
 }
 
 #[test]
+#[ignore = "a long test"]
 fn slight_loss_and_a_limit_on_pings_are_healthy() {
     let lab = Lab::flannel(3);
     let [a, b, c] = lab.nodes();

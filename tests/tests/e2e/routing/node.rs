@@ -6,7 +6,7 @@ use netvitals_lab::{Cause, Check, Lab, Layout, Locus, State, Subject};
 
 use crate::layouts::on_layouts;
 
-on_layouts!(deleted_device_is_missed_and_its_successor_watched: FLANNEL, CALICO, IPV6);
+on_layouts!(deleted_device_is_missed_and_its_successor_watched: FLANNEL; long: CALICO, IPV6);
 fn deleted_device_is_missed_and_its_successor_watched(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     let probe = a.serve();
@@ -35,7 +35,7 @@ fn device_lost_before_the_start_is_missed_while_flanneld_runs() {
     probe.expect_clear();
 }
 
-on_layouts!(device_that_goes_down_is_named: FLANNEL, DUAL_STACK, FLOW_BASED);
+on_layouts!(device_that_goes_down_is_named: FLANNEL, FLOW_BASED; long: DUAL_STACK);
 fn device_that_goes_down_is_named(lab: &Lab) {
     let a = lab.node(1);
     let probe = a.serve();
@@ -107,7 +107,7 @@ fn forwarding_disabled_on_the_pods_bridge_alone_is_named() {
         .expect_only(Cause::ForwardingDisabled, "net.ipv4.conf.pods.forwarding");
 }
 
-on_layouts!(own_firewall_is_named: FLANNEL, IPV6, DUAL_STACK, FLOW_BASED);
+on_layouts!(own_firewall_is_named: FLANNEL, IPV6, FLOW_BASED; long: DUAL_STACK);
 fn own_firewall_is_named(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     let probe = a.serve();
@@ -175,7 +175,7 @@ fn mac_that_changed_after_it_was_published_is_named(lab: &Lab) {
     probe.expect_clear();
 }
 
-on_layouts!(forward_policy_of_drop_is_named: FLANNEL, CALICO, IPV6);
+on_layouts!(forward_policy_of_drop_is_named: FLANNEL, IPV6; long: CALICO);
 fn forward_policy_of_drop_is_named(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let probe = a.serve();

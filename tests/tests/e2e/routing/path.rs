@@ -6,7 +6,8 @@ use netvitals_lab::{Cause, Check, ECHO_PORT, Finding, Lab, Layout, Locus, State,
 
 use crate::layouts::on_layouts;
 
-on_layouts!(blocked_tunnel_is_named_and_clears: FLANNEL, CALICO, IPV6, EARLY_FLANNEL, FLOW_BASED);
+on_layouts!(blocked_tunnel_is_named_and_clears: FLANNEL, IPV6, FLOW_BASED;
+    long: CALICO, EARLY_FLANNEL);
 fn blocked_tunnel_is_named_and_clears(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let probe = a.serve();
@@ -39,7 +40,7 @@ fn late_answers_to_earlier_probes_do_not_hide_a_block_the_other_way() {
     probe.stays_open(Cause::TunnelBlocked, Duration::from_secs(20));
 }
 
-on_layouts!(idle_tunnel_blocked_before_the_start_is_named: CROSS_SUBNET, IPV6, FLOW_BASED);
+on_layouts!(idle_tunnel_blocked_before_the_start_is_named: CROSS_SUBNET; long: IPV6, FLOW_BASED);
 fn idle_tunnel_blocked_before_the_start_is_named(lab: &Lab) {
     let [a, _, far] = lab.nodes();
     let fault = lab.block_tunnel_to(far);
@@ -49,7 +50,7 @@ fn idle_tunnel_blocked_before_the_start_is_named(lab: &Lab) {
     probe.expect_clear();
 }
 
-on_layouts!(fault_in_one_overlay_spares_the_other: DUAL_STACK, TWO_OVERLAYS);
+on_layouts!(fault_in_one_overlay_spares_the_other: TWO_OVERLAYS; long: DUAL_STACK);
 fn fault_in_one_overlay_spares_the_other(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     let probe = a.serve();
@@ -132,7 +133,7 @@ fn isolated_node_has_one_finding_about_its_device() {
     probe.expect_clear();
 }
 
-on_layouts!(tunnel_that_drops_only_tcp_is_named: FLANNEL, IPV6, FLOW_BASED);
+on_layouts!(tunnel_that_drops_only_tcp_is_named: FLANNEL, IPV6; long: FLOW_BASED);
 fn tunnel_that_drops_only_tcp_is_named(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let probe = a.serve();
@@ -144,7 +145,7 @@ fn tunnel_that_drops_only_tcp_is_named(lab: &Lab) {
     probe.expect_clear();
 }
 
-on_layouts!(narrow_hop_is_measured_to_the_byte: FLANNEL, IPV6, FLOW_BASED);
+on_layouts!(narrow_hop_is_measured_to_the_byte: FLANNEL, IPV6; long: FLOW_BASED);
 fn narrow_hop_is_measured_to_the_byte(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let probe = a.serve();
@@ -223,7 +224,7 @@ fn narrow_hop_stays_open_across_an_outage() {
     assert_eq!(probe.report().findings[0].since, since);
 }
 
-on_layouts!(two_processes_both_see_a_narrow_hop_to_a_peer_that_ignores_ping: FLANNEL, IPV6);
+on_layouts!(two_processes_both_see_a_narrow_hop_to_a_peer_that_ignores_ping: FLANNEL; long: IPV6);
 fn two_processes_both_see_a_narrow_hop_to_a_peer_that_ignores_ping(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     b.firewall(

@@ -6,7 +6,8 @@ use netvitals_lab::{Cause, Check, Lab, Overlay, State, Subject, packet, repeat};
 
 use crate::layouts::on_layouts;
 
-on_layouts!(dead_host_is_named_until_the_cluster_removes_it: FLANNEL, CALICO, IPV6, FLOW_BASED);
+on_layouts!(dead_host_is_named_until_the_cluster_removes_it: FLANNEL;
+    long: CALICO, IPV6, FLOW_BASED);
 fn dead_host_is_named_until_the_cluster_removes_it(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let probe = a.serve();
@@ -51,7 +52,7 @@ fn peer_with_another_vni_is_named(lab: &Lab) {
     probe.expect_clear();
 }
 
-on_layouts!(peer_on_another_port_is_named: FLANNEL, IPV6, FLOW_BASED);
+on_layouts!(peer_on_another_port_is_named: FLANNEL, IPV6; long: FLOW_BASED);
 fn peer_on_another_port_is_named(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     b.delete_device();

@@ -4,7 +4,7 @@ use netvitals_lab::{Cause, Check, Lab, Layout, Locus, State, Subject, Table};
 
 use crate::layouts::on_layouts;
 
-on_layouts!(lost_fdb_entry_is_named_and_clears: FLANNEL, CALICO, IPV6, EARLY_FLANNEL);
+on_layouts!(lost_fdb_entry_is_named_and_clears: FLANNEL, EARLY_FLANNEL; long: CALICO, IPV6);
 fn lost_fdb_entry_is_named_and_clears(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let probe = a.serve();
@@ -20,7 +20,7 @@ fn lost_fdb_entry_is_named_and_clears(lab: &Lab) {
     probe.expect_clear();
 }
 
-on_layouts!(lost_neighbor_is_named_and_clears: FLANNEL, CALICO, IPV6);
+on_layouts!(lost_neighbor_is_named_and_clears: FLANNEL, IPV6; long: CALICO);
 fn lost_neighbor_is_named_and_clears(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let probe = a.serve();
@@ -35,7 +35,7 @@ fn lost_neighbor_is_named_and_clears(lab: &Lab) {
     probe.expect_clear();
 }
 
-on_layouts!(lost_route_is_named_and_clears: FLANNEL, CALICO, IPV6);
+on_layouts!(lost_route_is_named_and_clears: FLANNEL; long: CALICO, IPV6);
 fn lost_route_is_named_and_clears(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     let probe = a.serve();
@@ -63,7 +63,8 @@ fn tables_that_were_wrong_before_the_start_need_neither_traffic_nor_probes() {
     probe.expect_clear();
 }
 
-on_layouts!(peer_that_was_never_programmed_shows_by_its_packets: FLANNEL, CALICO, IPV6, FLOW_BASED);
+on_layouts!(peer_that_was_never_programmed_shows_by_its_packets: FLANNEL, IPV6, FLOW_BASED;
+    long: CALICO);
 fn peer_that_was_never_programmed_shows_by_its_packets(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     a.forget(b);
@@ -131,7 +132,7 @@ fn misses_that_the_agent_stopped_answering_are_named() {
     probe.expect_clear();
 }
 
-on_layouts!(peer_that_advertises_our_address_is_named: FLANNEL, IPV6);
+on_layouts!(peer_that_advertises_our_address_is_named: FLANNEL; long: IPV6);
 fn peer_that_advertises_our_address_is_named(lab: &Lab) {
     let [a, b, _] = lab.nodes();
     let probe = a.serve();
@@ -146,7 +147,7 @@ fn peer_that_advertises_our_address_is_named(lab: &Lab) {
     probe.expect_clear();
 }
 
-on_layouts!(host_routed_into_the_tunnel_is_an_overlap: FLANNEL, IPV6);
+on_layouts!(host_routed_into_the_tunnel_is_an_overlap: FLANNEL; long: IPV6);
 fn host_routed_into_the_tunnel_is_an_overlap(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let probe = a.serve();
@@ -195,7 +196,7 @@ fn own_block_that_covers_a_host_is_an_overlap() {
     probe.expect_clear();
 }
 
-on_layouts!(subnet_routed_to_one_node_and_heard_from_another_is_a_conflict: FLANNEL, IPV6);
+on_layouts!(subnet_routed_to_one_node_and_heard_from_another_is_a_conflict: FLANNEL; long: IPV6);
 fn subnet_routed_to_one_node_and_heard_from_another_is_a_conflict(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let probe = a.serve();
@@ -218,7 +219,7 @@ fn subnet_routed_to_one_node_and_heard_from_another_is_a_conflict(lab: &Lab) {
     probe.expect_clear();
 }
 
-on_layouts!(strict_reverse_path_filter_is_named: FLANNEL, CALICO);
+on_layouts!(strict_reverse_path_filter_is_named: FLANNEL; long: CALICO);
 fn strict_reverse_path_filter_is_named(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let probe = a.serve();

@@ -49,6 +49,7 @@ fn churn_with_one_bad_pod_is_counted_and_silent() {
 }
 
 #[test]
+#[ignore = "a long test"]
 fn a_burst_of_pods_that_queue_on_a_lock_is_silent() {
     let lab = one_node();
     let a = lab.node(1);
