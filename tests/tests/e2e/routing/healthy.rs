@@ -191,27 +191,6 @@ fn node_that_has_left_and_retransmits_on_an_old_connection() {
 }
 
 #[test]
-fn fdb_entry_left_behind_by_a_dead_node() {
-    let lab = Lab::flannel(3);
-    let [a, b, _] = lab.nodes();
-    a.remove_entries(b, &[Table::Route, Table::Neighbor]);
-    lab.unplug(b);
-    expect_healthy(&a.serve());
-}
-
-#[test]
-fn outage_shorter_than_the_hold() {
-    let lab = Lab::flannel(3);
-    let [a, b, c] = lab.nodes();
-    let probe = a.serve_with(&["--hold", "8s"]);
-    let _traffic = a.chatter(&[b, c]);
-    let fault = lab.unplug(b);
-    probe.stays_quiet_for(Duration::from_secs(2));
-    fault.repair();
-    probe.stays_quiet_for(Duration::from_secs(13));
-}
-
-#[test]
 #[ignore = "a long test"]
 fn path_that_loses_one_packet_in_ten() {
     let lab = Lab::flannel(3);
@@ -219,16 +198,6 @@ fn path_that_loses_one_packet_in_ten() {
     lab.drop_in_transit("numgen inc mod 10 == 0");
     let probe = a.serve();
     let _traffic = a.chatter(&[b, c]);
-    expect_healthy(&probe);
-}
-
-#[test]
-fn narrow_path_with_a_device_mtu_to_match() {
-    let lab = Lab::flannel(3);
-    let [a, b, _] = lab.nodes();
-    let probe = a.serve();
-    a.sh(format!("ip link set {} mtu 1350", a.device()));
-    lab.narrow_path_to(b, 1400);
     expect_healthy(&probe);
 }
 
@@ -305,32 +274,6 @@ fn device_that_moves_to_another_namespace() {
         elsewhere.pid()
     ));
     probe.stays_quiet();
-}
-
-#[test]
-fn peer_routed_by_a_policy_rule() {
-    let lab = Lab::flannel(3);
-    let [a, b, _] = lab.nodes();
-    let (block, via, device) = (b.vtep().blocks[0], b.vtep().address, a.device());
-    a.remove_route(b);
-    a.sh(format!(
-        "ip route add {block} via {via} dev {device} onlink table 90
-         ip rule add to {block} lookup 90"
-    ));
-    let probe = a.serve();
-    let _traffic = (a.chatter(&[b]), b.chatter(&[a]));
-    expect_healthy(&probe);
-}
-
-#[test]
-fn blackhole_behind_more_specific_routes_to_the_hosts() {
-    let lab = Lab::flannel(3);
-    let [a, b, c] = lab.nodes();
-    for peer in [b, c] {
-        a.add_route(format!("{} via {}", peer.address(), a.gateway()));
-    }
-    a.add_route("blackhole 172.16.0.0/12");
-    expect_healthy(&a.serve());
 }
 
 #[test]

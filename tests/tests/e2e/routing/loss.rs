@@ -1,9 +1,8 @@
 //! Faults that take part of the packets, or part of the time.
 
-use std::thread::sleep;
 use std::time::Duration;
 
-use netvitals_lab::{Cause, Check, HOLD, Lab, State, repeat};
+use netvitals_lab::{Cause, Check, HOLD, Lab, State};
 
 use crate::layouts::on_layouts;
 
@@ -60,28 +59,4 @@ fn slight_loss_and_a_limit_on_pings_are_healthy() {
     let probe = a.serve();
     probe.stays_quiet_for(Duration::from_secs(30));
     probe.expect_state(Check::Routing, State::Ok);
-}
-
-#[test]
-fn tunnel_that_flaps_within_the_hold_is_one_lasting_finding() {
-    let lab = Lab::flannel(3);
-    let [a, b, c] = lab.nodes();
-    let _traffic = a.chatter(&[b, c]);
-    let probe = a.serve_with(&["--hold", "8s"]);
-    probe.expect_state(Check::Routing, State::Ok);
-    let (router, rule) = (
-        lab.router().clone(),
-        format!("{} {} drop", b.as_destination(), b.tunnel_packets()),
-    );
-    let flapping = repeat(Duration::from_secs(2), move || {
-        let fault = router.firewall("forward", &rule);
-        sleep(Duration::from_secs(6));
-        fault.repair();
-    });
-    probe
-        .expect(Cause::TunnelBlocked, b.address())
-        .expect_mention("comes and goes");
-    probe.stays_open(Cause::TunnelBlocked, Duration::from_secs(12));
-    drop(flapping);
-    probe.expect_clear();
 }

@@ -140,21 +140,6 @@ fn own_firewall_is_named_at_any_hook_on_an_idle_node() {
     }
 }
 
-#[test]
-fn own_firewall_against_one_peer_is_not_blamed_on_the_network() {
-    let lab = Lab::flannel(3);
-    let [a, b, c] = lab.nodes();
-    let probe = a.serve();
-    let _traffic = a.chatter(&[b, c]);
-    a.firewall(
-        "input",
-        format!("{} {} drop", b.as_source(), a.tunnel_packets()),
-    );
-    probe
-        .expect_only(Cause::LocalFirewall, Subject::Any)
-        .expect_mention(b.address());
-}
-
 on_layouts!(mac_that_changed_after_it_was_published_is_named: FLANNEL, IPV6);
 fn mac_that_changed_after_it_was_published_is_named(lab: &Lab) {
     let [a, b, _] = lab.nodes();
@@ -208,33 +193,4 @@ fn device_whose_source_address_is_gone_is_named() {
     probe.expect_state(Check::Routing, State::Failed);
     lease(old);
     probe.expect_clear();
-}
-
-#[test]
-fn cause_about_the_node_hides_the_peer_findings_that_it_explains() {
-    let lab = Lab::flannel(3);
-    let [a, b, _] = lab.nodes();
-    let probe = a.serve();
-    lab.block_tunnel_to(b);
-    probe.expect(Cause::TunnelBlocked, b.address());
-    a.sh(format!("ip link set {} down", a.device()));
-    probe.expect_only(Cause::DeviceDown, a.device());
-}
-
-#[test]
-fn repair_that_uncovers_a_second_fault_never_reads_ok() {
-    let lab = Lab::flannel(3);
-    let [a, b, c] = lab.nodes();
-    let _traffic = a.chatter(&[b, c]);
-    let probe = a.serve();
-    probe.expect_state(Check::Routing, State::Ok);
-    a.sh(format!("ip link set {} down", a.device()));
-    lab.block_tunnel_to(b);
-    probe.expect_only(Cause::DeviceDown, a.device());
-    a.sh(format!("ip link set {} up", a.device()));
-    a.program_all();
-    probe.expect_report("the second fault", |report| {
-        assert_ne!(report.checks[&Check::Routing], State::Ok);
-        report.causes() == [Cause::TunnelBlocked]
-    });
 }

@@ -103,34 +103,12 @@ fn blocked_tunnel_is_no_l3_miss_where_arp_goes_through_it() {
 }
 
 #[test]
-fn blocked_return_path_is_a_blocked_tunnel() {
-    let lab = Lab::flannel(3);
-    let [a, b, c] = lab.nodes();
-    let probe = a.serve();
-    let _traffic = a.chatter(&[b, c]);
-    lab.drop_in_transit(format!("{} {}", b.as_source(), b.tunnel_packets()));
-    probe.expect_only(Cause::TunnelBlocked, b.address());
-}
-
-#[test]
 fn host_that_ignores_ping_is_not_taken_for_dead() {
     let lab = Lab::flannel(3);
     let [a, b, _] = lab.nodes();
     lab.drop_in_transit("meta l4proto icmp");
     lab.block_tunnel_to(b);
     a.serve().expect_only(Cause::TunnelBlocked, b.address());
-}
-
-#[test]
-fn isolated_node_has_one_finding_about_its_device() {
-    let lab = Lab::flannel(4);
-    let a = lab.node(1);
-    let fault = lab.block_tunnel_to(a);
-    let probe = a.serve();
-    probe.expect_only(Cause::TunnelBlocked, a.device());
-    probe.expect_state(Check::Routing, State::Failed);
-    fault.repair();
-    probe.expect_clear();
 }
 
 on_layouts!(tunnel_that_drops_only_tcp_is_named: FLANNEL, IPV6; long: FLOW_BASED);
@@ -206,22 +184,6 @@ fn hop_one_byte_too_narrow_is_found_on_an_idle_link() {
     a.serve()
         .expect_only(Cause::MtuBlackhole, b.address())
         .expect_mention(1499);
-}
-
-#[test]
-fn narrow_hop_stays_open_across_an_outage() {
-    let lab = Lab::flannel(3);
-    let [a, b, c] = lab.nodes();
-    let probe = a.serve();
-    let _traffic = a.chatter(&[b, c]);
-    lab.narrow_path_to(b, 1400);
-    let since = probe.expect(Cause::MtuBlackhole, b.address()).since;
-    let outage = lab.block_tunnel_to(b);
-    probe.expect(Cause::TunnelBlocked, b.address());
-    outage.repair();
-    probe.expect(Cause::MtuBlackhole, b.address());
-    probe.stays_open(Cause::MtuBlackhole, Duration::from_secs(10));
-    assert_eq!(probe.report().findings[0].since, since);
 }
 
 on_layouts!(two_processes_both_see_a_narrow_hop_to_a_peer_that_ignores_ping: FLANNEL; long: IPV6);

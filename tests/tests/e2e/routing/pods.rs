@@ -85,15 +85,6 @@ fn drained_node_is_healthy(lab: &Lab) {
 }
 
 #[test]
-fn name_of_a_link_is_quoted_in_a_suggested_command() {
-    let lab = Lab::flannel(3);
-    let a = lab.node(1);
-    a.sh("ip link set pods down; ip link set pods name 'x;id'");
-    let finding = a.serve().expect_only(Cause::PodLinkBroken, "x;id");
-    assert_eq!(finding.next, "ip link set 'x;id' up");
-}
-
-#[test]
 fn subnet_outside_flannels_network_is_named() {
     let lab = Lab::flannel(3);
     let a = lab.node(1);

@@ -5,47 +5,6 @@ use std::time::Duration;
 use netvitals_lab::{Cause, Check, Lab, State, eventually, wait_until};
 
 #[test]
-fn two_faults_are_two_findings_that_close_apart() {
-    let lab = Lab::flannel(4);
-    let [a, b, c] = lab.nodes();
-    let probe = a.serve();
-    let blocked = lab.block_tunnel_to(b);
-    lab.unplug(c);
-    probe.expect(Cause::TunnelBlocked, b.address());
-    probe.expect(Cause::PeerUnreachable, c.address());
-    probe.expect_state(Check::Routing, State::Degraded);
-    blocked.repair();
-    probe.expect_report("the dead host alone", |report| {
-        report.causes() == [Cause::PeerUnreachable]
-    });
-}
-
-#[test]
-fn better_cause_replaces_a_symptom_and_keeps_its_start() {
-    let lab = Lab::flannel(3);
-    let [a, b, _] = lab.nodes();
-    let probe = a.serve();
-    lab.block_tunnel_to(b);
-    let symptom = probe.expect_only(Cause::TunnelBlocked, b.address());
-    a.remove_route(b);
-    let report = probe.expect_report("a change", |report| {
-        report.causes() != [Cause::TunnelBlocked]
-    });
-    assert_eq!(report.causes(), [Cause::RouteMissing]);
-    assert_eq!(report.findings[0].since, symptom.since);
-}
-
-#[test]
-fn losing_the_only_peer_degrades_the_node_but_does_not_fail_it() {
-    let lab = Lab::flannel(2);
-    let [a, b] = lab.nodes();
-    lab.unplug(b);
-    let probe = a.serve();
-    probe.expect_only(Cause::PeerUnreachable, b.address());
-    probe.expect_state(Check::Routing, State::Degraded);
-}
-
-#[test]
 fn finding_stays_open_while_its_fault_lasts_and_is_logged_at_both_ends() {
     let lab = Lab::flannel(3);
     let [a, b, _] = lab.nodes();

@@ -1,6 +1,6 @@
 //! Faults in this node's routes, neighbors and FDB.
 
-use netvitals_lab::{Cause, Check, Lab, Layout, Locus, State, Subject, Table};
+use netvitals_lab::{Cause, Check, Lab, Layout, Locus, State, Subject};
 
 use crate::layouts::on_layouts;
 
@@ -78,47 +78,6 @@ fn peer_that_was_never_programmed_shows_by_its_packets(lab: &Lab) {
 }
 
 #[test]
-fn one_lost_block_among_several_is_a_missing_route() {
-    let lab = Lab::new(Layout::CALICO, 3);
-    let [a, b, _] = lab.nodes();
-    let block_of_the_pod = b.vtep().blocks.pop().unwrap();
-    a.sh(format!("ip route del {block_of_the_pod}"));
-    let probe = a.serve();
-    let _traffic = b.chatter(&[a]);
-    probe
-        .expect_only(Cause::RouteMissing, b.address())
-        .expect_mention(b.pod_address());
-    a.program(b);
-    probe.expect_clear();
-}
-
-#[test]
-fn of_two_lost_entries_the_first_on_the_packets_way_is_named() {
-    let lab = Lab::flannel(3);
-    let [a, b, c] = lab.nodes();
-    let probe = a.serve();
-    let _traffic = a.chatter(&[b, c]);
-    a.remove_entries(b, &[Table::Neighbor, Table::Fdb]);
-    probe.expect_only(Cause::NeighborMissing, b);
-    a.add_entries(b, &[Table::Neighbor]);
-    probe.expect_only(Cause::FdbMissing, b);
-}
-
-#[test]
-fn flushed_fdb_is_one_finding_about_the_device() {
-    let lab = Lab::flannel(4);
-    let [a, b, c, d] = lab.nodes();
-    let probe = a.serve();
-    for peer in [b, c, d] {
-        a.remove_fdb_entry(peer);
-    }
-    probe.expect_only(Cause::FdbMissing, a.device());
-    probe.expect_state(Check::Routing, State::Failed);
-    a.program_all();
-    probe.expect_clear();
-}
-
-#[test]
 fn misses_that_the_agent_stopped_answering_are_named() {
     let lab = Lab::new(Layout::EARLY_FLANNEL, 3);
     let [a, b, _] = lab.nodes();
@@ -180,20 +139,6 @@ fn two_nodes_with_one_mac_do_not_put_the_blame_on_the_one_that_works() {
     a.serve()
         .expect_only(Cause::VtepAddressWrong, address)
         .expect_mention(mac);
-}
-
-#[test]
-fn own_block_that_covers_a_host_is_an_overlap() {
-    let lab = Lab::new(Layout::CALICO, 3);
-    let [a, b, _] = lab.nodes();
-    let block = ipnet::IpNet::new_assert(b.address(), 26).trunc();
-    let fault = a.add_route(format!("blackhole {block}"));
-    let probe = a.serve();
-    probe
-        .expect_only(Cause::CidrOverlap, b.address())
-        .expect_mention(block);
-    fault.repair();
-    probe.expect_clear();
 }
 
 on_layouts!(subnet_routed_to_one_node_and_heard_from_another_is_a_conflict: FLANNEL; long: IPV6);

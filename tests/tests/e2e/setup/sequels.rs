@@ -41,16 +41,6 @@ fn plugin_whose_every_del_fails_is_named() {
 }
 
 #[test]
-fn one_pod_whose_del_fails_is_no_finding() {
-    let lab = one_node();
-    let node = lab.node(1);
-    let network = install_failing_del(node, "echo $CNI_ARGS | grep -q api-0");
-    let probe = node.serve();
-    let _kubelet = keep_deleting(two_pods(node, &network));
-    probe.stays_quiet();
-}
-
-#[test]
 fn error_that_leaked_the_pool_dry_is_named_with_it() {
     let lab = one_node();
     let node = lab.node(1);

@@ -2,6 +2,7 @@
 //! They touch neither the host nor the real clock.
 
 mod agent_pools;
+mod deletes;
 mod failures;
 mod files;
 mod hangs;
