@@ -64,7 +64,7 @@ impl Node {
         Daemon::adopt(process, self, address)
     }
 
-    /// As users run it, but for the boot grace.
+    /// Starts the daemon with its default flags, except that it has no boot grace.
     #[track_caller]
     pub fn serve_with_default_hold(&self) -> Daemon {
         let process = Process::spawn(&mut self.netvitals(&["serve"]));
@@ -102,7 +102,7 @@ impl Daemon {
         self.address
     }
 
-    /// Does something that the daemon can learn of only afterwards, all at once.
+    /// Pauses the daemon during `action`, so that it sees all of the changes at once.
     pub fn while_stopped(&self, action: impl FnOnce()) {
         self.process.signal(Signal::STOP);
         action();
@@ -228,7 +228,7 @@ impl Daemon {
         self.keeps_causes(&[cause], time);
     }
 
-    /// Requires that no finding opens in the time that one would take.
+    /// Requires that no finding opens within the hold and 6 s more.
     #[track_caller]
     pub fn stays_quiet(&self) {
         self.stays_quiet_for(HOLD + Duration::from_secs(6));

@@ -67,7 +67,8 @@ impl Host {
             geteuid().is_root(),
             "the lab needs root; run `cargo xtask test`"
         );
-        // Each command is a fork, which copies the page tables of all that earlier tests have freed.
+        // Each command is a fork, which copies our page tables. So first return the memory that
+        // earlier tests have freed.
         #[cfg(target_env = "gnu")]
         // SAFETY: it has no preconditions, and touches only memory that is free.
         unsafe {
@@ -122,8 +123,8 @@ impl Host {
         format!("/proc/{}/root{}", self.pid(), path.as_ref().display()).into()
     }
 
-    /// A command that runs on this host. Only on a machine is there a wrapper process before it,
-    /// since it takes a fork to enter a PID namespace.
+    /// A command that runs on this host. If the host has its own PID namespace, a wrapper process
+    /// starts the command, since it takes a fork to enter one.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         if self.0.is_machine {
             let mut command = Command::new("nsenter");

@@ -57,14 +57,14 @@ pub enum Transport {
 /// One pod network.
 #[derive(Clone, Copy, Debug)]
 pub struct Overlay {
-    /// The tunnel device, or else the uplink. A final `*` stands for what sets each peer's apart.
+    /// The tunnel device, or else the uplink. A final `*` stands for a suffix for each peer.
     pub device: &'static str,
     pub transport: Transport,
     pub vni: u32,
     pub port: u16,
     pub style: Style,
     pub family: Family,
-    /// Sets this overlay's addresses apart: its pods are in 10.`network`.0.0/16, or fd00:`network`::/32.
+    /// This overlay's pods are in 10.`network`.0.0/16, or fd00:`network`::/32.
     pub network: u8,
 }
 
@@ -160,7 +160,7 @@ impl Overlay {
     /// Where in its first block a node has its own address.
     fn own_position(&self) -> u32 {
         match (self.style, self.transport) {
-            // These allocate it like a pod's.
+            // These plugins allocate it as they do a pod's address.
             _ if self.has_calico_blocks() => 13,
             (Style::Cilium(_) | Style::Weave, _) => 141,
             (Style::Ovn, _) => 2,

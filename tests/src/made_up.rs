@@ -16,7 +16,7 @@ type Nodes = RangeInclusive<usize>;
 /// Nodes from worker-1 on. The first two fifths are in one zone, the next two in another.
 pub struct MadeUpFleet {
     size: usize,
-    /// Each is the nodes that report it, and what they do.
+    /// For each fault: the nodes that report it, and what is wrong.
     faults: Vec<(Nodes, Trouble)>,
     dead: Vec<usize>,
 }

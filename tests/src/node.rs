@@ -10,14 +10,14 @@ use crate::{ECHO_PORT, Host, Layout, Overlay, Process, Server, Vtep};
 
 /// A handle to a node, which is also a [`Host`]. Its uplink is `ens5`.
 ///
-/// On a layout with several overlays the handle speaks of the first; see [`Self::on_overlay`].
+/// On a layout with several overlays the handle refers to the first; see [`Self::on_overlay`].
 #[derive(Clone)]
 pub struct Node {
     pub(crate) layout: Layout,
     pub(crate) cluster_size: u16,
     pub(crate) miss_agent: Arc<Mutex<Option<Process>>>,
     pub(crate) router: Host,
-    /// What the network plugin keeps running or open.
+    /// The network plugin's processes and open files.
     kept: Arc<Mutex<Vec<Arc<dyn Any + Send + Sync>>>>,
     overlay: Overlay,
     number: u16,

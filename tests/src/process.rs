@@ -93,7 +93,7 @@ impl Process {
         self.status_figure("VmRSS:")
     }
 
-    /// The heap and stacks. Unlike the pages of the binary, the kernel cannot just drop them.
+    /// The size of the heap and stacks. Unlike the binary's pages, the kernel cannot evict these.
     #[track_caller]
     pub fn anonymous_kib(&self) -> u64 {
         self.status_figure("RssAnon:") + self.status_figure("VmSwap:")
@@ -121,7 +121,7 @@ impl Process {
             .count() as u64
     }
 
-    /// In user space and in the kernel, since its start.
+    /// CPU time since its start, in user space and in the kernel.
     pub fn cpu_seconds(&self) -> f64 {
         const TICKS_PER_SECOND: f64 = 100.0;
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid()));

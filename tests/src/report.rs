@@ -173,7 +173,7 @@ impl Subject {
     }
 }
 
-/// A peer goes by its host's address, or by what is left of it when that is not known.
+/// A finding names a peer by its host's address, or else by its tunnel address, pod, range or MAC.
 impl From<&Node> for Subject {
     fn from(peer: &Node) -> Self {
         let vtep = peer.vtep();

@@ -132,7 +132,7 @@ impl Node {
         )
     }
 
-    /// The address of `peer`'s pod in the overlay that this handle speaks of.
+    /// The address of `peer`'s pod in this handle's overlay.
     fn pod_of(&self, peer: &Node) -> IpAddr {
         self.vtep_of(peer.number()).pod
     }

@@ -229,7 +229,7 @@ pub fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
 }
 
-/// The one that came with the control plane, since another on PATH may be of any version.
+/// The kubectl beside kubeadm, since another on PATH may be of any version.
 fn kubectl_program() -> PathBuf {
     let sibling = find("kubeadm").with_file_name("kubectl");
     if sibling.is_file() {

@@ -1,6 +1,6 @@
 //! Antrea: routes lead to the gateway port of Open vSwitch, and only its flows name a peer's host.
 //!
-//! After Antrea's main branch at fc70f2bb: `pkg/agent/route/route_linux.go`, and the tables
+//! Modelled on Antrea's main branch at fc70f2bb: `pkg/agent/route/route_linux.go`, and the tables
 //! ARPResponder and L3Forwarding of `docs/design/ovs-pipeline.md`, here folded into one.
 
 use super::Plugin;

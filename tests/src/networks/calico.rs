@@ -1,6 +1,6 @@
 //! Calico with IPIP, and with WireGuard above IPIP or direct routes.
 //!
-//! After Calico's main branch between 3.33 and 3.34: `cni-plugin/pkg/dataplane/linux/dataplane_linux.go`,
+//! Modelled on Calico's main branch between 3.33 and 3.34: `cni-plugin/pkg/dataplane/linux/dataplane_linux.go`,
 //! `felix/dataplane/linux/route_mgr.go` and `felix/wireguard/wireguard.go`. Only Calico's own fork of
 //! BIRD can write a route through `tunl0`, so these routes bear its protocol and are written here.
 

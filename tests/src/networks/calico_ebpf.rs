@@ -1,6 +1,6 @@
 //! Calico's eBPF mode: the VXLAN device is flow-based, and a program finds each packet's host in a map.
 //!
-//! After Calico's main branch between 3.33 and 3.34: `felix/bpf/routes/map.go`, and
+//! Modelled on Calico's main branch between 3.33 and 3.34: `felix/bpf/routes/map.go`, and
 //! `bpf_route_mgr.go` and `vxlan_mgr.go` in `felix/dataplane/linux`.
 
 use std::net::{IpAddr, Ipv4Addr};

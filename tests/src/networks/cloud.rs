@@ -2,9 +2,9 @@
 //!
 //! The lab's router is the cloud. It admits a packet only from the interface that owns its source.
 //!
-//! - AWS, after amazon-vpc-cni-k8s 1.22: `pkg/networkutils/network.go` and `misc/10-aws.conflist`.
-//! - Azure, after azure-container-networking 1.8.12: `network/transparent_endpointclient_linux.go`.
-//! - GKE, after netd 0.10.12: `netd.yaml`, with the routes that the reference `ptp` plugin writes.
+//! - AWS, as in amazon-vpc-cni-k8s 1.22: `pkg/networkutils/network.go` and `misc/10-aws.conflist`.
+//! - Azure, as in azure-container-networking 1.8.12: `network/transparent_endpointclient_linux.go`.
+//! - GKE, as in netd 0.10.12: `netd.yaml`, with the routes that the reference `ptp` plugin writes.
 
 use std::net::IpAddr;
 

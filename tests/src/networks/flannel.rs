@@ -1,6 +1,6 @@
 //! flannel's backends other than VXLAN.
 //!
-//! After flannel 0.28.9, `pkg/backend`: `hostgw/hostgw.go`, `ipip/ipip.go` and `wireguard/device.go`.
+//! Modelled on flannel 0.28.9, `pkg/backend`: `hostgw/hostgw.go`, `ipip/ipip.go` and `wireguard/device.go`.
 
 use super::Plugin;
 use crate::{Layout, Node, Overlay, Transport, UPLINK, Vtep};

@@ -1,7 +1,7 @@
 //! OVN-Kubernetes: a logical switch for each node, one router between them, and a management port.
 //!
 //! Debian's OVN does the forwarding, with its databases on node 1. The names and the host's routes are
-//! after OVN-Kubernetes at 8871cd9c: `pkg/types/const.go` and `pkg/node/managementport/port_linux.go`
+//! those of OVN-Kubernetes at 8871cd9c: `pkg/types/const.go` and `pkg/node/managementport/port_linux.go`
 //! in `go-controller`. There is no gateway router, so pods reach nothing outside the pod network.
 
 use super::Plugin;

@@ -1,6 +1,6 @@
 //! Networks with a tunnel device for each peer.
 //!
-//! kube-router is after its 2.11.0: `pkg/tunnels/linux_tunnels.go`, `pkg/routes/pbr.go` and
+//! kube-router is modelled on its 2.11.0: `pkg/tunnels/linux_tunnels.go`, `pkg/routes/pbr.go` and
 //! `pkg/controllers/routing/network_routes_controller.go`. The Geneve mesh is no plugin's.
 
 use super::Plugin;

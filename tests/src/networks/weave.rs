@@ -1,6 +1,6 @@
 //! Weave Net: all pods share one subnet, on a bridge that a veth joins to an Open vSwitch datapath.
 //!
-//! After Weave Net's last commit, 8c847638: `net/bridge.go` and `router/fastdp.go`. Like Weave, this
+//! Modelled on Weave Net's last commit, 8c847638: `net/bridge.go` and `router/fastdp.go`. Like Weave, this
 //! writes the kernel's flows itself and runs no switch daemon. Unlike it, it writes them in advance,
 //! and has neither heartbeats nor a slow path to fall back on.
 

@@ -51,7 +51,7 @@ pub fn install() -> Result<()> {
     images::pack()
 }
 
-/// Everything that a cluster needs but netvitals.
+/// Installs everything that a cluster needs, except netvitals.
 pub fn prepare() -> Result<()> {
     root::request("to make namespaces and run kubelets in them")?;
     tools::kubernetes()?;

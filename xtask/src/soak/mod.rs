@@ -137,7 +137,7 @@ fn soak(options: &Options) -> Result<()> {
     watch.tally.verdict()
 }
 
-/// No finding is not enough: a check must not be left `unknown` either.
+/// True if there is no finding, and no check is left `unknown`.
 fn is_healthy(report: &Report) -> bool {
     report.findings.is_empty() && report.checks.values().all(|state| *state == State::Ok)
 }
@@ -156,7 +156,7 @@ struct Watch {
 
 impl Watch {
     /// How long it took until the report was as `wanted`, if that happened within `limit`.
-    /// Meanwhile, each finding that is not true is tallied.
+    /// Meanwhile, each false finding is counted.
     fn until(
         &mut self,
         is_true: impl Fn(&Finding) -> bool,

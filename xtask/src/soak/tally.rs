@@ -19,7 +19,7 @@ pub struct Tally {
     causes: BTreeSet<Cause>,
     found: Vec<Duration>,
     cleared: Vec<Duration>,
-    /// By cause, subject and start, so that each counts once however often it is read.
+    /// Keyed by cause, subject and start, so that each counts once however often it is read.
     false_findings: BTreeSet<(Cause, String, String)>,
 }
 

@@ -59,7 +59,7 @@ pub fn cargo(subcommand: &str) -> Result<Command> {
     Ok(command)
 }
 
-/// Where that puts its programs.
+/// Where [`cargo`] puts a program that it has built.
 pub fn built(program: &str) -> PathBuf {
     workspace().join(format!("{TARGET_FOLDER}/{TARGET}/release/{program}"))
 }

@@ -94,7 +94,7 @@ pub(super) fn first_dependency(mut apt_cache: Command, package: &str) -> Result<
         .with_context(|| format!("{package} depends on nothing"))
 }
 
-/// A mirror and a suite on each line.
+/// This machine's apt sources, with a mirror and a suite on each line.
 pub(super) fn sources() -> Result<String> {
     Command::new("apt-get")
         .args(["indextargets", "--no-release-info"])

@@ -22,7 +22,7 @@ pub struct PackageLists {
 }
 
 impl PackageLists {
-    /// Fetches them from the mirrors that this machine uses.
+    /// Fetches the lists from the mirrors that this machine uses.
     pub fn fetch(release: &str, architecture: Architecture) -> Result<Self> {
         let own = debian::sources()?;
         let suites = [DEBIAN_12.to_owned(), format!("{DEBIAN_12}-security")];

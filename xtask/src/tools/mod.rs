@@ -68,7 +68,7 @@ pub fn cluster_nodes() -> Result<()> {
     debian::server("containerd", "containerd-shim-runc-v2")
 }
 
-/// What libbpf, the tests' independent witness, is built with.
+/// What is needed to build libbpf, against which the tests check the product's BTF offsets.
 pub fn test_build() -> Result<()> {
     debian::install(&["libelf-dev", "make", "pkg-config", "zlib1g-dev"])
 }

@@ -1,6 +1,6 @@
 //! Cilium's maps of addresses.
 //!
-//! After `bpf/lib/eps.h` at 057312d1 and `pkg/maps/ipcache/ipcache.go` at 0141cb1c, which has both
+//! Modelled on `bpf/lib/eps.h` at 057312d1 and `pkg/maps/ipcache/ipcache.go` at 0141cb1c, which has both
 //! layouts of the ipcache.
 
 use std::net::IpAddr;

@@ -1,6 +1,6 @@
 //! Cilium: the routes name no peer's host, and programs forward pods' packets by pinned maps.
 //!
-//! The devices and routes are after `pkg/datapath/linux/node.go`. As by default, the host has no
+//! The devices and routes follow `pkg/datapath/linux/node.go`. As by default, the host has no
 //! route to a pod's own link.
 
 mod maps;
