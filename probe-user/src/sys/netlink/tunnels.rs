@@ -74,3 +74,56 @@ pub fn ipip(settings: &[u8]) -> Option<LinkKind> {
     };
     Some(LinkKind::PeerTunnel(PeerTunnel { host, wrapping }))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv6Addr;
+
+    use super::*;
+    use crate::sys::netlink::attribute;
+
+    // From `linux/if_link.h` and `linux/if_tunnel.h`.
+    const GENEVE_PORT: u16 = 5;
+    const GENEVE_COLLECT_METADATA: u16 = 6;
+    const GENEVE_REMOTE6: u16 = 7;
+    const IPTUN_REMOTE: u16 = 3;
+    const IPTUN_ENCAP_TYPE: u16 = 15;
+    const IPTUN_ENCAP_DPORT: u16 = 18;
+
+    const HOST: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 7);
+
+    fn to_host(wrapping: Wrapping) -> Option<LinkKind> {
+        let host = HOST.into();
+        Some(LinkKind::PeerTunnel(PeerTunnel { host, wrapping }))
+    }
+
+    #[test]
+    fn geneve_is_flow_based_or_leads_to_one_peer() {
+        let port = 6081_u16;
+        let with = |other| geneve(&[attribute(GENEVE_PORT, &port.to_be_bytes()), other].concat());
+        assert_eq!(
+            with(attribute(GENEVE_COLLECT_METADATA, &[])),
+            Some(LinkKind::Geneve { port })
+        );
+        assert_eq!(
+            with(attribute(GENEVE_REMOTE6, &HOST.octets())),
+            to_host(Wrapping::Geneve { port })
+        );
+    }
+
+    #[test]
+    fn an_ip_tunnel_is_plain_or_wrapped_in_udp() {
+        let remote = attribute(IPTUN_REMOTE, &HOST.octets());
+        assert_eq!(ipip(&remote), to_host(Wrapping::Ipv6));
+        let (port, is_gue) = (5555_u16, true);
+        let in_udp = [
+            remote,
+            attribute(IPTUN_ENCAP_TYPE, &TUNNEL_ENCAP_GUE.to_ne_bytes()),
+            attribute(IPTUN_ENCAP_DPORT, &port.to_be_bytes()),
+        ];
+        assert_eq!(
+            ipip(&in_udp.concat()),
+            to_host(Wrapping::Udp { port, is_gue })
+        );
+    }
+}
