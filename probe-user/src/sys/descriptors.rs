@@ -26,7 +26,7 @@ impl Descriptor {
         })
     }
 
-    /// Those of one process, in the order of their numbers.
+    /// The descriptors of one process, in the order of their numbers.
     pub fn all_of(pid: u32) -> impl Iterator<Item = Self> {
         let entries = fs::read_dir(format!("/proc/{pid}/fd"))
             .into_iter()
@@ -38,7 +38,7 @@ impl Descriptor {
             .filter_map(move |number| Self::of(pid, number))
     }
 
-    /// Those of every process. This is slow on a busy host.
+    /// The descriptors of every process. This is slow on a busy host.
     pub fn all() -> impl Iterator<Item = Self> {
         let processes = processes::list().into_iter().flatten();
         processes
@@ -76,7 +76,7 @@ impl Descriptor {
     }
 }
 
-/// What tells a file from all others, under whatever path a container sees it.
+/// A file's device and inode, which are the same under whatever path a container sees it.
 pub fn identity(path: impl AsRef<Path>) -> Option<(u64, u64)> {
     fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
 }

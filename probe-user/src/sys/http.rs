@@ -1,4 +1,4 @@
-//! The one request that is made of a daemon, or of this node's etcd.
+//! A minimal HTTP client, for a GET from a daemon or from this node's etcd.
 
 use anyhow::{Result, anyhow, ensure};
 use bytes::Bytes;
@@ -11,7 +11,7 @@ use crate::base::text::printable;
 
 const MAX_BODY_BYTES: usize = 4 << 20;
 
-/// Gets one page over a connection that is already made.
+/// Gets one page over an open connection.
 pub async fn get(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     host: &str,

@@ -1,6 +1,6 @@
 //! The names under which a kubelet runs.
 
-/// Processes that are or embed the kubelet, the surest first.
+/// Processes that are or embed the kubelet, in order of preference.
 pub const KUBELETS: [&str; 7] = [
     "kubelet",
     "kubelite",
@@ -11,7 +11,7 @@ pub const KUBELETS: [&str; 7] = [
     "rke2",
 ];
 
-/// False for a process of that name that is never anything but a kubelet.
+/// Whether a kubelet of this name may also run an API server in the same process.
 pub fn may_embed_api_server(name: &str) -> bool {
     KUBELETS.contains(&name) && !matches!(name, "kubelet" | "k3s-agent")
 }

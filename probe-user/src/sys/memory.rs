@@ -1,8 +1,8 @@
-//! Giving memory back to the kernel.
+//! Gives memory back to the kernel.
 
 use procfs::process::{MMPermissions, MMapPath, MemoryMap, Process};
 
-/// glibc keeps freed memory, such as the parsed BTF, which was most of ours.
+/// glibc holds on to freed memory. After the start that is most of the heap, mainly the parsed BTF.
 pub fn release_freed() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it has no preconditions, and touches only memory that is free.
@@ -11,11 +11,11 @@ pub fn release_freed() {
     }
 }
 
-/// Unmaps the program's code and constants, most of which serve only the start or a rare request.
-/// They stay in the page cache, from which what is in use comes back.
+/// Unmaps the program's code and constants, most of which are needed only at the start or rarely.
+/// They stay in the page cache, so the pages that are still in use come back cheaply.
 pub fn release_code() {
     let maps = Process::myself().and_then(|it| it.smaps());
-    for map in maps.into_iter().flatten().filter(is_same_as_its_file) {
+    for map in maps.into_iter().flatten().filter(is_unmodified_file) {
         let (start, end) = map.address;
         // SAFETY: the pages are a read-only view of a file, so they come back with the same bytes.
         unsafe {
@@ -28,8 +28,8 @@ pub fn release_code() {
     }
 }
 
-/// Not so a table that the loader has relocated and then made read-only.
-fn is_same_as_its_file(map: &MemoryMap) -> bool {
+/// False for a table that the dynamic loader has relocated and then made read-only.
+fn is_unmodified_file(map: &MemoryMap) -> bool {
     matches!(map.pathname, MMapPath::Path(_))
         && !(map.perms).intersects(MMPermissions::WRITE | MMPermissions::SHARED)
         && map.extension.map.get("Anonymous") == Some(&0)
@@ -51,7 +51,7 @@ mod tests {
             6000-7000 r-xp 00000000 00:00 0 \nAnonymous: 0 kB\n";
         let maps = MemoryMaps::from_read(smaps.as_bytes()).unwrap();
         assert_eq!(
-            Vec::from_iter(maps.iter().map(is_same_as_its_file)),
+            Vec::from_iter(maps.iter().map(is_unmodified_file)),
             [true, true, false, false, false]
         );
     }

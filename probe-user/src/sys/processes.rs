@@ -13,14 +13,14 @@ use rustix::time::{ClockId, clock_gettime};
 use super::bpf::rights;
 use crate::base::clock::Moment;
 
-/// A new process may yet exec its real program, so its name is read at every scan for this long.
+/// A new process may still exec another program, so its name is read at every scan for this long.
 const SETTLING: Duration = Duration::from_secs(5);
-/// A script can exec at any age, so older names are read again too, this seldom.
+/// A script can exec at any age, so the names of older processes are read again at this interval.
 const RECHECK: Duration = Duration::from_secs(60);
 const MAX_COMMAND_LINE: u64 = 64 * 1024;
 /// The kernel's limit for the arguments and the environment together.
 const MAX_ENVIRONMENT: u64 = 6 << 20;
-/// The kernel keeps this much of a name.
+/// The kernel cuts a process's name to this length.
 const NAME_LENGTH: usize = 15;
 
 pub const OWN_PID_NAMESPACE: &str =
@@ -43,40 +43,47 @@ pub struct Process {
 pub struct ProcessScan {
     names: Vec<String>,
     /// Keyed by pid and by the inode of /proc/PID, which changes when the pid is reused.
-    others: HashMap<(u32, u64), Other>,
+    ignored: HashMap<(u32, u64), Ignored>,
 }
 
+/// A process that has none of the wanted names.
 #[derive(Clone, Copy, Debug)]
-struct Other {
-    found: Instant,
-    read: Instant,
+struct Ignored {
+    first_seen: Instant,
+    name_read: Instant,
 }
 
 impl ProcessScan {
     pub fn new(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
             names: names.into_iter().map(Into::into).collect(),
-            others: HashMap::new(),
+            ignored: HashMap::new(),
         }
     }
 
     /// The processes that have one of the names, oldest first.
     pub fn running(&mut self) -> io::Result<Vec<Process>> {
         let (now, network) = (Instant::now(), own_network()?);
-        let mut others = HashMap::with_capacity(self.others.len());
+        let mut ignored = HashMap::with_capacity(self.ignored.len());
         let mut running = Vec::new();
         for key @ (pid, _) in list()? {
-            let known = self.others.get(&key).copied();
-            if let Some(other) = known.filter(|other| other.is_current(now)) {
-                others.insert(key, other);
+            let known = self.ignored.get(&key).copied();
+            if let Some(other) = known.filter(|other| other.needs_no_recheck(now)) {
+                ignored.insert(key, other);
             } else if let Some(process) = self.identify(pid, network)? {
                 running.push(process);
             } else {
-                let found = known.map_or(now, |other| other.found);
-                others.insert(key, Other { found, read: now });
+                let first_seen = known.map_or(now, |other| other.first_seen);
+                ignored.insert(
+                    key,
+                    Ignored {
+                        first_seen,
+                        name_read: now,
+                    },
+                );
             }
         }
-        self.others = others;
+        self.ignored = ignored;
         running.sort_by_key(|process| (process.started, process.pid));
         Ok(running)
     }
@@ -105,9 +112,9 @@ impl ProcessScan {
     }
 }
 
-impl Other {
-    fn is_current(&self, now: Instant) -> bool {
-        self.read - self.found >= SETTLING && now - self.read < RECHECK
+impl Ignored {
+    fn needs_no_recheck(&self, now: Instant) -> bool {
+        self.name_read - self.first_seen >= SETTLING && now - self.name_read < RECHECK
     }
 }
 
@@ -118,7 +125,7 @@ impl Process {
     }
 }
 
-/// Why /proc hides the host's processes, where that is certain. It gives no error for them.
+/// Why the host's processes cannot be seen, if that is certain. /proc omits them without an error.
 pub fn blindness() -> Option<String> {
     if std::process::id() == 1 {
         Some(OWN_PID_NAMESPACE.into())

@@ -1,4 +1,4 @@
-//! Asks the kernel which way a packet would take. Nothing is sent.
+//! Asks the kernel which route a packet would take. Nothing is sent.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -18,7 +18,7 @@ pub fn source_towards(endpoint: SocketAddr) -> Option<IpAddr> {
     Some(socket.local_addr().ok()?.as_socket()?.ip())
 }
 
-/// Connecting a UDP socket looks a route up, and sends nothing. `None` if there is no socket to be had.
+/// Connecting a UDP socket looks a route up, and sends nothing. `None` if no socket can be opened.
 fn look_up_route(endpoint: SocketAddr) -> Option<io::Result<socket2::Socket>> {
     let socket = socket2::Socket::new(Domain::for_address(endpoint), Type::DGRAM, None).ok()?;
     Some(socket.connect(&endpoint.into()).map(|()| socket))

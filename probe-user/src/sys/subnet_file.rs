@@ -24,7 +24,7 @@ pub struct SubnetFile {
     pub quoted_line: Option<usize>,
 }
 
-/// Why the file is of no use. Displays as the rest of a sentence that starts with the path.
+/// Why the file cannot be used. Displays as the rest of a sentence that starts with the path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SubnetFileError {
     File(FileError),
@@ -37,12 +37,12 @@ impl SubnetFile {
         Self::parse(&root.read(path, MAX_SIZE).map_err(SubnetFileError::File)?)
     }
 
-    /// Follows the plugin: unknown lines are skipped, the last value wins, and four keys are needed.
+    /// Parses as flannel's plugin does: unknown lines are skipped, the last value wins, and four keys are needed.
     pub fn parse(bytes: &[u8]) -> Result<Self, SubnetFileError> {
         let [mut network4, mut network6, mut subnet4, mut subnet6] = [const { Vec::new() }; 4];
         let (mut mtu, mut masquerades, mut quoted_line) = (None, None, None);
         for (index, line) in String::from_utf8_lossy(bytes).lines().enumerate() {
-            // The plugin crashes on one of its keys without a value.
+            // A known key without `=` is an error, because the plugin crashes on it.
             let (key, written) = line.split_once('=').unwrap_or((line, ""));
             let value = written.trim().trim_matches(['"', '\'']);
             let bad = || SubnetFileError::BadValue {

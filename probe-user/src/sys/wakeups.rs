@@ -1,4 +1,4 @@
-//! Waiting for any of several descriptors.
+//! Waits for any of several descriptors, with epoll.
 
 use std::io;
 use std::mem::MaybeUninit;

@@ -12,7 +12,7 @@ use crate::shell::{Run, workspace};
 
 const SETTINGS: &str = "etc/default/netvitals";
 
-/// Each file's place in the repository, its place in the package, and its mode.
+/// Each file's path in the repository, its path in the package, and its mode.
 #[rustfmt::skip]
 const FILES: [(&str, &str, u32); 7] = [
     ("deploy/debian/postinst", "DEBIAN/postinst", 0o755),
@@ -37,12 +37,12 @@ pub fn pack(binary: &Path, native: &Path, package: &Path) -> Result<()> {
 
     install(&read(binary)?, &root.join("usr/bin/netvitals"), 0o755)?;
     std::os::unix::fs::symlink("netvitals", root.join("usr/bin/kubectl-netvitals"))?;
-    for (source, place, mode) in FILES {
-        install(&read(&workspace().join(source))?, &root.join(place), mode)?;
+    for (source, path, mode) in FILES {
+        install(&read(&workspace().join(source))?, &root.join(path), mode)?;
     }
-    for (shell, place) in COMPLETIONS {
+    for (shell, path) in COMPLETIONS {
         let script = Command::new(native).args(["completions", shell]).read()?;
-        install(script.as_bytes(), &root.join(place), 0o644)?;
+        install(script.as_bytes(), &root.join(path), 0o644)?;
     }
     let manual = root.join("usr/share/man/man1");
     Command::new(native).arg("manual").arg(&manual).run()?;
@@ -56,7 +56,7 @@ pub fn pack(binary: &Path, native: &Path, package: &Path) -> Result<()> {
     fs::write(root.join("DEBIAN/control"), control)?;
     fs::write(root.join("DEBIAN/conffiles"), format!("/{SETTINGS}\n"))?;
 
-    // Whatever the umask is.
+    // The modes must not depend on the umask.
     Command::new("chmod")
         .args(["-R", "u=rwX,go=rX"])
         .arg(root)

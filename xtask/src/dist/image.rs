@@ -1,5 +1,7 @@
-//! OCI image archives, such as the one that holds the binary and nothing else. They need no
-//! container engine, and the same files always give the same digest.
+//! Builds OCI image archives without a container engine. The same files always give the same digest.
+//!
+//! The `ocidir` crate would save about 20 lines here, but adds some 60 crates and 44 s of CPU to the
+//! build of xtask. It also needs OpenSSL's headers, which xtask cannot install before it is built.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -25,10 +27,10 @@ pub enum Layer {
 
 pub fn pack(binary: &Path, tag: &str, archive: &Path) -> Result<()> {
     let layout = tempfile::tempdir()?;
-    Image::of_binary(layout.path(), binary)?.archive(layout.path(), &own_name(tag), archive)
+    Image::of_binary(layout.path(), binary)?.archive(layout.path(), &image_name(tag), archive)
 }
 
-/// One image, from which each node takes the binary of its architecture.
+/// A multi-architecture image, with one manifest for each binary.
 pub fn pack_for_several(binaries: &[PathBuf], archive: &Path) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let layout = scratch.path();
@@ -47,7 +49,7 @@ pub fn pack_for_several(binaries: &[PathBuf], archive: &Path) -> Result<()> {
         "manifests": manifests,
     });
     let index = Blob::store(layout, "index.v1+json", index.to_string().as_bytes())?;
-    archive_layout(layout, index, &own_name(VERSION), archive)
+    archive_layout(layout, index, &image_name(VERSION), archive)
 }
 
 /// Makes an image of the files under `root`. `config` says what it runs.
@@ -55,19 +57,19 @@ pub fn pack_folder(
     root: &Path,
     name: &str,
     config: &Value,
-    form: Layer,
+    storage: Layer,
     archive: &Path,
 ) -> Result<()> {
     let (layout, architecture) = (tempfile::tempdir()?, Architecture::of_this_machine()?);
-    let image = Image::of_folder(layout.path(), root, architecture, config, form)?;
+    let image = Image::of_folder(layout.path(), root, architecture, config, storage)?;
     image.archive(layout.path(), name, archive)
 }
 
-fn own_name(tag: &str) -> String {
+fn image_name(tag: &str) -> String {
     format!("localhost/netvitals:{tag}")
 }
 
-/// The files of one architecture.
+/// The blobs of an image for one architecture.
 struct Image {
     manifest: Blob,
     config: Blob,
@@ -95,7 +97,7 @@ impl Image {
         root: &Path,
         architecture: Architecture,
         config: &Value,
-        form: Layer,
+        storage: Layer,
     ) -> Result<Self> {
         let scratch = tempfile::tempdir()?;
         let layer = scratch.path().join("layer");
@@ -107,7 +109,7 @@ impl Image {
             "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", sha256(&layer)?)]},
         });
         let config = Blob::store(layout, "config.v1+json", config.to_string().as_bytes())?;
-        let layer = match form {
+        let layer = match storage {
             Layer::Plain => Blob::store(layout, "layer.v1.tar", &read(&layer)?)?,
             Layer::Compressed => {
                 Command::new("gzip").arg("-9n").arg(&layer).run()?;
@@ -128,7 +130,7 @@ impl Image {
         })
     }
 
-    /// With the index that `docker load` reads, which has no room for several architectures.
+    /// Also writes the `manifest.json` that `docker load` reads, which allows only one architecture.
     fn archive(self, layout: &Path, name: &str, archive: &Path) -> Result<()> {
         let docker_index =
             json!([{"Config": self.config.path, "Layers": [self.layer.path], "RepoTags": [name]}]);
@@ -137,7 +139,7 @@ impl Image {
     }
 }
 
-/// Gives `top` its name, and archives it with all that it refers to.
+/// Writes an `index.json` that points to `top` under `name`, and archives the whole layout.
 fn archive_layout(layout: &Path, top: Blob, name: &str, archive: &Path) -> Result<()> {
     let mut top = top.descriptor;
     top["annotations"] =
@@ -182,7 +184,7 @@ fn sha256(file: &Path) -> Result<String> {
     Ok(hash.into())
 }
 
-/// Archives what is in `folder`, leaving out all that differs between builds.
+/// Archives what is in `folder`, without times and owners, which differ between builds.
 pub(super) fn tar(folder: &Path, archive: &Path) -> Result<()> {
     let mut entries = fs::read_dir(folder)?
         .map(|entry| Ok(entry?.file_name()))

@@ -17,7 +17,8 @@ use crate::shell::{Run, cargo, workspace};
 use crate::tools::arm64;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// Only the last crate needs the flag, so dependencies are shared with other release builds.
+/// Arguments of `cargo rustc`. Only the final crate gets the flag, so that dependencies are shared
+/// with other release builds.
 pub const STATIC_BINARY: [&str; 4] = [
     "--package=netvitals",
     "--bin=netvitals",
@@ -86,12 +87,12 @@ pub fn pack(built: &Path) -> Result<PathBuf> {
     image::pack(&binary, VERSION, &image)?;
     deb::pack(&binary, &binary, &deb)?;
     for artifact in [&binary, &image, &deb] {
-        list(artifact)?;
+        print_size(artifact)?;
     }
     Ok(binary)
 }
 
-fn list(artifact: &Path) -> Result<()> {
+fn print_size(artifact: &Path) -> Result<()> {
     let megabytes = fs::metadata(artifact)?.len() as f64 / 1e6;
     println!("{megabytes:5.1} MB  {}", artifact.display());
     Ok(())

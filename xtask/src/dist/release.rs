@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::{VERSION, deb, image, install, list, read};
+use super::{VERSION, deb, image, install, print_size, read};
 use crate::architecture::Architecture;
 use crate::shell::{Run, workspace};
 use crate::tools;
@@ -17,7 +17,7 @@ pub fn folder() -> PathBuf {
     workspace().join("target/dist/release")
 }
 
-/// The first of `binaries` runs on this machine.
+/// The first of `binaries` must be able to run on this machine.
 pub fn pack(binaries: &[PathBuf]) -> Result<()> {
     let folder = folder();
     if folder.exists() {
@@ -45,10 +45,12 @@ pub fn pack(binaries: &[PathBuf]) -> Result<()> {
         .read()?;
     fs::write(folder.join(CHECKSUMS), sums)?;
     names.push(CHECKSUMS.into());
-    names.iter().try_for_each(|name| list(&folder.join(name)))
+    names
+        .iter()
+        .try_for_each(|name| print_size(&folder.join(name)))
 }
 
-/// Writes `archive` with `.gz` added. kubectl finds a plugin by its name.
+/// Packs the binary under the name by which kubectl finds it. `.gz` is added to `archive`.
 fn pack_plugin(binary: &Path, archive: &Path) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let root = scratch.path();

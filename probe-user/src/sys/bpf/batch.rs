@@ -14,7 +14,7 @@ use super::syscall::bpf;
 const BPF_MAP_LOOKUP_BATCH: libc::c_long = 24;
 const BPF_MAP_LOOKUP_AND_DELETE_BATCH: libc::c_long = 25;
 const BPF_MAP_DELETE_BATCH: libc::c_long = 27;
-/// More than a bucket of the kernel's hash table holds, which a batch must have room for.
+/// Entries in one syscall. A batch must have room for a whole bucket of the kernel's hash table.
 const BATCH: usize = 64;
 
 /// The `batch` member of `union bpf_attr`.
@@ -35,7 +35,7 @@ struct Request {
 pub struct BatchMap<K, V> {
     map: MapData,
     keys: Vec<K>,
-    /// Those of a batch, with one for each CPU in a row if the map has that.
+    /// The values of one batch. In a per-CPU map, each key has one value for each CPU, in a row.
     values: Vec<V>,
 }
 

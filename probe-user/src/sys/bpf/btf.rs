@@ -52,6 +52,7 @@ struct Type {
     count: usize,
     has_bitfields: bool,
     size_or_target: u32,
+    /// The offset of its members or enumerators.
     items: usize,
 }
 

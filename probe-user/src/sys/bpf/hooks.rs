@@ -15,7 +15,9 @@ pub struct Hooks(Arc<Mutex<BTreeMap<&'static str, Option<Failure>>>>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Failure {
+    /// Only this hook is affected.
     Own(String),
+    /// The cause stops other hooks too.
     Shared(Obstacle),
 }
 
@@ -29,7 +31,7 @@ impl Failure {
 }
 
 impl Hooks {
-    /// Records how an attempt to attach ended, and passes its value on.
+    /// Records how an attempt to attach ended, and returns its value.
     pub fn record<T>(&self, hook: &'static str, outcome: anyhow::Result<T>) -> Option<T> {
         self.set(hook, outcome.as_ref().err().map(Failure::of));
         outcome.ok()
@@ -42,7 +44,7 @@ impl Hooks {
         }
     }
 
-    /// Records that `hooks` are of no use, since `needed` has failed.
+    /// Records that `hooks` are not attached, because they depend on `needed`, which has failed.
     pub fn record_useless(&self, hooks: &[&'static str], needed: &str) {
         let failure = match self.0.lock().get(needed) {
             Some(Some(shared @ Failure::Shared(_))) => shared.clone(),
@@ -71,7 +73,7 @@ impl Hooks {
         }
     }
 
-    /// Lines for the report about those of these hooks that failed. An obstacle gets one for all.
+    /// A line of the report for each of `hooks` that failed. Hooks with the same obstacle share a line.
     pub fn blindness(&self, hooks: &[&str]) -> Vec<String> {
         let shared = self.obstacles().into_iter().filter_map(|(obstacle, all)| {
             let ours = Vec::from_iter(all.into_iter().filter(|it| hooks.contains(it)));
@@ -88,7 +90,7 @@ impl Hooks {
         shared.chain(own).collect()
     }
 
-    /// Each with the hooks that it has stopped.
+    /// Each obstacle, with the hooks that it has stopped.
     pub fn obstacles(&self) -> Vec<(Obstacle, Vec<&'static str>)> {
         let mut found: Vec<(Obstacle, Vec<_>)> = Vec::new();
         for (&hook, failure) in self.0.lock().iter() {

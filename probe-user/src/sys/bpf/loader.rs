@@ -1,4 +1,4 @@
-//! Fits an object to the running kernel, and attaches its programs.
+//! Loads an object with the running kernel's struct offsets, and attaches its programs.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -29,7 +29,7 @@ pub struct Loader {
     answers: BTreeMap<&'static str, u32>,
     /// Why no program at all can work. The types are then empty.
     obstacle: Option<Obstacle>,
-    /// The limit on locked memory, where maps and programs count against it and it stands.
+    /// The limit on locked memory, if there is one and this kernel counts BPF memory against it.
     memory_limit: Option<u64>,
 }
 
@@ -51,7 +51,7 @@ impl Loader {
             Ok((types, btf)) => (types, btf, None),
             Err(obstacle) => (KernelTypes::default(), Btf::new(), Some(obstacle)),
         };
-        // A kernel that is too old does not have these rights to give.
+        // On a kernel that is too old these capabilities do not exist, so report its age instead.
         if obstacle.is_none() {
             rights::require_essential()?;
         }
@@ -83,7 +83,7 @@ impl Loader {
 
     /// Sets a read-only global in the objects that are loaded from now on.
     pub fn set_global<T: bytemuck::Pod>(&mut self, name: &'static str, value: T) {
-        // aya borrows the bytes for as long as the loader lives; these are a few, once.
+        // aya borrows the bytes for as long as the loader lives; the leak is small, and only at the start.
         let bytes: &'static [u8] = bytemuck::bytes_of(&value).to_vec().leak();
         self.aya.override_global(name, bytes, false);
     }
@@ -108,7 +108,7 @@ impl Loader {
         }
         self.set_global("LAYOUT", layout);
         let loaded = self.aya.load(object);
-        let mut ebpf = loaded.map_err(|error| self.blame_memory_limit(error.into()))?;
+        let mut ebpf = loaded.map_err(|error| self.explain_memory_limit(error.into()))?;
         // An object that logs nothing has no map for it.
         let log = EbpfLogger::init(&mut ebpf).ok();
         Ok(Object { ebpf, log })
@@ -129,11 +129,11 @@ impl Loader {
         object
             .tracepoint(tracepoint)?
             .load(tracepoint, &self.btf)
-            .map_err(|error| self.blame_memory_limit(briefly(error)))
+            .map_err(|error| self.explain_memory_limit(briefly(error)))
     }
 
     /// The kernel answers EPERM when the limit is reached, as it does for a missing right.
-    fn blame_memory_limit(&self, error: anyhow::Error) -> anyhow::Error {
+    fn explain_memory_limit(&self, error: anyhow::Error) -> anyhow::Error {
         let mut causes = error
             .chain()
             .filter_map(|it| it.downcast_ref::<io::Error>());
@@ -179,7 +179,7 @@ impl Object {
     }
 }
 
-/// Keeps the end of the verifier's log, which holds its objection.
+/// Keeps only the end of the verifier's log, which says why the program was refused.
 pub fn briefly(error: ProgramError) -> anyhow::Error {
     let ProgramError::LoadError {
         io_error,
@@ -195,11 +195,11 @@ pub fn briefly(error: ProgramError) -> anyhow::Error {
         .take_while(|line| !line.starts_with("verification time"))
         .collect();
     let end = &lines[lines.len().saturating_sub(VERIFIER_LINES_SHOWN)..];
-    let objection = end.join(" / ");
-    match Obstacle::in_verifier_log(&objection) {
+    let reason = end.join(" / ");
+    match Obstacle::in_verifier_log(&reason) {
         Some(obstacle) => obstacle.into(),
         None => anyhow::Error::new(io_error)
-            .context(format!("the kernel refused the program: {objection}")),
+            .context(format!("the kernel refused the program: {reason}")),
     }
 }
 

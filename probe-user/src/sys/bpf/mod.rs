@@ -1,4 +1,5 @@
-//! Loads the kernel programs, and decodes their records. There is one object for each check.
+//! Loads BPF objects, attaches their programs and reads their maps. What the records mean is left to
+//! the checks, each of which has one object.
 
 pub mod batch;
 pub mod btf;
@@ -20,7 +21,7 @@ pub struct Plain<T>(pub T);
 // SAFETY: `bytemuck::Pod` promises all that `aya::Pod` asks for, and the wrapper is transparent.
 unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 
-/// As `uname -r` prints it.
+/// The kernel's version, as `uname -r` prints it.
 pub fn release() -> String {
     let names = rustix::system::uname();
     names.release().to_string_lossy().into_owned()

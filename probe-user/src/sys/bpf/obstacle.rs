@@ -1,4 +1,4 @@
-//! What keeps many kernel programs from running at once, and what is lost without each.
+//! The conditions that stop many kernel programs at once, and what is not seen without each hook.
 
 use std::fmt::{self, Display};
 
@@ -6,7 +6,7 @@ use super::BTF_PATH;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Obstacle {
-    /// With the error from reading it.
+    /// Holds the error from reading the BTF.
     NoBtf(String),
     UnknownBtf(String),
     TooOld,
@@ -17,17 +17,17 @@ pub enum Obstacle {
 }
 
 impl Obstacle {
-    /// By the verifier's objection. Only lockdown withholds these helpers from a loader that has
-    /// CAP_PERFMON. A container often lacks /sys/kernel/security, which would say so too.
+    /// Recognizes lockdown, which alone withholds these helpers from a loader that has CAP_PERFMON.
+    /// /sys/kernel/security would show it too, but a container often lacks that.
     /// aya finds `bpf_probe_read_kernel` missing and asks for the older helper, so the log may name either.
-    pub fn in_verifier_log(objection: &str) -> Option<Self> {
+    pub fn in_verifier_log(log: &str) -> Option<Self> {
         ["unknown func", "cannot use helper"]
             .iter()
-            .any(|refusal| objection.contains(&format!("{refusal} bpf_probe_read")))
+            .any(|refusal| log.contains(&format!("{refusal} bpf_probe_read")))
             .then_some(Self::Lockdown)
     }
 
-    /// A word for it in `doctor`.
+    /// The label of its row in `doctor`.
     pub fn name(&self) -> &'static str {
         match self {
             Self::NoBtf(_) | Self::UnknownBtf(_) | Self::TooOld => "all",

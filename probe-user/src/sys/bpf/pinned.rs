@@ -1,4 +1,5 @@
-//! A prefix map that another program has pinned, opened so that it cannot be written.
+//! Reads a prefix map (an LPM trie) that another program has pinned. It is opened read-only, which
+//! aya cannot do.
 
 use std::ffi::CString;
 use std::io;
@@ -59,8 +60,8 @@ impl PinnedMap {
         unsafe { self.ask(BPF_MAP_LOOKUP_ELEM, key.as_ptr(), value) }
     }
 
-    /// Calls `each` with every key and its value. The kernel starts again if the entry that a walk is
-    /// at is removed, so `limit` bounds the steps, and an entry may come twice.
+    /// Calls `each` with every key and its value. The kernel restarts the walk if its current entry
+    /// is removed, so `limit` bounds the steps, and an entry may come twice.
     pub fn walk(&self, limit: usize, mut each: impl FnMut(&[u8], &[u8])) -> io::Result<()> {
         let (mut key, mut next, mut value) = (
             vec![0; self.key_size],

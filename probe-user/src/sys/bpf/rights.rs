@@ -70,8 +70,8 @@ pub fn require_essential() -> Result<()> {
     Ok(())
 }
 
-/// Lifts the limit on locked memory, which takes CAP_SYS_RESOURCE, or else raises it as far as
-/// anyone may. Returns what is left of it. All of a user's processes count against it together, so
+/// Removes the limit on locked memory, which takes CAP_SYS_RESOURCE, or else raises it to the hard
+/// limit. Returns the limit, if one remains. All of a user's processes count against it together, so
 /// no finite limit is sure to be enough.
 pub fn raise_locked_memory() -> Option<u64> {
     let set = |limit| {

@@ -1,4 +1,4 @@
-//! Reads one kubeconfig as kubectl does, where our client would differ.
+//! Reads one kubeconfig as kubectl does. The `kube` crate differs in the details handled here.
 
 use std::fs;
 use std::io::Read;
@@ -10,7 +10,7 @@ use serde_saphyr::DuplicateKeyPolicy;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
-/// Of a key that stands twice the last counts, and of several documents the first.
+/// If a key is repeated, the last value wins. Only the first YAML document is used.
 fn parse(text: &str) -> Option<Kubeconfig> {
     let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
     let documents = serde_saphyr::from_multiple_with_options(text, options).ok()?;
@@ -35,7 +35,7 @@ pub fn read(path: &Path) -> Result<Kubeconfig> {
         "it is not a kubeconfig; `kubectl config view --kubeconfig FILE` says where it goes wrong",
     )?;
 
-    // An empty value is none, and a path starts at the file's folder.
+    // An empty value counts as unset, and a relative path starts at the file's folder.
     let unset = |value: &mut Option<String>| drop(value.take_if(|it| it.is_empty()));
     let resolve = |value: &mut Option<String>| {
         unset(value);

@@ -1,6 +1,6 @@
 //! Puts the bearer token on each request.
 //!
-//! Our client would send the line break that ends a file or a YAML block, and panics on it.
+//! The `kube` crate panics on a token that ends with a line break, as a file or a YAML block does.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -14,12 +14,12 @@ use kube::{Client, Config};
 use secrecy::ExposeSecret;
 use tower::util::MapRequestLayer;
 
-/// An API server takes no longer header.
+/// An API server refuses a header that is longer than this.
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// Where an `auth-provider` keeps a token that the client sends as it is.
 const PROVIDER_KEYS: [&str; 2] = ["id-token", "access-token"];
 
-/// Sends nothing.
+/// Sends no request yet.
 pub fn client(mut config: Config) -> Result<Client> {
     let mut token = Token::take(&mut config.auth_info)?;
     let authorize = MapRequestLayer::new(move |mut request: Request<Body>| {
@@ -39,7 +39,7 @@ struct Token {
 }
 
 impl Token {
-    /// As for kubectl, a file that can be read outranks the token that stands beside it.
+    /// Removes the token from `user`. As in kubectl, a readable `tokenFile` wins over `token`.
     fn take(user: &mut AuthInfo) -> Result<Option<Self>> {
         let provided = user.auth_provider.iter_mut().flat_map(|it| &mut it.config);
         for (_, token) in provided.filter(|(key, _)| PROVIDER_KEYS.contains(&key.as_str())) {
@@ -56,7 +56,7 @@ impl Token {
         Ok(Some(Self { file, latest }))
     }
 
-    /// A kubelet replaces a pod's token well before it expires.
+    /// Reads the file again, because a kubelet replaces a pod's token before it expires.
     fn current(&mut self) -> HeaderValue {
         if let Some(Ok(latest)) = self.file.as_deref().map(read) {
             self.latest = latest;

@@ -1,4 +1,4 @@
-//! From rtnetlink messages to changes.
+//! Decodes rtnetlink messages into changes to the tables.
 //!
 //! An attribute that a newer kernel has added or extended must not hide a device, because a device
 //! that is not seen reads as healthy. So only the attributes that are needed are asked for.
@@ -25,7 +25,7 @@ use crate::base::text::printable;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Decoded {
     Change(Change),
-    /// It may have had effects that only a new snapshot shows.
+    /// The change may have had further effects, which only a new snapshot shows.
     Partly(Change),
     Nothing,
 }
@@ -38,14 +38,14 @@ const LWTUNNEL_IP_ID: u16 = 1;
 const LWTUNNEL_IP_DST: u16 = 2;
 
 pub fn decode(kind: u16, flags: u16, payload: &[u8]) -> Decoded {
-    let whole = |change: Option<Change>| change.map(Decoded::Change);
+    let complete = |change: Option<Change>| change.map(Decoded::Change);
     let decoded = match kind {
-        RTM_NEWLINK | RTM_DELLINK => whole(link(kind, payload)),
-        RTM_NEWADDR | RTM_DELADDR => whole(address(kind, payload)),
+        RTM_NEWLINK | RTM_DELLINK => complete(link(kind, payload)),
+        RTM_NEWADDR | RTM_DELADDR => complete(address(kind, payload)),
         RTM_NEWROUTE | RTM_DELROUTE => route(kind, flags, payload),
-        RTM_NEWNEIGH | RTM_DELNEIGH | RTM_GETNEIGH => whole(neighbor(kind, payload)),
-        libc::RTM_NEWRULE => whole(rule(payload).map(Change::Rule)),
-        libc::RTM_DELRULE => whole(rule(payload).map(Change::RuleGone)),
+        RTM_NEWNEIGH | RTM_DELNEIGH | RTM_GETNEIGH => complete(neighbor(kind, payload)),
+        libc::RTM_NEWRULE => complete(rule(payload).map(Change::Rule)),
+        libc::RTM_DELRULE => complete(rule(payload).map(Change::RuleGone)),
         _ => None,
     };
     decoded.unwrap_or(Decoded::Nothing)
@@ -127,13 +127,13 @@ pub(super) fn interface_address(
 
 fn route(kind: u16, flags: u16, payload: &[u8]) -> Option<Decoded> {
     let (header, attributes) = rt_route::OpGetrouteDump::decode_reply(payload);
-    let everything = match i32::from(header.rtm_family) {
+    let unspecified = match i32::from(header.rtm_family) {
         AF_INET => IpAddr::from(Ipv4Addr::UNSPECIFIED),
         AF_INET6 => IpAddr::from(Ipv6Addr::UNSPECIFIED),
         _ => return None,
     };
     let table = attributes.get_table().unwrap_or(header.rtm_table.into());
-    let is_for_a_range = header.rtm_dst_len < IpNet::from(everything).prefix_len();
+    let is_for_a_range = header.rtm_dst_len < IpNet::from(unspecified).prefix_len();
     let is_for_own_address =
         table == LOCAL_TABLE && !(header.rtm_type == libc::RTN_LOCAL && is_for_a_range);
     // A cloned route is an exception for one destination, such as its path MTU.
@@ -142,9 +142,9 @@ fn route(kind: u16, flags: u16, payload: &[u8]) -> Option<Decoded> {
     if is_for_own_address || is_for_some_packets {
         return None;
     }
-    let several_hops = attributes.get_multipath().ok();
+    let multipath = attributes.get_multipath().ok();
     let action = match header.rtm_type {
-        libc::RTN_UNICAST => Action::Forward(match several_hops {
+        libc::RTN_UNICAST => Action::Forward(match multipath {
             Some(hops) => first_hop(hops)?,
             // Without `nexthop_compat_mode`, a route names only its nexthop object.
             None => hop(attributes.get_oif().unwrap_or_default(), attributes),
@@ -155,7 +155,7 @@ fn route(kind: u16, flags: u16, payload: &[u8]) -> Option<Decoded> {
         libc::RTN_LOCAL => Action::Local,
         _ => return None,
     };
-    let to = attributes.get_dst().unwrap_or(everything);
+    let to = attributes.get_dst().unwrap_or(unspecified);
     let mtu = attributes.get_metrics().and_then(|it| it.get_mtu());
     let route = Route {
         to: IpNet::new(to, header.rtm_dst_len).ok()?.trunc(),
@@ -172,7 +172,7 @@ fn route(kind: u16, flags: u16, payload: &[u8]) -> Option<Decoded> {
         },
         _ => Change::RouteGone(route),
     };
-    Some(if several_hops.is_some() {
+    Some(if multipath.is_some() {
         Decoded::Partly(change)
     } else {
         Decoded::Change(change)

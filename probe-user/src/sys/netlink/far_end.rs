@@ -12,19 +12,19 @@ use crate::base::tables::FarEnd;
 
 const MAX_ADDRESSES: usize = 8;
 
-/// Empty if the link or its namespace has gone.
+/// Empty if the link or its namespace no longer exists.
 pub fn addresses_at(end: FarEnd) -> io::Result<Vec<IpNet>> {
     let mut addresses = Vec::new();
     for family in [libc::AF_INET, libc::AF_INET6] {
-        match read(end, family as u8, &mut addresses) {
-            Err(error) if has_gone(&error) => {}
+        match add_addresses(end, family as u8, &mut addresses) {
+            Err(error) if is_deleted(&error) => {}
             outcome => outcome?,
         }
     }
     Ok(addresses)
 }
 
-/// `None` if the link or its namespace has gone.
+/// `None` if the link or its namespace no longer exists.
 pub fn mtu_at(end: FarEnd) -> io::Result<Option<u32>> {
     let mut request = rt_link::Request::new().op_getlink_do(&rt_link::Ifinfomsg {
         ifi_index: end.index.0.cast_signed(),
@@ -34,19 +34,19 @@ pub fn mtu_at(end: FarEnd) -> io::Result<Option<u32>> {
         .encode()
         .push_target_netnsid(end.namespace.cast_signed());
     match Replies::to(&request)?.read() {
-        Err(error) if has_gone(&error) => Ok(None),
+        Err(error) if is_deleted(&error) => Ok(None),
         reply => Ok(reply?.and_then(|(_, link)| link.get_mtu().ok())),
     }
 }
 
-fn has_gone(error: &io::Error) -> bool {
+fn is_deleted(error: &io::Error) -> bool {
     matches!(
         error.raw_os_error(),
         Some(libc::ENODEV | libc::EINVAL | libc::ENOENT)
     )
 }
 
-fn read(end: FarEnd, family: u8, addresses: &mut Vec<IpNet>) -> io::Result<()> {
+fn add_addresses(end: FarEnd, family: u8, addresses: &mut Vec<IpNet>) -> io::Result<()> {
     let mut request = rt_addr::Request::new().op_getaddr_dump(&rt_addr::Ifaddrmsg {
         ifa_family: family,
         ifa_index: end.index.0,

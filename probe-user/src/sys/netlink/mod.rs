@@ -1,4 +1,5 @@
-//! Links, addresses, routes, rules, neighbors and the FDB: one snapshot, and then notifications.
+//! Reads links, addresses, routes, rules, neighbors and the FDB over netlink: one snapshot, and then
+//! notifications. [`Replies`] also serves the other netlink protocols. Nothing here changes a table.
 
 mod decode;
 mod far_end;
@@ -21,24 +22,25 @@ use rustix::net::{RecvFlags, sockopt};
 pub use self::decode::{Decoded, decode};
 pub use self::far_end::{addresses_at, mtu_at};
 pub use self::replies::Replies;
-use self::replies::{DATAGRAM, socket, split_first};
+use self::replies::{DATAGRAM_BYTES, socket, split_first};
 use crate::base::tables::{Change, LinkKind, MAX_POD_LINKS};
 
-/// About 5,000 notifications. Past that a snapshot is the cheaper way.
+/// About 5,000 notifications. With more waiting, a new snapshot is cheaper.
 const BACKLOG_BYTES: usize = 2 << 20;
 const DATAGRAMS_AT_ONCE: usize = 4096;
 
+/// A subscription to changes in the tables.
 pub struct Netlink {
     notifications: OwnedFd,
     buffer: Vec<u8>,
 }
 
-/// What the notifications alone could not keep right.
+/// The reasons why notifications were not enough, and a new snapshot is needed.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Gaps {
-    /// The kernel dropped some.
+    /// The kernel dropped notifications.
     pub overflowed: bool,
-    /// One was of a kind whose effect is not told in full.
+    /// A notification did not describe all of its effects, as for a route with several next hops.
     pub unclear: bool,
 }
 
@@ -58,11 +60,11 @@ impl Netlink {
         rustix::net::bind(&notifications, &SocketAddrNetlink::new(0, groups as u32))?;
         Ok(Self {
             notifications,
-            buffer: vec![0; DATAGRAM],
+            buffer: vec![0; DATAGRAM_BYTES],
         })
     }
 
-    /// Passes on the changes that are waiting.
+    /// Calls `each` with the changes that are waiting.
     pub fn receive(&mut self, mut each: impl FnMut(Change)) -> io::Result<Gaps> {
         let mut gaps = Gaps::default();
         for _ in 0..DATAGRAMS_AT_ONCE {
@@ -107,7 +109,7 @@ impl Netlink {
     }
 }
 
-/// Whether `address` is at the far end of a veth, as those of this node's pods are.
+/// Whether `address` is at the far end of a veth, as the address of a pod on this node is.
 pub fn is_of_a_pod(address: std::net::IpAddr) -> bool {
     let mut far_ends = Vec::new();
     let _ = dump_links(|entry| {
@@ -121,8 +123,8 @@ pub fn is_of_a_pod(address: std::net::IpAddr) -> bool {
     addresses.any(|it| it.addr() == address)
 }
 
-/// Passes on each entry, but for the neighbors of devices that are no tunnels. Returns whether the
-/// kernel says that the tables changed meanwhile.
+/// Calls `each` with every entry of the tables. Neighbors and FDB entries are included only for VXLAN
+/// devices. Returns whether the kernel says that the tables changed meanwhile.
 pub fn read_tables(mut each: impl FnMut(Change)) -> io::Result<bool> {
     let mut tunnels = BTreeSet::new();
     let mut interrupted = dump_links(|entry| {

@@ -20,7 +20,7 @@ use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 
 /// The kernel fills a datagram of a dump up to 32 KiB.
-pub(super) const DATAGRAM: usize = 64 * 1024;
+pub(super) const DATAGRAM_BYTES: usize = 64 * 1024;
 /// The kernel answers within the call that reads, so only a kernel bug can cause this timeout.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -128,7 +128,7 @@ impl<R: NetlinkRequest> Replies<R> {
         rustix::net::send(&socket, &message, SendFlags::empty())?;
         Ok(Self {
             socket,
-            datagram: vec![0; DATAGRAM],
+            datagram: vec![0; DATAGRAM_BYTES],
             unread: 0..0,
             is_done: false,
             was_interrupted: false,

@@ -107,7 +107,7 @@ impl HostRoot {
         identity(self).is_ok_and(|ours| identity(other) == Ok(ours))
     }
 
-    /// Whether it has none of the folders that every host has.
+    /// Whether it has neither /etc nor /run, and so cannot be the root of a host.
     pub fn is_bare(&self) -> bool {
         ["/etc", "/run"]
             .iter()
@@ -118,7 +118,7 @@ impl HostRoot {
         Ok(FileKind::of(&rustix::fs::fstat(self.locate(path)?)?))
     }
 
-    /// A handle that leads to `path` through /proc/self/fd, and opens nothing.
+    /// An `O_PATH` descriptor, which names the file under /proc/self/fd without opening it.
     pub fn locate(&self, path: impl AsRef<Path>) -> Result<OwnedFd, FileError> {
         Ok(self.resolve(path.as_ref(), OFlags::PATH)?)
     }
@@ -133,7 +133,8 @@ impl HostRoot {
 
     /// Reads up to `length` bytes from the start of a regular file.
     pub fn read_start(&self, path: impl AsRef<Path>, length: u64) -> Result<Vec<u8>, FileError> {
-        // Merely opening a device can act on it, so look first; and again after, in case of a swap.
+        // Opening a device can have side effects, so check the kind first. Check it again after
+        // opening, in case the file was replaced.
         self.kind(&path)?.size()?;
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
         let file = File::from(self.resolve(path.as_ref(), flags)?);
@@ -164,7 +165,7 @@ impl HostRoot {
         Ok(paths)
     }
 
-    /// Where the link at `path` points, dangling or not. `None` if it is no link.
+    /// Where the link at `path` points, dangling or not. `None` if it is not a link.
     pub fn link_target(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
         let link = self.resolve(path.as_ref(), OFlags::PATH | OFlags::NOFOLLOW);
         let target = rustix::fs::readlinkat(link.ok()?, "", Vec::new()).ok()?;

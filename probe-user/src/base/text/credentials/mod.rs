@@ -1,13 +1,17 @@
-//! Takes credentials out of text from outside, and leaves the words around them.
+//! Hides the credentials in text from outside, and leaves the words around them.
 //!
 //! Each finder looks at one word, and returns the part of the text that this word marks as secret.
+//!
+//! Every string from the host or from a report passes through here. Most of these rules, as 16 regular
+//! expressions, take 80 times as long with `regex-lite`. With `regex` they take 2.5 times as long,
+//! and add 1.3 MB of memory and 4 ms to every start.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
 const HIDDEN: &str = "***";
 
-/// How the names of credentials end, in lower case and without `-` and `_`.
+/// Endings of the names of credentials, in lower case and without `-` and `_`.
 const PASSWORDS: &[&str] = &["password", "passwd", "passphrase", "pwd"];
 const OTHER_NAMES: &[&str] = &[
     "secret",
@@ -29,14 +33,14 @@ const OTHER_NAMES: &[&str] = &[
 ];
 /// These count only as the whole last part of a name, since other words end in them.
 const SHORT_NAMES: &[&str] = &["sig", "auth", "pass", "psk"];
-/// How Go writes `&` in JSON, but for the backslash.
+/// Go writes `&` in JSON as `\u0026`. The backslash is not part of a word.
 const AMPERSAND: &str = "u0026";
-/// How JSON begins in base64, as in a JWT, and how PEM does, as in a kubeconfig.
+/// The base64 of the start of JSON, as in a JWT, and of PEM, as in a kubeconfig.
 const BASE64_STARTS: [&str; 2] = ["eyJ", "LS0tLS1CRUdJTi"];
-/// How far a URL's password may go on after a space.
+/// How far to look for the `@` that ends a URL's password, if the password has a space.
 const LONGEST_PASSWORD: usize = 128;
 
-/// A run of letters, digits, `_`, `.` and `-`, in its place in the text.
+/// A run of letters, digits, `_`, `.` and `-`, with the text around it.
 #[derive(Clone, Copy)]
 struct Word<'a> {
     before: &'a str,
@@ -49,17 +53,19 @@ struct Word<'a> {
 /// `text` with `***` in the place of each credential.
 pub fn hidden_in(text: &str) -> Cow<'_, str> {
     let finders = [
-        in_url,
-        repeated_as_port,
+        url_login,
+        password_repeated_as_port,
         bare_login,
-        named,
-        after_scheme,
-        encoded,
+        named_value,
+        token_after_scheme,
+        base64_blob,
         private_key,
     ];
-    let words = text.split(|it| !is_of_word(it)).filter(|it| !it.is_empty());
+    let words = text
+        .split(|it| !is_word_character(it))
+        .filter(|it| !it.is_empty());
     let secrets = words.flat_map(|word| {
-        let Range { start, end } = place_of(word, text);
+        let Range { start, end } = range_in(word, text);
         let word = Word {
             before: &text[..start],
             word,
@@ -68,17 +74,17 @@ pub fn hidden_in(text: &str) -> Cow<'_, str> {
         };
         finders.iter().filter_map(move |find| find(word))
     });
-    let mut places = Vec::from_iter(
+    let mut ranges = Vec::from_iter(
         secrets
             .filter(|it| !it.is_empty())
-            .map(|it| place_of(it, text)),
+            .map(|it| range_in(it, text)),
     );
-    if places.is_empty() {
+    if ranges.is_empty() {
         return text.into();
     }
-    places.sort_unstable_by_key(|it| it.start);
+    ranges.sort_unstable_by_key(|it| it.start);
     let (mut shown, mut done) = (String::new(), 0);
-    for Range { start, end } in places {
+    for Range { start, end } in ranges {
         if start > done || shown.is_empty() {
             shown.extend([&text[done..start], HIDDEN]);
         }
@@ -87,9 +93,9 @@ pub fn hidden_in(text: &str) -> Cow<'_, str> {
     (shown + &text[done..]).into()
 }
 
-/// What a URL has before its host. Parsers quote the URLs that they refuse, so a password may hold
-/// any character. The user goes too, since some services take a token in its place.
-fn in_url(Word { after, .. }: Word<'_>) -> Option<&str> {
+/// The `user:password` of a URL. Parsers quote the URLs that they refuse, so a password may hold any
+/// character. The user is hidden too, since some services take a token as the user.
+fn url_login(Word { after, .. }: Word<'_>) -> Option<&str> {
     let slash = |text| str::trim_start_matches(text, '\\').strip_prefix('/');
     let rest = slash(slash(after.strip_prefix(':')?)?)?;
     let url = until(rest, char::is_whitespace);
@@ -112,9 +118,9 @@ fn in_url(Word { after, .. }: Word<'_>) -> Option<&str> {
     }
 }
 
-/// Go takes a password up to its first slash for the port, and quotes that again.
-fn repeated_as_port(word: Word<'_>) -> Option<&str> {
-    let (_, password) = in_url(word)?.split_once(':')?;
+/// Go mistakes the part of a password before a slash for a port, and repeats it in its error.
+fn password_repeated_as_port(word: Word<'_>) -> Option<&str> {
+    let (_, password) = url_login(word)?.split_once(':')?;
     let (start, _) = password.split_once(['/', '?', '#'])?;
     let (_, rest) = word.after.split_once("invalid port ")?;
     quoted(rest).filter(|it| it.strip_prefix(':') == Some(start))
@@ -130,10 +136,10 @@ fn bare_login(at: Word<'_>) -> Option<&str> {
 }
 
 /// The value of a credential's name: in a query, the environment, a flag, JSON, YAML or a Go struct.
-fn named(at: Word<'_>) -> Option<&str> {
-    // Most words are followed by another, and comparing each with every name is slow.
-    let has_sign = (at.after.trim_start_matches(' ')).starts_with(['=', ':', '"', '\'', '\\']);
-    if !has_sign && !at.word.starts_with('-') {
+fn named_value(at: Word<'_>) -> Option<&str> {
+    // Comparing with every name is slow, so first rule out a word that no value follows.
+    let has_separator = (at.after.trim_start_matches(' ')).starts_with(['=', ':', '"', '\'', '\\']);
+    if !has_separator && !at.word.starts_with('-') {
         return None;
     }
     let ends_in = |names: &[&str]| names.iter().any(|name| name_ends_in(at.word, name));
@@ -152,7 +158,7 @@ fn named(at: Word<'_>) -> Option<&str> {
         }
         return value(rest).filter(|it| !is_one_of(it, &["true", "false"]));
     }
-    // It ends a path, or is part of a name such as `system:serviceaccount:auth:default`.
+    // The word ends a path, or is part of a name such as `system:serviceaccount:auth:default`.
     if at.before.ends_with(['/', ':']) {
         return None;
     }
@@ -179,7 +185,7 @@ fn named(at: Word<'_>) -> Option<&str> {
     }))
 }
 
-/// Errors chain their causes with colons, as in `cannot get a token: Unauthorized`.
+/// Whether `text` is the rest of an error rather than a value, as in `cannot get a token: Unauthorized`.
 fn reads_as_prose(text: &str) -> bool {
     let first = until(text, char::is_whitespace);
     let word = first.trim_end_matches([',', '.', ';', ')', '"']);
@@ -190,12 +196,13 @@ fn reads_as_prose(text: &str) -> bool {
     is_word || word.len() <= 5 || first.ends_with(':') || first.starts_with('/')
 }
 
-/// What follows `Bearer` or `Basic`, unless a sentence goes on there.
-fn after_scheme(at: Word<'_>) -> Option<&str> {
+/// The token after `Bearer` or `Basic`, unless it is just the next word of a sentence.
+fn token_after_scheme(at: Word<'_>) -> Option<&str> {
     if !is_one_of(at.word, &["bearer", "basic", "token", "negotiate"]) {
         return None;
     }
-    let next = until(at.after.strip_prefix(' ')?, |it| !is_of_base64(it)).trim_end_matches('.');
+    let next =
+        until(at.after.strip_prefix(' ')?, |it| !is_base64_character(it)).trim_end_matches('.');
     let header = at
         .before
         .trim_end_matches([' ', ':', '=', '[', '"', '\'', '\\']);
@@ -217,14 +224,15 @@ fn after_scheme(at: Word<'_>) -> Option<&str> {
     is_secret.then_some(next)
 }
 
-fn encoded(Word { word, onwards, .. }: Word<'_>) -> Option<&str> {
+/// A JWT, or a PEM file in base64.
+fn base64_blob(Word { word, onwards, .. }: Word<'_>) -> Option<&str> {
     let is_start = |rest: &str| BASE64_STARTS.iter().any(|it| rest.starts_with(it));
     let has_capital = word.bytes().any(|it| it.is_ascii_uppercase());
     let start = has_capital.then(|| (0..word.len()).find(|&at| is_start(&word[at..])))??;
-    Some(until(&onwards[start..], |it| !is_of_base64(it))).filter(|it| it.len() >= 16)
+    Some(until(&onwards[start..], |it| !is_base64_character(it))).filter(|it| it.len() >= 16)
 }
 
-/// Up to the key's last line, or to the end of a text that was cut.
+/// The body of a PEM private key, up to its END line or the end of the text.
 fn private_key(Word { word, after, .. }: Word<'_>) -> Option<&str> {
     let (kind, rest) = word
         .ends_with("-----BEGIN")
@@ -233,9 +241,9 @@ fn private_key(Word { word, after, .. }: Word<'_>) -> Option<&str> {
         .then(|| rest.split("-----END").next())?
 }
 
-/// What is in quotes, or else up to the next space without the punctuation that closes it.
+/// The value that `text` starts with: in quotes, or else up to a space, without closing punctuation.
 fn value(text: &str) -> Option<&str> {
-    // Text may pass twice, and by then a line's end is written as an escape.
+    // Text may be filtered twice. The second time, a line break after `***` has become `\n`.
     let is_hidden = text
         .strip_prefix(HIDDEN)
         .is_some_and(|it| it.starts_with('\\'));
@@ -243,7 +251,7 @@ fn value(text: &str) -> Option<&str> {
     quoted(text).or((!is_hidden).then_some(bare))
 }
 
-/// What is in the quotes that `text` starts with. They may be escaped, and the last one cut off.
+/// What is in the quotes that `text` starts with. They may be escaped, and the closing one missing.
 fn quoted(text: &str) -> Option<&str> {
     let opened = text.trim_start_matches('\\');
     let escapes = text.len() - opened.len();
@@ -271,20 +279,20 @@ fn is_one_of(word: &str, words: &[&str]) -> bool {
     words.iter().any(|it| it.eq_ignore_ascii_case(word))
 }
 
-fn is_of_word(character: char) -> bool {
+fn is_word_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || matches!(character, '_' | '.' | '-')
 }
 
-fn is_of_base64(character: char) -> bool {
-    is_of_word(character) || "~+/=".contains(character)
+fn is_base64_character(character: char) -> bool {
+    is_word_character(character) || "~+/=".contains(character)
 }
 
 fn until(text: &str, is_end: impl Fn(char) -> bool) -> &str {
     &text[..text.find(is_end).unwrap_or(text.len())]
 }
 
-/// `part` is a slice of `whole`.
-fn place_of(part: &str, whole: &str) -> Range<usize> {
+/// Where `part`, which must be a slice of `whole`, lies in it.
+fn range_in(part: &str, whole: &str) -> Range<usize> {
     let start = part.as_ptr().addr() - whole.as_ptr().addr();
     start..start + part.len()
 }

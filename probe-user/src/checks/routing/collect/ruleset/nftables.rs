@@ -35,7 +35,7 @@ const NFT_NAT_SNAT: u32 = 0;
 pub struct Chains {
     pub bases: Vec<BaseChain>,
     pub has_services: bool,
-    /// The other chains of each table that is not one of iptables'. A verdict map may lead to any.
+    /// The regular chains of each family and table, except `nat`. A verdict map may jump to any of them.
     others: HashMap<(String, String), Vec<String>>,
 }
 
@@ -105,7 +105,7 @@ impl Chains {
         Ok(chains)
     }
 
-    /// `None` if it is not kept.
+    /// `None` if the chain is of no interest.
     fn add(&mut self, family: u8, chain: IterableChainAttrs<'_>) -> Option<()> {
         let family = FAMILIES.iter().find(|it| it.0 == family)?.1.to_owned();
         let (table, name) = (text(chain.get_table()), text(chain.get_name()));

@@ -1,4 +1,4 @@
-//! What a device has counted itself.
+//! Reads a device's own packet and byte counters.
 
 use std::io;
 

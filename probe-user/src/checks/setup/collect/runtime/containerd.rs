@@ -79,10 +79,10 @@ pub fn read(root: &HostRoot, path: &Path) -> Readings {
     };
     let imports = imported(&main.imports);
     let version = main.version.unwrap_or(1);
-    let mut each = Vec::from_iter((version < 3).then(|| as_first_series(version, &main, &imports)));
-    each.push(as_second_series(version, &main, &imports));
+    let mut each = Vec::from_iter((version < 3).then(|| merge_as_1_x(version, &main, &imports)));
+    each.push(merge_as_2_x(version, &main, &imports));
     if main.imports.is_empty() {
-        each.push(as_second_series(
+        each.push(merge_as_2_x(
             version,
             &main,
             &imported(&[USUAL_IMPORTS.into()]),
@@ -106,8 +106,9 @@ pub fn read(root: &HostRoot, path: &Path) -> Readings {
     }
 }
 
-/// One plugin's name counts, and the last file that mentions it replaces its whole section.
-fn as_first_series(version: usize, main: &File, imports: &[File]) -> Stated {
+/// containerd 1.x reads only the section for the main file's version. The last file that has this
+/// section replaces it whole.
+fn merge_as_1_x(version: usize, main: &File, imports: &[File]) -> Stated {
     let files = [main].into_iter().chain(imports);
     let mut sections = files.filter_map(|it| it.sections()[usize::from(version == 2)]);
     sections
@@ -116,8 +117,8 @@ fn as_first_series(version: usize, main: &File, imports: &[File]) -> Stated {
         .unwrap_or_default()
 }
 
-/// Older names are migrated, and each file overrides only what it sets.
-fn as_second_series(version: usize, main: &File, imports: &[File]) -> Stated {
+/// containerd 2.x also reads the sections of later versions, and each file overrides only what it sets.
+fn merge_as_2_x(version: usize, main: &File, imports: &[File]) -> Stated {
     let mut stated = Stated::default();
     for file in [main].into_iter().chain(imports) {
         let oldest = file.version.unwrap_or(version).clamp(1, 3) - 1;

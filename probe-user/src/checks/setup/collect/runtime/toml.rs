@@ -1,15 +1,15 @@
 //! Parses the TOML files of containerd and CRI-O, within bounds.
 //!
 //! The `toml` crate builds a tree of the whole file. Left alone, 137 kB of dotted keys take 37 MB,
-//! and a few kilobytes of nested ones overflow the stack. So a file is measured first.
+//! and a few kilobytes of nested ones overflow the stack. So the bounds are checked first.
 
 use serde::de::DeserializeOwned;
 use toml_parser::Source;
 use toml_parser::lexer::TokenKind;
 
-/// Keeps the tree at about 5 MB. containerd's default settings have under 3,000.
+/// Keeps the tree at a few MB, and leaves room for over 500 registry mirrors.
 const MAX_TOKENS: usize = 16_384;
-/// Of the tables and lists in one header or one assignment.
+/// How deep tables and lists may nest in one header or one assignment.
 const MAX_DEPTH: usize = 32;
 
 /// `None` if `text` is not valid TOML, has a value of the wrong type, or is past the bounds.
