@@ -1,4 +1,5 @@
-//! Turns the faults of an overlay's peers into symptoms: one for each, or one for all that share it.
+//! Turns the faults of an overlay's peers into symptoms: one symptom per peer, or one for all peers
+//! that share a fault.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -12,12 +13,14 @@ use crate::checks::routing::topology::{Overlay, Path};
 use crate::contract::report::{Cause, Locus};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
-/// Too many peers cannot all be tried in time. If this many, in random order, are silent and none
-/// answers, all are taken as lost; with half of them healthy that happens once in 2^24 times.
+/// A large cluster's peers cannot all be probed in time. If this many peers, in random order, are
+/// silent and none answers, all peers count as lost. With half of the peers healthy, that happens
+/// once in 2^24 times.
 const SAMPLE: usize = 24;
-/// How many of the sample must have a cause.
+/// How many of the silent peers must have a known cause.
 const CONFIRMED: usize = 6;
-/// While any probe is being lost, one working peer is probed each second. So its success is this fresh.
+/// While any probe is being lost, one working peer is probed each second. So a working peer's last
+/// answer is at most this old.
 pub const SUCCESS_AGE: Duration = Duration::from_secs(3);
 
 pub struct Lost<'a> {
@@ -28,9 +31,9 @@ pub struct Lost<'a> {
 
 #[derive(Default)]
 pub struct PathCounts {
-    /// The peers that are judged.
+    /// How many peers are judged.
     pub tunnelled: usize,
-    /// Those that are cut off, or have lost their latest probe.
+    /// How many peers are cut off, or have lost their latest probe.
     pub silent: usize,
     /// The latest round trip of a peer that has no fault.
     pub latest_success: Option<Moment>,
@@ -86,7 +89,7 @@ pub fn symptoms(
             .map(|lost| lost.fault.seen.first)
             .min()
             .unwrap_or(now);
-        // These show only with peers that send to us, and leave the others merely silent.
+        // These faults show only on peers that send to us. The other peers are just silent.
         let is_about_the_node = match (cause, locus) {
             (Cause::LocalFirewall | Cause::VtepMacMismatch, Locus::Local) => {
                 latest_success.is_none_or(|at| at <= onset + Duration::from_secs(1))
@@ -135,7 +138,7 @@ pub fn symptoms(
     symptoms
 }
 
-/// An outage of every peer is one episode of the device, which the first peers to return stand for.
+/// An outage of every peer is one episode of the device, represented by the first peers to return.
 pub fn of_flaps(
     overlay: &Overlay,
     flaps: Vec<Lost<'_>>,
@@ -194,12 +197,13 @@ pub fn of_unknown_senders(
     vec![all]
 }
 
-/// On a dual-stack device one node is two peers.
+/// On a dual-stack device one node is two paths.
 fn are_several_nodes(lost: &[Lost<'_>]) -> bool {
     (lost.windows(2)).any(|pair| !pair[0].path.node.is_same_as(&pair[1].path.node))
 }
 
-/// One symptom for peers that are lost in the same way. It lasts from when `needed` of them were.
+/// One symptom for peers that are lost in the same way. It starts when `needed` peers had been
+/// lost.
 fn about_device(
     overlay: &Overlay,
     alike: &[Lost<'_>],
@@ -208,7 +212,7 @@ fn about_device(
     key: Key,
     impact: Impact,
 ) -> Symptom {
-    // The oldest is the example, so that the text does not keep changing.
+    // The oldest fault is the example, so that the text does not keep changing.
     let example = alike.iter().min_by_key(|lost| {
         (
             lost.path.evidence.full_size.largest.is_none(),
@@ -226,7 +230,7 @@ fn about_device(
 
     symptom.seen = Span { first, last };
     symptom.explains = alike.iter().map(|lost| peer_key(lost.path)).collect();
-    // The route or rule is the thing to fix, however many peers it takes.
+    // The route or rule is the thing to fix, however many peers it diverts.
     if symptom.cause != Cause::RouteDiverted {
         symptom.subject = device.into();
     }

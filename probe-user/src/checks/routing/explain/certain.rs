@@ -6,7 +6,8 @@ use crate::checks::routing::topology::{Mismatch, Overlay, Path, PeerName};
 use crate::contract::report::Cause;
 use crate::engine::assessment::{Key, Symptom};
 
-/// The keys of those that the node's own state proves, and that are no step of an agent's work.
+/// The keys of the symptoms that the node's own state proves, and that cannot be a passing step of
+/// an agent's work.
 pub fn keys(observations: &Observations, symptoms: &[Symptom]) -> Vec<Key> {
     let certain = symptoms.iter().filter(|it| is_certain(observations, it));
     certain.map(|it| it.key.clone()).collect()
@@ -16,7 +17,7 @@ fn is_certain(observations: &Observations, symptom: &Symptom) -> bool {
     let mut paths = paths_of(observations, symptom);
     match symptom.cause {
         Cause::ForwardingDisabled | Cause::LocalRuleMissing | Cause::CidrOverlap => true,
-        // An agent makes its device down, and gives it peers once it is up.
+        // An agent creates its device down, and adds peers only once the device is up.
         Cause::DeviceDown => paths.next().is_some(),
         Cause::RouteDiverted => paths.any(|(_, path)| {
             (path.detour.as_ref()).is_some_and(|it| it.by.route.and_then(|it| it.hop()).is_none())
@@ -42,8 +43,9 @@ fn paths_of<'a>(
     })
 }
 
-/// Agents write and remove a peer's entries one at a time. But a node that joins has never had them
-/// all, and one that leaves has no pods that talk.
+/// Whether pods' traffic needs the missing entry. Agents add and remove a peer's entries one at a
+/// time. But a joining node has never had all its entries, and a leaving node has no pods with
+/// traffic.
 fn is_missed_by_pods(observations: &Observations, overlay: &Overlay, path: &Path) -> bool {
     let (node, unexpected) = (&path.node, &overlay.unexpected);
     let was_whole = node.host.is_some() && !node.ranges.is_empty();

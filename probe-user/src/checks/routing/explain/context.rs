@@ -29,11 +29,11 @@ pub struct PeerContext<'a> {
 #[derive(Clone, Copy)]
 pub enum Unexpected {
     Arrival(Mismatch, Arrival, Streak),
-    /// The reverse-path filter dropped inner packets from this source.
+    /// The reverse-path filter dropped inner packets from this source address.
     Filtered(IpAddr, Streak),
 }
 
-/// One or two drops happen on any node.
+/// The fewest drops that count, since one or two happen on any node.
 pub const FEW: u64 = 3;
 
 impl PeerContext<'_> {
@@ -41,7 +41,7 @@ impl PeerContext<'_> {
         self.overlay.name()
     }
 
-    /// For a command.
+    /// The device's name, quoted for a shell command.
     pub fn quoted_device(&self) -> Cow<'_, str> {
         shell_word(self.device())
     }
@@ -57,12 +57,12 @@ impl PeerContext<'_> {
         }
     }
 
-    /// A state that is read afresh each time.
+    /// The span of a fault that is read from the tables at each assessment, and so has no history.
     pub fn at_present(&self) -> Span {
         Span::at(self.now)
     }
 
-    /// The peer's underlay address where known, or else the best name that it has.
+    /// The peer's underlay address if known, or else its gateway or MAC.
     pub fn subject(&self) -> Subject {
         match (self.path.node.host, self.path.name) {
             (Some(address), _) | (None, PeerName::Gateway(address) | PeerName::Host(address)) => {
@@ -72,7 +72,7 @@ impl PeerContext<'_> {
         }
     }
 
-    /// Its pod ranges.
+    /// The peer's pod ranges, as text.
     pub fn pods(&self) -> String {
         match (self.path.node.ranges.is_empty(), self.path.entries.gateway) {
             (false, _) => some_of(&self.path.node.ranges),
@@ -81,10 +81,10 @@ impl PeerContext<'_> {
         }
     }
 
-    /// As [`Path::silence`], unless the overlay has come back to life and this peer has not
-    /// been tried since.
+    /// Like [`Path::silence`], but `None` if the overlay has recovered and this peer has not been
+    /// probed since.
     pub fn silence(&self) -> Option<Span> {
-        // Heavy loss has such moments.
+        // Heavy packet loss causes short silences by chance.
         let is_chance = |it: &Span| {
             it.length() < Duration::from_secs(4) && self.path.evidence.loss.verdict().is_some()
         };
@@ -102,7 +102,7 @@ impl PeerContext<'_> {
             .is_some_and(|lost| self.overlay.recovery.outdates(lost.span))
     }
 
-    /// The first kind of drop that `pick` accepts, if it has happened more than by chance.
+    /// The first kind of drop that `pick` accepts, if it has happened at least `FEW` times.
     pub fn repeated_drop<T>(
         &self,
         pick: impl Fn(DropEvidence) -> Option<T>,

@@ -8,7 +8,8 @@ use crate::base::tables::{Query, Tables};
 use crate::checks::routing::topology::{Detour, Outer, Path};
 use crate::contract::report::{Cause, Locus};
 
-/// Something takes pods' packets for the peer away from the tunnel, by a way that does not work.
+/// A route or rule diverts pods' packets for the peer from the tunnel, and the detour does not
+/// work.
 pub fn route_diverted(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let PeerContext {
         tables, path, now, ..
@@ -69,7 +70,7 @@ pub fn route_diverted(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     ))
 }
 
-/// True if pods' packets for it take a way that nothing has shown to work.
+/// True if pods' packets for the peer take a detour that nothing has shown to work.
 pub fn is_unproven(path: &Path, now: Moment) -> bool {
     let was_answered = path.evidence.detour.answered.is_some();
     (path.detour.as_deref())
@@ -81,12 +82,12 @@ pub fn cuts_off(path: &Path) -> bool {
     (path.detour.as_ref()).is_some_and(|it| path.node.ranges.contains(&it.part))
 }
 
-/// Marks that we cannot see may send the pods' packets through the tunnel after all.
+/// Netfilter marks, which we cannot see, may send the pods' packets through the tunnel after all.
 fn is_contradicted(path: &Path, detour: &Detour, now: Moment) -> bool {
     detour.depends_on_marks && cuts_off(path) && path.evidence.tcp_works(now)
 }
 
-/// No rule leads to the table of the host's own addresses, so it takes no packet for itself.
+/// No rule leads to the local table, so the host accepts no packet for its own addresses.
 pub fn local_rule_missing(tables: &Tables, now: Moment) -> Option<Fault<'_>> {
     let (address, decision) = [false, true].into_iter().find_map(|ipv6| {
         let (to, device) = tables.any_address(ipv6)?;

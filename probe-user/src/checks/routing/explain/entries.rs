@@ -15,7 +15,7 @@ use crate::contract::report::{Cause, Locus};
 pub const RESTART_AGENT: &str =
     "restart the network plugin's agent on this node, which rewrites its entries";
 
-/// The FDB sends the peer's packets to this node, or to an address where the peer is not.
+/// The FDB sends the peer's packets to this node, or to an address that the peer does not have.
 pub fn vtep_address_wrong(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let PeerContext { path, overlay, .. } = peer;
     let host = path.entries.host.filter(|_| path.is_programmed())?;
@@ -41,7 +41,7 @@ pub fn vtep_address_wrong(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         ));
     }
 
-    // Packets from the range that another node sends say more than this rule can.
+    // If another node sends from the peer's range, `subnet_conflict` is the better explanation.
     let silence = peer.silence().filter(|_| subnet_conflict(peer).is_none())?;
     let heard_from = peer
         .arrival(|mismatch| matches!(mismatch, Mismatch::OtherHost(_)).then_some(()))
@@ -55,7 +55,7 @@ pub fn vtep_address_wrong(peer: PeerContext<'_>) -> Option<Fault<'_>> {
             && !is_same_node
             && other.working().is_some_and(|at| at > silence.first)
     });
-    // A host with two interfaces may well send from one and be sent to on the other.
+    // A host with two interfaces may rightly send from one and receive on the other.
     let is_elsewhere = other_node.is_some() || (heard_from.is_some() && path.host_is_silent());
     is_elsewhere.then(|| {
         Fault::new(Cause::VtepAddressWrong, Locus::Peer, silence, move || {
@@ -108,8 +108,8 @@ pub fn cidr_overlap(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     else {
         return None;
     };
-    // Policy rules may send tunnel packets another way.
-    // On a direct route the pods get by, and the host's own packets, as to etcd, do not.
+    // Policy rules may send tunnel packets another way. On a direct route the pods keep working,
+    // but the host's own packets, such as those to etcd, are lost.
     let loses_the_host = path.entries.reach.is_host() && path.ignores_ping();
     if path.working().is_some() && !loses_the_host {
         return None;
@@ -187,7 +187,8 @@ pub fn cidr_overlap(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     ))
 }
 
-/// The peer has our device's MAC. Its device takes our frames for its own, and drops them.
+/// The peer has our device's MAC. The peer's device then mistakes our frames for its own, and drops
+/// them.
 pub fn own_mac_cloned(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let PeerContext { path, overlay, .. } = peer;
     let mac = path
@@ -471,7 +472,7 @@ pub fn neighbor_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     ))
 }
 
-/// The peer's MAC has no host to be sent to: an L2 miss.
+/// The FDB has no host for the peer's MAC: an L2 miss.
 pub fn fdb_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let PeerContext {
         tables,

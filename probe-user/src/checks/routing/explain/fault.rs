@@ -1,5 +1,5 @@
-//! What a rule returns. Its text is written only if it is shown, as thousands of peers may
-//! share one finding.
+//! What a rule returns. The text is built only when it is shown, since thousands of peers may share
+//! one finding.
 
 use std::fmt;
 use std::time::Duration;

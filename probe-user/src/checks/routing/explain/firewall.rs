@@ -1,4 +1,4 @@
-//! Rules about pods' packets that die on this node: in netfilter, or anywhere else.
+//! Rules about pods' packets that this node drops, in netfilter or anywhere else.
 
 use std::time::Duration;
 
@@ -12,8 +12,7 @@ use crate::checks::routing::topology::{Overlay, Path};
 use crate::contract::report::{Cause, Locus};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
-/// The tables, and the starts of the chains' names, of programs that drop packets because the
-/// cluster asks them to.
+/// Name prefixes of the tables and chains of network policy engines, which drop packets on purpose.
 const POLICY_TABLES: [&str; 5] = ["calico", "kube-", "kindnet", "multi", "antrea"];
 const POLICY_CHAINS: [&str; 7] = [
     "cali-",
@@ -24,7 +23,7 @@ const POLICY_CHAINS: [&str; 7] = [
     "ANTREA-",
     "MULTI-",
 ];
-/// And those of a host's firewall: ufw, Docker, and firewalld on iptables.
+/// Name prefixes of the chains of host firewalls: ufw, Docker, libvirt, and firewalld on iptables.
 const HOST_CHAINS: [&str; 6] = ["ufw-", "ufw6-", "DOCKER", "FORWARD_", "FWD", "LIBVIRT_"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,7 +37,7 @@ enum Owner {
 enum Blame<'a> {
     /// A policy engine is to blame, or may yet turn out to be.
     Policy,
-    /// With the packets that it has counted.
+    /// The rule, its owner, and the packets that it has counted.
     Rule(&'a FirewallRule, Owner, u64),
     Nothing,
 }
@@ -95,7 +94,7 @@ fn blame(suspects: &Suspects, ipv6: bool) -> Blame<'_> {
         .filter(|(_, growth)| *growth > 0)
         .max_by_key(|(_, growth)| *growth);
     let mut uncounted = others.filter(|(rule, _)| rule.packets.is_none());
-    // Without counters, a chain that we do not know may be the one, and may be a policy.
+    // Without counters, an unknown chain may be the one that drops, and may be a network policy.
     let unknown = uncounted
         .clone()
         .find(|(rule, _)| owner(rule) == Owner::Unknown);
@@ -156,7 +155,7 @@ pub fn may_be_policy(suspects: &Suspects, overlay: &Overlay) -> bool {
     matches!(blame_on(suspects, overlay), Blame::Policy)
 }
 
-/// True if `forward_dropped` may come to hold, unless some packet is seen to pass.
+/// True if `forward_dropped` may soon hold, unless a packet is seen to pass.
 pub fn may_cut_pods_off(suspects: &Suspects, overlay: &Overlay) -> bool {
     overlay.forwarding.has_netfilter_drops()
         && match blame_on(suspects, overlay) {
@@ -192,8 +191,9 @@ pub fn tunnel_rule(suspects: &Suspects, inbound: bool, ipv6: bool) -> Option<Str
     Some(evidence(rule, growth))
 }
 
-/// Netfilter lets no pod open a connection one way, and a host's firewall is the reason. Or it drops
-/// pods' packets both ways, with several peers, and lets none through, and no policy is the reason.
+/// Holds in two cases. A host firewall lets no pod open a connection in one direction. Or netfilter
+/// drops all pods' packets in both directions, for several peers, and no network policy is the
+/// reason.
 pub fn forward_dropped<'a>(suspects: &'a Suspects, overlay: &'a Overlay) -> Option<Fault<'a>> {
     let forwarding = Some(&overlay.forwarding).filter(|_| overlay.sees_packets())?;
     let blame = blame(suspects, overlay.paths.first()?.is_ipv6());
@@ -285,7 +285,8 @@ fn everything_dropped(overlay: &Overlay) -> Option<Span> {
     (overlay.forwarding.peers.len() >= 2).then_some(both_ways)
 }
 
-/// Pods' SYNs keep dying here, for a reason that no policy has and no other rule knows.
+/// This node keeps dropping pods' SYNs, for a reason that no network policy has and no other rule
+/// explains.
 pub fn pod_packets_dropped(observations: &Observations) -> Option<Symptom> {
     let places = observations
         .overlays
@@ -323,13 +324,13 @@ pub fn pod_packets_dropped(observations: &Observations) -> Option<Symptom> {
             }
         },
     );
-    // Bursts in different places must not add up to the hold.
+    // The key names the place, so that bursts in different places do not add up to the hold.
     let key = Key::Named(format!("SYNs dropped at {place:?}"));
     Some(fault.symptom(key, Impact::Degraded))
 }
 
-/// The same, where the kernel gives no reason. A policy in tc or at POSTROUTING looks no different,
-/// so this makes the check blind, and is no finding.
+/// This node keeps dropping pods' SYNs, and the kernel gives no reason. A network policy in tc or
+/// at POSTROUTING looks the same, so this makes the check blind instead of opening a finding.
 pub fn unexplained_drops(observations: &Observations, hold: Duration) -> Option<String> {
     let overlays = observations.overlays.values();
     let mut places = overlays.flat_map(|it| &it.forwarding.other_syns);

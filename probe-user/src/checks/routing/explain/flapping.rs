@@ -5,10 +5,10 @@ use super::fault::{Fault, FindingText, tally};
 use crate::checks::routing::topology::Transport;
 use crate::contract::report::{Cause, Locus};
 
-/// One episode of a link that flaps. It is no symptom, and counts only if it keeps returning.
+/// One outage of a flapping link. It becomes a finding only if it keeps returning.
 pub fn flap(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let evidence = &peer.path.evidence;
-    // Heavy loss has such moments.
+    // Heavy packet loss causes short outages by chance.
     let outage = (evidence.outages.flap(peer.now)).filter(|_| evidence.loss.verdict().is_none())?;
     let is_unreachable = outage.took_the_host || peer.overlay.transport == Transport::Direct;
     let (cause, locus, reach) = match is_unreachable {

@@ -28,7 +28,8 @@ fn fault(observations: &Observations) -> Option<(Ifindex, &SwitchFault, Moment)>
     (*fault != SwitchFault::NoTunnel || are_all_lost()).then_some((gateway, fault, *since))
 }
 
-/// Probes leave by the gateway, so while this node has such a fault they say nothing of its peers.
+/// Probes leave by the gateway, so they say nothing about the peers while the gateway or the tunnel
+/// is broken.
 pub fn verdict_on_peers(
     observations: &Observations,
     overlay: Ifindex,
@@ -44,7 +45,7 @@ pub fn verdict_on_peers(
 
 pub fn symptoms(observations: &Observations, now: Moment) -> impl Iterator<Item = Symptom> {
     let of_switch = switch_symptom(observations, now);
-    // A network manager that takes over the links does it to all of them, and that is one fault.
+    // A network manager that takes over links takes all of them, which is one fault.
     let is_explained = matches!(fault(observations), Some((_, SwitchFault::Unjoined(..), _)));
     of_switch
         .into_iter()
@@ -172,7 +173,7 @@ fn listing<'a>(pods: impl ExactSizeIterator<Item = &'a SwitchPod> + Clone) -> St
     )
 }
 
-/// It lasts from when the first of its present pods was cut off.
+/// The symptom starts when the first of the pods that are now broken was cut off.
 fn pod_symptom(observations: &Observations, now: Moment) -> Option<Symptom> {
     let pods = &observations.switch.pods;
     let broken = Vec::from_iter(pods.iter().filter_map(|it| Some((it, it.fault?))));

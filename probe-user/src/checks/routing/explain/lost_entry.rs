@@ -1,4 +1,4 @@
-//! Rules about a peer that has no route, where no second table shows that it should have one.
+//! Rules about a peer that has no route, where no second table shows that the route should exist.
 
 use super::context::PeerContext;
 use super::entries::RESTART_AGENT;
@@ -8,7 +8,7 @@ use crate::base::text::shell_word;
 use crate::checks::routing::topology::{Routing, Transport};
 use crate::contract::report::{Cause, Locus};
 
-/// The device that leads to this peer alone is down, and its route went with that.
+/// The peer's own tunnel device is down, so the kernel has removed its route.
 pub fn own_device_down(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let link = peer
         .tables
@@ -31,8 +31,9 @@ pub fn own_device_down(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     ))
 }
 
-/// A node that leaves takes its pods along. So its entry is lost if its host answers, and pods still
-/// call each other, or every other peer went at the same time; or if the roster still has it.
+/// Tells a lost entry from a node that has left. The entry is lost if the roster still has the
+/// node. It is also lost if the host answers, and either pods still try to connect or all peers
+/// disappeared together.
 pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let PeerContext {
         tables,

@@ -90,7 +90,7 @@ pub fn own_mac_mismatch(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         streak.count >= FEW && Some(streak.span.last) > peer.path.evidence.tunnel.returned
     })?;
     let (ours, theirs) = (peer.overlay.link.mac?, arrival.destination_mac);
-    // If answers still reach us, the MAC is published, and this peer has missed it.
+    // If other answers still reach us, the new MAC is published, and only this peer has missed it.
     let is_published =
         peer.overlay.recovery.last > Some(streak.span.first + Duration::from_secs(1));
     let next = move || {
@@ -123,7 +123,7 @@ pub fn own_mac_mismatch(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     ))
 }
 
-/// The peer is silent, and sends from a MAC that we do not have for it.
+/// The peer is silent, and sends from another MAC than our tables have.
 pub fn peer_mac_mismatch(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let (_, arrival, _) =
         peer.arrival(|mismatch| matches!(mismatch, Mismatch::OtherMac(_)).then_some(()))?;
@@ -328,7 +328,8 @@ pub fn tunnel_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     })
 }
 
-/// A line of evidence, and the next step. Keys that disagree look the same as a blocked port.
+/// A line of evidence about WireGuard's handshake, and the next step. Mismatched keys look the same
+/// as a blocked port.
 fn wireguard_state(
     peer: PeerContext<'_>,
     silence: Span,
@@ -362,7 +363,7 @@ fn wireguard_state(
     (Some(line), format!("{keys} {allow}"))
 }
 
-/// Only the switch knows the host, so a blocked tunnel cannot be told from a dead node.
+/// Only the switch knows the peer's host, so a blocked tunnel cannot be told from a dead node.
 fn silent_behind_a_switch(peer: PeerContext<'_>, silence: Span) -> Fault<'_> {
     Fault::new(Cause::TunnelBlocked, Locus::Path, silence, move || {
         FindingText {
@@ -430,7 +431,7 @@ pub fn tunnel_tcp_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     ))
 }
 
-/// Small packets cross the tunnel, and full-size ones vanish.
+/// Small packets cross the tunnel, and full-size packets vanish.
 pub fn mtu_blackhole(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let PeerContext {
         path, overlay, now, ..
@@ -483,7 +484,7 @@ pub fn mtu_blackhole(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     ))
 }
 
-/// The peer works, but a tenth or more of the round trips fail, or all of some flows.
+/// The peer works, but a tenth or more of the round trips fail, or some flows fail completely.
 pub fn packet_loss(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let (host, loss) = (peer.path.entries.host?, peer.path.evidence.loss.verdict()?);
     let LossVerdict {
@@ -526,11 +527,13 @@ pub fn packet_loss(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     ))
 }
 
-/// On a path that loses packets at random, a few in a row say nothing about their size or kind.
+/// True if random packet loss could explain the fault. On a lossy path, a few lost probes in a row
+/// say nothing about packet size or protocol.
 pub fn may_be_chance(path: &Path, fault: &Fault<'_>) -> bool {
     const UNLIKELY: f64 = 1e-6;
     let evidence = &path.evidence;
-    // However far apart they were, two large probes say little while small ones are lost too.
+    // Two lost full-size probes say little while small probes are lost too, however far apart they
+    // were.
     let are_few = (evidence.full_size.too_large).is_some_and(|it| it.count < FEW);
     if fault.cause == Cause::MtuBlackhole && are_few && evidence.loss.needs_its_flows() {
         return true;
@@ -543,7 +546,7 @@ pub fn may_be_chance(path: &Path, fault: &Fault<'_>) -> bool {
     };
     let in_a_row = probes_a_second * fault.seen.length().as_secs_f64();
     let share = match fault.cause {
-        // A narrow hop loses no small probe at all.
+        // A hop with a small MTU loses no small probe at all.
         Cause::MtuBlackhole => evidence.loss.likely_share(),
         _ => evidence.loss.scattered_share(),
     };

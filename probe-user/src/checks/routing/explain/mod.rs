@@ -58,7 +58,8 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// How long one round trip shows a peer to be healthy: longer than a sweep of probes takes.
+    /// How long one round trip proves a peer healthy. This is longer than a sweep of all peers
+    /// takes.
     fn proof_lasts(self, overlay: &Overlay) -> Duration {
         let sweep = if self.active {
             overlay.paths.len() as u64
@@ -71,11 +72,11 @@ impl Policy {
 
 pub struct Diagnosis {
     pub assessment: Assessment,
-    /// For each peer of each overlay, in the overlay's order.
+    /// The verdict on each path of each overlay, in the overlay's order.
     pub peers: BTreeMap<Ifindex, Vec<(Health, Option<Cause>)>>,
-    /// For each node of each overlay.
+    /// The verdict on each node of each overlay.
     pub nodes: BTreeMap<Ifindex, Vec<Health>>,
-    /// True if some fault of this node may be what drops pods' packets.
+    /// True if a known fault of this node may explain why pods' packets are dropped.
     pub has_known_cause: bool,
 }
 
@@ -145,7 +146,8 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
         );
     }
     symptoms.extend(roster::unrouted_nodes(observations, policy, now));
-    // In the tracker, the moments in which one pod after another is set up would add up to the hold.
+    // Every pod is briefly broken during setup. Passed to the tracker, those moments would add up
+    // to the hold.
     let of_pods = pods::symptoms(observations, now)
         .into_iter()
         .chain(routed_pods::symptoms(observations, now))
@@ -198,7 +200,7 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
     }
     symptoms.retain(|it| overlay::is_supported(&observations.tables, it.cause));
     let has_broken_pods = observations.pods.iter().any(|it| it.fault.is_some());
-    // A peer that has the wrong MAC for us makes its packets die here too.
+    // A peer that has the wrong MAC for us also causes drops on this node.
     let drops_here = |it: &Symptom| it.locus == Locus::Local || it.cause == Cause::VtepMacMismatch;
     let has_known_cause = has_broken_pods || symptoms.iter().any(drops_here);
     symptoms.extend(firewall::pod_packets_dropped(observations).filter(|_| !has_known_cause));
@@ -251,7 +253,8 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
             true => Duration::from_secs((ok + lost + unknown) as u64 / FIRST_VISITS_A_SECOND),
             false => Duration::ZERO,
         },
-        // A peer that was just lost is no finding yet, and takes nothing from the others.
+        // A peer that was just lost is no finding yet, and does not make the other peers less
+        // proven.
         seen_working: ok > 0 && !in_doubt,
         notes: absent_agent
             .into_iter()
@@ -271,7 +274,7 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
     }
 }
 
-/// A node is two peers of a dual-stack device, and counts once, as the worse.
+/// A node is two paths of a dual-stack device. It counts once, with the worse verdict.
 fn nodes(overlay: &Overlay, peers: &[(Health, Option<Cause>)]) -> Vec<Health> {
     let node = |(at, &(health, _)): (usize, &(Health, _))| match overlay.twin_of(at) {
         None if health == Health::Direct && overlay.paths[at].departed.is_some() => None,
@@ -281,7 +284,8 @@ fn nodes(overlay: &Overlay, peers: &[(Health, Option<Cause>)]) -> Vec<Health> {
     peers.iter().enumerate().filter_map(node).collect()
 }
 
-/// A host that is lost on two overlays, or a sysctl or firewall that breaks both, is one fault.
+/// A host that is lost on two overlays, or a sysctl or firewall that breaks both overlays, is one
+/// fault.
 fn one_for_each_subject(mut symptoms: Vec<Symptom>) -> Vec<Symptom> {
     symptoms.sort_by_key(|symptom| symptom.cause.precedence());
     let mut kept: Vec<Symptom> = Vec::with_capacity(symptoms.len());

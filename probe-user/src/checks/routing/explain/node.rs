@@ -58,7 +58,7 @@ pub fn device_without_its_peers(overlay: &Overlay, now: Moment) -> Option<Fault<
 
 /// flannel holds a lease for a VXLAN network, but there is no device.
 pub fn expected_device(lease: &FlannelLease, tables: &Tables) -> Option<ExpectedDevice> {
-    /// What VXLAN takes from the MTU, over IPv4 and IPv6. No other backend takes either amount.
+    /// VXLAN's overhead over IPv4 and over IPv6. No other flannel backend has either overhead.
     const OVERHEADS: [u32; 2] = [50, 70];
     let mtu = lease.mtu;
     let mut links = tables.links.values();
@@ -182,7 +182,7 @@ pub fn own_address_gone(overlay: &Overlay, now: Moment) -> Option<Fault<'_>> {
         .transport
         .source()
         .filter(|_| overlay.source_is_gone)?;
-    // A local route, with no address, makes a source valid too.
+    // A local route also makes a source address valid, even if no device has the address.
     let works = overlay
         .paths
         .iter()

@@ -15,7 +15,8 @@ use crate::contract::peers::Health;
 use crate::contract::report::Cause;
 use crate::engine::assessment::{Impact, Key, Symptom};
 
-/// Of those that fit, the one whose cause takes precedence wins, and of equals the first.
+/// Among the rules that fit, the cause with the highest precedence wins. On a tie, the first rule
+/// wins.
 const PEER_RULES: [for<'a> fn(PeerContext<'a>) -> Option<Fault<'a>>; 23] = [
     lost_packets::local_firewall,
     lost_packets::own_mac_mismatch,
@@ -45,7 +46,7 @@ const PEER_RULES: [for<'a> fn(PeerContext<'a>) -> Option<Fault<'a>>; 23] = [
 pub struct Judgement {
     pub symptoms: Vec<Symptom>,
     pub brief: Vec<Symptom>,
-    /// For each peer, in the overlay's order.
+    /// The verdict on each path, in the overlay's order.
     pub peers: Vec<(Health, Option<Cause>)>,
     /// Whether some peer may be lost, though nothing can show it yet.
     pub in_doubt: bool,
@@ -123,7 +124,7 @@ pub fn judge(
             _ if path.departed.is_some() => {
                 lost_entry::own_device_down(peer).or_else(|| lost_entry::route_missing(peer))
             }
-            // It may still send to us through the tunnel.
+            // A directly routed peer may still send to us through the tunnel.
             Routing::Direct => entries::rp_filter(peer),
             Routing::Tunnel | Routing::Missing => (PEER_RULES.iter().filter_map(|rule| rule(peer)))
                 .filter(|fault| is_supported(tables, fault.cause))
@@ -132,12 +133,12 @@ pub fn judge(
         };
         let is_excused = (fault.as_ref()).is_some_and(|it| roster::excuses(peer, it.cause));
         let fault = fault.filter(|_| !is_excused);
-        // A node that has left is no more judged than one that is routed around the tunnel.
+        // A node that has left is not judged, just like a node that is routed around the tunnel.
         let is_direct =
             (path.entries.routing == Routing::Direct || path.departed.is_some()) && fault.is_none();
         let cause = fault.as_ref().map(|fault| fault.cause);
         let is_cut_off = match cause {
-            // These hit some of the traffic, and the rest flows.
+            // These faults hit only some of the traffic.
             Some(Cause::ChecksumErrors | Cause::PacketLoss) => peer.silence().is_some(),
             Some(Cause::RouteDiverted) => diversions::cuts_off(path),
             other => other.is_some(),
@@ -254,7 +255,7 @@ pub fn judge(
     judgement
 }
 
-/// Says so if the same node works in the other address family.
+/// A line of evidence, if the same node works in the other address family.
 fn working_twin(
     overlay: &Overlay,
     key: &Key,
@@ -268,7 +269,7 @@ fn working_twin(
     (verdicts[twin] == (Health::Ok, None)).then(|| format!("{family} to the same node works"))
 }
 
-/// False for a healthy path, so that the rules do not run for thousands of them.
+/// False for a healthy path, so that the rules do not run for thousands of healthy paths.
 fn needs_rules(
     PeerContext {
         path,
@@ -321,8 +322,8 @@ fn is_doubtful(peer: PeerContext<'_>, policy: Policy) -> bool {
         || (has_just_recovered && peer.awaits_retrial())
 }
 
-/// Probes or pods' packets go unanswered, and the probes that would tell why are still to come. Among
-/// many peers that takes a while, above all beside a scraper that a policy denies.
+/// True if probes or pods' packets go unanswered, and the probes that would tell why are still to
+/// come. Among many peers this takes a while, especially beside a scraper that a policy denies.
 fn awaits_a_cause(path: &Path, policy: Policy) -> bool {
     let (probes, traffic) = (path.evidence.tunnel.probes, &path.evidence.traffic);
     let is_unanswered = probes.lost.is_some() || traffic.sent > traffic.heard;

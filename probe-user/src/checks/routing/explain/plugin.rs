@@ -22,7 +22,7 @@ fn lease(observations: &Observations) -> Option<&FlannelLease> {
     (has_agent || overlays.any(|it| lease.is_of(it))).then_some(lease)
 }
 
-/// Says so if the agent of a plugin that we recognise does not run.
+/// A note, if the agent of a known network plugin is not running.
 pub fn absent_agent(observations: &Observations) -> Option<String> {
     observations.agents.as_ref()?;
     let lacks_felix =
@@ -41,7 +41,8 @@ pub fn absent_agent(observations: &Observations) -> Option<String> {
     ))
 }
 
-/// flannel's rules and routes are for its network, and this node's pods are not in it.
+/// flannel's rules and routes cover only its network, and this node's pods are outside that
+/// network.
 pub fn subnet_outside_network(observations: &Observations, now: Moment) -> Option<Fault<'_>> {
     let lease = lease(observations)?;
     let is_outside = |subnet: &IpNet| !lease.networks.iter().any(|it| it.contains(subnet));
@@ -62,7 +63,7 @@ pub fn subnet_outside_network(observations: &Observations, now: Moment) -> Optio
     ))
 }
 
-/// flannel says that it masquerades, and no rule could.
+/// flannel says that it masquerades, but no NAT rule matches the pods' packets.
 pub fn masquerade_missing(observations: &Observations, now: Moment) -> Option<Fault<'_>> {
     let (lease, nat) = (
         lease(observations).filter(|it| it.masquerades)?,
@@ -98,7 +99,7 @@ pub fn masquerade_missing(observations: &Observations, now: Moment) -> Option<Fa
     ))
 }
 
-/// kube-proxy's rule, and any other that tests a mark, is for a few packets only.
+/// kube-proxy's rule, and any other rule that tests a mark, masquerades only a few packets.
 fn may_masquerade(rule: &FirewallRule, subnet: IpNet) -> bool {
     let takes_source = rule
         .source
@@ -112,7 +113,8 @@ fn may_masquerade(rule: &FirewallRule, subnet: IpNet) -> bool {
     takes_source && !is_for_a_few
 }
 
-/// A Service's answer from a pod on the same bridge then keeps that pod's address.
+/// Packets across the pods' bridge bypass netfilter. A Service's answer from a pod on the same
+/// bridge then keeps the pod's own address.
 pub fn bridge_netfilter_off(observations: &Observations, now: Moment) -> Option<Fault<'_>> {
     observations.nat.as_ref().filter(|it| it.has_services)?;
     let (sysctl, bridge) = (observations.overlays.values()).find_map(|it| {

@@ -1,4 +1,4 @@
-//! Rules about packets that die at pods' own links.
+//! Rules about packets that are dropped at pods' own links.
 
 use super::context::FEW;
 use super::fault::{Fault, FindingText, tally};
@@ -9,7 +9,7 @@ use crate::checks::routing::state::Observations;
 use crate::contract::report::{Cause, Locus};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
-/// Only the packet programs can show that no connection passes.
+/// Whether to capture on the pods' links. Only a capture can show that no connection passes.
 pub fn wants_packets_of_pods(observations: &Observations, now: Moment) -> bool {
     observations.pod_drops.next_sample <= Some(now) && forward_dropped(observations).is_some()
 }
@@ -22,8 +22,8 @@ pub fn symptoms(observations: &Observations) -> impl Iterator<Item = Symptom> {
     by_firewall.into_iter().chain(mac_changed(observations))
 }
 
-/// A firewall's default drops pods' SYNs one way, or any rule but a network policy's does both ways.
-/// These need not be for other pods, and a rule for one way may be meant to keep pods from somewhere.
+/// A host firewall's default drops pods' SYNs in one direction, or any rule except a network policy
+/// drops them in both. The SYNs need not be for other pods, so a one-way rule may be deliberate.
 fn forward_dropped(observations: &Observations) -> Option<Fault<'_>> {
     let drops = &observations.pod_drops;
     let [inbound, outbound] =

@@ -16,7 +16,7 @@ use crate::engine::assessment::{Impact, Key, Symptom};
 
 const NEW_PODS: &str = "delete these pods so that they start again, and keep NetworkManager and systemd-networkd off their links";
 
-/// One for each thing to fix. Each lasts from when the first of its present pods was cut off.
+/// One symptom for each thing to fix. Each starts when the first of its pods was cut off.
 pub fn symptoms(observations: &Observations, now: Moment) -> Vec<Symptom> {
     let mut by_key = BTreeMap::<_, Vec<_>>::new();
     for pod in observations.pods.iter() {

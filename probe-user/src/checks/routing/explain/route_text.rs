@@ -76,7 +76,7 @@ fn rule_text(rule: &Rule) -> String {
     text
 }
 
-/// What decides, as the subject of a sentence.
+/// The deciding rule or route, as the subject of a sentence.
 pub fn decision_text(tables: &Tables, decision: &Decision) -> String {
     let route = decision.route.map(|it| route_text(tables, &it));
     match (decision.rule.as_ref().map(rule_text), route) {
@@ -87,7 +87,7 @@ pub fn decision_text(tables: &Tables, decision: &Decision) -> String {
     }
 }
 
-/// The thing to fix. All that one rule or route takes is one finding.
+/// The rule or route to fix. All packets that it diverts are one finding.
 pub fn decision_subject(decision: &Decision) -> Subject {
     match (&decision.rule, decision.route) {
         (Some(rule), _) => format!("rule {}", rule.priority).into(),

@@ -15,7 +15,7 @@ use crate::engine::assessment::{Impact, Key, Symptom};
 
 const KEEP_OFF: &str = "keep systemd-networkd off the plugin's routes and rules (ManageForeignRoutes=no, ManageForeignRoutingPolicyRules=no)";
 
-/// One for each thing to fix.
+/// One symptom for each thing to fix.
 pub fn symptoms(observations: &Observations, now: Moment) -> Vec<Symptom> {
     let (tables, pods) = (&observations.tables, &observations.routed_pods);
     let mut by_subject = BTreeMap::<_, Vec<_>>::new();
@@ -73,7 +73,8 @@ pub fn symptoms(observations: &Observations, now: Moment) -> Vec<Symptom> {
     by_subject.into_iter().map(symptom).collect()
 }
 
-/// Where a table has been empty since the start, its interface is likely one of these.
+/// The interfaces without an address. If a table was empty from the start, its interface is
+/// probably among them.
 fn bare_interfaces(observations: &Observations) -> Option<String> {
     let tables = &observations.tables;
     let of_pods = BTreeSet::from_iter(observations.routed_pods.iter().map(|it| it.link));

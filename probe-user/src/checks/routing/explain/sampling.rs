@@ -1,5 +1,7 @@
-//! When the packet programs are worth their cost: on a device that does not always have them, and
-//! for every packet of a busy tunnel.
+//! When the packet programs are worth their cost: whether to capture on an on-demand device, and
+//! whether a busy tunnel may be skimmed.
+//!
+//! Skimming during a fault would be cheaper, but would delay the finding.
 
 use std::time::Duration;
 
@@ -10,10 +12,11 @@ use crate::checks::routing::state::Observations;
 use crate::checks::routing::topology::{Mismatch, OUTLIVES_PROBES, Overlay, Path};
 
 const SHORTEST: Duration = Duration::from_secs(3);
-/// A new doubt is looked into for this long, and an old one once in each `PERIOD`.
+/// A new doubt gets a capture of this length. An old doubt gets a short capture once in each
+/// `PERIOD`.
 const FIRST_LOOK: Duration = Duration::from_secs(20);
 const PERIOD: Duration = Duration::from_secs(60);
-/// TCP sends a SYN again within this, at first.
+/// TCP's first SYN retransmissions come within this time.
 const RETRY: Duration = Duration::from_secs(10);
 
 pub fn wants_packets(observations: &Observations, overlay: &Overlay, now: Moment) -> bool {
@@ -25,7 +28,7 @@ pub fn wants_packets(observations: &Observations, overlay: &Overlay, now: Moment
         || overlay.restless().any(|it| needs_packets(it, now))
 }
 
-/// True if samples of the traffic will do, since no verdict may turn on a single packet.
+/// True if skimming is safe, because no verdict can depend on a single packet.
 pub fn may_skim(observations: &Observations, now: Moment) -> bool {
     // Behind NAT a healthy peer's packets always come from another host.
     let is_unexplained = |overlay: &Overlay| {
@@ -72,7 +75,8 @@ fn needs_pods_tcp(path: &Path, now: Moment) -> bool {
         .is_some_and(|lost| tcp.syns.is_some() || now.since(lost.span.first) < FIRST_LOOK)
 }
 
-/// Real traffic may clear a peer that ignores probes, and tells a lost route from a node that has left.
+/// Since when real traffic is needed to judge the path. Traffic can clear a peer that ignores
+/// probes, and tells a lost route from a node that has left.
 fn doubted_since(path: &Path) -> Option<Moment> {
     let lost = |trial: Trial, enough| Some(trial.lost.filter(|it| it.count >= enough)?.span.first);
     let of_range = lost(path.evidence.range.probes, 2).filter(|_| path.entries.reach.is_host());

@@ -1,4 +1,4 @@
-//! One peer's row, and the steps of the way to it.
+//! The output of `netvitals peers`: one peer's row, and the steps of the path to the peer.
 
 use std::net::IpAddr;
 
@@ -74,7 +74,7 @@ pub fn row(overlay: &Overlay, path: &Path, (verdict, cause): (Health, Option<Cau
     }
 }
 
-/// `is_probed` says whether probes can be sent to it.
+/// `is_probed` says whether probes can be sent to the peer.
 pub fn path_test(
     tables: &Tables,
     overlay: &Overlay,

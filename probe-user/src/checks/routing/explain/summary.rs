@@ -113,7 +113,7 @@ pub fn notes(observations: &Observations, policy: Policy, unknown: usize) -> Vec
     notes
 }
 
-/// Where only the roster can list the peers: why some or all of them are not probed.
+/// If only the roster can list the peers: a note on why some or all peers are not probed.
 fn missing_peers(observations: &Observations) -> Option<String> {
     const ONLY_OWN: &str = "only this node's own pods are judged";
     let (roster, overlays) = (&observations.roster, || observations.overlays.values());

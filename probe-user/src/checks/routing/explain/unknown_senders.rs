@@ -1,4 +1,5 @@
-//! Sorts an overlay's unexpected packets by peer, and has the rules for those that belong to none.
+//! Groups an overlay's unexpected packets by peer, and has the rules for packets from no known
+//! peer.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::IpAddr;
@@ -16,7 +17,7 @@ use crate::contract::report::Subject;
 use crate::contract::report::{Cause, Locus};
 use crate::engine::assessment::Key;
 
-/// By position among the overlay's peers; `None` holds those of no peer.
+/// Keyed by position in `Overlay::paths`. `None` holds the packets from no known peer.
 pub type UnexpectedByPath = BTreeMap<Option<usize>, Vec<Unexpected>>;
 
 pub fn sort(tables: &Tables, overlay: &Overlay) -> UnexpectedByPath {
@@ -51,7 +52,7 @@ pub fn sort(tables: &Tables, overlay: &Overlay) -> UnexpectedByPath {
     sorted
 }
 
-/// Senders that no table knows, each once.
+/// One fault for each sender that is in no table.
 pub fn faults<'a>(
     tables: &'a Tables,
     overlay: &'a Overlay,
@@ -70,7 +71,7 @@ pub fn faults<'a>(
             }
         }
     }
-    // Where a whole node is unknown, loosening the filter would mend nothing.
+    // If the sending node is in no table, loosening the reverse-path filter would fix nothing.
     for unexpected in unexpected {
         if let Unexpected::Filtered(source, streak) = *unexpected
             && streak.count >= FEW
@@ -99,8 +100,8 @@ pub fn unanswered_misses<'a>(tables: &'a Tables, overlay: &'a Overlay) -> Option
         .peekable();
     failing.peek()?;
 
-    // The agent rightly leaves unanswered an address that no node holds. So some node must be
-    // there to hold it: one with no neighbor at all, or one with another address in that subnet.
+    // The agent rightly ignores an address that no node has. So some node must be able to have the
+    // address: a node with no neighbor entry at all, or with another address in the same subnet.
     let subnet = |address| network_around(address, 24, 64);
     let (subnets, macs): (HashSet<_>, HashSet<_>) = tables
         .neighbors_on(overlay.index)

@@ -17,7 +17,7 @@ pub fn pod_traffic_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         &path.evidence,
     );
     let silence = match path.entries.reach.is_host() {
-        // Where no ping at all is answered, the silence of these says nothing.
+        // If the host answers no ping at all, unanswered pings to its pod addresses say nothing.
         true => path
             .range_silence()
             .filter(|it| pings_since(peer, *it) && path.silence().is_none())?,

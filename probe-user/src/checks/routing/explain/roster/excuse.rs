@@ -11,9 +11,9 @@ use crate::checks::routing::topology::roster::{Leaving, Member, Roster};
 use crate::checks::routing::topology::{Path, Routing};
 use crate::contract::report::Cause;
 
-/// A Node that is older is not joining, whether or not it has ever been Ready.
+/// An older Node is not joining, whether or not it has ever been Ready.
 const LONGEST_JOIN: Duration = Duration::from_secs(600);
-/// Fewer SYNs may all be for one pod that has just gone.
+/// A shorter run of unanswered SYNs may all be for one pod that has just gone.
 const TRAFFIC_THAT_COUNTS: Duration = Duration::from_secs(10);
 
 /// The faults that a peer's own state can explain.
@@ -67,8 +67,8 @@ pub enum Excuse {
 }
 
 impl Excuse {
-    /// Only what was read after the path last worked or changed can excuse it. The node may have
-    /// come back since, or another may have taken its address.
+    /// Only what was read after the path last worked or changed is an excuse. The node may have
+    /// come back since, or another node may have taken its address.
     pub fn of(roster: &Roster, path: &Path, outage: Outage, now: Moment) -> Option<Self> {
         let host = path.node.host.filter(|_| roster.is_trusted(now))?;
         let Some(member) = roster.member_at(host) else {
@@ -81,7 +81,7 @@ impl Excuse {
         match details.and_then(|it| it.leaving) {
             Some(Leaving::BeingDeleted) => Some(Self::BeingDeleted),
             Some(Leaving::ShutDown) => Some(Self::ShutDown),
-            // A node whose tunnel is blocked may be not Ready for that very reason.
+            // A node whose tunnel is blocked may be not Ready because of the blocked tunnel.
             None if is_down && outage != Outage::Blocked => Some(Self::NotReady),
             None if has_just_started(member, outage, now) => Some(Self::JustStarted),
             None => {
@@ -106,8 +106,9 @@ fn is_idle(path: &Path) -> bool {
     (path.unanswered_syns()).is_none_or(|syns| syns.span.length() < TRAFFIC_THAT_COUNTS)
 }
 
-/// A host that was never seen as a Node may be one of another cluster, or a router. So it must
-/// never have answered, and nothing may be waiting for it but what a Node now has the range of.
+/// Whether the path's entries are left over from a deleted Node. A host that was never seen as a
+/// Node may belong to another cluster, or be a router. So such a host must never have answered, and
+/// either has no pod waiting for it, or has lost its range to a Node.
 fn is_left_over(roster: &Roster, path: &Path, host: IpAddr) -> bool {
     if let Some((_, until)) = roster.former_holder(host) {
         return roster.listed_at.max(Some(until)) > path.last_news();

@@ -1,4 +1,5 @@
-//! What the roster adds to the verdicts.
+//! What the list of Nodes adds to the verdicts: names, excuses for peers that are not expected to
+//! work, and Nodes that lack a route. This folder never asks the API server.
 
 mod excuse;
 mod names;
@@ -18,7 +19,8 @@ use crate::checks::routing::state::Observations;
 use crate::contract::report::Cause;
 use crate::engine::assessment::Symptom;
 
-/// How long a node has from turning Ready until its plugin's agent, and ours, must have done their part.
+/// After a node turns Ready, its plugin's agent and this node's agent have this long to add the
+/// routes.
 const TIME_TO_JOIN: Duration = Duration::from_secs(120);
 
 /// True if the peer is not expected to work, so that `cause` is no fault.
@@ -27,7 +29,8 @@ pub fn excuses(peer: PeerContext<'_>, cause: Cause) -> bool {
     Outage::named(cause).and_then(excuse).is_some()
 }
 
-/// Ready nodes that no table here holds, and this node if the others do not route its pods.
+/// Symptoms for Ready nodes that no table here has, and for this node if other nodes do not route
+/// its pods.
 pub fn unrouted_nodes(observations: &Observations, _policy: Policy, now: Moment) -> Vec<Symptom> {
     if !observations.roster.is_trusted(now) {
         return Vec::new();

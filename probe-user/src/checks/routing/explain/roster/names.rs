@@ -10,10 +10,11 @@ use crate::contract::report::Cause;
 use crate::contract::report::Subject;
 use crate::engine::assessment::Symptom;
 
-/// For how long after this node has joined a peer that never answered may not have heard of it.
+/// For this long after this node joined, a peer that never answered may not know about this node
+/// yet.
 const NEWCOMER: Duration = Duration::from_secs(24 * 3600);
 
-/// Each Node is named once, where it is first mentioned. `subject` and `next` keep their addresses.
+/// Each Node is named once, where it is first mentioned. `subject` and `next` keep plain addresses.
 pub fn name_nodes(observations: &Observations, symptoms: &mut [Symptom]) {
     let roster = &observations.roster;
     if roster.members().is_empty() {
@@ -29,7 +30,7 @@ pub fn name_nodes(observations: &Observations, symptoms: &mut [Symptom]) {
             }
             suspect_the_peers_agent(observations, symptom, host);
         }
-        // Quotes hold the kernel's own words.
+        // Quoted text is the kernel's own, and stays as it is.
         for line in symptom.evidence.iter_mut().filter(|it| !it.contains('"')) {
             *line = with_names(roster, line, &mut named);
         }

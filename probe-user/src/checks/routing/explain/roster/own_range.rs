@@ -9,7 +9,7 @@ use crate::contract::report::Subject;
 use crate::contract::report::{Cause, Locus};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
-/// The Node was made anew with another `podCIDR`, and flannel here goes on with the old one. Other
+/// The Node was recreated with another `podCIDR`, and flannel here still uses the old range. Other
 /// plugins may ignore `podCIDR`, and so does a flannel that keeps its leases in etcd.
 pub fn symptom(observations: &Observations, now: Moment) -> Option<Symptom> {
     let roster = &observations.roster;
@@ -18,7 +18,8 @@ pub fn symptom(observations: &Observations, now: Moment) -> Option<Symptom> {
     let is_confirmed = roster.own()?.described_at() >= Some(since);
     let pods = observations.pods.iter().map(|pod| pod.address);
     let pods = Vec::from_iter(pods.filter(|it| subnet.contains(it)));
-    // A new Node has no annotation until flannel here starts again, so any Node's will do.
+    // A recreated Node has no annotation until flannel here restarts, so any Node's annotation
+    // counts.
     if !is_confirmed || pods.is_empty() || !roster.members().iter().any(has_flannel) {
         return None;
     }

@@ -1,4 +1,4 @@
-//! Nodes that should be in this node's tables, and are in none.
+//! Nodes that should be in this node's tables, but are not.
 
 use std::collections::{HashMap, HashSet};
 use std::mem::discriminant;
@@ -19,7 +19,7 @@ use crate::contract::report::Subject;
 use crate::contract::report::{Cause, Locus};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
-/// A Node in working order to which no path leads.
+/// A working Node that no path leads to.
 struct Absent<'a> {
     member: &'a Member,
     details: &'a NodeDetails,
@@ -49,7 +49,8 @@ pub fn symptoms(observations: &Observations, now: Moment) -> Vec<Symptom> {
     absent.into_iter().filter_map(symptom).collect()
 }
 
-/// False also while a fault of the device has emptied the tables, which has its own finding.
+/// Whether the tables list the peers. False while a device fault, which has its own finding, has
+/// emptied them.
 fn lists_peers(observations: &Observations) -> bool {
     let is_whole = |it: &Overlay| {
         let is_up = it.link.up || observations.is_spare(it);
@@ -77,9 +78,9 @@ fn may_lead_to_it(observations: &Observations, path: &Path) -> bool {
 impl<'a> Absent<'a> {
     fn new(member: &'a Member, own: &NodeDetails, now: Moment) -> Option<Self> {
         let (details, since) = (member.details()?, member.absent_since?);
-        // When a Node is deleted, its entries go before we have heard of that.
+        // A deleted Node's entries disappear before the roster learns of the deletion.
         let is_confirmed = member.described_at() >= Some(since);
-        // An agent routes the nodes on which its like has run.
+        // An agent adds routes only to nodes on which the same plugin has run.
         let has_our_plugin =
             details.plugin.as_ref().map(discriminant) == own.plugin.as_ref().map(discriminant);
         let is_foreign =
@@ -100,8 +101,8 @@ impl<'a> Absent<'a> {
         }
     }
 
-    /// Addresses that are routed to it, if it is routed at all. Without a tunnel, Calico gives a
-    /// node none before its first pod.
+    /// The addresses that would be routed to the Node. Without a tunnel, Calico gives a node no
+    /// address before its first pod.
     fn pod_addresses(&self) -> impl Iterator<Item = IpAddr> {
         let tunnel = match self.details.plugin {
             Some(Plugin::Calico { tunnel_address }) => tunnel_address,
@@ -153,7 +154,7 @@ struct Held<'a> {
     range_sizes: HashSet<(bool, u8)>,
     gateways: HashSet<IpAddr>,
     has_distant_peer: bool,
-    /// Whether a node in the tables can be told by its Node's address.
+    /// Whether a node in the tables can be recognised by its Node's address.
     shows_hosts: bool,
 }
 
@@ -189,7 +190,7 @@ impl<'a> Held<'a> {
         around.find_map(|range| self.paths.get(&range).copied())
     }
 
-    /// A route that is not the pod network's may do its work.
+    /// Whether a route that is not the pod network's leads to the Node's pods.
     fn has_other_route_to(&self, node: &Absent<'_>) -> bool {
         let is_routed = |range: &IpNet| {
             let mut routes = self.observations.tables.routes.covering(range.addr());
@@ -201,8 +202,9 @@ impl<'a> Held<'a> {
             || (node.details.plugin != Some(Plugin::Flannel) && is_a_gateway())
     }
 
-    /// Of a plugin that leaves no annotation, the tables must show that it routes such nodes: it
-    /// may ignore `podCIDR`, or leave other subnets to the routers.
+    /// Whether the plugin would add a route to the Node. If the plugin leaves no annotation, the
+    /// tables must show that it routes similar nodes: it may ignore `podCIDR`, or leave other
+    /// subnets to routers.
     fn would_list(&self, node: &Absent<'_>) -> bool {
         match node.details.plugin {
             Some(_) => node.pod_addresses().next().is_some(),
