@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::explain::{Policy, diagnose};
+use super::explain::{Memory, Policy, diagnose};
 use super::state;
 use crate::base::clock::Moment;
 use crate::base::net::Ifindex;
@@ -15,6 +15,7 @@ use crate::engine::step::Model;
 #[derive(Default)]
 pub struct Routing {
     pub observations: state::Observations,
+    pub memory: Memory,
     /// The latest verdict on each path of each overlay, in the overlay's order.
     pub paths: BTreeMap<Ifindex, Vec<(Health, Option<Cause>)>>,
     /// The latest verdict on each node of each overlay.
@@ -37,16 +38,13 @@ impl Model for Routing {
     fn assess(&mut self, hold: Duration, now: Moment) -> Assessment {
         self.observations.age(hold, now);
         let active = self.observations.is_probing;
-        let diagnosis = diagnose(&self.observations, Policy { hold, active }, now);
-        if diagnosis.has_known_cause {
-            self.observations.forget_unexplained_drops();
-        }
-        let overlays = self.observations.overlays.values_mut();
-        for (overlay, verdicts) in overlays.zip(diagnosis.peers.values()) {
-            for (path, (_, cause)) in overlay.paths.iter_mut().zip(verdicts) {
-                path.set_passed_rules(cause.is_none());
-            }
-        }
+        let diagnosis = diagnose(
+            &self.observations,
+            &self.memory,
+            Policy { hold, active },
+            now,
+        );
+        self.memory.remember(&self.observations, &diagnosis);
         (self.paths, self.nodes) = (diagnosis.peers, diagnosis.nodes);
         diagnosis.assessment
     }

@@ -356,7 +356,8 @@ impl RoutingWatch {
             .values()
             .filter(|it| it.transport.is_sampled());
         let changes = Vec::from_iter(overlays.filter_map(|overlay| {
-            let is_wanted = is_short_run || rules::wants_packets(observations, overlay, now);
+            let is_wanted = is_short_run
+                || rules::wants_packets(observations, &self.routing.memory, overlay, now);
             (is_wanted != overlay.sampled_since.is_some())
                 .then_some(Input::Sampling(overlay.index, is_wanted))
         }));

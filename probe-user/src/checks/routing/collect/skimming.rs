@@ -89,7 +89,8 @@ impl RoutingWatch {
         let retries = (self.programs.as_mut())
             .filter(|_| self.context.settings.purpose == Purpose::Serve)
             .and_then(|it| it.new_retries());
-        let is_safe = || retries.is_some() && rules::may_skim(observations, now);
+        let is_safe =
+            || retries.is_some() && rules::may_skim(observations, &self.routing.memory, now);
         let is_on = self.skimming.plan(carried, retries > Some(0), is_safe, now);
         let overlays = observations.overlays.values();
         let changed = Vec::from_iter(

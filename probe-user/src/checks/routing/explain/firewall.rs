@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use super::Memory;
 use super::context::FEW;
 use super::fault::{Fault, FindingText, tally};
 use crate::base::clock::Span;
 use crate::base::text::{plural, shell_word, some_of};
 use crate::checks::routing::delivery::{Directions, Reason};
 use crate::checks::routing::state::{Effect, FirewallRule, Hook, Observations, Suspects};
-use crate::checks::routing::topology::{Overlay, Path};
+use crate::checks::routing::topology::{Overlay, Path, SynDrops};
 use crate::contract::report::{Cause, Locus};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
@@ -287,16 +288,21 @@ fn everything_dropped(overlay: &Overlay) -> Option<Span> {
 
 /// This node keeps dropping pods' SYNs, for a reason that no network policy has and no other rule
 /// explains.
-pub fn pod_packets_dropped(observations: &Observations) -> Option<Symptom> {
+pub fn pod_packets_dropped(observations: &Observations, memory: &Memory) -> Option<Symptom> {
     let places = observations
         .overlays
         .values()
         .filter(|it| it.sees_packets())
-        .flat_map(|it| &it.forwarding.other_syns);
-    let repeated =
-        places.filter(|(place, (drops, ..))| drops.count >= FEW && place.reason != Reason::UNKNOWN);
-    let (place, &(drops, pod, remote)) =
-        repeated.max_by_key(|(_, (drops, ..))| drops.span.length())?;
+        .flat_map(|it| memory.unexplained_syn_drops(it));
+    let repeated = places
+        .filter(|(place, drops)| drops.streak.count >= FEW && place.reason != Reason::UNKNOWN);
+    let (place, longest) = repeated.max_by_key(|(_, drops)| drops.streak.span.length())?;
+    let SynDrops {
+        streak: drops,
+        pod,
+        remote,
+        ..
+    } = longest;
     let fault = Fault::new(
         Cause::PodPacketsDropped,
         Locus::Local,
@@ -331,10 +337,14 @@ pub fn pod_packets_dropped(observations: &Observations) -> Option<Symptom> {
 
 /// This node keeps dropping pods' SYNs, and the kernel gives no reason. A network policy in tc or
 /// at POSTROUTING looks the same, so this makes the check blind instead of opening a finding.
-pub fn unexplained_drops(observations: &Observations, hold: Duration) -> Option<String> {
+pub fn unexplained_drops(
+    observations: &Observations,
+    memory: &Memory,
+    hold: Duration,
+) -> Option<String> {
     let overlays = observations.overlays.values();
-    let mut places = overlays.flat_map(|it| &it.forwarding.other_syns);
-    let (place, _) = places.find(|(place, (drops, ..))| {
+    let mut places = overlays.flat_map(|it| memory.unexplained_syn_drops(it));
+    let (place, _) = places.find(|(place, SynDrops { streak: drops, .. })| {
         place.reason == Reason::UNKNOWN && drops.count >= FEW && drops.span.length() >= hold
     })?;
     Some(format!(

@@ -17,6 +17,7 @@ mod flapping;
 mod local_switch;
 mod lost_entry;
 mod lost_packets;
+mod memory;
 mod node;
 mod overlay;
 mod plugin;
@@ -34,7 +35,8 @@ mod unwrapped;
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-pub use self::node::expected_device;
+pub use self::memory::Memory;
+use self::node::expected_device;
 pub use self::pod_drops::wants_packets_of_pods;
 pub use self::sampling::{may_skim, wants_packets};
 pub use self::steps::{is_listed, local_pod_test, path_test, row};
@@ -77,15 +79,20 @@ pub struct Diagnosis {
     /// The verdict on each node of each overlay.
     pub nodes: BTreeMap<Ifindex, Vec<Health>>,
     /// True if a known fault of this node may explain why pods' packets are dropped.
-    pub has_known_cause: bool,
+    has_known_cause: bool,
 }
 
-pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Diagnosis {
+pub fn diagnose(
+    observations: &Observations,
+    memory: &Memory,
+    policy: Policy,
+    now: Moment,
+) -> Diagnosis {
     let (mut symptoms, mut peers, mut in_doubt) = (Vec::new(), BTreeMap::new(), false);
     let (mut undecided, mut still_working, mut judged) = (Vec::new(), Vec::new(), Vec::new());
     let (mut unanswering, mut brief) = (0, Vec::new());
     for overlay in observations.overlays.values() {
-        let judgement = overlay::judge(observations, overlay, policy, now);
+        let judgement = overlay::judge(observations, memory, overlay, policy, now);
         judged.push((overlay, judgement.symptoms));
         peers.insert(overlay.index, judgement.peers);
         in_doubt |= judgement.in_doubt;
@@ -203,7 +210,8 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
     // A peer that has the wrong MAC for us also causes drops on this node.
     let drops_here = |it: &Symptom| it.locus == Locus::Local || it.cause == Cause::VtepMacMismatch;
     let has_known_cause = has_broken_pods || symptoms.iter().any(drops_here);
-    symptoms.extend(firewall::pod_packets_dropped(observations).filter(|_| !has_known_cause));
+    symptoms
+        .extend(firewall::pod_packets_dropped(observations, memory).filter(|_| !has_known_cause));
     let absent_agent = plugin::absent_agent(observations);
     let mut symptoms = one_for_each_subject(symptoms);
     roster::name_nodes(observations, &mut symptoms);
@@ -262,7 +270,11 @@ pub fn diagnose(observations: &Observations, policy: Policy, now: Moment) -> Dia
             .chain(roster::notes(observations, now))
             .collect(),
         blind: (observations.blind.iter().cloned())
-            .chain(firewall::unexplained_drops(observations, policy.hold))
+            .chain(firewall::unexplained_drops(
+                observations,
+                memory,
+                policy.hold,
+            ))
             .collect(),
         grace_from: None,
     };

@@ -4,8 +4,8 @@ use super::aggregate::{self, Lost, PathCounts, SUCCESS_AGE, key_of, peer_key};
 use super::context::PeerContext;
 use super::fault::Fault;
 use super::{
-    Policy, diversions, entries, firewall, flapping, local_switch, lost_entry, lost_packets, node,
-    roster, unknown_senders, unwrapped,
+    Memory, Policy, diversions, entries, firewall, flapping, local_switch, lost_entry,
+    lost_packets, node, roster, unknown_senders, unwrapped,
 };
 use crate::base::clock::Moment;
 use crate::base::tables::Tables;
@@ -58,6 +58,7 @@ pub struct Judgement {
 
 pub fn judge(
     observations: &Observations,
+    memory: &Memory,
     overlay: &Overlay,
     policy: Policy,
     now: Moment,
@@ -98,8 +99,13 @@ pub fn judge(
     let (mut lost, mut flaps) = (Vec::new(), Vec::new());
     let mut counts = PathCounts::default();
     let proven_from = now - policy.proof_lasts(overlay);
+    let passed_rules = memory.passed_rules(observations, overlay);
     for (at, path) in overlay.paths.iter().enumerate() {
-        if let Some(calm) = path.calm().filter(|_| !unexpected.contains_key(&Some(at))) {
+        let has_passed_rules = passed_rules.get(at) == Some(&true);
+        if let Some(calm) = path
+            .calm()
+            .filter(|_| has_passed_rules && !unexpected.contains_key(&Some(at)))
+        {
             counts.tunnelled += 1;
             counts.latest_success = counts.latest_success.max(calm.round_trip);
             judgement
@@ -120,7 +126,7 @@ pub fn judge(
             now,
         };
         let fault = match path.entries.routing {
-            _ if !needs_rules(peer) => None,
+            _ if !needs_rules(peer, has_passed_rules) => None,
             _ if path.departed.is_some() => {
                 lost_entry::own_device_down(peer).or_else(|| lost_entry::route_missing(peer))
             }
@@ -277,6 +283,7 @@ fn needs_rules(
         unexpected,
         ..
     }: PeerContext<'_>,
+    has_passed_rules: bool,
 ) -> bool {
     let evidence = &path.evidence;
     let has_losses = evidence
@@ -287,7 +294,7 @@ fn needs_rules(
         .or(evidence.tcp.syns)
         .is_some();
     // The first sweep of thousands of peers takes minutes.
-    let is_waiting_for_its_turn = path.has_passed_rules && evidence.visits.last.is_none();
+    let is_waiting_for_its_turn = has_passed_rules && evidence.visits.last.is_none();
     has_losses
         || !path.is_programmed()
         || (evidence.round_trip().is_none() && !is_waiting_for_its_turn)

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::firewall;
+use super::{Memory, firewall};
 use crate::base::clock::Moment;
 use crate::checks::routing::delivery::Trial;
 use crate::checks::routing::state::Observations;
@@ -19,17 +19,22 @@ const PERIOD: Duration = Duration::from_secs(60);
 /// TCP's first SYN retransmissions come within this time.
 const RETRY: Duration = Duration::from_secs(10);
 
-pub fn wants_packets(observations: &Observations, overlay: &Overlay, now: Moment) -> bool {
+pub fn wants_packets(
+    observations: &Observations,
+    memory: &Memory,
+    overlay: &Overlay,
+    now: Moment,
+) -> bool {
     overlay.sampled_since.is_some_and(|since| now.since(since) < SHORTEST)
         // Without probes, only traffic proves a peer.
         || (!observations.is_probing && is_time_for_old_doubts(now))
-        || !overlay.forwarding.other_syns.is_empty()
+        || memory.has_unexplained_syn_drops(overlay)
         || (overlay.forwarding.has_netfilter_drops() && !firewall::may_be_policy(&observations.suspects, overlay))
         || overlay.restless().any(|it| needs_packets(it, now))
 }
 
 /// True if skimming is safe, because no verdict can depend on a single packet.
-pub fn may_skim(observations: &Observations, now: Moment) -> bool {
+pub fn may_skim(observations: &Observations, memory: &Memory, now: Moment) -> bool {
     // Behind NAT a healthy peer's packets always come from another host.
     let is_unexplained = |overlay: &Overlay| {
         (overlay.unexpected.arrivals.values()).any(|(arrival, _)| {
@@ -40,7 +45,7 @@ pub fn may_skim(observations: &Observations, now: Moment) -> bool {
     let is_in_doubt = |overlay: &Overlay| match overlay.transport.is_sampled() {
         true => overlay.sampled_since.is_some(),
         false => {
-            !overlay.forwarding.other_syns.is_empty()
+            memory.has_unexplained_syn_drops(overlay)
                 || firewall::may_cut_pods_off(&observations.suspects, overlay)
                 || is_unexplained(overlay)
                 || (overlay.restless()).any(|it| needs_packets(it, now) || needs_pods_tcp(it, now))

@@ -10,7 +10,7 @@ use crate::checks::routing::topology::{LocalPods, Overlay, Place};
 
 impl Observations {
     /// `conntrack` is how full the conntrack table was at the time, if it was read.
-    pub fn dropped(&mut self, dropped: &Dropped, conntrack: Option<Conntrack>, now: Moment) {
+    pub(super) fn dropped(&mut self, dropped: &Dropped, conntrack: Option<Conntrack>, now: Moment) {
         let Dropped {
             reason,
             count,

@@ -39,6 +39,7 @@ use crate::base::tables::{Change, Link, LinkKind, Tables, Vxlan};
 pub struct Observations {
     pub tables: Tables,
     pub overlays: BTreeMap<Ifindex, Overlay>,
+    overlays_revision: u64,
     /// True when `overlays` is older than the tables.
     stale: bool,
     /// When `overlays` becomes stale, after a change that is unlikely to concern any peer.
@@ -110,7 +111,7 @@ pub enum Counterpart {
 }
 
 impl Observations {
-    pub fn apply(&mut self, change: Change, now: Moment) {
+    fn apply(&mut self, change: Change, now: Moment) {
         let urgent = self.urgency(&change);
         match &change {
             Change::LinkGone { index, moved_away } => {
@@ -135,7 +136,7 @@ impl Observations {
         }
     }
 
-    pub fn replace_tables(&mut self, tables: Tables) {
+    fn replace_tables(&mut self, tables: Tables) {
         (self.listings.wireguard).retain(|index, _| tables.links.contains_key(index));
         (self.tables, self.stale) = (tables, true);
     }
@@ -150,7 +151,7 @@ impl Observations {
 
     /// Derives the overlays and the pods from the tables, if the tables have changed. Returns
     /// whether they had changed.
-    pub fn refresh(&mut self, now: Moment) -> bool {
+    fn refresh(&mut self, now: Moment) -> bool {
         if !self.needs_refresh() {
             return false;
         }
@@ -179,6 +180,7 @@ impl Observations {
     }
 
     fn refresh_overlays(&mut self, now: Moment) {
+        self.overlays_revision += 1;
         self.listings.refresh(&self.tables);
         self.own = self.own.renewed(Surroundings {
             tables: &self.tables,
@@ -279,11 +281,9 @@ impl Observations {
                 .any(|it| it.forwarding.has_netfilter_drops())
     }
 
-    /// For when another fault may be what drops them.
-    pub fn forget_unexplained_drops(&mut self) {
-        for overlay in self.overlays.values_mut() {
-            overlay.forwarding.other_syns.clear();
-        }
+    /// Changes whenever the overlays are derived again, which may move or change any path.
+    pub fn overlays_revision(&self) -> u64 {
+        self.overlays_revision
     }
 
     pub fn peer(&self, id: PeerId) -> Option<(&Overlay, &Path)> {
@@ -321,13 +321,13 @@ impl Observations {
         found
     }
 
-    pub fn evidence_mut(&mut self, id: PeerId) -> Option<&mut Evidence> {
+    fn evidence_mut(&mut self, id: PeerId) -> Option<&mut Evidence> {
         let overlay = self.overlays.get_mut(&id.device)?;
         let at = overlay.position(id.name)?;
         Some(&mut overlay.paths[at].evidence)
     }
 
-    pub fn answered(&mut self, id: PeerId, probe: Probe, waited: Span) {
+    fn answered(&mut self, id: PeerId, probe: Probe, waited: Span) {
         if let Some(overlay) = self
             .overlays
             .get_mut(&id.device)
@@ -340,13 +340,7 @@ impl Observations {
         }
     }
 
-    pub fn saw(
-        &mut self,
-        device: Ifindex,
-        counterpart: Counterpart,
-        activity: &Activity,
-        now: Moment,
-    ) {
+    fn saw(&mut self, device: Ifindex, counterpart: Counterpart, activity: &Activity, now: Moment) {
         let Some(overlay) = self.overlay_of(device) else {
             return;
         };
@@ -370,33 +364,26 @@ impl Observations {
         }
     }
 
-    pub fn forwarded(&mut self, device: Ifindex) {
+    fn forwarded(&mut self, device: Ifindex) {
         if let Some(overlay) = self.overlay_of(device) {
             overlay.forwarding.forwarded();
         }
     }
 
-    pub fn arrived(&mut self, device: Ifindex, arrival: Arrival, now: Moment) {
+    fn arrived(&mut self, device: Ifindex, arrival: Arrival, now: Moment) {
         if let Some(overlay) = self.overlays.get_mut(&self.overlay_index(device)) {
             overlay.arrived(&self.tables, arrival, now);
         }
     }
 
-    pub fn missed(&mut self, device: Ifindex, address: IpAddr, failures: u64, now: Moment) {
+    fn missed(&mut self, device: Ifindex, address: IpAddr, failures: u64, now: Moment) {
         if let Some(overlay) = self.overlays.get_mut(&device) {
             overlay.unexpected.missed(address, failures, now);
         }
     }
 
     /// Notes an ICMP error, sent by `by`, about a tunnel packet of ours for `host`.
-    pub fn rejected(
-        &mut self,
-        host: IpAddr,
-        port: u16,
-        by: IpAddr,
-        port_is_closed: bool,
-        now: Moment,
-    ) {
+    fn rejected(&mut self, host: IpAddr, port: u16, by: IpAddr, port_is_closed: bool, now: Moment) {
         // Our own kernel sends an ICMP error when it cannot resolve the next hop, and already
         // reports a drop.
         if self.tables.holder_of(by).is_some() {
@@ -421,5 +408,19 @@ impl Observations {
                 overlay.paths[at].evidence.host.probes.answer(now);
             }
         }
+    }
+}
+
+#[cfg(test)]
+impl Observations {
+    /// What `read` returns when no path is calm, so that it has to look at every path's evidence.
+    pub fn without_calm<T>(&mut self, read: impl FnOnce(&Self) -> T) -> T {
+        fn paths(seen: &mut Observations) -> impl Iterator<Item = &mut Path> {
+            seen.overlays.values_mut().flat_map(|it| &mut it.paths)
+        }
+        let calms = Vec::from_iter(paths(self).map(|it| it.evidence.end_calm()));
+        let result = read(self);
+        (paths(self).zip(calms)).for_each(|(path, calm)| path.evidence.restore_calm(calm));
+        result
     }
 }

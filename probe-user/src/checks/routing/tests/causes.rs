@@ -649,3 +649,43 @@ fn tcp_probe_that_left_just_before_a_repair_does_not_excuse_the_next_block() {
     cluster.path(1).block_tcp();
     cluster.finds(Cause::TunnelTcpBlocked, host(1));
 }
+
+#[test]
+fn syn_drops_that_a_known_fault_explained_start_a_new_hold_after_its_repair() {
+    let (mut cluster, veth) = (Cluster::running(2), Ifindex(50));
+    let pod_link = Link {
+        far_end: Some(FarEnd {
+            namespace: 1,
+            index: veth,
+        }),
+        ..link("veth1", LinkKind::Other)
+    };
+    cluster.apply(Change::Link(veth, pod_link));
+    cluster.add_route(route(pod(0).into(), veth, None));
+    cluster.give(Input::PodAddresses(veth, vec![pod(0).into()]));
+    let dropped = Dropped {
+        reason: Reason("XFRM_POLICY"),
+        count: 1,
+        inbound: false,
+        packet: Packet::Inner {
+            device: DEVICE,
+            forwarded: true,
+            mac: Some(mac(1)),
+            remote: Some(pod(1)),
+            syn: Some(DroppedSyn {
+                local: pod(0),
+                on: DEVICE,
+            }),
+        },
+    };
+    let reports_drops = |cluster: &mut Cluster| {
+        cluster.tick(|it| it.give(Input::Dropped(dropped, None)));
+        (cluster.brief().iter()).any(|(cause, _)| *cause == Cause::PodPacketsDropped)
+    };
+
+    cluster.set_sysctls(|it| it.forwarding_off = Some("net.ipv4.ip_forward".into()));
+    assert!(!(0..3 * HOLD).any(|_| reports_drops(&mut cluster)));
+    cluster.set_sysctls(|it| it.forwarding_off = None);
+    let found_after = (1..3 * HOLD).find(|_| reports_drops(&mut cluster));
+    assert_eq!(found_after, Some(HOLD + 1));
+}

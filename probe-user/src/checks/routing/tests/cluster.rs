@@ -255,6 +255,10 @@ impl Cluster {
         (1..=peers).for_each(|node| self.program(node, &TABLES));
     }
 
+    pub fn may_skim(&self) -> bool {
+        may_skim(self.seen(), &self.step.model().memory, self.now)
+    }
+
     pub fn seen(&self) -> &Observations {
         &self.step.model().observations
     }
@@ -428,10 +432,15 @@ impl Cluster {
             hold: Duration::from_secs(HOLD),
             active: self.active,
         };
+        let model::Routing {
+            observations: seen,
+            memory,
+            ..
+        } = self.step.model_mut();
         let decide = |seen: &Observations| {
             let Diagnosis {
                 assessment, peers, ..
-            } = diagnose(seen, policy, now);
+            } = diagnose(seen, memory, policy, now);
             let symptoms = assessment
                 .symptoms
                 .into_iter()
@@ -439,7 +448,7 @@ impl Cluster {
             let doubts = (
                 assessment.undecided,
                 assessment.seen_working,
-                may_skim(seen, now),
+                may_skim(seen, memory, now),
             );
             (
                 peers,
@@ -448,7 +457,7 @@ impl Cluster {
                 schedule.next_round(seen, now),
             )
         };
-        let seen = &mut self.step.model_mut().observations;
+
         assert_eq!(decide(seen), seen.without_calm(decide));
     }
 

@@ -9,7 +9,7 @@ use super::cluster::*;
 use crate::base::net::Ifindex;
 use crate::base::tables::*;
 use crate::checks::routing::delivery::*;
-use crate::checks::routing::explain::may_skim;
+
 use crate::checks::routing::state::*;
 use crate::checks::routing::topology::*;
 use crate::contract::report::Cause;
@@ -23,15 +23,11 @@ fn skimmed() -> Cluster {
     cluster
 }
 
-fn is_skimmable(cluster: &Cluster) -> bool {
-    may_skim(cluster.seen(), cluster.now)
-}
-
 #[test]
 fn a_policy_that_denies_syns_is_no_reason_to_look_at_every_packet() {
     let mut cluster = skimmed();
     (cluster.path(1).dialled, cluster.path(1).refuses_dials) = (true, true);
-    cluster.stays_quiet_while(60, |cluster| assert!(is_skimmable(cluster)));
+    cluster.stays_quiet_while(60, |cluster| assert!(cluster.may_skim()));
 }
 
 #[test]
@@ -39,10 +35,10 @@ fn lost_tcp_ends_skimming_though_no_sample_holds_a_syn() {
     let mut cluster = skimmed();
     cluster.path(1).ignored.push(Method::Tcp);
     cluster.stays_quiet(4);
-    assert!(!is_skimmable(&cluster));
+    assert!(!cluster.may_skim());
     // No pod has tried to connect, so a host firewall explains the lost probes.
     cluster.stays_quiet(20);
-    assert!(is_skimmable(&cluster));
+    assert!(cluster.may_skim());
 }
 
 #[test]
@@ -50,11 +46,11 @@ fn a_silent_peer_and_an_unknown_sender_end_skimming() {
     let mut cluster = skimmed();
     cluster.path(1).block_tunnel();
     cluster.stays_quiet(5);
-    assert!(!is_skimmable(&cluster));
+    assert!(!cluster.may_skim());
 
     let mut cluster = skimmed();
     cluster.tick(|cluster| cluster.hears(arrival(9)));
-    assert!(!is_skimmable(&cluster));
+    assert!(!cluster.may_skim());
 }
 
 /// How many seconds pass until there is a finding, with the daemon's default holds.

@@ -31,6 +31,18 @@ impl From<Evidence> for Dossier {
     }
 }
 
+impl Dossier {
+    /// Makes the next second's work look at the path again. Returns the calm that it had.
+    pub fn end_calm(&mut self) -> Option<Calm> {
+        self.calm.take()
+    }
+
+    #[cfg(test)]
+    pub fn restore_calm(&mut self, calm: Option<Calm>) {
+        self.calm = calm;
+    }
+}
+
 impl Deref for Dossier {
     type Target = Evidence;
 
@@ -51,13 +63,6 @@ impl Path {
         self.evidence.calm
     }
 
-    /// Notes whether the rules have found nothing wrong with its entries, as the tables are now.
-    pub fn set_passed_rules(&mut self, has_passed: bool) {
-        if self.has_passed_rules != has_passed {
-            (self.has_passed_rules, self.evidence.calm) = (has_passed, None);
-        }
-    }
-
     fn has_nothing_open(&self, now: Moment) -> bool {
         let evidence = &*self.evidence;
         let (tcp, range, traffic) = (&evidence.tcp, &evidence.range, &evidence.traffic);
@@ -76,8 +81,7 @@ impl Path {
             Some(_) => !self.entries.reach.is_host() || range.probes.answered.is_some(),
             None => evidence.visits.last.is_none() && !self.is_being_tried(now),
         };
-        self.has_passed_rules
-            && self.is_programmed()
+        self.is_programmed()
             && self.departed.is_none()
             && self.detour.is_none()
             && streaks.iter().all(Option::is_none)
@@ -133,22 +137,5 @@ impl Overlay {
             let is_calm = path.has_nothing_open(now) && self.own_range_in(path).is_none();
             self.paths[at].evidence.calm = is_calm.then_some(calm);
         }
-    }
-}
-
-#[cfg(test)]
-impl crate::checks::routing::state::Observations {
-    /// What `read` gives when it has to look at every path's evidence.
-    pub fn without_calm<T>(&mut self, read: impl FnOnce(&Self) -> T) -> T {
-        fn calms(
-            seen: &mut crate::checks::routing::state::Observations,
-        ) -> impl Iterator<Item = &mut Option<Calm>> {
-            let paths = seen.overlays.values_mut().flat_map(|it| &mut it.paths);
-            paths.map(|it| &mut it.evidence.calm)
-        }
-        let kept = Vec::from_iter(calms(self).map(Option::take));
-        let result = read(self);
-        calms(self).zip(kept).for_each(|(calm, kept)| *calm = kept);
-        result
     }
 }

@@ -21,7 +21,18 @@ pub struct Forwarding {
     /// The pod SYNs that netfilter has dropped since it last let a SYN pass in the same direction.
     pub syns: Directions<Option<Streak>>,
     /// The pod SYNs that were dropped for a reason that no network policy has.
-    pub other_syns: BTreeMap<Place, (Streak, IpAddr, IpAddr)>,
+    pub other_syns: BTreeMap<Place, SynDrops>,
+}
+
+/// A run of pods' SYNs that were dropped at one place.
+#[derive(Clone, Copy, Debug)]
+pub struct SynDrops {
+    /// When the first SYN was dropped. Unlike the streak's span, this is never restarted.
+    pub began: Moment,
+    pub streak: Streak,
+    /// The local and the remote address of the latest SYN.
+    pub pod: IpAddr,
+    pub remote: IpAddr,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,10 +79,14 @@ impl Forwarding {
     ) {
         let span = Span::at(now);
         if self.other_syns.len() < MAX_PLACES || self.other_syns.contains_key(&place) {
-            let known = self.other_syns.get(&place).map(|(streak, ..)| *streak);
-            let mut streak = known.unwrap_or(Streak { span, count: 0 });
-            streak.add(span, count);
-            self.other_syns.insert(place, (streak, syn.local, remote));
+            let drops = self.other_syns.entry(place).or_insert(SynDrops {
+                began: now,
+                streak: Streak { span, count: 0 },
+                pod: syn.local,
+                remote,
+            });
+            drops.streak.add(span, count);
+            (drops.pod, drops.remote) = (syn.local, remote);
         }
     }
 
@@ -80,7 +95,7 @@ impl Forwarding {
     pub fn count_from(&mut self, now: Moment) {
         let both_ways =
             [&mut self.packets, &mut self.syns].map(|it| [&mut it.inbound, &mut it.outbound]);
-        let others = self.other_syns.values_mut().map(|(streak, ..)| streak);
+        let others = self.other_syns.values_mut().map(|it| &mut it.streak);
         for streak in both_ways.into_iter().flatten().flatten().chain(others) {
             streak.span = Span::at(now);
         }
@@ -112,6 +127,6 @@ impl Forwarding {
             self.peers.clear();
         }
         self.other_syns
-            .retain(|_, (streak, ..)| !streak.has_paused(gap, now));
+            .retain(|_, it| !it.streak.has_paused(gap, now));
     }
 }

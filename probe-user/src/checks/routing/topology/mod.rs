@@ -26,7 +26,7 @@ mod unexpected;
 pub use self::calm::Dossier;
 pub use self::deleted::DeletedDevice;
 pub use self::detours::Detour;
-pub use self::forwarding::{Forwarding, Place};
+pub use self::forwarding::{Forwarding, Place, SynDrops};
 pub use self::listings::{Listings, MapName, MappedNode, PluginMap, WireGuardDevice};
 pub use self::local_switch::{LocalSwitch, PortFault, SwitchFault, SwitchPod};
 pub use self::overlay::{Overlay, PEER_LIMIT, Sysctls};

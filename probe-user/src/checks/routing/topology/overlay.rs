@@ -173,9 +173,8 @@ impl Overlay {
                 received: Default::default(),
                 evidence: Evidence::new_at(now).into(),
                 departed: None,
-                has_passed_rules: false,
             });
-            path.set_passed_rules(false);
+            path.evidence.end_calm();
             let has_departed = ranges.is_empty() && transport.has_one_entry_for_a_peer();
             path.departed = has_departed.then(|| path.departed.unwrap_or(now));
             if !ranges.is_empty() {

@@ -158,8 +158,6 @@ pub struct Path {
     /// Set once the peer's only entry has disappeared. Holds the time of the disappearance, or of
     /// the last sign that the entry is still needed.
     pub departed: Option<Moment>,
-    /// True if the rules have found nothing wrong with its entries, as the tables are now.
-    pub has_passed_rules: bool,
 }
 
 impl Path {
