@@ -147,7 +147,7 @@ pub struct Tables {
     neighbors: BTreeMap<(Ifindex, IpAddr), Neighbor>,
     fdb: BTreeSet<(Ifindex, MacAddress, IpAddr)>,
     /// How many entries did not fit.
-    pub turned_away: u64,
+    pub entries_omitted: u64,
 }
 
 const LOWEST: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
@@ -162,7 +162,7 @@ impl Default for Tables {
             addresses: BTreeMap::new(),
             neighbors: BTreeMap::new(),
             fdb: BTreeSet::new(),
-            turned_away: 0,
+            entries_omitted: 0,
         }
     }
 }
@@ -171,7 +171,7 @@ impl Tables {
     /// Returns whether the change may matter to an overlay.
     pub fn apply(&mut self, change: Change) -> bool {
         if self.is_full_for(&change) {
-            self.turned_away += 1;
+            self.entries_omitted += 1;
             return false;
         }
         match change {

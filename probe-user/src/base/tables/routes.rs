@@ -57,6 +57,15 @@ pub struct TunnelKey {
     pub vni: Vni,
 }
 
+/// How tunnel packets get to a host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Underlay {
+    /// The host's address is one of ours.
+    Local,
+    Route(Route),
+    NoRoute,
+}
+
 impl Route {
     pub fn hop(&self) -> Option<Hop> {
         match self.action {
@@ -72,7 +81,7 @@ impl Route {
 
 #[derive(Clone, Debug, Default)]
 pub struct Routes {
-    by_range: IndexMap<IpNet, Rivals, RandomState>,
+    by_range: IndexMap<IpNet, RangeRoutes, RandomState>,
     /// How many ranges there are of each family and prefix length, so that a lookup skips unused
     /// lengths.
     lengths: BTreeMap<(bool, u8), usize>,
@@ -87,7 +96,7 @@ pub struct Routes {
 
 /// The routes to one range, nearly always a single route.
 #[derive(Clone, Debug, Default)]
-struct Rivals {
+struct RangeRoutes {
     routes: SmallVec<[Route; 1]>,
     /// How many routes, at the end of `routes`, the current dump has delivered.
     listed: u32,
@@ -111,12 +120,12 @@ impl Routes {
     }
 
     /// With `replacing`, the route replaces any route with the same table and metric.
-    pub fn add(&mut self, route: Route, replacing: bool) {
-        let rivals = self.by_range.entry(route.to).or_insert_with(|| {
+    pub(super) fn add(&mut self, route: Route, replacing: bool) {
+        let same_range = self.by_range.entry(route.to).or_insert_with(|| {
             tally(&mut self.lengths, length_of(route.to), 1);
-            Rivals::default()
+            RangeRoutes::default()
         });
-        let routes = &mut rivals.routes;
+        let routes = &mut same_range.routes;
         let is_replaced =
             |old: &Route| replacing && (old.table, old.metric) == (route.table, route.metric);
         match routes
@@ -133,8 +142,8 @@ impl Routes {
         self.tally(&route, 1);
     }
 
-    pub fn remove(&mut self, route: &Route) {
-        let Some(Rivals { routes, .. }) = self.by_range.get_mut(&route.to) else {
+    pub(super) fn remove(&mut self, route: &Route) {
+        let Some(RangeRoutes { routes, .. }) = self.by_range.get_mut(&route.to) else {
             return;
         };
         // An IPv6 route's MTU follows its device's, and no notification says so.
@@ -165,12 +174,12 @@ impl Routes {
         }
     }
 
-    pub fn remove_through(&mut self, device: Ifindex) {
+    pub(super) fn remove_through(&mut self, device: Ifindex) {
         // A pod's routes were added recently, and so are near the end.
         let newest_first = self.by_range.values().rev().flat_map(|it| &it.routes);
-        let doomed = newest_first.filter(|route| route.device() == Some(device));
+        let through_device = newest_first.filter(|route| route.device() == Some(device));
         let count = self.by_device.get(&device).copied().unwrap_or(0);
-        Vec::from_iter(doomed.take(count).copied())
+        Vec::from_iter(through_device.take(count).copied())
             .iter()
             .for_each(|route| self.remove(route));
     }
@@ -191,7 +200,7 @@ impl Routes {
         }
         self.add(route, false);
         // Moving the route to the end keeps the kernel's order among routes to one range.
-        let Rivals { routes, listed } = &mut self.by_range[&route.to];
+        let RangeRoutes { routes, listed } = &mut self.by_range[&route.to];
         let unlisted = routes.len().saturating_sub(*listed as usize);
         let index = match is_known {
             true => routes[..unlisted].iter().position(|it| *it == route),
@@ -240,10 +249,10 @@ impl Routes {
     pub fn lookup_in(&self, table: u32, address: IpAddr) -> Option<&Route> {
         let mut in_table = self.covering(address).filter(|route| route.table == table);
         let first = in_table.next()?;
-        let rivals = in_table.take_while(|route| route.to == first.to);
-        Some(rivals.fold(first, |best, rival| {
-            if rival.metric < best.metric {
-                rival
+        let same_range = in_table.take_while(|route| route.to == first.to);
+        Some(same_range.fold(first, |best, other| {
+            if other.metric < best.metric {
+                other
             } else {
                 best
             }
@@ -370,12 +379,4 @@ mod tests {
         assert_eq!(Vec::from_iter(routes.iter().copied()), [first, second, new]);
         assert_eq!((routes.count(), routes.lengths.len()), (3, 1));
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Underlay {
-    /// The host's address is one of ours.
-    Local,
-    Route(Route),
-    NoRoute,
 }

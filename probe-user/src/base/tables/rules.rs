@@ -98,12 +98,12 @@ impl Rule {
 }
 
 impl Rules {
-    pub fn none() -> Self {
+    pub(super) fn none() -> Self {
         Self(Vec::new())
     }
 
     /// What a kernel without policy routing does.
-    pub fn usual(ipv6: bool) -> Self {
+    pub(super) fn usual(ipv6: bool) -> Self {
         let usual = [(0, LOCAL_TABLE), (32766, MAIN_TABLE)];
         Self(
             usual
@@ -116,7 +116,7 @@ impl Rules {
         self.0.iter()
     }
 
-    pub fn add(&mut self, rule: Rule) -> bool {
+    pub(super) fn add(&mut self, rule: Rule) -> bool {
         let end = self.0.partition_point(|it| it.priority <= rule.priority);
         let mut equals = self.0[..end]
             .iter()
@@ -129,7 +129,7 @@ impl Rules {
         is_new
     }
 
-    pub fn remove(&mut self, rule: &Rule) {
+    pub(super) fn remove(&mut self, rule: &Rule) {
         self.0.retain(|it| it != rule);
     }
 

@@ -166,7 +166,7 @@ fn lasting(input: &Input) -> Option<(Key, Stage)> {
         Input::WireGuard(device, _) | Input::PodAddresses(device, _) | Input::PodMtu(device, _) => {
             (Subject::Device(*device), Stage::BeforePeers)
         }
-        Input::Sysctls(device, _) | Input::Sampling(device, _) | Input::Skimming(device, _) => {
+        Input::Sysctls(device, _) | Input::Capturing(device, _) | Input::Skimming(device, _) => {
             (Subject::Device(*device), Stage::AfterPeers)
         }
         Input::AnsweredFrom(peer, _) => (Subject::Peer(*peer), Stage::AfterPeers),

@@ -12,7 +12,8 @@ use crate::engine::watch::helper::Helper;
 
 /// Reading takes at most 1/`COST_FACTOR` of a core, once `BURST_ALLOWANCE` is spent.
 const COST_FACTOR: u32 = 400;
-const SAVINGS: Duration = Duration::from_secs(240);
+/// Allows the first few readings without their pause, so that a new fault is named at once.
+const BURST_ALLOWANCE: Duration = Duration::from_secs(240);
 /// After drops begin, the first readings come each second, and later readings after this pause.
 const SETTLED_PAUSE: Duration = Duration::from_secs(4);
 const FIRST_READINGS: u32 = 4;
@@ -36,7 +37,7 @@ struct Budget(Instant);
 impl Budget {
     fn spend<T>(&mut self, read: impl FnOnce() -> T) -> Option<T> {
         let (started, used) = (Instant::now(), cpu_time());
-        let value = (self.0 <= started + SAVINGS).then(read)?;
+        let value = (self.0 <= started + BURST_ALLOWANCE).then(read)?;
         self.0 = self.0.max(started)
             + cpu_time().saturating_sub(used).min(Duration::from_secs(1)) * COST_FACTOR;
         Some(value)
@@ -79,12 +80,12 @@ impl FirewallReader {
                 routing.apply(now, input);
             }
         }
-        if routing.observations.has_netfilter_drops() && !routing.observations.suspects.is_awaited {
+        if routing.observations.has_netfilter_drops() && !routing.observations.ruleset.is_awaited {
             routing.apply(now, Input::RulesAwaited);
         }
         let observations = &routing.observations;
-        let is_new = observations.suspects.readings < FIRST_READINGS
-            && observations.suspects.failure.is_none();
+        let is_new = observations.ruleset.readings < FIRST_READINGS
+            && observations.ruleset.failure.is_none();
         let wanted = Wanted {
             dropping_rules: observations.has_netfilter_drops()
                 && (is_new || now >= self.next_dropping_rules),

@@ -36,7 +36,6 @@ use self::maps::MapReader;
 use self::metrics::Metrics;
 use self::plugin::PluginReader;
 use self::pods::PodReader;
-use self::probes::schedule::{self, Schedule};
 use self::probes::{Prober, Rejections};
 use self::programs::{HOOKS, OverlayPrograms};
 use self::reasons::ReasonFinder;
@@ -47,6 +46,7 @@ use self::totals::Totals;
 use self::wireguard::WireGuardReader;
 use super::delivery::Volume;
 use super::explain as rules;
+use super::explain::schedule::{self, Schedule};
 use super::model::Routing;
 use super::state::{Input, PeerId};
 use super::topology::{Overlay, PEER_LIMIT, Path};
@@ -85,7 +85,7 @@ pub struct RoutingWatch {
     reasons: ReasonFinder,
     metrics: Metrics,
     /// The last map that was full, or map or sysctl that could not be read, and when.
-    lost_sight: Option<(String, Moment)>,
+    blind_spot: Option<(String, Moment)>,
     /// Devices and peers that the kernel's maps have no room for.
     left_out: u64,
 }
@@ -146,7 +146,7 @@ impl RoutingWatch {
             firewall: FirewallReader::start()?,
             reasons: ReasonFinder::default(),
             metrics: Metrics::register(registry, settings),
-            lost_sight: None,
+            blind_spot: None,
             left_out: 0,
             context: context.clone(),
         })
@@ -213,8 +213,7 @@ impl RoutingWatch {
                 })
             },
             |overlay, path, row| {
-                let is_probed =
-                    self.prober.is_some() && overlay.link.up && schedule::can_probe(path);
+                let is_probed = self.prober.is_some() && overlay.link.up && path.can_be_probed();
                 rules::path_test(tables, overlay, path, row, is_probed)
             },
         )
@@ -262,7 +261,7 @@ impl RoutingWatch {
                 .routing
                 .observations
                 .peer(id)
-                .filter(|(_, path)| schedule::can_probe(path))?;
+                .filter(|(_, path)| path.can_be_probed())?;
             Some((id, schedule::every_probe(overlay, path, now)))
         };
         let visits = match (&self.prober, self.focus) {
@@ -301,7 +300,7 @@ impl RoutingWatch {
         let mut has_changed = self.refresh(now);
         self.wireguard.read(&mut self.routing, now);
         has_changed |= self.refresh(now);
-        if !(self.follow_samples(now) || has_changed || must_retry) {
+        if !(self.follow_captures(now) || has_changed || must_retry) {
             return;
         }
         let Context { hooks, losses, .. } = &self.context;
@@ -348,18 +347,18 @@ impl RoutingWatch {
     }
 
     /// Starts and stops on-demand captures. Returns whether any capture began or ended.
-    fn follow_samples(&mut self, now: Moment) -> bool {
+    fn follow_captures(&mut self, now: Moment) -> bool {
         let is_short_run = self.context.settings.purpose != Purpose::Serve;
         let observations = &self.routing.observations;
         let overlays = observations
             .overlays
             .values()
-            .filter(|it| it.transport.is_sampled());
+            .filter(|it| it.transport.is_captured_on_demand());
         let changes = Vec::from_iter(overlays.filter_map(|overlay| {
             let is_wanted = is_short_run
-                || rules::wants_packets(observations, &self.routing.memory, overlay, now);
-            (is_wanted != overlay.sampled_since.is_some())
-                .then_some(Input::Sampling(overlay.index, is_wanted))
+                || rules::wants_capture(observations, &self.routing.memory, overlay, now);
+            (is_wanted != overlay.capturing_since.is_some())
+                .then_some(Input::Capturing(overlay.index, is_wanted))
         }));
         let has_changed = !changes.is_empty();
         changes
@@ -386,14 +385,14 @@ impl RoutingWatch {
                 if sysctl.as_ref().and_then(Option::as_ref)
                     == routed_pods.forwarding_off.as_ref() => {}
             Ok(sysctl) => changed.push(Input::ForwardingOff(sysctl.flatten())),
-            Err(error) => self.lost_sight = Some((format!("{error:#}"), now)),
+            Err(error) => self.blind_spot = Some((format!("{error:#}"), now)),
         }
         for overlay in self.routing.observations.overlays.values() {
             // On an error the last values stand, so that a failed read does not close a finding.
             match sysctls::of_overlay(overlay) {
                 Ok(sysctls) if sysctls == overlay.settings => {}
                 Ok(sysctls) => changed.push(Input::Sysctls(overlay.index, sysctls)),
-                Err(error) => self.lost_sight = Some((format!("{error:#}"), now)),
+                Err(error) => self.blind_spot = Some((format!("{error:#}"), now)),
             }
         }
         (changed.into_iter()).for_each(|input| self.routing.apply(now, input));
@@ -414,19 +413,19 @@ impl RoutingWatch {
     }
 
     fn blindness(&mut self, now: Moment) -> Vec<String> {
-        const AFTERMATH: Duration = Duration::from_secs(5);
+        const REPORTED_FOR: Duration = Duration::from_secs(5);
         let mut blind = self
             .context
             .hooks
             .blindness(&[&HOOKS[..], &SOCKET_HOOKS].concat());
-        self.lost_sight
-            .take_if(|(_, at)| now.since(*at) > AFTERMATH);
-        blind.extend(self.lost_sight.iter().map(|(why, _)| why.clone()));
+        self.blind_spot
+            .take_if(|(_, at)| now.since(*at) > REPORTED_FOR);
+        blind.extend(self.blind_spot.iter().map(|(why, _)| why.clone()));
         blind.extend(self.tables.read_error());
         blind.extend(self.plugin.blindness.clone());
         blind.extend(self.pods.read_error.clone());
         blind.extend(self.wireguard.read_error.clone());
-        if self.routing.observations.tables.turned_away > 0 {
+        if self.routing.observations.tables.entries_omitted > 0 {
             blind.push(format!(
                 "one of the kernel's tables has more than {TABLE_LIMIT} entries, or it has more than {RULE_LIMIT} rules"
             ));
@@ -448,7 +447,7 @@ impl Watch for RoutingWatch {
                 .iter_mut()
                 .for_each(|programs| programs.forget(gone));
         });
-        let sample = self.follow_skimming(now);
+        let window_edge = self.follow_skimming(now);
         let prober = self.prober.as_mut()?;
         if let Some(programs) = &mut self.programs {
             programs.ranges.replies(|packet| prober.catch(packet));
@@ -457,24 +456,24 @@ impl Watch for RoutingWatch {
             self.metrics.probed(outcome)
         });
         self.take_probe_results();
-        next.into_iter().chain(sample).min()
+        next.into_iter().chain(window_edge).min()
     }
 
     fn assess(&mut self, now: Moment) {
         self.plugin.follow(&mut self.routing, now);
         self.roster.follow(&mut self.routing, now);
         self.maps.follow(&mut self.routing, now);
-        pods::follow_samples(&mut self.routing, now);
+        pods::follow_captures(&mut self.routing, now);
         self.follow_tables(now);
         self.pods.read(&mut self.routing, now);
         self.refresh(now);
         self.read_sysctls(now);
         self.read_rejections(now);
         if let Err(error) = self.totals.read(&self.routing.observations) {
-            self.lost_sight = Some((format!("cannot read a tunnel's counters: {error}"), now));
+            self.blind_spot = Some((format!("cannot read a tunnel's counters: {error}"), now));
         }
         if let Err(error) = self.read_signals(now) {
-            self.lost_sight = Some((
+            self.blind_spot = Some((
                 format!("cannot read the kernel programs' maps: {error}"),
                 now,
             ));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::base::clock::Moment;
 use crate::base::net::Ifindex;
 use crate::base::tables::{FarEnd, MAX_POD_LINKS};
-use crate::checks::routing::explain::wants_packets_of_pods;
+use crate::checks::routing::explain::wants_capture_on_pods;
 use crate::checks::routing::model::Routing;
 use crate::checks::routing::state::Input;
 use crate::engine::watch::feed::Feed;
@@ -33,10 +33,10 @@ struct Known {
 }
 
 /// The programs are attached or detached at the next refresh, which the input triggers.
-pub fn follow_samples(routing: &mut Feed<Routing>, now: Moment) {
-    let is_wanted = wants_packets_of_pods(&routing.observations, now);
-    if is_wanted != routing.observations.pod_drops.sampled_since.is_some() {
-        routing.apply(now, Input::SamplingPods(is_wanted));
+pub fn follow_captures(routing: &mut Feed<Routing>, now: Moment) {
+    let is_wanted = wants_capture_on_pods(&routing.observations, now);
+    if is_wanted != routing.observations.pod_drops.capturing_since.is_some() {
+        routing.apply(now, Input::CapturingPods(is_wanted));
     }
 }
 

@@ -103,7 +103,7 @@ impl RoutingWatch {
         for (map, lost) in programs.overflows() {
             context.losses.add(map, lost);
             if lost > 0 {
-                self.lost_sight = Some((
+                self.blind_spot = Some((
                     format!("{map} is full, so some packets are not looked at"),
                     now,
                 ));

@@ -16,26 +16,28 @@ use crate::engine::settings::Purpose;
 /// Skimming starts at this many packets a second, through all tunnels together. Fewer packets take
 /// under a thousandth of a core.
 const BUSY: u64 = 2000;
+/// Skimming stops below this rate. It is lower than `BUSY`, so that the mode does not flap.
 const QUIET: u64 = BUSY / 2;
 /// The node must be busy and free of doubt for this long, so that TCX is not attached and detached
 /// often.
 const STEADY: Duration = Duration::from_secs(2);
-const SAMPLE: Duration = Duration::from_millis(50);
+/// How long the packet programs are attached in each second.
+const WINDOW: Duration = Duration::from_millis(50);
 /// From a gigabit a second on, the window is half as long.
 const BULK_BYTES: u64 = 125_000_000;
 /// The window starts at a random time, so that it does not keep missing packets sent on a timer.
 const LATEST_START_MS: u64 = 950;
 /// After a SYN retransmission on this machine, the window lasts until the next retransmission is
 /// due.
-const LONG_SAMPLE: Duration = Duration::from_secs(3);
-const BETWEEN_LONG_SAMPLES: Duration = Duration::from_secs(9);
+const LONG_WINDOW: Duration = Duration::from_secs(3);
+const BETWEEN_LONG_WINDOWS: Duration = Duration::from_secs(9);
 
 #[derive(Default)]
 pub struct Skimming {
     possible_since: Option<Moment>,
     /// This second's window. Set only while the programs skim.
-    sample: Option<Span>,
-    long_sample: Option<Span>,
+    window: Option<Span>,
+    long_window: Option<Span>,
 }
 
 impl Skimming {
@@ -47,7 +49,7 @@ impl Skimming {
         is_safe: impl FnOnce() -> bool,
         now: Moment,
     ) -> bool {
-        let enough = if self.sample.is_some() { QUIET } else { BUSY };
+        let enough = if self.window.is_some() { QUIET } else { BUSY };
         self.possible_since =
             (carried.packets >= enough && is_safe()).then(|| self.possible_since.unwrap_or(now));
         let is_on = self
@@ -57,24 +59,24 @@ impl Skimming {
             first,
             last: first + length,
         };
-        self.long_sample
-            .take_if(|it| now.since(it.last) >= BETWEEN_LONG_SAMPLES);
+        self.long_window
+            .take_if(|it| now.since(it.last) >= BETWEEN_LONG_WINDOWS);
         if is_on && has_retries {
-            self.long_sample.get_or_insert(from(now, LONG_SAMPLE));
+            self.long_window.get_or_insert(from(now, LONG_WINDOW));
         }
         let start = now + Duration::from_millis(fastrand::u64(..=LATEST_START_MS));
-        let long = self.long_sample.filter(|it| now < it.last);
+        let long = self.long_window.filter(|it| now < it.last);
         let length = if carried.bytes < BULK_BYTES {
-            SAMPLE
+            WINDOW
         } else {
-            SAMPLE / 2
+            WINDOW / 2
         };
-        self.sample = is_on.then(|| long.unwrap_or(from(start, length)));
+        self.window = is_on.then(|| long.unwrap_or(from(start, length)));
         is_on
     }
 
     fn watching(&self, now: Moment) -> Watching {
-        match self.sample {
+        match self.window {
             None => Watching::Steadily,
             Some(it) if (it.first..it.last).contains(&now) => Watching::Briefly,
             Some(_) => Watching::NotNow,
@@ -95,7 +97,7 @@ impl RoutingWatch {
         let overlays = observations.overlays.values();
         let changed = Vec::from_iter(
             overlays
-                .filter(|it| !it.transport.is_sampled() && it.is_skimmed != is_on)
+                .filter(|it| !it.transport.is_captured_on_demand() && it.is_skimmed != is_on)
                 .map(|it| it.index),
         );
         for device in changed {
@@ -107,8 +109,8 @@ impl RoutingWatch {
     /// Opens or closes the window, and returns when to be called again.
     pub(super) fn follow_skimming(&mut self, now: Moment) -> Option<Moment> {
         self.programs.as_mut()?.watch(self.skimming.watching(now));
-        let sample = self.skimming.sample?;
-        [sample.first, sample.last].into_iter().find(|at| *at > now)
+        let window = self.skimming.window?;
+        [window.first, window.last].into_iter().find(|at| *at > now)
     }
 }
 
@@ -130,7 +132,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_busy_node_without_doubts_is_sampled_and_retries_lengthen_some_samples() {
+    fn only_a_busy_node_without_doubts_skims_and_retries_lengthen_some_windows() {
         assert_eq!(attached((BUSY - 1, 0), false, true), 60_000);
         assert_eq!(attached((BUSY, 0), false, false), 60_000);
         assert_eq!(attached((BUSY, 0), false, true), 60 * 50);

@@ -19,9 +19,9 @@ use crate::sys::netlink::{self, Netlink};
 /// The kernel never announces some changes, such as the removal of routes with their nexthop
 /// object.
 const REFRESH: Duration = Duration::from_secs(300);
-const AFTER_A_TORN_ONE: Duration = Duration::from_secs(1);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// If the tables change all the time, no dump may ever be consistent.
-const MAX_TORN_IN_A_ROW: u8 = 4;
+const MAX_RETRIES: u8 = 4;
 /// With more routes a dump takes so long that some always change meanwhile, so it is retried only
 /// once.
 const MANY_ROUTES: usize = 20_000;
@@ -31,7 +31,7 @@ pub struct TableReader {
     losses: Losses,
     next_snapshot: Moment,
     has_overflowed: bool,
-    torn_in_a_row: u8,
+    retries_in_a_row: u8,
     failure: Option<io::Error>,
 }
 
@@ -46,7 +46,7 @@ impl TableReader {
             losses,
             next_snapshot: Moment::BOOT,
             has_overflowed: false,
-            torn_in_a_row: 0,
+            retries_in_a_row: 0,
             failure: None,
         })
     }
@@ -120,22 +120,17 @@ impl TableReader {
                 let tables = &routing.observations.tables;
                 // A dump can silently skip entries, as when another namespace changes the shared
                 // neighbor table. So a dump that differs from our copy is checked by a second dump.
-                let is_torn = interrupted || tables.sizes() != before;
-                self.losses.add("tables", tables.turned_away);
+                let may_be_inconsistent = interrupted || tables.sizes() != before;
+                self.losses.add("tables", tables.entries_omitted);
                 let is_large = tables.routes.count() > MANY_ROUTES;
-                let retries = if is_large { 1 } else { MAX_TORN_IN_A_ROW };
-                let is_retried = is_torn && self.torn_in_a_row < retries;
-                self.torn_in_a_row = if is_retried {
-                    self.torn_in_a_row + 1
+                let retries = if is_large { 1 } else { MAX_RETRIES };
+                let is_retried = may_be_inconsistent && self.retries_in_a_row < retries;
+                self.retries_in_a_row = if is_retried {
+                    self.retries_in_a_row + 1
                 } else {
                     0
                 };
-                self.next_snapshot = now
-                    + if is_retried {
-                        AFTER_A_TORN_ONE
-                    } else {
-                        REFRESH
-                    };
+                self.next_snapshot = now + if is_retried { RETRY_PAUSE } else { REFRESH };
                 self.failure = None;
                 std::mem::take(&mut self.has_overflowed)
             }

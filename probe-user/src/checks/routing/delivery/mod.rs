@@ -17,4 +17,4 @@ pub use self::evidence::{
     has_shared_loss_ended,
 };
 pub use self::probe::{Method, PROBE_PATIENCE, Probe, Size};
-pub use self::streak::{Recovery, Streak, Trial};
+pub use self::streak::{ProbeHistory, Recovery, Streak};

@@ -33,13 +33,13 @@ impl Streak {
 
 /// The last answer to probes of one kind, and the losses since.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Trial {
+pub struct ProbeHistory {
     pub answered: Option<Moment>,
     /// Spans from when the first lost probe was sent until the last timed out.
     pub lost: Option<Streak>,
 }
 
-impl Trial {
+impl ProbeHistory {
     /// Probes sent within this time of each other are one try, which succeeds if any is answered.
     pub(super) const TOGETHER: Duration = Duration::from_millis(400);
 

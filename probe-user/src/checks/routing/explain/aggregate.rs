@@ -16,7 +16,7 @@ use crate::engine::assessment::{Impact, Key, Symptom};
 /// A large cluster's peers cannot all be probed in time. If this many peers, in random order, are
 /// silent and none answers, all peers count as lost. With half of the peers healthy, that happens
 /// once in 2^24 times.
-const SAMPLE: usize = 24;
+const SILENT_FOR_ALL: usize = 24;
 /// How many of the silent peers must have a known cause.
 const CONFIRMED: usize = 6;
 /// While any probe is being lost, one working peer is probed each second. So a working peer's last
@@ -62,8 +62,9 @@ pub fn symptoms(
     } = *counts;
     let cut_off = lost.iter().filter(|lost| lost.is_cut_off).count();
     let has_working_peer = latest_success.is_some_and(|at| now.since(at) <= SUCCESS_AGE);
-    let is_sampled = policy.active && cut_off >= CONFIRMED && silent >= SAMPLE && !has_working_peer;
-    let all_lost = (cut_off == tunnelled || is_sampled) && are_several_nodes(&lost);
+    let is_extrapolated =
+        policy.active && cut_off >= CONFIRMED && silent >= SILENT_FOR_ALL && !has_working_peer;
+    let all_lost = (cut_off == tunnelled || is_extrapolated) && are_several_nodes(&lost);
 
     let mut by_cause: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for lost in lost {
@@ -117,7 +118,7 @@ pub fn symptoms(
             } else {
                 Key::Named(format!("{} {cause} {locus}", overlay.name()))
             };
-            let needed = if alike.len() > SAMPLE || is_sampled {
+            let needed = if alike.len() > SILENT_FOR_ALL || is_extrapolated {
                 CONFIRMED
             } else {
                 alike.len()

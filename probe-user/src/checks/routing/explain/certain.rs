@@ -23,7 +23,7 @@ fn is_certain(observations: &Observations, symptom: &Symptom) -> bool {
             (path.detour.as_ref()).is_some_and(|it| it.by.route.and_then(|it| it.hop()).is_none())
         }),
         Cause::RouteMissing | Cause::NeighborMissing | Cause::FdbMissing => {
-            paths.any(|(overlay, path)| is_missed_by_pods(observations, overlay, path))
+            paths.any(|(overlay, path)| is_needed_by_pods(observations, overlay, path))
         }
         _ => false,
     }
@@ -46,7 +46,7 @@ fn paths_of<'a>(
 /// Whether pods' traffic needs the missing entry. Agents add and remove a peer's entries one at a
 /// time. But a joining node has never had all its entries, and a leaving node has no pods with
 /// traffic.
-fn is_missed_by_pods(observations: &Observations, overlay: &Overlay, path: &Path) -> bool {
+fn is_needed_by_pods(observations: &Observations, overlay: &Overlay, path: &Path) -> bool {
     let (node, unexpected) = (&path.node, &overlay.unexpected);
     let was_whole = node.host.is_some() && !node.ranges.is_empty();
     let lacks_fdb_entry =

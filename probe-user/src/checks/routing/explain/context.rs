@@ -9,7 +9,7 @@ use crate::base::clock::{Moment, Span};
 use crate::base::tables::Tables;
 use crate::base::text::{shell_word, some_of};
 use crate::checks::routing::delivery::{DropEvidence, Streak};
-use crate::checks::routing::state::Suspects;
+use crate::checks::routing::state::RulesetReadings;
 use crate::checks::routing::topology::roster::Roster;
 use crate::checks::routing::topology::{Arrival, Mismatch, Outer, Overlay, Path, PeerName};
 use crate::contract::report::Subject;
@@ -17,7 +17,7 @@ use crate::contract::report::Subject;
 #[derive(Clone, Copy)]
 pub struct PeerContext<'a> {
     pub tables: &'a Tables,
-    pub suspects: &'a Suspects,
+    pub ruleset: &'a RulesetReadings,
     pub roster: &'a Roster,
     pub overlay: &'a Overlay,
     pub path: &'a Path,
@@ -90,10 +90,10 @@ impl PeerContext<'_> {
         };
         self.path
             .silence()
-            .filter(|it| !self.awaits_retrial() && !is_chance(it))
+            .filter(|it| !self.awaits_new_probe() && !is_chance(it))
     }
 
-    pub fn awaits_retrial(&self) -> bool {
+    pub fn awaits_new_probe(&self) -> bool {
         self.path
             .evidence
             .tunnel
@@ -114,7 +114,7 @@ impl PeerContext<'_> {
             .iter()
             .filter(|(_, streak)| streak.count >= FEW);
         repeated
-            .filter(|_| !self.awaits_retrial())
+            .filter(|_| !self.awaits_new_probe())
             .find_map(|(kind, streak)| Some((pick(kind)?, streak)))
     }
 

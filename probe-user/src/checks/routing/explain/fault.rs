@@ -10,6 +10,9 @@ use crate::checks::routing::delivery::Streak;
 use crate::contract::report::{Cause, Locus, Subject};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
+pub const RESTART_AGENT: &str =
+    "restart the network plugin's agent on this node, which rewrites its entries";
+
 pub struct Fault<'a> {
     pub cause: Cause,
     pub locus: Locus,

@@ -8,7 +8,7 @@ use super::fault::{Fault, FindingText, tally};
 use crate::base::clock::Span;
 use crate::base::text::{plural, shell_word, some_of};
 use crate::checks::routing::delivery::{Directions, Reason};
-use crate::checks::routing::state::{Effect, FirewallRule, Hook, Observations, Suspects};
+use crate::checks::routing::state::{Effect, FirewallRule, Hook, Observations, RulesetReadings};
 use crate::checks::routing::topology::{Overlay, Path, SynDrops};
 use crate::contract::report::{Cause, Locus};
 use crate::engine::assessment::{Impact, Key, Symptom};
@@ -63,17 +63,17 @@ fn owner(rule: &FirewallRule) -> Owner {
 
 /// The rules that packets of this hook and address family can meet.
 fn rules_at(
-    suspects: &Suspects,
+    ruleset: &RulesetReadings,
     hook: Hook,
     ipv6: bool,
 ) -> impl Iterator<Item = (&FirewallRule, u64)> + Clone {
     let other_family = if ipv6 { "ip" } else { "ip6" };
-    let rules = suspects.rules.iter().map(|(rule, growth)| (rule, *growth));
+    let rules = ruleset.rules.iter().map(|(rule, growth)| (rule, *growth));
     rules.filter(move |(rule, _)| rule.hook == hook && rule.table.family != other_family)
 }
 
-fn blame(suspects: &Suspects, ipv6: bool) -> Blame<'_> {
-    let rules = rules_at(suspects, Hook::Forward, ipv6);
+fn blame(ruleset: &RulesetReadings, ipv6: bool) -> Blame<'_> {
+    let rules = rules_at(ruleset, Hook::Forward, ipv6);
     let of_policy = rules
         .clone()
         .filter(|(rule, _)| owner(rule) == Owner::PolicyEngine);
@@ -81,11 +81,11 @@ fn blame(suspects: &Suspects, ipv6: bool) -> Blame<'_> {
         .clone()
         .fold(0_u64, |sum, (_, growth)| sum.saturating_add(growth));
     let may_be_policy = |(rule, _): (&FirewallRule, _)| {
-        rule.packets.is_none() && rule.effect == Effect::Queue || suspects.readings < 2
+        rule.packets.is_none() && rule.effect == Effect::Queue || ruleset.readings < 2
     };
-    let is_unread = suspects.is_awaited && suspects.readings == 0 && suspects.failure.is_none();
+    let is_unread = ruleset.is_awaited && ruleset.readings == 0 && ruleset.failure.is_none();
     let explains_most =
-        of_policy.clone().next().is_some() && by_policy >= suspects.counted_drops.div_ceil(2);
+        of_policy.clone().next().is_some() && by_policy >= ruleset.counted_drops.div_ceil(2);
     if is_unread || explains_most || of_policy.clone().any(may_be_policy) {
         return Blame::Policy;
     }
@@ -148,18 +148,18 @@ fn listing(FirewallRule { table, chain, .. }: &FirewallRule) -> String {
     }
 }
 
-fn blame_on<'a>(suspects: &'a Suspects, overlay: &Overlay) -> Blame<'a> {
-    blame(suspects, overlay.paths.first().is_some_and(Path::is_ipv6))
+fn blame_on<'a>(ruleset: &'a RulesetReadings, overlay: &Overlay) -> Blame<'a> {
+    blame(ruleset, overlay.paths.first().is_some_and(Path::is_ipv6))
 }
 
-pub fn may_be_policy(suspects: &Suspects, overlay: &Overlay) -> bool {
-    matches!(blame_on(suspects, overlay), Blame::Policy)
+pub fn may_be_policy(ruleset: &RulesetReadings, overlay: &Overlay) -> bool {
+    matches!(blame_on(ruleset, overlay), Blame::Policy)
 }
 
 /// True if `forward_dropped` may soon hold, unless a packet is seen to pass.
-pub fn may_cut_pods_off(suspects: &Suspects, overlay: &Overlay) -> bool {
+pub fn may_cut_pods_off(ruleset: &RulesetReadings, overlay: &Overlay) -> bool {
     overlay.forwarding.has_netfilter_drops()
-        && match blame_on(suspects, overlay) {
+        && match blame_on(ruleset, overlay) {
             Blame::Policy => false,
             Blame::Rule(_, Owner::HostFirewall, _) => true,
             _ => everything_dropped(overlay).is_some(),
@@ -168,8 +168,8 @@ pub fn may_cut_pods_off(suspects: &Suspects, overlay: &Overlay) -> bool {
 
 /// The rule that drops forwarded packets, unless it is a network policy's: whether it is the default
 /// of a host's firewall, a line of evidence, and the command that lists its chain.
-pub fn forward_rule(suspects: &Suspects, ipv6: bool) -> Option<(bool, String, String)> {
-    let Blame::Rule(rule, owner, growth) = blame(suspects, ipv6) else {
+pub fn forward_rule(ruleset: &RulesetReadings, ipv6: bool) -> Option<(bool, String, String)> {
+    let Blame::Rule(rule, owner, growth) = blame(ruleset, ipv6) else {
         return None;
     };
     let is_last = rule.position.is_none() || rule.table.name == "firewalld";
@@ -178,9 +178,9 @@ pub fn forward_rule(suspects: &Suspects, ipv6: bool) -> Option<(bool, String, St
 }
 
 /// A line of evidence about the rule that drops tunnel packets.
-pub fn tunnel_rule(suspects: &Suspects, inbound: bool, ipv6: bool) -> Option<String> {
+pub fn tunnel_rule(ruleset: &RulesetReadings, inbound: bool, ipv6: bool) -> Option<String> {
     let rules = rules_at(
-        suspects,
+        ruleset,
         if inbound { Hook::Input } else { Hook::Output },
         ipv6,
     );
@@ -195,9 +195,12 @@ pub fn tunnel_rule(suspects: &Suspects, inbound: bool, ipv6: bool) -> Option<Str
 /// Holds in two cases. A host firewall lets no pod open a connection in one direction. Or netfilter
 /// drops all pods' packets in both directions, for several peers, and no network policy is the
 /// reason.
-pub fn forward_dropped<'a>(suspects: &'a Suspects, overlay: &'a Overlay) -> Option<Fault<'a>> {
+pub fn forward_dropped<'a>(
+    ruleset: &'a RulesetReadings,
+    overlay: &'a Overlay,
+) -> Option<Fault<'a>> {
     let forwarding = Some(&overlay.forwarding).filter(|_| overlay.sees_packets())?;
-    let blame = blame(suspects, overlay.paths.first()?.is_ipv6());
+    let blame = blame(ruleset, overlay.paths.first()?.is_ipv6());
     let syns = [forwarding.syns.inbound, forwarding.syns.outbound]
         .map(|it| it.filter(|it| it.count >= FEW));
     let of_syns = syns
@@ -253,7 +256,7 @@ pub fn forward_dropped<'a>(suspects: &'a Suspects, overlay: &'a Overlay) -> Opti
                 }
                 _ => {
                     lines.extend(
-                        suspects
+                        ruleset
                             .failure
                             .as_ref()
                             .map(|why| format!("the ruleset cannot be read: {why}")),
@@ -358,7 +361,7 @@ mod tests {
     use super::*;
     use crate::checks::routing::state::FirewallTable;
 
-    fn read(suspects: &mut Suspects, counters: &[(&str, u64)]) {
+    fn read(ruleset: &mut RulesetReadings, counters: &[(&str, u64)]) {
         let rule = |&(chain, packets): &(&str, u64)| FirewallRule {
             hook: Hook::Forward,
             table: FirewallTable {
@@ -373,21 +376,21 @@ mod tests {
             source: None,
             tests_mark: false,
         };
-        suspects.read(Ok(counters.iter().map(rule).collect()));
+        ruleset.read(Ok(counters.iter().map(rule).collect()));
     }
 
     #[test]
     fn a_policy_keeps_the_blame_however_its_drops_fall_between_the_readings() {
         for bursts in [[5, 5, 5, 40], [0, 0, 1, 0], [1, 1000, 0, 100_000]] {
-            let (mut suspects, mut total) = (Suspects::default(), 7);
+            let (mut ruleset, mut total) = (RulesetReadings::default(), 7);
             for drops in bursts {
                 // These come after the counters were read, and before the reading comes in.
-                suspects.note_forward_drops(drops);
-                read(&mut suspects, &[("cali-tw-pod0", total)]);
-                suspects.note_forward_drops(drops);
+                ruleset.note_forward_drops(drops);
+                read(&mut ruleset, &[("cali-tw-pod0", total)]);
+                ruleset.note_forward_drops(drops);
                 total += 2 * drops;
                 assert!(
-                    matches!(blame(&suspects, false), Blame::Policy),
+                    matches!(blame(&ruleset, false), Blame::Policy),
                     "{bursts:?}"
                 );
             }
@@ -396,15 +399,15 @@ mod tests {
 
     #[test]
     fn a_policy_that_drops_little_does_not_cover_for_the_hosts_firewall() {
-        let mut suspects = Suspects::default();
+        let mut ruleset = RulesetReadings::default();
         for second in 1..=3 {
             read(
-                &mut suspects,
+                &mut ruleset,
                 &[("cali-tw-pod0", second), ("FORWARD", 20 * second)],
             );
-            suspects.note_forward_drops(21);
+            ruleset.note_forward_drops(21);
         }
-        let blame = blame(&suspects, false);
+        let blame = blame(&ruleset, false);
         assert!(matches!(blame, Blame::Rule(_, Owner::HostFirewall, 40)));
     }
 }

@@ -10,7 +10,7 @@ pub fn flap(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let evidence = &peer.path.evidence;
     // Heavy packet loss causes short outages by chance.
     let outage = (evidence.outages.flap(peer.now)).filter(|_| evidence.loss.verdict().is_none())?;
-    let is_unreachable = outage.took_the_host || peer.overlay.transport == Transport::Direct;
+    let is_unreachable = outage.host_was_silent || peer.overlay.transport == Transport::Direct;
     let (cause, locus, reach) = match is_unreachable {
         true => (Cause::PeerUnreachable, Locus::Peer, "at all"),
         false => (Cause::TunnelBlocked, Locus::Path, "through the tunnel"),

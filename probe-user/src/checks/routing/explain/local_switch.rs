@@ -1,8 +1,7 @@
 //! Rules about this node's own side of Antrea, OVN-Kubernetes or Weave.
 
 use super::aggregate::{key_of, peer_key};
-use super::entries::RESTART_AGENT;
-use super::fault::{Fault, FindingText};
+use super::fault::{Fault, FindingText, RESTART_AGENT};
 use super::route_text::{decision_remedy, decision_subject, decision_text, way_to};
 use crate::base::clock::{Moment, Span};
 use crate::base::net::Ifindex;
@@ -36,7 +35,7 @@ pub fn verdict_on_peers(
 ) -> Option<(Health, Option<Cause>)> {
     let (_, fault, _) = fault(observations).filter(|(gateway, ..)| *gateway == overlay)?;
     Some(match fault {
-        SwitchFault::TunnelDown(_) | SwitchFault::NoTunnel | SwitchFault::Unjoined(..) => {
+        SwitchFault::TunnelDown(_) | SwitchFault::NoTunnel | SwitchFault::RouterLink(..) => {
             (Health::Lost, Some(cause(fault)))
         }
         _ => (Health::Unknown, None),
@@ -46,7 +45,10 @@ pub fn verdict_on_peers(
 pub fn symptoms(observations: &Observations, now: Moment) -> impl Iterator<Item = Symptom> {
     let of_switch = switch_symptom(observations, now);
     // A network manager that takes over links takes all of them, which is one fault.
-    let is_explained = matches!(fault(observations), Some((_, SwitchFault::Unjoined(..), _)));
+    let is_explained = matches!(
+        fault(observations),
+        Some((_, SwitchFault::RouterLink(..), _))
+    );
     of_switch
         .into_iter()
         .chain(pod_symptom(observations, now).filter(|_| !is_explained))
@@ -57,7 +59,7 @@ fn cause(fault: &SwitchFault) -> Cause {
         SwitchFault::GatewayDown
         | SwitchFault::NoAddress(_)
         | SwitchFault::NoRouteToPod(_)
-        | SwitchFault::Unjoined(..) => Cause::PodLinkBroken,
+        | SwitchFault::RouterLink(..) => Cause::PodLinkBroken,
         SwitchFault::Diverted(..) => Cause::RouteDiverted,
         SwitchFault::NoRouteToPeers(_) => Cause::RouteMissing,
         SwitchFault::TunnelDown(_) => Cause::DeviceDown,
@@ -143,7 +145,7 @@ fn describe(tables: &Tables, gateway: Ifindex, fault: &SwitchFault) -> FindingTe
                 "look for a tunnel port and its error in ovs-vsctl show; see that the geneve module loads, and with OVN that ovn-controller runs; then {RESTART_AGENT}"
             ),
         },
-        SwitchFault::Unjoined(link, fault) => FindingText {
+        SwitchFault::RouterLink(link, fault) => FindingText {
             subject: (*link).into(),
             summary: format!(
                 "the pods here reach no other node: {link} {}",

@@ -1,8 +1,7 @@
 //! Rules about a peer that has no route, where no second table shows that the route should exist.
 
 use super::context::PeerContext;
-use super::entries::RESTART_AGENT;
-use super::fault::{Fault, FindingText, tally};
+use super::fault::{Fault, FindingText, RESTART_AGENT, tally};
 use super::route_text::{family, way_to};
 use crate::base::text::shell_word;
 use crate::checks::routing::topology::{Routing, Transport};
@@ -45,7 +44,7 @@ pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     if path.entries.routing != Routing::Missing || !overlay.transport.finds_peers_by_range() {
         return None;
     }
-    let calls = path.pods_in_vain();
+    let calls = path.unanswered_pod_syns();
     let membership = path.node.host.and_then(|it| peer.roster.is_member(it));
     let is_still_a_node = membership == Some(true);
     let seen = match path.departed {

@@ -37,7 +37,7 @@ impl Memory {
 
         let mut explained_drops = BTreeMap::new();
         for overlay in observations.overlays.values() {
-            for (&place, drops) in &overlay.forwarding.other_syns {
+            for (&place, drops) in &overlay.forwarding.syn_drops {
                 let key = (overlay.index, place);
                 let explained = match diagnosis.has_known_cause {
                     true => Some(Explained {
@@ -66,7 +66,7 @@ impl Memory {
         &self,
         overlay: &Overlay,
     ) -> impl Iterator<Item = (Place, SynDrops)> {
-        (overlay.forwarding.other_syns.iter()).filter_map(|(&place, drops)| {
+        (overlay.forwarding.syn_drops.iter()).filter_map(|(&place, drops)| {
             let mut rest = *drops;
             if let Some(explained) = self.explained((overlay.index, place), drops) {
                 rest.streak.span.first = rest.streak.span.first.max(explained.next_drop?);

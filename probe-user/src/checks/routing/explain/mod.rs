@@ -1,44 +1,49 @@
-//! The rules of the `routing` check.
+//! The rules of the `routing` check: what is wrong and why, and which evidence to gather next.
 //!
-//! A rule about a peer is a function in `entries`, `lost_entry`, `diversions`, `lost_packets` or
-//! `unwrapped`, listed in
-//! `overlay::PEER_RULES`. Those about the whole node are in `node`, `pods`, `routed_pods`,
-//! `local_switch`, `pod_drops`, `plugin` and `firewall`.
-//! The table of causes decides between rules that both fit.
+//! A rule about one peer is a function that is listed in `overlay::PEER_RULES`. The rules about
+//! the whole node are called from [`diagnose`]. If several rules fit, the precedence of their
+//! causes decides. `schedule` chooses the probes, and `capture` when to watch packets.
+//!
+//! This folder does no I/O, and only reads the observations. Whatever the rules keep between two
+//! assessments is in [`Memory`].
 
 mod aggregate;
+mod capture;
 mod certain;
 mod context;
+mod direct_routes;
 mod diversions;
-mod entries;
+mod dropped_packets;
 mod fault;
 mod firewall;
 mod flapping;
 mod local_switch;
 mod lost_entry;
-mod lost_packets;
 mod memory;
+mod missing_entries;
 mod node;
 mod overlay;
+mod partial_loss;
 mod plugin;
 mod pod_drops;
 mod pods;
 mod roster;
 mod route_text;
 mod routed_pods;
-mod sampling;
+pub mod schedule;
+mod silent_peer;
 mod steps;
 mod summary;
 mod unknown_senders;
-mod unwrapped;
+mod wrong_entries;
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+pub use self::capture::{may_skim, wants_capture};
 pub use self::memory::Memory;
 use self::node::expected_device;
-pub use self::pod_drops::wants_packets_of_pods;
-pub use self::sampling::{may_skim, wants_packets};
+pub use self::pod_drops::wants_capture_on_pods;
 pub use self::steps::{is_listed, local_pod_test, path_test, row};
 use self::summary::{doubt, notes, summary};
 use super::state::Observations;
@@ -49,8 +54,8 @@ use crate::contract::peers::Health;
 use crate::contract::report::{Cause, Locus};
 use crate::engine::assessment::{Assessment, Impact, Key, Symptom};
 
-/// The prober manages a few more.
-const FIRST_VISITS_A_SECOND: u64 = 30;
+/// A first visit is usually one probe. A quarter of the rate is allowed for other probes.
+const FIRST_VISITS_A_SECOND: u64 = schedule::PACKETS_PER_SECOND as u64 * 3 / 4;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
@@ -152,7 +157,7 @@ pub fn diagnose(
                 .symptom(Key::Named("flannel's device".into()), Impact::Failed),
         );
     }
-    symptoms.extend(roster::unrouted_nodes(observations, policy, now));
+    symptoms.extend(roster::unrouted_nodes(observations, now));
     // Every pod is briefly broken during setup. Passed to the tracker, those moments would add up
     // to the hold.
     let of_pods = pods::symptoms(observations, now)

@@ -1,14 +1,23 @@
 //! Rules about the whole node.
 
-use super::entries::RESTART_AGENT;
-use super::fault::{Fault, FindingText, tally};
+use ipnet::IpNet;
+
+use super::fault::{Fault, FindingText, RESTART_AGENT, tally};
 use crate::base::clock::{Moment, Span};
 use crate::base::net::is_one_address;
 use crate::base::tables::{Link, LinkKind, Tables};
 use crate::base::text::{plural, shell_word};
-use crate::checks::routing::state::{ExpectedDevice, Observations};
+use crate::checks::routing::state::Observations;
 use crate::checks::routing::topology::{DeletedDevice, FlannelLease, Outer, Overlay, Routing};
 use crate::contract::report::{Cause, Locus};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ExpectedDevice {
+    agent: String,
+    pid: u32,
+    subnet: IpNet,
+    mtu: u32,
+}
 
 fn fault<'a>(cause: Cause, seen: Span, text: impl Fn() -> FindingText + 'a) -> Fault<'a> {
     Fault::new(cause, Locus::Local, seen, text)

@@ -4,8 +4,9 @@ use super::aggregate::{self, Lost, PathCounts, SUCCESS_AGE, key_of, peer_key};
 use super::context::PeerContext;
 use super::fault::Fault;
 use super::{
-    Memory, Policy, diversions, entries, firewall, flapping, local_switch, lost_entry,
-    lost_packets, node, roster, unknown_senders, unwrapped,
+    Memory, Policy, direct_routes, diversions, dropped_packets, firewall, flapping, local_switch,
+    lost_entry, missing_entries, node, partial_loss, roster, silent_peer, unknown_senders,
+    wrong_entries,
 };
 use crate::base::clock::Moment;
 use crate::base::tables::Tables;
@@ -18,29 +19,29 @@ use crate::engine::assessment::{Impact, Key, Symptom};
 /// Among the rules that fit, the cause with the highest precedence wins. On a tie, the first rule
 /// wins.
 const PEER_RULES: [for<'a> fn(PeerContext<'a>) -> Option<Fault<'a>>; 23] = [
-    lost_packets::local_firewall,
-    lost_packets::own_mac_mismatch,
-    lost_packets::peer_mac_mismatch,
-    entries::own_mac_cloned,
-    entries::vtep_address_wrong,
-    entries::cidr_overlap,
-    entries::own_range_taken,
-    entries::subnet_conflict,
-    entries::rp_filter,
-    entries::route_missing,
+    dropped_packets::local_firewall,
+    dropped_packets::own_mac_mismatch,
+    dropped_packets::peer_mac_mismatch,
+    wrong_entries::own_mac_cloned,
+    wrong_entries::vtep_address_wrong,
+    wrong_entries::cidr_overlap,
+    wrong_entries::own_range_taken,
+    wrong_entries::subnet_conflict,
+    dropped_packets::rp_filter,
+    missing_entries::route_missing,
     lost_entry::route_missing,
     diversions::route_diverted,
-    entries::neighbor_missing,
-    entries::fdb_missing,
-    lost_packets::vni_mismatch,
-    lost_packets::peer_port_closed,
-    lost_packets::checksum_errors,
-    lost_packets::peer_unreachable,
-    lost_packets::tunnel_blocked,
-    unwrapped::pod_traffic_blocked,
-    lost_packets::tunnel_tcp_blocked,
-    lost_packets::mtu_blackhole,
-    lost_packets::packet_loss,
+    missing_entries::neighbor_missing,
+    missing_entries::fdb_missing,
+    dropped_packets::vni_mismatch,
+    dropped_packets::peer_port_closed,
+    dropped_packets::checksum_errors,
+    silent_peer::peer_unreachable,
+    silent_peer::tunnel_blocked,
+    direct_routes::pod_traffic_blocked,
+    partial_loss::tunnel_tcp_blocked,
+    partial_loss::mtu_blackhole,
+    partial_loss::packet_loss,
 ];
 
 pub struct Judgement {
@@ -118,7 +119,7 @@ pub fn judge(
         }
         let peer = PeerContext {
             tables,
-            suspects: &observations.suspects,
+            ruleset: &observations.ruleset,
             roster: &observations.roster,
             overlay,
             path,
@@ -131,10 +132,10 @@ pub fn judge(
                 lost_entry::own_device_down(peer).or_else(|| lost_entry::route_missing(peer))
             }
             // A directly routed peer may still send to us through the tunnel.
-            Routing::Direct => entries::rp_filter(peer),
+            Routing::Direct => dropped_packets::rp_filter(peer),
             Routing::Tunnel | Routing::Missing => (PEER_RULES.iter().filter_map(|rule| rule(peer)))
                 .filter(|fault| is_supported(tables, fault.cause))
-                .filter(|fault| !lost_packets::may_be_chance(path, fault))
+                .filter(|fault| !partial_loss::may_be_chance(path, fault))
                 .min_by_key(|fault| fault.cause.precedence()),
         };
         let is_excused = (fault.as_ref()).is_some_and(|it| roster::excuses(peer, it.cause));
@@ -188,7 +189,7 @@ pub fn judge(
         {
             counts.latest_success = counts.latest_success.max(path.working());
         }
-        if policy.active && fault.is_none() && path.is_being_tried(now) {
+        if policy.active && fault.is_none() && path.is_undecided(now) {
             judgement.undecided.push(peer_key(path));
         }
         let rests_on_drops = matches!(
@@ -205,7 +206,7 @@ pub fn judge(
         let flap = flapping::flap(peer).filter(|it| {
             is_unjudged
                 && !roster::excuses(peer, it.cause)
-                && !lost_packets::may_be_chance(path, it)
+                && !partial_loss::may_be_chance(path, it)
         });
         flaps.extend(flap.map(|fault| Lost {
             path,
@@ -251,7 +252,7 @@ pub fn judge(
             .push(fault.symptom(Key::Named(format!("{} misses", overlay.name())), impact));
     }
     if let Some(fault) = node::forwarding_disabled(overlay, now)
-        .or_else(|| firewall::forward_dropped(&observations.suspects, overlay))
+        .or_else(|| firewall::forward_dropped(&observations.ruleset, overlay))
     {
         judgement.symptoms.push(fault.symptom(
             Key::Named(format!("{} forwarding", overlay.name())),
@@ -303,7 +304,7 @@ fn needs_rules(
         || path.detour.is_some()
         || evidence.range.probes.lost.is_some()
         || path.ignores_ping()
-        || evidence.loss.is_sampling()
+        || evidence.loss.is_measuring()
         || overlay.own_range_in(path).is_some()
 }
 
@@ -326,7 +327,7 @@ fn is_doubtful(peer: PeerContext<'_>, policy: Policy) -> bool {
         .any(|silence| silence.length() >= policy.hold);
     (!policy.active && (is_unanswered() || diversions::is_unproven(path, now)))
         || is_long_silent
-        || (has_just_recovered && peer.awaits_retrial())
+        || (has_just_recovered && peer.awaits_new_probe())
 }
 
 /// True if probes or pods' packets go unanswered, and the probes that would tell why are still to
@@ -352,5 +353,5 @@ pub fn is_supported(tables: &Tables, cause: Cause) -> bool {
             | FdbMissing
             | PodLinkBroken
     );
-    tables.turned_away == 0 || !needs_whole_tables
+    tables.entries_omitted == 0 || !needs_whole_tables
 }

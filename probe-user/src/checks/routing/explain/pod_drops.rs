@@ -10,13 +10,13 @@ use crate::contract::report::{Cause, Locus};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
 /// Whether to capture on the pods' links. Only a capture can show that no connection passes.
-pub fn wants_packets_of_pods(observations: &Observations, now: Moment) -> bool {
-    observations.pod_drops.next_sample <= Some(now) && forward_dropped(observations).is_some()
+pub fn wants_capture_on_pods(observations: &Observations, now: Moment) -> bool {
+    observations.pod_drops.next_capture <= Some(now) && forward_dropped(observations).is_some()
 }
 
 pub fn symptoms(observations: &Observations) -> impl Iterator<Item = Symptom> {
-    let is_sampled = observations.pod_drops.sampled_since.is_some();
-    let by_firewall = forward_dropped(observations).filter(|_| is_sampled);
+    let is_capturing = observations.pod_drops.capturing_since.is_some();
+    let by_firewall = forward_dropped(observations).filter(|_| is_capturing);
     let by_firewall =
         by_firewall.map(|it| it.symptom(Key::Named("pods' forwarding".into()), Impact::Failed));
     by_firewall.into_iter().chain(mac_changed(observations))
@@ -33,8 +33,7 @@ fn forward_dropped(observations: &Observations) -> Option<Fault<'_>> {
         .chain(outbound)
         .map(|it| it.span)
         .max_by_key(|it| it.length())?;
-    let (is_default, rule, listing) =
-        firewall::forward_rule(&observations.suspects, drops.is_ipv6)?;
+    let (is_default, rule, listing) = firewall::forward_rule(&observations.ruleset, drops.is_ipv6)?;
     let seen = match (is_default, inbound.zip(outbound)) {
         (true, _) => one_way,
         (false, both_ways) => both_ways.map(|(a, b)| a.span.overlap(b.span))?,

@@ -6,7 +6,7 @@ use super::pods;
 use super::route_text::{decision_text, route_text};
 use crate::base::tables::{Action, Tables, Underlay};
 use crate::base::text::{plural, roughly, some_of};
-use crate::checks::routing::delivery::Trial;
+use crate::checks::routing::delivery::ProbeHistory;
 use crate::checks::routing::state::Observations;
 use crate::checks::routing::topology::{Overlay, Path, PodFault, Routing, Transport};
 use crate::contract::peers::{Entry, Health, PathTest, PeerRow, Step, StepOutcome as Outcome};
@@ -316,22 +316,24 @@ fn table_steps(tables: &Tables, overlay: &Overlay, path: &Path, row: &PeerRow) -
 fn probe_steps(overlay: &Overlay, path: &Path) -> (Steps, Option<u32>) {
     let evidence = &path.evidence;
     let crosses = evidence.tunnel.probes.answered.is_some() && path.silence().is_none();
-    let of_trial =
-        |trial: Trial, enough: u64, silence: Outcome| match (trial.answers(), trial.losses()) {
-            (true, _) => (Outcome::Passed, "answered".into()),
-            (false, losses) if losses >= enough => (
-                silence,
-                format!("{} sent, none answered", plural(losses, "probe")),
-            ),
-            _ => (Outcome::Pending, String::new()),
-        };
+    let of_history = |history: ProbeHistory, enough: u64, silence: Outcome| match (
+        history.answers(),
+        history.losses(),
+    ) {
+        (true, _) => (Outcome::Passed, "answered".into()),
+        (false, losses) if losses >= enough => (
+            silence,
+            format!("{} sent, none answered", plural(losses, "probe")),
+        ),
+        _ => (Outcome::Pending, String::new()),
+    };
     let excusable = if crosses {
         Outcome::Unanswered
     } else {
         Outcome::Failed
     };
-    let by_ip = |trial| match path.entries.takes_ip_probes {
-        true => of_trial(trial, 2, excusable),
+    let by_ip = |history| match path.entries.takes_ip_probes {
+        true => of_history(history, 2, excusable),
         false => (
             Outcome::Skipped,
             "the peer has no address to send it to".into(),
@@ -339,7 +341,7 @@ fn probe_steps(overlay: &Overlay, path: &Path) -> (Steps, Option<u32>) {
     };
     let tunnel = match evidence.tunnel.rtt.filter(|_| crosses) {
         Some(rtt) => (Outcome::Passed, format!("answered in {}", roughly(rtt))),
-        None => of_trial(evidence.tunnel.probes, 6, Outcome::Failed),
+        None => of_history(evidence.tunnel.probes, 6, Outcome::Failed),
     };
 
     let overhead = path
@@ -385,12 +387,12 @@ fn probe_steps(overlay: &Overlay, path: &Path) -> (Steps, Option<u32>) {
             ((Outcome::Pending, String::new()), None)
         }
         (false, None) => (
-            of_trial(evidence.full_size.probes, 6, Outcome::Unanswered),
+            of_history(evidence.full_size.probes, 6, Outcome::Unanswered),
             None,
         ),
     };
     let host = match path.entries.host {
-        Some(_) => of_trial(evidence.host.probes, 4, excusable),
+        Some(_) => of_history(evidence.host.probes, 4, excusable),
         None => (Outcome::Skipped, "its host is not known".into()),
     };
     let mut steps = vec![("host, directly", host)];
@@ -415,7 +417,7 @@ fn probe_steps(overlay: &Overlay, path: &Path) -> (Steps, Option<u32>) {
     steps.extend(path.entries.health_endpoint.map(|_| {
         (
             "health endpoint",
-            of_trial(evidence.range.probes, 3, excusable),
+            of_history(evidence.range.probes, 3, excusable),
         )
     }));
     if path.departed.is_some() {
@@ -429,7 +431,7 @@ fn range_step(path: &Path) -> (Outcome, String) {
         (Outcome::Passed, "answered".into())
     } else if path.range_silence().or(path.silence()).is_some() {
         (Outcome::Failed, "none answers".into())
-    } else if path.is_scanned_in_vain() && path.evidence.range.probes.losses() >= 6 {
+    } else if path.is_scan_exhausted() && path.evidence.range.probes.losses() >= 6 {
         (
             Outcome::Unanswered,
             "none answers, as when it has no pod".into(),

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::IpAddr;
 
 use super::context::{FEW, Unexpected};
-use super::entries::{filtered, unrouted_sender};
+use super::dropped_packets::filtered;
 use super::fault::{Fault, FindingText, tally};
+use super::missing_entries::unrouted_sender;
 use super::route_text::family;
 use crate::base::net::{block_around, network_around};
 use crate::base::tables::Tables;

@@ -7,7 +7,7 @@ const MAX_DELETED: usize = 8;
 
 impl Observations {
     pub(super) fn record_deleted(&mut self, overlay: Overlay) {
-        if !overlay.is_confirmed || overlay.transport.is_sampled() {
+        if !overlay.is_confirmed || overlay.transport.is_captured_on_demand() {
             return;
         }
         // Keep the earlier device's peers if they were never restored.

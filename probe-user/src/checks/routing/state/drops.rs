@@ -66,7 +66,7 @@ impl Observations {
                 device, forwarded, ..
             } => {
                 if reason == Reason::NETFILTER && forwarded {
-                    self.suspects.note_forward_drops(count);
+                    self.ruleset.note_forward_drops(count);
                 }
                 self.pod_drops.record(dropped, now);
                 if let Some(overlay) = self.overlays.get_mut(&self.overlay_index(device)) {
@@ -102,7 +102,7 @@ impl Overlay {
             return;
         };
         // Drops on an uplink include packets for the peers of every other device.
-        if self.transport.is_sampled()
+        if self.transport.is_captured_on_demand()
             && remote.is_none_or(|it| self.owner_of(tables, it).is_none())
         {
             return;

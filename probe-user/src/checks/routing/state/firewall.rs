@@ -60,7 +60,7 @@ pub struct Nat {
 
 /// What readings of the ruleset have shown since the present run of drops began.
 #[derive(Clone, Debug, Default)]
-pub struct Suspects {
+pub struct RulesetReadings {
     /// Each rule, with the growth of its counter since the first reading.
     pub rules: Vec<(FirewallRule, u64)>,
     pub readings: u32,
@@ -84,7 +84,7 @@ impl FirewallRule {
     }
 }
 
-impl Suspects {
+impl RulesetReadings {
     /// A reading leaves out the rules whose counter is 0.
     pub fn read(&mut self, reading: Result<Vec<FirewallRule>, String>) {
         let rules = match reading {

@@ -50,9 +50,11 @@ pub enum Input {
     /// The sysctl that turns forwarding off, on a node with pods and no overlay.
     ForwardingOff(Option<String>),
     /// Whether packets are being captured on an overlay that is captured only on demand.
-    Sampling(Ifindex, bool),
+    #[serde(rename = "sampling")]
+    Capturing(Ifindex, bool),
     /// Whether packets are being captured on the pods' own links.
-    SamplingPods(bool),
+    #[serde(rename = "sampling_pods")]
+    CapturingPods(bool),
     /// Whether the packet programs see this tunnel's traffic for only part of each second.
     Skimming(Ifindex, bool),
 
@@ -102,7 +104,7 @@ impl Observations {
             }
             // There may be too many routes to hold twice.
             Input::SnapshotEntry(Change::Route { route, .. }) => {
-                self.snapshot.turned_away += u64::from(!self.tables.routes.list(route));
+                self.snapshot.entries_omitted += u64::from(!self.tables.routes.list(route));
             }
             Input::SnapshotEntry(entry) => _ = self.snapshot.apply(entry),
             Input::SnapshotEnded => {
@@ -132,9 +134,9 @@ impl Observations {
             }
             Input::PluginMap(map) => (self.listings.pinned, self.stale) = (map, true),
             Input::ForwardingOff(sysctl) => self.routed_pods.forwarding_off = sysctl,
-            Input::Sampling(device, is_on) => {
+            Input::Capturing(device, is_on) => {
                 if let Some(overlay) = self.overlays.get_mut(&device) {
-                    overlay.sampled_since = is_on.then_some(at);
+                    overlay.capturing_since = is_on.then_some(at);
                     overlay.forwarding.count_from(at);
                 }
             }
@@ -144,8 +146,8 @@ impl Observations {
                     overlay.forwarding.count_from(at);
                 }
             }
-            Input::SamplingPods(is_on) => {
-                self.pod_drops.set_sampling(is_on, at);
+            Input::CapturingPods(is_on) => {
+                self.pod_drops.set_capturing(is_on, at);
                 self.stale = true;
             }
             Input::PodAddresses(link, addresses) => {
@@ -157,8 +159,8 @@ impl Observations {
                 self.pods.set_mtu(link, mtu);
                 self.note_change(Urgent::Pods, at);
             }
-            Input::RulesAwaited => self.suspects.is_awaited = true,
-            Input::DroppingRules(reading) => self.suspects.read(reading),
+            Input::RulesAwaited => self.ruleset.is_awaited = true,
+            Input::DroppingRules(reading) => self.ruleset.read(reading),
             Input::Nat(nat) => self.nat = nat,
             Input::Roster(change) => self.stale |= self.roster.apply(change, at),
 
@@ -202,7 +204,7 @@ impl Observations {
             ) => {
                 let is_due = self
                     .peer(path)
-                    .is_some_and(|(_, it)| it.is_scanned_in_vain());
+                    .is_some_and(|(_, it)| it.is_scan_exhausted());
                 if let Some(evidence) = self.evidence_mut(path) {
                     evidence.scan_lost(flow, waited, is_due);
                 }

@@ -21,15 +21,15 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 pub use self::firewall::{
-    Effect, FirewallRule, FirewallTable, Hook, MAX_FIREWALL_RULES, Nat, Suspects,
+    Effect, FirewallRule, FirewallTable, Hook, MAX_FIREWALL_RULES, Nat, RulesetReadings,
 };
 pub use self::input::Input;
 pub use self::reasons::{Sign, Stage};
 use super::delivery::{Activity, DropEvidence, Evidence, Probe, Size, Streak};
 use super::topology::roster::Roster;
 use super::topology::{
-    Arrival, DeletedDevice, FlannelLease, Listings, LocalPods, LocalSwitch, Overlay, OwnNetwork,
-    Path, PeerName, RoutedPods, Routing, Sources, Surroundings,
+    Arrival, DeletedDevice, FlannelLease, Listings, LocalPods, LocalSwitch, NetworkSources,
+    Overlay, OwnNetwork, Path, PeerName, RoutedPods, Routing, Sources,
 };
 use crate::base::clock::{Moment, Span};
 use crate::base::net::{Ifindex, MacAddress, network_around};
@@ -62,7 +62,7 @@ pub struct Observations {
     pub listings: Listings,
     /// `None` until the NAT rules have been read, and if they cannot be read.
     pub nat: Option<Nat>,
-    pub suspects: Suspects,
+    pub ruleset: RulesetReadings,
     /// Known peers' tunnel packets that netfilter has dropped.
     filtered_tunnel_packets: Option<Streak>,
     pub is_probing: bool,
@@ -71,14 +71,6 @@ pub struct Observations {
     /// Overlay packets that netfilter dropped while the conntrack table was full.
     pub conntrack_overflows: Option<(Conntrack, Streak)>,
     pub blind: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ExpectedDevice {
-    pub agent: String,
-    pub pid: u32,
-    pub subnet: IpNet,
-    pub mtu: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -182,7 +174,7 @@ impl Observations {
     fn refresh_overlays(&mut self, now: Moment) {
         self.overlays_revision += 1;
         self.listings.refresh(&self.tables);
-        self.own = self.own.renewed(Surroundings {
+        self.own = self.own.renewed(NetworkSources {
             tables: &self.tables,
             roster: &self.roster,
             flannel: self.flannel.as_ref(),
@@ -267,7 +259,7 @@ impl Observations {
             .take_if(|it| it.has_paused(gap, now));
         self.pod_drops.age(gap, now);
         if !self.has_netfilter_drops() {
-            self.suspects = Suspects::default();
+            self.ruleset = RulesetReadings::default();
         }
     }
 

@@ -15,7 +15,7 @@ use crate::checks::routing::topology::Transport;
 const MAX_LINKS: usize = 32;
 /// A capture that ends this soon has seen connections pass.
 const BRIEF: Duration = Duration::from_secs(3);
-const PAUSE_AFTER_A_BRIEF_SAMPLE: Duration = Duration::from_secs(60);
+const PAUSE_AFTER_A_BRIEF_CAPTURE: Duration = Duration::from_secs(60);
 const FOR_ANOTHER_MAC: Reason = Reason("OTHERHOST");
 
 #[derive(Debug, Default)]
@@ -29,8 +29,8 @@ pub struct PodDrops {
     /// For each link, the pod's frames that were addressed to a MAC which the link does not have.
     pub misaddressed: BTreeMap<Ifindex, Streak>,
     /// Since when packets have been captured on the links.
-    pub sampled_since: Option<Moment>,
-    pub next_sample: Option<Moment>,
+    pub capturing_since: Option<Moment>,
+    pub next_capture: Option<Moment>,
 }
 
 impl Observations {
@@ -106,11 +106,14 @@ impl PodDrops {
         }
     }
 
-    pub(super) fn set_sampling(&mut self, is_on: bool, now: Moment) {
-        if self.sampled_since.is_some_and(|it| now.since(it) <= BRIEF) {
-            self.next_sample = Some(now + PAUSE_AFTER_A_BRIEF_SAMPLE);
+    pub(super) fn set_capturing(&mut self, is_on: bool, now: Moment) {
+        if self
+            .capturing_since
+            .is_some_and(|it| now.since(it) <= BRIEF)
+        {
+            self.next_capture = Some(now + PAUSE_AFTER_A_BRIEF_CAPTURE);
         }
-        self.sampled_since = is_on.then_some(now);
+        self.capturing_since = is_on.then_some(now);
         // Drops prove nothing for a time in which passing packets were not seen.
         for streak in [&mut self.syns.inbound, &mut self.syns.outbound]
             .into_iter()

@@ -30,8 +30,8 @@ pub(super) enum Urgent {
 impl Observations {
     /// Call this before applying the change.
     pub(super) fn urgency(&self, change: &Change) -> Urgent {
-        let pods_if = |is_a_pods| {
-            if is_a_pods {
+        let pods_if = |is_pod_link| {
+            if is_pod_link {
                 Urgent::Pods
             } else {
                 Urgent::Peers
@@ -39,11 +39,11 @@ impl Observations {
         };
         match change {
             Change::Link(index, link) => {
-                pods_if(link.kind == LinkKind::Other && self.may_be_a_pods(*index))
+                pods_if(link.kind == LinkKind::Other && self.may_be_pod_link(*index))
             }
-            Change::LinkGone { index, .. } => pods_if(self.may_be_a_pods(*index)),
+            Change::LinkGone { index, .. } => pods_if(self.may_be_pod_link(*index)),
             Change::Address(index, address) | Change::AddressGone(index, address) => {
-                pods_if(!has_subnet(*address) && self.may_be_a_pods(*index))
+                pods_if(!has_subnet(*address) && self.may_be_pod_link(*index))
             }
             Change::Route { route, .. } | Change::RouteGone(route) => self.urgency_of_route(route),
             _ => Urgent::Peers,
@@ -58,7 +58,7 @@ impl Observations {
         self.stale_from.get_or_insert(now + wait.min(LONGEST_WAIT));
     }
 
-    fn may_be_a_pods(&self, index: Ifindex) -> bool {
+    fn may_be_pod_link(&self, index: Ifindex) -> bool {
         let tables = &self.tables;
         (tables.links.get(&index)).is_none_or(|it| it.kind == LinkKind::Other)
             && !self.overlays.contains_key(&index)
@@ -76,7 +76,7 @@ impl Observations {
             return Urgent::Peers;
         };
         let Some(gateway) = hop.gateway else {
-            return match self.own.holds(route.to.addr()) && self.may_be_a_pods(hop.device) {
+            return match self.own.holds(route.to.addr()) && self.may_be_pod_link(hop.device) {
                 true => Urgent::Pods,
                 false => Urgent::Peers,
             };

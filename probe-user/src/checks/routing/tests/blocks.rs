@@ -31,7 +31,7 @@ fn calico() -> Cluster {
     cluster
 }
 
-fn dial_in_vain(cluster: &mut Cluster) {
+fn fail_to_connect(cluster: &mut Cluster) {
     let activity = Activity {
         workload: 1,
         syns_sent: 1,
@@ -46,7 +46,7 @@ fn filtered_blocks_are_not_ok_while_the_scan_goes_on() {
     cluster.path(1).ignored.push(Method::RangeScan);
     let mut states = Vec::new();
     while cluster.findings.is_empty() && states.len() < 120 {
-        cluster.tick(dial_in_vain);
+        cluster.tick(fail_to_connect);
         states.push(cluster.state);
     }
     assert_eq!(
@@ -65,7 +65,7 @@ fn idle_peer_without_pods_and_a_policy_that_denies_stay_ok() {
     let mut cluster = calico();
     cluster.path(2).ignored.push(Method::RangeScan);
     for _ in 0..120 {
-        cluster.stays_quiet_while(1, dial_in_vain);
+        cluster.stays_quiet_while(1, fail_to_connect);
         assert_eq!(cluster.state, State::Ok);
     }
 }

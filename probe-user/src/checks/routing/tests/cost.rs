@@ -31,7 +31,7 @@ fn a_policy_that_denies_syns_is_no_reason_to_look_at_every_packet() {
 }
 
 #[test]
-fn lost_tcp_ends_skimming_though_no_sample_holds_a_syn() {
+fn lost_tcp_ends_skimming_though_no_window_sees_a_syn() {
     let mut cluster = skimmed();
     cluster.path(1).ignored.push(Method::Tcp);
     cluster.stays_quiet(4);

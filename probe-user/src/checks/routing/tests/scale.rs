@@ -1,8 +1,8 @@
 //! Faults among more peers than can be probed at once.
 
 use super::cluster::*;
-use crate::checks::routing::collect::probes::schedule::SWEEP_RATE;
 use crate::checks::routing::delivery::{Activity, Volume};
+use crate::checks::routing::explain::schedule::SWEEP_RATE;
 use crate::contract::report::{Cause, State};
 
 const PEERS: Node = 1000;

@@ -11,7 +11,7 @@ use crate::contract::report::{Cause, State};
 
 const DATAPATH: Ifindex = Ifindex(20);
 const TUNNEL: Ifindex = Ifindex(21);
-const JOINT: Ifindex = Ifindex(22);
+const ROUTER_LINKS: Ifindex = Ifindex(22);
 const POD: Ifindex = Ifindex(30);
 const OTHER_POD: Ifindex = Ifindex(31);
 
@@ -72,7 +72,7 @@ fn weave(change: impl FnOnce(&mut [ListedNode])) -> Cluster {
     let mut cluster = Cluster::without_overlay();
     add_weaves_bridge(&mut cluster);
     cluster.apply(Change::Link(
-        JOINT,
+        ROUTER_LINKS,
         port("vethwe-bridge", LinkKind::Other, Some(DATAPATH)),
     ));
     add_pod(&mut cluster, POD, Some(DATAPATH), "10.32.0.9/12");

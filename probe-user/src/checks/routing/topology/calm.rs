@@ -17,12 +17,12 @@ pub struct Calm {
 
 /// A path's evidence, and whether the path is calm. Any write to the evidence ends the calm.
 #[derive(Clone, Debug)]
-pub struct Dossier {
+pub struct PathState {
     evidence: Box<Evidence>,
     calm: Option<Calm>,
 }
 
-impl From<Evidence> for Dossier {
+impl From<Evidence> for PathState {
     fn from(evidence: Evidence) -> Self {
         Self {
             evidence: Box::new(evidence),
@@ -31,7 +31,7 @@ impl From<Evidence> for Dossier {
     }
 }
 
-impl Dossier {
+impl PathState {
     /// Makes the next second's work look at the path again. Returns the calm that it had.
     pub fn end_calm(&mut self) -> Option<Calm> {
         self.calm.take()
@@ -43,7 +43,7 @@ impl Dossier {
     }
 }
 
-impl Deref for Dossier {
+impl Deref for PathState {
     type Target = Evidence;
 
     fn deref(&self) -> &Evidence {
@@ -51,7 +51,7 @@ impl Deref for Dossier {
     }
 }
 
-impl DerefMut for Dossier {
+impl DerefMut for PathState {
     fn deref_mut(&mut self) -> &mut Evidence {
         self.calm = None;
         &mut self.evidence
@@ -63,7 +63,7 @@ impl Path {
         self.evidence.calm
     }
 
-    fn has_nothing_open(&self, now: Moment) -> bool {
+    fn has_nothing_to_check(&self, now: Moment) -> bool {
         let evidence = &*self.evidence;
         let (tcp, range, traffic) = (&evidence.tcp, &evidence.range, &evidence.traffic);
         let streaks = [
@@ -75,11 +75,11 @@ impl Path {
             tcp.syns,
             range.probes.lost,
             range.bounces.lost,
-            range.callers,
+            range.inbound_attempts,
         ];
         let has_had_its_answer = match evidence.round_trip() {
             Some(_) => !self.entries.reach.is_host() || range.probes.answered.is_some(),
-            None => evidence.visits.last.is_none() && !self.is_being_tried(now),
+            None => evidence.visits.last.is_none() && !self.is_undecided(now),
         };
         self.is_programmed()
             && self.departed.is_none()
@@ -88,14 +88,14 @@ impl Path {
             && has_had_its_answer
             && evidence.drops.is_empty()
             && evidence.outages.flap(now).is_none()
-            && !(evidence.loss.is_sampling() || evidence.awaits_full_size() || self.ignores_ping())
+            && !(evidence.loss.is_measuring() || evidence.awaits_full_size() || self.ignores_ping())
             && traffic.sent <= traffic.heard
             && !traffic.is_busy(now)
     }
 
     /// True if the path is new or has just come back, and probes have not yet had time to prove it
     /// healthy or to find a cause.
-    pub fn is_being_tried(&self, now: Moment) -> bool {
+    pub fn is_undecided(&self, now: Moment) -> bool {
         const TIME_TO_DIAGNOSE: Duration = Duration::from_secs(5);
         let evidence = &self.evidence;
         let is_recent = |moment: Moment| now.since(moment) <= TIME_TO_DIAGNOSE;
@@ -112,7 +112,7 @@ impl Path {
 
 impl Overlay {
     /// The paths that are not calm.
-    pub fn restless(&self) -> impl Iterator<Item = &Path> {
+    pub fn needing_attention(&self) -> impl Iterator<Item = &Path> {
         self.paths.iter().filter(|it| it.calm().is_none())
     }
 
@@ -127,14 +127,16 @@ impl Overlay {
             let evidence = &mut *self.paths[at].evidence;
             evidence.age(gap, now);
             if has_mass_outage {
-                evidence.host.if_written(|it| it.settle_for_one_try());
+                evidence
+                    .host
+                    .if_written(|it| it.presume_silent_after_one_try());
             }
             let calm = Calm {
                 round_trip: evidence.round_trip(),
                 visited: evidence.visits.last,
             };
             let path = &self.paths[at];
-            let is_calm = path.has_nothing_open(now) && self.own_range_in(path).is_none();
+            let is_calm = path.has_nothing_to_check(now) && self.own_range_in(path).is_none();
             self.paths[at].evidence.calm = is_calm.then_some(calm);
         }
     }

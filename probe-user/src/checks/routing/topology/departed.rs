@@ -11,6 +11,7 @@ use crate::base::clock::Moment;
 use crate::base::tables::{Route, Tables};
 use crate::checks::routing::delivery::Streak;
 
+/// How long a peer is remembered after its only entry went, or after pods last tried to reach it.
 const MEMORY: Duration = Duration::from_secs(600);
 
 impl Overlay {
@@ -24,7 +25,8 @@ impl Overlay {
     ) -> Vec<(PeerName, (Entries, Vec<IpNet>))> {
         let is_listed = |it: &Path| {
             it.entries.reach == Reach::LikelyAddress
-                || (it.entries.reach == Reach::MappedAddress && self.transport.is_sampled())
+                || (it.entries.reach == Reach::MappedAddress
+                    && self.transport.is_captured_on_demand())
         };
         let mut gone = Vec::from_iter(self.paths.iter().filter(|it| {
             self.transport.has_one_entry_for_a_peer()
@@ -80,7 +82,7 @@ impl Overlay {
         let mut has_expired = false;
         for path in self.paths.iter_mut().filter(|it| it.departed.is_some()) {
             if path.evidence.host.probes.answers()
-                && (are_all_missed || path.pods_in_vain().is_some())
+                && (are_all_missed || path.unanswered_pod_syns().is_some())
             {
                 path.departed = Some(now);
             }
@@ -101,12 +103,12 @@ impl Path {
 
     /// Repeated attempts by pods on either node to connect to the other node, none of which
     /// succeeded.
-    pub fn pods_in_vain(&self) -> Option<Streak> {
-        let attempts = [self.evidence.tcp.syns, self.evidence.range.callers]
+    pub fn unanswered_pod_syns(&self) -> Option<Streak> {
+        let attempts = [self.evidence.tcp.syns, self.evidence.range.inbound_attempts]
             .into_iter()
             .flatten();
-        let in_vain = attempts
+        let unanswered = attempts
             .filter(|it| it.count >= 3 && self.evidence.tcp.round_trip < Some(it.span.first));
-        in_vain.max_by_key(|it| it.span.length())
+        unanswered.max_by_key(|it| it.span.length())
     }
 }

@@ -63,7 +63,8 @@ impl Overlay {
             .iter()
             .filter(|it| self.is_like_a_pod(it.address) && it.address.is_ipv6() == ipv6);
         let rules = tables.rules(ipv6).iter();
-        let choosy = Vec::from_iter(rules.filter(|it| it.from.is_some() || it.entrance.is_some()));
+        let by_sender =
+            Vec::from_iter(rules.filter(|it| it.from.is_some() || it.entrance.is_some()));
         let mut kinds = BTreeMap::new();
         for pod in of_family {
             let entrance = tables.name_of(pod.entrance);
@@ -71,7 +72,7 @@ impl Overlay {
                 rule.from.is_none_or(|it| it.contains(&pod.address))
                     && rule.entrance.as_ref().is_none_or(|it| it == entrance)
             };
-            let picked_by = Vec::from_iter(choosy.iter().map(picks));
+            let picked_by = Vec::from_iter(by_sender.iter().map(picks));
             if kinds.len() < MAX_SENDERS {
                 kinds
                     .entry(picked_by)
@@ -79,7 +80,7 @@ impl Overlay {
             }
         }
         // With no pod yet, the routes can still be checked if no rule depends on the sender.
-        if choosy.is_empty() && kinds.is_empty() {
+        if by_sender.is_empty() && kinds.is_empty() {
             return vec![(None, "")];
         }
         kinds.into_values().collect()

@@ -21,7 +21,7 @@ pub struct Forwarding {
     /// The pod SYNs that netfilter has dropped since it last let a SYN pass in the same direction.
     pub syns: Directions<Option<Streak>>,
     /// The pod SYNs that were dropped for a reason that no network policy has.
-    pub other_syns: BTreeMap<Place, SynDrops>,
+    pub syn_drops: BTreeMap<Place, SynDrops>,
 }
 
 /// A run of pods' SYNs that were dropped at one place.
@@ -78,8 +78,8 @@ impl Forwarding {
         now: Moment,
     ) {
         let span = Span::at(now);
-        if self.other_syns.len() < MAX_PLACES || self.other_syns.contains_key(&place) {
-            let drops = self.other_syns.entry(place).or_insert(SynDrops {
+        if self.syn_drops.len() < MAX_PLACES || self.syn_drops.contains_key(&place) {
+            let drops = self.syn_drops.entry(place).or_insert(SynDrops {
                 began: now,
                 streak: Streak { span, count: 0 },
                 pod: syn.local,
@@ -95,7 +95,7 @@ impl Forwarding {
     pub fn count_from(&mut self, now: Moment) {
         let both_ways =
             [&mut self.packets, &mut self.syns].map(|it| [&mut it.inbound, &mut it.outbound]);
-        let others = self.other_syns.values_mut().map(|it| &mut it.streak);
+        let others = self.syn_drops.values_mut().map(|it| &mut it.streak);
         for streak in both_ways.into_iter().flatten().flatten().chain(others) {
             streak.span = Span::at(now);
         }
@@ -112,7 +112,7 @@ impl Forwarding {
 
     /// Clears drops by congestion: a queue that also passes packets is only busy.
     pub fn note_tcp_round_trip(&mut self) {
-        self.other_syns
+        self.syn_drops
             .retain(|place, _| !place.reason.is_congestion());
     }
 
@@ -126,7 +126,7 @@ impl Forwarding {
         if self.packets == Directions::default() {
             self.peers.clear();
         }
-        self.other_syns
+        self.syn_drops
             .retain(|_, it| !it.streak.has_paused(gap, now));
     }
 }

@@ -6,7 +6,8 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::transport::{switch, weave};
+use super::transport::switch::{self, has_pods, is_port_of};
+use super::transport::weave;
 use super::{LocalPods, Overlay, Transport};
 use crate::base::clock::Moment;
 use crate::base::net::{Ifindex, is_one_address};
@@ -53,7 +54,7 @@ pub enum SwitchFault {
     /// The switch has peers and no tunnel. This is a fault only if the peers do not answer.
     NoTunnel,
     /// A fault of one of the two links that join Weave's bridge to Weave's router.
-    Unjoined(&'static str, PortFault),
+    RouterLink(&'static str, PortFault),
 }
 
 impl LocalSwitch {
@@ -82,7 +83,7 @@ impl LocalSwitch {
         }
         self.pods = self.find_pods(tables, local, now);
         let fault = (self.gateway_fault(tables, index, link)).or_else(|| match link.kind {
-            LinkKind::Bridge => self.pods.first().and(joint_fault(tables, index)),
+            LinkKind::Bridge => self.pods.first().and(router_link_fault(tables, index)),
             _ => self.tunnel_fault(tables, overlays.get(&index)?),
         });
         // Probes lost during the fault say nothing about the peers.
@@ -193,18 +194,6 @@ fn find_gateway<'a>(
         .max_by_key(|&(index, _)| (has_pods(tables, index), overlays.contains_key(&index)))
 }
 
-/// Whether a link into another namespace is attached to the switch or bridge of `gateway`.
-pub(super) fn has_pods(tables: &Tables, gateway: Ifindex) -> bool {
-    let mut links = tables.links.values();
-    links.any(|it| it.far_end.is_some() && is_port_of(tables, gateway, it))
-}
-
-/// To the kernel, all bridges of Open vSwitch are one datapath, which is their ports' master.
-fn is_port_of(tables: &Tables, gateway: Ifindex, link: &Link) -> bool {
-    let is_switch = |it| (tables.links.get(&it)).is_some_and(|it| it.kind == LinkKind::Switch);
-    (link.master).is_some_and(|it| it == gateway || (is_switch(it) && is_switch(gateway)))
-}
-
 fn port_fault(link: &Link, is_attached: bool) -> Option<PortFault> {
     match (is_attached, link.up) {
         (false, _) => Some(PortFault::Detached),
@@ -214,14 +203,14 @@ fn port_fault(link: &Link, is_attached: bool) -> Option<PortFault> {
 }
 
 /// Without its fast datapath, Weave has only the first of the pair, and captures from the other end.
-fn joint_fault(tables: &Tables, bridge: Ifindex) -> Option<SwitchFault> {
+fn router_link_fault(tables: &Tables, bridge: Ifindex) -> Option<SwitchFault> {
     let named = |name| tables.links.values().find(|it| it.name == name);
-    let [near, far] = weave::JOINT;
+    let [near, far] = weave::ROUTER_LINKS;
     let of_near = match named(near) {
         Some(link) => port_fault(link, link.master == Some(bridge)),
         None => Some(PortFault::Missing),
     };
     let of_far = || named(far).and_then(|it| port_fault(it, it.master.is_some()));
-    (of_near.map(|it| SwitchFault::Unjoined(near, it)))
-        .or_else(|| Some(SwitchFault::Unjoined(far, of_far()?)))
+    (of_near.map(|it| SwitchFault::RouterLink(near, it)))
+        .or_else(|| Some(SwitchFault::RouterLink(far, of_far()?)))
 }

@@ -23,15 +23,15 @@ mod shared_loss;
 mod transport;
 mod unexpected;
 
-pub use self::calm::Dossier;
+pub use self::calm::PathState;
 pub use self::deleted::DeletedDevice;
 pub use self::detours::Detour;
 pub use self::forwarding::{Forwarding, Place, SynDrops};
 pub use self::listings::{Listings, MapName, MappedNode, PluginMap, WireGuardDevice};
 pub use self::local_switch::{LocalSwitch, PortFault, SwitchFault, SwitchPod};
 pub use self::overlay::{Overlay, PEER_LIMIT, Sysctls};
-pub use self::own_network::{OwnNetwork, RangeKind, Surroundings};
-pub use self::path::{Entries, OUTLIVES_PROBES, Path, PeerName, Reach, Routing};
+pub use self::own_network::{NetworkSources, OwnNetwork, RangeKind};
+pub use self::path::{Entries, PROBES_IGNORED_AFTER, Path, PeerName, Reach, Routing};
 pub use self::plugin::{Agent, CALICO_AGENTS, FlannelLease};
 pub use self::pods::{LocalPod, LocalPods, PodFault};
 pub use self::routed_pods::{RoutedPod, RoutedPodFault, RoutedPods};

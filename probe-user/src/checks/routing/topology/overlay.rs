@@ -47,7 +47,7 @@ pub struct Overlay {
     by_range: Vec<(IpNet, usize)>,
     prefix_lengths: BTreeSet<u8>,
     /// Since when packets have been captured, on a device that is captured only on demand.
-    pub sampled_since: Option<Moment>,
+    pub capturing_since: Option<Moment>,
     /// True while the packet programs see the device's traffic for only part of each second.
     pub is_skimmed: bool,
     /// The wider networks around every pod range that the overlay has ever had.
@@ -84,7 +84,7 @@ pub struct Sysctls {
 }
 
 impl Overlay {
-    pub fn with(index: Ifindex, link: &Link, transport: Transport) -> Self {
+    pub(super) fn with(index: Ifindex, link: &Link, transport: Transport) -> Self {
         Self {
             index,
             link: link.clone(),
@@ -101,7 +101,7 @@ impl Overlay {
             by_host: Vec::new(),
             by_range: Vec::new(),
             prefix_lengths: BTreeSet::new(),
-            sampled_since: None,
+            capturing_since: None,
             is_skimmed: false,
             pod_space: HashSet::new(),
             settings: Sysctls::default(),
@@ -115,7 +115,7 @@ impl Overlay {
 
     /// The peers that were known when the kernel removed the device's routes. Empty once a route is
     /// back.
-    pub fn flushed_paths(&self) -> &[Path] {
+    pub(super) fn flushed_paths(&self) -> &[Path] {
         if self.flushed { &self.paths } else { &[] }
     }
 
@@ -130,7 +130,7 @@ impl Overlay {
 
     /// Brings the overlay in line with the tables. Only unchanged paths keep their evidence.
     /// Returns whether the device now looks like the pod network's.
-    pub fn update(&mut self, tables: &Tables, candidate: Candidate, now: Moment) -> bool {
+    pub(super) fn update(&mut self, tables: &Tables, candidate: Candidate, now: Moment) -> bool {
         let Candidate {
             link,
             transport,
@@ -213,10 +213,10 @@ impl Overlay {
     /// `own` are this host's addresses in its pod ranges. They are passed in because an uplink has
     /// no such address itself.
     pub(super) fn find_pod_bridge(&mut self, tables: &Tables, own: impl Iterator<Item = IpAddr>) {
-        if self.transport.is_sampled() {
+        if self.transport.is_captured_on_demand() {
             self.addresses = own.map(IpNet::from).collect();
             self.pod_space
-                .extend(self.addresses.iter().map(|it| surroundings(it.addr())));
+                .extend(self.addresses.iter().map(|it| wider_network(it.addr())));
         }
         self.pod_bridge = pod_bridge(tables, &self.addresses);
     }
@@ -304,7 +304,7 @@ impl Overlay {
             self.pod_space.clear();
         }
         self.pod_space
-            .extend(ranges.map(|range| surroundings(range.addr())));
+            .extend(ranges.map(|range| wider_network(range.addr())));
     }
 
     pub fn name(&self) -> &str {
@@ -313,7 +313,8 @@ impl Overlay {
 
     /// True while the packet programs see every packet that passes, and not only the drops.
     pub fn sees_packets(&self) -> bool {
-        self.sampled_since.is_some() || !(self.transport.is_sampled() || self.is_skimmed)
+        self.capturing_since.is_some()
+            || !(self.transport.is_captured_on_demand() || self.is_skimmed)
     }
 
     /// False where a plugin's own programs may carry the pods' packets, whatever the routes say.
@@ -352,7 +353,7 @@ impl Overlay {
     pub fn has_mass_outage(&self) -> bool {
         const MANY: usize = 6;
         let mut losing = self
-            .restless()
+            .needing_attention()
             .filter(|it| it.evidence.tunnel.probes.lost.is_some() && it.working().is_none());
         losing.nth(MANY).is_some()
     }
@@ -417,7 +418,7 @@ impl Overlay {
 
     /// Whether an address lies near the known pod ranges, unlike a host's or an outside client's.
     pub fn is_like_a_pod(&self, address: IpAddr) -> bool {
-        self.pod_space.contains(&surroundings(address))
+        self.pod_space.contains(&wider_network(address))
     }
 
     /// Whether `range` holds the host of a peer, or lies near or around the pods.
@@ -425,7 +426,7 @@ impl Overlay {
         let first = self
             .by_host
             .partition_point(|(it, _)| *it < range.network());
-        let is_wide = range.prefix_len() < surroundings(range.addr()).prefix_len();
+        let is_wide = range.prefix_len() < wider_network(range.addr()).prefix_len();
         (self.by_host.get(first)).is_some_and(|(host, _)| range.contains(host))
             || self.is_like_a_pod(range.addr())
             || (is_wide && self.pod_space.iter().any(|it| range.contains(it)))
@@ -487,7 +488,7 @@ fn pod_bridge(tables: &Tables, addresses: &[IpNet]) -> Option<String> {
     Some(bridge.name.clone())
 }
 
-fn surroundings(address: IpAddr) -> IpNet {
+fn wider_network(address: IpAddr) -> IpNet {
     network_around(address, 16, 32)
 }
 

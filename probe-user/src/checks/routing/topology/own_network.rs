@@ -47,7 +47,7 @@ pub struct OwnNetwork {
 }
 
 /// What the node's own network is derived from.
-pub struct Surroundings<'a> {
+pub struct NetworkSources<'a> {
     pub tables: &'a Tables,
     pub roster: &'a Roster,
     pub flannel: Option<&'a FlannelLease>,
@@ -58,8 +58,8 @@ pub struct Surroundings<'a> {
 
 impl OwnNetwork {
     /// The network as it is now. Values that the node no longer shows are kept from `self`.
-    pub fn renewed(&self, seen: Surroundings<'_>) -> Self {
-        let Surroundings { tables, roster, .. } = seen;
+    pub fn renewed(&self, seen: NetworkSources<'_>) -> Self {
+        let NetworkSources { tables, roster, .. } = seen;
         let holds_part_of =
             |range: &IpNet| tables.addresses().any(|(_, it)| range.contains(&it.addr()));
         // An earlier network plugin may have left flannel's subnet file behind.
@@ -198,7 +198,7 @@ impl OwnNetwork {
     }
 
     /// The address at the same offset in a peer's `range` as `ours` has in our subnet.
-    pub fn counterpart_of(&self, ours: IpAddr, range: IpNet) -> Option<IpAddr> {
+    pub fn at_same_offset(&self, ours: IpAddr, range: IpNet) -> Option<IpAddr> {
         let (own, kind) = self.ranges.iter().find(|(it, _)| it.contains(&ours))?;
         let is_alike = *kind == RangeKind::Subnet && ours.is_ipv6() == range.addr().is_ipv6();
         let place = (0..4).find(|&at| address_at(*own, at) == Some(ours))?;

@@ -7,14 +7,16 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{Detour, Dossier};
+use super::{Detour, PathState};
 use crate::base::clock::{Moment, Span};
 use crate::base::net::{Ifindex, MacAddress, Vni, address_at};
 use crate::base::tables::Underlay;
-use crate::checks::routing::delivery::{PROBE_PATIENCE, REPORTING_DELAY, Streak, Trial, Volume};
+use crate::checks::routing::delivery::{
+    PROBE_PATIENCE, ProbeHistory, REPORTING_DELAY, Streak, Volume,
+};
 
 /// If real traffic still works this long after probes began to be lost, the peer ignores probes.
-pub const OUTLIVES_PROBES: Duration = Duration::from_secs(10);
+pub const PROBES_IGNORED_AFTER: Duration = Duration::from_secs(10);
 
 /// What tells a peer from the others on its device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -154,7 +156,7 @@ pub struct Path {
     pub mtu: u32,
     pub sent: Volume,
     pub received: Volume,
-    pub evidence: Dossier,
+    pub evidence: PathState,
     /// Set once the peer's only entry has disappeared. Holds the time of the disappearance, or of
     /// the last sign that the entry is still needed.
     pub departed: Option<Moment>,
@@ -215,23 +217,23 @@ impl Path {
     }
 
     /// True once a scan has tried every pod address since the last answer.
-    pub fn is_scanned_in_vain(&self) -> bool {
+    pub fn is_scan_exhausted(&self) -> bool {
         let range = &self.evidence.range;
-        usize::from(range.misses) + usize::from(range.witness.is_some())
+        usize::from(range.misses) + usize::from(range.live_position.is_some())
             >= self.pod_addresses().count()
     }
 
     /// How long probes for the peer's pod addresses have gone unanswered, where an answer was due.
     pub fn range_silence(&self) -> Option<Span> {
         let (range, round_trip) = (&self.evidence.range, self.evidence.tcp.round_trip);
-        let lost = |trial: Trial| Some(trial.lost.filter(|it| it.count >= 3)?.span);
+        let lost = |history: ProbeHistory| Some(history.lost.filter(|it| it.count >= 3)?.span);
         // Some networks drop the ICMP errors that answer these probes, but pass the pods' packets.
-        let tells = |lost: &Span| round_trip < Some(lost.first + OUTLIVES_PROBES);
+        let tells = |lost: &Span| round_trip < Some(lost.first + PROBES_IGNORED_AFTER);
         let silence = match self.entries.reach {
             Reach::HostAndSubnet => lost(range.probes).filter(tells)?,
             // A block may have no pod, and then none of its addresses answers.
             Reach::HostAndBlocks => {
-                let is_scanned = range.bounces.answered.is_some() && self.is_scanned_in_vain();
+                let is_scanned = range.bounces.answered.is_some() && self.is_scan_exhausted();
                 let other_sign = match lost(range.bounces) {
                     Some(bounces) => Some(bounces).filter(tells),
                     None => self
@@ -272,7 +274,7 @@ impl Path {
     /// The time of the last round trip. `None` if the probes since then were lost.
     pub fn working(&self) -> Option<Moment> {
         let round_trip = self.evidence.round_trip()?;
-        (self.evidence.tunnel.probes.lost.is_none() || self.evidence.outlives_probes())
+        (self.evidence.tunnel.probes.lost.is_none() || self.evidence.works_despite_lost_probes())
             .then_some(round_trip)
     }
 
@@ -303,12 +305,12 @@ impl Path {
             .filter(|small| small.span.last > lost.span.first)?;
 
         // Without a gateway, ARP asks for the host's address, which a healthy peer may ignore.
-        let owes_an_answer = evidence.tunnel.probes.answered.is_some()
+        let is_answer_due = evidence.tunnel.probes.answered.is_some()
             || match self.entries.reach {
                 Reach::Neighbor => self.entries.gateway.is_some(),
                 other => other != Reach::LikelyAddress,
             };
-        if owes_an_answer && !self.evidence.outlives_probes() {
+        if is_answer_due && !self.evidence.works_despite_lost_probes() {
             let first = evidence
                 .traffic
                 .round_trip

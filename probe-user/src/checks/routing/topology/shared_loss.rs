@@ -6,7 +6,7 @@ use crate::checks::routing::delivery::has_shared_loss_ended;
 
 impl Overlay {
     pub(super) fn end_shared_loss(&mut self, now: Moment) {
-        if !has_shared_loss_ended(|| self.restless().map(|it| &it.evidence.loss), now) {
+        if !has_shared_loss_ended(|| self.needing_attention().map(|it| &it.evidence.loss), now) {
             return;
         }
         for path in &mut self.paths {

@@ -24,7 +24,7 @@ const LATE_RETRY: Duration = Duration::from_secs(70);
 /// A neighbor lookup takes up to six seconds to fail.
 const MISS_MEMORY: Duration = Duration::from_secs(12);
 
-/// A sample of an inner packet that came out of the tunnel.
+/// One inner packet that came out of the tunnel, as a sample of its sender's traffic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Arrival {
     pub source_mac: MacAddress,
@@ -97,7 +97,7 @@ impl UnexpectedTraffic {
 impl Overlay {
     pub fn arrived(&mut self, tables: &Tables, arrival: Arrival, now: Moment) {
         self.learn_host(tables, &arrival);
-        self.note_caller(tables, &arrival, now);
+        self.note_remote_pod(tables, &arrival, now);
         let (key, span) = (
             (arrival.source_mac, block_around(arrival.source)),
             Span::at(now),
@@ -116,7 +116,7 @@ impl Overlay {
     }
 
     /// Notes a packet from a peer's pod. Its source is a live address, which saves a scan.
-    fn note_caller(&mut self, tables: &Tables, arrival: &Arrival, now: Moment) {
+    fn note_remote_pod(&mut self, tables: &Tables, arrival: &Arrival, now: Moment) {
         let owner = self
             .owner_of(tables, arrival.source)
             .filter(|_| self.transport.finds_peers_by_range());
@@ -125,13 +125,13 @@ impl Overlay {
         };
         if !path.evidence.range.probes.answers() {
             let position = path.pod_addresses().position(|it| it == arrival.source);
-            path.evidence.range.witness = position
+            path.evidence.range.live_position = position
                 .and_then(|it| it.try_into().ok())
-                .or(path.evidence.range.witness);
+                .or(path.evidence.range.live_position);
         }
         // A packet for one of this host's own addresses is a probe, and not from a pod.
         if path.departed.is_some() && tables.holder_of(arrival.destination).is_none() {
-            Streak::extend(&mut path.evidence.range.callers, Span::at(now), 1);
+            Streak::extend(&mut path.evidence.range.inbound_attempts, Span::at(now), 1);
         }
     }
 

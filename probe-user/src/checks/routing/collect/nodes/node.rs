@@ -152,20 +152,20 @@ impl Node {
     }
 
     /// flannel's annotations may have any prefix.
-    fn flannels(&self, name: &str) -> Option<&str> {
+    fn flannel_annotation(&self, name: &str) -> Option<&str> {
         let annotations = &self.metadata.annotations;
         let mut keys = annotations.keys();
         let prefix = keys.find_map(|key| key.strip_suffix("kube-subnet-manager"))?;
         Some(annotations.get(&format!("{prefix}{name}"))?)
     }
 
-    fn calicos(&self, name: &str) -> Option<&str> {
+    fn calico_annotation(&self, name: &str) -> Option<&str> {
         let key = format!("projectcalico.org/{name}");
         Some(self.metadata.annotations.get(&key)?)
     }
 
     /// OVN-Kubernetes writes JSON into its annotations.
-    fn ovns<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+    fn ovn_annotation<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
         let text = self
             .metadata
             .annotations
@@ -177,7 +177,7 @@ impl Node {
     /// range instead of a list.
     fn ovn_ranges(&self) -> Option<Vec<String>> {
         match self
-            .ovns::<Value>("node-subnets")?
+            .ovn_annotation::<Value>("node-subnets")?
             .get_mut("default")?
             .take()
         {
@@ -188,8 +188,8 @@ impl Node {
 
     /// Canal has both flannel's and Calico's annotations, and flannel does its routing.
     fn plugin(&self) -> Option<Plugin> {
-        let calicos = |name: &&str| address(self.calicos(name)?);
-        if self.flannels("backend-type").is_some() {
+        let calicos = |name: &&str| address(self.calico_annotation(name)?);
+        if self.flannel_annotation("backend-type").is_some() {
             return Some(Plugin::Flannel);
         }
         let tunnel_address = CALICO_TUNNELS.iter().find_map(calicos);
@@ -198,9 +198,9 @@ impl Node {
     }
 
     fn addresses(&self) -> Vec<IpAddr> {
-        let flannels = ["public-ip", "public-ipv6"].map(|it| self.flannels(it));
-        let calicos = CALICO_HOSTS.map(|it| self.calicos(it));
-        let ovns: Vec<String> = self.ovns("node-encap-ips").unwrap_or_default();
+        let flannels = ["public-ip", "public-ipv6"].map(|it| self.flannel_annotation(it));
+        let calicos = CALICO_HOSTS.map(|it| self.calico_annotation(it));
+        let ovns: Vec<String> = self.ovn_annotation("node-encap-ips").unwrap_or_default();
         let antreas = self
             .metadata
             .annotations

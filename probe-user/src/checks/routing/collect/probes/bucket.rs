@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::base::clock::Moment;
+use crate::checks::routing::explain::schedule::PACKETS_PER_SECOND;
 
-pub const PACKETS_PER_SECOND: u32 = 40;
+/// The most probes in any one second, bursts included.
 const MOST_IN_A_SECOND: usize = 50;
 const INTERVAL: Duration = Duration::from_millis(1000 / PACKETS_PER_SECOND as u64);
 

@@ -3,7 +3,6 @@
 //! `wire` builds the packets, `sockets` sends and receives them, and `prober` paces them with one
 //! token bucket. This folder does not choose whom to probe: `explain::schedule` does.
 
-mod beyond_host;
 mod bridge_macs;
 mod bucket;
 mod expiring;
@@ -14,9 +13,7 @@ mod other_instances;
 mod ping;
 mod prober;
 mod rejections;
-pub mod schedule;
 mod sockets;
-mod visit;
 pub mod wire;
 
 pub use self::ping::answers_ping;

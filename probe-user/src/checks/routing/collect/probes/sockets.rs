@@ -242,9 +242,9 @@ pub fn send_encapsulated(to: SocketAddr, payload: &[u8]) -> io::Result<()> {
 }
 
 /// A TCP SYN that is on its way.
-pub struct Dial(Socket, IpAddr);
+pub struct TcpProbe(Socket, IpAddr);
 
-impl Dial {
+impl TcpProbe {
     pub fn start(source: Option<IpAddr>, to: IpAddr, wakeups: &Wakeups) -> io::Result<Self> {
         let to = SocketAddr::new(to, TCP_PROBE_PORT);
         let socket = Socket::new(Domain::for_address(to), Type::STREAM.nonblocking(), None)?;

@@ -14,7 +14,7 @@ use crate::checks::routing::topology::{Overlay, Transport};
 /// Limits for per-peer tunnel devices: how many have their drops watched, and how many have their
 /// packets captured.
 const PEER_TUNNELS_WATCHED: usize = 128;
-const PEER_TUNNELS_SAMPLED: usize = 16;
+const PEER_TUNNELS_CAPTURED: usize = 16;
 
 #[derive(Clone, Copy)]
 pub struct Watched {
@@ -25,16 +25,16 @@ pub struct Watched {
 
 pub fn to_watch(observations: &Observations) -> BTreeMap<Ifindex, Watched> {
     let mut devices = BTreeMap::new();
-    let mut sampled = BTreeSet::new();
+    let mut captured = BTreeSet::new();
     let mut of_one_peer = BTreeSet::new();
     for overlay in observations.overlays.values() {
         let own_devices =
             || devices_of_peers(overlay).filter(|_| overlay.transport != Transport::Direct);
         of_one_peer.extend(own_devices().take(PEER_TUNNELS_WATCHED));
-        if overlay.sampled_since.is_some() {
-            sampled.extend(
+        if overlay.capturing_since.is_some() {
+            captured.extend(
                 own_devices()
-                    .take(PEER_TUNNELS_SAMPLED)
+                    .take(PEER_TUNNELS_CAPTURED)
                     .chain([overlay.index]),
             );
         }
@@ -48,17 +48,17 @@ pub fn to_watch(observations: &Observations) -> BTreeMap<Ifindex, Watched> {
                     .transport,
             )
         };
-        let is_sampled = sampled.contains(&index);
+        let is_capturing = captured.contains(&index);
         let ethernet_or_bare = if link.mac.is_some() { 0 } else { BARE };
         let (flow_based, traits, has_packet_hook) = match (link.kind, transport()) {
             (LinkKind::Vxlan(vxlan), _) => (vxlan.flow_based, 0, true),
             (LinkKind::Geneve { .. }, Some(_)) => (true, 0, true),
             (LinkKind::Ipip { .. } | LinkKind::WireGuard, Some(_)) => (true, BY_RANGE | BARE, true),
             (LinkKind::PeerTunnel(_), _) if of_one_peer.contains(&index) => {
-                (true, BY_RANGE | ethernet_or_bare, is_sampled)
+                (true, BY_RANGE | ethernet_or_bare, is_capturing)
             }
             (_, Some(Transport::Direct)) => {
-                (true, BY_RANGE | SHARED | ethernet_or_bare, is_sampled)
+                (true, BY_RANGE | SHARED | ethernet_or_bare, is_capturing)
             }
             _ => continue,
         };
@@ -82,7 +82,7 @@ pub fn to_watch(observations: &Observations) -> BTreeMap<Ifindex, Watched> {
             flow_based: 1,
             ..DeviceRecord::zeroed()
         },
-        has_packet_hook: pods.sampled_since.is_some(),
+        has_packet_hook: pods.capturing_since.is_some(),
     };
     devices.extend(pods.links().map(|link| (link, of_pod)));
     devices
@@ -93,7 +93,7 @@ fn devices_of_peers(overlay: &Overlay) -> impl Iterator<Item = Ifindex> {
     let paths = overlay
         .paths
         .iter()
-        .filter(|_| overlay.transport.is_sampled());
+        .filter(|_| overlay.transport.is_captured_on_demand());
     let doubted = paths.clone().filter(|it| it.working().is_none());
     let working = paths.filter(|it| it.working().is_some());
     doubted.chain(working).filter_map(|it| it.entries.device)

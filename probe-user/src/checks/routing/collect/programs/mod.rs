@@ -63,7 +63,7 @@ pub struct OverlayPrograms {
 
 /// How many peers can have traffic at once. Each has a record for every CPU. Only peers in the
 /// tables get a record, so forged MACs evict nothing.
-pub fn active_peer_limit(cpus: usize) -> u32 {
+fn active_peer_limit(cpus: usize) -> u32 {
     const BUDGET: usize = 16 << 20;
     (BUDGET / (size_of::<PeerRecord>() * cpus.max(1))).clamp(1024, 8192) as u32
 }
@@ -192,7 +192,7 @@ impl OverlayPrograms {
                         ifindex: peer
                             .entries
                             .device
-                            .filter(|_| overlay.transport.is_sampled())
+                            .filter(|_| overlay.transport.is_captured_on_demand())
                             .unwrap_or(device)
                             .0,
                         id,

@@ -9,11 +9,13 @@ use crate::engine::settings::Purpose;
 /// All daemons together list twice a second.
 const LIST_PAUSE_PER_NODE: Duration = Duration::from_millis(500);
 /// When every daemon wants an early list, lists come at most this many times as often.
-const HASTE: u32 = 4;
-const LONGEST_LEAST_PERIOD: Duration = Duration::from_secs(30);
+const EARLY_LIST_FACTOR: u32 = 4;
+/// A small cluster is listed this often, or every two holds if that is sooner.
+const SMALL_CLUSTER_PERIOD: Duration = Duration::from_secs(30);
 /// All daemons together read 100 single Nodes a second, or 1,000 while the allowance lasts.
 const LOOKUP_PAUSE_PER_NODE: Duration = Duration::from_millis(10);
 const LOOKUP_JITTER_PER_NODE: Duration = Duration::from_millis(1);
+/// How many Nodes a daemon may read at the faster rate before it falls back to the slower.
 const ALLOWANCE: u32 = 12;
 /// The part of the allowance that is reserved for peers that have stopped working.
 const RESERVE: u32 = 6;
@@ -58,13 +60,13 @@ impl Pace {
     }
 
     fn period(&self) -> Duration {
-        let least = (2 * self.hold).clamp(Duration::from_secs(2), LONGEST_LEAST_PERIOD);
+        let least = (2 * self.hold).clamp(Duration::from_secs(2), SMALL_CLUSTER_PERIOD);
         least.max(LIST_PAUSE_PER_NODE * self.nodes)
     }
 
     /// The time over which the daemons spread lists that they all want at the same moment.
     fn spread(&self) -> Duration {
-        LIST_PAUSE_PER_NODE * self.nodes / HASTE
+        LIST_PAUSE_PER_NODE * self.nodes / EARLY_LIST_FACTOR
     }
 
     pub fn is_list_due(&self, now: Moment) -> bool {
@@ -87,7 +89,7 @@ impl Pace {
 
     pub fn hasten_list(&mut self, now: Moment) {
         if let Some(last) = self.last_list.filter(|_| !self.is_hastened) {
-            let early = (last + self.period() / HASTE).max(now + up_to(self.spread()));
+            let early = (last + self.period() / EARLY_LIST_FACTOR).max(now + up_to(self.spread()));
             (self.next_list, self.is_hastened) = (self.next_list.min(Some(early)), true);
         }
     }

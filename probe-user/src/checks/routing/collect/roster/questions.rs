@@ -57,7 +57,7 @@ impl Questions {
         {
             self.pace.hasten_list(now);
         }
-        if roster.disowned_subnet.is_some() {
+        if roster.stale_subnet.is_some() {
             in_doubt.extend(roster.own());
             // Any other Node shows whether flannel uses the Nodes' ranges.
             let mut others = roster.members().iter();
@@ -122,7 +122,8 @@ fn troubled_paths(routing: &Routing) -> impl Iterator<Item = &Path> {
 fn may_be_unlisted(roster: &Roster, path: &Path) -> bool {
     path.node.host.is_some_and(|host| {
         let left_at = roster.former_holder(host).map(|(_, at)| at);
-        roster.member_at(host).is_none() && roster.listed_at.max(left_at) <= path.last_news()
+        roster.member_at(host).is_none()
+            && roster.listed_at.max(left_at) <= path.last_worked_or_changed()
     })
 }
 

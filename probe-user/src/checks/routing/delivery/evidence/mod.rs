@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use self::drops::DropEvidence;
 pub use self::loss::{FLOWS, LossVerdict, has_shared_loss_ended};
 use self::sparse::Sparse;
-use super::{Activity, Method, PROBE_PATIENCE, Probe, Size, Trial};
+use super::{Activity, Method, PROBE_PATIENCE, Probe, ProbeHistory, Size};
 use crate::base::clock::{Moment, Span};
 
 /// The kernel programs may report a round trip this long after it happened.
@@ -46,7 +46,7 @@ pub struct Evidence {
     /// WireGuard's last handshake with the peer. Read only while the peer is silent.
     pub handshake: Option<Handshake>,
     /// Probes along the route that takes pods' packets around the tunnel, if there is such a route.
-    pub detour: Sparse<Trial>,
+    pub detour: Sparse<ProbeHistory>,
     pub visits: Visits,
 }
 
@@ -86,7 +86,7 @@ impl Evidence {
 
     /// True if real traffic makes round trips while probes go unanswered. If the peer used to
     /// answer probes, one moment of traffic is only a brief repair, and does not count.
-    pub fn outlives_probes(&self) -> bool {
+    pub fn works_despite_lost_probes(&self) -> bool {
         let (probes, traffic) = (self.tunnel.probes, &self.traffic);
         let Some(lost) = probes.lost.filter(|&lost| traffic.has_resumed_after(lost)) else {
             return false;
@@ -132,13 +132,13 @@ impl Evidence {
         }
         let probes = self.tunnel.probes;
         if (self.outages).note_answer(probes.lost, self.host.probes.lost, now) {
-            self.loss.take_back_outage();
+            self.loss.discard_outage();
         }
         let is_explained = self.full_size.too_large.is_some() || probes.answered.is_none();
         (self.loss).note_answer(probes.lost.filter(|_| !is_explained), now);
         // A late answer's probe has already been counted as lost.
         if rtt <= PROBE_PATIENCE {
-            self.sample(probe, false, Span::at(now));
+            self.count_for_loss(probe, false, Span::at(now));
         }
         // Probes lost during a total outage say nothing about packet sizes or protocols.
         if self.tunnel.answered(rtt, now) {
@@ -158,7 +158,7 @@ impl Evidence {
         self.drops.note_round_trip();
     }
 
-    fn sample(&mut self, probe: Probe, is_lost: bool, waited: Span) {
+    fn count_for_loss(&mut self, probe: Probe, is_lost: bool, waited: Span) {
         match (probe.method, probe.size) {
             (Method::Flow, _) => self.loss.note_flow(probe.flow, is_lost, waited),
             (Method::Tcp, _)
@@ -176,12 +176,13 @@ impl Evidence {
 
     pub fn lost(&mut self, probe: Probe, waited: Span) {
         if probe == Probe::of(Method::Neighbor, Size::Small)
-            && self.tunnel.turn_to_other_address(waited.first)
+            && self.tunnel.switch_to_other_address(waited.first)
         {
             return self.full_size.forget_losses();
         }
-        self.sample(probe, true, waited);
-        let others_pass = (self.tunnel.probes).answered_since(waited.first - Trial::TOGETHER);
+        self.count_for_loss(probe, true, waited);
+        let others_pass =
+            (self.tunnel.probes).answered_since(waited.first - ProbeHistory::TOGETHER);
         match (probe.method, probe.size, self.small_probes(probe.method)) {
             (Method::HostEcho | Method::HostTcp, ..) => {
                 self.host.probes.lose(waited);
@@ -225,7 +226,7 @@ impl Evidence {
         self.tcp.works(now)
     }
 
-    fn small_probes(&mut self, method: Method) -> Option<&mut Trial> {
+    fn small_probes(&mut self, method: Method) -> Option<&mut ProbeHistory> {
         match method {
             Method::Neighbor | Method::Bounce | Method::Scan => Some(&mut self.tunnel.neighbor),
             Method::Echo => Some(&mut self.tunnel.echo),

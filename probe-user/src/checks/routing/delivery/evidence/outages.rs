@@ -10,13 +10,13 @@ const SHORTEST: Duration = Duration::from_millis(2500);
 /// A link flaps if the next outage begins within this time.
 const FLAPPING: Duration = Duration::from_secs(10);
 /// The rules see an outage for this long after it ends.
-const NEWS: Duration = Duration::from_secs(2);
+const REPORTED_FOR: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Outage {
     pub probes: Streak,
     /// Whether probes sent directly to the peer's host were lost too.
-    pub took_the_host: bool,
+    pub host_was_silent: bool,
     follows_another: bool,
     ended: Moment,
 }
@@ -38,7 +38,7 @@ impl Outages {
         let is_close = |it: &Outage| probes.span.first.since(it.probes.span.last) < FLAPPING;
         self.0 = Some(Box::new(Outage {
             probes,
-            took_the_host: host.is_some_and(|it| it.span.last > probes.span.first),
+            host_was_silent: host.is_some_and(|it| it.span.last > probes.span.first),
             follows_another: self.0.as_deref().is_some_and(is_close),
             ended: now,
         }));
@@ -47,6 +47,7 @@ impl Outages {
 
     /// The outage that has just ended, if it came soon after an earlier outage.
     pub fn flap(&self, now: Moment) -> Option<Outage> {
-        (self.0.as_deref().copied()).filter(|it| it.follows_another && now.since(it.ended) <= NEWS)
+        (self.0.as_deref().copied())
+            .filter(|it| it.follows_another && now.since(it.ended) <= REPORTED_FOR)
     }
 }

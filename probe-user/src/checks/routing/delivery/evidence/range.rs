@@ -4,31 +4,31 @@
 use std::time::Duration;
 
 use crate::base::clock::{Moment, Span};
-use crate::checks::routing::delivery::{Streak, Trial};
+use crate::checks::routing::delivery::{ProbeHistory, Streak};
 
 #[derive(Clone, Debug, Default)]
 pub struct PodRange {
     /// All probes of one visit count as one probe.
-    pub probes: Trial,
-    pub bounces: Trial,
+    pub probes: ProbeHistory,
+    pub bounces: ProbeHistory,
     /// The position, among the peer's pod addresses, of the last address that answered or sent a
     /// packet.
-    pub witness: Option<u8>,
+    pub live_position: Option<u8>,
     /// How many other addresses have been tried since the last answer.
     pub misses: u16,
     /// Packets seen from the peer's pods to ours, since the peer's table entry disappeared.
-    pub callers: Option<Streak>,
+    pub inbound_attempts: Option<Streak>,
 }
 
 impl PodRange {
     pub(super) fn answered(&mut self, position: u8, now: Moment) {
         self.probes.answer(now);
-        (self.witness, self.misses, self.bounces.lost) = (Some(position), 0, None);
+        (self.live_position, self.misses, self.bounces.lost) = (Some(position), 0, None);
     }
 
     pub(super) fn age(&mut self, gap: Duration, now: Moment) {
         let gap = gap.max(Duration::from_secs(20));
-        self.callers.take_if(|it| it.has_paused(gap, now));
+        self.inbound_attempts.take_if(|it| it.has_paused(gap, now));
     }
 
     pub(super) fn forget_losses(&mut self) {
@@ -39,15 +39,16 @@ impl PodRange {
     pub(super) fn lost(&mut self, position: u8, waited: Span) -> bool {
         if self
             .probes
-            .answered_since(waited.first - Trial::TOGETHER - Trial::TOGETHER)
+            .answered_since(waited.first - ProbeHistory::TOGETHER - ProbeHistory::TOGETHER)
         {
             return false;
         }
         self.misses = self
             .misses
-            .saturating_add((self.witness != Some(position)).into());
-        let is_next_visit = (self.probes.lost)
-            .is_none_or(|it| waited.last > it.span.last + Trial::TOGETHER + Trial::TOGETHER);
+            .saturating_add((self.live_position != Some(position)).into());
+        let is_next_visit = (self.probes.lost).is_none_or(|it| {
+            waited.last > it.span.last + ProbeHistory::TOGETHER + ProbeHistory::TOGETHER
+        });
         is_next_visit && self.probes.lose(waited)
     }
 }

@@ -2,11 +2,11 @@
 
 use super::CONTROL_AGE;
 use crate::base::clock::{Moment, Span};
-use crate::checks::routing::delivery::{Method, Streak, Trial};
+use crate::checks::routing::delivery::{Method, ProbeHistory, Streak};
 
 #[derive(Clone, Debug, Default)]
 pub struct FullSize {
-    pub probes: Trial,
+    pub probes: ProbeHistory,
     /// True if the last full-size probe to pass was a ping, and not a neighbor probe.
     pub prefers_echo: bool,
     /// Full-size probes that were lost while small probes of the same method were answered.
@@ -23,7 +23,7 @@ impl FullSize {
     }
 
     /// `small` is the history of small probes of the same method.
-    pub(super) fn lost(&mut self, waited: Span, small: Option<Trial>) {
+    pub(super) fn lost(&mut self, waited: Span, small: Option<ProbeHistory>) {
         let small_ones_pass = small.is_some_and(|small| {
             small.answers() && small.answered_since(waited.first - CONTROL_AGE)
         });

@@ -23,7 +23,7 @@ macro_rules! blank {
 }
 
 blank!(
-    super::Trial,
+    super::ProbeHistory,
     super::host::Host,
     super::range::PodRange,
     super::tcp::Tcp

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use super::CONTROL_AGE;
 use crate::base::clock::{Moment, Span};
-use crate::checks::routing::delivery::{Activity, Streak, Trial};
+use crate::checks::routing::delivery::{Activity, ProbeHistory, Streak};
 
 /// One ignored probe proves nothing, since it may have left just before a repair.
 const IGNORED_FOR_PROOF: u8 = 2;
 
 #[derive(Clone, Debug, Default)]
 pub struct Tcp {
-    pub probes: Trial,
+    pub probes: ProbeHistory,
     /// The latest round trip of a real connection.
     pub round_trip: Option<Moment>,
     /// Real SYNs sent since the latest SYN-ACK.

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use crate::base::clock::Moment;
-use crate::checks::routing::delivery::Trial;
+use crate::checks::routing::delivery::ProbeHistory;
 
 #[derive(Clone, Debug, Default)]
 pub struct Tunnel {
     /// Every probe through the tunnel, taken together.
-    pub probes: Trial,
+    pub probes: ProbeHistory,
     /// `neighbor` and `echo` count small probes only.
-    pub neighbor: Trial,
-    pub echo: Trial,
+    pub neighbor: ProbeHistory,
+    pub echo: ProbeHistory,
     pub rtt: Option<Duration>,
     /// When the peer last answered after a total outage.
     pub returned: Option<Moment>,
@@ -37,8 +37,8 @@ impl Tunnel {
 
     /// Switches probes to the peer's other address, if only that address has answered since a lost
     /// probe was `sent`. Returns whether the address was switched.
-    pub(super) fn turn_to_other_address(&mut self, sent: Moment) -> bool {
-        let since = sent - Trial::TOGETHER;
+    pub(super) fn switch_to_other_address(&mut self, sent: Moment) -> bool {
+        let since = sent - ProbeHistory::TOGETHER;
         let is_alone = !self.probes.answered_since(since);
         let Some(at) = self
             .other_answered

@@ -74,10 +74,10 @@ impl Excuse {
         let Some(member) = roster.member_at(host) else {
             return is_left_over(roster, path, host).then_some(Self::NoNode);
         };
-        let is_described = member.described_at() > path.last_news();
+        let is_described = member.described_at() > path.last_worked_or_changed();
         let details = member.details().filter(|_| is_described);
-        let is_down =
-            !member.listed.is_ready && (is_described || roster.listed_at > path.last_news());
+        let is_down = !member.listed.is_ready
+            && (is_described || roster.listed_at > path.last_worked_or_changed());
         match details.and_then(|it| it.leaving) {
             Some(Leaving::BeingDeleted) => Some(Self::BeingDeleted),
             Some(Leaving::ShutDown) => Some(Self::ShutDown),
@@ -111,11 +111,11 @@ fn is_idle(path: &Path) -> bool {
 /// either has no pod waiting for it, or has lost its range to a Node.
 fn is_left_over(roster: &Roster, path: &Path, host: IpAddr) -> bool {
     if let Some((_, until)) = roster.former_holder(host) {
-        return roster.listed_at.max(Some(until)) > path.last_news();
+        return roster.listed_at.max(Some(until)) > path.last_worked_or_changed();
     }
     let has_lost_its_range = || (roster.pod_ranges()).any(|it| path.node.ranges.contains(&it.0));
     roster.is_member(host).is_none()
-        && roster.listed_at > path.last_news()
+        && roster.listed_at > path.last_worked_or_changed()
         && path.evidence.round_trip().is_none()
         && !(roster.members().iter()).any(|it| it.may_also_be_at(host))
         && (is_idle(path) || has_lost_its_range())

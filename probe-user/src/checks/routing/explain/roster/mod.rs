@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use self::excuse::{Excuse, Outage};
 pub use self::names::name_nodes;
-use super::Policy;
 use super::context::PeerContext;
 use crate::base::clock::Moment;
 use crate::base::text::{plural, roughly, some_of};
@@ -31,7 +30,7 @@ pub fn excuses(peer: PeerContext<'_>, cause: Cause) -> bool {
 
 /// Symptoms for Ready nodes that no table here has, and for this node if other nodes do not route
 /// its pods.
-pub fn unrouted_nodes(observations: &Observations, _policy: Policy, now: Moment) -> Vec<Symptom> {
+pub fn unrouted_nodes(observations: &Observations, now: Moment) -> Vec<Symptom> {
     if !observations.roster.is_trusted(now) {
         return Vec::new();
     }

@@ -12,7 +12,7 @@ use crate::engine::assessment::Symptom;
 
 /// For this long after this node joined, a peer that never answered may not know about this node
 /// yet.
-const NEWCOMER: Duration = Duration::from_secs(24 * 3600);
+const NEW_NODE_AGE: Duration = Duration::from_secs(24 * 3600);
 
 /// Each Node is named once, where it is first mentioned. `subject` and `next` keep plain addresses.
 pub fn name_nodes(observations: &Observations, symptoms: &mut [Symptom]) {
@@ -28,7 +28,7 @@ pub fn name_nodes(observations: &Observations, symptoms: &mut [Symptom]) {
                 symptom.summary += &format!("; the node is {name}");
                 named.push(host);
             }
-            suspect_the_peers_agent(observations, symptom, host);
+            add_hint_about_peers_agent(observations, symptom, host);
         }
         // Quoted text is the kernel's own, and stays as it is.
         for line in symptom.evidence.iter_mut().filter(|it| !it.contains('"')) {
@@ -55,12 +55,12 @@ fn with_names(roster: &Roster, text: &str, named: &mut Vec<IpAddr>) -> String {
 }
 
 /// From here, a peer whose dead agent never added this node looks like one behind a firewall.
-fn suspect_the_peers_agent(observations: &Observations, symptom: &mut Symptom, host: IpAddr) {
+fn add_hint_about_peers_agent(observations: &Observations, symptom: &mut Symptom, host: IpAddr) {
     let (roster, now) = (&observations.roster, symptom.seen.last);
     let (Some(own), Some(peer)) = (roster.own(), roster.member_at(host)) else {
         return;
     };
-    let is_newcomer = |&age: &Duration| age < NEWCOMER && Some(age) <= peer.age(now);
+    let is_newcomer = |&age: &Duration| age < NEW_NODE_AGE && Some(age) <= peer.age(now);
     let Some(age) = own.age(now).filter(is_newcomer) else {
         return;
     };

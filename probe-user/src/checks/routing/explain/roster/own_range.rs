@@ -13,7 +13,7 @@ use crate::engine::assessment::{Impact, Key, Symptom};
 /// plugins may ignore `podCIDR`, and so does a flannel that keeps its leases in etcd.
 pub fn symptom(observations: &Observations, now: Moment) -> Option<Symptom> {
     let roster = &observations.roster;
-    let (subnet, since) = roster.disowned_subnet?;
+    let (subnet, since) = roster.stale_subnet?;
     let has_flannel = |it: &Member| it.details().and_then(|it| it.plugin) == Some(Plugin::Flannel);
     let is_confirmed = roster.own()?.described_at() >= Some(since);
     let pods = observations.pods.iter().map(|pod| pod.address);

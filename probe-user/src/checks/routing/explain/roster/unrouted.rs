@@ -9,8 +9,7 @@ use ipnet::IpNet;
 use super::TIME_TO_JOIN;
 use crate::base::clock::{Moment, Span};
 use crate::base::text::{roughly, shell_word, some_of};
-use crate::checks::routing::explain::entries::RESTART_AGENT;
-use crate::checks::routing::explain::fault::{Fault, FindingText};
+use crate::checks::routing::explain::fault::{Fault, FindingText, RESTART_AGENT};
 use crate::checks::routing::explain::route_text::way_to;
 use crate::checks::routing::state::Observations;
 use crate::checks::routing::topology::roster::{Member, NodeDetails, Plugin};
@@ -37,14 +36,14 @@ pub fn symptoms(observations: &Observations, now: Moment) -> Vec<Symptom> {
     if absent.is_empty() || !lists_peers(observations) {
         return Vec::new();
     }
-    let held = Held::new(observations);
+    let index = TableIndex::new(observations);
     let symptom = |node: Absent<'_>| {
-        let owner = node.pod_addresses().find_map(|it| held.owner_of(it));
+        let owner = node.pod_addresses().find_map(|it| index.owner_of(it));
         let is_routed = match owner {
             Some(path) => may_lead_to_it(observations, path),
-            None => held.has_other_route_to(&node),
+            None => index.has_other_route_to(&node),
         };
-        (held.would_list(&node) && !is_routed).then(|| node.symptom(observations, owner, now))
+        (index.would_list(&node) && !is_routed).then(|| node.symptom(observations, owner, now))
     };
     absent.into_iter().filter_map(symptom).collect()
 }
@@ -146,7 +145,7 @@ impl<'a> Absent<'a> {
 }
 
 /// What the tables hold, indexed once for all absent Nodes.
-struct Held<'a> {
+struct TableIndex<'a> {
     observations: &'a Observations,
     /// Each path, by its ranges and its gateway.
     paths: HashMap<IpNet, &'a Path>,
@@ -158,7 +157,7 @@ struct Held<'a> {
     shows_hosts: bool,
 }
 
-impl<'a> Held<'a> {
+impl<'a> TableIndex<'a> {
     fn new(observations: &'a Observations) -> Self {
         let overlays = || observations.overlays.values();
         let paths = || (overlays().flat_map(|it| &it.paths)).filter(|it| it.departed.is_none());

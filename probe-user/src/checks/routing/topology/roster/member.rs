@@ -57,7 +57,7 @@ pub struct Member {
     /// When `details` were read. Reset to `None` when the Node's readiness changes.
     pub(super) described_at: Option<Moment>,
     /// Whether a path leads to one of the Node's addresses, for IPv4 and then IPv6.
-    pub(super) is_held: [bool; 2],
+    pub(super) has_path_in: [bool; 2],
     /// Since when no path has led to the Node, or only paths for ranges that it no longer has.
     pub absent_since: Option<Moment>,
 }
@@ -68,7 +68,7 @@ impl Member {
             listed,
             details: None,
             described_at: None,
-            is_held: [false; 2],
+            has_path_in: [false; 2],
             absent_since: None,
         }
     }
@@ -104,7 +104,7 @@ impl Member {
 
     /// True if the Node may have an address in the family of `host` that the list does not show.
     pub fn may_also_be_at(&self, host: IpAddr) -> bool {
-        self.details.is_none() && !self.is_held[usize::from(host.is_ipv6())]
+        self.details.is_none() && !self.has_path_in[usize::from(host.is_ipv6())]
     }
 
     /// True if flannel has given the Node ranges and none is among `routed`, as after the Node was

@@ -46,7 +46,7 @@ pub struct Roster {
     /// Why the roster may be out of date, and since when.
     pub stale: Option<(String, Moment)>,
     /// A subnet in flannel's file that is not among our Node's ranges, and since when.
-    pub disowned_subnet: Option<(IpNet, Moment)>,
+    pub stale_subnet: Option<(IpNet, Moment)>,
 }
 
 impl Roster {
@@ -82,7 +82,7 @@ impl Roster {
         for member in &self.members {
             let found = nodes.binary_search_by(|it| it.name.cmp(&member.listed.name));
             if !found.is_ok_and(|at| nodes[at].addresses == member.listed.addresses) {
-                member.vacate(&mut self.former, now);
+                member.record_former_addresses(&mut self.former, now);
             }
         }
         let mut before = std::mem::take(&mut self.members).into_iter().peekable();
@@ -102,14 +102,16 @@ impl Roster {
             return false;
         };
         let Some(details) = details else {
-            self.members.remove(at).vacate(&mut self.former, now);
+            self.members
+                .remove(at)
+                .record_former_addresses(&mut self.former, now);
             return true;
         };
         let member = &mut self.members[at];
         let is_same = (member.details())
             .is_some_and(|it| it.addresses == details.addresses && it.ranges == details.ranges);
         if !is_same {
-            member.vacate(&mut self.former, now);
+            member.record_former_addresses(&mut self.former, now);
         }
         let kept = member.listed.addresses.iter().copied();
         member.listed.addresses = kept.filter(|it| details.addresses.contains(it)).collect();
@@ -149,14 +151,14 @@ impl Roster {
         let subnets = Vec::from_iter(lease.iter().flat_map(|it| &it.subnets).map(IpNet::trunc));
         let is_flannel_here = self.own_ranges().iter().any(|it| subnets.contains(it));
         for member in &mut self.members {
-            let is_held = |ipv6| {
+            let has_path_in = |ipv6| {
                 let mut addresses = member.addresses();
                 addresses.any(|it| it.is_ipv6() == ipv6 && has_path(it))
             };
-            member.is_held = [false, true].map(is_held);
+            member.has_path_in = [false, true].map(has_path_in);
             let routed = (member.addresses().flat_map(paths_to)).flat_map(|it| &it.node.ranges);
             let has_moved = member.has_other_ranges_than(routed) && is_flannel_here;
-            let is_absent = member.is_held == [false; 2] || has_moved;
+            let is_absent = member.has_path_in == [false; 2] || has_moved;
             let is_absent = is_absent && *member.listed.name != self.own_name;
             member.absent_since = is_absent.then(|| member.absent_since.unwrap_or(now));
         }
@@ -165,13 +167,13 @@ impl Roster {
 
     fn compare_own_ranges(&mut self, subnets: &[IpNet], now: Moment) {
         let own = self.own_ranges();
-        let is_disowned = |subnet: &IpNet| {
+        let is_stale = |subnet: &IpNet| {
             let is_same_family = |it: &IpNet| it.addr().is_ipv6() == subnet.addr().is_ipv6();
             own.iter().any(is_same_family) && !own.contains(subnet)
         };
-        let subnet = subnets.iter().copied().find(is_disowned);
-        let earlier = self.disowned_subnet.filter(|it| Some(it.0) == subnet);
-        self.disowned_subnet = earlier.or(subnet.map(|subnet| (subnet, now)));
+        let subnet = subnets.iter().copied().find(is_stale);
+        let earlier = self.stale_subnet.filter(|it| Some(it.0) == subnet);
+        self.stale_subnet = earlier.or(subnet.map(|subnet| (subnet, now)));
     }
 
     fn position(&self, name: &str) -> Option<usize> {
@@ -259,7 +261,11 @@ impl Roster {
 impl Member {
     /// Records that the Node had its addresses until now. `index_addresses` then removes the
     /// addresses that some Node still has.
-    fn vacate(&self, former: &mut BTreeMap<IpAddr, (Box<str>, Moment)>, now: Moment) {
+    fn record_former_addresses(
+        &self,
+        former: &mut BTreeMap<IpAddr, (Box<str>, Moment)>,
+        now: Moment,
+    ) {
         let room = MAX_NODES.saturating_sub(former.len());
         let addresses = self.addresses().take(room);
         former.extend(addresses.map(|it| (it, (self.listed.name.clone(), now))));
@@ -269,7 +275,7 @@ impl Member {
 impl Path {
     /// When the path last worked, or its entries changed. Anything read earlier about the peer's
     /// Node may be out of date.
-    pub fn last_news(&self) -> Option<Moment> {
+    pub fn last_worked_or_changed(&self) -> Option<Moment> {
         let round_trip = self.evidence.round_trip();
         // On a direct route the host keeps answering while its pods do not.
         let worked = (self.range_silence()).map_or(round_trip, |it| round_trip.min(Some(it.first)));

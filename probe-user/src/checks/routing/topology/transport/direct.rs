@@ -184,7 +184,7 @@ impl Uplinks<'_> {
 
     fn add_cloud_route(&mut self, range: IpNet, host: IpAddr) -> Option<()> {
         let Sources { tables, own, .. } = self.sources;
-        let gateway = own.counterpart_of(own.address(range.addr().is_ipv6())?, range)?;
+        let gateway = own.at_same_offset(own.address(range.addr().is_ipv6())?, range)?;
         let entries = Entries {
             gateway: Some(gateway),
             reach: Reach::LikelyAddress,

@@ -23,7 +23,7 @@ pub(super) fn survey(sources: Sources<'_>, index: Ifindex) -> Survey {
     }
     let ours = tables.addresses_on(index).next();
     for (entries, ranges) in found.values_mut() {
-        let gateway = ours.and_then(|it| own.counterpart_of(it.addr(), *ranges.first()?));
+        let gateway = ours.and_then(|it| own.at_same_offset(it.addr(), *ranges.first()?));
         let reach = gateway.map_or(Reach::Bounce, |_| Reach::Address);
         *entries = Entries {
             gateway,

@@ -3,8 +3,8 @@
 
 use ipnet::IpNet;
 
-use super::{Found, Sources, Survey, Transport, Vxlan};
-use crate::base::tables::{Route, Tables};
+use super::{Found, Sources, Survey, Transport};
+use crate::base::tables::{Route, Tables, Vxlan};
 use crate::checks::routing::topology::{Entries, MappedNode, Overlay, PeerName, Reach, Routing};
 
 /// `None` unless the plugin tunnels. Cilium has such a device in native mode too, for its services.

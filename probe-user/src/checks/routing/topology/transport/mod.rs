@@ -22,8 +22,7 @@ use super::roster::Roster;
 use super::{Entries, Listings, Overlay, OwnNetwork, Path, PeerName, Reach, Routing};
 use crate::base::clock::Moment;
 use crate::base::net::{Ifindex, Vni, is_one_address};
-use crate::base::tables::{Link, LinkKind, Route, Tables};
-pub use crate::base::tables::{Vxlan, Wrapping};
+use crate::base::tables::{Link, LinkKind, Route, Tables, Vxlan, Wrapping};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
@@ -153,7 +152,7 @@ impl Sources<'_> {
             if overlay.addresses != old_addresses {
                 overlay.forget_evidence(now);
             }
-            let is_idle_uplink = transport.is_sampled() && overlay.paths.is_empty();
+            let is_idle_uplink = transport.is_captured_on_demand() && overlay.paths.is_empty();
             (is_overlay && !is_idle_uplink).then_some((index, overlay))
         };
         candidates.into_iter().filter_map(overlay).collect()
@@ -215,8 +214,8 @@ impl Sources<'_> {
     /// WireGuard's routes override.
     fn is_encrypted(self, range: IpNet) -> bool {
         let device = || self.tables.host_route_to(range.addr())?.device();
-        let is_listed =
-            self.encrypted.contains(&range) && !wireguard::is_thrown(self.tables, range.addr());
+        let is_listed = self.encrypted.contains(&range)
+            && !wireguard::has_throw_route(self.tables, range.addr());
         is_listed || device().is_some_and(|it| self.listings.wireguard.contains_key(&it))
     }
 }
@@ -324,7 +323,7 @@ impl Transport {
 
     /// True if packets are captured only while a verdict needs them. On an uplink a permanent hook
     /// would slow all of the host's traffic, and per-peer tunnels may be thousands of devices.
-    pub fn is_sampled(self) -> bool {
+    pub fn is_captured_on_demand(self) -> bool {
         matches!(self, Self::Direct | Self::PeerTunnels(_))
     }
 

@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::{Candidate, Outer, Sources, Survey, Transport, Vxlan, add_range};
+use super::{Candidate, Outer, Sources, Survey, Transport, add_range};
 use crate::base::net::Ifindex;
-use crate::base::tables::{Link, LinkKind, MAIN_TABLE, PeerTunnel, Route, Wrapping};
+use crate::base::tables::{Link, LinkKind, MAIN_TABLE, PeerTunnel, Route, Vxlan, Wrapping};
 use crate::checks::routing::topology::{Entries, Overlay, PeerName, Reach};
 
 impl Wrapping {
@@ -95,7 +95,7 @@ fn way<'a>(sources: Sources<'a>, route: &Route) -> Option<(&'a Link, PeerTunnel,
     if own.recognises(route).is_none() && !own.resembles(route.to) {
         return None;
     }
-    let mirrored = || own.counterpart_of(own.address(route.to.addr().is_ipv6())?, route.to);
+    let mirrored = || own.at_same_offset(own.address(route.to.addr().is_ipv6())?, route.to);
     let gateway = hop
         .gateway
         .filter(|it| *it != tunnel.host)

@@ -8,7 +8,6 @@ use ipnet::IpNet;
 use super::{Found, Sources, Survey, Transport, add_range};
 use crate::base::net::{Ifindex, address_at};
 use crate::base::tables::{Link, LinkKind, MAIN_TABLE, Route, Tables};
-use crate::checks::routing::topology::local_switch::has_pods;
 use crate::checks::routing::topology::{Entries, Overlay, PeerName, Reach};
 
 const OF_ANTREA: &str = "antrea-gw0";
@@ -103,4 +102,16 @@ pub(super) fn survey(
         ..Survey::default()
     };
     Some((Transport::Switch { port, is_ovn }, survey))
+}
+
+/// Whether a link into another namespace is attached to the switch or bridge of `gateway`.
+pub fn has_pods(tables: &Tables, gateway: Ifindex) -> bool {
+    let mut links = tables.links.values();
+    links.any(|it| it.far_end.is_some() && is_port_of(tables, gateway, it))
+}
+
+/// To the kernel, all bridges of Open vSwitch are one datapath, which is their ports' master.
+pub fn is_port_of(tables: &Tables, gateway: Ifindex, link: &Link) -> bool {
+    let is_switch = |it| (tables.links.get(&it)).is_some_and(|it| it.kind == LinkKind::Switch);
+    (link.master).is_some_and(|it| it == gateway || (is_switch(it) && is_switch(gateway)))
 }

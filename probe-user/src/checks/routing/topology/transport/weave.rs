@@ -7,11 +7,10 @@
 use super::{Found, Sources, Survey, Transport, switch};
 use crate::base::net::Ifindex;
 use crate::base::tables::{Link, LinkKind};
-use crate::checks::routing::topology::local_switch::has_pods;
 use crate::checks::routing::topology::{Entries, Overlay, PeerName, Reach};
 
 /// The pair of links from the bridge to the fast datapath. `net/bridge.go` fixes these names.
-pub const JOINT: [&str; 2] = ["vethwe-bridge", "vethwe-datapath"];
+pub const ROUTER_LINKS: [&str; 2] = ["vethwe-bridge", "vethwe-datapath"];
 /// The port of Weave's router, which carries the packets if there is no fast datapath.
 const SLOW_PORT: u16 = 6783;
 
@@ -26,7 +25,7 @@ pub(super) fn survey(
     known: Option<&Overlay>,
 ) -> Option<(Transport, Survey)> {
     let Sources { tables, roster, .. } = sources;
-    if !has_pods(tables, index) {
+    if !switch::has_pods(tables, index) {
         return None;
     }
     // kube-proxy's strict ARP mode sets `arp_ignore` on every node, so the peers have it too.

@@ -39,7 +39,7 @@ pub(super) fn survey(sources: Sources<'_>, index: Ifindex) -> (Transport, Survey
             };
             let gateway = ours
                 .iter()
-                .find_map(|it| own.counterpart_of(it.addr(), widest));
+                .find_map(|it| own.at_same_offset(it.addr(), widest));
             let entries = Entries {
                 routing: routing(tables, index, widest.addr()),
                 reach: gateway.map_or(Reach::Scan, |_| Reach::Address),
@@ -65,7 +65,7 @@ pub(super) fn survey(sources: Sources<'_>, index: Ifindex) -> (Transport, Survey
 }
 
 fn routing(tables: &Tables, index: Ifindex, pod: IpAddr) -> Routing {
-    if is_thrown(tables, pod) {
+    if has_throw_route(tables, pod) {
         Routing::Direct
     } else if tables
         .routes
@@ -79,7 +79,7 @@ fn routing(tables: &Tables, index: Ifindex, pod: IpAddr) -> Routing {
 }
 
 /// Calico uses a `throw` route to send an unencrypted peer's packets back to the main table.
-pub(super) fn is_thrown(tables: &Tables, pod: IpAddr) -> bool {
+pub(super) fn has_throw_route(tables: &Tables, pod: IpAddr) -> bool {
     tables
         .routes
         .covering(pod)

@@ -17,11 +17,11 @@ use super::expiring::Expiring;
 use super::flows::Flows;
 use super::mtu::Search;
 use super::other_instances::OtherInstances;
-use super::schedule::Visit;
-use super::sockets::{Answer, Dial, Sockets};
+use super::sockets::{Answer, Sockets, TcpProbe};
 use super::wire::{self, Reply};
 use crate::base::clock::{Moment, Span};
 use crate::checks::routing::delivery::{Method, PROBE_PATIENCE, Probe, Size};
+use crate::checks::routing::explain::schedule::Visit;
 use crate::checks::routing::state::{Input, Observations, PeerId};
 use crate::checks::routing::topology::{Path, Reach};
 use crate::sys::wakeups::Wakeups;
@@ -72,7 +72,7 @@ struct Sent {
     at: Moment,
     /// `None` once the probe is counted as lost.
     deadline: Option<Moment>,
-    dial: Option<Dial>,
+    tcp: Option<TcpProbe>,
 }
 
 impl Sent {
@@ -125,9 +125,12 @@ impl Prober {
             true => Pace::AtOnce,
             false => Pace::Even,
         };
-        let mut paths = observations.overlays.values().flat_map(|it| it.restless());
+        let mut paths = observations
+            .overlays
+            .values()
+            .flat_map(|it| it.needing_attention());
         if now.since(self.flows_chosen) > NEW_FLOWS_AFTER
-            && !paths.any(|it| it.evidence.loss.needs_its_flows())
+            && !paths.any(|it| it.evidence.loss.is_counting_by_flow())
         {
             (self.flows, self.flows_chosen) = (Flows::new(), now);
         }
@@ -255,7 +258,7 @@ impl Prober {
 
         let mut at = 0;
         while let Some(sent) = self.sent.get(at) {
-            let Some(answer) = sent.dial.as_ref().and_then(Dial::answer) else {
+            let Some(answer) = sent.tcp.as_ref().and_then(TcpProbe::answer) else {
                 at += 1;
                 continue;
             };
@@ -290,7 +293,7 @@ impl Prober {
             let Some(deadline) = sent.deadline.take_if(|deadline| *deadline <= now) else {
                 continue;
             };
-            sent.dial = None;
+            sent.tcp = None;
             let (path, probe, waited) = (
                 sent.path,
                 sent.probe,
@@ -335,7 +338,7 @@ impl Prober {
             // A probe that cannot be sent counts as lost, since pods' packets cannot be sent
             // either.
             let outcome = self.transmit(observations, overlay, path, probe, to);
-            let dial = outcome
+            let tcp = outcome
                 .inspect_err(|error| debug!("cannot send {probe:?} to {to}: {error}"))
                 .unwrap_or_default();
             let patience = match (probe.size, self.search, path.evidence.tunnel.rtt) {
@@ -349,7 +352,7 @@ impl Prober {
                 sequence: self.sequence,
                 at,
                 deadline: Some(at + patience),
-                dial,
+                tcp,
             })
         });
         if sent.is_none() && probe.is_of_a_search() {

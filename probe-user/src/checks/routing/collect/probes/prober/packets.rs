@@ -7,7 +7,7 @@ use super::Prober;
 use crate::base::clock::Moment;
 use crate::base::net::MacAddress;
 use crate::checks::routing::collect::probes::expiring::Packets;
-use crate::checks::routing::collect::probes::sockets::{Dial, send_encapsulated};
+use crate::checks::routing::collect::probes::sockets::{TcpProbe, send_encapsulated};
 use crate::checks::routing::collect::probes::wire::{self, ETHERTYPE_ARP, ETHERTYPE_IPV6};
 use crate::checks::routing::delivery::{Method, Probe};
 use crate::checks::routing::state::Observations;
@@ -21,7 +21,7 @@ impl Prober {
         path: &Path,
         probe: Probe,
         to: IpAddr,
-    ) -> io::Result<Option<Dial>> {
+    ) -> io::Result<Option<TcpProbe>> {
         let short = probe.size.short_of_full();
         if let (Method::Neighbor | Method::OtherAddress, Some(size)) = (probe.method, short) {
             self.other_instances.announce(to, size);
@@ -69,7 +69,7 @@ impl Prober {
                 }
             }
             Method::Tcp | Method::HostTcp | Method::DetourTcp => {
-                return Dial::start(source, to, &self.wakeups).map(Some);
+                return TcpProbe::start(source, to, &self.wakeups).map(Some);
             }
         }
         Ok(None)

@@ -61,9 +61,8 @@ impl Prober {
         };
         let search = Search::more_patient(path.mtu, rtt);
         self.search = Some((late.path, late.probe.method, search));
-        let is_trial = |probe: Probe| matches!(probe.size, Size::Trying(_));
-        self.queue.retain(|(_, probe)| !is_trial(*probe));
-        self.sent.retain(|sent| !is_trial(sent.probe));
+        self.queue.retain(|(_, probe)| !probe.is_of_a_search());
+        self.sent.retain(|sent| !sent.probe.is_of_a_search());
         self.continue_search(observations, now);
     }
 }

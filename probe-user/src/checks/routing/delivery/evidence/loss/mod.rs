@@ -3,12 +3,12 @@
 //! One lost probe starts a measurement. More probes are then sent, until they show that the loss is
 //! real or too small to matter. Probes lost during an outage do not count.
 
-mod sample;
+mod tally;
 mod together;
 
 use std::time::Duration;
 
-use self::sample::{Lull, RUNS, Sample};
+use self::tally::{LossFreeRun, RUNS, Tally};
 pub use self::together::has_shared_loss_ended;
 use crate::base::clock::{Moment, Span};
 use crate::checks::routing::delivery::Streak;
@@ -34,10 +34,10 @@ pub struct Loss {
 
 #[derive(Clone, Debug)]
 struct Measurement {
-    sample: Sample,
+    tally: Tally,
     /// The tally as it was at the last answer. The losses since then may turn out to be an outage.
-    at_last_answer: Option<Sample>,
-    lull: Lull,
+    at_last_answer: Option<Tally>,
+    loss_free: LossFreeRun,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -50,22 +50,22 @@ pub struct LossVerdict {
 }
 
 impl Loss {
-    pub fn is_sampling(&self) -> bool {
+    pub fn is_measuring(&self) -> bool {
         self.measurement.is_some()
     }
 
     /// True while losses are being counted per flow, so that the flows must not change.
-    pub fn needs_its_flows(&self) -> bool {
-        self.sample().is_some_and(|it| it.lost > 0)
+    pub fn is_counting_by_flow(&self) -> bool {
+        self.tally().is_some_and(|it| it.lost > 0)
     }
 
     /// Paths with a higher value get their loss measured first.
     pub fn urgency(&self, now: Moment) -> u32 {
-        let Some(sample) = self.sample() else {
+        let Some(tally) = self.tally() else {
             return 0;
         };
-        match sample.is_harmful {
-            false => sample.counted.saturating_mul(2),
+        match tally.is_harmful {
+            false => tally.counted.saturating_mul(2),
             // A few more rounds of probes can close the path's finding.
             true if self.may_have_ended(now) => u32::MAX,
             true => 1,
@@ -78,37 +78,37 @@ impl Loss {
     }
 
     pub fn verdict(&self) -> Option<LossVerdict> {
-        let sample = self.sample().filter(|it| it.is_harmful)?;
+        let tally = self.tally().filter(|it| it.is_harmful)?;
         Some(LossVerdict {
-            sent: sample.answered + sample.lost,
-            lost: sample.lost,
-            seen: sample.losses?,
-            dead_flows: sample.dead_flows(),
+            sent: tally.answered + tally.lost,
+            lost: tally.lost,
+            seen: tally.losses?,
+            dead_flows: tally.dead_flows(),
         })
     }
 
     /// The share of probes lost, once there have been several separate runs of losses.
     pub fn scattered_share(&self) -> Option<f64> {
-        Some(self.sample().filter(|it| it.runs >= RUNS)?.share())
+        Some(self.tally().filter(|it| it.runs >= RUNS)?.share())
     }
 
     /// A rough share of probes lost, available from the second run of losses on.
     pub fn likely_share(&self) -> Option<f64> {
-        Some(self.sample().filter(|it| it.runs >= 2)?.share())
+        Some(self.tally().filter(|it| it.runs >= 2)?.share())
     }
 
-    fn sample(&self) -> Option<&Sample> {
-        Some(&self.measurement.as_ref()?.sample)
+    fn tally(&self) -> Option<&Tally> {
+        Some(&self.measurement.as_ref()?.tally)
     }
 
     /// Removes an outage's losses from the tally. Call this before noting the answer that ends the
     /// outage.
-    pub(super) fn take_back_outage(&mut self) {
+    pub(super) fn discard_outage(&mut self) {
         (self.recent, self.flows_lost_in_a_row) = (0, 0);
         if let Some(measurement) = &mut self.measurement
             && let Some(before) = measurement.at_last_answer.take()
         {
-            measurement.sample = before;
+            measurement.tally = before;
         }
     }
 
@@ -120,9 +120,9 @@ impl Loss {
         if let Some(measurement) = &mut self.measurement {
             measurement.at_last_answer = None;
             if let Some(lost) = lost {
-                measurement.lull = Lull::from(lost.span.last);
+                measurement.loss_free = LossFreeRun::from(lost.span.last);
             }
-            measurement.lull.answers = measurement.lull.answers.saturating_add(1);
+            measurement.loss_free.answers = measurement.loss_free.answers.saturating_add(1);
         }
     }
 
@@ -132,9 +132,9 @@ impl Loss {
         if self.resting_until < Some(now) || self.recent.count_ones() >= 3 {
             self.measurement.get_or_insert_with(|| {
                 Box::new(Measurement {
-                    sample: Sample::default(),
+                    tally: Tally::default(),
                     at_last_answer: None,
-                    lull: Lull::from(now),
+                    loss_free: LossFreeRun::from(now),
                 })
             });
         }
@@ -160,8 +160,8 @@ impl Loss {
         }
         if let Some(measurement) = &mut self.measurement {
             measurement.note(is_lost, waited);
-            let was_dead = measurement.sample.add_to_flow(flow, is_lost);
-            measurement.lull.on_dead_flows += u32::from(was_dead && !is_lost);
+            let was_dead = measurement.tally.add_to_flow(flow, is_lost);
+            measurement.loss_free.on_dead_flows += u32::from(was_dead && !is_lost);
         }
         self.count(is_lost, waited);
     }
@@ -189,20 +189,20 @@ impl Loss {
     }
 
     fn count(&mut self, is_lost: bool, waited: Span) {
-        let Some(Measurement { sample, .. }) = self.measurement.as_deref_mut() else {
+        let Some(Measurement { tally, .. }) = self.measurement.as_deref_mut() else {
             return;
         };
-        sample.add(is_lost, waited);
-        if sample.has_ended() {
+        tally.add(is_lost, waited);
+        if tally.has_ended() {
             self.measurement = None;
-        } else if sample.is_harmless() {
+        } else if tally.is_harmless() {
             (self.measurement, self.resting_until) = (None, Some(waited.last + REST));
         }
     }
 
     pub(super) fn age(&mut self, now: Moment) {
         (self.measurement)
-            .take_if(|it| !it.sample.is_harmful && it.lull.has_lasted(FORGOTTEN_AFTER, now));
+            .take_if(|it| !it.tally.is_harmful && it.loss_free.has_lasted(FORGOTTEN_AFTER, now));
     }
 }
 
@@ -210,13 +210,13 @@ impl Measurement {
     /// Call this before adding the probe to the tally.
     fn note(&mut self, is_lost: bool, waited: Span) {
         if is_lost {
-            (self.at_last_answer).get_or_insert_with(|| self.sample.clone());
-            self.lull = Lull::from(waited.last);
+            (self.at_last_answer).get_or_insert_with(|| self.tally.clone());
+            self.loss_free = LossFreeRun::from(waited.last);
         }
     }
 
     fn note_control(&mut self, is_lost: bool, waited: Span) {
         self.note(is_lost, waited);
-        self.sample.controls_lost = self.sample.controls_lost.saturating_add(is_lost.into());
+        self.tally.controls_lost = self.tally.controls_lost.saturating_add(is_lost.into());
     }
 }

@@ -4,27 +4,28 @@
 use std::time::Duration;
 
 use super::Loss;
-use super::sample::{LOOKS_REPAIRED, SPARED};
+use super::tally::{MISSING_LOSSES_FOR_HINT, MISSING_LOSSES_FOR_PROOF};
 use crate::base::clock::Moment;
 
 /// Every lossy path is probed at least once in this time.
-const LULL: Duration = Duration::from_secs(12);
+const LOSS_FREE_TIME: Duration = Duration::from_secs(12);
 
 impl Loss {
     /// If the path has lately answered without a loss: how many of those probes the measured loss
     /// would have taken.
-    fn spared_lately(&self, now: Moment) -> Option<f64> {
+    fn expected_losses_lately(&self, now: Moment) -> Option<f64> {
         let measurement = (self.measurement.as_ref())
-            .filter(|it| it.sample.is_harmful && it.lull.has_lasted(LULL, now))?;
-        Some(measurement.sample.spared_in(measurement.lull)).filter(|it| *it > 0.0)
+            .filter(|it| it.tally.is_harmful && it.loss_free.has_lasted(LOSS_FREE_TIME, now))?;
+        Some(measurement.tally.expected_losses_in(measurement.loss_free)).filter(|it| *it > 0.0)
     }
 
     /// Closing a path's finding also takes some answers on that very path, which may have a second
     /// fault.
     pub fn may_have_ended(&self, now: Moment) -> bool {
         self.measurement.as_ref().is_some_and(|it| {
-            let is_enough = !it.sample.is_harmful || it.sample.spared_in(it.lull) >= LOOKS_REPAIRED;
-            it.lull.has_lasted(LULL, now) && is_enough
+            let is_enough = !it.tally.is_harmful
+                || it.tally.expected_losses_in(it.loss_free) >= MISSING_LOSSES_FOR_HINT;
+            it.loss_free.has_lasted(LOSS_FREE_TIME, now) && is_enough
         })
     }
 
@@ -39,6 +40,7 @@ pub fn has_shared_loss_ended<'a, I: Iterator<Item = &'a Loss>>(
     now: Moment,
 ) -> bool {
     let lossy = losses().filter(|it| it.verdict().is_some()).count();
-    let spared = Vec::from_iter(losses().filter_map(|it| it.spared_lately(now)));
-    4 * spared.len() >= 3 * lossy && spared.iter().sum::<f64>() >= SPARED
+    let expected_losses = Vec::from_iter(losses().filter_map(|it| it.expected_losses_lately(now)));
+    4 * expected_losses.len() >= 3 * lossy
+        && expected_losses.iter().sum::<f64>() >= MISSING_LOSSES_FOR_PROOF
 }

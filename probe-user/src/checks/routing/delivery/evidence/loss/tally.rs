@@ -16,14 +16,14 @@ const CERTAINTY: f64 = 13.0;
 pub(super) const RUNS: u32 = 4;
 const COUNTED_IN_A_RUN: u32 = 4;
 /// At this size all counts are halved, so that the tally follows a change in the loss.
-const MAX_SAMPLE: u32 = 1024;
+const MAX_PROBES: u32 = 1024;
 /// A loss has ended once this many probes should have been lost at the measured rate, and none was.
-pub(super) const SPARED: f64 = 10.0;
+pub(super) const MISSING_LOSSES_FOR_PROOF: f64 = 10.0;
 /// A loss has probably ended once this many probes should have been lost, and none was.
-pub(super) const LOOKS_REPAIRED: f64 = 3.0;
+pub(super) const MISSING_LOSSES_FOR_HINT: f64 = 3.0;
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Sample {
+pub(super) struct Tally {
     pub answered: u32,
     pub lost: u32,
     /// Like `lost`, but with at most `COUNTED_IN_A_RUN` losses from each run.
@@ -42,14 +42,14 @@ pub(super) struct Sample {
 
 /// The answers since the last lost probe, including answers to routine probes.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Lull {
+pub(super) struct LossFreeRun {
     pub since: Moment,
     pub answers: u32,
     /// How many of the answers came on flows that used to lose everything.
     pub on_dead_flows: u32,
 }
 
-impl Lull {
+impl LossFreeRun {
     pub fn from(since: Moment) -> Self {
         Self {
             since,
@@ -63,7 +63,7 @@ impl Lull {
     }
 }
 
-impl Sample {
+impl Tally {
     /// Returns whether the flow had lost nearly everything before this probe.
     pub fn add_to_flow(&mut self, flow: u8, is_lost: bool) -> bool {
         let Some(counts) = self.flows.get_mut(usize::from(flow)) else {
@@ -88,7 +88,7 @@ impl Sample {
         }
         let is_scattered = self.runs >= RUNS && self.controls_lost >= 2 && self.is_certain();
         self.is_harmful |= is_scattered || self.dead_flows().is_some();
-        if self.answered + self.lost >= MAX_SAMPLE {
+        if self.answered + self.lost >= MAX_PROBES {
             for count in [&mut self.answered, &mut self.lost, &mut self.counted] {
                 *count /= 2;
             }
@@ -120,11 +120,11 @@ impl Sample {
     }
 
     /// How many of the run's probes would have been lost if the measured loss had continued.
-    pub fn spared_in(&self, lull: Lull) -> f64 {
-        match lull.on_dead_flows {
+    pub fn expected_losses_in(&self, loss_free: LossFreeRun) -> f64 {
+        match loss_free.on_dead_flows {
             0 if self.dead_flows().is_some() => 0.0,
-            0 => f64::from(lull.answers) * self.share(),
-            revived => f64::from(revived).max(f64::from(lull.answers) * self.share()),
+            0 => f64::from(loss_free.answers) * self.share(),
+            revived => f64::from(revived).max(f64::from(loss_free.answers) * self.share()),
         }
     }
 
@@ -137,7 +137,7 @@ impl Sample {
                 0.0
             }),
             true if self.dead_flows().is_some() => 32.0,
-            true => (SPARED / self.share()).max(32.0),
+            true => (MISSING_LOSSES_FOR_PROOF / self.share()).max(32.0),
         };
         f64::from(self.answered_in_a_row) >= needed.min(100.0)
     }
@@ -145,7 +145,7 @@ impl Sample {
     pub fn is_harmless(&self) -> bool {
         let is_small = |size, share| self.size() >= size && self.share() < share;
         let is_limited_ping = self.size() >= 200 && self.controls_lost == 0;
-        let is_undecided = self.size() >= MAX_SAMPLE - 8;
+        let is_undecided = self.size() >= MAX_PROBES - 8;
         self.dead_flows().is_none()
             && match self.is_harmful {
                 true => is_small(200, HARMLESS),

@@ -1,8 +1,8 @@
 //! Which probes one visit to a peer sends.
 
-use super::beyond_host;
-use super::schedule::{
-    EACH_ROUND, ROUTINE, SWEEP_RATE, THOROUGH, has_stopped_replying, is_busy, knows_host,
+use super::{
+    EACH_ROUND, LOSSES_AFTER_EVERY_KIND, ROUTINE, SWEEP_RATE, beyond_host, has_stopped_replying,
+    is_busy, knows_host,
 };
 use crate::base::clock::Moment;
 use crate::checks::routing::delivery::{AS_CONTROL, FLOWS, Method, Probe, Size};
@@ -115,7 +115,7 @@ fn fewest_probes(path: &Path, now: Moment) -> Option<Vec<Probe>> {
 }
 
 /// Adds the probes of a loss measurement to a visit.
-pub(super) fn add_sample(path: &Path, probes: &mut Vec<Probe>, now: Moment) {
+pub(super) fn add_loss_probes(path: &Path, probes: &mut Vec<Probe>, now: Moment) {
     let evidence = &path.evidence;
     if path.entries.takes_ip_probes && evidence.loss.takes_flows() {
         probes.retain(|probe| probe.method != Method::Flow);
@@ -165,7 +165,7 @@ fn tunnel_probes(overlay: &Overlay, path: &Path, now: Moment) -> Vec<Probe> {
         };
     // Once every kind of probe has been tried, the kinds take turns.
     let in_turn = |turn| {
-        evidence.tunnel.probes.losses() < THOROUGH
+        evidence.tunnel.probes.losses() < LOSSES_AFTER_EVERY_KIND
             || path.host_has_just_returned()
             || evidence.visits.count % 4 == turn
     };

@@ -7,30 +7,30 @@ use std::time::Duration;
 
 use super::{Memory, firewall};
 use crate::base::clock::Moment;
-use crate::checks::routing::delivery::Trial;
+use crate::checks::routing::delivery::ProbeHistory;
 use crate::checks::routing::state::Observations;
-use crate::checks::routing::topology::{Mismatch, OUTLIVES_PROBES, Overlay, Path};
+use crate::checks::routing::topology::{Mismatch, Overlay, PROBES_IGNORED_AFTER, Path};
 
 const SHORTEST: Duration = Duration::from_secs(3);
 /// A new doubt gets a capture of this length. An old doubt gets a short capture once in each
 /// `PERIOD`.
-const FIRST_LOOK: Duration = Duration::from_secs(20);
+const FIRST_CAPTURE: Duration = Duration::from_secs(20);
 const PERIOD: Duration = Duration::from_secs(60);
 /// TCP's first SYN retransmissions come within this time.
 const RETRY: Duration = Duration::from_secs(10);
 
-pub fn wants_packets(
+pub fn wants_capture(
     observations: &Observations,
     memory: &Memory,
     overlay: &Overlay,
     now: Moment,
 ) -> bool {
-    overlay.sampled_since.is_some_and(|since| now.since(since) < SHORTEST)
+    overlay.capturing_since.is_some_and(|since| now.since(since) < SHORTEST)
         // Without probes, only traffic proves a peer.
         || (!observations.is_probing && is_time_for_old_doubts(now))
         || memory.has_unexplained_syn_drops(overlay)
-        || (overlay.forwarding.has_netfilter_drops() && !firewall::may_be_policy(&observations.suspects, overlay))
-        || overlay.restless().any(|it| needs_packets(it, now))
+        || (overlay.forwarding.has_netfilter_drops() && !firewall::may_be_policy(&observations.ruleset, overlay))
+        || overlay.needing_attention().any(|it| needs_capture(it, now))
 }
 
 /// True if skimming is safe, because no verdict can depend on a single packet.
@@ -42,17 +42,18 @@ pub fn may_skim(observations: &Observations, memory: &Memory, now: Moment) -> bo
             !matches!(mismatch, None | Some(Mismatch::OtherHost(_)))
         })
     };
-    let is_in_doubt = |overlay: &Overlay| match overlay.transport.is_sampled() {
-        true => overlay.sampled_since.is_some(),
+    let is_in_doubt = |overlay: &Overlay| match overlay.transport.is_captured_on_demand() {
+        true => overlay.capturing_since.is_some(),
         false => {
             memory.has_unexplained_syn_drops(overlay)
-                || firewall::may_cut_pods_off(&observations.suspects, overlay)
+                || firewall::may_cut_pods_off(&observations.ruleset, overlay)
                 || is_unexplained(overlay)
-                || (overlay.restless()).any(|it| needs_packets(it, now) || needs_pods_tcp(it, now))
+                || (overlay.needing_attention())
+                    .any(|it| needs_capture(it, now) || needs_pods_tcp(it, now))
         }
     };
     observations.is_probing
-        && observations.pod_drops.sampled_since.is_none()
+        && observations.pod_drops.capturing_since.is_none()
         && !observations.overlays.values().any(is_in_doubt)
 }
 
@@ -60,16 +61,20 @@ fn is_time_for_old_doubts(now: Moment) -> bool {
     now.since(Moment::BOOT).as_secs() % PERIOD.as_secs() < SHORTEST.as_secs()
 }
 
-fn needs_packets(path: &Path, now: Moment) -> bool {
+fn needs_capture(path: &Path, now: Moment) -> bool {
     doubted_since(path).is_some_and(|since| {
         let evidence = &path.evidence;
-        let mut calls = evidence.tcp.syns.into_iter().chain(evidence.range.callers);
+        let mut calls = evidence
+            .tcp
+            .syns
+            .into_iter()
+            .chain(evidence.range.inbound_attempts);
         let has_traffic = calls.any(|it| !it.has_paused(RETRY, now));
-        let is_settled = evidence.tcp.round_trip > Some(since + OUTLIVES_PROBES);
+        let is_settled = evidence.tcp.round_trip > Some(since + PROBES_IGNORED_AFTER);
         is_time_for_old_doubts(now)
             || path.range_silence().is_some()
             || (has_traffic && !evidence.tcp_works(now))
-            || (!is_settled && now.since(since) < FIRST_LOOK)
+            || (!is_settled && now.since(since) < FIRST_CAPTURE)
     })
 }
 
@@ -77,13 +82,15 @@ fn needs_packets(path: &Path, now: Moment) -> bool {
 fn needs_pods_tcp(path: &Path, now: Moment) -> bool {
     let tcp = &path.evidence.tcp;
     (tcp.probes.lost.filter(|_| !tcp.ignores_probes()))
-        .is_some_and(|lost| tcp.syns.is_some() || now.since(lost.span.first) < FIRST_LOOK)
+        .is_some_and(|lost| tcp.syns.is_some() || now.since(lost.span.first) < FIRST_CAPTURE)
 }
 
 /// Since when real traffic is needed to judge the path. Traffic can clear a peer that ignores
 /// probes, and tells a lost route from a node that has left.
 fn doubted_since(path: &Path) -> Option<Moment> {
-    let lost = |trial: Trial, enough| Some(trial.lost.filter(|it| it.count >= enough)?.span.first);
+    let lost = |history: ProbeHistory, enough| {
+        Some(history.lost.filter(|it| it.count >= enough)?.span.first)
+    };
     let of_range = lost(path.evidence.range.probes, 2).filter(|_| path.entries.reach.is_host());
     let of_range = lost(path.evidence.range.bounces, 2).or(of_range);
     let of_entry = path.evidence.changed.filter(|_| path.departed.is_some());

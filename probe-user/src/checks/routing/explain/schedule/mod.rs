@@ -1,32 +1,37 @@
 //! Decides which peers to probe in the next second, and with which probes. This folder sends
 //! nothing.
 
+mod beyond_host;
+mod visit;
+
 use std::cmp::Reverse;
 use std::hash::BuildHasher;
 use std::time::Duration;
 
 use foldhash::quality::FixedState;
 
-use super::bucket::PACKETS_PER_SECOND;
-pub use super::visit::every_probe;
-use super::visit::{add_sample, doubts_tcp, probes};
+pub use self::visit::every_probe;
+use self::visit::{add_loss_probes, doubts_tcp, probes};
 use crate::base::clock::Moment;
 use crate::checks::routing::delivery::Probe;
 use crate::checks::routing::state::{Observations, PeerId};
 use crate::checks::routing::topology::{Overlay, Path, Reach};
 
+/// The average rate of all probes together.
+pub const PACKETS_PER_SECOND: u32 = 40;
 /// Rounds come a little more than a second apart, but not always.
-pub(super) const EACH_ROUND: Duration = Duration::from_millis(900);
-pub(super) const ROUTINE: Duration = Duration::from_millis(2900);
+const EACH_ROUND: Duration = Duration::from_millis(900);
+/// The shortest pause between two routine visits to one peer.
+const ROUTINE: Duration = Duration::from_millis(2900);
 /// The pause between visits to a peer that is known to ignore some probes.
 const SELDOM: Duration = Duration::from_secs(10);
 /// How many peers get a routine visit each second, which sets how long a sweep of all peers takes.
 /// The first sweep may use the whole rate of probes: 13 s for 500 peers, 2 minutes for 5,000.
 pub const SWEEP_RATE: usize = 10;
 /// After this many losses a peer has had every kind of probe twice.
-pub(super) const THOROUGH: u64 = 12;
+const LOSSES_AFTER_EVERY_KIND: u64 = 12;
 /// How many peers have their loss measured at once.
-const SAMPLED_AT_ONCE: usize = 2;
+const MEASURED_AT_ONCE: usize = 2;
 
 /// Why a peer is due, the most pressing first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,7 +83,7 @@ struct Queues<'a> {
     by_need: [Vec<Due<'a>>; 5],
     /// One working peer shows whether only some peers are lost, or all.
     working: Vec<Due<'a>>,
-    sampled: Vec<Due<'a>>,
+    measured: Vec<Due<'a>>,
 }
 
 impl<'a> Queues<'a> {
@@ -123,12 +128,12 @@ impl Schedule {
         let Queues {
             by_need,
             working,
-            mut sampled,
+            mut measured,
         } = queues;
 
         let mut visits = Vec::new();
-        let is_pressed = by_need[Need::Diagnosis as usize].len() > 2 * SAMPLED_AT_ONCE;
-        sampled.sort_by_key(|it| {
+        let has_many_to_diagnose = by_need[Need::Diagnosis as usize].len() > 2 * MEASURED_AT_ONCE;
+        measured.sort_by_key(|it| {
             let is_overdue = it.path.evidence.visits.last < Some(now - SELDOM)
                 && it.path.evidence.loss.verdict().is_some();
             (
@@ -137,12 +142,13 @@ impl Schedule {
                 it.order,
             )
         });
-        for due in sampled
-            .iter()
-            .take(if is_pressed { 0 } else { SAMPLED_AT_ONCE })
-        {
+        for due in measured.iter().take(if has_many_to_diagnose {
+            0
+        } else {
+            MEASURED_AT_ONCE
+        }) {
             let mut visit = due.visit(now);
-            add_sample(due.path, &mut visit.1, now);
+            add_loss_probes(due.path, &mut visit.1, now);
             visits.push(visit);
         }
         let mut spent: usize = visits.iter().map(|(_, probes)| probes.len()).sum();
@@ -186,7 +192,7 @@ impl Schedule {
     fn queue<'a>(&self, overlay: &'a Overlay, queues: &mut Queues<'a>, now: Moment) {
         let full_size = |path: &Path| path.evidence.full_size.probes;
         let newest_loss = overlay
-            .restless()
+            .needing_attention()
             .filter(|it| !it.ignores_ping())
             .filter_map(|it| Some(full_size(it).lost?.span.first))
             .max();
@@ -195,19 +201,20 @@ impl Schedule {
         let has_losses = newest_loss.is_some() || is_mass_outage;
         let working = (overlay.paths.iter())
             .take_while(|_| has_losses)
-            .filter(|it| can_probe(it) && full_size(it).answers() && it.working().is_some());
+            .filter(|it| it.can_be_probed() && full_size(it).answers() && it.working().is_some());
         let working = working
             .max_by_key(|it| full_size(it).answered)
             .map(|it| it.name);
 
         // A departed peer is probed only while something suggests that its entry was lost.
         let has_lost_every_peer = overlay.has_lost_every_peer();
-        let is_wanted =
-            |it: &Path| it.departed.is_none() || has_lost_every_peer || it.pods_in_vain().is_some();
+        let is_wanted = |it: &Path| {
+            it.departed.is_none() || has_lost_every_peer || it.unanswered_pod_syns().is_some()
+        };
         for path in overlay
             .paths
             .iter()
-            .filter(|it| can_probe(it) && is_wanted(it))
+            .filter(|it| it.can_be_probed() && is_wanted(it))
         {
             let (need, period, visited) = match path.calm() {
                 Some(calm) => (Need::Idle, ROUTINE, calm.visited),
@@ -225,7 +232,7 @@ impl Schedule {
             let due = || Due {
                 order: (
                     (need <= Need::Recheck && !is_busy(path, now))
-                        || (need == Need::Diagnosis && may_have_hung_up(path, now)),
+                        || (need == Need::Diagnosis && may_be_closed_connection(path, now)),
                     begun.flatten().map(|lost| lost.span.first).or(visited),
                     self.0.hash_one(path.name),
                 ),
@@ -233,9 +240,11 @@ impl Schedule {
                 path,
                 is_mass_outage,
             };
-            if path.calm().is_none() && path.evidence.loss.is_sampling() && path.silence().is_none()
+            if path.calm().is_none()
+                && path.evidence.loss.is_measuring()
+                && path.silence().is_none()
             {
-                queues.sampled.push(due());
+                queues.measured.push(due());
             }
             if Some(path.name) == working && need >= Need::Unanswered {
                 queues.working.push(due());
@@ -246,17 +255,13 @@ impl Schedule {
     }
 }
 
-pub fn can_probe(path: &Path) -> bool {
-    path.can_be_probed()
-}
-
-pub(super) fn is_busy(path: &Path, now: Moment) -> bool {
+fn is_busy(path: &Path, now: Moment) -> bool {
     path.evidence.traffic.is_busy(now)
 }
 
 /// The last packet of a closing connection goes unanswered too, so this is the weakest sign of a
 /// fault.
-fn may_have_hung_up(path: &Path, now: Moment) -> bool {
+fn may_be_closed_connection(path: &Path, now: Moment) -> bool {
     let evidence = &path.evidence;
     let is_lost = evidence
         .tunnel
@@ -268,7 +273,7 @@ fn may_have_hung_up(path: &Path, now: Moment) -> bool {
 }
 
 /// Whether the peer's host has been probed since the tunnel fell silent.
-pub(super) fn knows_host(path: &Path) -> bool {
+fn knows_host(path: &Path) -> bool {
     let evidence = &path.evidence;
     path.host_is_silent()
         || path.entries.host.is_none()
@@ -277,7 +282,7 @@ pub(super) fn knows_host(path: &Path) -> bool {
 
 /// True if pods' traffic was answered until recently and is not now, and no probe has explained
 /// why.
-pub(super) fn has_stopped_replying(path: &Path, now: Moment) -> bool {
+fn has_stopped_replying(path: &Path, now: Moment) -> bool {
     const LATELY: Duration = Duration::from_secs(60);
     let evidence = &path.evidence;
     let Some(replied) = evidence.last_reply().filter(|at| now.since(*at) < LATELY) else {
@@ -328,7 +333,7 @@ fn need(overlay: &Overlay, path: &Path, now: Moment) -> (Need, Duration) {
     {
         return (Need::Recheck, EACH_ROUND);
     }
-    let is_new = |losses| (1..THOROUGH).contains(&losses);
+    let is_new = |losses| (1..LOSSES_AFTER_EVERY_KIND).contains(&losses);
     let full_size_losses = if path.ignores_ping() {
         0
     } else {
@@ -339,10 +344,10 @@ fn need(overlay: &Overlay, path: &Path, now: Moment) -> (Need, Duration) {
     let is_searched = match path.entries.reach {
         Reach::HostAndSubnet => is_new(range.probes.losses()),
         Reach::HostAndBlocks => {
-            (range.probes.lost.is_some() && !path.is_scanned_in_vain())
+            (range.probes.lost.is_some() && !path.is_scan_exhausted())
                 || is_new(range.bounces.losses())
         }
-        Reach::Scan => range.probes.lost.is_some() && !path.is_scanned_in_vain(),
+        Reach::Scan => range.probes.lost.is_some() && !path.is_scan_exhausted(),
         _ => false,
     };
     let doubts_tcp = doubts_tcp(path, now) && evidence.tcp.probes.losses() < 3;

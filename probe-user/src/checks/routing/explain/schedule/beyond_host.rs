@@ -43,17 +43,17 @@ pub(super) fn probes(path: &Path) -> Vec<Probe> {
             }
         }
         Reach::Scan if range.probes.answers() => {
-            probes.extend(range.witness.map(|it| at(Method::Scan, it)))
+            probes.extend(range.live_position.map(|it| at(Method::Scan, it)))
         }
         Reach::Scan => probes.extend(scan(path, step(path)).map(|it| at(Method::Scan, it))),
         Reach::HostAndSubnet => {
-            probes.push(at(Method::RangeScan, range.witness.unwrap_or(0)));
+            probes.push(at(Method::RangeScan, range.live_position.unwrap_or(0)));
             // The range's first address is the peer's own, which its firewall may block.
             let last = path.pod_addresses().count().saturating_sub(2) as u8;
             probes.extend(range.probes.lost.map(|_| at(Method::RangeScan, last)));
         }
         Reach::HostAndBlocks if range.probes.answers() => {
-            probes.extend(range.witness.map(|it| at(Method::RangeScan, it)))
+            probes.extend(range.live_position.map(|it| at(Method::RangeScan, it)))
         }
         Reach::HostAndBlocks => {
             let step = if tunnel.probes.losses() < 4 {
@@ -72,7 +72,7 @@ pub(super) fn probes(path: &Path) -> Vec<Probe> {
 }
 
 fn step(path: &Path) -> usize {
-    if path.is_scanned_in_vain() {
+    if path.is_scan_exhausted() {
         LATER_STEP
     } else {
         SCAN_STEP
@@ -84,9 +84,9 @@ fn step(path: &Path) -> usize {
 fn scan(path: &Path, step: usize) -> impl Iterator<Item = u8> {
     let (count, evidence) = (path.pod_addresses().count().max(1), &path.evidence);
     let first = evidence.visits.count as usize * step;
-    let witness = evidence.range.witness;
+    let live_position = evidence.range.live_position;
     let others = (first..first + step.min(count)).map(move |it| (it % count) as u8);
-    witness
+    live_position
         .into_iter()
-        .chain(others.filter(move |it| Some(*it) != witness))
+        .chain(others.filter(move |it| Some(*it) != live_position))
 }
