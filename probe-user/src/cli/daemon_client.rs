@@ -14,9 +14,9 @@ use crate::contract::report::lenient;
 use crate::sys::http;
 
 pub const DEFAULT_PORT: u16 = 19480;
-/// Under node-problem-detector's default timeout of 5 s.
+/// This is less than node-problem-detector's default timeout of 5 s.
 const TIMEOUT: Duration = Duration::from_secs(3);
-/// As a tree, a small JSON value takes many times its size.
+/// Bounds memory: a small JSON value takes many times its size once it is parsed.
 const MAX_VALUES: usize = 200_000;
 
 /// Where a daemon listens.
@@ -24,7 +24,7 @@ const MAX_VALUES: usize = 200_000;
 pub struct Daemon {
     host: String,
     port: u16,
-    /// What stands before the route, behind a proxy.
+    /// The path before the route, for a daemon behind a proxy.
     prefix: String,
 }
 
@@ -115,7 +115,7 @@ impl Daemon {
     }
 }
 
-/// As short as it can be written.
+/// Leaves out the scheme and the default port.
 impl fmt::Display for Daemon {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.port {

@@ -8,6 +8,7 @@ use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use clap::Args;
 use jiff::Timestamp;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::daemon_client::Daemon;
 use super::flags::Format;
@@ -41,7 +42,7 @@ pub struct Flags {
 
 struct Past {
     episodes: Vec<AnyEpisode>,
-    /// Up to when it tells.
+    /// When the history was saved or fetched.
     time: Timestamp,
     left_out: Vec<Error>,
 }
@@ -91,7 +92,7 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
     }))
 }
 
-/// `None` if `source` can only be a daemon.
+/// The file that `source` names, or `None` if it can only name a daemon.
 fn file_of(source: &Path) -> Option<PathBuf> {
     let in_folder = source.join(FILE_NAME);
     if in_folder.exists() || (source.is_dir() && source.is_absolute()) {
@@ -105,28 +106,33 @@ fn file_of(source: &Path) -> Option<PathBuf> {
 
 /// Reads the histories of `--state-dir` and of `--output json`, alone or joined.
 fn read(path: &Path) -> Result<Past> {
-    let Saved::Text(mut text) = saved::read(path)? else {
+    let Saved::Text(text) = saved::read(path)? else {
         bail!(
             "it is gzip data; a recording's findings are listed by `netvitals replay --timeline`"
         );
     };
-    let stored = Stored::take_from(&mut text);
-    let nodes = BTreeSet::from_iter(stored.iter().flatten().map(|it| &it.node)).len();
-    ensure!(
-        nodes <= 1,
-        "it joins the histories of {nodes} nodes, which `netvitals fleet history --from` reads"
-    );
-    let stored = stored.into_iter().map(|it| {
-        let stored = it?;
-        Ok((stored.saved, serde_json::to_value(stored.episodes)?))
-    });
     let modified = path.metadata().and_then(|it| it.modified()).ok();
     let modified = modified.map_or(Ok(Timestamp::now()), Timestamp::try_from)?;
-    let lists = serde_json::Deserializer::from_str(&text).into_iter::<Value>();
-    let lists = lists.map(|it| Ok((modified, it.context("it is damaged, or not JSON")?)));
+    let mut nodes = BTreeSet::new();
+    let documents = serde_json::Deserializer::from_str(&text).into_iter::<&RawValue>();
+    let documents = Vec::from_iter(documents.map(|json| -> Result<(Timestamp, Value)> {
+        const DAMAGED: &str = "it is damaged, or not JSON";
+        let json = json.context(DAMAGED)?.get();
+        if !Stored::is_one(json) {
+            return Ok((modified, serde_json::from_str(json).context(DAMAGED)?));
+        }
+        let stored = Stored::parse(json)?;
+        nodes.insert(stored.node);
+        Ok((stored.saved, serde_json::to_value(stored.episodes)?))
+    }));
+    ensure!(
+        nodes.len() <= 1,
+        "it joins the histories of {} nodes, which `netvitals fleet history --from` reads",
+        nodes.len()
+    );
 
     let (mut histories, mut left_out) = (Vec::new(), Vec::new());
-    for document in stored.chain(lists) {
+    for document in documents {
         let history = document.and_then(|(time, episodes)| {
             let episodes = lenient::from_untrusted(episodes);
             Ok((time, episodes.context("it is not a history of netvitals")?))

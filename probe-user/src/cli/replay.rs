@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use clap::Args;
 use clap::builder::BoolishValueParser;
 
@@ -13,7 +13,6 @@ use super::verdict::VerdictFlags;
 use super::{NO_VERDICT, stderr, stdout};
 use crate::base::text::{printable, roughly};
 use crate::checks;
-use crate::contract::history::stored::Stored;
 use crate::contract::report::lenient::Name;
 use crate::engine::recording::{self, Gap, Replay};
 use crate::fleet::{self, Document, Wanted};
@@ -84,15 +83,14 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
 }
 
 fn play(path: &Path) -> Result<Replay> {
-    let mut text = match saved::read(path)? {
+    let text = match saved::read(path)? {
         Saved::Recordings(bytes) => return checks::replay(&bytes),
         Saved::Text(text) => text,
     };
-    ensure!(
-        Stored::take_from(&mut text).is_empty(),
-        "it is a history, which `netvitals history --from` and `fleet history --from` read"
-    );
     let reader = match fleet::parse(&text, &Wanted::default()).first() {
+        Some(Ok(Document::History(stored))) if !stored.node.is_empty() => {
+            "it is a history, which `netvitals history --from` and `fleet history --from` read"
+        }
         Some(Ok(Document::History(_))) => "it is a history, which `netvitals history --from` reads",
         Some(Ok(Document::Report(_))) => "it is a report, which `netvitals fleet --from` reads",
         _ => recording::NOT_A_RECORDING,

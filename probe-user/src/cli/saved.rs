@@ -12,7 +12,7 @@ use crate::engine::recording::GZIP;
 const MAX_BYTES: u64 = 256 << 20;
 
 pub enum Saved {
-    /// One or more, as far as its first bytes tell.
+    /// Gzip data, which is taken for one or more recordings.
     Recordings(Vec<u8>),
     Text(String),
 }

@@ -1,7 +1,7 @@
-//! From observations to findings. Everything here is pure: no I/O, and the time is passed in.
+//! What a check's rules conclude from its observations.
 //!
-//! Each check's rules give an [`Assessment`] of the present. A [`Tracker`] follows assessments
-//! over time, and turns the symptoms that last into findings.
+//! The rules give an [`Assessment`] of the present. The tracker follows assessments over time, and
+//! turns the symptoms that last into findings.
 
 use std::time::Duration;
 
@@ -13,11 +13,13 @@ use crate::contract::report::{Cause, Locus, Subject, WaitingPods};
 pub struct Assessment {
     /// At most one for each key: the rules have already chosen the root cause.
     pub symptoms: Vec<Symptom>,
-    /// The keys of those that the node's own state proves, and that are no step of an agent's work.
+    /// The keys of the symptoms that the node's own state proves, and that cannot be a passing step of
+    /// an agent's work. They get a shorter hold.
     pub certain: Vec<Key>,
     /// Symptoms that have not lasted for the hold, and count only if they keep returning.
     pub brief: Vec<Symptom>,
-    /// Keys that work in spite of their symptom. Each success ends it, so its return means nothing.
+    /// Keys that work in spite of their symptom. Each success ends such a symptom, so its return does
+    /// not count as a recurrence.
     pub still_working: Vec<Key>,
     /// Keys whose symptom has ended, while it is not yet known whether they work. Their findings
     /// stay open, so that a repair which uncovers another fault gives no all-clear.
@@ -90,7 +92,7 @@ impl Symptom {
         std::iter::once(&self.key).chain(&self.explains)
     }
 
-    /// Takes over those of `others` that `is_explained` accepts.
+    /// Removes and hides the symptoms in `others` that `is_explained` accepts.
     pub fn absorb(&mut self, others: &mut Vec<Self>, is_explained: impl Fn(&Self) -> bool) {
         for other in others.extract_if(.., |other| is_explained(other)) {
             self.explains
@@ -98,7 +100,7 @@ impl Symptom {
         }
     }
 
-    /// Takes over those that its cause explains, by the table of causes.
+    /// Removes and hides the symptoms that this cause explains, according to the table of causes.
     pub fn absorb_explained(&mut self, others: &mut Vec<Self>) {
         let cause = self.cause;
         self.absorb(others, |other| cause.explains(other.cause));

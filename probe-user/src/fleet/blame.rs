@@ -1,31 +1,31 @@
-//! Sorts claims into faults. What a node knows of itself comes first, and takes with it what others
-//! see of that. Only the rest is judged by who has lost whom.
+//! Sorts claims into faults. A node's findings about itself come first, and absorb what other nodes
+//! see of the same fault. The remaining claims are judged by who has lost whom.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::claim::{Claim, Fault, Shape, distinct, grouped};
-use super::effect::Effect;
 use super::member::{NodeId, Presence};
 use super::{Fleet, graph, grouping, services};
+use crate::contract::report::Effect;
 
 pub struct Blame<'a> {
     pub faults: Vec<Fault<'a>>,
-    /// About hosts that the cluster no longer has.
+    /// Claims about hosts that have left the cluster.
     pub leftovers: Vec<Claim<'a>>,
 }
 
 struct Ledger<'a> {
     fleet: &'a Fleet,
     faults: Vec<Fault<'a>>,
-    /// For each node, those of its faults that can keep peers from it, by position.
-    cutting: HashMap<NodeId, Vec<usize>>,
-    /// The fault of a node that knows why it has lost one peer.
-    towards: HashMap<(NodeId, NodeId), usize>,
-    /// The nodes that find a tunnel silent, and so have their device and entries. In order.
+    /// For each node, the indexes of its faults that can make it unreachable.
+    blocking: HashMap<NodeId, Vec<usize>>,
+    /// For a node and a peer, the index of the fault by which the node explains losing that peer.
+    of_path: HashMap<(NodeId, NodeId), usize>,
+    /// The nodes that report a silent tunnel, which proves that their device and entries exist. Sorted.
     with_tables: Vec<NodeId>,
     /// Claims of a lost peer that nothing accounts for yet.
     losses: Vec<Claim<'a>>,
-    /// How many nodes would tell of a lost peer.
+    /// How many nodes would report a lost peer.
     watchers: usize,
 }
 
@@ -41,8 +41,8 @@ pub fn blame<'a>(fleet: &'a Fleet, mut claims: Vec<Claim<'a>>) -> Blame<'a> {
     let mut ledger = Ledger {
         fleet,
         faults: Vec::new(),
-        cutting: HashMap::new(),
-        towards: HashMap::new(),
+        blocking: HashMap::new(),
+        of_path: HashMap::new(),
         with_tables,
         losses: claims,
         watchers: fleet.watchers(),
@@ -55,7 +55,7 @@ pub fn blame<'a>(fleet: &'a Fleet, mut claims: Vec<Claim<'a>>) -> Blame<'a> {
 
     let mut faults = std::mem::take(&mut ledger.faults);
     for (_, mut losses) in grouped(std::mem::take(&mut ledger.losses), |it| it.effect().loss()) {
-        faults.extend(ledger.take_down(&mut losses));
+        faults.extend(ledger.take_dead_nodes(&mut losses));
         faults.extend(graph::faults(fleet.members.len(), losses));
     }
     services::add(fleet, &mut faults, of_services);
@@ -72,9 +72,9 @@ impl<'a> Ledger<'a> {
         {
             let root = alike[0];
             if root.cuts_off() {
-                let cutting = self.cutting.entry(node).or_default();
+                let blocking = self.blocking.entry(node).or_default();
                 // Routing comes first, and is the better reason for a lost peer.
-                cutting.push(self.faults.len());
+                blocking.push(self.faults.len());
             }
             self.faults.push(Fault {
                 claims: alike,
@@ -85,7 +85,7 @@ impl<'a> Ledger<'a> {
 
     /// The fault of `node` that accounts for what was `seen` of it.
     fn reason_on(&self, node: NodeId, seen: Effect) -> Option<usize> {
-        let mut faults = self.cutting.get(&node)?.iter().copied();
+        let mut faults = self.blocking.get(&node)?.iter().copied();
         // A node goes on working when its agent ends, as long as the tables stay.
         let needs_no_agent =
             seen == Effect::PodsSilent && self.with_tables.binary_search(&node).is_ok();
@@ -95,8 +95,8 @@ impl<'a> Ledger<'a> {
         })
     }
 
-    /// A node that says it loses a peer by its own doing is believed, but for entries that are
-    /// missing: where most nodes lack the same one, or both ends do, it was never announced.
+    /// A node that blames itself for a lost peer is believed. Missing entries are the exception: if
+    /// most nodes lack the same one, or both ends lack each other's, the peer never announced it.
     fn add_local_losses(&mut self, claims: Vec<Claim<'a>>) {
         let lacking = || claims.iter().filter(|it| it.effect() == Effect::LacksEntry);
         let lackers = HashSet::<NodeId>::from_iter(lacking().map(|it| it.by));
@@ -133,30 +133,31 @@ impl<'a> Ledger<'a> {
                     self.faults.len() - 1
                 });
             self.faults[at].claims.push(claim);
-            self.towards.insert((claim.by, claim.about), at);
+            self.of_path.insert((claim.by, claim.about), at);
         }
     }
 
     fn explain_losses(&mut self) {
         let local_faults = HashMap::<NodeId, usize>::from_iter(
-            BTreeMap::from_iter(self.towards.iter().map(|((by, _), at)| (*at, *by)))
+            BTreeMap::from_iter(self.of_path.iter().map(|((by, _), at)| (*at, *by)))
                 .into_iter()
                 .map(|(at, by)| (by, at)),
         );
-        let complaining = HashSet::<NodeId>::from_iter(self.losses.iter().map(|it| it.by));
+        let reporting_losses = HashSet::<NodeId>::from_iter(self.losses.iter().map(|it| it.by));
         let mut losses = std::mem::take(&mut self.losses);
         losses.retain(|&claim| {
             let (seen, root) = (claim.effect(), |at: usize| self.faults[at].root);
             let from_the_other_end = || {
-                let at = self.towards.get(&(claim.about, claim.by)).copied();
+                let at = self.of_path.get(&(claim.about, claim.by)).copied();
                 at.filter(|at| root(*at).effect().explains(seen))
             };
-            // A node knows only of the peers whose packets it has seen.
+            // A node reports its own fault only for peers whose packets it has seen, so it may
+            // have lost this one for the same reason.
             let like_the_other_ends = || {
                 let at = *local_faults.get(&claim.about)?;
                 let fits =
                     root(at).effect().explains(seen) && claim.began_with(root(at).finding.since);
-                (fits && seen != Effect::HostSilent && !complaining.contains(&claim.about))
+                (fits && seen != Effect::HostSilent && !reporting_losses.contains(&claim.about))
                     .then_some(at)
             };
             let by_its_own_fault = || {
@@ -186,7 +187,7 @@ impl<'a> Ledger<'a> {
         };
         let mut inbound = grouped(self.losses.extract_if(.., fits), |it| it.about);
         let mut known_to = HashMap::<NodeId, Vec<usize>>::new();
-        for ((_, about), at) in &self.towards {
+        for ((_, about), at) in &self.of_path {
             known_to.entry(*about).or_default().push(*at);
         }
         let expected = Vec::from_iter(fleet.expected());
@@ -202,7 +203,7 @@ impl<'a> Ledger<'a> {
                 let knowing = known_to.get(&node).map_or(&[][..], |it| it);
                 let reason = |peer: NodeId| {
                     self.reason_on(peer, seen)
-                        .or(self.towards.get(&(peer, node)).copied())
+                        .or(self.of_path.get(&(peer, node)).copied())
                 };
                 let is_down = |peer: NodeId| seen == Effect::HostSilent && fleet[peer].is_down();
                 let mut peers = expected.iter().copied().filter(|peer| *peer != node);
@@ -238,14 +239,14 @@ impl<'a> Ledger<'a> {
         self.losses.extract_if(.., has_left).collect()
     }
 
-    /// The nodes that enough others have lost, and that do not say the same of those.
-    fn take_down(&self, losses: &mut Vec<Claim<'a>>) -> Vec<Fault<'a>> {
+    /// Takes out the nodes that are down: enough others have lost them, and they report no loss.
+    fn take_dead_nodes(&self, losses: &mut Vec<Claim<'a>>) -> Vec<Fault<'a>> {
         let fleet = self.fleet;
-        let complaining = HashSet::<NodeId>::from_iter(losses.iter().map(|it| it.by));
+        let reporting_losses = HashSet::<NodeId>::from_iter(losses.iter().map(|it| it.by));
         let by_node = grouped(std::mem::take(losses), |it| it.about);
         let running = by_node
             .iter()
-            .filter(|(node, _)| complaining.contains(node));
+            .filter(|(node, _)| reporting_losses.contains(node));
         let running =
             Vec::from_iter(running.map(|(node, claims)| (*node, claims[0].effect(), claims.len())));
         let enough = fleet.many().min(self.watchers);
@@ -255,9 +256,10 @@ impl<'a> Ledger<'a> {
             let (seen, accusers) = (claims[0].effect(), distinct(claims.iter().map(|it| it.by)));
             let is_quiet = match fleet[node].report() {
                 None => true,
-                Some(_) => seen == Effect::HostSilent && !complaining.contains(&node),
+                Some(_) => seen == Effect::HostSilent && !reporting_losses.contains(&node),
             };
-            // One that runs, is lost alike and still reaches it is on the same side of a split.
+            // If a running node is lost in the same way and still reaches this one, the two are on
+            // the same side of a split.
             let is_on_its_side = |&(other, effect, count): &(NodeId, Effect, usize)| {
                 effect == seen
                     && count * 2 >= claims.len()

@@ -6,9 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::Fleet;
 use super::digest::{Class, Finding};
-use super::effect::Effect;
 use super::member::NodeId;
-use crate::contract::report::{Check, Locus};
+use crate::contract::report::{Check, Effect, Locus};
 
 /// Nodes notice one fault within this time of each other.
 pub const AT_ONCE: SignedDuration = SignedDuration::from_secs(60);
@@ -23,7 +22,7 @@ pub struct Claim<'a> {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Shape {
-    /// The nodes know the cause themselves.
+    /// The nodes report the cause themselves.
     Own,
     /// Their peers have lost them, and they say nothing.
     Down,
@@ -31,7 +30,7 @@ pub enum Shape {
     CutOff,
     /// The sides, the largest last.
     Split(Vec<Vec<NodeId>>),
-    /// Ways between nodes, with no node in common.
+    /// Single paths are lost, with no node in common.
     Paths,
     /// Others know what is wrong with the nodes, as with an etcd member.
     Service,
@@ -39,11 +38,11 @@ pub enum Shape {
 
 pub struct Fault<'a> {
     pub shape: Shape,
-    /// Those at fault, in order.
+    /// The nodes at fault, sorted.
     pub nodes: Vec<NodeId>,
     /// The claim that names the root cause.
     pub root: Claim<'a>,
-    /// All that it accounts for, the root too.
+    /// Every claim that this fault explains, including the root.
     pub claims: Vec<Claim<'a>>,
 }
 
@@ -68,7 +67,7 @@ impl<'a> Claim<'a> {
         self.by != self.about
     }
 
-    /// A node that loses all of its peers alike has one finding, about its device.
+    /// Whether the node has lost all of its peers in one way. It then has one finding, about its device.
     pub fn loses_everyone(self) -> bool {
         let is_unexplained = match self.effect() {
             Effect::Unknown => self.class().locus == Locus::Path,
@@ -77,7 +76,7 @@ impl<'a> Claim<'a> {
         self.is_routing() && !self.names_a_peer() && is_unexplained
     }
 
-    /// Whether this finding of a node about itself can keep its peers from it.
+    /// Whether this finding of a node about itself can make the node unreachable.
     pub fn cuts_off(self) -> bool {
         match self.effect() {
             Effect::Unknown => self.is_routing() && self.class().has_failed,
@@ -101,7 +100,7 @@ impl<'a> Fault<'a> {
         }
     }
 
-    /// One whose root cause is the best that `claims` know. There must be some.
+    /// A fault whose root is the most informative of `claims`, which must not be empty.
     pub fn seen(shape: Shape, mut nodes: Vec<NodeId>, claims: Vec<Claim<'a>>) -> Self {
         nodes.sort_unstable();
         nodes.dedup();

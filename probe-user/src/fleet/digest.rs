@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::fmt::{self, Display};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -12,12 +13,11 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::effect::Effect;
 use crate::base::text::printable;
 use crate::contract::identity::Identity;
 use crate::contract::migration::report as migration;
 use crate::contract::report::lenient::{self, AnyReport, Name};
-use crate::contract::report::{Cause, Check, Detail, Doubt, Locus, SCHEMA, State, Subject};
+use crate::contract::report::{Cause, Check, Detail, Doubt, Effect, Locus, SCHEMA, State, Subject};
 
 const MAX_CHECKS: usize = 16;
 const MAX_FINDINGS: usize = 1000;
@@ -25,12 +25,14 @@ const TEXTS_PER_CAUSE: usize = 6;
 const MAX_TEXTS: usize = 64;
 const MAX_EVIDENCE: usize = 12;
 const MAX_LINE: usize = 1000;
+/// More than `printable` looks at for a line of `MAX_LINE` characters.
+const MAX_KEPT_BYTES: usize = 8200;
 pub(super) const MAX_NAME: usize = 253;
 
 /// What the user asked about.
 #[derive(Clone, Default)]
 pub struct Wanted {
-    /// All, if empty.
+    /// The checks to judge by. An empty list means all of them.
     pub checks: Vec<Check>,
     /// The name or address of a node whose whole report is to be kept.
     pub node: Option<String>,
@@ -57,14 +59,14 @@ pub(super) struct Finding {
     pub class: Arc<Class>,
     pub subject: Subject,
     pub since: Timestamp,
-    /// Only in a history.
+    /// When it closed. Only the findings of a history have this.
     pub closed: Option<Timestamp>,
-    /// The peer's packets still arrive, so those on the way to it are the lost ones.
+    /// Whether the peer's packets still arrive, so that only those sent to it are lost.
     pub is_one_way: bool,
     pub text: Option<Box<Text>>,
 }
 
-/// What a run of findings has in common.
+/// What a node's findings of one cause have in common. They share one copy.
 #[derive(Debug)]
 pub(super) struct Class {
     pub check: Name<Check>,
@@ -76,11 +78,16 @@ pub(super) struct Class {
 
 #[derive(Debug)]
 pub(super) struct Text {
-    pub summary: String,
-    pub evidence: Vec<String>,
-    pub next: String,
-    pub next_per_peer: Option<String>,
+    pub summary: Line,
+    pub evidence: Vec<Line>,
+    pub next: Line,
+    pub next_per_peer: Option<Line>,
 }
+
+/// A sentence as the report has it. Searching it for credentials is slow, and few sentences are
+/// shown, so it is made printable only when it is displayed.
+#[derive(Debug)]
+pub(super) struct Line(String);
 
 #[derive(Deserialize)]
 struct RawReport<'a> {
@@ -150,7 +157,9 @@ impl Digest {
         let checks = raw.checks.iter();
         let routing = raw.details.get(&Name::Known(Check::Routing));
         let mut digest = Self {
-            checks: checks.map(|(it, state)| (tidy(it), tidy(state))).collect(),
+            checks: checks
+                .map(|(it, state)| (printable_name(it), printable_name(state)))
+                .collect(),
             waiting_pods: raw.details.values().any(|it| it.waiting_pods.is_some()),
             peers: routing.and_then(|it| it.peers),
             has_omitted: !raw.omitted.is_empty(),
@@ -198,7 +207,7 @@ impl Digest {
         Ok(self)
     }
 
-    /// For a report that was made at `now`, by a node whose clock may be wrong.
+    /// Corrects the times of a report that was made at `now`, in case the node's clock is wrong.
     pub fn set_clock(&mut self, now: Timestamp) {
         let error = now.duration_since(std::mem::replace(&mut self.time, now));
         if error.abs() > SignedDuration::from_secs(10) {
@@ -258,13 +267,16 @@ impl Digest {
     }
 
     fn class_of(&self, raw: &RawFinding<'_>) -> Class {
-        let check = name(&raw.check);
+        let (check, cause) = (name(&raw.check), name::<Cause>(&raw.cause));
         Class {
             has_failed: self.checks.get(&check) == Some(&Name::Known(State::Failed)),
             check,
-            cause: name(&raw.cause),
             locus: name(&raw.locus),
-            effect: Effect::of(&raw.cause),
+            effect: match &cause {
+                Name::Known(cause) => cause.effect(),
+                Name::Other(_) => Effect::Unknown,
+            },
+            cause,
         }
     }
 }
@@ -291,23 +303,35 @@ fn name<T: for<'a> Deserialize<'a>>(text: &str) -> Name<T> {
     known.map_or_else(other, Name::Known)
 }
 
-fn tidy<T: Clone>(name: &Name<T>) -> Name<T> {
+fn printable_name<T: Clone>(name: &Name<T>) -> Name<T> {
     match name {
         Name::Other(text) => Name::Other(printable(text, 64)),
         known => known.clone(),
     }
 }
 
+impl Line {
+    fn new(mut text: String) -> Self {
+        text.truncate(text.floor_char_boundary(MAX_KEPT_BYTES));
+        text.shrink_to_fit();
+        Self(text)
+    }
+}
+
+impl Display for Line {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&printable(&self.0, MAX_LINE))
+    }
+}
+
 fn text_of(raw: &RawFinding<'_>) -> Result<Box<Text>> {
-    let line = |json: &RawValue| {
-        serde_json::from_str(json.get()).map(|text: String| printable(text, MAX_LINE))
-    };
+    let line = |json: &RawValue| serde_json::from_str(json.get()).map(Line::new);
     let evidence: Vec<&RawValue> = serde_json::from_str(raw.evidence.get())?;
     let evidence = evidence.into_iter().take(MAX_EVIDENCE).map(line);
     let next = line(raw.next)?;
     let next_per_peer = match raw.is_one_way {
         Some(_) => raw.next_per_peer.map(line).transpose()?,
-        None => migration::next_per_peer(&next),
+        None => migration::next_per_peer(&next.0).map(Line),
     };
     Ok(Box::new(Text {
         summary: line(raw.summary)?,

@@ -7,6 +7,7 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::{Digest, NodeObject, Wanted};
+use crate::contract::history::stored::Stored;
 
 /// Four times the nodes that Kubernetes supports.
 pub const MAX_NODES: usize = 20_000;
@@ -15,22 +16,23 @@ const MAX_DAMAGED_LINES: usize = 100;
 
 pub enum Document {
     Report(Digest),
-    /// It names no node, so the digest has none yet.
+    /// Only a history from `--state-dir` names its node. For any other, the digest's name is empty.
     History(Digest),
     /// The output of `kubectl get nodes --output json`.
     Nodes(Vec<NodeObject>),
 }
 
-/// Enough of an object to tell which it is.
+/// The fields that tell one kind of JSON object from another.
 #[derive(Deserialize)]
 struct Outline {
     kind: Option<String>,
     finding: Option<IgnoredAny>,
     incidents: Option<IgnoredAny>,
+    netvitals_history: Option<IgnoredAny>,
 }
 
-/// Reads JSON documents that follow each other, as a loop over the nodes writes them. Where a line
-/// is one document, a damaged one costs only itself.
+/// Reads JSON documents that follow each other, as a loop over the nodes writes them. If each line
+/// is one document, a damaged line does not keep the others from being read.
 pub fn parse(text: &str, wanted: &Wanted) -> Vec<Result<Document>> {
     if let Ok(report) = Digest::of_report(text, wanted) {
         return vec![Ok(Document::Report(report))];
@@ -90,14 +92,20 @@ fn documents(json: &str, wanted: &Wanted) -> Vec<Result<Document>> {
     }
     let is_episode = |json: &&RawValue| outline(json.get()).is_ok_and(|it| it.finding.is_some());
     if items.first().is_none_or(is_episode) {
-        let history = Digest::empty("", Timestamp::UNIX_EPOCH).with_history(json, wanted);
-        return vec![
-            history
-                .map(Document::History)
-                .context("it is a damaged history"),
-        ];
+        return vec![history(
+            Digest::empty("", Timestamp::UNIX_EPOCH),
+            json,
+            wanted,
+        )];
     }
     Vec::from_iter(items.iter().map(|item| document(item.get(), wanted)))
+}
+
+fn history(of_node: Digest, episodes: &str, wanted: &Wanted) -> Result<Document> {
+    let history = of_node.with_history(episodes, wanted);
+    Ok(Document::History(
+        history.context("it is a damaged history")?,
+    ))
 }
 
 fn outline(json: &str) -> Result<Outline> {
@@ -111,6 +119,11 @@ fn document(json: &str, wanted: &Wanted) -> Result<Document> {
         items: Vec<NodeObject>,
     }
     let outline = outline(json)?;
+    if outline.netvitals_history.is_some() {
+        let stored = Stored::parse(json)?;
+        let episodes = serde_json::to_string(&stored.episodes)?;
+        return history(Digest::empty(&stored.node, stored.saved), &episodes, wanted);
+    }
     ensure!(
         outline.incidents.is_none(),
         "it is the output of `fleet`, not a node's report"

@@ -1,14 +1,13 @@
-//! Finds the addresses of nodes whose reports hold none, as saved ones of earlier releases.
+//! Works out the addresses of nodes whose reports name none, such as recordings and those of `check`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::Fleet;
 use super::digest::Finding;
-use super::effect::Effect;
 use super::member::NodeId;
 use crate::base::text::plural;
-use crate::contract::report::{Check, Subject};
+use crate::contract::report::{Check, Effect, Subject};
 
 pub fn match_addresses(fleet: &mut Fleet) {
     let lacks_address =

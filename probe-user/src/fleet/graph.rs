@@ -1,12 +1,11 @@
-//! The shapes that lost paths make: a star around one node, sides that cannot cross, or neither.
+//! Finds the shape that lost paths make: a star around one node, a split into sides, or neither.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::claim::{Claim, Fault, Shape, distinct, grouped};
-use super::effect::Effect;
 use super::member::NodeId;
-use crate::contract::report::{Cause, Locus};
+use crate::contract::report::{Cause, Effect, Locus};
 
 /// Each round takes one fault out of each connected part.
 const ROUNDS: usize = 6;
@@ -53,8 +52,8 @@ fn began_at_once(claims: &[Claim<'_>]) -> bool {
         .all(|it| it.began_with(claims[0].finding.since))
 }
 
-/// The hub is at fault, unless its peers send to an old MAC of its own. It still reaches others,
-/// which have the new one, so that was published and these have missed it.
+/// The hub is at fault, unless these peers send to its old MAC. The hub still reaches other nodes, so
+/// it did publish its new MAC, and these peers have missed it.
 fn star(hub: NodeId, claims: Vec<Claim<'_>>) -> Fault<'_> {
     let is_stale = |it: &&Claim<'_>| it.by == hub && it.class().cause == Cause::VtepMacMismatch;
     let Some(&root) = claims.iter().find(is_stale) else {
@@ -145,7 +144,7 @@ impl Graph {
         (parts, part_of)
     }
 
-    /// Groups with no lost path inside. In breadth-first order, this finds two wherever two do.
+    /// Groups with no lost path inside. Breadth-first order finds two groups if two are enough.
     fn colours(&self, part: &[NodeId]) -> Option<Vec<Vec<NodeId>>> {
         let mut groups: Vec<BTreeSet<NodeId>> = Vec::new();
         for &node in part {
@@ -192,7 +191,7 @@ impl Graph {
         sides
     }
 
-    /// A node that is alone on its side, or else in a good share of the lost paths.
+    /// The center of a star: a node that is alone on its side, or is an end of many of the lost paths.
     fn hub(&self, part: &[NodeId], sides: &[Vec<NodeId>]) -> Option<NodeId> {
         let degree = |node: &NodeId| self.of(*node).len();
         if let [smallest, .., largest] = sides {

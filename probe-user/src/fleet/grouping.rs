@@ -1,20 +1,20 @@
-//! Joins faults that are one: what follows from another on the same node, and the same on many.
+//! Joins faults that are really one: a fault and its consequence on the same node, or the same fault
+//! on many nodes.
 
 use std::collections::HashMap;
 
 use super::claim::{AT_ONCE, Fault, Shape, grouped};
-use super::effect::Effect;
 use super::member::NodeId;
 use super::{Fleet, traits};
-use crate::contract::report::{Check, Subject};
+use crate::contract::report::{Check, Effect, Subject};
 
 /// Two nodes may have one fault by chance. This many do not.
 const CROWD: usize = 3;
 
 pub fn group<'a>(fleet: &Fleet, faults: Vec<Fault<'a>>) -> Vec<Fault<'a>> {
     let mut joined = Vec::new();
-    let (splits, others): (Vec<_>, Vec<_>) =
-        (without_sequels(faults).into_iter()).partition(|it| matches!(it.shape, Shape::Split(_)));
+    let (splits, others): (Vec<_>, Vec<_>) = (without_consequences(faults).into_iter())
+        .partition(|it| matches!(it.shape, Shape::Split(_)));
     for (_, mut alike) in grouped(others, likeness) {
         // Nodes die for many reasons, so only those that died together are joined.
         let is_event = alike[0].shape == Shape::Down;
@@ -55,6 +55,8 @@ fn likeness(fault: &Fault<'_>) -> impl Ord + use<> {
     (shape, class.check.clone(), class.cause.clone(), subject)
 }
 
+/// Three alike faults are one. Two stay apart unless more than chance links them, such as a
+/// shared peer, place or image.
 fn are_one(fleet: &Fleet, alike: &[Fault<'_>]) -> bool {
     let [first, second] = alike else {
         return alike.len() >= CROWD;
@@ -89,7 +91,7 @@ fn join(alike: Vec<Fault<'_>>) -> Option<Fault<'_>> {
     Some(all)
 }
 
-fn without_sequels(faults: Vec<Fault<'_>>) -> Vec<Fault<'_>> {
+fn without_consequences(faults: Vec<Fault<'_>>) -> Vec<Fault<'_>> {
     let mut on_node = HashMap::<NodeId, Vec<usize>>::new();
     for (at, fault) in faults.iter().enumerate() {
         for node in &fault.nodes {
@@ -99,7 +101,7 @@ fn without_sequels(faults: Vec<Fault<'_>>) -> Vec<Fault<'_>> {
     let onsets = Vec::from_iter(faults.iter().map(Fault::since));
     let mut faults = Vec::from_iter(faults.into_iter().map(Some));
     for at in 0..faults.len() {
-        let Some(sequel) = faults[at].as_ref().filter(|it| it.shape == Shape::Own) else {
+        let Some(consequence) = faults[at].as_ref().filter(|it| it.shape == Shape::Own) else {
             continue;
         };
         let leads_to_it = |other: &&usize| {
@@ -107,23 +109,26 @@ fn without_sequels(faults: Vec<Fault<'_>>) -> Vec<Fault<'_>> {
             **other != at
                 && faults[**other]
                     .as_ref()
-                    .is_some_and(|it| leads_to(it, sequel, came_first))
+                    .is_some_and(|it| leads_to(it, consequence, came_first))
         };
-        if let Some(&root) = on_node[&sequel.root.by].iter().find(leads_to_it)
-            && let Some(sequel) = faults[at].take()
+        if let Some(&root) = on_node[&consequence.root.by].iter().find(leads_to_it)
+            && let Some(consequence) = faults[at].take()
             && let Some(root) = &mut faults[root]
         {
-            root.absorb(sequel);
+            root.absorb(consequence);
         }
     }
     faults.into_iter().flatten().collect()
 }
 
-fn leads_to(fault: &Fault<'_>, sequel: &Fault<'_>, came_first: bool) -> bool {
+fn leads_to(fault: &Fault<'_>, consequence: &Fault<'_>, came_first: bool) -> bool {
     let (root, own) = (fault.root, || {
-        fault.claims.iter().filter(|it| it.by == sequel.root.by)
+        fault
+            .claims
+            .iter()
+            .filter(|it| it.by == consequence.root.by)
     });
-    match sequel.root.effect() {
+    match consequence.root.effect() {
         Effect::LacksEntry => root.effect() == Effect::NoAgent,
         Effect::PluginFails => {
             let is_split = matches!(fault.shape, Shape::Split(_));

@@ -1,4 +1,4 @@
-//! Who is in the fleet: reports, Nodes and silences, matched by name and address.
+//! The members of the fleet: reports, Nodes and silent daemons, matched by name and address.
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -9,15 +9,14 @@ use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
 
 use super::digest::{Finding, MAX_NAME};
-use super::effect::Effect;
 use super::traits::Tally;
 use super::{Digest, NodeObject, Skipped, elimination};
 use crate::base::net::is_routable;
 use crate::base::text::{printable, roughly};
 use crate::contract::report::lenient::Name;
-use crate::contract::report::{Check, State, Subject};
+use crate::contract::report::{Check, Effect, State, Subject};
 
-/// A saved report this much older than the others may tell of another time.
+/// A saved report that is this much older than the others does not prove health.
 const STALE_AFTER: SignedDuration = SignedDuration::from_mins(10);
 
 /// All that was read, in any order.
@@ -41,7 +40,7 @@ pub struct SilentNode {
 pub enum Silence {
     /// The host itself could not be reached.
     NoAnswer(String),
-    /// Anything else, which says nothing of the host.
+    /// The report is missing for another reason, and the host may be up.
     NoReport(String),
 }
 
@@ -68,7 +67,7 @@ pub struct Fleet {
     pub(super) time: Timestamp,
     pub(super) skipped: Vec<Skipped>,
     pub(super) notes: Vec<String>,
-    /// Of the traits of the expected nodes. Many incidents need it, and a healthy fleet none.
+    /// The counts of the expected nodes' traits. They are worked out when an incident first needs them.
     pub(super) tally: OnceCell<Tally>,
     knows_every_node: bool,
     by_name: HashMap<String, NodeId>,
@@ -134,7 +133,7 @@ impl Member {
         }
     }
 
-    /// Whether it would tell of a lost peer.
+    /// Whether this node would report a lost peer.
     pub fn watches_peers(&self) -> bool {
         let unknown = Name::Known(State::Unknown);
         (self.report()).is_some_and(|it| it.state(Check::Routing) != Some(&unknown))
@@ -151,7 +150,7 @@ impl Member {
 }
 
 impl Fleet {
-    /// `now` stands in for the time of the reports, if there is none.
+    /// `now` is the fleet's time if there is no report to take it from.
     pub fn new(gathered: Gathered, now: Timestamp) -> Self {
         let time = gathered.reports.iter().map(|it| it.time).max();
         let mut fleet = Self {
@@ -188,7 +187,7 @@ impl Fleet {
         self.ids().filter(|id| self[*id].is_expected())
     }
 
-    /// How many nodes would tell of a lost peer.
+    /// How many nodes would report a lost peer.
     pub(super) fn watchers(&self) -> usize {
         self.members.iter().filter(|it| it.watches_peers()).count()
     }
@@ -221,7 +220,7 @@ impl Fleet {
         }
     }
 
-    /// Whether an address that no member has can only be that of a node that has left.
+    /// Whether every node's addresses are known. An unknown address then belongs to a node that has left.
     pub(super) fn knows_every_address(&self) -> bool {
         let is_known = |it: &Member| match &it.presence {
             Presence::Reported(report) => !report.identity.addresses.is_empty(),
@@ -380,7 +379,7 @@ impl Fleet {
     }
 }
 
-/// Machines cloned from one image may all have one name.
+/// Whether two reports with one node name are from one host. Cloned machines may share a name.
 pub(super) fn is_same_host(newer: &Digest, older: &Digest) -> bool {
     match (&newer.identity.addresses[..], &older.identity.addresses[..]) {
         ([], []) => newer.time == older.time || !is_default_name(&newer.node),

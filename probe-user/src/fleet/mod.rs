@@ -1,14 +1,16 @@
-//! Puts the reports of many nodes together: one incident for each fault. Everything here is pure.
+//! Merges the reports of many nodes into one incident for each fault.
 //!
-//! Each report becomes a [`Digest`], and those a [`Fleet`] of members. A finding, with its subject
-//! resolved to a member, is a claim. `blame` sorts the claims into faults, and `wording` turns each
-//! into an [`Incident`].
+//! Each report is reduced to a [`Digest`], and the digests become the members of a [`Fleet`]. A
+//! claim is a finding whose subject has been matched to a member. `blame` sorts the claims into
+//! faults, and `wording` turns each fault into an [`Incident`].
+//!
+//! It does no I/O, and imports nothing from a check. It quotes a report's sentences, but decides only
+//! by its fields and by the table of causes.
 
 mod blame;
 mod claim;
 mod digest;
 mod document;
-mod effect;
 mod elimination;
 mod graph;
 mod grouping;

@@ -37,13 +37,13 @@ pub struct NodeObject {
     pub name: String,
     pub addresses: Vec<IpAddr>,
     pub is_ready: Option<bool>,
-    /// What Kubernetes holds against it, if that keeps pods away.
+    /// The Node condition that keeps pods away from it, if there is one.
     pub(super) trouble: Option<String>,
     /// Why netvitals cannot run there.
     pub not_covered: Option<StaticName>,
     pub(super) ranges: Vec<IpNet>,
     pub(super) created: Option<Timestamp>,
-    /// Its labels, and what it runs.
+    /// Its labels, and the versions of its software.
     pub(super) traits: Vec<(String, String)>,
 }
 

@@ -25,7 +25,7 @@ pub(super) const SCHEMA: u32 = 1;
 pub struct Overview {
     /// The version of this format. Fields are added without raising it.
     pub schema: u32,
-    /// That of the latest report.
+    /// The time of the latest report.
     #[schemars(with = "String")]
     pub time: Timestamp,
     /// The worst first.
@@ -50,13 +50,13 @@ pub struct Overview {
 pub struct Incident {
     #[schemars(with = "String")]
     pub check: Name<Check>,
-    /// The root cause, from the side that knows it.
+    /// The root cause, as named by the node that knows most about it.
     #[schemars(with = "String")]
     pub cause: Name<Cause>,
-    /// A history holds no states, so there it goes only by how many nodes saw the fault.
+    /// In a history, which holds no states, this depends only on how many nodes saw the fault.
     pub severity: Severity,
     pub kind: Kind,
-    /// Those at fault. Of a split, all but its largest side. An unknown host goes by its address.
+    /// The nodes at fault: in a split, all but its largest side. An unknown host is given by address.
     pub nodes: Vec<String>,
     /// Every node with a finding that this accounts for.
     pub seen_by: Vec<String>,
@@ -65,7 +65,7 @@ pub struct Incident {
     pub summary: String,
     /// What sets `nodes` apart from the others.
     pub shared: Vec<Trait>,
-    /// Of a split, the largest last.
+    /// The sides of a split, the largest last.
     pub sides: Vec<Side>,
     pub evidence: Vec<String>,
     pub next: String,
@@ -104,12 +104,12 @@ pub struct Side {
 /// Something that a group of nodes has in common.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Trait {
-    /// As `zone`, `subnet`, `pool` or `kernel`, or else a label.
+    /// Such as `zone`, `subnet`, `pool` or `kernel`, or else a label.
     pub name: String,
     pub value: String,
-    /// How many of the group have it.
+    /// How many nodes in the group have this value.
     pub nodes: usize,
-    /// How many outside it do.
+    /// How many nodes outside the group have this value.
     pub others: usize,
 }
 
@@ -120,7 +120,7 @@ pub struct NodeRow {
     pub standing: Standing,
     /// Why it has no report, or why its report proves nothing.
     pub reason: Option<String>,
-    /// Empty without a report.
+    /// The state of each check. It is empty if the node has no report.
     #[schemars(with = "BTreeMap<String, String>")]
     pub checks: BTreeMap<Name<Check>, Name<State>>,
 }
@@ -185,7 +185,7 @@ impl Overview {
 }
 
 impl Fleet {
-    /// Of the whole fleet, or of what concerns one `node`.
+    /// The overview of the whole fleet, or of what concerns one `node`.
     pub fn overview(&self, node: Option<&str>) -> Result<Overview> {
         let focus = node.map(|node| self.require(node)).transpose()?;
         let found = blame(self, self.claims());
@@ -253,7 +253,7 @@ impl Fleet {
         }
         let row = |id: NodeId| {
             let member = &self[id];
-            // An incident on the node tells more of it than its Node does.
+            // An incident on the node is more useful than its Node's condition.
             let trouble = (member.object.as_ref().and_then(|it| it.trouble.clone()))
                 .filter(|_| involved[id.index()] != Some(Standing::AtFault));
             let (standing, reason) = match &member.presence {
@@ -300,7 +300,7 @@ impl Fleet {
             by: self.names(&distinct(claims.iter().map(|it| it.by))),
             example: claims
                 .iter()
-                .find_map(|it| Some(it.finding.text.as_ref()?.summary.clone())),
+                .find_map(|it| Some(it.finding.text.as_ref()?.summary.to_string())),
         };
         grouped(claims, |it| &it.class().cause)
             .into_iter()

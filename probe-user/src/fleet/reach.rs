@@ -1,13 +1,13 @@
-//! Who reaches whom, as a table that stays small: nodes that fare alike share a row and a column.
+//! Who reaches whom, as a table that stays small: nodes with the same faults share a row and a column.
 
 use std::collections::BTreeSet;
 
 use super::claim::{Fault, Shape, grouped};
-use super::effect::{Effect, Loss};
 use super::graph::positions;
 use super::member::NodeId;
 use super::{Fleet, traits};
 use crate::base::text::{plural, some_of};
+use crate::contract::report::{Effect, Loss};
 
 /// Up to this many nodes have a row each.
 const SINGLE_ROWS: usize = 16;
@@ -18,7 +18,7 @@ const MAX_ZONES: usize = 8;
 #[derive(Debug, Default)]
 pub struct Reach {
     pub groups: Vec<Group>,
-    /// From each group to each.
+    /// One row for each group that sends, and one column for each group that receives.
     pub cells: Vec<Vec<Cell>>,
 }
 
@@ -26,9 +26,9 @@ pub struct Reach {
 pub struct Group {
     pub name: String,
     pub size: usize,
-    /// Some of its nodes.
+    /// The names of a few of the group's nodes.
     pub examples: String,
-    /// The first that holds them at fault, by position.
+    /// The index of the first incident in which these nodes are at fault.
     pub incident: Option<usize>,
 }
 
@@ -39,9 +39,9 @@ pub enum Cell {
     NoFinding,
     /// The row's nodes have no report or no verdict, or have not listed all that they lost.
     Unknown,
-    /// So many of the row's nodes lose some packets to a node of the column.
+    /// This many of the row's nodes lose some packets to a node of the column.
     Impaired(usize),
-    /// So many have lost one.
+    /// This many of the row's nodes cannot reach a node of the column.
     Lost(usize),
 }
 
@@ -125,7 +125,7 @@ pub fn of(fleet: &Fleet, faults: &[Fault<'_>]) -> Reach {
 
 fn cells(fleet: &Fleet, faults: &[Fault<'_>], groups: &[Vec<NodeId>]) -> Vec<Vec<Cell>> {
     let group_of = positions(fleet.members.len(), groups);
-    // For each node, the worst that it loses of each group.
+    // Each node's worst loss towards each group.
     let mut worst = vec![vec![None::<Loss>; groups.len()]; fleet.members.len()];
     for claim in faults
         .iter()

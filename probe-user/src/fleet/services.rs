@@ -6,19 +6,11 @@ use ipnet::IpNet;
 
 use super::Fleet;
 use super::claim::{Claim, Fault, Shape, distinct, grouped};
-use super::effect::Effect;
 use super::graph::positions;
 use super::member::NodeId;
-use crate::contract::report::{Cause, Check, Locus, Subject};
+use crate::contract::report::{Cause, Check, Effect, Locus, Subject};
 
-/// A firewall that drops tunnel packets need not drop etcd's. These spare no port.
-const STOP_ANY_PORT: [Cause; 4] = [
-    Cause::ConntrackFull,
-    Cause::NeighborTableFull,
-    Cause::LocalRuleMissing,
-    Cause::CidrOverlap,
-];
-
+/// Whether the claim is about something that several nodes share.
 pub fn is_about_one(claim: Claim<'_>) -> bool {
     match claim.is_routing() {
         true => range_of(claim).is_some() && claim.class().cause == Cause::SubnetConflict,
@@ -58,7 +50,7 @@ pub fn add<'a>(fleet: &Fleet, faults: &mut Vec<Fault<'a>>, mut claims: Vec<Claim
     }
 }
 
-/// Those that hold a contested range are at fault, and what others lose of them follows from it.
+/// The nodes that hold a contested range are at fault. It also explains why others cannot reach them.
 fn add_ranges<'a>(fleet: &Fleet, faults: &mut Vec<Fault<'a>>, claims: Vec<Claim<'a>>) {
     for (range, claims) in grouped(claims, |it| range_of(*it)) {
         let holders = fleet
@@ -87,9 +79,7 @@ fn add_endpoints<'a>(fleet: &Fleet, faults: &mut Vec<Fault<'a>>, mut claims: Vec
             .claims
             .iter()
             .any(|it| it.effect() == Effect::HostSilent)
-            || STOP_ANY_PORT
-                .iter()
-                .any(|it| fault.root.class().cause == *it);
+            || fault.root.effect() == Effect::StopsEveryPort;
         match &fault.shape {
             Shape::Split(sides) if stops_hosts => {
                 splits.push((at, positions(fleet.members.len(), sides)))

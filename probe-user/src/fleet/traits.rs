@@ -11,7 +11,7 @@ const MAX_VALUES: usize = 3;
 pub const ZONE: &str = "zone";
 const SUBNET: &str = "subnet";
 const POOL: &str = "pool";
-/// The most telling first. Other labels come after these.
+/// The traits that most often explain a fault come first. Other labels come after these.
 const ORDER: [&str; 11] = [
     ZONE,
     "region",
@@ -62,7 +62,7 @@ pub fn of(member: &Member) -> BTreeMap<&str, String> {
     traits
 }
 
-/// Whether two nodes that have a fault and this in common are unlikely to do so by chance.
+/// Whether two nodes with the same fault are unlikely to share this trait by chance.
 pub fn is_telling(shared: &Trait) -> bool {
     ORDER[..6].contains(&shared.name.as_str())
 }
@@ -89,7 +89,8 @@ fn tally(fleet: &Fleet, nodes: impl IntoIterator<Item = NodeId>) -> Tally {
     counts
 }
 
-/// What nine in ten of `nodes` have, and at most one in ten of `others`, or else of the rest.
+/// The traits that nine in ten of `nodes` have, and at most one in ten of `others`. Without `others`,
+/// the rest of the fleet is compared.
 pub fn setting_apart(fleet: &Fleet, nodes: &[NodeId], others: Option<&[NodeId]>) -> Vec<Trait> {
     let ours = tally(
         fleet,
@@ -119,7 +120,7 @@ pub fn setting_apart(fleet: &Fleet, nodes: &[NodeId], others: Option<&[NodeId]>)
     for (name, ours) in &ours {
         let all = &all[name];
         let outside = |value: &String| all[value] - ours[value];
-        // A node without a label lacks it, while one without a report may have any kernel.
+        // A missing label counts as a different value. A missing report leaves the kernel unknown.
         let known = match rank(name) < ORDER.len() && name != POOL {
             true => all.values().sum::<usize>() - ours.values().sum::<usize>(),
             false => labelled,
@@ -155,7 +156,7 @@ fn are_newest(fleet: &Fleet, nodes: &[NodeId], others: &[NodeId]) -> Option<Trai
     let created = |id: &NodeId| fleet[*id].object.as_ref()?.created;
     let first = nodes.iter().map(created).min()??;
     let latest_other = others.iter().filter_map(created).max()?;
-    // Nodes that were made together come in some order.
+    // Nodes that were created together still differ in age by a few minutes.
     (first.duration_since(latest_other).as_mins() >= 10).then(|| Trait {
         name: "created".into(),
         value: format!("since {}", first.strftime("%F %H:%M UTC")),

@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::claim::{Claim, Fault, Shape, distinct, grouped};
-use super::effect::{Effect, Loss};
 use super::member::{Member, NodeId, Presence};
 use super::{Fleet, Incident, Kind, Severity, Side, Silence, Trait, traits};
 use crate::base::text::{plural, shell_word, some_of};
-use crate::contract::report::Cause;
+use crate::contract::report::{Cause, Effect, Loss};
 
-/// What the API server says of a node today is no evidence about last night.
+/// Whether an incident is open or from a history. A Node's present state is no evidence for the latter.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tense {
     Present,
@@ -126,7 +125,7 @@ impl Context<'_> {
         some_of(nodes.iter().map(|it| self.name(*it)))
     }
 
-    /// Those at fault, by name or by number.
+    /// The nodes at fault, by name or as a count.
     fn culprits(&self) -> String {
         match (&self.fault.nodes[..], self.fleet.expected().count()) {
             ([one], _) => self.name(*one).into(),
@@ -205,7 +204,7 @@ impl Context<'_> {
         } = self.fault;
         let (who, lost) = (self.culprits(), self.lost());
         let own_words = || match &root.finding.text {
-            Some(text) => text.summary.clone(),
+            Some(text) => text.summary.to_string(),
             None => format!("{} ({})", root.class().cause, root.finding.subject),
         };
         let peers = || {
@@ -297,7 +296,7 @@ impl Context<'_> {
         ))
     }
 
-    /// Sides whose lists of lost peers are all filled by a third cannot be told apart.
+    /// A warning if the lists of lost peers were cut short, since a further split may then be hidden.
     fn hidden_sides(&self) -> Option<String> {
         let Shape::Split(sides) = &self.fault.shape else {
             return None;
@@ -313,7 +312,12 @@ impl Context<'_> {
             return Vec::new();
         };
         let mut lines = match shape {
-            Shape::Own | Shape::Service => text.evidence.iter().take(4).cloned().collect(),
+            Shape::Own | Shape::Service => text
+                .evidence
+                .iter()
+                .take(4)
+                .map(ToString::to_string)
+                .collect(),
             _ => vec![format!("{} says: {}", self.name(root.by), text.summary)],
         };
         let peer = &self.fleet[root.about];
@@ -347,7 +351,7 @@ impl Context<'_> {
         ))
     }
 
-    /// What else it accounts for, so that nobody goes after that.
+    /// The other causes that this fault explains, so that nobody investigates them separately.
     fn other_causes(&self) -> Vec<String> {
         let Fault { root, claims, .. } = self.fault;
         let others = claims
@@ -379,7 +383,7 @@ impl Context<'_> {
             Some(text) => (text.next_per_peer.as_ref())
                 .filter(|_| root.loses_everyone())
                 .unwrap_or(&text.next)
-                .clone(),
+                .to_string(),
             None => format!("netvitals fleet {}", shell_word(witness)),
         };
         let in_common = match shared.first() {

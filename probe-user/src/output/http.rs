@@ -28,8 +28,11 @@ use super::metrics;
 use crate::base::net::is_one_address;
 use crate::contract::identity::{Identity, ServedReport};
 use crate::engine::board::Board;
+use crate::sys::bpf;
 
 /// Past this, each new client evicts another, so that idle ones cannot keep a scrape out.
+/// The host with the most connections loses its oldest. The limit is lower if this would take more
+/// than an eighth of the process's descriptors.
 const MAX_CLIENTS: u64 = 128;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const CLIENT_LIFETIME: Duration = Duration::from_secs(30);
@@ -156,11 +159,16 @@ impl Server {
         }
     }
 
-    /// It is read off the metrics, so that `fleet` and the alert rules know a node alike.
+    /// The addresses come from the metrics, so that `fleet` and the alert rules know a node alike.
     fn identity(&self) -> Option<Identity> {
-        let mut identity = Identity::from_metrics(&metrics::render(&self.registry).ok()?);
-        identity.subnets = subnets_of(&identity.addresses);
-        Some(identity)
+        let addresses = metrics::node_addresses(&self.registry).ok()?;
+        let identity = Identity {
+            subnets: subnets_of(&addresses),
+            addresses,
+            kernel: bpf::release(),
+            version: env!("CARGO_PKG_VERSION").into(),
+        };
+        Some(identity.bounded())
     }
 }
 

@@ -1,4 +1,7 @@
-//! The ways out for a report: metrics, HTTP, text and Kubernetes.
+//! Presents reports and histories: as metrics, over HTTP, as text or HTML, in a file, and on the
+//! Kubernetes Node.
+//!
+//! It decides no verdict, and imports nothing from a check.
 
 pub mod fleet;
 #[cfg(target_os = "linux")]

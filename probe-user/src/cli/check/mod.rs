@@ -14,6 +14,7 @@ use super::flags::{DiagnosisFlags, positive_duration};
 use super::record::RecordFlag;
 use super::verdict::VerdictFlags;
 use super::{stderr, stdout};
+use crate::contract::report::Doubt;
 use crate::contract::report::lenient::{AnyDetail, AnyReport};
 use crate::engine::settings::Purpose;
 
@@ -88,7 +89,8 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
 /// A daemon that has just started may not have found yet what was broken before.
 fn with_start_as_suspicion(mut report: AnyReport) -> AnyReport {
     for (check, AnyDetail { known, .. }) in &mut report.details {
-        if known.is_starting && report.findings.iter().all(|it| it.check != *check) {
+        let is_starting = known.doubts().any(|it| it == Doubt::Starting);
+        if is_starting && report.findings.iter().all(|it| it.check != *check) {
             (known.suspicion).get_or_insert_with(|| "the daemon has just started".into());
         }
     }

@@ -14,7 +14,6 @@ use tokio::time::{Instant, timeout};
 use crate::base::text::{printable, roughly};
 use crate::cli::daemon_client::Daemon;
 use crate::cli::stderr::Progress;
-use crate::contract::identity::Identity;
 use crate::fleet::{Digest, Gathered, Silence, SilentNode, Skipped, Wanted};
 
 const TIME_PER_NODE: Duration = Duration::from_secs(10);
@@ -31,7 +30,7 @@ pub struct Limits {
 }
 
 pub struct Target<Way> {
-    /// The node's name, or else what the user called it.
+    /// The Node's name, or else the URL as the user gave it.
     pub name: String,
     /// Whether the name is the Node's, and so better than the report's.
     pub is_node_name: bool,
@@ -39,7 +38,7 @@ pub struct Target<Way> {
     pub way: Way,
 }
 
-/// A failure that is put down to the host, and not to its daemon or to the user's rights.
+/// Marks an error as the host's fault, rather than its daemon's or a lack of rights.
 #[derive(Debug)]
 pub struct HostUnreachable;
 
@@ -49,7 +48,7 @@ impl std::fmt::Display for HostUnreachable {
     }
 }
 
-/// With a scheme, or as an address or `host:port` where no file has that name.
+/// Whether `source` names a daemon: it looks like a URL, an address or `host:port`, and is no file.
 pub fn is_url(source: &str) -> bool {
     let has_port = source
         .rsplit_once(':')
@@ -128,7 +127,7 @@ pub async fn ask<Way>(
                 targets.len()
             )
         });
-        // The count is drawn again while the last few keep it waiting.
+        // Waking up regularly keeps the progress line shown while the last few nodes are slow.
         let Ok(answer) = timeout(Duration::from_millis(250), answers.next()).await else {
             continue;
         };
@@ -177,12 +176,6 @@ async fn read<Way>(
         digest.keep_whole(&report, wanted)?;
     }
     drop(report);
-    // Earlier releases tell their addresses only in their metrics. The report is of use without.
-    if digest.identity.version.is_empty()
-        && let Ok(page) = text("/metrics").await
-    {
-        digest.identity = Identity::from_metrics(&page);
-    }
     if question.is_about_the_past {
         let history = text("/history").await?;
         digest = digest

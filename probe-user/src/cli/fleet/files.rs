@@ -1,4 +1,4 @@
-//! Saved reports, histories, recordings and lists of Nodes.
+//! Reads saved reports, histories, recordings and lists of Nodes.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -10,18 +10,17 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::daemons::Question;
 use crate::base::text::printable;
 use crate::cli::saved::{self, Saved};
-use crate::contract::history::stored::Stored;
 use crate::engine::recording::{self, Gap, PartId, Replay};
 use crate::fleet::{self, Digest, Document, Gathered, MAX_NODES, Skipped};
 
 const MAX_THREADS: usize = 4;
-/// Of folders inside a folder. It also ends a loop of links.
+/// How deep folders may nest. This also ends a loop of symbolic links.
 const MAX_DEPTH: usize = 8;
 
 /// One document of a file.
 struct Found {
     document: Document,
-    /// If it is a recording, or a part of one.
+    /// Which part of which recording it is, if it is one.
     part: Option<PartId>,
     gaps: Vec<Gap>,
 }
@@ -92,7 +91,7 @@ fn list(source: &Path, depth: usize, files: &mut Vec<PathBuf>, left_out: &mut Ve
     }
 }
 
-/// Without the hidden files that desktops leave, and without sockets and pipes.
+/// A folder's entries, without hidden files, sockets and pipes.
 fn entries(folder: &Path, depth: usize, room: usize) -> Result<Vec<PathBuf>> {
     ensure!(depth < MAX_DEPTH, "it lies {MAX_DEPTH} folders deep");
     let mut entries = Vec::new();
@@ -116,28 +115,15 @@ fn documents(path: &Path, question: &Question) -> Result<Vec<Result<Found>>> {
         path.as_os_str() == "-" || path.try_exists()?,
         "there is no such file; write a daemon as http://HOST, and NODE before --from"
     );
-    let mut text = match saved::read(path)? {
+    let text = match saved::read(path)? {
         Saved::Text(text) => text,
         Saved::Recordings(bytes) => {
             let parts = recording::replay_each(&bytes, &crate::checks::recorded()).into_iter();
             return Ok(parts.map(|it| replayed(it?, question)).collect());
         }
     };
-    let stored = Stored::take_from(&mut text).into_iter();
-    let mut found = Vec::from_iter(stored.map(|it| restored(&it?, question)));
-    if found.is_empty() || !text.trim().is_empty() {
-        found.extend(fleet::parse(&text, &question.wanted));
-    }
+    let found = fleet::parse(&text, &question.wanted);
     Ok(found.into_iter().map(|it| it.map(Found::from)).collect())
-}
-
-fn restored(stored: &Stored, question: &Question) -> Result<Document> {
-    let episodes = serde_json::to_string(&stored.episodes)?;
-    let history =
-        Digest::empty(&stored.node, stored.saved).with_history(&episodes, &question.wanted);
-    history
-        .map(Document::History)
-        .context("it is a damaged history")
 }
 
 fn replayed(replay: Replay, question: &Question) -> Result<Found> {
@@ -166,7 +152,7 @@ fn replayed(replay: Replay, question: &Question) -> Result<Found> {
 
 fn add_gap(gap: &Gap, path: &Path, question: &Question, gathered: &mut Gathered) {
     match (gap, question.is_about_the_past) {
-        // Every history begins somewhere.
+        // Every history has a start, so a missing earlier part is only a note.
         (Gap::Earlier(_), true) => {
             (gathered.notes).push(printable(format!("{} {gap}", path.display()), 1000));
         }
@@ -174,7 +160,7 @@ fn add_gap(gap: &Gap, path: &Path, question: &Question, gathered: &mut Gathered)
             let source = format!("the rest of {}", path.display());
             (gathered.skipped).push(Skipped::new(&source, &anyhow!("it {gap}")));
         }
-        // The report has it as a doubt, unless a newer one replaces that.
+        // The digest already holds this gap as its doubt.
         (_, false) => {}
     }
 }

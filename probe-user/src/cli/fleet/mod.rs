@@ -1,4 +1,7 @@
 //! `netvitals fleet`: every node's report, merged into one incident for each fault.
+//!
+//! This folder gathers the reports, from files, daemons or the API server. It judges nothing: that is
+//! the job of `crate::fleet`.
 
 #[cfg_attr(not(feature = "kubernetes"), path = "no_cluster.rs")]
 mod cluster;

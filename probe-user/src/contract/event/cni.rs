@@ -148,10 +148,10 @@ pub enum SyscallName {
 }
 
 impl Exit {
-    pub const SUCCESS: Self = Self::Status(0);
+    pub(crate) const SUCCESS: Self = Self::Status(0);
 
     /// Decodes the status that `wait` gives.
-    pub fn from_wait_status(status: i32) -> Self {
+    pub(crate) fn from_wait_status(status: i32) -> Self {
         if libc::WIFSIGNALED(status) {
             Self::Signal(libc::WTERMSIG(status) as u8)
         } else {
@@ -159,7 +159,7 @@ impl Exit {
         }
     }
 
-    pub fn result(self) -> CniResult {
+    pub(crate) fn result(self) -> CniResult {
         match self {
             Self::SUCCESS => CniResult::Ok,
             Self::Status(_) => CniResult::Error,

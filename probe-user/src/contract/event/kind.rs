@@ -25,7 +25,7 @@ pub enum Kind {
 }
 
 impl What {
-    pub fn kind(&self) -> Kind {
+    pub(crate) fn kind(&self) -> Kind {
         match self {
             Self::Vxlan(_) => Kind::Vxlan,
             Self::Miss(_) => Kind::Miss,
@@ -36,7 +36,7 @@ impl What {
         }
     }
 
-    pub fn is_failure(&self) -> bool {
+    pub(crate) fn is_failure(&self) -> bool {
         match self {
             Self::Vxlan(_) => false,
             Self::Miss(_) | Self::Drop(_) => true,
@@ -49,7 +49,7 @@ impl What {
     }
 
     /// The IP addresses that the event mentions.
-    pub fn addresses(&self) -> [Option<IpAddr>; 3] {
+    pub(crate) fn addresses(&self) -> [Option<IpAddr>; 3] {
         match self {
             Self::Vxlan(traffic) => [traffic.peer, None, None],
             Self::Miss(miss) => [miss.peer, miss.address.parse().ok(), None],
@@ -60,7 +60,7 @@ impl What {
     }
 
     /// `namespace/name`.
-    pub fn pod(&self) -> Option<&str> {
+    pub(crate) fn pod(&self) -> Option<&str> {
         match self {
             Self::Cni(step) => step.pod.as_deref(),
             Self::Syscall(made) => made.pod.as_deref(),

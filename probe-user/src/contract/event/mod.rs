@@ -8,7 +8,7 @@ mod connect;
 mod kind;
 mod overlay;
 #[cfg(test)]
-pub mod samples;
+pub(crate) mod samples;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -41,7 +41,7 @@ pub enum What {
 
 impl What {
     /// The check that this event is evidence for.
-    pub fn check(&self) -> Check {
+    pub(crate) fn check(&self) -> Check {
         match self {
             Self::Vxlan(_) | Self::Miss(_) | Self::Drop(_) => Check::Routing,
             Self::Connect(_) => Check::Etcd,

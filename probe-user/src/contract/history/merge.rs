@@ -1,4 +1,4 @@
-//! Puts several accounts of one node's past together.
+//! Merges several histories of one node.
 
 use jiff::Timestamp;
 
@@ -13,8 +13,9 @@ pub(crate) trait Period {
     fn times(&mut self) -> (&mut Timestamp, &mut Option<Timestamp>);
 }
 
-/// Each history comes with the time up to which it tells. Findings of one name that overlap become
-/// one, and one that only an older history holds open ends with that history. The oldest is first.
+/// Each history comes with the time at which it was saved. Overlapping findings with the same cause
+/// and subject become one. A finding that is open only in an older history ends when that history
+/// was saved. The result has the oldest finding first.
 pub(crate) fn merge<T: Period>(mut histories: Vec<(Timestamp, Vec<T>)>) -> Vec<T> {
     if histories.len() == 1 {
         return histories.remove(0).1;
@@ -58,11 +59,14 @@ impl Period for Episode {
 
 impl Period for AnyEpisode {
     fn name(&self) -> (String, String) {
-        (self.finding.cause.to_string(), self.finding.subject.clone())
+        (
+            self.known.finding.cause.to_string(),
+            self.known.finding.subject.clone(),
+        )
     }
 
     fn times(&mut self) -> (&mut Timestamp, &mut Option<Timestamp>) {
-        (&mut self.finding.since, &mut self.closed)
+        (&mut self.known.finding.since, &mut self.known.closed)
     }
 }
 

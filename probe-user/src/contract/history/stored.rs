@@ -37,7 +37,7 @@ pub(crate) fn places_aside(folder: &Path) -> impl Iterator<Item = PathBuf> + use
 }
 
 impl Stored {
-    pub fn new(node: &str, saved: Timestamp, episodes: Vec<Box<RawValue>>) -> Self {
+    pub(crate) fn new(node: &str, saved: Timestamp, episodes: Vec<Box<RawValue>>) -> Self {
         Self {
             netvitals_history: FORMAT,
             node: node.into(),
@@ -46,7 +46,7 @@ impl Stored {
         }
     }
 
-    pub fn parse(json: &str) -> Result<Self> {
+    pub(crate) fn parse(json: &str) -> Result<Self> {
         let version: Version = serde_json::from_str(json).context("it is damaged")?;
         let format = version.netvitals_history;
         ensure!(
@@ -56,25 +56,8 @@ impl Stored {
         serde_json::from_str(json).context("it is damaged")
     }
 
-    /// Takes the stored histories out of JSON documents that follow each other. The rest keeps its
-    /// line numbers.
-    pub fn take_from(text: &mut String) -> Vec<Result<Self>> {
-        if !text.contains("\"netvitals_history\"") {
-            return Vec::new();
-        }
-        let (mut found, mut rest, mut end) = (Vec::new(), String::new(), 0);
-        let mut documents = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
-        while let Some(Ok(json)) = documents.next() {
-            let read = &text[end..documents.byte_offset()];
-            end = documents.byte_offset();
-            if json.get().starts_with('{') && serde_json::from_str::<Version>(json.get()).is_ok() {
-                found.push(Self::parse(json.get()));
-                rest.extend(read.matches('\n'));
-            } else {
-                rest.push_str(read);
-            }
-        }
-        *text = rest + &text[end..];
-        found
+    /// Whether a JSON document is a stored history, of any format.
+    pub(crate) fn is_one(json: &str) -> bool {
+        json.starts_with('{') && serde_json::from_str::<Version>(json).is_ok()
     }
 }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
-use super::Check;
+use super::{Check, Effect};
 
 const RUNBOOK: &str = include_str!("../../../runbook.md");
 
@@ -83,10 +83,12 @@ pub enum Cause {
 }
 
 impl Cause {
-    /// The table of causes: the check of each, its precedence there, and what it explains.
-    fn row(self) -> (Check, u16, &'static [Self]) {
+    /// The table of causes: the check of each, its precedence there, the causes that it explains on
+    /// the same node, and its effect on other nodes.
+    fn row(self) -> (Check, u16, &'static [Self], Effect) {
         use Cause::*;
         use Check::{Etcd, Routing, Setup};
+        use Effect::*;
         const NOTHING: &[Cause] = &[];
         // Not `PeerUnreachable`: a host that does not answer directly has a fault of its own.
         const SILENT_TUNNEL: &[Cause] =
@@ -123,76 +125,80 @@ impl Cause {
             CniFailing,
         ];
         match self {
-            DeviceMissing => (Routing, 10, NOTHING),
-            DeviceDown => (Routing, 20, NOTHING),
-            LocalRuleMissing => (Routing, 30, NO_HOST_ADDRESS),
-            ForwardingDisabled => (Routing, 40, NOTHING),
-            NeighborTableFull => (Routing, 50, FULL_TABLE),
-            ConntrackFull => (Routing, 60, FULL_TABLE),
-            LocalFirewall => (Routing, 70, SILENT_TUNNEL),
-            VtepMacMismatch => (Routing, 80, SILENT_TUNNEL),
-            ForwardDropped => (Routing, 90, NOTHING),
-            VtepAddressWrong => (Routing, 100, NOTHING),
-            CidrOverlap => (Routing, 110, NOTHING),
-            SubnetConflict => (Routing, 120, NOTHING),
-            RpFilter => (Routing, 130, NOTHING),
-            RouteMissing => (Routing, 140, NOTHING),
-            RouteDiverted => (Routing, 150, NOTHING),
-            NeighborMissing => (Routing, 160, NOTHING),
-            FdbMissing => (Routing, 170, NOTHING),
-            VniMismatch => (Routing, 180, SILENT_TUNNEL),
-            PeerPortClosed => (Routing, 190, NOTHING),
-            ChecksumErrors => (Routing, 200, NOTHING),
-            PeerUnreachable => (Routing, 210, NOTHING),
-            TunnelBlocked => (Routing, 220, NOTHING),
-            PodTrafficBlocked => (Routing, 225, NOTHING),
-            TunnelTcpBlocked => (Routing, 230, NOTHING),
-            MtuBlackhole => (Routing, 240, NOTHING),
-            PacketLoss => (Routing, 250, NOTHING),
-            PodRangeMismatch => (Routing, 260, NOTHING),
-            PodLinkBroken => (Routing, 270, NOTHING),
-            MasqueradeMissing => (Routing, 280, NOTHING),
-            BridgeNetfilterOff => (Routing, 290, NOTHING),
-            PodPacketsDropped => (Routing, 300, NOTHING),
+            DeviceMissing => (Routing, 10, NOTHING, LacksEntry),
+            DeviceDown => (Routing, 20, NOTHING, StopsPods),
+            LocalRuleMissing => (Routing, 30, NO_HOST_ADDRESS, StopsEveryPort),
+            ForwardingDisabled => (Routing, 40, NOTHING, StopsPods),
+            NeighborTableFull => (Routing, 50, FULL_TABLE, StopsEveryPort),
+            ConntrackFull => (Routing, 60, FULL_TABLE, StopsEveryPort),
+            LocalFirewall => (Routing, 70, SILENT_TUNNEL, StopsHost),
+            VtepMacMismatch => (Routing, 80, SILENT_TUNNEL, StopsPods),
+            ForwardDropped => (Routing, 90, NOTHING, StopsPods),
+            VtepAddressWrong => (Routing, 100, NOTHING, StopsPods),
+            CidrOverlap => (Routing, 110, NOTHING, StopsEveryPort),
+            SubnetConflict => (Routing, 120, NOTHING, StopsPods),
+            RpFilter => (Routing, 130, NOTHING, StopsHost),
+            RouteMissing => (Routing, 140, NOTHING, LacksEntry),
+            RouteDiverted => (Routing, 150, NOTHING, StopsHost),
+            NeighborMissing => (Routing, 160, NOTHING, LacksEntry),
+            FdbMissing => (Routing, 170, NOTHING, LacksEntry),
+            VniMismatch => (Routing, 180, SILENT_TUNNEL, PodsRefused),
+            PeerPortClosed => (Routing, 190, NOTHING, PodsRefused),
+            ChecksumErrors => (Routing, 200, NOTHING, PodsRefused),
+            PeerUnreachable => (Routing, 210, NOTHING, HostSilent),
+            TunnelBlocked => (Routing, 220, NOTHING, PodsSilent),
+            PodTrafficBlocked => (Routing, 225, NOTHING, PodsSilent),
+            TunnelTcpBlocked => (Routing, 230, NOTHING, PodsSilent),
+            MtuBlackhole => (Routing, 240, NOTHING, LargePacketsLost),
+            PacketLoss => (Routing, 250, NOTHING, SomePacketsLost),
+            PodRangeMismatch => (Routing, 260, NOTHING, Contained),
+            PodLinkBroken => (Routing, 270, NOTHING, Contained),
+            MasqueradeMissing => (Routing, 280, NOTHING, Contained),
+            BridgeNetfilterOff => (Routing, 290, NOTHING, Contained),
+            PodPacketsDropped => (Routing, 300, NOTHING, StopsPods),
 
-            RuntimeDown => (Setup, 10, NO_POD_STARTS),
-            SubnetFileMissing => (Setup, 20, NO_POD_STARTS),
-            CniConfigMissing => (Setup, 30, NO_POD_STARTS),
-            CniWrongNetwork => (Setup, 35, NO_POD_STARTS),
-            CniBinaryMissing => (Setup, 40, NO_POD_STARTS),
-            NetworkNotReady => (Setup, 50, NO_POD_STARTS),
-            IpamExhausted => (Setup, 60, NO_POD_STARTS),
-            CniStalled => (Setup, 70, NOTHING),
-            CniFailing => (Setup, 80, NOTHING),
+            RuntimeDown => (Setup, 10, NO_POD_STARTS, NoAgent),
+            SubnetFileMissing => (Setup, 20, NO_POD_STARTS, NoAgent),
+            CniConfigMissing => (Setup, 30, NO_POD_STARTS, NoAgent),
+            CniWrongNetwork => (Setup, 35, NO_POD_STARTS, Unknown),
+            CniBinaryMissing => (Setup, 40, NO_POD_STARTS, Unknown),
+            NetworkNotReady => (Setup, 50, NO_POD_STARTS, NoAgent),
+            IpamExhausted => (Setup, 60, NO_POD_STARTS, Unknown),
+            CniStalled => (Setup, 70, NOTHING, PluginFails),
+            CniFailing => (Setup, 80, NOTHING, PluginFails),
 
-            EtcdNotStarted => (Etcd, 10, &[EtcdRefused]),
-            EtcdCertificateExpired => (Etcd, 13, &[EtcdClosing]),
-            EtcdNoQuorum => (Etcd, 16, NOTHING),
-            EtcdUnroutable => (Etcd, 20, NOTHING),
-            EtcdRefused => (Etcd, 30, NOTHING),
-            EtcdTimeout => (Etcd, 40, NOTHING),
-            EtcdConnectionStalled => (Etcd, 50, NOTHING),
-            EtcdNotAnswering => (Etcd, 55, NOTHING),
-            EtcdClosing => (Etcd, 60, NOTHING),
+            EtcdNotStarted => (Etcd, 10, &[EtcdRefused], Unknown),
+            EtcdCertificateExpired => (Etcd, 13, &[EtcdClosing], Unknown),
+            EtcdNoQuorum => (Etcd, 16, NOTHING, Unknown),
+            EtcdUnroutable => (Etcd, 20, NOTHING, Unknown),
+            EtcdRefused => (Etcd, 30, NOTHING, Unknown),
+            EtcdTimeout => (Etcd, 40, NOTHING, Unknown),
+            EtcdConnectionStalled => (Etcd, 50, NOTHING, Unknown),
+            EtcdNotAnswering => (Etcd, 55, NOTHING, Unknown),
+            EtcdClosing => (Etcd, 60, NOTHING, Unknown),
         }
     }
 
-    pub fn check(self) -> Check {
+    pub(crate) fn check(self) -> Check {
         self.row().0
     }
 
-    /// Of several causes that fit one subject, the one with the lowest is reported.
+    /// Of several causes that fit one subject, the one with the lowest number is reported.
     pub(crate) fn precedence(self) -> u16 {
         self.row().1
     }
 
-    /// Whether `other` is only a symptom of this, where this concerns the whole node.
+    /// Whether `other` is only a symptom when this cause affects the whole node.
     pub(crate) fn explains(self, other: Self) -> bool {
         self.row().2.contains(&other)
     }
 
+    pub(crate) fn effect(self) -> Effect {
+        self.row().3
+    }
+
     /// The Markdown under this cause's heading in docs/runbook.md.
-    pub fn runbook(self) -> &'static str {
+    pub(crate) fn runbook(self) -> &'static str {
         let entry = RUNBOOK
             .split_once(&format!("\n### {self}\n"))
             .map_or("", |(_, rest)| rest);
@@ -220,6 +226,14 @@ mod tests {
                 cause.row().2.iter().all(|it| it.check() == cause.check()),
                 "{cause}"
             );
+        }
+    }
+
+    #[test]
+    fn every_routing_cause_has_an_effect() {
+        for cause in Cause::VARIANTS {
+            let is_known = cause.effect() != Effect::Unknown;
+            assert!(is_known || cause.check() != Check::Routing, "{cause}");
         }
     }
 

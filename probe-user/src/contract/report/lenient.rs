@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 
 use super::{Cause, Check, Detail, Facts, Finding, Locus, Report, State};
 use crate::base::text::printable;
+use crate::contract::history::Episode;
 use crate::contract::migration;
 
 const MAX_TEXT: usize = 4000;
@@ -18,16 +19,16 @@ const MAX_TEXT: usize = 4000;
 /// A name that this version may not know.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(untagged)]
-pub enum Name<T> {
+pub(crate) enum Name<T> {
     Known(T),
     Other(String),
 }
 
 /// The fields that this version does not know.
-pub type OtherFields = Map<String, Value>;
+pub(crate) type OtherFields = Map<String, Value>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct AnyReport {
+pub(crate) struct AnyReport {
     pub schema: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<u32>,
@@ -42,7 +43,7 @@ pub struct AnyReport {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct AnyDetail {
+pub(crate) struct AnyDetail {
     #[serde(flatten)]
     pub known: Detail,
     #[serde(flatten)]
@@ -50,7 +51,7 @@ pub struct AnyDetail {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct AnyFinding {
+pub(crate) struct AnyFinding {
     pub check: Name<Check>,
     pub cause: Name<Cause>,
     pub subject: String,
@@ -66,16 +67,9 @@ pub struct AnyFinding {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct AnyEpisode {
-    pub finding: AnyFinding,
-    pub closed: Option<Timestamp>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub key: Option<String>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_interrupted: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub before_restart: Option<AnyFinding>,
-    pub events: Vec<Value>,
+pub(crate) struct AnyEpisode {
+    #[serde(flatten)]
+    pub known: Episode<AnyFinding, Value>,
     #[serde(flatten)]
     pub other: OtherFields,
 }
@@ -96,12 +90,12 @@ impl<T: Display> Display for Name<T> {
 }
 
 impl AnyReport {
-    pub fn state(&self, check: Check) -> Name<State> {
+    pub(crate) fn state(&self, check: Check) -> Name<State> {
         let state = self.checks.get(&Name::Known(check)).cloned();
         state.unwrap_or(Name::Known(State::Unknown))
     }
 
-    pub fn detail(&self, check: &Name<Check>) -> &Detail {
+    pub(crate) fn detail(&self, check: &Name<Check>) -> &Detail {
         static NONE: Detail = Detail {
             summary: String::new(),
             seen_working: false,
@@ -116,12 +110,12 @@ impl AnyReport {
         self.details.get(check).map_or(&NONE, |it| &it.known)
     }
 
-    pub fn findings_of(&self, check: &Name<Check>) -> impl Iterator<Item = &AnyFinding> {
+    pub(crate) fn findings_of(&self, check: &Name<Check>) -> impl Iterator<Item = &AnyFinding> {
         self.findings.iter().filter(move |it| it.check == *check)
     }
 
     /// Leaves out the findings that are not `wanted`, and the counts of those omitted with them.
-    pub fn retain_findings(&mut self, wanted: impl Fn(&Name<Check>) -> bool) {
+    pub(crate) fn retain_findings(&mut self, wanted: impl Fn(&Name<Check>) -> bool) {
         self.findings.retain(|finding| wanted(&finding.check));
         let is_listed = |cause: &Name<Cause>| self.findings.iter().any(|it| it.cause == *cause);
         self.omitted.retain(|cause, _| is_listed(cause));
@@ -175,7 +169,7 @@ impl From<&Finding> for AnyFinding {
 
 /// Reads a report, an episode or a list of episodes that any release may have written. All of its
 /// text is made printable, because it goes to a terminal.
-pub fn from_untrusted<T: DeserializeOwned>(mut value: Value) -> serde_json::Result<T> {
+pub(crate) fn from_untrusted<T: DeserializeOwned>(mut value: Value) -> serde_json::Result<T> {
     migration::report::upgrade(&mut value);
     serde_json::from_value(made_printable(value))
 }

@@ -1,4 +1,4 @@
-//! Puts what a short watch saw together with what the node's daemon knows.
+//! Merges the report of a short `check` with that of the node's daemon.
 
 use std::net::SocketAddr;
 
@@ -8,7 +8,7 @@ use super::lenient::{self, AnyReport, Name};
 use super::{Cause, Check, State};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct DaemonReport {
+pub(crate) struct DaemonReport {
     pub address: SocketAddr,
     /// Whether its hold is short enough for it to show a new fault before the watch ends.
     pub is_prompt: bool,
@@ -16,7 +16,7 @@ pub struct DaemonReport {
     pub report: AnyReport,
 }
 
-/// How much a report has to tell of one check, the least first.
+/// How much a report knows about one check, the least first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Knowledge {
     CannotSee,
@@ -29,7 +29,7 @@ enum Knowledge {
 }
 
 impl DaemonReport {
-    pub fn can_see(&self, check: Check) -> bool {
+    pub(crate) fn can_see(&self, check: Check) -> bool {
         can_see(&self.report, &Name::Known(check))
     }
 }
@@ -40,7 +40,7 @@ fn untrusted<'de, D: Deserializer<'de>>(from: D) -> Result<AnyReport, D::Error> 
 
 /// Takes each check from the daemon where that knows more. It has watched for longer, but its
 /// longer hold may not have let a new fault through yet.
-pub fn merge(own: &mut AnyReport, daemon: &DaemonReport) {
+pub(crate) fn merge(own: &mut AnyReport, daemon: &DaemonReport) {
     let theirs = &daemon.report;
     for (check, state) in &theirs.checks {
         let knows_more = match (knowledge(theirs, check), knowledge(own, check)) {
@@ -67,7 +67,8 @@ pub fn merge(own: &mut AnyReport, daemon: &DaemonReport) {
     own.findings.sort_by(|a, b| a.check.cmp(&b.check));
 }
 
-/// A short watch sees a pod fail, and none start. The daemon has seen others start.
+/// Whether the fault is one pod's own: `check` saw it fail and none start, but the daemon has seen
+/// other pods start.
 fn is_bad_pod(own: &AnyReport, daemon: &AnyReport) -> bool {
     let setup = Name::Known(Check::Setup);
     own.state(Check::Setup) == State::Degraded

@@ -1,11 +1,15 @@
-//! The report: what `/findings` and `check --output json` print. Its fields are a contract.
+//! The report, which `/findings` and `check --output json` print, and the table of causes.
+//!
+//! Users rely on its fields: add, and never rename. No code may search its sentences.
 
 mod cause;
+mod effect;
 mod facts;
 pub(crate) mod lenient;
 pub(crate) mod merge;
 
 use std::collections::BTreeMap;
+use std::mem::discriminant;
 use std::ops::{Index, IndexMut};
 
 use jiff::Timestamp;
@@ -14,10 +18,11 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 pub use self::cause::Cause;
+pub(crate) use self::effect::{Effect, Loss};
 pub(crate) use self::facts::Subject;
 pub use self::facts::{Facts, WaitingPods};
 
-pub const SCHEMA: u32 = 1;
+pub(crate) const SCHEMA: u32 = 1;
 /// Raise it when a reader must be able to tell that a report predates a new field.
 pub(crate) const REVISION: u32 = 1;
 
@@ -134,11 +139,11 @@ pub struct Finding {
     pub facts: Facts,
 }
 
-/// What stands behind a check's state.
+/// The reasons for a check's state.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Detail {
     pub summary: String,
-    /// Whether something is seen to work, whatever else does not.
+    /// Whether anything is seen to work, even if other things fail.
     pub seen_working: bool,
     /// What this check does not cover on this node.
     pub notes: Vec<String>,
@@ -149,7 +154,7 @@ pub struct Detail {
     /// Whether the check has not yet had time to find a fault that began before it did.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_starting: bool,
-    /// A fault that may be there, and is no finding yet. With one, `check` does not exit 0.
+    /// A suspected fault that is not a finding yet. If there is one, `check` does not exit 0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suspicion: Option<String>,
     /// For `routing`: how many peers it judges, or else how many are routed around the tunnel.
@@ -180,6 +185,23 @@ impl Detail {
         ];
         doubts.into_iter().flatten()
     }
+
+    /// Whether both have the same kinds of doubt, and agree on whether pods wait.
+    pub(crate) fn has_same_doubts<'a>(&'a self, other: &'a Self) -> bool {
+        let kinds = |detail: &'a Self| detail.doubts().map(|it| discriminant(&it));
+        kinds(self).eq(kinds(other)) && self.waiting_pods.is_some() == other.waiting_pods.is_some()
+    }
+}
+
+impl Check {
+    /// How the names of this check's Node condition and Kubernetes Events begin.
+    pub(crate) fn topic(self) -> &'static str {
+        match self {
+            Self::Routing => "OverlayRouting",
+            Self::Setup => "PodNetworkSetup",
+            Self::Etcd => "Etcd",
+        }
+    }
 }
 
 impl Finding {
@@ -200,7 +222,7 @@ pub struct PerCheck<T> {
 }
 
 impl<T> PerCheck<T> {
-    pub fn from_fn(mut value: impl FnMut(Check) -> T) -> Self {
+    pub(crate) fn from_fn(mut value: impl FnMut(Check) -> T) -> Self {
         Self {
             routing: value(Check::Routing),
             setup: value(Check::Setup),
@@ -208,7 +230,7 @@ impl<T> PerCheck<T> {
         }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Check, &T)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Check, &T)> {
         Check::VARIANTS.iter().map(|&check| (check, &self[check]))
     }
 }
@@ -236,4 +258,4 @@ impl<T> IndexMut<Check> for PerCheck<T> {
 }
 
 #[cfg(test)]
-pub mod samples;
+pub(crate) mod samples;

@@ -1,4 +1,6 @@
 //! Where the watches post their verdicts, and every output reads them.
+//!
+//! It makes their text printable and keeps the history. It judges nothing, and knows no check's rules.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -40,7 +42,7 @@ pub struct RunningCall {
     pub command: Verb,
     /// The programs from the plugin down to the one that the others wait for.
     pub chain: Vec<String>,
-    /// That of the last program in `chain`.
+    /// The pid of the last program in `chain`.
     pub pid: u32,
     pub age: Duration,
     /// What that program does, as `waits for the lock …`. Known for the oldest calls only.
@@ -67,7 +69,8 @@ struct Posted {
     key: Key,
     since: Moment,
     subject: String,
-    /// Whether `finding` has an earlier daemon's start, and perhaps its subject, in place of those.
+    /// Whether `finding` continues one of an earlier daemon. It then has that one's `since`, and
+    /// perhaps its subject.
     is_resumed: bool,
     finding: Finding,
 }
@@ -174,7 +177,7 @@ impl Board {
         *self.calls.lock() = calls;
     }
 
-    /// The oldest of the CNI calls that ran a second ago, the oldest first.
+    /// The longest-running CNI calls as of the last post, the oldest first.
     pub fn running_calls(&self) -> Vec<RunningCall> {
         self.calls.lock().clone()
     }
@@ -316,6 +319,7 @@ impl Posted {
     }
 }
 
+/// A key as the stored history holds it.
 fn stored(key: &Key) -> String {
     match key {
         Key::Host(address) => address.to_string(),

@@ -26,18 +26,18 @@ impl History {
             return false;
         };
         finding.since = earlier.finding.since;
-        // The entry that was lost is what told a peer's host address.
+        // Without the lost entry, the new daemon cannot know the peer's host address.
         if matches!(finding.cause, Cause::FdbMissing | Cause::NeighborMissing)
             && earlier.finding.cause == finding.cause
         {
             finding.take_subject_of(&earlier.finding);
         }
-        // One of another cause stays, closed, as when a better cause replaces it.
+        // An earlier episode with another cause stays closed, as when a better cause replaces one.
         earlier.is_interrupted = is_same_finding(&earlier.finding, finding);
         true
     }
 
-    /// Takes out the episode that a resumed finding goes on with.
+    /// Takes out the episode that a resumed finding continues.
     pub(super) fn take_earlier_part(&mut self, finding: &Finding) -> Option<Episode> {
         let is_it = |it: &Episode| it.is_interrupted && is_same_finding(&it.finding, finding);
         self.episodes.remove(self.episodes.iter().rposition(is_it)?)

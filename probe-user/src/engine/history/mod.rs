@@ -1,4 +1,6 @@
 //! Keeps recent findings with the events around them, for people who arrive after the fault has gone.
+//!
+//! It holds them in memory only. `output::history_file` writes them to disk.
 
 mod interrupted;
 
@@ -10,7 +12,7 @@ use crate::contract::event::Event;
 use crate::contract::history::Episode;
 use crate::contract::report::{Finding, PerCheck};
 
-/// Open findings come on top. The board bounds those.
+/// How many closed episodes are kept. Open ones do not count, since the board limits them.
 pub const CLOSED_EPISODES: usize = 64;
 
 /// An outage may open thousands of findings. Those past this many get no events.
@@ -18,7 +20,7 @@ const EPISODES_WITH_EVENTS: usize = 2 * CLOSED_EPISODES;
 
 const RECENT_EVENTS: usize = 128;
 
-/// Kept from before a finding opens, and again from before it closes.
+/// How many failure events are kept from before a finding opens, and again from before it closes.
 const FAILURES_AT_EACH_END: usize = 6;
 
 const OTHERS_AT_EACH_END: usize = 3;
@@ -127,7 +129,8 @@ impl History {
         (self.changes, has_open)
     }
 
-    /// Interrupted episodes come on top, as open ones do. The size of the file bounds them.
+    /// Drops the oldest closed episode if there are too many. Interrupted ones do not count, since the
+    /// size of the file limits them.
     fn make_room(&mut self) {
         let ended = self.episodes.iter().enumerate();
         let ended = ended.filter(|(_, episode)| !episode.is_interrupted);

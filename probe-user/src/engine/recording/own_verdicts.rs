@@ -10,7 +10,7 @@ use super::replay::MAX_EPISODES;
 use crate::contract::history::Episode;
 use crate::contract::history::merge::merge;
 use crate::contract::report::lenient::{self, AnyReport, Name};
-use crate::contract::report::{Check, Detail, Finding, Report};
+use crate::contract::report::{Check, Finding, Report};
 use crate::engine::history::History;
 
 pub(super) struct OwnVerdicts {
@@ -25,21 +25,9 @@ pub(super) fn is_same_verdict(check: Check, a: &Report, b: &Report) -> bool {
     let verdict = |report: &Report| {
         let findings = report.findings.iter().filter(|it| it.check == check);
         let findings = Vec::from_iter(findings.map(|it| (it.cause, it.subject.clone(), it.since)));
-        let doubts = doubts(&report.details[check]);
-        (report.checks[check], doubts, findings)
+        (report.checks[check], findings)
     };
-    verdict(a) == verdict(b)
-}
-
-/// Which reasons there are for not trusting a state.
-fn doubts(detail: &Detail) -> [bool; 5] {
-    [
-        !detail.blind.is_empty(),
-        detail.in_boot_grace,
-        detail.is_starting,
-        detail.suspicion.is_some(),
-        detail.waiting_pods.is_some(),
-    ]
+    verdict(a) == verdict(b) && a.details[check].has_same_doubts(&b.details[check])
 }
 
 impl OwnVerdicts {
@@ -75,11 +63,13 @@ impl OwnVerdicts {
         };
         for check in Check::VARIANTS.iter().map(|&it| Name::Known(it)) {
             let has_findings = |report: &AnyReport| report.findings_of(&check).next().is_some();
-            let state = |it: &AnyReport| (it.checks[&check].clone(), doubts(it.detail(&check)));
             let knew_more = match (has_findings(&own), has_findings(replayed)) {
                 (true, _) => true,
                 (false, true) => self.has_our_rules,
-                (false, false) => state(&own) != state(replayed),
+                (false, false) => {
+                    own.checks[&check] != replayed.checks[&check]
+                        || !own.detail(&check).has_same_doubts(replayed.detail(&check))
+                }
             };
             if !knew_more {
                 continue;

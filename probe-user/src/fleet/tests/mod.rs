@@ -1,6 +1,7 @@
 //! The merging, on made-up fleets and on reports that real daemons gave.
 
 mod files;
+mod migration;
 mod past;
 mod rules;
 mod saved;

@@ -1,4 +1,4 @@
-//! One history for each node, out of all that tell of it.
+//! Merges all the histories of each node into one.
 
 use std::collections::BTreeMap;
 

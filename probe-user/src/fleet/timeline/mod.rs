@@ -53,8 +53,8 @@ impl Timeline {
 }
 
 /// One fault over time.
-struct Spell<'a> {
-    /// As it was when the most nodes saw it.
+struct TimedFault<'a> {
+    /// The fault as it was when the most nodes saw it.
     peak: Fault<'a>,
     since: Timestamp,
     until: Timestamp,
@@ -66,7 +66,7 @@ fn end(claim: &Claim<'_>) -> Timestamp {
 }
 
 impl Fleet {
-    /// Of the whole fleet, or of what concerns one `node`.
+    /// The timeline of the whole fleet, or of what concerns one `node`.
     pub fn timeline(&self, node: Option<&str>) -> Result<Timeline> {
         let focus = node.map(|node| self.require(node)).transpose()?;
         let claims = self.claims();
@@ -85,7 +85,7 @@ impl Fleet {
             moments.push(moment);
         }
 
-        let mut spells: Vec<Spell<'_>> = Vec::new();
+        let mut timed_faults: Vec<TimedFault<'_>> = Vec::new();
         let mut spell_of = HashMap::new();
         let key = |claim: &Claim<'_>| std::ptr::from_ref(claim.finding);
         for moment in moments.into_iter().rev() {
@@ -104,10 +104,10 @@ impl Fleet {
                 };
                 let until = new().map(end).max().unwrap_or(since);
                 let keys = Vec::from_iter(new().map(key));
-                let continues = |spell: &Spell<'_>| {
-                    let is_alike = spell.peak.root.class().cause == fault.root.class().cause
-                        && spell.peak.nodes == fault.nodes;
-                    is_alike && since.duration_since(spell.until.min(since)) <= AT_ONCE / 2
+                let continues = |timed: &TimedFault<'_>| {
+                    let is_alike = timed.peak.root.class().cause == fault.root.class().cause
+                        && timed.peak.nodes == fault.nodes;
+                    is_alike && since.duration_since(timed.until.min(since)) <= AT_ONCE / 2
                 };
                 let earlier = fault
                     .claims
@@ -116,8 +116,8 @@ impl Fleet {
                 // A finding that is open throughout, as of a node that has lost every peer, may be
                 // part of several faults in turn.
                 let shares_a_node = |at: &usize| {
-                    let spell: &Spell<'_> = &spells[*at];
-                    spell.peak.nodes.iter().any(|it| fault.has(*it))
+                    let timed: &TimedFault<'_> = &timed_faults[*at];
+                    timed.peak.nodes.iter().any(|it| fault.has(*it))
                 };
                 let mut earlier = Vec::from_iter(earlier);
                 earlier.sort_unstable();
@@ -125,43 +125,43 @@ impl Fleet {
                 let at = earlier
                     .into_iter()
                     .find(shares_a_node)
-                    .or_else(|| spells.iter().rposition(continues));
+                    .or_else(|| timed_faults.iter().rposition(continues));
                 spell_of.extend(
                     keys.into_iter()
-                        .map(|key| (key, at.unwrap_or(spells.len()))),
+                        .map(|key| (key, at.unwrap_or(timed_faults.len()))),
                 );
-                match at.map(|at| &mut spells[at]) {
-                    None => spells.push(Spell {
+                match at.map(|at| &mut timed_faults[at]) {
+                    None => timed_faults.push(TimedFault {
                         since,
                         until,
                         peak: fault,
                     }),
-                    Some(spell) => {
-                        (spell.since, spell.until) =
-                            (spell.since.min(since), spell.until.max(until));
-                        if fault.claims.len() > spell.peak.claims.len() {
-                            spell.peak = fault;
+                    Some(timed) => {
+                        (timed.since, timed.until) =
+                            (timed.since.min(since), timed.until.max(until));
+                        if fault.claims.len() > timed.peak.claims.len() {
+                            timed.peak = fault;
                         }
                     }
                 }
             }
         }
-        spells.retain(|it| focus.is_none_or(|node| it.peak.concerns(node)));
-        spells.sort_by_key(|it| it.since);
+        timed_faults.retain(|it| focus.is_none_or(|node| it.peak.concerns(node)));
+        timed_faults.sort_by_key(|it| it.since);
 
-        let past = |spell: &Spell<'_>| PastIncident {
+        let past = |timed: &TimedFault<'_>| PastIncident {
             incident: Incident {
-                since: spell.since,
-                ..wording::incident(self, &spell.peak, Tense::Past)
+                since: timed.since,
+                ..wording::incident(self, &timed.peak, Tense::Past)
             },
-            until: Some(spell.until).filter(|it| *it != Timestamp::MAX),
+            until: Some(timed.until).filter(|it| *it != Timestamp::MAX),
         };
         let mut silent = self.rows(&[]);
         silent.retain(|it| it.standing == Standing::Silent);
         Ok(Timeline {
             schema: SCHEMA,
             time: self.time,
-            incidents: spells.iter().map(past).collect(),
+            incidents: timed_faults.iter().map(past).collect(),
             histories: self
                 .members
                 .iter()
@@ -174,8 +174,8 @@ impl Fleet {
     }
 }
 
-/// The moments after which findings only close for a while, each with the number that are open.
-/// Every finding is open at one of them.
+/// The moments at which the number of open findings peaks, each with that number. Every finding is
+/// open at one of them.
 fn peaks(claims: &[Claim<'_>]) -> Vec<(Timestamp, usize)> {
     let edges = claims
         .iter()

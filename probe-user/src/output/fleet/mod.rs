@@ -1,4 +1,4 @@
-//! The fleet for people: as text, and as a page.
+//! Shows the result of `fleet` as text or as an HTML page. It only formats, and does no I/O.
 
 mod html;
 mod text;
@@ -69,7 +69,7 @@ fn history_headline(timeline: &Timeline) -> String {
     }
 }
 
-/// As `on worker-7` or `between 40 and 260 nodes`.
+/// Where an incident is, such as `on worker-7` or `between 40 and 260 nodes`.
 fn place(incident: &Incident) -> String {
     let sizes = Vec::from_iter(incident.sides.iter().map(|it| it.nodes.len().to_string()));
     match (&incident.nodes[..], sizes.is_empty()) {
@@ -84,7 +84,7 @@ fn clock(time: Timestamp) -> String {
     time.strftime("%F %T UTC").to_string()
 }
 
-/// As `for 4 min, since …`.
+/// How long an incident has lasted, such as `for 4 min, since …`.
 fn duration(incident: &Incident, until: Option<Timestamp>, now: Timestamp) -> String {
     let lasted = between(incident.since, until.unwrap_or(now)).max(Duration::from_secs(2));
     let (lasted, since) = (roughly(lasted), clock(incident.since));
@@ -103,7 +103,7 @@ fn standings(nodes: &[NodeRow]) -> Vec<(Standing, usize)> {
     counts.into_iter().collect()
 }
 
-/// For each check, as `2 failed, 298 ok`.
+/// The states of each check, such as `2 failed, 298 ok`.
 fn checks(nodes: &[NodeRow]) -> Vec<(String, String)> {
     let mut counts = BTreeMap::<_, BTreeMap<_, usize>>::new();
     for (check, state) in nodes.iter().flat_map(|it| &it.checks) {
@@ -126,8 +126,8 @@ fn checks(nodes: &[NodeRow]) -> Vec<(String, String)> {
     counts.iter().map(line).collect()
 }
 
-/// The nodes that have a reason, as names and the reason. A reason that differs only in the node's
-/// own name or address counts as the same.
+/// The nodes that have a reason, as names and the reason. Reasons that differ only in digits or in
+/// the node's name share a line. This shortens the list, and decides nothing.
 fn reasons(nodes: &[NodeRow]) -> Vec<(String, &str)> {
     let mut groups = BTreeMap::<_, (Vec<&str>, &str)>::new();
     for node in nodes {

@@ -1,4 +1,4 @@
-//! The files of `--state-dir`. No write loses what they held, except to a bound.
+//! The files of `--state-dir`. A write keeps all earlier episodes that fit within the size limit.
 //!
 //! A history that this daemon cannot use, as after a rename or a rollback, is set aside, and is
 //! taken back by a daemon that can.
@@ -105,7 +105,7 @@ impl Folder {
         Ok(taken_back.iter().try_for_each(fs::remove_file)?)
     }
 
-    /// `None` if it has nothing to lose.
+    /// `None` if the file is absent, or is another node's and holds no episode.
     fn read(&self, path: &Path) -> Result<Option<Stored>> {
         let mut bytes = Vec::new();
         match File::open(path) {
@@ -141,7 +141,8 @@ impl Folder {
         paths
     }
 
-    /// When every place is taken, the smallest file is lost, and that may be this one.
+    /// Renames the current file. If every spare name is taken, the smallest file is lost, which may
+    /// be this one.
     fn set_aside(&self, reason: &anyhow::Error) -> Result<()> {
         let size = |path: &PathBuf| path.metadata().ok().map(|it| it.len());
         let (path, reason) = (self.file(), printable(format!("{reason:#}"), 300));
@@ -183,7 +184,7 @@ impl Entry {
     }
 }
 
-/// As many as fit into the file. An episode that both hold is taken from `newer`.
+/// The latest episodes that fit into the file. An episode that both hold is taken from `newer`.
 fn latest_of(mut older: Vec<Entry>, newer: Vec<Entry>) -> Vec<Entry> {
     let keys = HashSet::<_>::from_iter(newer.iter().map(|it| &it.key));
     older.retain(|it| !keys.contains(&it.key));

@@ -7,28 +7,20 @@ use crate::contract::report::{Cause, Check, PerCheck, Report, State};
 /// How long after the hold a finding may take to open.
 const OPENING_TIME: Duration = Duration::from_secs(5);
 
-/// etcd has none: its failure is no reason to keep pods away.
+/// The checks that have a Node condition. A failure of etcd is no reason to keep pods away.
 const WITH_CONDITION: [Check; 2] = [Check::Routing, Check::Setup];
 /// Ends the message of a true condition that brings no taint.
+///
+/// This is a stored format, so never reword it. A condition has no other field to hold the fact, and
+/// after a restart or an upgrade the Node is the only memory.
 pub const NO_TAINT: &str = "; the pods may be at fault, so new ones are let in";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct DesiredNodeState {
     pub claims: [Claim; 2],
     pub routing_proven: bool,
-    /// The first cause of each check that has findings, and no true condition.
+    /// For each check that has findings but no true condition, its first cause.
     pub warnings: PerCheck<Option<Cause>>,
-}
-
-impl DesiredNodeState {
-    /// The stem of the names of a check's condition and Events.
-    pub fn topic(check: Check) -> &'static str {
-        match check {
-            Check::Routing => "OverlayRouting",
-            Check::Setup => "PodNetworkSetup",
-            Check::Etcd => "Etcd",
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,13 +35,14 @@ pub struct Claim {
     pub settled: bool,
 }
 
-pub struct Deliberation {
+/// Works out the desired state from each report.
+pub struct Decider {
     hold: Duration,
     boot_grace: Duration,
     routing_works_since: Option<Duration>,
 }
 
-impl Deliberation {
+impl Decider {
     pub fn new(hold: Duration, boot_grace: Duration) -> Self {
         Self {
             hold,
@@ -75,8 +68,9 @@ impl Deliberation {
         self.routing_works_since = works.then(|| self.routing_works_since.unwrap_or(age));
         let warning = |check| {
             let finding = report.findings.iter().find(|it| it.check == check)?;
-            let is_told = report.checks[check] == State::Failed && WITH_CONDITION.contains(&check);
-            (!is_told).then_some(finding.cause)
+            let has_condition =
+                report.checks[check] == State::Failed && WITH_CONDITION.contains(&check);
+            (!has_condition).then_some(finding.cause)
         };
         DesiredNodeState {
             warnings: PerCheck::from_fn(warning),
@@ -90,7 +84,7 @@ impl Deliberation {
 
     fn claim(&self, report: &Report, check: Check, is_unproven: bool, age: Duration) -> Claim {
         // One hold for the evidence to come again, and one for it to last.
-        let refound = 2 * self.hold + OPENING_TIME;
+        let time_to_find_again = 2 * self.hold + OPENING_TIME;
         let root_cause = report
             .findings
             .iter()
@@ -105,17 +99,17 @@ impl Deliberation {
                 );
                 (Some(true), camel_case(&cause), message, true)
             }
-            // Alike, or one dead peer would make every other node write.
+            // Both get one message. Otherwise one dead peer would make every other node write.
             (State::Ok | State::Degraded, _) => (
                 Some(false),
                 "NotFailed".into(),
                 format!("the {check} check has not failed"),
-                age >= refound,
+                age >= time_to_find_again,
             ),
             // This lifts the taint in the end: a tainted node gets no pod that could prove it well.
             (State::Unknown | State::Failed, _) => {
-                let settled =
-                    age >= refound + self.boot_grace && !report.details[check].in_boot_grace;
+                let settled = age >= time_to_find_again + self.boot_grace
+                    && !report.details[check].in_boot_grace;
                 (
                     None,
                     "NoEvidence".into(),
@@ -136,7 +130,7 @@ impl Deliberation {
 
 impl Claim {
     pub fn condition_type(&self) -> String {
-        format!("{}Failed", DesiredNodeState::topic(self.check))
+        format!("{}Failed", self.check.topic())
     }
 }
 
@@ -159,8 +153,8 @@ pub(super) mod tests {
     use crate::contract::report::{Finding, Locus};
     use crate::engine::board::Board;
 
-    fn deliberation() -> Deliberation {
-        Deliberation::new(Duration::from_secs(15), Duration::from_secs(120))
+    fn decider() -> Decider {
+        Decider::new(Duration::from_secs(15), Duration::from_secs(120))
     }
 
     pub fn report(routing: State) -> Report {
@@ -183,7 +177,7 @@ pub(super) mod tests {
     }
 
     pub fn desired(routing: State, seconds: u64) -> DesiredNodeState {
-        deliberation().on(
+        decider().on(
             &report(routing),
             &PerCheck::default(),
             Duration::from_secs(seconds),
@@ -192,16 +186,16 @@ pub(super) mod tests {
 
     pub fn unproven_failure() -> DesiredNodeState {
         let unproven = PerCheck::from_fn(|_| true);
-        deliberation().on(&report(State::Failed), &unproven, Duration::from_secs(600))
+        decider().on(&report(State::Failed), &unproven, Duration::from_secs(600))
     }
 
     /// Whether routing is proven after a report of each state, ten seconds apart.
     fn proven_after(states: &[State], seen_working: bool) -> bool {
-        let mut deliberation = deliberation();
+        let mut decider = decider();
         let desired_states = states.iter().zip(0..).map(|(&state, step)| {
             let mut report = report(state);
             report.details.routing.seen_working = seen_working;
-            deliberation.on(
+            decider.on(
                 &report,
                 &PerCheck::default(),
                 Duration::from_secs(10 * step),

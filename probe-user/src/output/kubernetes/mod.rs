@@ -24,7 +24,7 @@ use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use self::api::NodeApi;
-use self::desired::{Deliberation, DesiredNodeState};
+use self::desired::{Decider, DesiredNodeState};
 use self::pace::Pace;
 pub use self::plan::{FAILURE_TAINT, TaintPolicy};
 use self::warnings::Warnings;
@@ -39,7 +39,7 @@ const TICK: Duration = Duration::from_secs(1);
 pub struct Writer {
     api: NodeApi,
     taints: TaintPolicy,
-    deliberation: Deliberation,
+    decider: Decider,
     pace: Pace<DesiredNodeState>,
     warnings: Warnings,
 }
@@ -55,7 +55,7 @@ impl Writer {
         Ok(Self {
             api: NodeApi::new(&settings.node_name, kubeconfig).await?,
             taints,
-            deliberation: Deliberation::new(settings.hold, settings.boot_grace),
+            decider: Decider::new(settings.hold, settings.boot_grace),
             pace: Pace::new(jitter),
             warnings: Warnings::default(),
         })
@@ -66,7 +66,7 @@ impl Writer {
         loop {
             sleep(TICK).await;
             let (report, unproven) = board.report_at(Stamp::of(Moment::now()));
-            let desired = self.deliberation.on(&report, &unproven, started.elapsed());
+            let desired = self.decider.on(&report, &unproven, started.elapsed());
             if !self.pace.is_due(&desired, started.elapsed()) {
                 continue;
             }

@@ -1,10 +1,12 @@
-//! When to go to the API server. Every node may learn of one fault in the same second.
+//! Decides when to contact the API server. Every node may find a fault in the same second, so the
+//! requests are spread out.
 
 use std::time::Duration;
 
 /// How often an unchanged verdict is compared with the Node, which others may have edited.
 const REVIEW: Duration = Duration::from_secs(600);
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+/// After each error the pause doubles, up to this. A random time of up to as much again is added.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 
 /// Paces the writes of a `T`. Times count from the daemon's start.

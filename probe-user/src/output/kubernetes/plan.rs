@@ -21,7 +21,7 @@ pub struct Change<'a> {
     was_failed: bool,
 }
 
-/// The words of an Event.
+/// The text of a Kubernetes Event.
 #[derive(Debug, PartialEq)]
 pub struct Notice {
     pub warning: bool,
@@ -42,13 +42,13 @@ pub fn conditions<'a>(
             Some(false) => "False",
             None => "Unknown",
         };
-        let unturned = recorded.filter(|recorded| recorded.status == status);
+        let same_status = recorded.filter(|recorded| recorded.status == status);
         let agrees =
-            unturned.is_some_and(|recorded| recorded.message.as_ref() == Some(&claim.message));
+            same_status.is_some_and(|recorded| recorded.message.as_ref() == Some(&claim.message));
         // Until it has settled, "no evidence" is true of any new daemon and not worth a write.
         let premature =
             !claim.settled && (was_failed || (claim.failed.is_none() && recorded.is_some()));
-        let since = unturned.and_then(|recorded| recorded.last_transition_time.clone());
+        let since = same_status.and_then(|recorded| recorded.last_transition_time.clone());
         let condition = NodeCondition {
             type_: claim.condition_type(),
             status: status.into(),
@@ -109,7 +109,7 @@ impl Notice {
 }
 
 impl Change<'_> {
-    /// Only the start and the end of a failure are news.
+    /// The Event for this change, if a failure starts or ends with it.
     pub fn notice(&self, report: &Report) -> Option<Notice> {
         let Claim {
             check,
@@ -127,7 +127,7 @@ impl Change<'_> {
             }
             (true, false) => Some(Notice {
                 warning: false,
-                reason: format!("{}Cleared", DesiredNodeState::topic(*check)),
+                reason: format!("{}Cleared", check.topic()),
                 message: message.clone(),
             }),
             (false, false) | (true, true) => None,

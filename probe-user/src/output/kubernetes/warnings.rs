@@ -1,4 +1,4 @@
-//! Events for findings that turn no condition true: those of a degraded check, and etcd's.
+//! Kubernetes Events for findings that set no condition: those of a degraded check, and etcd's.
 
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ impl Warnings {
         report: &Report,
         now: Duration,
     ) -> Option<Notice> {
-        let topic = DesiredNodeState::topic(check);
+        let topic = check.topic();
         let Some(cause) = desired.warnings[check] else {
             // A failure has its own Event.
             let has_ended = self.0[check].is_some() && report.checks[check] != State::Failed;
@@ -39,7 +39,7 @@ impl Warnings {
         Some(Notice::warning(format!("{topic}{state}"), finding))
     }
 
-    /// Takes note that the Events of `check` agree with `desired`, and whether that took a new one.
+    /// Records that the Events of `check` now agree with `desired`, and when a new one was sent.
     pub fn settle(
         &mut self,
         check: Check,

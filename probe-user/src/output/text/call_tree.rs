@@ -19,7 +19,7 @@ const MAX_DEPTH: usize = 8;
 const SLOW: Duration = Duration::from_millis(100);
 /// A call that runs for this long is shown as it stands, since it may never end.
 const OVERDUE: Duration = Duration::from_secs(5);
-/// Under the subject column of the call's own line.
+/// Indents the tree to the subject column of the call's own line.
 const MARGIN: usize = 21;
 
 #[derive(Default)]
@@ -131,7 +131,10 @@ impl Call {
             self.branches.remove(oldest.unwrap_or(0));
             self.omitted += 1;
         }
-        let parent = self.branches.iter().rposition(|it| it.bears(&branch));
+        let parent = self
+            .branches
+            .iter()
+            .rposition(|it| it.is_parent_of(&branch));
         let place = parent.map_or(self.branches.len(), |parent| {
             let is_below = |later: &&Branch| later.level() > self.branches[parent].level();
             parent
@@ -192,9 +195,9 @@ impl Branch {
         }
     }
 
-    /// Whether `child` hangs from this one. Programs of a pipeline run side by side, so the
+    /// Whether this branch is the parent of `child`. Programs of a pipeline run side by side, so the
     /// order of events does not tell.
-    fn bears(&self, child: &Self) -> bool {
+    fn is_parent_of(&self, child: &Self) -> bool {
         match (self, child) {
             (Self::Syscall(_), _) => false,
             (Self::Delegate(step), Self::Delegate(child)) => child.parent == Some(step.pid),
@@ -205,7 +208,7 @@ impl Branch {
         }
     }
 
-    /// Its level and its text. What failed on the way to a success is no news.
+    /// The branch's depth and text. Failures within a call that succeeded are left out.
     fn row(&self, call_succeeded: bool) -> Option<(usize, String)> {
         let text = match self {
             Self::Delegate(step) if step.phase == Phase::Start => {

@@ -37,7 +37,14 @@ impl Display for AnyHistoryText<'_> {
         if self.episodes.is_empty() {
             return writeln!(f, "no finding since the daemon started");
         }
-        for (index, episode) in self.episodes.iter().enumerate() {
+        for (
+            index,
+            AnyEpisode {
+                known: episode,
+                other,
+            },
+        ) in self.episodes.iter().enumerate()
+        {
             let (finding, gap) = (&episode.finding, if index == 0 { "" } else { "\n" });
             let lasted = roughly(between(finding.since, episode.closed.unwrap_or(self.now)));
             let fate = match episode.closed {
@@ -56,7 +63,7 @@ impl Display for AnyHistoryText<'_> {
                 writeln!(f, "  before the daemon restarted:")?;
                 write_finding(f, earlier)?;
             }
-            write_other_fields(f, 2, &episode.other)?;
+            write_other_fields(f, 2, other)?;
             if !episode.events.is_empty() {
                 writeln!(f, "  events:")?;
             }

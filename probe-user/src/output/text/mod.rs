@@ -1,5 +1,5 @@
 //! Output for people. Everything here displays with colour: write it through `anstream`, which
-//! strips that where it is not wanted.
+//! strips that where it is not wanted. This folder only formats, and does no I/O.
 
 mod call_tree;
 mod event;

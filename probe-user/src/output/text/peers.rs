@@ -1,4 +1,4 @@
-//! Peers as a table, and the way to one of them as steps.
+//! Peers as a table, and the path to one peer as a list of steps.
 
 use std::fmt::{self, Display};
 use std::io::Write;
@@ -22,7 +22,7 @@ pub struct PathText<'a>(pub &'a PathTest);
 pub struct PeerWords<'a>(pub &'a PeerRow);
 
 impl PeerWords<'_> {
-    /// Without its entries a peer's host is not known, and it goes by its next hop.
+    /// The peer's host address or, if missing entries leave that unknown, its next hop.
     pub fn host(self) -> String {
         match (self.0.host, self.0.gateway) {
             (None, Some(gateway)) => format!("via {gateway}"),

@@ -23,7 +23,7 @@ pub fn style_of(state: State) -> Style {
     }
 }
 
-/// Trouble stands out without colour too.
+/// Bad states are in capitals, so that they stand out without colour.
 pub fn state_word(state: State) -> String {
     match state {
         State::Degraded | State::Failed => state.to_string().to_uppercase(),
@@ -133,7 +133,7 @@ impl Display for AnyReportText<'_> {
     }
 }
 
-/// What stands under a finding's heading.
+/// A finding's summary, evidence and advice.
 pub struct FindingText<'a>(pub &'a Finding);
 
 impl Display for FindingText<'_> {

@@ -1,4 +1,4 @@
-//! The runbook's Markdown, set for a terminal.
+//! The runbook's Markdown, formatted for a terminal.
 
 use std::fmt::{self, Display};
 

@@ -486,6 +486,16 @@ fn node_that_knows_none_of_those_who_send_to_it_has_failed() {
 }
 
 #[test]
+fn finding_about_every_peer_keeps_the_advice_for_one() {
+    let mut cluster = Cluster::running(2);
+    (1..=2).for_each(|peer| cluster.path(peer).block_tunnel());
+    let finding = cluster.finds(Cause::TunnelBlocked, "overlay0");
+    let for_one = finding.next_per_peer.unwrap();
+    assert!(finding.next.ends_with(&for_one) && finding.next != for_one);
+    assert_eq!(cluster.detail.peers, Some(2));
+}
+
+#[test]
 fn host_that_rejects_everything_is_alive() {
     let mut cluster = Cluster::running(2);
     cluster.path(1).unplug();

@@ -23,7 +23,7 @@ const CONNECT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
 pub struct ApiServer {
     client: Client,
     pub url: String,
-    /// The context's.
+    /// The namespace of the kubeconfig's context.
     pub namespace: String,
 }
 
@@ -61,7 +61,7 @@ pub fn is_forbidden(error: &Error) -> bool {
     (error.downcast_ref::<Refusal>()).is_some_and(|it| it.status == StatusCode::FORBIDDEN)
 }
 
-/// The client's messages repeat their causes.
+/// The innermost error's message. The client's outer messages only repeat it.
 fn root_cause(error: kube::Error) -> String {
     anyhow!(error).root_cause().to_string()
 }
@@ -74,7 +74,7 @@ impl ApiServer {
             .to_string()
             .trim_end_matches('/')
             .to_owned();
-        // Without the proxy's password.
+        // The proxy is named without its password.
         url.extend(
             (config.proxy_url.as_ref())
                 .and_then(|it| Some(format!(" (by way of the proxy {})", it.host()?))),
@@ -88,7 +88,7 @@ impl ApiServer {
         })
     }
 
-    /// In pages, of which only `T` is kept.
+    /// Lists objects page by page, and keeps only the fields in `T`.
     pub async fn list<T: DeserializeOwned>(
         &self,
         plural: &str,
@@ -142,7 +142,7 @@ impl ApiServer {
             kube::Error::Api(status) if status.code == 403 => {
                 anyhow!("you may not forward ports; it takes `get` and `create` on pods/portforward in {}", pod.namespace)
             }
-            kube::Error::Api(status) if is_about_the_way(&status.message) => anyhow!(status.message).context(HostUnreachable),
+            kube::Error::Api(status) if says_host_is_unreachable(&status.message) => anyhow!(status.message).context(HostUnreachable),
             kube::Error::Api(status) => anyhow!(status.message),
             other => anyhow!("cannot forward its port: {}", root_cause(other)),
         })?);
@@ -164,9 +164,9 @@ impl ApiServer {
     }
 }
 
-/// How the API server words a kubelet's host that it cannot reach. A refused connection proves that
-/// the host is up.
-fn is_about_the_way(message: &str) -> bool {
+/// Whether the API server says that it cannot reach a kubelet's host. A refused connection does not
+/// count, since it proves that the host is up.
+fn says_host_is_unreachable(message: &str) -> bool {
     ["i/o timeout", "no route to host", "connection timed out"]
         .iter()
         .any(|it| message.contains(it))

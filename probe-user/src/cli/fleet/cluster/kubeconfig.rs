@@ -81,7 +81,8 @@ fn with_cause(error: KubeconfigError) -> String {
     }
 }
 
-/// The kubeconfig's own is used whatever `NO_PROXY` says. The environment's is not for loopback.
+/// The proxy to use. The kubeconfig's proxy ignores `NO_PROXY`, and the environment's is never used
+/// for loopback.
 fn proxy(own: Option<String>, config: &Config) -> Result<Option<Uri>> {
     let host = config
         .cluster_url

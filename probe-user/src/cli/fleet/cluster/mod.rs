@@ -47,7 +47,7 @@ impl ClusterFlags {
     pub async fn gather(&self, question: &Question, limits: Limits) -> Result<Gathered> {
         let config = kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref()).await?;
         let server = ApiServer::new(config)?;
-        // After the login, for which a person may take their time.
+        // The timeout starts after the login, which may wait for a person.
         let began = Instant::now();
         let mut progress = Progress::new();
         progress.show(|| format!("listing nodes and pods at {}", server.url));
@@ -102,7 +102,7 @@ impl ClusterFlags {
         Ok(gathered)
     }
 
-    /// A user who may not look everywhere often may where netvitals is.
+    /// Lists the daemons' pods. A user who may not list all namespaces can often list netvitals' own.
     async fn pods(&self, server: &ApiServer) -> Result<Vec<DaemonPod>> {
         let list = async |namespace| {
             server

@@ -13,7 +13,7 @@ use crate::cli::daemon_client::DEFAULT_PORT;
 pub struct DaemonPod {
     pub namespace: String,
     pub name: String,
-    /// Empty until it is scheduled.
+    /// The name of the pod's Node. It is empty until the pod is scheduled.
     pub node: String,
     pub host: Option<IpAddr>,
     pub port: u16,
@@ -61,7 +61,7 @@ impl From<Value> for DaemonPod {
 }
 
 impl DaemonPod {
-    /// The pod that is likeliest to answer has the lowest.
+    /// The pod that is likeliest to answer has the lowest rank.
     pub fn rank(&self) -> (bool, bool, bool) {
         (
             self.why_not_running.is_some(),
