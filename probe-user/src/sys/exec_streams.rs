@@ -75,3 +75,30 @@ fn request(family: u8, sockid: Sockid) -> OpTcpDiagDump<'static> {
         ..ReqV2::new()
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    #[test]
+    fn a_stream_is_open_until_its_client_leaves() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let (mut server, client_address) = listener.accept().unwrap();
+        let mut replies = Replies::to(&request(libc::AF_INET as u8, Sockid::new())).unwrap();
+        let mut sockets = std::iter::from_fn(|| Some(replies.read().unwrap()?.0));
+        let stream = Stream(
+            sockets
+                .find(|it| remote_address(it) == client_address)
+                .unwrap(),
+        );
+        assert!(stream.is_open());
+
+        drop(client);
+        assert_eq!(server.read(&mut [0]).unwrap(), 0);
+        assert!(!stream.is_open());
+    }
+}
