@@ -1,4 +1,6 @@
 //! `cargo xtask fuzz`: libFuzzer on the parsers that we wrote, with stable Rust.
+//!
+//! It is not part of CI, where seeded property tests cover the same parsers.
 
 use std::fs;
 use std::process::Command;

@@ -10,7 +10,7 @@ use hyper::Uri;
 use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
 
-use crate::contract::report::lenient;
+use crate::contract::reading::lenient;
 use crate::sys::http;
 
 pub const DEFAULT_PORT: u16 = 19480;

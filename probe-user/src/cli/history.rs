@@ -15,9 +15,9 @@ use super::flags::Format;
 use super::saved::{self, Saved};
 use super::{NO_VERDICT, stderr, stdout};
 use crate::base::text::printable;
-use crate::contract::history::merge::merge;
 use crate::contract::history::stored::{FILE_NAME, Stored, places_aside};
-use crate::contract::report::lenient::{self, AnyEpisode};
+use crate::contract::reading::lenient::{self, AnyEpisode};
+use crate::contract::reading::merge_histories::merge;
 use crate::output::text::AnyHistoryText;
 
 #[derive(Args)]

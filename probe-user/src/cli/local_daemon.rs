@@ -7,7 +7,7 @@ use super::daemon_client::Daemon;
 use super::flags::{DEFAULT_HOLD, duration};
 use super::serve::{DEFAULT_LISTEN, listen_address};
 use crate::base::clock::Moment;
-use crate::contract::report::lenient::AnyReport;
+use crate::contract::reading::lenient::AnyReport;
 use crate::sys::processes::{self, Process, ProcessScan, flag};
 
 pub struct LocalDaemon {

@@ -1,4 +1,6 @@
 //! The command line: one module for each command.
+//!
+//! It reads flags, joins the layers below and prints. It judges nothing, and only `main` is public.
 
 #[cfg(target_os = "linux")]
 mod check;
@@ -171,7 +173,7 @@ fn adjust(command: clap::Command) -> clap::Command {
         .mut_subcommands(adjust)
 }
 
-/// The variables follow one rule, which the help states once. An empty one counts as unset, since
+/// The variables follow one rule, which the help states once. An empty variable counts as unset, since
 /// that is what a template or an environment file makes of a value that was left out.
 fn with_variable_rules(flag: clap::Arg) -> clap::Arg {
     let takes_a_value = flag.get_action().takes_values();
@@ -184,7 +186,7 @@ fn with_variable_rules(flag: clap::Arg) -> clap::Arg {
     }
 }
 
-/// Help goes out whole; a mistake gets one line.
+/// Prints help in full, and a usage error as one line.
 fn refuse(error: &clap::Error) -> ExitCode {
     if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
         error.exit();

@@ -1,4 +1,4 @@
-//! Starts the watches, and holds what the commands read from them.
+//! Starts every check's watch, and holds what the commands read from them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

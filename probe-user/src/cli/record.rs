@@ -15,13 +15,13 @@ use super::{doctor, stderr};
 use crate::base::clock::Stamp;
 use crate::base::text::printable;
 use crate::checks;
-use crate::contract::report::merge::DaemonReport;
+use crate::contract::reading::merge_reports::DaemonReport;
 use crate::engine::recording::retention::{Kept, least_needed};
 use crate::engine::recording::{Header, Recorder};
 use crate::engine::settings::Settings;
 use crate::sys::{bpf, memory};
 
-/// With FILE and FILE.previous, eight parts of 16 MiB.
+/// Together with FILE and FILE.previous, these make eight parts of 16 MiB.
 const NUMBERED_FILES: usize = 6;
 const VARIABLE: &str = "NETVITALS_RECORD";
 
@@ -42,7 +42,7 @@ impl RecordFlag {
         self.record.as_deref().is_some_and(is_stdout)
     }
 
-    /// False if it is only in the environment, as for a shell in the daemon's container.
+    /// False if the flag is set only in the environment, as it is for a shell in the daemon's container.
     pub fn is_on_the_command_line(&self) -> bool {
         let inherited = std::env::var_os(VARIABLE).map(PathBuf::from);
         self.record.is_some() && self.record != inherited
@@ -52,7 +52,7 @@ impl RecordFlag {
         let Some(path) = self.record.clone() else {
             return Ok((Monitor::start(settings, None)?, None));
         };
-        // Before the file is touched, so that a run that cannot work moves no recording.
+        // This comes first, so that a run that cannot work moves no older recording aside.
         bpf::rights::require_essential().context("cannot load kernel programs")?;
         let failure = || format!("cannot write --record {}", path.display());
         let file = create(&path).with_context(failure)?;
@@ -83,15 +83,15 @@ impl RecordFlag {
 }
 
 impl Recording {
-    /// Ends it as [`Recorder::end`] does, and says so if the file is not whole.
+    /// Ends the recording as [`Recorder::end`] does, and warns if the file is incomplete.
     pub fn finish<T>(
         &self,
         daemon: Option<DaemonReport>,
         last: impl FnOnce(Stamp) -> T,
-        patience: Duration,
+        timeout: Duration,
     ) -> T {
         let outcome = self.recorder.end(daemon, last);
-        if let Err(reason) = self.recorder.wait(patience) {
+        if let Err(reason) = self.recorder.wait(timeout) {
             let line = format!(
                 "the recording {} is not whole: {reason}",
                 self.path.display()

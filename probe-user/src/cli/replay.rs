@@ -13,7 +13,7 @@ use super::verdict::VerdictFlags;
 use super::{NO_VERDICT, stderr, stdout};
 use crate::base::text::{printable, roughly};
 use crate::checks;
-use crate::contract::report::lenient::Name;
+use crate::contract::reading::lenient::Name;
 use crate::engine::recording::{self, Gap, Replay};
 use crate::fleet::{self, Document, Wanted};
 use crate::output::text::{HistoryText, between};

@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum};
 use super::NO_VERDICT;
 use super::flags::Format;
 use crate::contract::identity;
-use crate::contract::report::lenient::{AnyReport, Name};
+use crate::contract::reading::lenient::{AnyReport, Name};
 use crate::contract::report::{Check, State};
 use crate::output::text::AnyReportText;
 

@@ -7,4 +7,5 @@ pub mod history;
 pub mod identity;
 pub(crate) mod migration;
 pub mod peers;
+pub(crate) mod reading;
 pub mod report;

@@ -12,8 +12,8 @@ pub struct Losses {
 }
 
 impl Losses {
-    /// Adding 0 makes the source's series appear. The log hears of a source's first loss, and
-    /// then of each tenfold.
+    /// Adding 0 makes the source's series appear. A source's first loss is logged, and
+    /// again each time its count has grown tenfold.
     pub fn add(&self, source: &'static str, count: u64) {
         let before = self
             .by_source

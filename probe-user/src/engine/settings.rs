@@ -11,7 +11,7 @@ pub struct Settings {
     pub purpose: Purpose,
     /// How long a symptom must last to become a finding.
     pub hold: Duration,
-    /// That of a symptom which is certain. `None` if the user has chosen a hold for all.
+    /// The hold for a symptom that is certain. `None` if the user has chosen one hold for all.
     pub short_hold: Option<Duration>,
     pub boot_grace: Duration,
     /// Whether probes may be sent.
@@ -24,7 +24,7 @@ pub struct Settings {
     pub disabled_hooks: Vec<String>,
     /// Whether the cluster's Nodes are read.
     pub roster: bool,
-    /// Without one, the pod's service account is used.
+    /// Without a kubeconfig, the pod's service account is used.
     #[serde(serialize_with = "crate::base::text::lossy")]
     pub kubeconfig: Option<PathBuf>,
 }
@@ -32,10 +32,10 @@ pub struct Settings {
 /// Where a node differs from the distributions that netvitals knows.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct CniSettings {
-    /// Unless empty, the only folders of network configuration.
+    /// The folders of network configuration. If this is empty, they are searched for.
     #[serde(serialize_with = "crate::base::text::lossy")]
     pub config_folders: Vec<PathBuf>,
-    /// Unless empty, the only folders of plugins until a call names its own.
+    /// The folders of plugins, until a call names others. If this is empty, they are searched for.
     #[serde(serialize_with = "crate::base::text::lossy")]
     pub program_folders: Vec<PathBuf>,
     /// More names of processes that are or embed the kubelet.
@@ -49,7 +49,7 @@ pub struct CniSettings {
 #[serde(rename_all = "snake_case")]
 pub enum Purpose {
     Serve,
-    /// A person waits for a verdict: `check`, `peers` or `top`.
+    /// A user waits for a verdict: `check`, `peers` or `top`.
     Check,
     Trace,
 }

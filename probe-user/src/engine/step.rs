@@ -10,7 +10,7 @@ use super::tracker::{Tracker, Verdict};
 use crate::base::clock::Moment;
 use crate::contract::report::Check;
 
-/// What one check knows, and its rules.
+/// One check's state, joined to its rules.
 pub trait Model {
     const CHECK: Check;
     type Input;
@@ -38,7 +38,7 @@ impl<M: Model> Step<M> {
         }
     }
 
-    /// Lets symptoms that are certain become findings sooner.
+    /// Lets symptoms that are certain become findings after `short_hold`.
     pub fn with_short_hold(self, short_hold: Option<Duration>) -> Self {
         Self {
             tracker: (self.tracker).with_short_hold(short_hold.unwrap_or(self.hold)),

@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 use crate::base::text::printable;
 use crate::contract::identity::Identity;
 use crate::contract::migration::report as migration;
-use crate::contract::report::lenient::{self, AnyReport, Name};
+use crate::contract::reading::lenient::{self, AnyReport, Name};
 use crate::contract::report::{Cause, Check, Detail, Doubt, Effect, Locus, SCHEMA, State, Subject};
 
 const MAX_CHECKS: usize = 16;
@@ -151,7 +151,7 @@ impl Digest {
         raw.details.retain(|check, _| wanted.has(check));
         if raw.revision.is_none() {
             for (check, detail) in &mut raw.details {
-                migration::upgrade_detail(check, detail);
+                migration::upgrade_detail(check.known(), detail);
             }
         }
         let checks = raw.checks.iter();

@@ -13,7 +13,7 @@ use super::traits::Tally;
 use super::{Digest, NodeObject, Skipped, elimination};
 use crate::base::net::is_routable;
 use crate::base::text::{printable, roughly};
-use crate::contract::report::lenient::Name;
+use crate::contract::reading::lenient::Name;
 use crate::contract::report::{Check, Effect, State, Subject};
 
 /// A saved report that is this much older than the others does not prove health.

@@ -15,7 +15,7 @@ use super::claim::{Claim, Fault, distinct, grouped};
 use super::member::{NodeId, Presence};
 use super::{Fleet, Reach, reach, wording};
 use crate::base::text::{plural, printable, some_of};
-use crate::contract::report::lenient::{AnyReport, Name};
+use crate::contract::reading::lenient::{AnyReport, Name};
 use crate::contract::report::{Cause, Check, State};
 
 pub(super) const SCHEMA: u32 = 1;

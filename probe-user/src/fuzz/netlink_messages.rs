@@ -17,7 +17,7 @@ pub fn run(bytes: &[u8]) {
         let [kind, flags, payload @ ..] = message else {
             continue;
         };
-        if let Decoded::Change(change) | Decoded::Partly(change) =
+        if let Decoded::Change(change) | Decoded::Incomplete(change) =
             decode((*kind).into(), u16::from(*flags) << 8, payload)
         {
             now = now + HOLD;

@@ -149,7 +149,7 @@ impl Server {
             ),
             "/findings" => json(&ServedReport {
                 report: board.report(),
-                host: self.identity(),
+                host: Some(self.identity()),
             }),
             "/history" => json(&board.history()),
             _ => plain(
@@ -159,16 +159,15 @@ impl Server {
         }
     }
 
-    /// The addresses come from the metrics, so that `fleet` and the alert rules know a node alike.
-    fn identity(&self) -> Option<Identity> {
-        let addresses = metrics::node_addresses(&self.registry).ok()?;
+    fn identity(&self) -> Identity {
+        let addresses = self.board.addresses();
         let identity = Identity {
             subnets: subnets_of(&addresses),
             addresses,
             kernel: bpf::release(),
             version: env!("CARGO_PKG_VERSION").into(),
         };
-        Some(identity.bounded())
+        identity.bounded()
     }
 }
 

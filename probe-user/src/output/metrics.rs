@@ -57,15 +57,6 @@ pub fn render(registry: &Registry) -> Result<String, fmt::Error> {
     Ok(classic)
 }
 
-/// The addresses in `netvitals_node_address_info`.
-pub fn node_addresses(registry: &Registry) -> Result<Vec<std::net::IpAddr>, fmt::Error> {
-    let address = |line: &str| {
-        let labels = line.strip_prefix("netvitals_node_address_info{")?;
-        labels.rsplit('"').nth(1)?.parse().ok()
-    };
-    Ok(render(registry)?.lines().filter_map(address).collect())
-}
-
 /// Writes one gauge with a sample for each set of labels.
 fn gauge<'a, const N: usize, V: EncodeGaugeValue>(
     encoder: &mut DescriptorEncoder<'_>,

@@ -35,10 +35,8 @@ pub struct Link {
     /// Whether the link is a port of a bridge or a switch.
     pub bridged: bool,
     /// The bridge or switch that the link is a port of.
-    #[serde(default)]
     pub master: Option<Ifindex>,
     /// Set for one end of a pair whose other end is in another network namespace.
-    #[serde(default)]
     pub far_end: Option<FarEnd>,
 }
 

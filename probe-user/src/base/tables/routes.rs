@@ -22,10 +22,9 @@ pub struct Route {
     pub metric: u32,
     pub action: Action,
     /// Who made the route, as `ip route` shows after `proto`.
-    #[serde(default)]
     pub protocol: u8,
     /// The route's own MTU, if it has any.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub mtu: Option<u16>,
 }
 

@@ -24,7 +24,7 @@ pub fn printable(bytes: impl AsRef<[u8]>, limit: usize) -> String {
     let bytes = bytes.as_ref();
     let searched = limit.saturating_mul(4).saturating_add(LOOK_AHEAD);
     let start = String::from_utf8_lossy(bytes.get(..searched).unwrap_or(bytes));
-    let mut text = credentials::hidden_in(&start);
+    let mut text = credentials::redact(&start);
     if bytes.len() > searched {
         text.to_mut().push('…');
     }

@@ -14,8 +14,8 @@ use super::flags::{DiagnosisFlags, positive_duration};
 use super::record::RecordFlag;
 use super::verdict::VerdictFlags;
 use super::{stderr, stdout};
+use crate::contract::reading::lenient::{AnyDetail, AnyReport};
 use crate::contract::report::Doubt;
-use crate::contract::report::lenient::{AnyDetail, AnyReport};
 use crate::engine::settings::Purpose;
 
 pub const EXAMPLES: &str = "\

@@ -12,16 +12,16 @@ use crate::cli::record::{RecordFlag, Recording};
 use crate::cli::stderr;
 use crate::cli::verdict::VerdictFlags;
 use crate::contract::event::Verb;
-use crate::contract::report::lenient::{AnyReport, Name};
-use crate::contract::report::merge::{DaemonReport, merge};
+use crate::contract::reading::lenient::{AnyReport, Name};
+use crate::contract::reading::merge_reports::{DaemonReport, merge};
 use crate::contract::report::{Check, Report};
 use crate::engine::settings::Settings;
 
-/// Time to see two attempts of each.
-const LONGEST: Duration = Duration::from_secs(35);
+/// Long enough to see two of the kubelet's attempts to start each waiting pod.
+const LONGEST_WATCH: Duration = Duration::from_secs(35);
 /// The verdict of the last second is posted just after it ends.
-const POSTING: Duration = Duration::from_millis(100);
-const WRITING: Duration = Duration::from_secs(30);
+const POSTING_DELAY: Duration = Duration::from_millis(100);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Watching {
     monitor: Monitor,
@@ -44,7 +44,7 @@ impl Watching {
 
     pub fn wait(&self, duration: Duration) {
         let board = &self.monitor.board;
-        stderr::wait(duration + POSTING, || Some(progress(&board.report())));
+        stderr::wait(duration + POSTING_DELAY, || Some(progress(&board.report())));
     }
 
     pub fn find_daemon(&mut self) {
@@ -52,9 +52,9 @@ impl Watching {
         self.daemon = daemons.find(|daemon| daemon.report().is_some());
     }
 
-    /// Watches on, within a bound, while more time may change the verdict.
+    /// Keeps watching, for a bounded time, while more time may change the verdict.
     pub fn wait_for_a_verdict(&self, flags: &VerdictFlags) {
-        let left = LONGEST.saturating_sub(self.began.elapsed());
+        let left = LONGEST_WATCH.saturating_sub(self.began.elapsed());
         let reason = || self.reason_to_go_on(flags).filter(|_| !left.is_zero());
         if let Some(reason) = reason().filter(|_| !stderr::shows_progress()) {
             let seconds = left.as_secs_f64();
@@ -67,7 +67,7 @@ impl Watching {
         let daemon = self.daemon_report();
         let report = |stamp| self.report(stamp, daemon.as_ref());
         match &self.recording {
-            Some(recording) => recording.finish(daemon.clone(), report, WRITING),
+            Some(recording) => recording.finish(daemon.clone(), report, WRITE_TIMEOUT),
             None => report(Stamp::of(Moment::now())),
         }
     }
@@ -87,7 +87,7 @@ impl Watching {
         }
         let suspicion = |check| report.detail(check).suspicion.clone();
         let is_sweeping = || {
-            let routing = self.monitor.routing.try_lock_for(POSTING);
+            let routing = self.monitor.routing.try_lock_for(POSTING_DELAY);
             routing.is_none_or(|it| it.is_sweeping())
         };
         if flags.wants(&Name::Known(Check::Routing)) && is_sweeping() {
@@ -119,7 +119,7 @@ impl Watching {
         let daemon = self.daemon.as_ref()?;
         Some(DaemonReport {
             address: daemon.address,
-            is_prompt: daemon.hold + KUBELET_RETRY < LONGEST,
+            is_prompt: daemon.hold + KUBELET_RETRY < LONGEST_WATCH,
             report: daemon.report()?,
         })
     }

@@ -9,7 +9,7 @@ use super::Item;
 use crate::sys::bpf::btf::KernelTypes;
 use crate::sys::bpf::obstacle::lost_without;
 use crate::sys::bpf::rights::{REMEDY, RIGHTS, Right};
-use crate::sys::bpf::{BTF_PATH, Hooks};
+use crate::sys::bpf::{BTF_PATH, Hooks, Refusal, RefusalKind};
 use crate::sys::root::HostRoot;
 
 pub fn version() -> Item {
@@ -80,9 +80,9 @@ pub fn hooks(started: Result<&Hooks, &anyhow::Error>) -> Vec<Item> {
             return vec![item.problem("mend that, and run this again")];
         }
     };
-    let examine = |(hook, failure): (_, Option<String>)| match failure {
+    let examine = |(hook, failure): (_, Option<Refusal>)| match failure {
         None => Item::ok("hooks", hook, "works"),
-        Some(reason) => Item::ok("hooks", hook, &reason).problem(remedy_for(&reason)),
+        Some(Refusal { kind, reason }) => Item::ok("hooks", hook, reason).problem(remedy_for(kind)),
     };
     let (obstacles, mut others) = (hooks.obstacles(), hooks.all());
     let mut items = Vec::new();
@@ -98,12 +98,14 @@ pub fn hooks(started: Result<&Hooks, &anyhow::Error>) -> Vec<Item> {
     items
 }
 
-fn remedy_for(reason: &str) -> &'static str {
-    if reason.contains("--disable-hooks") {
-        "take it out of --disable-hooks and NETVITALS_DISABLE_HOOKS"
-    } else if reason.contains("Operation not permitted") || reason.contains("CAP_") {
-        "grant the rights above; if they are held, look for a seccomp profile or SELinux"
-    } else {
-        "the check that needs it will not read ok; try a newer netvitals, and report the output of `netvitals doctor --log-level debug`"
+fn remedy_for(refusal: RefusalKind) -> &'static str {
+    match refusal {
+        RefusalKind::Disabled => "take it out of --disable-hooks and NETVITALS_DISABLE_HOOKS",
+        RefusalKind::NotPermitted => {
+            "grant the rights above; if they are held, look for a seccomp profile or SELinux"
+        }
+        RefusalKind::Other => {
+            "the check that needs it will not read ok; try a newer netvitals, and report the output of `netvitals doctor --log-level debug`"
+        }
     }
 }

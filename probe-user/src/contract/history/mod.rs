@@ -2,7 +2,6 @@
 //!
 //! Users rely on these fields: add, and never rename.
 
-pub(crate) mod merge;
 pub(crate) mod stored;
 
 use jiff::Timestamp;

@@ -9,7 +9,6 @@ use std::net::SocketAddr;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::contract::report::lenient::{AnyDetail, Name};
 use crate::contract::report::{Check, Detail, Facts, REVISION, Subject, WaitingPods};
 
 /// In a line of evidence about a peer that is lost in one direction only.
@@ -33,10 +32,10 @@ pub(crate) fn upgrade(document: &mut Value) {
     }
 }
 
-/// Fills in a detail of a report that has no `revision`.
-pub(crate) fn upgrade_detail(check: &Name<Check>, detail: &mut Detail) {
+/// Fills in a detail of a report that has no `revision`. `check` is `None` for an unknown check.
+pub(crate) fn upgrade_detail(check: Option<Check>, detail: &mut Detail) {
     detail.is_starting |= detail.summary == STARTING;
-    if *check == Check::Routing {
+    if check == Some(Check::Routing) {
         detail.peers = detail.peers.or_else(|| peers_in(&detail.summary));
     }
     if detail.waiting_pods.is_none() {
@@ -66,10 +65,9 @@ fn upgrade_report(report: &mut Value) {
     if report["revision"].is_null() {
         report["revision"] = REVISION.into();
         for (check, json) in report["details"].as_object_mut().into_iter().flatten() {
-            let check = Name::deserialize(json!(check));
-            if let (Ok(check), Ok(mut detail)) = (check, AnyDetail::deserialize(&*json)) {
-                upgrade_detail(&check, &mut detail.known);
-                *json = json!(detail);
+            if let Ok(mut detail) = Detail::deserialize(&*json) {
+                upgrade_detail(check.parse().ok(), &mut detail);
+                add_fields(json, json!(detail));
             }
         }
     }
@@ -95,8 +93,12 @@ fn upgrade_finding(finding: &mut Value) {
         next_per_peer: next_per_peer(text("next")),
         ..Facts::about(&subject(text("subject")))
     };
-    if let (Value::Object(finding), Value::Object(facts)) = (finding, json!(facts)) {
-        finding.extend(facts);
+    add_fields(finding, json!(facts));
+}
+
+fn add_fields(object: &mut Value, fields: Value) {
+    if let (Value::Object(object), Value::Object(fields)) = (object, fields) {
+        object.extend(fields);
     }
 }
 

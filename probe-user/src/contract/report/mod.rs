@@ -5,8 +5,6 @@
 mod cause;
 mod effect;
 mod facts;
-pub(crate) mod lenient;
-pub(crate) mod merge;
 
 use std::collections::BTreeMap;
 use std::mem::discriminant;

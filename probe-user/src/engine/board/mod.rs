@@ -3,6 +3,7 @@
 //! It makes their text printable and keeps the history. It judges nothing, and knows no check's rules.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -32,6 +33,7 @@ pub struct Board {
     posts: PerCheck<Mutex<Post>>,
     history: Mutex<History>,
     calls: Mutex<Vec<RunningCall>>,
+    addresses: Mutex<Vec<IpAddr>>,
 }
 
 /// A CNI call that has not ended. Its text is printable.
@@ -102,6 +104,7 @@ impl Board {
             posts: PerCheck::from_fn(post),
             history: Mutex::new(History::with_room_for(closed_episodes)),
             calls: Mutex::default(),
+            addresses: Mutex::default(),
         }
     }
 
@@ -171,6 +174,15 @@ impl Board {
     /// Keeps an event for a while, in case a finding follows.
     pub fn remember(&self, event: Event) {
         self.history.lock().remember(event);
+    }
+
+    pub fn post_addresses(&self, addresses: Vec<IpAddr>) {
+        *self.addresses.lock() = addresses;
+    }
+
+    /// The addresses under which other nodes know this one.
+    pub fn addresses(&self) -> Vec<IpAddr> {
+        self.addresses.lock().clone()
     }
 
     pub fn post_running_calls(&self, calls: Vec<RunningCall>) {

@@ -9,16 +9,16 @@ use flate2::bufread::GzDecoder;
 use super::lines::{HEADER_START, Lines};
 use super::replay::replay_part;
 use super::{GZIP, Gap, RecordedChecks, Replay};
-use crate::contract::history::merge::merge;
+use crate::contract::reading::merge_histories::merge;
 
-/// One for each node, of four times as many as Kubernetes supports.
+/// One part for each node of a cluster four times as large as Kubernetes supports.
 const MAX_PARTS: usize = 20_000;
 /// Enough of gzip's data to unpack the first word.
 const PEEK_BYTES: usize = 4096;
 
 /// Replays each recording, and each part of a long one, by itself.
 pub fn replay_each(bytes: &[u8], checks: &RecordedChecks) -> Vec<Result<Replay>> {
-    // One that was cut has no end to unpack up to, so the next is found by how it begins.
+    // A recording that was cut short has no end, so the next is found by how it begins.
     let places = (1..bytes.len()).filter(|&at| bytes[at..].starts_with(&GZIP));
     let starts = places.filter(|&at| begins_a_recording(&bytes[at..]));
     let (mut found, mut start) = (Vec::new(), 0);

@@ -98,7 +98,7 @@ impl<R: Read> Lines<R> {
 }
 
 impl Stop {
-    /// What it means where a line was due.
+    /// What this stop means, if another line was expected.
     pub fn gap(self) -> Result<Gap> {
         match self {
             Self::Ended | Self::Cut => Ok(Gap::Cut),

@@ -33,8 +33,8 @@ pub use self::replay::{Gap, Replay};
 use super::settings::Settings;
 use crate::base::clock::Stamp;
 use crate::contract::migration::recording::FORMAT;
+use crate::contract::reading::merge_reports::DaemonReport;
 use crate::contract::report::Check;
-use crate::contract::report::merge::DaemonReport;
 
 const MAX_LINE_BYTES: u64 = 8 << 20;
 /// How gzip's data begins.
@@ -50,12 +50,12 @@ pub struct Header {
     hold: Duration,
     short_hold: Option<Duration>,
     boot_grace: Duration,
-    /// When the process began to record. Recordings without it hold no [`Line::Report`].
+    /// When the process began to record. A recording without this field holds no [`Line::Report`].
     started: Option<Timestamp>,
     /// How many parts came before this one.
     #[serde(default)]
     part: u32,
-    /// The rest of the settings, for people. A replay does not need them.
+    /// The other settings, for a person who reads the file. A replay does not need them.
     settings: Box<RawValue>,
 }
 
@@ -75,9 +75,9 @@ enum Line {
     Tick(Check, Stamp),
     /// The node's own report, each time that a check's state or its list of findings changes.
     Report(Box<RawValue>),
-    /// What `doctor` says, for people.
+    /// What `doctor` says, for a person who reads the file.
     Doctor(Box<RawValue>),
-    /// The process has finished. `check` notes what it took from a daemon.
+    /// The process has finished. If it was `check`, this holds the report that it took from a daemon.
     End(Stamp, Option<Box<DaemonReport>>),
     /// This part is full, and the recording goes on in the next.
     Continued,
@@ -111,8 +111,8 @@ impl Header {
 }
 
 impl PartId {
-    fn moved(self, by: i32) -> Self {
-        let part = self.part.wrapping_add_signed(by);
+    fn neighbor(self, step: i32) -> Self {
+        let part = self.part.wrapping_add_signed(step);
         Self { part, ..self }
     }
 }

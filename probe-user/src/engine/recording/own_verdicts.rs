@@ -1,6 +1,6 @@
 //! The node's own reports, which stand in for the inputs that a later part lacks.
 //!
-//! Such a part begins with the node's tables and settings, but not with all that the checks had
+//! A later part begins with the node's tables and settings, but not with all that the checks had
 //! learned: that a device was deleted, that a call began and hangs, or when a fault began.
 
 use serde_json::value::RawValue;
@@ -8,8 +8,8 @@ use strum::VariantArray;
 
 use super::replay::MAX_EPISODES;
 use crate::contract::history::Episode;
-use crate::contract::history::merge::merge;
-use crate::contract::report::lenient::{self, AnyReport, Name};
+use crate::contract::reading::lenient::{self, AnyReport, Name};
+use crate::contract::reading::merge_histories::merge;
 use crate::contract::report::{Check, Finding, Report};
 use crate::engine::history::History;
 
@@ -55,7 +55,7 @@ impl OwnVerdicts {
         Ok(())
     }
 
-    /// Puts the node's verdicts into what the inputs gave, and returns the timeline. A fault that
+    /// Puts the node's own verdicts into the replayed report, and returns the timeline. A fault that
     /// only the replay sees stays if the rules are another release's.
     pub fn complete(self, replayed: &mut AnyReport, timeline: Vec<Episode>) -> Vec<Episode> {
         let Some(own) = self.latest.as_ref().map(AnyReport::from) else {

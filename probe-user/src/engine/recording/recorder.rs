@@ -13,7 +13,7 @@ use super::own_verdicts::is_same_verdict;
 use super::writer::Writer;
 use super::{Header, Line, RecordedChecks, line_of, write_input};
 use crate::base::clock::{Moment, Stamp};
-use crate::contract::report::merge::DaemonReport;
+use crate::contract::reading::merge_reports::DaemonReport;
 use crate::contract::report::{Check, Report};
 
 const CHUNK_BYTES: usize = 256 * 1024;
@@ -42,7 +42,7 @@ pub struct Track {
     recorder: Recorder,
     check: Check,
     lines: Vec<u8>,
-    /// The latest that it has recorded.
+    /// The latest report that this track has recorded.
     report: Option<Report>,
     is_stopped: bool,
 }
@@ -92,8 +92,8 @@ impl Recorder {
         }
     }
 
-    /// Ends the recording. No verdict is posted while `last` runs, so a report that it takes is the
-    /// one that a replay gives.
+    /// Ends the recording. No verdict is posted while `last` runs, so a report that `last` takes
+    /// is the same as a replay gives.
     pub fn end<T>(&self, daemon: Option<DaemonReport>, last: impl FnOnce(Stamp) -> T) -> T {
         let mut chunks = self.0.chunks.lock();
         let stamp = Stamp::of(Moment::now());
@@ -103,10 +103,10 @@ impl Recorder {
         last(stamp)
     }
 
-    /// Waits until the file is written, and says why if it is not whole.
-    pub fn wait(&self, patience: Duration) -> Result<(), String> {
+    /// Waits until the file is written, and gives the reason if the file is incomplete.
+    pub fn wait(&self, timeout: Duration) -> Result<(), String> {
         let mut progress = self.0.progress.lock();
-        (self.0.has_closed).wait_while_for(&mut progress, |it| !it.is_closed, patience);
+        (self.0.has_closed).wait_while_for(&mut progress, |it| !it.is_closed, timeout);
         match &progress.failure {
             Some(failure) => Err(failure.clone()),
             None if progress.is_closed => Ok(()),
@@ -155,7 +155,7 @@ impl Track {
         }
     }
 
-    /// Records that the check gives a verdict. `post` makes that known, and returns the report.
+    /// Records that the check gives a verdict. `post` publishes the verdict, and returns the report.
     pub fn tick(&mut self, stamp: Stamp, post: impl FnOnce() -> Report) {
         let recorder = self.recorder.clone();
         let mut chunks = recorder.0.chunks.lock();

@@ -13,8 +13,9 @@ use super::{Header, Line, PartId};
 use crate::base::clock::Stamp;
 use crate::base::text::printable;
 use crate::contract::history::Episode;
-use crate::contract::report::lenient::AnyReport;
-use crate::contract::report::{PerCheck, merge};
+use crate::contract::reading::lenient::AnyReport;
+use crate::contract::reading::merge_reports::{DaemonReport, merge};
+use crate::contract::report::PerCheck;
 use crate::engine::board::Board;
 
 /// The most closed findings in a timeline.
@@ -28,13 +29,13 @@ pub struct Replay {
     pub gaps: Vec<Gap>,
 }
 
-/// What a replay lacks of all that the process saw. It is shown as the rest of a sentence about the
-/// file.
+/// Something that the process saw and the replay lacks. Its text completes a sentence that begins
+/// with the file's name.
 #[derive(Debug, PartialEq)]
 pub enum Gap {
     /// The process was killed or still runs, or the copy is incomplete.
     Cut,
-    /// An earlier release stopped recording at its limit.
+    /// A recording of format 1 stopped at its size limit.
     Full,
     Earlier(PartId),
     Later(PartId),
@@ -46,20 +47,20 @@ pub enum Gap {
 pub(super) struct Player {
     steps: PerCheck<Box<dyn LineStep>>,
     pub board: Board,
-    /// Only in a part that lacks the recording's beginning.
+    /// The node's own verdicts. Set only for a part that lacks the recording's beginning.
     own: Option<OwnVerdicts>,
-    /// Of the first and the latest verdict.
+    /// The times of the first and the latest verdict.
     stamps: Option<(Stamp, Stamp)>,
 }
 
 /// What the last line of a part says.
 pub(super) enum Ending {
-    Finished(Stamp, Option<Box<merge::DaemonReport>>),
+    Finished(Stamp, Option<Box<DaemonReport>>),
     Continued,
     Full,
 }
 
-/// Reads up to the next header.
+/// Replays one part, which ends at the next header or with the file.
 pub(super) fn replay_part(lines: &mut Lines<impl Read>, checks: &RecordedChecks) -> Result<Replay> {
     let header = lines.header()?;
     let mut player = Player::new(&header, checks);
@@ -74,7 +75,7 @@ pub(super) fn replay_part(lines: &mut Lines<impl Read>, checks: &RecordedChecks)
             Ok(None) => continue,
             Ok(Some(Ending::Finished(stamp, report))) => (end, daemon) = (Some(stamp), report),
             Ok(Some(Ending::Full)) => gaps.push(Gap::Full),
-            Ok(Some(Ending::Continued)) => gaps.push(Gap::Later(header.part_id().moved(1))),
+            Ok(Some(Ending::Continued)) => gaps.push(Gap::Later(header.part_id().neighbor(1))),
             Err(error) => break Some(Gap::damaged_at(lines.number, &error)),
         }
         break require_intact_end(lines)?;
@@ -93,7 +94,7 @@ pub(super) fn replay_part(lines: &mut Lines<impl Read>, checks: &RecordedChecks)
     let mut timeline = player.board.history();
     if let Some(own) = player.own {
         timeline = own.complete(&mut report, timeline);
-        gaps.push(Gap::Earlier(header.part_id().moved(-1)));
+        gaps.push(Gap::Earlier(header.part_id().neighbor(-1)));
     }
     if timeline.iter().filter(|it| it.closed.is_some()).count() >= MAX_EPISODES {
         gaps.push(Gap::Unread(format!(
@@ -101,7 +102,7 @@ pub(super) fn replay_part(lines: &mut Lines<impl Read>, checks: &RecordedChecks)
         )));
     }
     if let Some(daemon) = daemon {
-        merge::merge(&mut report, &daemon);
+        merge(&mut report, &daemon);
     }
     Ok(Replay {
         header,

@@ -1,4 +1,4 @@
-//! Which of the older recordings to give up, when there are too many.
+//! Chooses which of the older recordings to delete, when there are too many.
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 use super::Line;
 use super::lines::Lines;
+use crate::contract::reading::lenient::{AnyReport, Name};
 use crate::contract::report::Cause;
-use crate::contract::report::lenient::{AnyReport, Name};
 
 /// More findings than this in one file are not compared with those of others.
 const MAX_FINDINGS: usize = 20_000;
@@ -18,7 +18,7 @@ type Findings = BTreeSet<(Name<Cause>, String)>;
 pub struct Kept {
     pub path: PathBuf,
     size: u64,
-    /// Read only if the choice needs it. `None` if the file does not tell.
+    /// Read only if the choice needs them. `None` if the file does not list its findings.
     findings: OnceCell<Option<Findings>>,
 }
 
@@ -42,7 +42,7 @@ impl Kept {
         self.findings.get_or_init(|| self.read_findings()).as_ref()
     }
 
-    /// Takes them from the node's own reports, since a replay would cost the node far more.
+    /// Takes the findings from the node's own reports, since a replay would cost the node far more.
     fn read_findings(&self) -> Option<Findings> {
         let mut lines = Lines::new(File::open(&self.path).ok()?);
         lines.header().ok()?.started?;
@@ -61,24 +61,24 @@ impl Kept {
         Some(findings)
     }
 
-    fn is_outdone_by(&self, other: &Self) -> bool {
+    fn is_covered_by(&self, other: &Self) -> bool {
         other.path != self.path
             && other.size >= self.size
             && (self.findings().zip(other.findings())).is_some_and(|(a, b)| a.is_subset(b))
     }
 }
 
-/// The place in `files`, which are the oldest first, of the one that has the least to tell: one
-/// with no finding, else one whose findings a larger file has too, else the oldest. Short runs go
-/// before long ones, so that a crash loop pushes out only its own.
+/// The index of the file to delete. `files` has the oldest first. The choice is a file with no
+/// finding, else a file whose findings a larger file has too, else the oldest. Short runs go before
+/// long runs, so that a crash loop pushes out only its own files.
 pub fn least_needed(files: &[Kept]) -> usize {
     let mut order = Vec::from_iter(0..files.len());
-    // Full parts differ a little in size, and are to go by age.
+    // Full parts differ a little in size, and must still go by age.
     order.sort_by_key(|&at| files[at].size.checked_ilog2());
     let is_healthy = |at: &&usize| files[**at].findings().is_some_and(Findings::is_empty);
-    let is_outdone = |at: &&usize| files.iter().any(|it| files[**at].is_outdone_by(it));
+    let is_covered = |at: &&usize| files.iter().any(|it| files[**at].is_covered_by(it));
     let healthy = order.iter().find(is_healthy);
     *healthy
-        .or_else(|| order.iter().find(is_outdone))
+        .or_else(|| order.iter().find(is_covered))
         .unwrap_or(&0)
 }

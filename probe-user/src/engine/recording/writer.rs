@@ -17,7 +17,7 @@ const RESERVE_BYTES: u64 = 64 * 1024;
 
 pub(super) struct Writer<W: Write> {
     header: Header,
-    /// Counts the bytes before they are packed, and after.
+    /// Counts the bytes before and after compression.
     file: Counted<GzEncoder<Counted<W>>>,
     carried: Carried,
 }
@@ -45,7 +45,7 @@ impl<W: Write> Writer<W> {
             && self.file.bytes + needed <= UNPACKED_PART_BYTES
     }
 
-    /// Flushes them, so that a process that is killed leaves a file that replays up to then.
+    /// Flushes the lines, so that a process that is killed leaves a file that replays up to then.
     pub fn write(&mut self, lines: &[u8]) -> io::Result<()> {
         self.file.write_all(lines)?;
         self.file.flush()?;
@@ -55,7 +55,7 @@ impl<W: Write> Writer<W> {
         Ok(())
     }
 
-    /// Closes this part's file before it opens that of the next.
+    /// Closes this part's file before it opens the next part's.
     pub fn next_part(mut self, open: impl FnOnce() -> io::Result<W>) -> io::Result<Self> {
         self.file.write_all(&line_of(&Line::Continued)?)?;
         self.file.inner.finish()?.flush()?;

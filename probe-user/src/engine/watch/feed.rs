@@ -11,8 +11,8 @@ use crate::engine::board::Board;
 use crate::engine::recording::Track;
 use crate::engine::step::{Model, Step};
 
-/// Gives each input to the check's step, and to the recording if one is being made. What the check
-/// knows can be read through it.
+/// Gives each input to the check's step, and to the recording if one is being made. It dereferences
+/// to the check's state, for reading only.
 pub struct Feed<M> {
     step: Step<M>,
     track: Option<Track>,

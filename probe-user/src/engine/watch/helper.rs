@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use crate::base::clock::Moment;
 
-/// It has one question at a time.
+/// Answers one question at a time.
 pub struct Helper<Question, Reply> {
     questions: SyncSender<Question>,
     replies: Receiver<(Moment, Reply)>,
     /// The pause between a reply and the next question.
     period: Duration,
-    /// `None` while a question is out.
+    /// When the next question is due. `None` while a reply is awaited.
     next: Option<Moment>,
-    /// How long the next look for a reply waits.
-    patience: Duration,
+    /// How long the next call of [`Self::reply`] may block.
+    timeout: Duration,
 }
 
 impl<Question: Send + 'static, Reply: Send + 'static> Helper<Question, Reply> {
@@ -38,22 +38,22 @@ impl<Question: Send + 'static, Reply: Send + 'static> Helper<Question, Reply> {
             replies,
             period,
             next: Some(Moment::BOOT),
-            patience: Duration::ZERO,
+            timeout: Duration::ZERO,
         })
     }
 
-    /// Asks at once, and has the first verdict wait a little for the reply, without which it would
-    /// know no peers.
+    /// Asks at once, and lets the first verdict wait a little for the reply. Without the reply,
+    /// that verdict might know no peers.
     pub fn asked(mut self, question: Question) -> Self {
         self.ask_if_due(Moment::now(), || question);
-        self.patience = Duration::from_secs(1);
+        self.timeout = Duration::from_secs(1);
         self
     }
 
-    /// The reply, if it has come, and when it did.
+    /// The reply and its time, if it has come.
     pub fn reply(&mut self) -> Option<(Moment, Reply)> {
-        let patience = std::mem::take(&mut self.patience);
-        let (at, reply) = self.replies.recv_timeout(patience).ok()?;
+        let timeout = std::mem::take(&mut self.timeout);
+        let (at, reply) = self.replies.recv_timeout(timeout).ok()?;
         self.next = Some(at + self.period);
         Some((at, reply))
     }

@@ -1,5 +1,7 @@
-//! The watches: one for each check, each on a thread of its own, so that a hung host file
-//! cannot delay a routing verdict. A watch does the I/O, and turns what it reads into inputs.
+//! The loop that each check's I/O runs in. A watch reads the host, and turns what it reads into inputs.
+//!
+//! Each watch has a thread of its own, so that a hung host file cannot delay a routing verdict. A
+//! watch may change its check's state only through a `Feed`.
 
 mod context;
 pub mod feed;
@@ -15,7 +17,7 @@ pub trait Watch: Send + 'static {
     const CHECK: Check;
 
     /// Does the work that is ready, without waiting. Called before each assessment, and when a
-    /// descriptor in its [`Wakeups`] is ready. Returns when to be called again, if it cannot wait
+    /// descriptor in its `Wakeups` is ready. Returns when to be called again, if it cannot wait
     /// for the next assessment.
     fn collect(&mut self, now: Moment) -> Option<Moment>;
 

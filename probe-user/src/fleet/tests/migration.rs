@@ -6,7 +6,8 @@ use std::path::Path;
 use super::*;
 use crate::contract::history::Episode;
 use crate::contract::history::stored::Stored;
-use crate::contract::report::{Report, WaitingPods, lenient};
+use crate::contract::reading::lenient;
+use crate::contract::report::{Report, WaitingPods};
 
 /// Every phrase that the migration looks for.
 const DECOY: &str =

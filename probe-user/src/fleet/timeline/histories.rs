@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use crate::contract::history::merge::{Period, merge};
+use crate::contract::reading::merge_histories::{Period, merge};
 use crate::fleet::digest::Finding;
 use crate::fleet::member::is_same_host;
 use crate::fleet::{Digest, Gathered};

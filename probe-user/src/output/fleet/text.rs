@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::{checks, clock, duration, headline, history_headline, place, reasons, standings};
 use crate::base::text::{roughly, shell_word, some_of};
 use crate::contract::identity;
-use crate::contract::report::lenient::Name;
+use crate::contract::reading::lenient::Name;
 use crate::fleet::{Incident, NodeRow, Overview, Severity, Skipped, Timeline};
 use crate::output::text::{AnyReportText, BAD, BOLD, DIM, DOUBTFUL, GOOD, between};
 

@@ -18,7 +18,7 @@ use tracing::warn;
 use crate::base::text::printable;
 use crate::contract::history::Episode;
 use crate::contract::history::stored::{FILE_NAME, FILES_SET_ASIDE, Stored, places_aside};
-use crate::contract::report::lenient;
+use crate::contract::reading::lenient;
 
 const MAX_BYTES: usize = 1 << 20;
 const INTERRUPTED: &str = "the daemon stopped while this was open, so it may have lasted longer";

@@ -11,7 +11,7 @@ use super::{BAD, BOLD, EventLine, GOOD, between, paint};
 use crate::base::text::roughly;
 use crate::contract::event::Event;
 use crate::contract::history::Episode;
-use crate::contract::report::lenient::{AnyEpisode, OtherFields};
+use crate::contract::reading::lenient::{AnyEpisode, OtherFields};
 
 pub struct HistoryText<'a> {
     pub episodes: &'a [Episode],

@@ -6,7 +6,7 @@ use anstyle::Style;
 
 use super::{BAD, BOLD, DIM, DOUBTFUL, GOOD, between};
 use crate::base::text::roughly;
-use crate::contract::report::lenient::{AnyFinding, AnyReport, Name, OtherFields};
+use crate::contract::reading::lenient::{AnyFinding, AnyReport, Name, OtherFields};
 use crate::contract::report::{Check, Finding, Report, State};
 
 pub struct ReportText<'a> {

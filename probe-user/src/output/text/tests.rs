@@ -8,8 +8,7 @@ use super::*;
 use crate::contract::event::{Event, What, samples};
 use crate::contract::history::Episode;
 use crate::contract::peers::{PathTest, Step, StepOutcome};
-use crate::contract::report::WaitingPods;
-use crate::contract::report::{Cause, Check, Report, samples as reports};
+use crate::contract::report::{Cause, Check, Report, WaitingPods, samples as reports};
 
 fn plain(text: impl Display) -> String {
     anstream::adapter::strip_str(&text.to_string()).to_string()

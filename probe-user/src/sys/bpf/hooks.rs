@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use parking_lot::Mutex;
 use tracing::warn;
@@ -16,16 +17,60 @@ pub struct Hooks(Arc<Mutex<BTreeMap<&'static str, Option<Failure>>>>);
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Failure {
     /// Only this hook is affected.
-    Own(String),
+    Own(Refusal),
     /// The cause stops other hooks too.
     Shared(Obstacle),
+}
+
+/// Why one hook is not attached.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub kind: RefusalKind,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RefusalKind {
+    Disabled,
+    NotPermitted,
+    Other,
+}
+
+/// The error for a hook that the user has turned off.
+#[derive(Debug)]
+pub struct Disabled;
+
+impl fmt::Display for Disabled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("disabled by --disable-hooks")
+    }
+}
+
+impl std::error::Error for Disabled {}
+
+impl RefusalKind {
+    fn of(error: &anyhow::Error) -> Self {
+        let mut causes = error
+            .chain()
+            .filter_map(|it| it.downcast_ref::<io::Error>());
+        if error.is::<Disabled>() {
+            Self::Disabled
+        } else if causes.any(|it| it.raw_os_error() == Some(libc::EPERM)) {
+            Self::NotPermitted
+        } else {
+            Self::Other
+        }
+    }
 }
 
 impl Failure {
     fn of(error: &anyhow::Error) -> Self {
         match error.downcast_ref::<Obstacle>() {
             Some(obstacle) => Self::Shared(obstacle.clone()),
-            None => Self::Own(printable(format!("{error:#}"), 2000)),
+            None => Self::Own(Refusal {
+                kind: RefusalKind::of(error),
+                reason: printable(format!("{error:#}"), 2000),
+            }),
         }
     }
 }
@@ -45,10 +90,13 @@ impl Hooks {
     }
 
     /// Records that `hooks` are not attached, because they depend on `needed`, which has failed.
-    pub fn record_useless(&self, hooks: &[&'static str], needed: &str) {
+    pub fn record_failed_dependency(&self, hooks: &[&'static str], needed: &str) {
         let failure = match self.0.lock().get(needed) {
             Some(Some(shared @ Failure::Shared(_))) => shared.clone(),
-            _ => Failure::Own(format!("it is of no use without {needed}")),
+            _ => Failure::Own(Refusal {
+                kind: RefusalKind::Other,
+                reason: format!("it is of no use without {needed}"),
+            }),
         };
         for hook in hooks.iter().filter(|hook| **hook != needed) {
             self.set(hook, Some(failure.clone()));
@@ -64,7 +112,9 @@ impl Hooks {
         all.insert(hook, failure.clone());
         drop(all);
         match failure.filter(|_| !is_known) {
-            Some(Failure::Own(reason)) => warn!("hook {hook} is not attached: {reason}"),
+            Some(Failure::Own(Refusal { reason, .. })) => {
+                warn!("hook {hook} is not attached: {reason}")
+            }
             Some(Failure::Shared(obstacle)) => warn!(
                 "{obstacle}; going on with tables, files, sockets and probes; to see everything, {}",
                 obstacle.remedy()
@@ -81,7 +131,7 @@ impl Hooks {
         });
         let all = self.0.lock();
         let own = hooks.iter().filter_map(|&hook| match all.get(hook)? {
-            Some(Failure::Own(reason)) => Some(format!(
+            Some(Failure::Own(Refusal { reason, .. })) => Some(format!(
                 "hook {hook} is not attached: {}",
                 printable(reason, 200)
             )),
@@ -105,14 +155,17 @@ impl Hooks {
     }
 
     /// Every hook, with the reason if it failed.
-    pub fn all(&self) -> BTreeMap<&'static str, Option<String>> {
-        let reason = |failure: &Failure| match failure {
-            Failure::Own(reason) => reason.clone(),
-            Failure::Shared(obstacle) => obstacle.to_string(),
+    pub fn all(&self) -> BTreeMap<&'static str, Option<Refusal>> {
+        let refusal = |failure: &Failure| match failure {
+            Failure::Own(refusal) => refusal.clone(),
+            Failure::Shared(obstacle) => Refusal {
+                kind: RefusalKind::Other,
+                reason: obstacle.to_string(),
+            },
         };
         let all = self.0.lock();
         all.iter()
-            .map(|(&hook, failure)| (hook, failure.as_ref().map(reason)))
+            .map(|(&hook, failure)| (hook, failure.as_ref().map(refusal)))
             .collect()
     }
 }

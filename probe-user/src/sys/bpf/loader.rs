@@ -14,6 +14,7 @@ use log::Log;
 use netvitals_common::layout::{ABSENT, Layout};
 
 use super::btf::KernelTypes;
+use super::hooks::Disabled;
 use super::obstacle::Obstacle;
 use super::rights;
 
@@ -115,21 +116,21 @@ impl Loader {
     }
 
     /// Fails for a hook that `--disable-hooks` names.
-    pub fn permit(&self, hook: &str) -> Result<()> {
+    pub fn ensure_enabled(&self, hook: &str) -> Result<()> {
         ensure!(
             !self.disabled_hooks.iter().any(|disabled| disabled == hook),
-            "disabled by --disable-hooks"
+            Disabled
         );
         Ok(())
     }
 
     /// Verifies the program that is named after `tracepoint`, for attaching later.
     pub fn prepare(&self, object: &mut Object, tracepoint: &str) -> Result<()> {
-        self.permit(tracepoint)?;
+        self.ensure_enabled(tracepoint)?;
         object
             .tracepoint(tracepoint)?
             .load(tracepoint, &self.btf)
-            .map_err(|error| self.explain_memory_limit(briefly(error)))
+            .map_err(|error| self.explain_memory_limit(shorten_load_error(error)))
     }
 
     /// The kernel answers EPERM when the limit is reached, as it does for a missing right.
@@ -180,7 +181,7 @@ impl Object {
 }
 
 /// Keeps only the end of the verifier's log, which says why the program was refused.
-pub fn briefly(error: ProgramError) -> anyhow::Error {
+pub fn shorten_load_error(error: ProgramError) -> anyhow::Error {
     let ProgramError::LoadError {
         io_error,
         verifier_log,

@@ -10,7 +10,7 @@ pub mod pinned;
 pub mod rights;
 mod syscall;
 
-pub use self::hooks::Hooks;
+pub use self::hooks::{Hooks, Refusal, RefusalKind};
 pub use self::loader::{BTF_PATH, Loader, Object};
 
 /// Lets aya's typed maps hold a record that bytemuck has proven to be plain data.

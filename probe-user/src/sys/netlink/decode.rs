@@ -26,7 +26,7 @@ use crate::base::text::printable;
 pub enum Decoded {
     Change(Change),
     /// The change may have had further effects, which only a new snapshot shows.
-    Partly(Change),
+    Incomplete(Change),
     Nothing,
 }
 
@@ -173,7 +173,7 @@ fn route(kind: u16, flags: u16, payload: &[u8]) -> Option<Decoded> {
         _ => Change::RouteGone(route),
     };
     Some(if multipath.is_some() {
-        Decoded::Partly(change)
+        Decoded::Incomplete(change)
     } else {
         Decoded::Change(change)
     })

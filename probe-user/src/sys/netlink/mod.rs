@@ -41,7 +41,7 @@ pub struct Gaps {
     /// The kernel dropped notifications.
     pub overflowed: bool,
     /// A notification did not describe all of its effects, as for a route with several next hops.
-    pub unclear: bool,
+    pub incomplete: bool,
 }
 
 impl Netlink {
@@ -79,8 +79,8 @@ impl Netlink {
                         datagram = rest;
                         match decode(message.kind, message.flags, message.payload) {
                             Decoded::Change(change) => each(change),
-                            Decoded::Partly(change) => {
-                                gaps.unclear = true;
+                            Decoded::Incomplete(change) => {
+                                gaps.incomplete = true;
                                 each(change);
                             }
                             Decoded::Nothing => {}
@@ -110,7 +110,7 @@ impl Netlink {
 }
 
 /// Whether `address` is at the far end of a veth, as the address of a pod on this node is.
-pub fn is_of_a_pod(address: std::net::IpAddr) -> bool {
+pub fn is_pod_address(address: std::net::IpAddr) -> bool {
     let mut far_ends = Vec::new();
     let _ = dump_links(|entry| {
         if let Change::Link(_, link) = entry {
@@ -194,7 +194,7 @@ fn dump_links(each: impl FnMut(Change)) -> io::Result<bool> {
 fn dump(request: impl NetlinkRequest, mut each: impl FnMut(Change)) -> io::Result<bool> {
     let mut replies = Replies::to(&request)?;
     while let Some(reply) = replies.read_message()? {
-        if let Decoded::Change(change) | Decoded::Partly(change) =
+        if let Decoded::Change(change) | Decoded::Incomplete(change) =
             decode(reply.kind, 0, reply.payload)
         {
             each(change);

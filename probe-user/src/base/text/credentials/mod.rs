@@ -51,7 +51,7 @@ struct Word<'a> {
 }
 
 /// `text` with `***` in the place of each credential.
-pub fn hidden_in(text: &str) -> Cow<'_, str> {
+pub fn redact(text: &str) -> Cow<'_, str> {
     let finders = [
         url_login,
         password_repeated_as_port,

@@ -56,11 +56,11 @@ impl OtherPrograms {
                 .any(|it| it.ports.is_empty() || it.ports.contains(&to.port())),
             (true, false) => false,
             (false, true) => true,
-            (false, false) => self.is_of_a_pod(to.ip(), now),
+            (false, false) => self.is_pod_address(to.ip(), now),
         }
     }
 
-    fn is_of_a_pod(&mut self, address: IpAddr, now: Moment) -> bool {
+    fn is_pod_address(&mut self, address: IpAddr, now: Moment) -> bool {
         self.addresses
             .retain(|_, (_, at)| now.since(*at) < ADDRESS_CACHE_TIME);
         if self.addresses.len() == MAX_ADDRESSES && !self.addresses.contains_key(&address) {
@@ -68,7 +68,7 @@ impl OtherPrograms {
         }
         self.addresses
             .entry(address)
-            .or_insert_with(|| (netlink::is_of_a_pod(address), now))
+            .or_insert_with(|| (netlink::is_pod_address(address), now))
             .0
     }
 

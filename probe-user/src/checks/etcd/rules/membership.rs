@@ -13,8 +13,7 @@ use crate::base::text::some_of;
 use crate::checks::etcd::state::{
     Etcd, Failure, InboundPeer, Manifest, Membership, PEER_PORT, PeerUrl,
 };
-use crate::contract::report::Subject;
-use crate::contract::report::{Cause, Locus};
+use crate::contract::report::{Cause, Locus, Subject};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
 /// A member that is not admitted listens for up to 10 s before it exits. So connects to it begin to

@@ -10,8 +10,7 @@ use crate::base::errno::Errno;
 use crate::base::errno::linux as libc;
 use crate::base::text::{plural, roughly, some_of};
 use crate::checks::etcd::state::{Etcd, Failure, Manifest, Stall, Streak};
-use crate::contract::report::Subject;
-use crate::contract::report::{Cause, Locus};
+use crate::contract::report::{Cause, Locus, Subject};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
 /// Neighbor resolution gives up after 3 s. A firewall answers at once, though the error may show

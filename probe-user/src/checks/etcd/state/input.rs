@@ -1,4 +1,6 @@
-//! Everything that can change what is known about etcd.
+//! Everything that can change what the `etcd` check knows.
+//!
+//! Recordings store these as JSON. A change to them needs an edit in `contract::migration::recording`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};

@@ -19,7 +19,6 @@ const ANSWER_MEMORY: Duration = Duration::from_secs(7);
 
 /// What a manifest's flags say of the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Membership {
     /// `--initial-cluster`. etcd reads it only while its data folder is empty.
     pub members: Vec<ListedMember>,

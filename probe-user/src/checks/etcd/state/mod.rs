@@ -57,7 +57,6 @@ pub struct Activity {
     pub endpoint: SocketAddr,
     /// Whether the endpoint's address is this host's own.
     pub is_local: bool,
-    #[serde(rename = "happening")]
     pub event: ConnectionEvent,
     pub count: u64,
     pub client: Option<Client>,
@@ -107,11 +106,8 @@ pub struct Sockets {
     pub listeners: BTreeSet<SocketAddr>,
     pub connections: Vec<Connection>,
     /// The length of each accept queue that is not empty.
-    #[serde(default)]
     pub backlogs: BTreeMap<SocketAddr, u32>,
     /// The addresses that have a connection to this host's peer port.
-    #[serde(default)]
-    #[serde(rename = "callers")]
     pub inbound_peers: BTreeSet<IpAddr>,
     /// How many connections did not fit in the survey.
     pub omitted: u64,
@@ -127,10 +123,8 @@ pub struct Connection {
     pub is_local: bool,
     pub progress: Progress,
     /// The bytes that the server's kernel has acknowledged.
-    #[serde(default)]
     pub bytes_sent: u64,
     /// The bytes that the server has sent.
-    #[serde(default)]
     pub bytes_received: u64,
     /// Looked up only for a stalled or overdue connection, and for a new endpoint on a shared port.
     pub client: Option<Client>,
@@ -180,12 +174,10 @@ pub struct Manifest {
     /// The watched ports on which its etcd listens in the host's network. Empty if not stated.
     pub ports: BTreeSet<u16>,
     /// The listen addresses that no link of this host has.
-    #[serde(default)]
     pub absent_addresses: BTreeSet<IpAddr>,
     /// The files that the manifest's flags name, but that are missing on the host.
-    #[serde(default, serialize_with = "crate::base::text::lossy")]
+    #[serde(serialize_with = "crate::base::text::lossy")]
     pub missing_files: Vec<PathBuf>,
-    #[serde(default)]
     pub membership: Membership,
 }
 

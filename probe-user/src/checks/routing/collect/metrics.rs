@@ -37,7 +37,7 @@ pub struct Metrics {
     /// `device_labels` has the VXLAN devices, and `overlay_labels` the overlays of every transport.
     device_labels: BTreeMap<Ifindex, String>,
     overlay_labels: BTreeMap<Ifindex, String>,
-    addresses: BTreeSet<IpAddr>,
+    pub addresses: BTreeSet<IpAddr>,
     address_info: Family<Labels<2>, Gauge>,
     peers: Family<Labels<2>, Gauge>,
     packets: Family<Labels<2>, Counter>,

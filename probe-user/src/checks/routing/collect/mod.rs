@@ -103,7 +103,7 @@ impl RoutingWatch {
             .ok();
         let open_raw = |hook| {
             loader
-                .permit(hook)
+                .ensure_enabled(hook)
                 .map(|()| "cannot open a raw socket, which takes CAP_NET_RAW")
         };
         let [icmp, probes] = SOCKET_HOOKS;
@@ -331,6 +331,12 @@ impl RoutingWatch {
             );
         }
         self.metrics.follow(&self.routing.observations);
+        // The report and the metrics give the same addresses, so `fleet` and the alerts agree.
+        let addresses = self.metrics.addresses.iter().copied();
+        self.context
+            .events
+            .board
+            .post_addresses(addresses.collect());
         // Deriving thousands of peers frees about as much memory as the peers take.
         if self.routing.observations.tables.routes.count() > 1000 {
             memory::release_freed();

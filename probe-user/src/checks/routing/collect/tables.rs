@@ -95,7 +95,7 @@ impl TableReader {
                     self.losses.add("netlink", 1);
                 }
                 self.has_overflowed |= gaps.overflowed;
-                is_unclear |= gaps.overflowed || gaps.unclear;
+                is_unclear |= gaps.overflowed || gaps.incomplete;
             }
             Err(error) => (self.failure, is_unclear) = (Some(error), true),
         }

@@ -80,7 +80,6 @@ pub enum Packet {
         forwarded: bool,
         mac: Option<MacAddress>,
         remote: Option<IpAddr>,
-        #[serde(default)]
         syn: Option<DroppedSyn>,
     },
 }

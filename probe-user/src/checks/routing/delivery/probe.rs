@@ -90,7 +90,6 @@ pub struct Probe {
     pub size: Size,
     /// The flow's number for [`Method::Flow`]. For a scan, the position among the peer's pod
     /// addresses.
-    #[serde(default)]
     pub flow: u8,
 }
 

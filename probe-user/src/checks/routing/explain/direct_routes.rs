@@ -4,8 +4,7 @@ use super::context::PeerContext;
 use super::fault::{Fault, FindingText, tally};
 use crate::base::clock::Span;
 use crate::checks::routing::topology::{Reach, Transport};
-use crate::contract::report::Subject;
-use crate::contract::report::{Cause, Locus};
+use crate::contract::report::{Cause, Locus, Subject};
 
 /// The host answers, and packets with pod addresses do not pass.
 pub fn pod_traffic_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {

@@ -7,8 +7,7 @@ use crate::base::clock::{Moment, Span};
 use crate::base::text::{shell_word, some_of};
 use crate::checks::routing::state::{FirewallRule, Observations};
 use crate::checks::routing::topology::FlannelLease;
-use crate::contract::report::Subject;
-use crate::contract::report::{Cause, Locus};
+use crate::contract::report::{Cause, Locus, Subject};
 
 /// The lease, unless an earlier network plugin may have left it behind.
 fn lease(observations: &Observations) -> Option<&FlannelLease> {

@@ -10,8 +10,7 @@ use crate::base::tables::Tables;
 use crate::base::text::{plural, shell_word, some_of};
 use crate::checks::routing::state::Observations;
 use crate::checks::routing::topology::{LocalPod, PodFault};
-use crate::contract::report::Subject;
-use crate::contract::report::{Cause, Locus};
+use crate::contract::report::{Cause, Locus, Subject};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
 const NEW_PODS: &str = "delete these pods so that they start again, and keep NetworkManager and systemd-networkd off their links";

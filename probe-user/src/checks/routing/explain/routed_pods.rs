@@ -9,8 +9,7 @@ use crate::base::tables::{LinkKind, Tables};
 use crate::base::text::{plural, shell_word, some_of};
 use crate::checks::routing::state::Observations;
 use crate::checks::routing::topology::{RoutedPod, RoutedPodFault};
-use crate::contract::report::Subject;
-use crate::contract::report::{Cause, Locus};
+use crate::contract::report::{Cause, Locus, Subject};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
 const KEEP_OFF: &str = "keep systemd-networkd off the plugin's routes and rules (ManageForeignRoutes=no, ManageForeignRoutingPolicyRules=no)";

@@ -14,8 +14,7 @@ use crate::base::tables::Tables;
 use crate::base::text::{shell_word, some_of};
 use crate::checks::routing::delivery::Streak;
 use crate::checks::routing::topology::{Mismatch, Overlay, PeerName};
-use crate::contract::report::Subject;
-use crate::contract::report::{Cause, Locus};
+use crate::contract::report::{Cause, Locus, Subject};
 use crate::engine::assessment::Key;
 
 /// Keyed by position in `Overlay::paths`. `None` holds the packets from no known peer.

@@ -1,5 +1,6 @@
-//! Everything that can change what is known about routing. Recordings store these, so the names of
-//! variants and fields are a format: see docs/recordings.md.
+//! Everything that can change what the `routing` check knows.
+//!
+//! Recordings store these as JSON. A change to them needs an edit in `contract::migration::recording`.
 
 use std::net::IpAddr;
 
@@ -50,10 +51,8 @@ pub enum Input {
     /// The sysctl that turns forwarding off, on a node with pods and no overlay.
     ForwardingOff(Option<String>),
     /// Whether packets are being captured on an overlay that is captured only on demand.
-    #[serde(rename = "sampling")]
     Capturing(Ifindex, bool),
     /// Whether packets are being captured on the pods' own links.
-    #[serde(rename = "sampling_pods")]
     CapturingPods(bool),
     /// Whether the packet programs see this tunnel's traffic for only part of each second.
     Skimming(Ifindex, bool),

@@ -9,7 +9,6 @@ use super::cluster::*;
 use crate::base::net::Ifindex;
 use crate::base::tables::*;
 use crate::checks::routing::delivery::*;
-
 use crate::checks::routing::state::*;
 use crate::checks::routing::topology::*;
 use crate::contract::report::Cause;

@@ -73,13 +73,11 @@ pub struct Sysctls {
     pub solicits_agent: bool,
     /// The name of the sysctl that lets packets across the pods' bridge bypass netfilter, if any
     /// does.
-    #[serde(default)]
     pub bridge_filter_off: Option<String>,
     /// Whether `arp_ignore` is set. Read only for Weave's bridge.
-    #[serde(default)]
     pub ignores_arp_for_other_devices: bool,
     /// The device's address, if the kernel takes it for the broadcast address of the pods' bridge.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub taken_for_broadcast: Option<IpAddr>,
 }
 

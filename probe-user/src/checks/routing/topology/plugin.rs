@@ -20,7 +20,6 @@ pub struct FlannelLease {
     pub subnets: Vec<IpNet>,
     pub mtu: u32,
     /// Whether flannel has said that it masquerades what leaves the pod network.
-    #[serde(default)]
     pub masquerades: bool,
 }
 

@@ -1,4 +1,6 @@
-//! Everything that can change what is known about pod setup.
+//! Everything that can change what the `setup` check knows.
+//!
+//! Recordings store these as JSON. A change to them needs an edit in `contract::migration::recording`.
 
 use serde::{Deserialize, Serialize};
 

@@ -84,7 +84,6 @@ pub enum Config {
 pub struct Network {
     #[serde(serialize_with = "crate::base::text::lossy")]
     pub file: PathBuf,
-    #[serde(default)]
     pub name: String,
     /// The plugins that the runtime runs, in order.
     pub plugins: Vec<String>,
@@ -104,7 +103,7 @@ pub struct UnusableProgram {
     #[serde(serialize_with = "crate::base::text::lossy")]
     pub broken: Option<(PathBuf, ProgramFault)>,
     /// A usual plugin folder that has the program, but that the runtime does not search.
-    #[serde(default, serialize_with = "crate::base::text::lossy")]
+    #[serde(serialize_with = "crate::base::text::lossy")]
     pub elsewhere: Option<PathBuf>,
 }
 

@@ -21,7 +21,6 @@ pub struct PoolConfig {
     /// Whether the plugin adds the node's own pod ranges, which the file does not hold.
     pub uses_node_ranges: bool,
     /// The bridge to which the plugin gives the gateway's address.
-    #[serde(default)]
     pub bridge: Option<String>,
 }
 
@@ -41,7 +40,6 @@ pub struct LeaseFolder {
     pub node_subnets: Vec<IpNet>,
     pub leased: Vec<IpAddr>,
     /// The addresses of the network's bridge. Read only while a plugin's error mentions them.
-    #[serde(default)]
     pub bridge_addresses: Vec<IpAddr>,
 }
 

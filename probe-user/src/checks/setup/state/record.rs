@@ -34,7 +34,6 @@ pub enum Action {
         request: Request,
     },
     /// A delegate was found running, with its plugin already gone.
-    #[serde(rename = "stray")]
     OrphanedDelegate {
         path: String,
         request: Request,

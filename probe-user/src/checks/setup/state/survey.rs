@@ -39,7 +39,6 @@ pub struct Files {
     pub unusable_programs: Vec<UnusableProgram>,
     /// Read if flannel's plugin is configured, or its agent runs.
     pub subnet_file: Option<SubnetReading>,
-    #[serde(default)]
     pub shadowed: Option<ShadowedNetwork>,
 }
 

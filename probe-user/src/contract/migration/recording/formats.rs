@@ -4,7 +4,7 @@ use super::{Change, Edit};
 
 /// The edits that lead to format 2, then to format 3, and so on. Each list is applied in its order,
 /// so it renames what is inside a thing before it renames the thing.
-pub(super) const FORMATS: [&[Edit]; 1] = [TO_FORMAT_2];
+pub(super) const FORMATS: [&[Edit]; 2] = [TO_FORMAT_2, TO_FORMAT_3];
 
 /// Format 1 let a field be absent if it was newer than its input.
 const TO_FORMAT_2: &[Edit] = &[
@@ -33,6 +33,14 @@ const TO_FORMAT_2: &[Edit] = &[
     add("etcd/manifests/*", "membership", NO_MEMBERSHIP),
 ];
 
+const TO_FORMAT_3: &[Edit] = &[
+    rename("routing", "sampling", "capturing"),
+    rename("routing", "sampling_pods", "capturing_pods"),
+    rename("setup/process/action", "stray", "orphaned_delegate"),
+    rename("etcd/activity", "happening", "event"),
+    rename("etcd/sockets/sockets", "callers", "inbound_peers"),
+];
+
 const NO_MEMBERSHIP: &str = r#"{"members": [], "advertised": [], "absent_addresses": [], "listening": [], "joins_a_cluster": false}"#;
 
 const fn add(path: &'static str, field: &'static str, json: &'static str) -> Edit {
@@ -45,7 +53,6 @@ const fn remove(path: &'static str, field: &'static str) -> Edit {
     Edit { path, change }
 }
 
-#[allow(dead_code)]
 const fn rename(path: &'static str, old: &'static str, new: &'static str) -> Edit {
     let change = Change::Rename(old, new);
     Edit { path, change }

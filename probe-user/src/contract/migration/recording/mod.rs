@@ -25,7 +25,6 @@ enum Change {
     Add(&'static str, &'static str),
     Remove(&'static str),
     /// Renames a field, or an enum's variant.
-    #[allow(dead_code)]
     Rename(&'static str, &'static str),
 }
 

@@ -1,5 +1,6 @@
 mod parts;
 
+use std::collections::BTreeSet;
 use std::fmt::Write as _;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
@@ -153,6 +154,27 @@ fn the_recording_of_each_cause_replays_to_the_same_verdicts() {
         }
     }
     insta::assert_snapshot!(verdicts);
+}
+
+/// The recordings of the causes have format 1.
+#[test]
+fn a_recording_of_each_later_format_replays_whole() {
+    for format in 2..=FORMAT {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored");
+        let file = fs::read(folder.join(format!("recording-format-{format}.rec"))).unwrap();
+        let played = replay(&file).unwrap();
+        assert_eq!(
+            (played.header.netvitals_recording, played.gaps),
+            (format, vec![])
+        );
+        let causes = played.timeline.iter().map(|it| it.finding.cause);
+        let expected = [Cause::FdbMissing, Cause::CniFailing, Cause::EtcdRefused];
+        assert_eq!(
+            BTreeSet::from_iter(causes),
+            expected.into(),
+            "format {format}"
+        );
+    }
 }
 
 #[test]

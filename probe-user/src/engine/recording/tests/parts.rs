@@ -1,11 +1,9 @@
 //! Recordings that outgrow one file.
 
-use std::collections::BTreeSet;
-
 use super::*;
 use crate::contract::history::Episode;
+use crate::contract::reading::lenient::AnyReport;
 use crate::contract::report::PerCheck;
-use crate::contract::report::lenient::AnyReport;
 use crate::engine::recording::replay::Player;
 use crate::engine::recording::writer::Writer;
 

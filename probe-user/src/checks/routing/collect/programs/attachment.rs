@@ -18,7 +18,7 @@ use socket2::{Domain, Socket, Type};
 use tracing::warn;
 
 use crate::base::net::{Ifindex, MacAddress, link_address};
-use crate::sys::bpf::loader::briefly;
+use crate::sys::bpf::loader::shorten_load_error;
 use crate::sys::bpf::{Loader, Object};
 
 const CLASSIFIERS: [(&str, TcAttachType); 2] = [
@@ -51,21 +51,23 @@ pub struct Attachment {
 impl Attachment {
     /// Loads the programs that this kernel supports.
     pub fn prepare(loader: &Loader, object: &mut Object) -> Result<Self> {
-        loader.permit("vxlan")?;
-        let offers_tcx = loader.permit("tcx").is_ok()
+        loader.ensure_enabled("vxlan")?;
+        let offers_tcx = loader.ensure_enabled("tcx").is_ok()
             && (loader.types().answer("bpf_attach_type::BPF_TCX_INGRESS")).is_ok();
         let has_tcx = offers_tcx
             && (CLASSIFIERS.iter())
                 .try_for_each(|(name, _)| {
-                    (program::<SchedClassifier>(object, name)?.load()).map_err(briefly)
+                    (program::<SchedClassifier>(object, name)?.load()).map_err(shorten_load_error)
                 })
                 .inspect_err(|error| {
                     warn!("watching packets with a packet socket, which costs more, since TCX failed: {error:#}");
                 })
                 .is_ok();
         let filter = loader
-            .permit(FILTER)
-            .and_then(|()| (program::<SocketFilter>(object, FILTER)?.load()).map_err(briefly))
+            .ensure_enabled(FILTER)
+            .and_then(|()| {
+                (program::<SocketFilter>(object, FILTER)?.load()).map_err(shorten_load_error)
+            })
             .and_then(|()| packet_socket().map(drop));
         match filter {
             Err(error) if !has_tcx => Err(error),

@@ -6,8 +6,7 @@ use std::time::Duration;
 use crate::base::text::{roughly, shell_word};
 use crate::checks::routing::state::Observations;
 use crate::checks::routing::topology::roster::Roster;
-use crate::contract::report::Cause;
-use crate::contract::report::Subject;
+use crate::contract::report::{Cause, Subject};
 use crate::engine::assessment::Symptom;
 
 /// For this long after this node joined, a peer that never answered may not know about this node

@@ -5,8 +5,7 @@ use crate::base::text::{plural, some_of};
 use crate::checks::routing::explain::fault::{Fault, FindingText};
 use crate::checks::routing::state::Observations;
 use crate::checks::routing::topology::roster::{Member, Plugin};
-use crate::contract::report::Subject;
-use crate::contract::report::{Cause, Locus};
+use crate::contract::report::{Cause, Locus, Subject};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
 /// The Node was recreated with another `podCIDR`, and flannel here still uses the old range. Other

@@ -14,8 +14,7 @@ use crate::checks::routing::explain::route_text::way_to;
 use crate::checks::routing::state::Observations;
 use crate::checks::routing::topology::roster::{Member, NodeDetails, Plugin};
 use crate::checks::routing::topology::{Overlay, Path, Reach, Transport};
-use crate::contract::report::Subject;
-use crate::contract::report::{Cause, Locus};
+use crate::contract::report::{Cause, Locus, Subject};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
 /// A working Node that no path leads to.

@@ -73,7 +73,7 @@ impl CniPrograms {
                 .record(hook, loader.attach(&mut object, hook))
                 .is_none()
             {
-                hooks.record_useless(&HOOKS, hook);
+                hooks.record_failed_dependency(&HOOKS, hook);
                 return None;
             }
         }

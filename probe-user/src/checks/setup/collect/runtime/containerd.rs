@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Deserialize;
 
 use super::folders::Folders;
-use super::settings::{MAX_DROP_INS, Stated, absolute_folders, matching, read_toml};
+use super::settings::{CniTable, MAX_DROP_INS, absolute_folders, matching, read_toml};
 use crate::sys::root::{FileError, HostRoot};
 
 pub const USUAL_FILE: &str = "/etc/containerd/config.toml";
@@ -56,7 +56,7 @@ struct Cni {
 
 pub struct Readings {
     /// Without repeats. Empty if the main file cannot be read.
-    pub each: Vec<Stated>,
+    pub each: Vec<CniTable>,
     /// False for one that only serves Docker.
     pub starts_pods: bool,
 }
@@ -88,7 +88,7 @@ pub fn read(root: &HostRoot, path: &Path) -> Readings {
             &imported(&[USUAL_IMPORTS.into()]),
         ));
     }
-    for Stated {
+    for CniTable {
         folders: Folders { config, programs },
         ..
     } in &mut each
@@ -108,25 +108,22 @@ pub fn read(root: &HostRoot, path: &Path) -> Readings {
 
 /// containerd 1.x reads only the section for the main file's version. The last file that has this
 /// section replaces it whole.
-fn merge_as_1_x(version: usize, main: &File, imports: &[File]) -> Stated {
+fn merge_as_1_x(version: usize, main: &File, imports: &[File]) -> CniTable {
     let files = [main].into_iter().chain(imports);
     let mut sections = files.filter_map(|it| it.sections()[usize::from(version == 2)]);
-    sections
-        .next_back()
-        .map(Section::stated)
-        .unwrap_or_default()
+    sections.next_back().map(Section::table).unwrap_or_default()
 }
 
 /// containerd 2.x also reads the sections of later versions, and each file overrides only what it sets.
-fn merge_as_2_x(version: usize, main: &File, imports: &[File]) -> Stated {
-    let mut stated = Stated::default();
+fn merge_as_2_x(version: usize, main: &File, imports: &[File]) -> CniTable {
+    let mut table = CniTable::default();
     for file in [main].into_iter().chain(imports) {
         let oldest = file.version.unwrap_or(version).clamp(1, 3) - 1;
         for section in file.sections()[oldest..].iter().flatten() {
-            stated.update(section.stated());
+            table.update(section.table());
         }
     }
-    stated
+    table
 }
 
 impl File {
@@ -142,9 +139,9 @@ impl File {
 }
 
 impl Section {
-    fn stated(&self) -> Stated {
+    fn table(&self) -> CniTable {
         let cni = &self.cni;
-        Stated {
+        CniTable {
             folders: Folders {
                 config: absolute_folders([&cni.conf_dir]),
                 programs: absolute_folders([&cni.bin_dir].into_iter().chain(&cni.bin_dirs)),

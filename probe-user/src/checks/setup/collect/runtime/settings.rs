@@ -110,10 +110,10 @@ impl Settings {
         let files = [main.into()]
             .into_iter()
             .chain(drop_ins.into_iter().take(MAX_DROP_INS));
-        let mut all = Stated::default();
+        let mut all = CniTable::default();
         for file in files.filter_map(|file| read_toml::<CriOFile>(root, &file)) {
             let network = file.crio.network;
-            all.update(Stated {
+            all.update(CniTable {
                 folders: Folders {
                     config: absolute_folders([network.network_dir]),
                     programs: absolute_folders(network.plugin_dirs),
@@ -160,13 +160,13 @@ pub(super) fn read_toml<T: DeserializeOwned>(root: &HostRoot, file: &Path) -> Op
 
 /// The CNI settings in one TOML table of containerd or CRI-O.
 #[derive(Default, PartialEq)]
-pub(super) struct Stated {
+pub(super) struct CniTable {
     pub folders: Folders,
     pub network_name: Option<String>,
     pub has_own_loopback: bool,
 }
 
-impl Stated {
+impl CniTable {
     /// Takes each setting that `later` has, and keeps the rest.
     pub fn update(&mut self, later: Self) {
         let Folders { config, programs } = later.folders;

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::lenient::{self, AnyReport, Name};
-use super::{Cause, Check, State};
+use crate::contract::report::{Cause, Check, State};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct DaemonReport {

@@ -9,10 +9,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Cause, Check, Detail, Facts, Finding, Locus, Report, State};
 use crate::base::text::printable;
 use crate::contract::history::Episode;
 use crate::contract::migration;
+use crate::contract::report::{Cause, Check, Detail, Facts, Finding, Locus, Report, State};
 
 const MAX_TEXT: usize = 4000;
 
@@ -72,6 +72,15 @@ pub(crate) struct AnyEpisode {
     pub known: Episode<AnyFinding, Value>,
     #[serde(flatten)]
     pub other: OtherFields,
+}
+
+impl<T: Copy> Name<T> {
+    pub(crate) fn known(&self) -> Option<T> {
+        match self {
+            Self::Known(name) => Some(*name),
+            Self::Other(_) => None,
+        }
+    }
 }
 
 impl<T: PartialEq> PartialEq<T> for Name<T> {

@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::Episode;
-use crate::contract::report::lenient::AnyEpisode;
+use crate::contract::history::Episode;
+use crate::contract::reading::lenient::AnyEpisode;
 
 /// A finding from its opening to its closing, in whatever form it is held.
 pub(crate) trait Period {
