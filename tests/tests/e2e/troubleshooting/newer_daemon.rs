@@ -11,7 +11,7 @@ fn finding() -> Value {
     json!({
         "check": "routing", "cause": "cosmic_rays", "subject": "eth0", "locus": "space",
         "since": "2030-01-01T00:00:00Z", "summary": "bits flip", "evidence": ["many"],
-        "next": "add lead", "node_name": "w2",
+        "next": "add lead", "is_one_way": false, "node_name": "w2",
     })
 }
 
@@ -55,7 +55,7 @@ fn check_shows_what_it_does_not_know_as_it_is() {
         "score": 7,
     });
     let report = json!({
-        "schema": 1, "node": "w1", "time": "2030-01-01T00:01:00Z", "zone": "a",
+        "schema": 1, "revision": 99, "node": "w1", "time": "2030-01-01T00:01:00Z", "zone": "a",
         "checks": {"routing": "degraded", "setup": "wobbly", "etcd": "ok", "dns": "ok"},
         "details": {"routing": detail, "setup": detail, "etcd": detail, "dns": detail},
         "findings": [finding()], "omitted": {"cosmic_rays": 3},
