@@ -7,6 +7,7 @@ mod address;
 pub mod cni;
 pub mod etcd;
 pub mod layout;
+pub mod outcomes;
 pub mod overlay;
 pub mod stage;
 

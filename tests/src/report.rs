@@ -73,6 +73,7 @@ pub enum Cause {
     MasqueradeMissing,
     BridgeNetfilterOff,
     PodPacketsDropped,
+    PodConnectionsFail,
     RuntimeDown,
     SubnetFileMissing,
     CniConfigMissing,

@@ -5,6 +5,8 @@
 #[cfg(target_os = "linux")]
 pub mod bpf;
 #[cfg(target_os = "linux")]
+pub mod conntrack;
+#[cfg(target_os = "linux")]
 pub mod descriptors;
 #[cfg(target_os = "linux")]
 pub mod exec_streams;

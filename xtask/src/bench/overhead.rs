@@ -123,7 +123,13 @@ pub fn operations(options: &Options) -> Result<()> {
         Workload::other_udp,
     ];
     let packets = work.map(|it| twins.workloads(it));
-    let others = [Workload::syscall, Workload::connect, Workload::exec].map(|it| it(lab.node(1)));
+    let node = lab.node(1);
+    let others = [
+        Workload::syscall(node),
+        Workload::connect(node),
+        Workload::pod_connect(node, lab.node(2)),
+        Workload::exec(node),
+    ];
     let all = || packets.iter().map(|[first, _]| first).chain(&others);
     let columns = Vec::from_iter(iter::once("Observer").chain(all().map(|it| it.name)));
     table::begin("Time added to each operation", &legend(options), &columns);

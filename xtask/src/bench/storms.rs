@@ -20,6 +20,7 @@ pub fn run(options: &Options) -> Result<()> {
     let storms = [
         Workload::policy_drop(sender, node),
         Workload::connect(node),
+        Workload::pod_connect(node, sender),
         Workload::exec(node),
     ];
     lab.block_tunnel_to(cut_off);

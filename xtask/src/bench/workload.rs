@@ -14,6 +14,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use netvitals_lab::{Host, Node, PATIENCE};
+use rustix::net::sockopt::set_socket_linger;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::table::Spread;
@@ -120,6 +121,26 @@ impl Workload {
         Self::new("refused connect, not to etcd", host, 32, || {
             TcpStream::connect((Ipv4Addr::LOCALHOST, CLOSED_PORT)).expect_err("nothing listens");
         })
+    }
+
+    /// A reset ends each connection, so that none waits in TIME_WAIT and takes up a port.
+    pub fn pod_connect(node: &Node, peer: &Node) -> Self {
+        let listener = (peer
+            .pod()
+            .within(|| TcpListener::bind((peer.pod_address(), 0))))
+        .expect("a free port");
+        let address = listener.local_addr().expect("the socket is bound");
+        Self::new(
+            "connect and close, from a pod here",
+            node.pod(),
+            16,
+            move || {
+                let client = TcpStream::connect(address).expect("the pods reach each other");
+                set_socket_linger(&client, Some(Duration::ZERO)).expect("a valid option");
+                let _server = listener.accept().expect("the connection arrives");
+                drop(client);
+            },
+        )
     }
 
     pub fn exec(host: &Host) -> Self {

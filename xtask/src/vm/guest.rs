@@ -7,7 +7,12 @@ use super::kernel::Series;
 /// The kernels of the short form.
 pub const IN_CI: [Series; 2] = [Series::V5_10, Series::V6_12];
 /// On both: a fault of each signal, the two full tables, and the BTF offsets.
-const SHORT: &[&str] = &["vm::a_fault_of_each", "vm::full_", "trust::offsets"];
+const SHORT: &[&str] = &[
+    "connections::each_connection",
+    "vm::a_fault_of_each",
+    "vm::full_",
+    "trust::offsets",
+];
 /// What is different on an old kernel.
 const SHORT_ON_OLD: &[&str] = &[
     "forward_policy_of_drop_is_named::FLANNEL",
@@ -27,6 +32,7 @@ const SHORT_ON_NEW: &[&str] = &[
 const MATRIX: &[&str] = &[
     "^vm::",
     "^signals::",
+    "^routing::connections::",
     "^trust::(crash|offsets|packets|without_programs)",
     "::FLANNEL$",
     "^etcd::faults::(each_way_that_a_firewall|connection_older|missing_routes)",

@@ -10,7 +10,9 @@
 #![no_std]
 #![no_main]
 
+mod connect;
 mod output;
+#[path = "../../socket.rs"]
 mod socket;
 
 use aya_ebpf::Global;
@@ -25,13 +27,10 @@ use netvitals_common::Address;
 use netvitals_common::etcd::{EtcdLayout, Kind, MAX_PORTS, PEER_PORT, Process, Sample, Topic};
 use netvitals_ebpf::{Argument, KernelPointer, layout, patched};
 
-use socket::Socket;
+use socket::{ESTABLISHED, SYN_RECV, SYN_SENT, Socket};
 
 netvitals_ebpf::object!(EtcdLayout);
 
-const ESTABLISHED: i32 = 1;
-const SYN_SENT: i32 = 2;
-const SYN_RECV: i32 = 3;
 const CLOSE_WAIT: i32 = 8;
 const ECONNRESET: u16 = 104;
 

@@ -144,6 +144,8 @@ fn lasting(input: &Input) -> Option<(Key, Stage)> {
         | Input::Forwarded(_)
         | Input::Opened(..)
         | Input::Arrival(..)
+        | Input::Attempts(_)
+        | Input::Endpoint(..)
         | Input::Dropped(..)
         | Input::Missed(..)
         | Input::Rejected { .. }

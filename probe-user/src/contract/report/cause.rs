@@ -60,6 +60,7 @@ pub enum Cause {
     MasqueradeMissing,
     BridgeNetfilterOff,
     PodPacketsDropped,
+    PodConnectionsFail,
 
     RuntimeDown,
     SubnetFileMissing,
@@ -156,6 +157,7 @@ impl Cause {
             MasqueradeMissing => (Routing, 280, NOTHING, Contained),
             BridgeNetfilterOff => (Routing, 290, NOTHING, Contained),
             PodPacketsDropped => (Routing, 300, NOTHING, StopsPods),
+            PodConnectionsFail => (Routing, 310, NOTHING, LacksEntry),
 
             RuntimeDown => (Setup, 10, NO_POD_STARTS, NoAgent),
             SubnetFileMissing => (Setup, 20, NO_POD_STARTS, NoAgent),

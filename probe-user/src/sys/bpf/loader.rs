@@ -127,6 +127,10 @@ impl Loader {
     /// Verifies the program that is named after `tracepoint`, for attaching later.
     pub fn prepare(&self, object: &mut Object, tracepoint: &str) -> Result<()> {
         self.ensure_enabled(tracepoint)?;
+        self.verify(object, tracepoint)
+    }
+
+    fn verify(&self, object: &mut Object, tracepoint: &str) -> Result<()> {
         object
             .tracepoint(tracepoint)?
             .load(tracepoint, &self.btf)
@@ -148,7 +152,13 @@ impl Loader {
 
     /// Verifies and attaches the program that is named after `tracepoint`.
     pub fn attach(&self, object: &mut Object, tracepoint: &str) -> Result<()> {
-        self.prepare(object, tracepoint)?;
+        self.ensure_enabled(tracepoint)?;
+        self.attach_unchecked(object, tracepoint)
+    }
+
+    /// As [`Self::attach`], for a program that `--disable-hooks` knows by another name.
+    pub fn attach_unchecked(&self, object: &mut Object, tracepoint: &str) -> Result<()> {
+        self.verify(object, tracepoint)?;
         object.tracepoint(tracepoint)?.attach()?;
         Ok(())
     }

@@ -74,8 +74,9 @@ impl std::error::Error for Obstacle {}
 
 /// What is not seen without these hooks, as a list in a sentence.
 pub fn lost_without(hooks: &[&str]) -> String {
-    const SIGNALS: [(&str, &str); 7] = [
+    const SIGNALS: [(&str, &str); 8] = [
         ("vxlan", "pods' traffic"),
+        ("pod_sockets", "pods' connections"),
         ("kfree_skb", "dropped packets"),
         ("neigh_timer_handler", "failed neighbor lookups"),
         ("sched_process_exec", "the results of CNI calls"),

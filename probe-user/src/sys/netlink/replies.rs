@@ -107,33 +107,43 @@ impl<R: NetlinkRequest> Replies<R> {
         Self::send(request, request.flags(), enable_dump_filters)
     }
 
+    /// Sends another request on the same socket. The earlier request must have had a single reply.
+    pub fn reused_for(self, request: &R) -> io::Result<Self> {
+        self.ask(request, request.flags())
+    }
+
     fn send(request: &R, flags: u16, prepare: fn(&OwnedFd) -> io::Result<()>) -> io::Result<Self> {
-        let (protocol, kind) = match request.protocol() {
-            Protocol::Raw {
-                protonum,
-                request_type,
-            } => (protonum.into(), request_type),
-            Protocol::Generic(family) => (libc::NETLINK_GENERIC as u32, family_id(family)?),
-        };
-        let header = Nlmsghdr {
-            len: (Nlmsghdr::len() + request.payload().len()) as u32,
-            r#type: kind,
-            flags: flags | NLM_F_REQUEST as u16,
-            ..Nlmsghdr::new()
-        };
-        let socket = socket(protocol)?;
+        let socket = socket(match request.protocol() {
+            Protocol::Raw { protonum, .. } => protonum.into(),
+            Protocol::Generic(_) => libc::NETLINK_GENERIC as u32,
+        })?;
         prepare(&socket)?;
         sockopt::set_socket_timeout(&socket, Timeout::Recv, Some(TIMEOUT))?;
-        let message = [header.as_slice(), request.payload()].concat();
-        rustix::net::send(&socket, &message, SendFlags::empty())?;
-        Ok(Self {
+        let unused = Self {
             socket,
             datagram: vec![0; DATAGRAM_BYTES],
             unread: 0..0,
-            is_done: false,
+            is_done: true,
             was_interrupted: false,
             request: PhantomData,
-        })
+        };
+        unused.ask(request, flags)
+    }
+
+    fn ask(mut self, request: &R, flags: u16) -> io::Result<Self> {
+        let header = Nlmsghdr {
+            len: (Nlmsghdr::len() + request.payload().len()) as u32,
+            r#type: match request.protocol() {
+                Protocol::Raw { request_type, .. } => request_type,
+                Protocol::Generic(family) => family_id(family)?,
+            },
+            flags: flags | NLM_F_REQUEST as u16,
+            ..Nlmsghdr::new()
+        };
+        let message = [header.as_slice(), request.payload()].concat();
+        rustix::net::send(&self.socket, &message, SendFlags::empty())?;
+        (self.unread, self.is_done) = (0..0, false);
+        Ok(self)
     }
 
     /// The next reply, `None` after the last, or the error with which the kernel refused.

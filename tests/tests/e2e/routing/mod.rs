@@ -3,6 +3,7 @@
 //! Node `a` runs netvitals, the fault concerns `b`, and `c` is a healthy peer that must be spared.
 
 mod busy;
+mod connections;
 mod diversions;
 mod firewall;
 mod healthy;

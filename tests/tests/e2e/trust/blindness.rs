@@ -9,8 +9,9 @@ use netvitals_lab::{Cause, Check, Lab, PATIENCE, Process, State, eventually, wai
 use super::packets::send_frames;
 
 /// What to disable, the hook that is then reported, and the check that needs it.
-const HOOKS: [(&str, &str, Check); 10] = [
+const HOOKS: [(&str, &str, Check); 11] = [
     ("tcx,packet_socket", "vxlan", Check::Routing),
+    same("pod_sockets", Check::Routing),
     same("kfree_skb", Check::Routing),
     same("neigh_timer_handler", Check::Routing),
     same("sched_process_exec", Check::Setup),

@@ -1,19 +1,16 @@
 //! Reads the ruleset when a verdict needs it. The larger the ruleset, the less often it is read.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use super::budget::Budget;
 use super::ruleset::{self as firewall, Generation};
-use crate::base::clock::{Moment, cpu_time};
+use crate::base::clock::Moment;
 use crate::checks::routing::model::Routing;
 use crate::checks::routing::state::{Input, Observations};
 use crate::engine::watch::feed::Feed;
 use crate::engine::watch::helper::Helper;
 
-/// Reading takes at most 1/`COST_FACTOR` of a core, once `BURST_ALLOWANCE` is spent.
-const COST_FACTOR: u32 = 400;
-/// Allows the first few readings without their pause, so that a new fault is named at once.
-const BURST_ALLOWANCE: Duration = Duration::from_secs(240);
 /// After drops begin, the first readings come each second, and later readings after this pause.
 const SETTLED_PAUSE: Duration = Duration::from_secs(4);
 const FIRST_READINGS: u32 = 4;
@@ -31,22 +28,9 @@ pub struct FirewallReader {
     next_nat: Moment,
 }
 
-/// Limits the CPU time of readings. Holds the time at which the CPU used so far is paid off.
-struct Budget(Instant);
-
-impl Budget {
-    fn spend<T>(&mut self, read: impl FnOnce() -> T) -> Option<T> {
-        let (started, used) = (Instant::now(), cpu_time());
-        let value = (self.0 <= started + BURST_ALLOWANCE).then(read)?;
-        self.0 = self.0.max(started)
-            + cpu_time().saturating_sub(used).min(Duration::from_secs(1)) * COST_FACTOR;
-        Some(value)
-    }
-}
-
 impl FirewallReader {
     pub fn start() -> io::Result<Self> {
-        let (mut for_drops, mut for_nat) = (Budget(Instant::now()), Budget(Instant::now()));
+        let (mut for_drops, mut for_nat) = (Budget::new(), Budget::new());
         let mut generation = None;
         let read = move |wanted: Wanted| {
             let dropping = wanted

@@ -14,7 +14,7 @@ use super::probes::Outcome;
 use crate::base::net::Ifindex;
 use crate::base::tables::MAIN_TABLE;
 use crate::base::text::printable;
-use crate::checks::routing::delivery::{Directions, Method, Reason, Volume};
+use crate::checks::routing::delivery::{self, Directions, Method, Reason, Volume};
 use crate::checks::routing::model::Routing;
 use crate::checks::routing::state::Observations;
 use crate::checks::routing::topology::Transport;
@@ -44,6 +44,7 @@ pub struct Metrics {
     bytes: Family<Labels<2>, Counter>,
     misses: Family<Labels<2>, Counter>,
     drops: Family<Fixed<1>, Counter>,
+    connections: Family<Fixed<1>, Counter>,
     probes: Family<Fixed<2>, Counter>,
     rtts: Family<Fixed<1>, Histogram>,
     pub skimming: Gauge,
@@ -66,6 +67,7 @@ impl Metrics {
             bytes: Family::default(),
             misses: Family::default(),
             drops: Family::default(),
+            connections: Family::default(),
             probes: Family::default(),
             rtts: Family::new_with_constructor(|| Histogram::new(RTT_BUCKETS)),
             skimming: Gauge::default(),
@@ -99,6 +101,11 @@ impl Metrics {
             "drops",
             "Overlay packets that the kernel dropped",
             metrics.drops.clone(),
+        );
+        registry.register(
+            "pod_connections",
+            "TCP connections of this node's pods, by outcome",
+            metrics.connections.clone(),
         );
         registry.register(
             "probes",
@@ -291,6 +298,12 @@ impl Metrics {
                 .get_or_create(&labels(device, "layer", layer))
                 .inc_by(count);
         }
+    }
+
+    pub fn connected(&self, outcome: delivery::Outcome, count: u64) {
+        self.connections
+            .get_or_create(&[("outcome", outcome.into())])
+            .inc_by(count);
     }
 
     pub fn dropped(&self, reason: Reason, count: u64) {

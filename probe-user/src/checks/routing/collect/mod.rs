@@ -3,6 +3,7 @@
 //!
 //! This folder gives no verdict, and changes the observations only by applying an [`Input`].
 
+mod budget;
 mod drop_counters;
 mod events;
 mod firewall;
@@ -10,6 +11,7 @@ mod flannel;
 mod maps;
 mod metrics;
 pub mod nodes;
+mod outcomes;
 mod plugin;
 mod plugin_maps;
 mod pods;
@@ -34,9 +36,11 @@ use prometheus_client::registry::Registry;
 use self::firewall::FirewallReader;
 use self::maps::MapReader;
 use self::metrics::Metrics;
+use self::outcomes::OutcomeReader;
 use self::plugin::PluginReader;
 use self::pods::PodReader;
 use self::probes::{Prober, Rejections};
+use self::programs::outcomes::{HOOK as OUTCOMES_HOOK, OutcomePrograms};
 use self::programs::{HOOKS, OverlayPrograms};
 use self::reasons::ReasonFinder;
 use self::roster::RosterReader;
@@ -68,6 +72,7 @@ pub struct RoutingWatch {
     routing: Feed<Routing>,
     tables: TableReader,
     programs: Option<OverlayPrograms>,
+    outcomes: Option<OutcomeReader>,
     totals: Totals,
     skimming: Skimming,
     rejections: Option<Rejections>,
@@ -101,6 +106,7 @@ impl RoutingWatch {
         let programs = OverlayPrograms::load(loader, hooks)
             .inspect_err(|error| hooks.record_all(&HOOKS, error))
             .ok();
+        let outcomes = hooks.record(OUTCOMES_HOOK, OutcomePrograms::attach(loader));
         let open_raw = |hook| {
             loader
                 .ensure_enabled(hook)
@@ -131,6 +137,7 @@ impl RoutingWatch {
             routing,
             tables: TableReader::open(context).context("cannot listen to netlink")?,
             programs,
+            outcomes: outcomes.map(OutcomeReader::start).transpose()?,
             totals: Totals::default(),
             skimming: Skimming::default(),
             rejections,
@@ -423,7 +430,7 @@ impl RoutingWatch {
         let mut blind = self
             .context
             .hooks
-            .blindness(&[&HOOKS[..], &SOCKET_HOOKS].concat());
+            .blindness(&[&HOOKS[..], &[OUTCOMES_HOOK], &SOCKET_HOOKS].concat());
         self.blind_spot
             .take_if(|(_, at)| now.since(*at) > REPORTED_FOR);
         blind.extend(self.blind_spot.iter().map(|(why, _)| why.clone()));
@@ -483,6 +490,11 @@ impl Watch for RoutingWatch {
                 format!("cannot read the kernel programs' maps: {error}"),
                 now,
             ));
+        }
+        if let Some(outcomes) = &mut self.outcomes
+            && let Err(error) = outcomes.read(&mut self.routing, &self.metrics, now)
+        {
+            self.blind_spot = Some((format!("cannot follow pods' connections: {error:#}"), now));
         }
         let mut carried = Volume::default();
         for (device, growth) in self.totals.take_growth() {

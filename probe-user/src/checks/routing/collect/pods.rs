@@ -61,7 +61,9 @@ impl PodReader {
     pub fn read(&mut self, routing: &mut Feed<Routing>, now: Moment) {
         self.read_error = None;
         let observations = &routing.observations;
-        let are_judged = !observations.overlays.is_empty() || observations.switch.gateway.is_some();
+        let are_judged = !observations.overlays.is_empty()
+            || observations.switch.gateway.is_some()
+            || observations.connections.has_recent_failures(now);
         let links = observations.tables.links.iter().filter(|_| are_judged);
         let with_far_end = links.filter_map(|(&index, link)| {
             let far_end = link.far_end?;

@@ -10,6 +10,7 @@
 mod aggregate;
 mod capture;
 mod certain;
+mod connections;
 mod context;
 mod direct_routes;
 mod diversions;
@@ -41,11 +42,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 pub use self::capture::{may_skim, wants_capture};
+pub use self::connections::wants_endpoints;
 pub use self::memory::Memory;
 use self::node::expected_device;
 pub use self::pod_drops::wants_capture_on_pods;
 pub use self::steps::{is_listed, local_pod_test, path_test, row};
-use self::summary::{doubt, notes, summary};
+use self::summary::{doubt, notes, reached_by_pods, summary};
 use super::state::Observations;
 use super::topology::Overlay;
 use crate::base::clock::Moment;
@@ -217,6 +219,8 @@ pub fn diagnose(
     let has_known_cause = has_broken_pods || symptoms.iter().any(drops_here);
     symptoms
         .extend(firewall::pod_packets_dropped(observations, memory).filter(|_| !has_known_cause));
+    let of_pods = connections::judge(observations, policy.hold, now);
+    symptoms.extend(of_pods.symptoms.into_iter().filter(|_| !has_known_cause));
     let absent_agent = plugin::absent_agent(observations);
     let mut symptoms = one_for_each_subject(symptoms);
     roster::name_nodes(observations, &mut symptoms);
@@ -244,14 +248,21 @@ pub fn diagnose(
     );
     let is_device_gone = !observations.deleted.is_empty() || expected_device.is_some();
     let direct = count(Health::Direct);
+    let is_proven_by_pods =
+        ok + lost + unknown == 0 && !is_device_gone && of_pods.ranges_reached > 0;
     let (mut summary, peer_count) = match ok + lost + unknown {
         0 if is_device_gone => ("the overlay's device is gone".into(), 0),
+        0 if is_proven_by_pods => (reached_by_pods(of_pods.ranges_reached), direct),
         0 => (summary(observations, 0, 0, 0, direct), direct),
         judged => (summary(observations, ok, lost, unknown, direct), judged),
     };
     if ok > 0 && lost == 0 && !symptoms.is_empty() {
         summary.push_str(", but some pod traffic is lost");
+    } else if ok > 0 && of_pods.doubt.is_some() {
+        summary.push_str(", but pods get no answer");
     }
+    // A peer that was just lost is no finding yet, and does not make the other peers less proven.
+    let seen_working = (ok > 0 || is_proven_by_pods) && !in_doubt && of_pods.doubt.is_none();
     let assessment = Assessment {
         summary,
         peers: (peer_count > 0).then_some(peer_count),
@@ -261,14 +272,12 @@ pub fn diagnose(
         brief,
         still_working,
         undecided,
-        doubt: doubt(lost, unanswering),
+        doubt: doubt(lost, unanswering).or(of_pods.doubt),
         time_to_look: match policy.active && unknown > 0 {
             true => Duration::from_secs((ok + lost + unknown) as u64 / FIRST_VISITS_A_SECOND),
             false => Duration::ZERO,
         },
-        // A peer that was just lost is no finding yet, and does not make the other peers less
-        // proven.
-        seen_working: ok > 0 && !in_doubt,
+        seen_working,
         notes: absent_agent
             .into_iter()
             .chain(notes(observations, policy, unknown))

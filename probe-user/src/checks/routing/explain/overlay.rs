@@ -293,6 +293,7 @@ fn needs_rules(
         .lost
         .or(evidence.full_size.too_large)
         .or(evidence.tcp.syns)
+        .or(evidence.tcp.stalls)
         .is_some();
     // The first sweep of thousands of peers takes minutes.
     let is_waiting_for_its_turn = has_passed_rules && evidence.visits.last.is_none();

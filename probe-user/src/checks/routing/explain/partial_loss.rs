@@ -43,10 +43,20 @@ pub fn tunnel_tcp_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {
                     peer.device(),
                     peer.subject()
                 ),
-                evidence: peer.evidence([format!(
-                    "{}, none answered",
-                    tally(probes, "TCP probe", peer.way_of_probes())
-                )]),
+                evidence: peer.evidence(
+                    [format!(
+                        "{}, none answered",
+                        tally(probes, "TCP probe", peer.way_of_probes())
+                    )]
+                    .into_iter()
+                    .chain(evidence.tcp.stalls.map(|it| {
+                        tally(
+                            it,
+                            "retransmission",
+                            "of pods' open connections went unanswered",
+                        )
+                    })),
+                ),
                 next,
             }
         },

@@ -32,6 +32,13 @@ pub fn summary(
     }
 }
 
+pub fn reached_by_pods(ranges: usize) -> String {
+    format!(
+        "pods here get answers from {} on other nodes",
+        plural(ranges, "address range")
+    )
+}
+
 /// Why some peers may be lost, whatever the symptoms say.
 pub fn doubt(lost: usize, unanswering: usize) -> Option<String> {
     match (lost, unanswering) {

@@ -12,7 +12,9 @@ use super::{Conntrack, Counterpart, FirewallRule, Nat, Observations, PeerId};
 use crate::base::clock::{Moment, Span};
 use crate::base::net::Ifindex;
 use crate::base::tables::Change;
-use crate::checks::routing::delivery::{Activity, Directions, Dropped, Handshake, Method, Probe};
+use crate::checks::routing::delivery::{
+    Activity, Attempts, Directions, Dropped, Endpoint, Handshake, Method, Probe,
+};
 use crate::checks::routing::topology::roster::RosterChange;
 use crate::checks::routing::topology::{
     Arrival, FlannelLease, PluginMap, Sysctls, WireGuardDevice,
@@ -64,6 +66,9 @@ pub enum Input {
     /// Netfilter has let new connections through this tunnel pass, in these directions.
     Opened(Ifindex, Directions<bool>),
     Arrival(Ifindex, Arrival),
+    Attempts(Attempts),
+    /// This pod's packets for a Service went to this endpoint, and got no answer.
+    Endpoint(IpAddr, Endpoint),
     /// Dropped packets, and how full the conntrack table was at the time, if it was read.
     Dropped(Dropped, Option<Conntrack>),
     /// This many lookups of a neighbor failed.
@@ -171,6 +176,8 @@ impl Observations {
                     overlay.forwarding.opened(opened);
                 }
             }
+            Input::Attempts(attempts) => self.note_attempts(&attempts, at),
+            Input::Endpoint(pod, endpoint) => self.note_endpoint(pod, endpoint, at),
             Input::Arrival(device, arrival) => self.arrived(device, arrival, at),
             Input::Dropped(dropped, conntrack) => self.dropped(&dropped, conntrack, at),
             Input::Missed(device, address, failures) => self.missed(device, address, failures, at),

@@ -5,6 +5,7 @@
 //! `topology`.
 
 mod agents;
+mod connections;
 mod deleted;
 mod drops;
 mod firewall;
@@ -20,12 +21,13 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+pub use self::connections::Way;
 pub use self::firewall::{
     Effect, FirewallRule, FirewallTable, Hook, MAX_FIREWALL_RULES, Nat, RulesetReadings,
 };
 pub use self::input::Input;
 pub use self::reasons::{Sign, Stage};
-use super::delivery::{Activity, DropEvidence, Evidence, Probe, Size, Streak};
+use super::delivery::{Activity, Connections, DropEvidence, Evidence, Probe, Size, Streak};
 use super::topology::roster::Roster;
 use super::topology::{
     Arrival, DeletedDevice, FlannelLease, Listings, LocalPods, LocalSwitch, NetworkSources,
@@ -65,6 +67,7 @@ pub struct Observations {
     pub ruleset: RulesetReadings,
     /// Known peers' tunnel packets that netfilter has dropped.
     filtered_tunnel_packets: Option<Streak>,
+    pub connections: Connections,
     pub is_probing: bool,
     /// Overlay packets that were dropped because the neighbor table was full.
     pub neighbor_overflows: Option<Streak>,
@@ -258,6 +261,7 @@ impl Observations {
         self.filtered_tunnel_packets
             .take_if(|it| it.has_paused(gap, now));
         self.pod_drops.age(gap, now);
+        self.connections.age(now);
         if !self.has_netfilter_drops() {
             self.ruleset = RulesetReadings::default();
         }

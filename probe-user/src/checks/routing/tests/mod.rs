@@ -4,6 +4,7 @@
 mod blocks;
 mod causes;
 mod cluster;
+mod connections;
 mod cost;
 mod extent;
 mod healthy;

@@ -73,6 +73,7 @@ impl Path {
             evidence.host.probes.lost,
             tcp.probes.lost.filter(|_| !tcp.ignores_probes()),
             tcp.syns,
+            tcp.stalls,
             range.probes.lost,
             range.bounces.lost,
             range.inbound_attempts,

@@ -218,6 +218,21 @@ impl OwnNetwork {
         self.kind_of_size(range).is_some() && self.ranges.iter().any(|(it, _)| near.contains(it))
     }
 
+    /// Whether `address` lies in the pod network, as far as this node can tell from one of its `pod`s.
+    pub fn may_be_a_pod(&self, pod: IpAddr, address: IpAddr) -> bool {
+        network_around(pod, 16, 48).contains(&address)
+            || self.networks.iter().any(|it| it.contains(&address))
+    }
+
+    /// The range around `address` that has the size of our own ranges, or else the usual size.
+    pub fn range_like_ours(&self, address: IpAddr) -> IpNet {
+        let ours = self
+            .of_family(address.is_ipv6())
+            .map(|(it, _)| it.prefix_len())
+            .max();
+        network_around(address, ours.unwrap_or(24), ours.unwrap_or(64))
+    }
+
     /// The host of the node to which the roster gives `range`.
     pub fn host_of(&self, range: IpNet) -> Option<IpAddr> {
         self.node_ranges.get(&range).copied()

@@ -333,14 +333,24 @@ impl Path {
         (evidence.traffic.round_trip < Some(silence.last)).then_some(silence)
     }
 
-    /// How long both pods' SYNs and TCP probes have gone unanswered, while other probes are
+    /// How long both pods' TCP and TCP probes have gone unanswered, while other probes are
     /// answered.
     pub fn tcp_silence(&self) -> Option<Span> {
         let evidence = &*self.evidence;
-        let (syns, probes) = (
-            self.unanswered_syns()?,
-            evidence.tcp.probes.lost.filter(|lost| lost.count >= 2)?,
-        );
+        let probes = evidence.tcp.probes.lost.filter(|lost| lost.count >= 2)?;
+        // A stalled connection retransmits ever more seldom, and stays stalled in between.
+        let stalls = (evidence
+            .tcp
+            .stalls
+            .filter(|_| evidence.tcp.probes.answered.is_some()))
+        .map(|it| Streak {
+            span: Span {
+                last: it.span.last.max(probes.span.last),
+                ..it.span
+            },
+            ..it
+        });
+        let syns = self.unanswered_syns().or(stalls)?;
         // A host firewall plus a network policy must not be mistaken for a broken tunnel.
         let is_firewalled = evidence.tcp.ignores_probes()
             || evidence.tcp.round_trip > Some(syns.span.first + REPORTING_DELAY);

@@ -66,6 +66,14 @@ impl LocalPods {
         holders.next().map(|(_, pod)| pod)
     }
 
+    /// Whether any namespace at the far end of a link has `address`, be it known as a pod or not.
+    pub fn is_at_a_far_end(&self, address: IpAddr) -> bool {
+        self.addresses
+            .values()
+            .flatten()
+            .any(|it| it.addr() == address)
+    }
+
     pub fn addresses_at(&self, link: Ifindex) -> &[IpNet] {
         self.addresses.get(&link).map_or(&[], Vec::as_slice)
     }

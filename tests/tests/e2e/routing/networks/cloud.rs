@@ -7,11 +7,23 @@ use super::*;
 
 on_layouts!(healthy_node_is_unknown_and_names_the_flag_that_would_help:; long: AWS, AZURE, GKE);
 pub fn healthy_node_is_unknown_and_names_the_flag_that_would_help(lab: &Lab) {
-    let (probe, _traffic) = (lab.node(1).serve(), chatter(lab));
+    let probe = lab.node(1).serve();
     probe.stays_quiet();
     probe.expect_state(Check::Routing, State::Unknown);
     let report = probe.get("/findings").body;
     assert!(report.contains("--roster"), "{report}");
+    let _traffic = chatter(lab);
+    probe.stays_quiet();
+}
+
+on_layouts!(pods_that_talk_prove_a_node_without_peers: AWS; long: AZURE, GKE);
+fn pods_that_talk_prove_a_node_without_peers(lab: &Lab) {
+    let (probe, _traffic) = (lab.node(1).serve(), chatter(lab));
+    probe.expect_state(Check::Routing, State::Ok);
+    let faults = [2, 3].map(|it| lab.unplug(lab.node(it)));
+    expect_never_ok(&probe);
+    faults.into_iter().for_each(Fault::repair);
+    expect_recovery(&probe);
 }
 
 /// Cuts node 1's pod off with `damage` while a daemon watches. Returns its finding, once cleared.

@@ -4,6 +4,7 @@
 mod attachment;
 mod devices;
 mod drops;
+pub mod outcomes;
 mod ranges;
 mod reasons;
 mod traffic;

@@ -221,7 +221,7 @@ impl Evidence {
         }
     }
 
-    /// True if real TCP has just made a round trip, and no SYN waits for an answer.
+    /// True if real TCP has just made a round trip, and nothing waits for an answer.
     pub fn tcp_works(&self, now: Moment) -> bool {
         self.tcp.works(now)
     }

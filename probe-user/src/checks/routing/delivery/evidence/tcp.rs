@@ -8,6 +8,8 @@ use crate::checks::routing::delivery::{Activity, ProbeHistory, Streak};
 
 /// One ignored probe proves nothing, since it may have left just before a repair.
 const IGNORED_FOR_PROOF: u8 = 2;
+/// TCP backs off to two minutes between two retransmissions.
+const LONGEST_RETRANSMISSION_PAUSE: Duration = Duration::from_secs(130);
 
 #[derive(Clone, Debug, Default)]
 pub struct Tcp {
@@ -16,6 +18,8 @@ pub struct Tcp {
     pub round_trip: Option<Moment>,
     /// Real SYNs sent since the latest SYN-ACK.
     pub syns: Option<Streak>,
+    /// Retransmissions of open connections since TCP was last seen to cross.
+    pub stalls: Option<Streak>,
     /// How many probes in a row were lost while real TCP worked.
     ignored: u8,
 }
@@ -26,14 +30,14 @@ impl Tcp {
         self.ignored >= IGNORED_FOR_PROOF
     }
 
-    /// True if real TCP has just made a round trip, and no SYN waits for an answer.
+    /// True if real TCP has just made a round trip, and nothing waits for an answer.
     pub fn works(&self, now: Moment) -> bool {
-        self.syns.is_none() && self.round_trip > Some(now - CONTROL_AGE)
+        self.syns.or(self.stalls).is_none() && self.round_trip > Some(now - CONTROL_AGE)
     }
 
     pub(super) fn answered(&mut self, now: Moment) {
         self.probes.answer(now);
-        self.ignored = 0;
+        (self.ignored, self.stalls) = (0, None);
     }
 
     /// `others_pass` rules out the start of an outage, when real TCP has also just worked.
@@ -55,7 +59,7 @@ impl Tcp {
             self.answered(now);
         }
         if activity.proves_tcp() {
-            self.round_trip = Some(now);
+            (self.round_trip, self.stalls) = (Some(now), None);
         }
     }
 
@@ -63,5 +67,7 @@ impl Tcp {
         // In a connection's first minute, TCP retransmits its SYN at least every 16 s.
         let gap = gap.max(Duration::from_secs(20));
         self.syns.take_if(|syns| syns.has_paused(gap, now));
+        self.stalls
+            .take_if(|it| it.has_paused(LONGEST_RETRANSMISSION_PAUSE, now));
     }
 }

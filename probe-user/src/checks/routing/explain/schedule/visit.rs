@@ -8,13 +8,16 @@ use crate::base::clock::Moment;
 use crate::checks::routing::delivery::{AS_CONTROL, FLOWS, Method, Probe, Size};
 use crate::checks::routing::topology::{Overlay, Path, Reach};
 
-/// Real SYNs are unanswered, and no probe has lately shown that TCP crosses.
+/// Real SYNs are unanswered or connections stall, and no probe has lately shown that TCP crosses.
 pub(super) fn doubts_tcp(path: &Path, now: Moment) -> bool {
     let is_proven = path.evidence.tcp.probes.answers()
         && path.evidence.tcp.probes.answered_since(now - ROUTINE);
     path.entries.takes_ip_probes
         && !path.entries.reach.is_host()
-        && path.unanswered_syns().is_some()
+        && path
+            .unanswered_syns()
+            .or(path.evidence.tcp.stalls)
+            .is_some()
         && !is_proven
 }
 

@@ -1,14 +1,9 @@
-//! Reading a `struct sock`.
+//! What only the etcd programs read of a `struct sock`.
 
 use netvitals_common::Address;
-use netvitals_common::layout::ABSENT;
-use netvitals_ebpf::{Argument, OWN_NETNS, layout};
+use netvitals_ebpf::{OWN_NETNS, layout};
 
-const AF_INET6: u16 = 10;
-const IPPROTO_TCP: u16 = 6;
-
-#[derive(Clone, Copy)]
-pub struct Socket(pub Argument);
+use crate::socket::Socket;
 
 impl Socket {
     #[inline(always)]
@@ -16,35 +11,15 @@ impl Socket {
         (*self.0).0
     }
 
-    /// The remote port.
-    #[inline(always)]
-    pub fn port(self) -> u16 {
-        u16::from_be(self.0.load(layout!(remote_port)))
-    }
-
-    #[inline(always)]
-    pub fn local_port(self) -> u16 {
-        self.0.load(layout!(local_port))
-    }
-
-    /// SCTP and MPTCP change state through the same tracepoint as TCP.
     #[inline(always)]
     pub fn is_ours(self) -> bool {
-        self.0.read::<u16>(layout!(protocol)) == IPPROTO_TCP
+        self.is_tcp()
             && self.0.follow(layout!(net)).read::<u32>(layout!(net_inode)) == OWN_NETNS.load()
     }
 
     #[inline(always)]
-    pub fn remote(self) -> Address {
-        self.address(layout!(remote_ipv4), layout!(remote_ipv6))
-    }
-
-    #[inline(always)]
     pub fn is_to_self(self) -> bool {
-        let (Address(remote), Address(local)) = (
-            self.remote(),
-            self.address(layout!(local_ipv4), layout!(local_ipv6)),
-        );
+        let (Address(remote), Address(local)) = (self.remote(), self.local());
         (remote[0] ^ local[0])
             | (remote[1] ^ local[1])
             | (remote[2] ^ local[2])
@@ -64,18 +39,6 @@ impl Socket {
         } else {
             (remote, u16::from_be(self.0.read(layout!(flow_ipv6_port))))
         }
-    }
-
-    /// A socket gets its sequence number just before its first SYN, and never loses it.
-    #[inline(always)]
-    pub fn has_sent(self) -> bool {
-        self.0.read::<u32>(layout!(write_sequence)) != 0
-    }
-
-    /// Whether any TCP segment has come back.
-    #[inline(always)]
-    pub fn has_heard(self) -> bool {
-        self.0.read::<u32>(layout!(segments_received)) != 0
     }
 
     #[inline(always)]
@@ -103,14 +66,5 @@ impl Socket {
         }
         let copy = self.0.follow(layout!(first_error));
         copy.read::<u32>(layout!(control_block) + layout!(queued_errno)) as u16
-    }
-
-    #[inline(always)]
-    fn address(self, ipv4: u32, ipv6: u32) -> Address {
-        if ipv6 != ABSENT && self.0.read::<u16>(layout!(family)) == AF_INET6 {
-            Address(self.0.read(ipv6))
-        } else {
-            Address::mapped(self.0.read(ipv4))
-        }
     }
 }

@@ -1,0 +1,127 @@
+//! What happens to the TCP connections of this node's pods. No program here runs for a packet that passes.
+//!
+//! | Hook | Sees |
+//! |---|---|
+//! | `inet_sock_set_state` | a connection that opens, is refused, or is given up |
+//! | `tcp_retransmit_skb` | a SYN that got no answer, and data that is sent again and again |
+//! | `kfree_skb` | where a Service led, if the connection died on this node |
+//!
+//! Answers and failures are summed in maps of their own, so that neither crowds out the other.
+#![no_std]
+#![no_main]
+
+#[path = "../../socket.rs"]
+mod socket;
+mod translations;
+
+use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::macros::{btf_tracepoint, map};
+use aya_ebpf::maps::{HashMap, PerCpuArray};
+use aya_ebpf::programs::BtfTracePointContext;
+use bytemuck::Contiguous;
+use netvitals_common::outcomes::{Kind, MAX_SUMS, OutcomesLayout, Sum, SumKey};
+use netvitals_ebpf::{Argument, KernelPointer, OWN_NETNS, add_one, layout};
+
+use socket::{ESTABLISHED, SYN_RECV, SYN_SENT, Socket};
+
+netvitals_ebpf::object!(OutcomesLayout);
+
+/// The kernel's `NETDEV_ALIGN`.
+const DEVICE_ALIGNMENT: u32 = 32;
+/// The retransmission timeout has doubled this often by the third retransmission in a row.
+const STALLED_BACKOFF: u8 = 2;
+
+#[map]
+static ANSWERS: HashMap<SumKey, Sum> = HashMap::with_max_entries(MAX_SUMS, 0);
+#[map]
+static FAILURES: HashMap<SumKey, Sum> = HashMap::with_max_entries(MAX_SUMS, 0);
+
+/// By kind. These stay exact when the two maps above are full.
+#[map]
+static TOTALS: PerCpuArray<u64> = PerCpuArray::with_max_entries(Kind::MAX_VALUE + 1, 0);
+
+#[btf_tracepoint(function = "inet_sock_set_state")]
+pub fn inet_sock_set_state(context: BtfTracePointContext) -> i32 {
+    let (old, new): (i32, i32) = (context.arg(1), context.arg(2));
+    let socket = Socket(Argument::of(&context, 0));
+    let kind = match (old, new) {
+        (SYN_SENT, ESTABLISHED) => Kind::Connected,
+        (SYN_RECV, ESTABLISHED) => Kind::Accepted,
+        (SYN_SENT, _) if socket.has_heard() => Kind::Refused,
+        (SYN_SENT, _) if socket.has_sent() && retransmitted(socket) == 0 => Kind::Unanswered,
+        _ => return 0,
+    };
+    count(socket, kind);
+    0
+}
+
+#[btf_tracepoint(function = "tcp_retransmit_skb")]
+pub fn tcp_retransmit_skb(context: BtfTracePointContext) -> i32 {
+    let socket = Socket(Argument::of(&context, 0));
+    let kind = match socket.0.read::<u8>(layout!(state)).into() {
+        SYN_SENT if retransmitted(socket) == 1 => Kind::Unanswered,
+        ESTABLISHED if socket.0.read::<u8>(layout!(backoff)) >= STALLED_BACKOFF => Kind::Stalled,
+        _ => return 0,
+    };
+    count(socket, kind);
+    0
+}
+
+/// The kernel counts a retransmission before its tracepoint fires.
+#[inline(always)]
+fn retransmitted(socket: Socket) -> u32 {
+    socket.0.read(layout!(segments_retransmitted))
+}
+
+#[inline(always)]
+fn count(socket: Socket, kind: Kind) -> Option<()> {
+    let link = pod_link(socket).filter(|_| socket.is_tcp())?;
+    // SAFETY: a map's value lives until the program ends.
+    unsafe { add_one(TOTALS.get_ptr_mut(kind as u32)?) };
+    let sums = match kind {
+        Kind::Connected | Kind::Refused | Kind::Accepted => &ANSWERS,
+        Kind::Unanswered | Kind::Stalled => &FAILURES,
+    };
+    let key = SumKey {
+        link,
+        kind: kind as u32,
+        remote: socket.remote(),
+    };
+    if let Some(sum) = sums.get_ptr_mut(&key) {
+        // SAFETY: as above, and a sum starts with its count.
+        unsafe { add_one(sum.cast()) };
+        return Some(());
+    }
+    let first = Sum {
+        count: 1,
+        local: socket.local(),
+        local_port: socket.local_port(),
+        remote_port: socket.port(),
+        unused: 0,
+    };
+    sums.insert(&key, &first, BPF_NOEXIST.into()).ok()
+}
+
+/// The link that joins the socket's namespace to the daemon's, if the socket's packets leave by one.
+/// Several nodes may share one kernel, so a socket in another namespace need not be our pod's.
+#[inline(always)]
+fn pod_link(socket: Socket) -> Option<u32> {
+    let device = (socket.0.follow(layout!(route))).follow(layout!(route_device));
+    let other_end = other_end(device)?;
+    let namespace: u32 = (other_end.follow(layout!(device_net))).read(layout!(net_inode));
+    let is_ours = namespace == OWN_NETNS.load() && other_end_is(other_end, device);
+    is_ours.then(|| other_end.read(layout!(device_index)))
+}
+
+/// A driver's own data follows its `net_device`. That of veth and of netkit starts with the other
+/// end of the pair. For any other driver this is garbage, which does not point back.
+#[inline(always)]
+fn other_end(device: KernelPointer) -> Option<KernelPointer> {
+    let drivers_data = layout!(device_size).next_multiple_of(DEVICE_ALIGNMENT);
+    Some(device.follow(drivers_data)).filter(|it| !it.is_null())
+}
+
+#[inline(always)]
+fn other_end_is(device: KernelPointer, wanted: KernelPointer) -> bool {
+    other_end(device) == Some(wanted)
+}

@@ -1,0 +1,219 @@
+//! What happens to the pods' own connections, for each range of addresses that they talk to.
+//!
+//! One failing connection proves nothing: a policy may deny it, or its pod may be gone. A failure
+//! counts only while nothing in the same range has answered since that failure began.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::{REPORTING_DELAY, Streak};
+use crate::base::clock::{Moment, Span};
+
+/// The most answers, and the most endpoints. It is more than the nodes of the largest cluster.
+const MAX_ENTRIES: usize = 8192;
+/// Past it, the pairs that failed longest ago are forgotten.
+const MAX_FAILING_PAIRS: usize = 4096;
+/// How long an answer, or a pair's failures, are remembered. A scraper that a policy denies comes
+/// back within this, and so is known to be the same old failure.
+const MEMORY: Duration = Duration::from_secs(300);
+/// A failure or an endpoint that has not been seen again for this long says nothing about now.
+const RECENT: Duration = Duration::from_secs(20);
+/// One connect may be unlucky, and its retry too.
+const FAILURES_FOR_SILENCE: u64 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Outcome {
+    Connected,
+    Refused,
+    /// The other end connected to the pod.
+    Accepted,
+    Unanswered,
+    /// An open connection sends the same data again and again.
+    Stalled,
+}
+
+/// One second's connections between a pod of this node and one address, that had one outcome.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attempts {
+    pub pod: IpAddr,
+    /// Where the packets went, after any Service had picked its endpoint.
+    pub remote: IpAddr,
+    /// What the pod dialled, if this node translated that to `remote`.
+    pub service: Option<SocketAddr>,
+    /// Whether the packets left with another source address than the pod's.
+    pub is_masqueraded: bool,
+    pub outcome: Outcome,
+    pub count: u64,
+}
+
+/// An address to which this node sends a Service's traffic. So the cluster has a pod there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub service: SocketAddr,
+    pub address: IpAddr,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Answer {
+    pub at: Moment,
+    /// Whether the range's answers come by way of a peer in this node's tables.
+    pub is_from_a_peer: bool,
+    /// The first answer since the range lost its peer. It may belong to a connection from before.
+    first_without_peer: Option<Moment>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Pair {
+    pub pod: IpAddr,
+    pub remote: IpAddr,
+}
+
+#[derive(Debug, Default)]
+pub struct Connections {
+    answers: BTreeMap<IpNet, Answer>,
+    /// The latest answer from any other node.
+    latest_answer: Option<Moment>,
+    failures: BTreeMap<(IpNet, Pair), Streak>,
+    endpoints: BTreeMap<(IpNet, IpAddr), (Endpoint, Span)>,
+}
+
+/// A range from which pods keep getting no answer.
+pub struct Silence {
+    pub range: IpNet,
+    pub pairs: Vec<Pair>,
+    pub failures: Streak,
+}
+
+impl Outcome {
+    /// Whether packets went both ways.
+    pub fn is_answer(self) -> bool {
+        matches!(self, Self::Connected | Self::Refused | Self::Accepted)
+    }
+}
+
+impl Attempts {
+    pub fn pair(&self) -> Pair {
+        Pair {
+            pod: self.pod,
+            remote: self.remote,
+        }
+    }
+}
+
+impl Silence {
+    pub fn pods(&self) -> BTreeSet<IpAddr> {
+        self.pairs.iter().map(|it| it.pod).collect()
+    }
+
+    pub fn remotes(&self) -> BTreeSet<IpAddr> {
+        self.pairs.iter().map(|it| it.remote).collect()
+    }
+}
+
+impl Connections {
+    pub fn note_answer(&mut self, range: IpNet, pair: Pair, has_peer: bool, now: Moment) {
+        self.failures.remove(&(range, pair));
+        self.latest_answer = Some(now);
+        let first_without_peer = (self.answer_from(range))
+            .filter(|it| it.is_from_a_peer && !has_peer)
+            .map(|it| it.first_without_peer.unwrap_or(now))
+            .filter(|first| now.since(*first) <= REPORTING_DELAY);
+        let answer = Answer {
+            at: now,
+            is_from_a_peer: has_peer || first_without_peer.is_some(),
+            first_without_peer,
+        };
+        insert_if_room(&mut self.answers, range, answer);
+    }
+
+    pub fn note_failures(&mut self, range: IpNet, pair: Pair, count: u64, now: Moment) {
+        let span = Span::at(now);
+        let streak = self.failures.entry((range, pair));
+        streak.or_insert(Streak { span, count: 0 }).add(span, count);
+    }
+
+    pub fn note_endpoint(&mut self, range: IpNet, endpoint: Endpoint, now: Moment) {
+        let key = (range, endpoint.address);
+        let seen =
+            (self.endpoints.get(&key)).map_or(Span::at(now), |(_, it)| it.join(Span::at(now)));
+        insert_if_room(&mut self.endpoints, key, (endpoint, seen));
+    }
+
+    pub fn age(&mut self, now: Moment) {
+        self.answers.retain(|_, it| now.since(it.at) <= MEMORY);
+        self.endpoints
+            .retain(|_, (_, seen)| now.since(seen.last) <= RECENT);
+        self.failures.retain(|_, it| !it.has_paused(MEMORY, now));
+        if self.failures.len() > MAX_FAILING_PAIRS {
+            let mut newest = Vec::from_iter(std::mem::take(&mut self.failures));
+            newest.sort_by_key(|(_, it)| std::cmp::Reverse(it.span.last));
+            self.failures
+                .extend(newest.into_iter().take(MAX_FAILING_PAIRS));
+        }
+    }
+
+    pub fn answer_from(&self, range: IpNet) -> Option<Answer> {
+        self.answers.get(&range).copied()
+    }
+
+    pub fn answers(&self) -> impl Iterator<Item = (IpNet, Answer)> {
+        self.answers.iter().map(|(range, answer)| (*range, *answer))
+    }
+
+    pub fn latest_answer(&self) -> Option<Moment> {
+        self.latest_answer
+    }
+
+    /// An endpoint in `range` to which a Service has kept leading for `time`. Each pod that is
+    /// deleted stays an endpoint for a moment, so a short sighting proves nothing.
+    pub fn lasting_endpoint_in(&self, range: IpNet, time: Duration) -> Option<Endpoint> {
+        let in_range =
+            (self.endpoints).range((range, range.network())..=(range, range.broadcast()));
+        let mut endpoints = in_range.map(|(_, it)| *it);
+        endpoints.find_map(|(endpoint, seen)| (seen.length() >= time).then_some(endpoint))
+    }
+
+    pub fn is_failing(&self, range: IpNet, pair: Pair) -> bool {
+        self.failures.contains_key(&(range, pair))
+    }
+
+    pub fn has_recent_failures(&self, now: Moment) -> bool {
+        self.failures.values().any(|it| !it.has_paused(RECENT, now))
+    }
+
+    /// The ranges that have not answered since their pairs began to fail, in their order.
+    pub fn silences(&self, now: Moment) -> Vec<Silence> {
+        let mut silences: Vec<Silence> = Vec::new();
+        for (&(range, pair), failures) in &self.failures {
+            let answered = self.answer_from(range).map(|it| it.at);
+            if answered >= Some(failures.span.first) || failures.has_paused(RECENT, now) {
+                continue;
+            }
+            match silences.last_mut().filter(|it| it.range == range) {
+                Some(silence) => {
+                    silence.pairs.push(pair);
+                    silence.failures.add(failures.span, failures.count);
+                }
+                None => silences.push(Silence {
+                    range,
+                    pairs: vec![pair],
+                    failures: *failures,
+                }),
+            }
+        }
+        silences.retain(|it| it.failures.count >= FAILURES_FOR_SILENCE);
+        silences
+    }
+}
+
+fn insert_if_room<K: Ord, T>(map: &mut BTreeMap<K, T>, key: K, value: T) {
+    if map.len() < MAX_ENTRIES || map.contains_key(&key) {
+        map.insert(key, value);
+    }
+}
