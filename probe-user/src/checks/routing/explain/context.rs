@@ -62,6 +62,14 @@ impl PeerContext<'_> {
         Span::at(self.now)
     }
 
+    /// The time since the path's entries last changed.
+    pub fn since_change(&self) -> Span {
+        Span {
+            first: self.path.evidence.changed.unwrap_or(self.now),
+            last: self.now,
+        }
+    }
+
     /// The peer's underlay address if known, or else its gateway or MAC.
     pub fn subject(&self) -> Subject {
         match (self.path.node.host, self.path.name) {

@@ -19,6 +19,7 @@ pub fn route_diverted(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         .as_deref()
         .filter(|it| !is_contradicted(path, it, now))?;
     let probes = *path.evidence.detour;
+    let is_proven = detour.takes_probes || cuts_off(path) || detour.by.device().is_none();
     let seen = match (detour.takes_probes, detour.looks_intended) {
         // A peer's firewall may drop every probe.
         (true, true) => path
@@ -26,7 +27,8 @@ pub fn route_diverted(peer: PeerContext<'_>) -> Option<Fault<'_>> {
             .filter(|_| probes.answered.is_some())?,
         (true, false) => path.detour_silence()?,
         (false, true) => return None,
-        (false, false) => peer.at_present(),
+        (false, false) if is_proven => peer.at_present(),
+        (false, false) => peer.since_change(),
     };
     Some(Fault::new(
         Cause::RouteDiverted,
@@ -67,6 +69,9 @@ pub fn route_diverted(peer: PeerContext<'_>) -> Option<Fault<'_>> {
                 next: decision_remedy(&detour.by, part.addr()),
             }
         },
+    ).doubt_unless(
+        is_proven,
+        "that may be on purpose, and no probe can go that way; the peer is proven once the route is gone, or lies outside its range",
     ))
 }
 

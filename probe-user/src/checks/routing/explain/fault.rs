@@ -18,7 +18,15 @@ pub struct Fault<'a> {
     pub locus: Locus,
     pub seen: Span,
     is_one_way: bool,
+    look_alike: Option<&'static str>,
     text: Box<dyn Fn() -> FindingText + 'a>,
+}
+
+/// A fault that nothing tells from a healthy situation. It opens no finding.
+pub struct Doubt {
+    pub why: String,
+    /// Whether it has lasted for the hold, and so makes the check `unknown`.
+    pub has_lasted: bool,
 }
 
 pub struct FindingText {
@@ -40,6 +48,7 @@ impl<'a> Fault<'a> {
             locus,
             seen,
             is_one_way: false,
+            look_alike: None,
             text: Box::new(text),
         }
     }
@@ -47,6 +56,26 @@ impl<'a> Fault<'a> {
     /// Notes whether the peer's packets still arrive.
     pub fn one_way(self, is_one_way: bool) -> Self {
         Self { is_one_way, ..self }
+    }
+
+    /// Makes this a doubt unless it `is_proven`. `look_alike` names the healthy situation that has
+    /// the same signs, and what would tell the two apart.
+    pub fn doubt_unless(self, is_proven: bool, look_alike: &'static str) -> Self {
+        let look_alike = self.look_alike.or((!is_proven).then_some(look_alike));
+        Self { look_alike, ..self }
+    }
+
+    pub fn is_proven(&self) -> bool {
+        self.look_alike.is_none()
+    }
+
+    /// `None` if the fault is proven.
+    pub fn doubt(&self, hold: Duration) -> Option<Doubt> {
+        let look_alike = self.look_alike?;
+        Some(Doubt {
+            why: format!("{}; {look_alike}", (self.text)().summary),
+            has_lasted: self.seen.length() >= hold,
+        })
     }
 
     pub fn symptom(&self, key: Key, impact: Impact) -> Symptom {

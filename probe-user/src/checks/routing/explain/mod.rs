@@ -97,12 +97,13 @@ pub fn diagnose(
 ) -> Diagnosis {
     let (mut symptoms, mut peers, mut in_doubt) = (Vec::new(), BTreeMap::new(), false);
     let (mut undecided, mut still_working, mut judged) = (Vec::new(), Vec::new(), Vec::new());
-    let (mut unanswering, mut brief) = (0, Vec::new());
+    let (mut unanswering, mut brief, mut doubts) = (0, Vec::new(), Vec::new());
     for overlay in observations.overlays.values() {
         let judgement = overlay::judge(observations, memory, overlay, policy, now);
         judged.push((overlay, judgement.symptoms));
         peers.insert(overlay.index, judgement.peers);
         in_doubt |= judgement.in_doubt;
+        doubts.extend(judgement.doubt);
         unanswering += judgement.unanswering;
         brief.extend(judgement.brief);
         undecided.extend(judgement.undecided);
@@ -261,6 +262,8 @@ pub fn diagnose(
     } else if ok > 0 && of_pods.doubt.is_some() {
         summary.push_str(", but pods get no answer");
     }
+    let lasting_doubts = || doubts.iter().filter(|it| it.has_lasted);
+    in_doubt |= lasting_doubts().next().is_some();
     // A peer that was just lost is no finding yet, and does not make the other peers less proven.
     let seen_working = (ok > 0 || is_proven_by_pods) && !in_doubt && of_pods.doubt.is_none();
     let assessment = Assessment {
@@ -272,7 +275,9 @@ pub fn diagnose(
         brief,
         still_working,
         undecided,
-        doubt: doubt(lost, unanswering).or(of_pods.doubt),
+        doubt: doubt(lost, unanswering)
+            .or_else(|| Some(doubts.first()?.why.clone()))
+            .or(of_pods.doubt),
         time_to_look: match policy.active && unknown > 0 {
             true => Duration::from_secs((ok + lost + unknown) as u64 / FIRST_VISITS_A_SECOND),
             false => Duration::ZERO,
@@ -280,6 +285,7 @@ pub fn diagnose(
         seen_working,
         notes: absent_agent
             .into_iter()
+            .chain(lasting_doubts().map(|it| it.why.clone()))
             .chain(notes(observations, policy, unknown))
             .chain(roster::notes(observations, now))
             .collect(),

@@ -2,7 +2,7 @@
 
 use super::aggregate::{self, Lost, PathCounts, SUCCESS_AGE, key_of, peer_key};
 use super::context::PeerContext;
-use super::fault::Fault;
+use super::fault::{Doubt, Fault};
 use super::{
     Memory, Policy, direct_routes, diversions, dropped_packets, firewall, flapping, local_switch,
     lost_entry, missing_entries, node, partial_loss, roster, silent_peer, unknown_senders,
@@ -16,8 +16,8 @@ use crate::contract::peers::Health;
 use crate::contract::report::Cause;
 use crate::engine::assessment::{Impact, Key, Symptom};
 
-/// Among the rules that fit, the cause with the highest precedence wins. On a tie, the first rule
-/// wins.
+/// Among the rules that fit, a proven fault wins, and then the cause with the highest precedence. On
+/// a tie, the first rule wins.
 const PEER_RULES: [for<'a> fn(PeerContext<'a>) -> Option<Fault<'a>>; 23] = [
     dropped_packets::local_firewall,
     dropped_packets::own_mac_mismatch,
@@ -51,6 +51,8 @@ pub struct Judgement {
     pub peers: Vec<(Health, Option<Cause>)>,
     /// Whether some peer may be lost, though nothing can show it yet.
     pub in_doubt: bool,
+    /// The oldest fault that may be a healthy situation.
+    pub doubt: Option<Doubt>,
     /// How many peers do not answer, and have no symptom yet.
     pub unanswering: usize,
     pub undecided: Vec<Key>,
@@ -72,6 +74,7 @@ pub fn judge(
         brief: Vec::new(),
         peers: Vec::with_capacity(overlay.paths.len()),
         in_doubt: false,
+        doubt: None,
         unanswering: 0,
         undecided: Vec::new(),
         still_working: Vec::new(),
@@ -97,7 +100,7 @@ pub fn judge(
         return judgement;
     }
 
-    let (mut lost, mut flaps) = (Vec::new(), Vec::new());
+    let (mut lost, mut flaps, mut unproven) = (Vec::new(), Vec::new(), Vec::new());
     let mut counts = PathCounts::default();
     let proven_from = now - policy.proof_lasts(overlay);
     let passed_rules = memory.passed_rules(observations, overlay);
@@ -136,10 +139,16 @@ pub fn judge(
             Routing::Tunnel | Routing::Missing => (PEER_RULES.iter().filter_map(|rule| rule(peer)))
                 .filter(|fault| is_supported(tables, fault.cause))
                 .filter(|fault| !partial_loss::may_be_chance(path, fault))
-                .min_by_key(|fault| fault.cause.precedence()),
+                .min_by_key(|fault| (!fault.is_proven(), fault.cause.precedence())),
         };
         let is_excused = (fault.as_ref()).is_some_and(|it| roster::excuses(peer, it.cause));
-        let fault = fault.filter(|_| !is_excused);
+        let mut fault = fault.filter(|_| !is_excused);
+        if let Some(fault) = fault.take_if(|it| !it.is_proven()) {
+            judgement.peers.push((Health::Unknown, None));
+            counts.tunnelled += usize::from(path.is_programmed());
+            unproven.push(fault);
+            continue;
+        }
         // A node that has left is not judged, just like a node that is routed around the tunnel.
         let is_direct =
             (path.entries.routing == Routing::Direct || path.departed.is_some()) && fault.is_none();
@@ -251,14 +260,17 @@ pub fn judge(
             .symptoms
             .push(fault.symptom(Key::Named(format!("{} misses", overlay.name())), impact));
     }
-    if let Some(fault) = node::forwarding_disabled(overlay, now)
-        .or_else(|| firewall::forward_dropped(&observations.ruleset, overlay))
-    {
-        judgement.symptoms.push(fault.symptom(
+    let of_forwarding = node::forwarding_disabled(overlay, now)
+        .or_else(|| firewall::forward_dropped(&observations.ruleset, overlay));
+    match of_forwarding {
+        Some(fault) if fault.is_proven() => judgement.symptoms.push(fault.symptom(
             Key::Named(format!("{} forwarding", overlay.name())),
             Impact::Failed,
-        ));
+        )),
+        other => unproven.extend(other),
     }
+    let oldest = unproven.iter().max_by_key(|it| it.seen.length());
+    judgement.doubt = oldest.and_then(|it| it.doubt(policy.hold));
     judgement
 }
 

@@ -662,17 +662,8 @@ fn tcp_probe_that_left_just_before_a_repair_does_not_excuse_the_next_block() {
 
 #[test]
 fn syn_drops_that_a_known_fault_explained_start_a_new_hold_after_its_repair() {
-    let (mut cluster, veth) = (Cluster::running(2), Ifindex(50));
-    let pod_link = Link {
-        far_end: Some(FarEnd {
-            namespace: 1,
-            index: veth,
-        }),
-        ..link("veth1", LinkKind::Other)
-    };
-    cluster.apply(Change::Link(veth, pod_link));
-    cluster.add_route(route(pod(0).into(), veth, None));
-    cluster.give(Input::PodAddresses(veth, vec![pod(0).into()]));
+    let mut cluster = Cluster::running(2);
+    cluster.start_pod();
     let dropped = Dropped {
         reason: Reason("XFRM_POLICY"),
         count: 1,

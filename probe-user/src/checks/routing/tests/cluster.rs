@@ -24,6 +24,7 @@ pub const HOLD: u64 = 15;
 pub const UPLINK: Ifindex = Ifindex(2);
 pub const DEVICE: Ifindex = Ifindex(3);
 pub const BRIDGE: Ifindex = Ifindex(4);
+pub const POD_LINK: Ifindex = Ifindex(50);
 pub const PORT: u16 = 8472;
 
 /// A node's number. The node under test is 0.
@@ -551,6 +552,39 @@ impl Cluster {
             self.tick(&mut happen);
         }
         self.findings[0].symptom.clone()
+    }
+
+    /// Asserts that nothing is found, and that after the hold the check stays `unknown` with a note
+    /// that has these words.
+    #[track_caller]
+    pub fn doubts_while(&mut self, words: &str, mut happen: impl FnMut(&mut Self)) {
+        self.stays_quiet_while(HOLD + 8, &mut happen);
+        for _ in 0..4 * HOLD {
+            self.stays_quiet_while(1, &mut happen);
+            assert_eq!(self.state, State::Unknown, "{:?}", self.detail);
+            assert!(
+                self.detail.notes.concat().contains(words),
+                "{:?}",
+                self.detail
+            );
+        }
+    }
+
+    /// Starts a routed pod with the address `pod(0)`.
+    pub fn start_pod(&mut self) {
+        let far_end = Some(FarEnd {
+            namespace: 1,
+            index: POD_LINK,
+        });
+        self.apply(Change::Link(
+            POD_LINK,
+            Link {
+                far_end,
+                ..link("veth1", LinkKind::Other)
+            },
+        ));
+        self.add_route(route(pod(0).into(), POD_LINK, None));
+        self.give(Input::PodAddresses(POD_LINK, vec![pod(0).into()]));
     }
 
     /// There is one finding throughout, whatever its cause, and it keeps its start.

@@ -8,6 +8,7 @@ mod connections;
 mod cost;
 mod extent;
 mod healthy;
+mod look_alikes;
 mod partial;
 mod properties;
 mod roster;
