@@ -31,8 +31,8 @@ pub fn own_device_down(peer: PeerContext<'_>) -> Option<Fault<'_>> {
 }
 
 /// Tells a lost entry from a node that has left. The entry is lost if the roster still has the
-/// node. It is also lost if the host answers, and either pods still try to connect or all peers
-/// disappeared together.
+/// node, if the node's pods still send to ours, or if the kernel flushed every route. Our own pods'
+/// attempts prove nothing, since clients keep stale addresses.
 pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let PeerContext {
         tables,
@@ -47,13 +47,17 @@ pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let calls = path.unanswered_pod_syns();
     let membership = path.node.host.and_then(|it| peer.roster.is_member(it));
     let is_still_a_node = membership == Some(true);
-    let seen = match path.departed {
-        None => peer.at_present(),
-        Some(_) if is_still_a_node && path.entries.reach.keeps_its_range() => peer.at_present(),
-        Some(_) if !path.evidence.host.probes.answers() => return None,
-        Some(_) if membership == Some(false) => return None,
-        Some(_) if overlay.has_lost_every_peer() => peer.at_present(),
-        Some(_) => calls?.span,
+    let is_wireguard_peer =
+        path.departed.is_some() && matches!(overlay.transport, Transport::WireGuard { .. });
+    // WireGuard discards a removed peer's packets unseen. But a drained node has no pod that talks.
+    let is_needed = is_still_a_node || (is_wireguard_peer && path.was_in_use_when_it_departed());
+    let (seen, is_proven) = match (path.departed, path.inbound_pod_packets()) {
+        (None, _) => (peer.at_present(), true),
+        _ if is_still_a_node && path.entries.reach.keeps_its_range() => (peer.at_present(), true),
+        _ if !path.evidence.host.probes.answers() || membership == Some(false) => return None,
+        (_, Some(packets)) if !is_needed && !overlay.flushed => (packets.span, true),
+        _ if overlay.has_lost_every_peer() => (peer.since_change(), is_needed || overlay.flushed),
+        _ => (calls?.span, is_needed || overlay.flushed),
     };
     Some(Fault::new(
         Cause::RouteMissing,
@@ -61,8 +65,6 @@ pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         seen,
         move || {
             let (host, pods, device) = (peer.subject(), peer.pods(), peer.device());
-            let is_wireguard_peer =
-                path.departed.is_some() && matches!(overlay.transport, Transport::WireGuard { .. });
             let (summary, confirm) = match is_wireguard_peer {
                 true => (
                     format!("{device} no longer has a WireGuard peer for {pods} on {host}"),
@@ -97,5 +99,8 @@ pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
                 next: format!("{RESTART_AGENT}{bgp}; to confirm: {confirm}"),
             }
         },
+    ).doubt_unless(
+        is_proven,
+        "that node may have been removed while its host stays on; packets from its pods, or --roster, would show that it was not",
     ))
 }

@@ -9,7 +9,7 @@ use crate::checks::routing::delivery::{Activity, Method};
 use crate::checks::routing::state::{Counterpart, Input};
 use crate::contract::report::{Cause, State};
 
-const BIRD: u8 = 12;
+pub const BIRD: u8 = 12;
 
 fn calico() -> Cluster {
     let mut cluster = Cluster::without_overlay();
@@ -31,7 +31,7 @@ fn calico() -> Cluster {
     cluster
 }
 
-fn fail_to_connect(cluster: &mut Cluster) {
+pub fn fail_to_connect(cluster: &mut Cluster) {
     let activity = Activity {
         workload: 1,
         syns_sent: 1,

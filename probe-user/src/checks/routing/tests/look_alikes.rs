@@ -1,8 +1,13 @@
 //! Healthy situations with the signs of a fault, each beside that fault.
 
+use super::blocks::{BIRD, fail_to_connect};
 use super::cluster::*;
+use super::roster::write_subnet_file;
 use crate::base::tables::*;
-use crate::contract::report::Cause;
+use crate::checks::routing::delivery::*;
+use crate::checks::routing::state::*;
+use crate::checks::routing::topology::WireGuardDevice;
+use crate::contract::report::{Cause, State};
 
 #[test]
 fn part_of_a_range_is_diverted_only_if_its_packets_go_nowhere() {
@@ -16,4 +21,98 @@ fn part_of_a_range_is_diverted_only_if_its_packets_go_nowhere() {
         ..to_another_link
     });
     cluster.finds(Cause::RouteDiverted, part);
+}
+
+fn direct_route(node: Node) -> Route {
+    let block = ipnet::IpNet::new_assert(gateway(node), 26);
+    Route {
+        protocol: BIRD,
+        ..route(block, UPLINK, Some(host(node)))
+    }
+}
+
+/// Calico's direct routes to two peers, of which `removed` have just lost theirs.
+fn without_direct_routes_to(removed: &[Node]) -> Cluster {
+    let mut cluster = Cluster::without_overlay();
+    cluster.add_route(Route {
+        action: Action::Blackhole,
+        ..direct_route(0)
+    });
+    (1..=2).for_each(|node| cluster.add_route(direct_route(node)));
+    cluster.stays_quiet(10);
+    assert_eq!(cluster.state, State::Ok);
+    for &node in removed {
+        cluster.apply(Change::RouteGone(direct_route(node)));
+    }
+    cluster
+}
+
+#[test]
+fn node_without_a_route_has_been_removed_unless_its_pods_still_send() {
+    let mut cluster = without_direct_routes_to(&[1]);
+    cluster.doubts_while("may have been removed", fail_to_connect);
+    cluster.finds_while(Cause::RouteMissing, host(1), |cluster| {
+        fail_to_connect(cluster);
+        cluster.give(Input::Arrival(UPLINK, arrival(1)));
+    });
+}
+
+#[test]
+fn last_packets_of_a_removed_nodes_pods_prove_nothing() {
+    let mut cluster = without_direct_routes_to(&[1]);
+    cluster.stays_quiet_while(5, |it| it.give(Input::Arrival(UPLINK, arrival(1))));
+    cluster.stays_quiet_while(4 * HOLD, fail_to_connect);
+    assert_eq!(cluster.state, State::Unknown);
+}
+
+#[test]
+fn removed_wireguard_peer_is_missed_only_if_pods_talked_to_it_until_then() {
+    let with_peers = |nodes: &[Node]| {
+        let peers = nodes.iter().map(|&it| (Some(host(it)), vec![range(it)]));
+        let peers = peers.collect();
+        Input::WireGuard(DEVICE, WireGuardDevice { port: PORT, peers })
+    };
+    let dial = |cluster: &mut Cluster, syn_acks_received| {
+        let activity = Activity {
+            workload: 1,
+            syns_sent: 3,
+            syn_acks_received,
+            ..Activity::default()
+        };
+        cluster.give(Input::Traffic(DEVICE, Counterpart::Host(host(1)), activity));
+    };
+    let removed_after = |drained_for| {
+        let mut cluster = Cluster::without_overlay();
+        cluster.apply(Change::Link(DEVICE, link("wg0", LinkKind::WireGuard)));
+        cluster.apply(Change::Address(DEVICE, gateway(0).into()));
+        cluster.add_route(route("10.0.0.0/16".parse().unwrap(), DEVICE, None));
+        cluster.apply(Change::Link(BRIDGE, link("cni0", LinkKind::Bridge)));
+        cluster.apply(Change::Address(BRIDGE, "10.0.0.1/24".parse().unwrap()));
+        cluster.add_route(route(range(0), BRIDGE, None));
+        write_subnet_file(&mut cluster);
+        cluster.give(with_peers(&[1, 2]));
+        cluster.stays_quiet_while(10, |it| dial(it, 3));
+        cluster.stays_quiet_while(drained_for, |it| dial(it, 0));
+        cluster.give(with_peers(&[2]));
+        cluster
+    };
+    removed_after(5).doubts_while("may have been removed", |it| dial(it, 0));
+    removed_after(0).finds_while(Cause::RouteMissing, host(1), |it| dial(it, 0));
+}
+
+#[test]
+fn all_peers_may_be_removed_at_once_unless_the_kernel_flushed_their_routes() {
+    without_direct_routes_to(&[1, 2]).doubts_while("may have been removed", |_| {});
+
+    let mut bounced = without_direct_routes_to(&[1, 2]);
+    for up in [false, true] {
+        bounced.apply(Change::Link(
+            UPLINK,
+            Link {
+                up,
+                ..link("eth0", LinkKind::Other)
+            },
+        ));
+    }
+    bounced.finds(Cause::RouteMissing, "eth0");
 }

@@ -90,7 +90,7 @@ fn after_outage(objects: &[Object], outage: fn(&mut Wire)) -> Cluster {
     cluster
 }
 
-fn write_subnet_file(cluster: &mut Cluster) {
+pub fn write_subnet_file(cluster: &mut Cluster) {
     cluster.give(Input::Flannel(Some(FlannelLease {
         agent: None,
         networks: vec!["10.0.0.0/16".parse().unwrap()],

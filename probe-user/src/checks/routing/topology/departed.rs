@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use super::{Entries, Found, Overlay, Path, PeerName, Reach, Routing, Transport};
 use crate::base::clock::Moment;
 use crate::base::tables::{Route, Tables};
-use crate::checks::routing::delivery::Streak;
+use crate::checks::routing::delivery::{REPORTING_DELAY, Streak};
 
 /// How long a peer is remembered after its only entry went, or after pods last tried to reach it.
 const MEMORY: Duration = Duration::from_secs(600);
@@ -99,6 +99,20 @@ impl Overlay {
 impl Path {
     fn is_forgotten(&self, now: Moment) -> bool {
         self.departed.is_some_and(|it| now.since(it) > MEMORY)
+    }
+
+    /// Whether pods' traffic was being answered up to the moment when the peer's entry went.
+    pub fn was_in_use_when_it_departed(&self) -> bool {
+        let just_before = self.evidence.changed.map(|it| it - REPORTING_DELAY);
+        self.evidence.last_reply() > just_before
+    }
+
+    /// Repeated packets from the departed peer's pods, which show that it still has pods.
+    pub fn inbound_pod_packets(&self) -> Option<Streak> {
+        self.evidence
+            .range
+            .inbound_attempts
+            .filter(|it| it.count >= 3)
     }
 
     /// Repeated attempts by pods on either node to connect to the other node, none of which

@@ -183,7 +183,9 @@ impl Overlay {
             }
             let entries = with_what_was_learned(tables, self.index, transport, &path, entries);
             if !is_same || path.entries != entries {
+                let replied = path.evidence.last_reply().filter(|_| has_departed);
                 *path.evidence = Evidence::new_at(now);
+                path.evidence.traffic.replied = replied;
             }
             (path.entries, path.node.mac, path.node.host) = (
                 entries,
