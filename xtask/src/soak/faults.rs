@@ -126,9 +126,10 @@ const STRIKES: [(Cause, Strike); 35] = [
         (peer.into(), undo(lab.block_tunnelled_tcp_to(peer)))
     }),
     (Cause::PodTrafficBlocked, |&Target { lab, peer, .. }| {
-        let fault = match peer.number() % 2 {
-            0 => lab.check_addresses_of(peer),
-            _ => lab.block_pod_ranges_of(peer),
+        // Calico's blocks behind a filter look like blocks without pods.
+        let fault = match peer.number() % 2 == 0 || peer.overlay().style == Style::Calico {
+            true => lab.check_addresses_of(peer),
+            false => lab.block_pod_ranges_of(peer),
         };
         (peer.into(), undo(fault))
     }),

@@ -17,8 +17,7 @@ pub fn pod_traffic_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     );
     let silence = match path.entries.reach.is_host() {
         // If the host answers no ping at all, unanswered pings to its pod addresses say nothing.
-        true => path
-            .range_silence()
+        true => (path.range_silence().or(path.block_silence()))
             .filter(|it| pings_since(peer, *it) && path.silence().is_none())?,
         false => peer
             .silence()
@@ -44,16 +43,7 @@ pub fn pod_traffic_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {
                         )
                     }),
             );
-            let may_be_empty =
-                path.entries.reach == Reach::HostAndBlocks && evidence.range.bounces.answers();
-            lines.extend(may_be_empty.then(|| {
-                "a node whose last pod has gone, while pods here still dial it, looks the same"
-                    .into()
-            }));
             let next = match path.entries.reach {
-                _ if may_be_empty => format!(
-                    "see that {host} has pods (kubectl get pods -A -o wide); if so, look for a filter on {pods} between the hosts, and on {host}: netvitals check"
-                ),
                 Reach::HostAndSubnet | Reach::HostAndBlocks => {
                     lines.push(format!("the route via {host} is in place"));
                     format!(
@@ -73,6 +63,9 @@ pub fn pod_traffic_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {
                 next,
             }
         },
+    ).doubt_unless(
+        !path.entries.reach.is_host() || path.range_silence().is_some(),
+        "its last pod may have gone while pods here still dial it; if it has pods (kubectl get pods -A -o wide), look for a filter between the hosts",
     ))
 }
 

@@ -41,23 +41,25 @@ pub fn fail_to_connect(cluster: &mut Cluster) {
 }
 
 #[test]
-fn filtered_blocks_are_not_ok_while_the_scan_goes_on() {
+fn silent_blocks_may_be_empty_unless_our_own_pod_addresses_are_refused_too() {
     let mut cluster = calico();
     cluster.path(1).ignored.push(Method::RangeScan);
-    let mut states = Vec::new();
-    while cluster.findings.is_empty() && states.len() < 120 {
-        cluster.tick(fail_to_connect);
-        states.push(cluster.state);
-    }
-    assert_eq!(
-        cluster.brief(),
-        [(Cause::PodTrafficBlocked, host(1).to_string())]
-    );
-    let overdue = &states[HOLD as usize + 3..];
-    assert!(
-        overdue.contains(&State::Unknown) && !overdue.contains(&State::Ok),
-        "{states:?}"
-    );
+    cluster.doubts_while("its last pod may have gone", fail_to_connect);
+    cluster.path(1).ignored.push(Method::RangeBounce);
+    cluster.finds_while(Cause::PodTrafficBlocked, host(1), fail_to_connect);
+}
+
+#[test]
+fn late_acknowledgement_does_not_excuse_silent_blocks() {
+    let mut cluster = calico();
+    cluster.stays_quiet_while(5, fail_to_connect);
+    let late = Activity {
+        acks_received: 1,
+        ..Activity::default()
+    };
+    cluster.give(Input::Traffic(UPLINK, Counterpart::Host(host(1)), late));
+    cluster.path(1).ignored.push(Method::RangeScan);
+    cluster.doubts_while("its last pod may have gone", fail_to_connect);
 }
 
 #[test]

@@ -232,33 +232,30 @@ impl Path {
         let silence = match self.entries.reach {
             Reach::HostAndSubnet => lost(range.probes).filter(tells)?,
             // A block may have no pod, and then none of its addresses answers.
-            Reach::HostAndBlocks => {
-                let is_scanned = range.bounces.answered.is_some() && self.is_scan_exhausted();
-                let other_sign = match lost(range.bounces) {
-                    Some(bounces) => Some(bounces).filter(tells),
-                    None => self
-                        .unanswered_syns()
-                        .filter(|_| is_scanned)
-                        .map(|it| it.span),
-                };
-                other_sign?.overlap(lost(range.probes)?)
-            }
+            Reach::HostAndBlocks => lost(range.bounces)
+                .filter(tells)?
+                .overlap(lost(range.probes)?),
             // A health endpoint is gone while its agent restarts, though the pods keep working.
             _ => return None,
         };
-        let first = round_trip.map_or(silence.first, |it| it.max(silence.first));
-        (round_trip < Some(silence.last - PROBE_PATIENCE)).then_some(Span { first, ..silence })
+        self.since_last_tcp(silence)
     }
 
     /// How long no address of the peer's blocks has answered, while pods' SYNs also go unanswered.
-    /// This is only a doubt: a fault needs a complete scan.
+    /// This is only a doubt: the peer may have no pod.
     pub fn block_silence(&self) -> Option<Span> {
         let range = &self.evidence.range;
         let has_answered = range.probes.answered.or(range.bounces.answered).is_some();
-        let (lost, syns) = (range.probes.lost?, self.unanswered_syns()?);
-        let is_cut_off = self.evidence.tcp.round_trip < Some(syns.span.first);
-        (self.entries.reach == Reach::HostAndBlocks && has_answered && is_cut_off)
-            .then_some(lost.span)
+        let lost = self.unanswered_syns().and(range.probes.lost)?;
+        self.since_last_tcp(lost.span)
+            .filter(|_| self.entries.reach == Reach::HostAndBlocks && has_answered)
+    }
+
+    /// The part of `silence` that came after the pods' last TCP round trip.
+    fn since_last_tcp(&self, silence: Span) -> Option<Span> {
+        let round_trip = self.evidence.tcp.round_trip;
+        let first = round_trip.map_or(silence.first, |it| it.max(silence.first));
+        (round_trip < Some(silence.last - PROBE_PATIENCE)).then_some(Span { first, ..silence })
     }
 
     /// True if only the peer's host is known to answer, and nothing has lately reached its pod

@@ -64,9 +64,20 @@ fn source_check_on_a_peer_is_named_and_clears(lab: &Lab) {
 }
 
 on_layouts!(filter_on_a_peers_pod_ranges_is_named_and_clears: HOST_GW_V6;
-    long: CALICO_BGP, HOST_GW, KUBE_ROUTER_DIRECT, CILIUM_NATIVE);
+    long: HOST_GW, KUBE_ROUTER_DIRECT, CILIUM_NATIVE);
 fn filter_on_a_peers_pod_ranges_is_named_and_clears(lab: &Lab) {
     expect_blocked_pods(lab, Lab::block_pod_ranges_of);
+}
+
+on_layouts!(filter_on_a_peers_blocks_looks_like_a_peer_without_pods:; long: CALICO_BGP);
+fn filter_on_a_peers_blocks_looks_like_a_peer_without_pods(lab: &Lab) {
+    let (probe, _traffic) = watch_busy(lab);
+    let fault = lab.block_pod_ranges_of(lab.node(2));
+    expect_cut_off(lab, lab.node(2));
+    probe.expect_state(Check::Routing, State::Unknown);
+    probe.stays_quiet();
+    fault.repair();
+    expect_recovery(&probe);
 }
 
 #[track_caller]
