@@ -27,6 +27,8 @@ const POLICY_CHAINS: [&str; 7] = [
 /// Name prefixes of the chains of host firewalls: ufw, Docker, libvirt, and firewalld on iptables.
 const HOST_CHAINS: [&str; 6] = ["ufw-", "ufw6-", "DOCKER", "FORWARD_", "FWD", "LIBVIRT_"];
 
+const MAY_BE_POLICY: &str = "that may be a network policy in chains that netvitals does not know or cannot read; one connection that passes would show it";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Owner {
     PolicyEngine,
@@ -166,6 +168,17 @@ pub fn may_cut_pods_off(ruleset: &RulesetReadings, overlay: &Overlay) -> bool {
         }
 }
 
+/// Makes `fault` a doubt, unless the drops of this address family cannot be meant.
+pub fn unless_meant<'a>(fault: Fault<'a>, ruleset: &RulesetReadings, ipv6: bool) -> Fault<'a> {
+    let is_no_policy = match blame(ruleset, ipv6) {
+        Blame::Policy => false,
+        // A network policy selects pods, and a chain's default takes every packet.
+        Blame::Rule(rule, owner, _) => owner == Owner::HostFirewall || rule.position.is_none(),
+        Blame::Nothing => ruleset.failure.is_none(),
+    };
+    fault.doubt_unless(is_no_policy, MAY_BE_POLICY)
+}
+
 /// The rule that drops forwarded packets, unless it is a network policy's: whether it is the default
 /// of a host's firewall, a line of evidence, and the command that lists its chain.
 pub fn forward_rule(ruleset: &RulesetReadings, ipv6: bool) -> Option<(bool, String, String)> {
@@ -200,7 +213,8 @@ pub fn forward_dropped<'a>(
     overlay: &'a Overlay,
 ) -> Option<Fault<'a>> {
     let forwarding = Some(&overlay.forwarding).filter(|_| overlay.sees_packets())?;
-    let blame = blame(ruleset, overlay.paths.first()?.is_ipv6());
+    let ipv6 = overlay.paths.first()?.is_ipv6();
+    let blame = blame(ruleset, ipv6);
     let syns = [forwarding.syns.inbound, forwarding.syns.outbound]
         .map(|it| it.filter(|it| it.count >= FEW));
     let of_syns = syns
@@ -220,30 +234,26 @@ pub fn forward_dropped<'a>(
         ),
         _ => (everything_dropped(overlay)?, "packet", forwarding.packets),
     };
-    Some(Fault::new(
-        Cause::ForwardDropped,
-        Locus::Local,
-        seen,
-        move || {
-            let device = overlay.name();
-            let mut lines = Vec::from_iter(
-                drops
-                    .inbound
-                    .map(|it| tally(it, what, "for pods here dropped")),
-            );
-            lines.extend(
-                drops
-                    .outbound
-                    .map(|it| tally(it, what, "from pods here dropped")),
-            );
-            let hosts = some_of(
-                forwarding
-                    .peers
-                    .iter()
-                    .filter_map(|&name| overlay.peer(name)?.node.host),
-            );
-            lines.extend((!hosts.is_empty()).then(|| format!("their peers include {hosts}")));
-            let next = match blame {
+    let fault = Fault::new(Cause::ForwardDropped, Locus::Local, seen, move || {
+        let device = overlay.name();
+        let mut lines = Vec::from_iter(
+            drops
+                .inbound
+                .map(|it| tally(it, what, "for pods here dropped")),
+        );
+        lines.extend(
+            drops
+                .outbound
+                .map(|it| tally(it, what, "from pods here dropped")),
+        );
+        let hosts = some_of(
+            forwarding
+                .peers
+                .iter()
+                .filter_map(|&name| overlay.peer(name)?.node.host),
+        );
+        lines.extend((!hosts.is_empty()).then(|| format!("their peers include {hosts}")));
+        let next = match blame {
                 Blame::Rule(rule, _, growth) => {
                     lines.push(evidence(rule, growth));
                     let remedy = match rule.table.name.as_str() {
@@ -254,33 +264,22 @@ pub fn forward_dropped<'a>(
                     };
                     format!("{remedy}; to see the chain: {}", listing(rule))
                 }
-                _ => {
-                    lines.extend(
-                        ruleset
-                            .failure
-                            .as_ref()
-                            .map(|why| format!("the ruleset cannot be read: {why}")),
-                    );
-                    "look at the FORWARD chain's policy, which Docker sets to DROP: iptables -S FORWARD, or nft list ruleset".into()
-                }
+                _ => "look at the FORWARD chain's policy, which Docker sets to DROP: iptables -S FORWARD, or nft list ruleset".into(),
             };
-            if !matches!(blame, Blame::Rule(_, Owner::HostFirewall, _)) {
-                lines.push("a default-deny network policy in chains that netvitals does not know looks the same".into());
+        let summary = match what {
+            "SYN" => {
+                format!("this host's firewall lets no pod open a TCP connection through {device}")
             }
-            let summary = match what {
-                "SYN" => format!(
-                    "this host's firewall lets no pod open a TCP connection through {device}"
-                ),
-                _ => format!("netfilter drops every packet between this node's pods and {device}"),
-            };
-            FindingText {
-                subject: device.into(),
-                summary,
-                evidence: lines,
-                next,
-            }
-        },
-    ))
+            _ => format!("netfilter drops every packet between this node's pods and {device}"),
+        };
+        FindingText {
+            subject: device.into(),
+            summary,
+            evidence: lines,
+            next,
+        }
+    });
+    Some(unless_meant(fault, ruleset, ipv6))
 }
 
 fn everything_dropped(overlay: &Overlay) -> Option<Span> {

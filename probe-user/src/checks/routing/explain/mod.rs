@@ -172,6 +172,7 @@ pub fn diagnose(
     symptoms.extend(lasting);
     brief.extend(passing);
     symptoms.extend(pod_drops::symptoms(observations));
+    doubts.extend(pod_drops::doubt(observations, policy.hold));
     symptoms.extend(
         observations
             .routed_pods

@@ -1,7 +1,9 @@
 //! Rules about packets that are dropped at pods' own links.
 
+use std::time::Duration;
+
 use super::context::FEW;
-use super::fault::{Fault, FindingText, tally};
+use super::fault::{Doubt, Fault, FindingText, tally};
 use super::firewall;
 use crate::base::clock::Moment;
 use crate::base::text::{plural, shell_word, some_of};
@@ -15,11 +17,18 @@ pub fn wants_capture_on_pods(observations: &Observations, now: Moment) -> bool {
 }
 
 pub fn symptoms(observations: &Observations) -> impl Iterator<Item = Symptom> {
-    let is_capturing = observations.pod_drops.capturing_since.is_some();
-    let by_firewall = forward_dropped(observations).filter(|_| is_capturing);
+    let by_firewall = captured_drops(observations).filter(Fault::is_proven);
     let by_firewall =
         by_firewall.map(|it| it.symptom(Key::Named("pods' forwarding".into()), Impact::Failed));
     by_firewall.into_iter().chain(mac_changed(observations))
+}
+
+pub fn doubt(observations: &Observations, hold: Duration) -> Option<Doubt> {
+    captured_drops(observations)?.doubt(hold)
+}
+
+fn captured_drops(observations: &Observations) -> Option<Fault<'_>> {
+    forward_dropped(observations).filter(|_| observations.pod_drops.capturing_since.is_some())
 }
 
 /// A host firewall's default drops pods' SYNs in one direction, or any rule except a network policy
@@ -43,9 +52,6 @@ fn forward_dropped(observations: &Observations) -> Option<Fault<'_>> {
             Vec::from_iter(inbound.map(|it| tally(it, "SYN", "for pods here dropped")));
         evidence.extend(outbound.map(|it| tally(it, "SYN", "from pods here dropped")));
         evidence.push(rule.clone());
-        evidence.extend((!is_default).then(|| {
-            "a default-deny network policy in chains that netvitals does not know looks the same".into()
-        }));
         FindingText {
             subject: "FORWARD".into(),
             summary: "this host's firewall lets no TCP connection of its pods open".into(),
@@ -53,7 +59,12 @@ fn forward_dropped(observations: &Observations) -> Option<Fault<'_>> {
             next: format!("accept the pods' packets before that rule; to see the chain: {listing}"),
         }
     };
-    Some(Fault::new(Cause::ForwardDropped, Locus::Local, seen, text))
+    let fault = Fault::new(Cause::ForwardDropped, Locus::Local, seen, text);
+    Some(firewall::unless_meant(
+        fault,
+        &observations.ruleset,
+        drops.is_ipv6,
+    ))
 }
 
 /// A pod has a fixed neighbor entry for its gateway, and the host's end of its link has another MAC.

@@ -3,6 +3,7 @@
 use super::blocks::{BIRD, fail_to_connect};
 use super::cluster::*;
 use super::roster::write_subnet_file;
+use crate::base::clock::Moment;
 use crate::base::tables::*;
 use crate::checks::routing::delivery::*;
 use crate::checks::routing::state::*;
@@ -115,4 +116,44 @@ fn all_peers_may_be_removed_at_once_unless_the_kernel_flushed_their_routes() {
         ));
     }
     bounced.finds(Cause::RouteMissing, "eth0");
+}
+
+/// A rule of the `filter` table whose counter grows with the clock.
+fn rule(cluster: &Cluster, chain: &str, position: Option<usize>) -> FirewallRule {
+    FirewallRule {
+        hook: Hook::Forward,
+        table: FirewallTable {
+            family: "ip".into(),
+            name: "filter".into(),
+            is_legacy: false,
+        },
+        chain: chain.into(),
+        position,
+        effect: Effect::Drop,
+        packets: Some(4 * cluster.now.since(Moment::BOOT).as_secs()),
+        source: None,
+        tests_mark: false,
+    }
+}
+
+fn drop_both_ways(cluster: &mut Cluster, reading: Result<Vec<FirewallRule>, String>) {
+    cluster.drops_inner(Reason::NETFILTER, 1, true, None);
+    cluster.drops_inner(Reason::NETFILTER, 2, false, None);
+    cluster.give(Input::DroppingRules(reading));
+}
+
+#[test]
+fn drops_in_an_unknown_chain_may_be_a_policy_and_those_of_a_default_are_not() {
+    let mut cluster = Cluster::running(2);
+    cluster.doubts_while("may be a network policy", |it| {
+        drop_both_ways(it, Ok(vec![rule(it, "GUARD-POD-1", Some(2))]))
+    });
+    cluster.doubts_while("cannot read", |it| {
+        drop_both_ways(it, Err("it is too large".into()))
+    });
+    cluster.tick(|it| it.give(Input::Forwarded(DEVICE)));
+    assert_eq!(cluster.state, State::Ok);
+    cluster.finds_while(Cause::ForwardDropped, "overlay0", |it| {
+        drop_both_ways(it, Ok(vec![rule(it, "pods", None)]))
+    });
 }
