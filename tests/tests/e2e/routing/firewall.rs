@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use netvitals_lab::{Cause, Check, ECHO_PORT, Lab, State, Subject, repeat};
+use netvitals_lab::{Cause, Check, ECHO_PORT, Lab, State, Subject, repeat, wait_until};
 
 /// The rule that Red Hat's and Oracle's images end the chain with.
 #[test]
@@ -77,6 +77,25 @@ fn host_firewall_that_admits_the_ports_in_use_is_healthy() {
     let probe = a.serve();
     probe.stays_quiet();
     probe.expect_state(Check::Routing, State::Ok);
+}
+
+#[test]
+fn host_firewall_that_lists_other_ports_than_those_in_use_is_unknown() {
+    let labs = ["iptables-nft", "iptables-legacy"].map(|tool| {
+        let lab = Lab::flannel(3);
+        let [a, b, _] = lab.nodes();
+        a.sh(format!(
+            "{tool} -A FORWARD -p tcp --dport 443 -j ACCEPT; {tool} -P FORWARD DROP"
+        ));
+        (b.chatter(&[a]), a.serve(), lab)
+    });
+    for (_, probe, _) in &labs {
+        wait_until("the note", || {
+            probe.get("/findings").body.contains("a list of ports")
+        });
+        probe.stays_quiet();
+        probe.expect_state(Check::Routing, State::Unknown);
+    }
 }
 
 /// An IPsec policy that another program has left behind.

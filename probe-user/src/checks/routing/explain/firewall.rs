@@ -28,6 +28,7 @@ const POLICY_CHAINS: [&str; 7] = [
 const HOST_CHAINS: [&str; 6] = ["ufw-", "ufw6-", "DOCKER", "FORWARD_", "FWD", "LIBVIRT_"];
 
 const MAY_BE_POLICY: &str = "that may be a network policy in chains that netvitals does not know or cannot read; one connection that passes would show it";
+const MAY_BE_UNLISTED: &str = "the firewall admits a list of ports, so it may be meant to drop these; traffic to a listed port would show it";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Owner {
@@ -63,7 +64,7 @@ fn owner(rule: &FirewallRule) -> Owner {
     }
 }
 
-/// The rules that packets of this hook and address family can meet.
+/// The rules that can drop packets of this hook and address family.
 fn rules_at(
     ruleset: &RulesetReadings,
     hook: Hook,
@@ -71,7 +72,9 @@ fn rules_at(
 ) -> impl Iterator<Item = (&FirewallRule, u64)> + Clone {
     let other_family = if ipv6 { "ip" } else { "ip6" };
     let rules = ruleset.rules.iter().map(|(rule, growth)| (rule, *growth));
-    rules.filter(move |(rule, _)| rule.hook == hook && rule.table.family != other_family)
+    rules.filter(move |(rule, _)| {
+        rule.hook == hook && rule.table.family != other_family && rule.effect != Effect::AcceptPorts
+    })
 }
 
 fn blame(ruleset: &RulesetReadings, ipv6: bool) -> Blame<'_> {
@@ -170,13 +173,26 @@ pub fn may_cut_pods_off(ruleset: &RulesetReadings, overlay: &Overlay) -> bool {
 
 /// Makes `fault` a doubt, unless the drops of this address family cannot be meant.
 pub fn unless_meant<'a>(fault: Fault<'a>, ruleset: &RulesetReadings, ipv6: bool) -> Fault<'a> {
-    let is_no_policy = match blame(ruleset, ipv6) {
+    let blame = blame(ruleset, ipv6);
+    let is_no_policy = match blame {
         Blame::Policy => false,
         // A network policy selects pods, and a chain's default takes every packet.
         Blame::Rule(rule, owner, _) => owner == Owner::HostFirewall || rule.position.is_none(),
         Blame::Nothing => ruleset.failure.is_none(),
     };
-    fault.doubt_unless(is_no_policy, MAY_BE_POLICY)
+    let is_selective = matches!(blame, Blame::Rule(rule, ..) if lists_ports(ruleset, rule));
+    (fault.doubt_unless(is_no_policy, MAY_BE_POLICY)).doubt_unless(!is_selective, MAY_BE_UNLISTED)
+}
+
+/// Whether the firewall that has `dropping` admits some ports. Those that Docker publishes are not
+/// the pods'.
+fn lists_ports(ruleset: &RulesetReadings, dropping: &FirewallRule) -> bool {
+    ruleset.rules.iter().any(|(rule, _)| {
+        rule.effect == Effect::AcceptPorts
+            && rule.table == dropping.table
+            && owner(rule) != Owner::PolicyEngine
+            && rule.chain != "DOCKER"
+    })
 }
 
 /// The rule that drops forwarded packets, unless it is a network policy's: whether it is the default

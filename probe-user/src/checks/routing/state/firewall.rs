@@ -24,6 +24,8 @@ pub enum Effect {
     Queue,
     /// Masquerades, or changes the source address in any other way.
     Masquerade,
+    /// Accepts packets for some ports.
+    AcceptPorts,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -42,7 +42,7 @@ pub enum Input {
     /// Packets are being dropped, and the ruleset will be read. No rule is blamed until the reading
     /// arrives.
     RulesAwaited,
-    /// The rules that may be dropping packets, or why they could not be read.
+    /// The rules that may be dropping packets or that accept ports, or why they could not be read.
     DroppingRules(Result<Vec<FirewallRule>, String>),
     Nat(Option<Nat>),
     Roster(RosterChange),

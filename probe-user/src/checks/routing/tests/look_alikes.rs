@@ -157,3 +157,43 @@ fn drops_in_an_unknown_chain_may_be_a_policy_and_those_of_a_default_are_not() {
         drop_both_ways(it, Ok(vec![rule(it, "pods", None)]))
     });
 }
+
+/// The default of FORWARD drops SYNs for our pod. The chain `with_ports` accepts some ports.
+fn drop_syns(cluster: &mut Cluster, with_ports: &str) {
+    let packet = Packet::Inner {
+        device: DEVICE,
+        forwarded: true,
+        mac: Some(mac(1)),
+        remote: Some(pod(1)),
+        syn: Some(DroppedSyn {
+            local: pod(0),
+            on: DEVICE,
+        }),
+    };
+    let dropped = Dropped {
+        reason: Reason::NETFILTER,
+        count: 4,
+        inbound: true,
+        packet,
+    };
+    cluster.give(Input::Dropped(dropped, None));
+    let ports = FirewallRule {
+        effect: Effect::AcceptPorts,
+        ..rule(cluster, with_ports, Some(1))
+    };
+    cluster.give(Input::DroppingRules(Ok(vec![
+        rule(cluster, "FORWARD", None),
+        ports,
+    ])));
+}
+
+#[test]
+fn firewall_that_lists_ports_may_be_meant_to_drop_the_others() {
+    let [mut listing, mut beside_docker] = [2, 2].map(Cluster::running);
+    listing.start_pod();
+    listing.doubts_while("a list of ports", |it| drop_syns(it, "ufw-user-forward"));
+    beside_docker.start_pod();
+    beside_docker.finds_while(Cause::ForwardDropped, "overlay0", |it| {
+        drop_syns(it, "DOCKER")
+    });
+}

@@ -9,7 +9,7 @@ use std::os::fd::AsRawFd;
 use ipnet::Ipv4Net;
 use socket2::{Domain, Socket, Type};
 
-use super::{BaseChain, ParsedRule, effect_of_target, hook, too_many};
+use super::{BaseChain, ParsedRule, effect_of_target, hook, is_port_match, too_many};
 use crate::checks::routing::state::{Effect, FirewallTable};
 
 const GET_INFO: i32 = 64;
@@ -21,6 +21,7 @@ const ENTRIES_AT: usize = 40;
 const MAX_BYTES: usize = 16 << 20;
 const HOOKS: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
 const DROP: i32 = -1;
+const ACCEPT: i32 = -2;
 /// A match or a target has its size and its name before its data.
 const DATA_AT: usize = 32;
 
@@ -190,15 +191,19 @@ impl Family {
                 .filter(|_| target.is_empty())
                 .map(u32::cast_signed);
             let jump = verdict.and_then(|it| starts.get(&usize::try_from(it).ok()?));
+            let matches = entry.get(self.matches_at..)?;
             let rule = ParsedRule {
-                effect: effect_of_target(target)
-                    .or((verdict == Some(DROP)).then_some(Effect::Drop)),
+                effect: match verdict {
+                    Some(DROP) => Some(Effect::Drop),
+                    Some(ACCEPT) if has_match(matches, is_port_match) => Some(Effect::AcceptPorts),
+                    _ => effect_of_target(target),
+                },
                 jumps: Vec::from_iter(jump.cloned()),
                 packets: Some(u64::from_ne_bytes(
                     *entry.get(self.counters_at..)?.first_chunk()?,
                 )),
                 source: source(entry).filter(|_| self.domain == Domain::IPV4),
-                tests_mark: has_mark_match(entry.get(self.matches_at..)?),
+                tests_mark: has_match(matches, |name| name == b"mark"),
             };
             let Some(&number) = policies.get(&at) else {
                 table.chains.entry(chain.clone()).or_default().push(rule);
@@ -227,11 +232,11 @@ fn source(entry: &[u8]) -> Option<(ipnet::IpNet, bool)> {
     (range.prefix_len() > 0).then_some((range.into(), entry.get(83)? & NEGATED != 0))
 }
 
-fn has_mark_match(mut matches: &[u8]) -> bool {
+fn has_match(mut matches: &[u8], is_meant: fn(&[u8]) -> bool) -> bool {
     while let Some((first, rest)) =
         half(matches, 0).and_then(|size| matches.split_at_checked(size.max(DATA_AT)))
     {
-        if text(&first[2..DATA_AT - 1]) == b"mark" {
+        if is_meant(text(&first[2..DATA_AT - 1])) {
             return true;
         }
         matches = rest;

@@ -17,6 +17,8 @@ use crate::checks::routing::state::{
 /// The most chains in one reading.
 const MAX_CHAINS: usize = 4096;
 const MAX_RULES_IN_A_CHAIN: usize = 65_536;
+/// A rule that accepts ports is kept only while a reading has fewer such rules than this.
+const MAX_PORT_RULES: usize = 64;
 /// kube-proxy has this chain in every mode but nftables, where it has a table of its own.
 const SERVICES_CHAIN: &str = "KUBE-SERVICES";
 const SERVICES_TABLE: &str = "kube-proxy";
@@ -51,7 +53,8 @@ pub fn nat_generation() -> io::Result<Generation> {
     ))
 }
 
-/// The rules that drop or queue packets, except rules whose counter is 0.
+/// The rules that drop or queue packets, except rules whose counter is 0, and the first rules that
+/// accept forwarded packets by port.
 pub fn dropping_rules() -> io::Result<Vec<FirewallRule>> {
     let wanted = |base: &&BaseChain| base.hook != Hook::Postrouting && base.table.name != "nat";
     let mut walk = Walk::default();
@@ -96,6 +99,7 @@ struct Walk {
     /// Base chains come first. Each chain is listed from its end, where its catch-all rule is.
     found: Vec<FirewallRule>,
     chains_read: usize,
+    port_rules: usize,
 }
 
 impl Walk {
@@ -138,10 +142,15 @@ impl Walk {
         position: Option<usize>,
         rule: &ParsedRule,
     ) -> io::Result<()> {
-        let is_idle = |effect: &Effect| *effect != Effect::Masquerade && rule.packets == Some(0);
-        let Some(effect) = rule.effect.filter(|it| !is_idle(it)) else {
+        let is_wanted = |effect: &Effect| match effect {
+            Effect::Masquerade => true,
+            Effect::Drop | Effect::Queue => rule.packets != Some(0),
+            Effect::AcceptPorts => base.hook == Hook::Forward && self.port_rules < MAX_PORT_RULES,
+        };
+        let Some(effect) = rule.effect.filter(is_wanted) else {
             return Ok(());
         };
+        self.port_rules += usize::from(effect == Effect::AcceptPorts);
         if self.found.len() == MAX_FIREWALL_RULES {
             return Err(too_many(
                 MAX_FIREWALL_RULES,
@@ -192,4 +201,9 @@ fn effect_of_target(name: &[u8]) -> Option<Effect> {
         b"MASQUERADE" | b"SNAT" => Some(Effect::Masquerade),
         _ => None,
     }
+}
+
+/// Whether an iptables match tests ports. `-p tcp` alone adds no match.
+fn is_port_match(name: &[u8]) -> bool {
+    matches!(name, b"tcp" | b"udp" | b"multiport")
 }

@@ -15,17 +15,20 @@ use netlink_bindings::utils::{ErrorContext, find_attr, parse_be_u32};
 
 use super::{
     BaseChain, MAX_CHAINS, MAX_RULES_IN_A_CHAIN, ParsedRule, SERVICES_CHAIN, SERVICES_TABLE,
-    effect_of_target, hook, too_many,
+    effect_of_target, hook, is_port_match, too_many,
 };
 use crate::checks::routing::state::{Effect, FirewallTable};
 use crate::sys::netlink::Replies;
 
 const FAMILIES: [(u8, &str); 3] = [(1, "inet"), (2, "ip"), (10, "ip6")];
+const ACCEPT: u32 = VerdictCode::Accept as u32;
 const DROP: u32 = VerdictCode::Drop as u32;
 const JUMP: u32 = VerdictCode::Jump as u32;
 const GOTO: u32 = VerdictCode::Goto as u32;
 /// Where an IPv4 header has its source address.
 const SOURCE_OFFSET: u32 = 12;
+/// Where a TCP or UDP header has its destination port.
+const PORT_OFFSET: u32 = 2;
 
 // From `linux/netfilter/nf_tables.h`.
 const NFTA_LOOKUP_DREG: u16 = 3;
@@ -171,6 +174,7 @@ fn parse(expressions: IterableExprListAttrs<'_>) -> (ParsedRule, bool) {
     let (mut rule, mut has_verdict_map) = (ParsedRule::default(), false);
     // The length of the prefix, while the register holds the start of an IPv4 source.
     let mut source_bits = None;
+    let mut tests_port = false;
     for expression in expressions.get_elem() {
         let loaded = source_bits.take();
         match expression.get_data() {
@@ -181,6 +185,7 @@ fn parse(expressions: IterableExprListAttrs<'_>) -> (ParsedRule, bool) {
                     .unwrap_or_default();
                 match verdict.get_code() {
                     Ok(DROP) => rule.effect = Some(Effect::Drop),
+                    Ok(ACCEPT) if tests_port => rule.effect = Some(Effect::AcceptPorts),
                     Ok(JUMP | GOTO) => rule.jumps.push(text(verdict.get_chain())),
                     _ => {}
                 }
@@ -193,7 +198,11 @@ fn parse(expressions: IterableExprListAttrs<'_>) -> (ParsedRule, bool) {
                 rule.effect = effect_of_target(target.to_bytes()).or(rule.effect);
             }
             Ok(ExprOps::Counter(it)) => rule.packets = it.get_packets().ok(),
-            Ok(ExprOps::Match(it)) => rule.tests_mark |= it.get_name() == Ok(c"mark"),
+            Ok(ExprOps::Match(it)) => {
+                let name = it.get_name().unwrap_or_default();
+                rule.tests_mark |= name == c"mark";
+                tests_port |= is_port_match(name.to_bytes());
+            }
             Ok(ExprOps::Meta(it)) => rule.tests_mark |= it.get_key() == Ok(MetaKeys::Mark as u32),
             Ok(ExprOps::Lookup(it)) => {
                 // `get_dreg` reads the wrong attribute in netlink-bindings 0.3.5.
@@ -209,6 +218,10 @@ fn parse(expressions: IterableExprListAttrs<'_>) -> (ParsedRule, bool) {
                     .ok()
                     .filter(|it| *it <= 4)
                     .map(|bytes| bytes * 8);
+            }
+            Ok(ExprOps::Payload(it)) => {
+                tests_port |= it.get_base() == Ok(PayloadBase::TransportHeader as u32)
+                    && it.get_offset() == Ok(PORT_OFFSET)
             }
             Ok(ExprOps::Bitwise(it)) => {
                 let mask = it.get_mask().and_then(|it| it.get_value()).ok();
