@@ -106,6 +106,8 @@ pub struct DeviceRecord {
     /// Those of them that were SYNs, and SYN-ACKs: netfilter has let a connection out, or in.
     pub forwarded_syns: u32,
     pub forwarded_syn_acks: u32,
+    /// Those of them that were UDP.
+    pub forwarded_datagrams: u64,
     pub mac: Mac,
     /// Not 0 if peers are named by their hosts.
     pub flow_based: u16,
@@ -177,6 +179,8 @@ pub mod place {
     pub const FORWARDED: u16 = 4;
     /// An inner TCP SYN.
     pub const SYN: u16 = 8;
+    /// An inner UDP packet.
+    pub const DATAGRAM: u16 = 16;
 }
 
 #[repr(C)]

@@ -142,6 +142,8 @@ fn dropped(skb: Argument, reason: u32) -> Option<()> {
             .is_some_and(|tcp| tcp.flags() == Transport::SYN)
         {
             key.place |= place::SYN;
+        } else if ip.protocol == UDP {
+            key.place |= place::DATAGRAM;
         }
     }
     if !says_why(reason) {

@@ -81,7 +81,11 @@ pub fn sent(frame: Frame, device: &mut DeviceRecord, host: Address) -> Option<()
             }
             !is_probe
         }
-        None => forwarded || ip.protocol == UDP,
+        None if ip.protocol == UDP => {
+            device.forwarded_datagrams += u64::from(forwarded);
+            true
+        }
+        None => forwarded,
     };
     peer.workload_packets += u32::from(is_workload);
     Some(())

@@ -142,6 +142,7 @@ fn lasting(input: &Input) -> Option<(Key, Stage)> {
         | Input::Refresh
         | Input::Traffic(..)
         | Input::Forwarded(_)
+        | Input::ForwardedUdp(_)
         | Input::Opened(..)
         | Input::Arrival(..)
         | Input::Attempts(_)

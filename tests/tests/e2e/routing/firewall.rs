@@ -45,6 +45,30 @@ fn policy_of_the_forward_chain_is_named() {
 }
 
 #[test]
+fn default_that_drops_only_udp_is_named_until_some_udp_passes() {
+    let lab = Lab::flannel(3);
+    let [a, b, c] = lab.nodes();
+    let (_sink, allowed) = c.udp_sink();
+    let _traffic = (
+        a.chatter(&[b, c]),
+        a.pod().stream_udp((b.pod_address(), 53)),
+    );
+    a.sh(format!(
+        "iptables-nft -A FORWARD -p tcp -j ACCEPT; iptables-nft -A FORWARD -d {} -j ACCEPT
+         iptables-nft -P FORWARD DROP",
+        allowed.ip()
+    ));
+    let probe = a.serve();
+    probe
+        .expect_only(Cause::ForwardDropped, a.device())
+        .expect_mention("UDP");
+    probe.expect_state(Check::Routing, State::Degraded);
+    let _passing = a.pod().stream_udp(allowed);
+    probe.expect_clear();
+    probe.stays_quiet();
+}
+
+#[test]
 fn policy_engine_that_denies_everything_is_healthy() {
     let labs = [("iptables-nft", "cali-tw-pod0"), ("iptables-legacy", "KUBE-POD-FW-A")].map(|(tool, chain)| {
         let lab = Lab::flannel(3);

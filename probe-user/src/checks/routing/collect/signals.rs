@@ -81,6 +81,9 @@ impl RoutingWatch {
             if traffic.forwarded > 0 {
                 routing.apply(now, Input::Forwarded(device));
             }
+            if traffic.has_forwarded_udp && routing.observations.has_netfilter_drops() {
+                routing.apply(now, Input::ForwardedUdp(device));
+            }
             if traffic.opened.inbound || traffic.opened.outbound {
                 routing.apply(now, Input::Opened(device, traffic.opened));
             }

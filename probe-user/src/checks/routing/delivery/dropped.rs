@@ -81,6 +81,8 @@ pub enum Packet {
         mac: Option<MacAddress>,
         remote: Option<IpAddr>,
         syn: Option<DroppedSyn>,
+        /// For a UDP packet, its address on this node.
+        datagram: Option<IpAddr>,
     },
 }
 

@@ -298,6 +298,24 @@ pub fn forward_dropped<'a>(
     Some(unless_meant(fault, ruleset, ipv6))
 }
 
+/// The default of the host's firewall drops pods' UDP, and none passes.
+pub fn udp_dropped<'a>(ruleset: &'a RulesetReadings, overlay: &'a Overlay) -> Option<Fault<'a>> {
+    let drops =
+        (overlay.forwarding.datagrams).filter(|it| it.count >= FEW && overlay.sees_packets())?;
+    let (device, ipv6) = (overlay.name(), overlay.paths.first()?.is_ipv6());
+    let (_, rule, listing) = forward_rule(ruleset, ipv6).filter(|(is_default, ..)| *is_default)?;
+    let text = move || FindingText {
+        subject: device.into(),
+        summary: format!("this host's firewall lets no pod's UDP, such as DNS, through {device}"),
+        evidence: vec![tally(drops, "UDP packet", "dropped"), rule.clone()],
+        next: format!(
+            "accept every protocol of the pod network before that rule; to see the chain: {listing}"
+        ),
+    };
+    let fault = Fault::new(Cause::ForwardDropped, Locus::Local, drops.span, text);
+    Some(unless_meant(fault, ruleset, ipv6))
+}
+
 fn everything_dropped(overlay: &Overlay) -> Option<Span> {
     let Directions { inbound, outbound } = overlay.forwarding.packets;
     let both_ways = inbound?.span.overlap(outbound?.span);

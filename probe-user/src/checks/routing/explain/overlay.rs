@@ -261,13 +261,20 @@ pub fn judge(
             .push(fault.symptom(Key::Named(format!("{} misses", overlay.name())), impact));
     }
     let of_forwarding = node::forwarding_disabled(overlay, now)
-        .or_else(|| firewall::forward_dropped(&observations.ruleset, overlay));
-    match of_forwarding {
-        Some(fault) if fault.is_proven() => judgement.symptoms.push(fault.symptom(
-            Key::Named(format!("{} forwarding", overlay.name())),
-            Impact::Failed,
-        )),
-        other => unproven.extend(other),
+        .or_else(|| firewall::forward_dropped(&observations.ruleset, overlay))
+        .map(|it| (it, Impact::Failed))
+        .or_else(|| {
+            Some((
+                firewall::udp_dropped(&observations.ruleset, overlay)?,
+                Impact::Degraded,
+            ))
+        });
+    if let Some((fault, impact)) = of_forwarding {
+        let key = Key::Named(format!("{} forwarding", overlay.name()));
+        match fault.is_proven() {
+            true => judgement.symptoms.push(fault.symptom(key, impact)),
+            false => unproven.push(fault),
+        }
     }
     let oldest = unproven.iter().max_by_key(|it| it.seen.length());
     judgement.doubt = oldest.and_then(|it| it.doubt(policy.hold));

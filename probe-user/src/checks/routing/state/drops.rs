@@ -96,6 +96,7 @@ impl Overlay {
             mac,
             remote,
             syn,
+            datagram,
             ..
         } = dropped.packet
         else {
@@ -134,6 +135,9 @@ impl Overlay {
             (Reason::NETFILTER, _, Some(at)) if forwarded => {
                 let peer = self.paths[at].name;
                 (self.forwarding).netfilter_dropped(inbound, peer, syn.is_some(), count, now);
+                if datagram.is_some_and(|it| pods.with_address(it).is_some()) {
+                    Streak::extend(&mut self.forwarding.datagrams, Span::at(now), count);
+                }
             }
             (reason, _, Some(at)) => {
                 let kind = if dropped.l2_miss(tables).is_some() {

@@ -63,6 +63,8 @@ pub enum Input {
     Traffic(Ifindex, Counterpart, Activity),
     /// A packet from another device was forwarded into this tunnel.
     Forwarded(Ifindex),
+    /// The same for a UDP packet. Sent only while netfilter drops overlay packets.
+    ForwardedUdp(Ifindex),
     /// Netfilter has let new connections through this tunnel pass, in these directions.
     Opened(Ifindex, Directions<bool>),
     Arrival(Ifindex, Arrival),
@@ -170,6 +172,11 @@ impl Observations {
 
             Input::Traffic(device, path, activity) => self.saw(device, path, &activity, at),
             Input::Forwarded(device) => self.forwarded(device),
+            Input::ForwardedUdp(device) => {
+                if let Some(overlay) = self.overlay_of(device) {
+                    overlay.forwarding.datagrams = None;
+                }
+            }
             Input::Opened(device, opened) => {
                 self.pod_drops.opened(device, opened);
                 if let Some(overlay) = self.overlay_of(device) {

@@ -677,6 +677,7 @@ fn syn_drops_that_a_known_fault_explained_start_a_new_hold_after_its_repair() {
                 local: pod(0),
                 on: DEVICE,
             }),
+            datagram: None,
         },
     };
     let reports_drops = |cluster: &mut Cluster| {

@@ -372,6 +372,7 @@ impl Cluster {
             mac: Some(mac(node)),
             remote: Some(pod(node)),
             syn: None,
+            datagram: None,
         };
         self.give(Input::Dropped(
             Dropped {

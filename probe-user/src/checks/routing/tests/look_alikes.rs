@@ -169,6 +169,7 @@ fn drop_syns(cluster: &mut Cluster, with_ports: &str) {
             local: pod(0),
             on: DEVICE,
         }),
+        datagram: None,
     };
     let dropped = Dropped {
         reason: Reason::NETFILTER,
@@ -196,4 +197,56 @@ fn firewall_that_lists_ports_may_be_meant_to_drop_the_others() {
     beside_docker.finds_while(Cause::ForwardDropped, "overlay0", |it| {
         drop_syns(it, "DOCKER")
     });
+}
+
+/// One rule drops our pod's UDP, while its TCP passes.
+fn drop_udp(cluster: &mut Cluster, chain: &str, position: Option<usize>) {
+    let packet = Packet::Inner {
+        device: DEVICE,
+        forwarded: true,
+        mac: None,
+        remote: Some(pod(1)),
+        syn: None,
+        datagram: Some(pod(0)),
+    };
+    let dropped = Dropped {
+        reason: Reason::NETFILTER,
+        count: 4,
+        inbound: false,
+        packet,
+    };
+    cluster.give(Input::Dropped(dropped, None));
+    cluster.give(Input::Forwarded(DEVICE));
+    cluster.give(Input::DroppingRules(Ok(vec![rule(
+        cluster, chain, position,
+    )])));
+}
+
+#[test]
+fn dropped_udp_is_a_fault_only_if_the_hosts_default_drops_all_of_it() {
+    let with_a_pod = || {
+        let mut cluster = Cluster::running(2);
+        cluster.start_pod();
+        cluster
+    };
+    let healthy: [fn(&mut Cluster); 3] = [
+        |it| drop_udp(it, "cali-fw-pod0", Some(3)),
+        |it| drop_udp(it, "GUARD-POD-1", Some(2)),
+        |it| {
+            drop_udp(it, "FORWARD", None);
+            it.give(Input::ForwardedUdp(DEVICE));
+        },
+    ];
+    for happen in healthy {
+        let mut cluster = with_a_pod();
+        cluster.stays_quiet_while(4 * HOLD, happen);
+        assert_eq!(cluster.state, State::Ok);
+    }
+    let mut cluster = with_a_pod();
+    let finding = cluster.finds_while(Cause::ForwardDropped, "overlay0", |it| {
+        drop_udp(it, "FORWARD", None)
+    });
+    assert!(finding.summary.contains("UDP"), "{finding:?}");
+    assert_eq!(cluster.state, State::Degraded);
+    cluster.recovers();
 }

@@ -20,6 +20,8 @@ pub struct Forwarding {
     pub peers: BTreeSet<PeerName>,
     /// The pod SYNs that netfilter has dropped since it last let a SYN pass in the same direction.
     pub syns: Directions<Option<Streak>>,
+    /// The pod UDP packets that netfilter has dropped since it last let one into the tunnel.
+    pub datagrams: Option<Streak>,
     /// The pod SYNs that were dropped for a reason that no network policy has.
     pub syn_drops: BTreeMap<Place, SynDrops>,
 }
@@ -50,6 +52,7 @@ impl Forwarding {
             .iter()
             .flatten()
             .any(|it| it.count >= 2)
+            || self.datagrams.is_some()
     }
 
     pub fn netfilter_dropped(
@@ -95,7 +98,11 @@ impl Forwarding {
     pub fn count_from(&mut self, now: Moment) {
         let both_ways =
             [&mut self.packets, &mut self.syns].map(|it| [&mut it.inbound, &mut it.outbound]);
-        let others = self.syn_drops.values_mut().map(|it| &mut it.streak);
+        let others = self
+            .syn_drops
+            .values_mut()
+            .map(|it| &mut it.streak)
+            .chain(&mut self.datagrams);
         for streak in both_ways.into_iter().flatten().flatten().chain(others) {
             streak.span = Span::at(now);
         }
@@ -123,6 +130,7 @@ impl Forwarding {
                 .take_if(|it| it.has_paused(gap, now));
             self.syns.way(inbound).take_if(|it| it.has_paused(gap, now));
         }
+        self.datagrams.take_if(|it| it.has_paused(gap, now));
         if self.packets == Directions::default() {
             self.peers.clear();
         }

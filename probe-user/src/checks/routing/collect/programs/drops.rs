@@ -122,6 +122,10 @@ pub fn decode_drop(key: &DropKey, record: &DropRecord, reason: Reason) -> (Dropp
         _ => None,
     };
 
+    let (remote, local) = match inbound {
+        true => (sample.source, sample.destination),
+        false => (sample.destination, sample.source),
+    };
     let packet = match is_outer {
         true => Packet::Outer {
             host: known_address(key.remote),
@@ -132,21 +136,14 @@ pub fn decode_drop(key: &DropKey, record: &DropRecord, reason: Reason) -> (Dropp
             device: Ifindex(key.ifindex),
             forwarded: key.place & place::FORWARDED != 0,
             mac: Some(MacAddress(key.mac)).filter(|mac| mac.is_unicast()),
-            remote: if inbound {
-                sample.source
-            } else {
-                sample.destination
-            },
-            syn: (if inbound {
-                sample.destination
-            } else {
-                sample.source
-            })
-            .filter(|_| key.place & place::SYN != 0)
-            .map(|local| DroppedSyn {
-                local,
-                on: Ifindex(record.device),
-            }),
+            remote,
+            syn: local
+                .filter(|_| key.place & place::SYN != 0)
+                .map(|local| DroppedSyn {
+                    local,
+                    on: Ifindex(record.device),
+                }),
+            datagram: local.filter(|_| key.place & place::DATAGRAM != 0),
         },
     };
     (

@@ -38,6 +38,7 @@ pub struct DeviceTraffic {
     pub forwarded: u64,
     /// Whether netfilter has let a new connection in, and out.
     pub opened: Directions<bool>,
+    pub has_forwarded_udp: bool,
 }
 
 fn add(sum: &mut record::Volume, more: record::Volume) {
@@ -110,6 +111,9 @@ impl Traffic {
                 add(&mut now.received, part.received);
                 now.forwarded = now.forwarded.wrapping_add(part.forwarded);
                 now.forwarded_syns = now.forwarded_syns.wrapping_add(part.forwarded_syns);
+                now.forwarded_datagrams = now
+                    .forwarded_datagrams
+                    .wrapping_add(part.forwarded_datagrams);
                 now.forwarded_syn_acks =
                     now.forwarded_syn_acks.wrapping_add(part.forwarded_syn_acks);
             }
@@ -117,6 +121,7 @@ impl Traffic {
                 sent: growth(before.sent, now.sent),
                 received: growth(before.received, now.received),
                 forwarded: now.forwarded.saturating_sub(before.forwarded),
+                has_forwarded_udp: now.forwarded_datagrams != before.forwarded_datagrams,
                 opened: Directions {
                     inbound: now.forwarded_syn_acks != before.forwarded_syn_acks,
                     outbound: now.forwarded_syns != before.forwarded_syns,
