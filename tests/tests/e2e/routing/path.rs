@@ -116,6 +116,7 @@ fn tunnel_that_drops_only_tcp_is_named(lab: &Lab) {
     let [a, b, c] = lab.nodes();
     let probe = a.serve();
     let _traffic = a.chatter(&[b, c]);
+    probe.expect_state(Check::Routing, State::Ok);
     let fault = lab.block_tunnelled_tcp_to(b);
     a.pod().sh(format!("ping -c1 -W30 {}", b.pod_address()));
     probe.expect_only(Cause::TunnelTcpBlocked, b.address());

@@ -250,3 +250,15 @@ fn dropped_udp_is_a_fault_only_if_the_hosts_default_drops_all_of_it() {
     assert_eq!(cluster.state, State::Degraded);
     cluster.recovers();
 }
+
+#[test]
+fn tcp_is_blocked_only_if_it_has_ever_crossed() {
+    let mut cluster = Cluster::of(2);
+    cluster.path(1).block_tcp();
+    cluster.doubts_while("no TCP has ever crossed", |_| {});
+    cluster.path(1).repair();
+    cluster.stays_quiet(HOLD);
+    assert_eq!(cluster.state, State::Ok);
+    cluster.path(1).block_tcp();
+    cluster.finds(Cause::TunnelTcpBlocked, host(1));
+}

@@ -139,7 +139,8 @@ proptest! {
         let hides_fault = |cause| cause == Cause::TunnelTcpBlocked && (denied || healthy.ignored.contains(&Method::Echo));
 
         for (cause, healthy_for, strikes_all) in faults.into_iter().filter(|(cause, ..)| !hides_fault(*cause)) {
-            cluster.stays_quiet(healthy_for);
+            // So does TCP that has never crossed.
+            cluster.stays_quiet(healthy_for.max((cause == Cause::TunnelTcpBlocked).into()));
             let victims = 1..=if strikes_all { 3 } else { 1 };
             for node in victims.clone() {
                 strike(cluster.path(node), cause);
