@@ -241,6 +241,8 @@ pub fn subnet_conflict(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         .arrival(routed_elsewhere)
         .filter(|(.., streak)| streak.count >= FEW)?;
     let (heard_from, routed_to) = (arrival.host?, peer.path.entries.host?);
+    let mut sender = peer.overlay.with_mac(arrival.source_mac);
+    let has_its_own_range = sender.any(|at| peer.overlay.paths[at].is_programmed());
     Some(Fault::new(
         Cause::SubnetConflict,
         Locus::Peer,
@@ -261,5 +263,8 @@ pub fn subnet_conflict(peer: PeerContext<'_>) -> Option<Fault<'_>> {
                 "compare the pod ranges of {routed_to} and {heard_from}; drain the one that should not hold {range}, and let it join again"
             ),
         },
+    ).doubt_unless(
+        !has_its_own_range,
+        "that node has a range of its own, and may only pass these packets on; netvitals check there shows whether its pods have the wrong addresses",
     ))
 }

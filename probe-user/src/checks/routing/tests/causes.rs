@@ -462,9 +462,9 @@ fn overlap_is_named_without_probes_though_the_peer_worked_a_moment_before() {
 }
 
 #[test]
-fn conflict_is_not_excused_by_the_owners_other_packets() {
+fn peer_that_sends_from_anothers_range_may_be_a_relay_and_stays_in_doubt() {
     let mut cluster = Cluster::running(2);
-    cluster.finds_while(Cause::SubnetConflict, range(1), |cluster| {
+    cluster.doubts_while("may only pass these packets on", |cluster| {
         cluster.hears(Arrival {
             source: pod(1),
             ..arrival(2)
