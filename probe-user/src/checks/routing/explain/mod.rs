@@ -137,7 +137,7 @@ pub fn diagnose(
         }));
     }
 
-    for gone in &observations.deleted {
+    for gone in observations.missed_devices() {
         let symptom =
             node::device_deleted(gone, now).symptom(Key::Named(gone.name.clone()), Impact::Failed);
         let explains = gone.peers.iter().copied().map(Key::Host).collect();

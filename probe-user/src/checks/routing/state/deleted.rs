@@ -6,6 +6,15 @@ use crate::checks::routing::topology::{DeletedDevice, Overlay, Path, Routing};
 const MAX_DELETED: usize = 8;
 
 impl Observations {
+    /// The deleted devices that a pod or an agent still needs. Any other was removed with its
+    /// network.
+    pub fn missed_devices(&self) -> impl Iterator<Item = &DeletedDevice> {
+        let has_agent =
+            self.runs_calico() || self.flannel.as_ref().is_some_and(|it| it.agent.is_some());
+        (self.deleted.iter())
+            .filter(move |it| has_agent || it.has_local_pods(&self.tables, &self.pods))
+    }
+
     pub(super) fn record_deleted(&mut self, overlay: Overlay) {
         if !overlay.is_confirmed || overlay.transport.is_captured_on_demand() {
             return;

@@ -12,6 +12,7 @@ use crate::contract::report::{Cause, Locus, State};
 #[test]
 fn deleted_device_is_missed_until_it_is_made_again() {
     let mut cluster = Cluster::running(2);
+    cluster.start_pod();
     cluster.apply(Change::LinkGone {
         index: DEVICE,
         moved_away: false,
@@ -432,6 +433,7 @@ fn our_own_foreign_vni_explains_the_peers_that_are_only_silent() {
 #[test]
 fn repair_that_uncovers_another_fault_gives_no_all_clear() {
     let mut cluster = Cluster::running(2);
+    cluster.start_pod();
     cluster.forget(1, &[Table::Fdb]);
     cluster.path(1).block_tunnel();
     cluster.finds(Cause::FdbMissing, host(1));

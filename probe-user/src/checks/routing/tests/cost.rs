@@ -107,7 +107,13 @@ fn what_may_be_a_step_of_an_agents_work_waits_for_the_whole_hold() {
         moved_away: false,
     };
     let found_after = [
-        seconds_to_find(|it| it.apply(deleted), |_| {}),
+        seconds_to_find(
+            |it| {
+                it.start_pod();
+                it.apply(deleted)
+            },
+            |_| {},
+        ),
         seconds_to_find(|it| it.forget(1, &[Table::Fdb]), |_| {}),
         seconds_to_find(
             |it| it.program(9, &[Table::Neighbor, Table::Route]),

@@ -262,3 +262,24 @@ fn tcp_is_blocked_only_if_it_has_ever_crossed() {
     cluster.path(1).block_tcp();
     cluster.finds(Cause::TunnelTcpBlocked, host(1));
 }
+
+#[test]
+fn deleted_device_is_missed_only_while_a_pod_or_an_agent_needs_it() {
+    let needs: [fn(&mut Cluster); 2] = [Cluster::start_pod, |it| {
+        it.give(Input::Agents(Some(vec!["calico-node".into()])))
+    }];
+    for need in needs {
+        let mut cluster = Cluster::running(2);
+        cluster.apply(Change::LinkGone {
+            index: DEVICE,
+            moved_away: false,
+        });
+        cluster.stays_quiet(4 * HOLD);
+        assert_eq!(
+            (cluster.state, &*cluster.detail.summary),
+            (State::Unknown, "the overlay's device is gone")
+        );
+        need(&mut cluster);
+        cluster.finds(Cause::DeviceMissing, "overlay0");
+    }
+}

@@ -488,7 +488,7 @@ fn pod_bridge(tables: &Tables, addresses: &[IpNet]) -> Option<String> {
     Some(bridge.name.clone())
 }
 
-fn wider_network(address: IpAddr) -> IpNet {
+pub(super) fn wider_network(address: IpAddr) -> IpNet {
     network_around(address, 16, 32)
 }
 
