@@ -48,6 +48,19 @@ fn lost_route_is_named_and_clears(lab: &Lab) {
 }
 
 #[test]
+fn entries_of_a_node_that_has_left_are_no_missing_route() {
+    let lab = Lab::flannel(3);
+    let [a, b, _] = lab.nodes();
+    a.remove_route(b);
+    let unplugged = lab.unplug(b);
+    let probe = a.serve_with(&["--hold", "6s"]);
+    probe.stays_quiet();
+    assert!(probe.get("/findings").body.contains("may have left"));
+    unplugged.repair();
+    probe.expect_only(Cause::RouteMissing, b.address());
+}
+
+#[test]
 fn tables_that_were_wrong_before_the_start_need_neither_traffic_nor_probes() {
     let lab = Lab::flannel(5);
     let [a, b, c, d] = lab.nodes();

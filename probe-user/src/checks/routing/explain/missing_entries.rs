@@ -25,10 +25,13 @@ pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         .entries
         .gateway
         .filter(|_| !overlay.transport.finds_peers_by_range())?;
+    let is_a_node = path.node.host.and_then(|it| peer.roster.is_member(it)) == Some(true);
+    let silence = (path.evidence.tunnel.probes.lost)
+        .filter(|it| it.count >= 2 && unrouted.is_none() && !is_a_node);
     Some(Fault::new(
         Cause::RouteMissing,
         Locus::Local,
-        peer.at_present(),
+        silence.map_or(peer.at_present(), |_| peer.since_change()),
         move || {
             let left = match path.entries.mac {
                 Some(_) => format!("its neighbor ({gateway}) and its FDB entry are in place"),
@@ -58,6 +61,9 @@ pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
                 ),
             }
         },
+    ).doubt_unless(
+        silence.is_none(),
+        "it does not answer, so it may have left the cluster; if it has, delete its neighbor entry, or let --roster tell",
     ))
 }
 

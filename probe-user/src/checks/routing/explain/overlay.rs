@@ -139,7 +139,13 @@ pub fn judge(
             Routing::Tunnel | Routing::Missing => (PEER_RULES.iter().filter_map(|rule| rule(peer)))
                 .filter(|fault| is_supported(tables, fault.cause))
                 .filter(|fault| !partial_loss::may_be_chance(path, fault))
-                .min_by_key(|fault| (!fault.is_proven(), fault.cause.precedence())),
+                // The silence of a peer that may have left is no fault of its own.
+                .min_by_key(|it| {
+                    (
+                        !it.is_proven() && path.is_programmed(),
+                        it.cause.precedence(),
+                    )
+                }),
         };
         let is_excused = (fault.as_ref()).is_some_and(|it| roster::excuses(peer, it.cause));
         let mut fault = fault.filter(|_| !is_excused);

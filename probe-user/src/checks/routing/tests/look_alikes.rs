@@ -283,3 +283,15 @@ fn deleted_device_is_missed_only_while_a_pod_or_an_agent_needs_it() {
         cluster.finds(Cause::DeviceMissing, "overlay0");
     }
 }
+
+#[test]
+fn peer_without_a_route_may_have_left_unless_it_answers() {
+    for leave in [Wire::unplug, Wire::block_tunnel] {
+        let mut cluster = Cluster::running(2);
+        cluster.forget(1, &[Table::Route]);
+        leave(cluster.path(1));
+        cluster.doubts_while("may have left", |_| {});
+        cluster.path(1).repair();
+        cluster.finds(Cause::RouteMissing, host(1));
+    }
+}

@@ -61,13 +61,16 @@ fn better_cause_replaces_a_symptom_and_keeps_its_start() {
     cluster.path(1).block_tunnel();
     cluster.finds(Cause::TunnelBlocked, host(1));
     let since = cluster.findings[0].since;
-    cluster.forget(1, &[Table::Route]);
+    cluster.forget(1, &[Table::Neighbor]);
     for _ in 0..2 * HOLD {
         cluster.stays_open(1, since);
         let cause = cluster.findings[0].symptom.cause;
-        assert!(matches!(cause, Cause::TunnelBlocked | Cause::RouteMissing));
+        assert!(matches!(
+            cause,
+            Cause::TunnelBlocked | Cause::NeighborMissing
+        ));
     }
-    assert_eq!(cluster.brief(), [about_peer(Cause::RouteMissing, 1)]);
+    assert_eq!(cluster.brief(), [about_peer(Cause::NeighborMissing, 1)]);
 }
 
 #[test]

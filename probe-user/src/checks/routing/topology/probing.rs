@@ -1,6 +1,6 @@
 //! Whether a path can be probed, and whether it has been probed enough.
 
-use super::Path;
+use super::{Path, Routing};
 use crate::base::tables::Underlay;
 
 impl Path {
@@ -10,9 +10,17 @@ impl Path {
             || self.entries.takes_ip_probes
             || self.has_detour_to_probe()
             || (self.entries.reach.learns_gateway() && self.detour.is_none());
-        (self.is_programmed() || self.departed.is_some())
+        (self.is_programmed() || self.lacks_only_its_route() || self.departed.is_some())
             && self.entries.underlay != Some(Underlay::Local)
             && has_a_method
+    }
+
+    /// A neighbor probe needs no route, and shows whether such a peer is still there.
+    pub fn lacks_only_its_route(&self) -> bool {
+        let entries = &self.entries;
+        entries.routing == Routing::Missing
+            && entries.mac.and(entries.host).is_some()
+            && self.takes_neighbor_probes
     }
 
     pub fn has_detour_to_probe(&self) -> bool {

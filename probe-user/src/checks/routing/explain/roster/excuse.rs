@@ -116,7 +116,7 @@ fn is_left_over(roster: &Roster, path: &Path, host: IpAddr) -> bool {
     let has_lost_its_range = || (roster.pod_ranges()).any(|it| path.node.ranges.contains(&it.0));
     roster.is_member(host).is_none()
         && roster.listed_at > path.last_worked_or_changed()
-        && path.evidence.round_trip().is_none()
+        && (path.evidence.round_trip().is_none() || path.lacks_only_its_route())
         && !(roster.members().iter()).any(|it| it.may_also_be_at(host))
         && (is_idle(path) || has_lost_its_range())
 }

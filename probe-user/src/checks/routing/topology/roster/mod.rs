@@ -276,7 +276,10 @@ impl Path {
     /// When the path last worked, or its entries changed. Anything read earlier about the peer's
     /// Node may be out of date.
     pub fn last_worked_or_changed(&self) -> Option<Moment> {
-        let round_trip = self.evidence.round_trip();
+        let round_trip = self
+            .evidence
+            .round_trip()
+            .filter(|_| !self.lacks_only_its_route());
         // On a direct route the host keeps answering while its pods do not.
         let worked = (self.range_silence()).map_or(round_trip, |it| round_trip.min(Some(it.first)));
         worked.max(self.evidence.changed)

@@ -330,7 +330,8 @@ impl Prober {
         self.sequence = self.sequence.wrapping_add(1);
         let at = Moment::now();
         let found = observations.peer(id).filter(|(overlay, path)| {
-            overlay.link.up && (path.is_programmed() || !probe.method.is_tunnelled())
+            let has_a_way = path.is_programmed() || path.lacks_only_its_route();
+            overlay.link.up && (has_a_way || !probe.method.is_tunnelled())
         });
         let sent = found.and_then(|(overlay, path)| {
             let to = packets::destination(path, probe)?;
