@@ -158,6 +158,28 @@ fn bridge_that_bypasses_netfilter_is_named_once_there_are_services() {
 }
 
 #[test]
+fn bridge_that_bypasses_netfilter_is_unknown_while_services_are_masqueraded() {
+    for tool in ["iptables-nft", "iptables-legacy"] {
+        let lab = Lab::flannel(3);
+        let a = lab.node(1);
+        a.sysctl("bridge/bridge-nf-call-iptables", 0);
+        let mark = "-d 10.43.0.1 -j KUBE-MARK-MASQ";
+        a.sh(format!(
+            "for chain in SERVICES SVC-API MARK-MASQ; do {tool} -t nat -N KUBE-$chain; done
+             {tool} -t nat -A KUBE-SVC-API {mark}"
+        ));
+        let probe = a.serve();
+        wait_until("the note", || {
+            probe.get("/findings").body.contains("may masquerade all")
+        });
+        probe.expect_state(Check::Routing, State::Unknown);
+        let pods = a.overlay().pods();
+        a.sh(format!("{tool} -t nat -I KUBE-SVC-API ! -s {pods} {mark}"));
+        probe.expect_only(Cause::BridgeNetfilterOff, Subject::Any);
+    }
+}
+
+#[test]
 fn absent_agent_is_a_note_and_part_of_the_evidence() {
     let lab = Lab::flannel(3);
     let [a, b, _] = lab.nodes();

@@ -199,6 +199,8 @@ pub fn diagnose(
         ),
     ];
     for (key, fault) in of_plugin {
+        doubts.extend(fault.as_ref().and_then(|it| it.doubt(Duration::ZERO)));
+        let fault = fault.filter(|it| it.is_proven());
         symptoms.extend(fault.map(|it| it.symptom(Key::Named(key.into()), Impact::Degraded)));
     }
     let full_table =

@@ -115,7 +115,7 @@ fn may_masquerade(rule: &FirewallRule, subnet: IpNet) -> bool {
 /// Packets across the pods' bridge bypass netfilter. A Service's answer from a pod on the same
 /// bridge then keeps the pod's own address.
 pub fn bridge_netfilter_off(observations: &Observations, now: Moment) -> Option<Fault<'_>> {
-    observations.nat.as_ref().filter(|it| it.has_services)?;
+    let nat = observations.nat.as_ref().filter(|it| it.has_services)?;
     let (sysctl, bridge) = (observations.overlays.values()).find_map(|it| {
         it.settings
             .bridge_filter_off
@@ -140,5 +140,8 @@ pub fn bridge_netfilter_off(observations: &Observations, now: Moment) -> Option<
                 shell_word(sysctl)
             ),
         },
+    ).doubt_unless(
+        !nat.marks_every_source,
+        "but kube-proxy may masquerade all traffic to Services, which avoids that; setting the bridge's netfilter sysctl to 1 leaves no doubt",
     ))
 }

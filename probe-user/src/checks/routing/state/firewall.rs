@@ -58,6 +58,8 @@ pub struct Nat {
     pub masquerades: Vec<FirewallRule>,
     /// Whether kube-proxy has its rules here.
     pub has_services: bool,
+    /// Whether kube-proxy marks a Service's packets for masquerading whatever their source.
+    pub marks_every_source: bool,
 }
 
 /// What readings of the ruleset have shown since the present run of drops began.

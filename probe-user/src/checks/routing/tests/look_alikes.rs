@@ -295,3 +295,21 @@ fn peer_without_a_route_may_have_left_unless_it_answers() {
         cluster.finds(Cause::RouteMissing, host(1));
     }
 }
+
+#[test]
+fn bridge_may_bypass_netfilter_where_kube_proxy_masquerades_everything() {
+    const SYSCTL: &str = "net.bridge.bridge-nf-call-iptables";
+    let nat = |marks_every_source| {
+        Input::Nat(Some(Nat {
+            has_services: true,
+            marks_every_source,
+            ..Nat::default()
+        }))
+    };
+    let mut cluster = Cluster::running(2);
+    cluster.set_sysctls(|it| it.bridge_filter_off = Some(SYSCTL.into()));
+    cluster.give(nat(true));
+    cluster.doubts_while("may masquerade all", |_| {});
+    cluster.give(nat(false));
+    cluster.finds(Cause::BridgeNetfilterOff, SYSCTL);
+}

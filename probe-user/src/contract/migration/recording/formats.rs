@@ -36,6 +36,7 @@ const TO_FORMAT_2: &[Edit] = &[
 const TO_FORMAT_3: &[Edit] = &[
     rename("routing", "sampling", "capturing"),
     rename("routing", "sampling_pods", "capturing_pods"),
+    add("routing/nat", "marks_every_source", "false"),
     rename("setup/process/action", "stray", "orphaned_delegate"),
     rename("etcd/activity", "happening", "event"),
     rename("etcd/sockets/sockets", "callers", "inbound_peers"),

@@ -1,6 +1,6 @@
 //! The tables of iptables-legacy. The layouts are those of `ip_tables.h` and `ip6_tables.h`.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::net::Ipv4Addr;
@@ -9,7 +9,7 @@ use std::os::fd::AsRawFd;
 use ipnet::Ipv4Net;
 use socket2::{Domain, Socket, Type};
 
-use super::{BaseChain, ParsedRule, effect_of_target, hook, is_port_match, too_many};
+use super::{BaseChain, ParsedRule, ServiceChain, effect_of_target, hook, is_port_match, too_many};
 use crate::checks::routing::state::{Effect, FirewallTable};
 
 const GET_INFO: i32 = 64;
@@ -59,7 +59,7 @@ pub struct Fingerprint([u8; INFO_BYTES]);
 #[derive(Default)]
 pub struct Table {
     pub bases: Vec<BaseChain>,
-    chains: HashMap<String, Vec<ParsedRule>>,
+    chains: BTreeMap<String, Vec<ParsedRule>>,
 }
 
 pub fn nat_fingerprint() -> io::Result<Option<Fingerprint>> {
@@ -109,8 +109,11 @@ impl Table {
         self.chains.get(chain).cloned().unwrap_or_default()
     }
 
-    pub fn has_chain(&self, name: &str) -> bool {
-        self.chains.contains_key(name)
+    /// The rules of one chain of each kind, if this is the `nat` table.
+    pub fn chains_of_services(&self) -> BTreeMap<ServiceChain, &[ParsedRule]> {
+        (self.chains.iter())
+            .filter_map(|(name, rules)| Some((ServiceChain::named("nat", name)?, &rules[..])))
+            .collect()
     }
 }
 

@@ -23,6 +23,36 @@ const MAX_PORT_RULES: usize = 64;
 const SERVICES_CHAIN: &str = "KUBE-SERVICES";
 const SERVICES_TABLE: &str = "kube-proxy";
 
+/// The chains that mark a packet for masquerading.
+const MARKING_CHAINS: [&str; 2] = ["KUBE-MARK-MASQ", "mark-for-masquerade"];
+
+/// Where kube-proxy may mark a Service's packets, depending on its mode and release. The chain of
+/// one Service is tried first, since it is short.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum ServiceChain {
+    OfOne,
+    OfAll,
+}
+
+impl ServiceChain {
+    fn named(table: &str, chain: &str) -> Option<Self> {
+        match (table, chain) {
+            ("nat", SERVICES_CHAIN) | (SERVICES_TABLE, "services") => Some(Self::OfAll),
+            ("nat", _) if chain.starts_with("KUBE-SVC-") => Some(Self::OfOne),
+            (SERVICES_TABLE, _) if chain.starts_with("service-") => Some(Self::OfOne),
+            _ => None,
+        }
+    }
+}
+
+/// Whether the first of these rules that marks packets does so for any source. `None` if none marks.
+fn marks_every_source(rules: &[ParsedRule]) -> Option<bool> {
+    let marks = |rule: &&ParsedRule| {
+        rule.tests_mark || (rule.jumps.iter()).any(|it| MARKING_CHAINS.contains(&it.as_str()))
+    };
+    Some(rules.iter().find(marks)?.source.is_none())
+}
+
 /// A chain that packets enter from a hook.
 struct BaseChain {
     table: FirewallTable,
@@ -75,12 +105,19 @@ pub fn nat() -> io::Result<Nat> {
     let wanted = |base: &&BaseChain| base.hook == Hook::Postrouting && base.table.family != "ip6";
     let mut walk = Walk::default();
     let chains = nftables::Chains::list()?;
-    let mut has_services = chains.has_services;
+    let (mut has_services, mut marks_all) = (!chains.of_services.is_empty(), None);
+    for (table, chain) in chains.of_services.values() {
+        if marks_all.is_none() {
+            marks_all = marks_every_source(&chains.rules(table, chain)?);
+        }
+    }
     for base in chains.bases.iter().filter(wanted) {
         walk.from(base, |chain| chains.rules(&base.table, chain))?;
     }
     for table in legacy::tables("nat")? {
-        has_services |= table.has_chain(SERVICES_CHAIN);
+        let of_services = table.chains_of_services();
+        has_services |= !of_services.is_empty();
+        marks_all = marks_all.or_else(|| of_services.into_values().find_map(marks_every_source));
         for base in table.bases.iter().filter(wanted) {
             walk.from(base, |chain| Ok(table.rules(chain)))?;
         }
@@ -91,6 +128,7 @@ pub fn nat() -> io::Result<Nat> {
     Ok(Nat {
         masquerades: walk.found,
         has_services,
+        marks_every_source: marks_all == Some(true),
     })
 }
 

@@ -1,6 +1,6 @@
 //! Reads the ruleset of nf_tables, which iptables-nft writes too.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::CStr;
 use std::io;
 use std::net::Ipv4Addr;
@@ -14,7 +14,7 @@ use netlink_bindings::traits::NetlinkRequest;
 use netlink_bindings::utils::{ErrorContext, find_attr, parse_be_u32};
 
 use super::{
-    BaseChain, MAX_CHAINS, MAX_RULES_IN_A_CHAIN, ParsedRule, SERVICES_CHAIN, SERVICES_TABLE,
+    BaseChain, MAX_CHAINS, MAX_RULES_IN_A_CHAIN, ParsedRule, SERVICES_TABLE, ServiceChain,
     effect_of_target, hook, is_port_match, too_many,
 };
 use crate::checks::routing::state::{Effect, FirewallTable};
@@ -37,7 +37,8 @@ const NFT_NAT_SNAT: u32 = 0;
 
 pub struct Chains {
     pub bases: Vec<BaseChain>,
-    pub has_services: bool,
+    /// One of kube-proxy's chains for each family and kind.
+    pub of_services: BTreeMap<(String, ServiceChain), (FirewallTable, String)>,
     /// The regular chains of each family and table, except `nat`. A verdict map may jump to any of them.
     others: HashMap<(String, String), Vec<String>>,
 }
@@ -93,7 +94,7 @@ impl Chains {
     pub fn list() -> io::Result<Self> {
         let mut chains = Self {
             bases: Vec::new(),
-            has_services: false,
+            of_services: BTreeMap::new(),
             others: HashMap::new(),
         };
         let mut kept = 0;
@@ -112,7 +113,15 @@ impl Chains {
     fn add(&mut self, family: u8, chain: IterableChainAttrs<'_>) -> Option<()> {
         let family = FAMILIES.iter().find(|it| it.0 == family)?.1.to_owned();
         let (table, name) = (text(chain.get_table()), text(chain.get_name()));
-        self.has_services |= table == SERVICES_TABLE || name == SERVICES_CHAIN;
+        let its_table = || FirewallTable {
+            family: family.clone(),
+            name: table.clone(),
+            is_legacy: false,
+        };
+        if let Some(kind) = ServiceChain::named(&table, &name) {
+            (self.of_services.entry((family.clone(), kind)))
+                .or_insert_with(|| (its_table(), name.clone()));
+        }
         if table == SERVICES_TABLE {
             return None;
         }
@@ -122,11 +131,7 @@ impl Chains {
                 .then(|| self.others.entry((family, table)).or_default().push(name));
         };
         self.bases.push(BaseChain {
-            table: FirewallTable {
-                family,
-                name: table,
-                is_legacy: false,
-            },
+            table: its_table(),
             name,
             hook: hook(hook_number)?,
             drops_by_policy: chain.get_policy() == Ok(DROP),
