@@ -107,6 +107,11 @@ impl Attempts {
 }
 
 impl Silence {
+    /// Whether several pods fail towards several addresses, which one policy or dead pod seldom explains.
+    pub fn is_widespread(&self) -> bool {
+        self.pods().len() >= 2 && self.remotes().len() >= 2
+    }
+
     pub fn pods(&self) -> BTreeSet<IpAddr> {
         self.pairs.iter().map(|it| it.pod).collect()
     }
@@ -187,28 +192,41 @@ impl Connections {
         self.failures.values().any(|it| !it.has_paused(RECENT, now))
     }
 
-    /// The ranges that have not answered since their pairs began to fail, in their order.
+    /// Every silent range, in their order.
     pub fn silences(&self, now: Moment) -> Vec<Silence> {
-        let mut silences: Vec<Silence> = Vec::new();
-        for (&(range, pair), failures) in &self.failures {
-            let answered = self.answer_from(range).map(|it| it.at);
-            if answered >= Some(failures.span.first) || failures.has_paused(RECENT, now) {
-                continue;
-            }
-            match silences.last_mut().filter(|it| it.range == range) {
-                Some(silence) => {
-                    silence.pairs.push(pair);
-                    silence.failures.add(failures.span, failures.count);
-                }
-                None => silences.push(Silence {
-                    range,
-                    pairs: vec![pair],
-                    failures: *failures,
-                }),
+        let ranges = BTreeSet::from_iter(self.failures.keys().map(|(range, _)| *range));
+        (ranges.into_iter())
+            .filter_map(|it| self.silence_of(it, now))
+            .collect()
+    }
+
+    /// `None` unless pairs keep failing, and `range` has not answered since they began to.
+    pub fn silence_of(&self, range: IpNet, now: Moment) -> Option<Silence> {
+        let lowest = IpAddr::from([0; 4]);
+        let answered = self.answer_from(range).map(|it| it.at);
+        let of_range = (self.failures.range(
+            (
+                range,
+                Pair {
+                    pod: lowest,
+                    remote: lowest,
+                },
+            )..,
+        ))
+        .take_while(|((it, _), _)| *it == range);
+        let (mut pairs, mut failures) = (Vec::new(), None);
+        for ((_, pair), streak) in of_range {
+            if answered < Some(streak.span.first) && !streak.has_paused(RECENT, now) {
+                pairs.push(*pair);
+                Streak::extend(&mut failures, streak.span, streak.count);
             }
         }
-        silences.retain(|it| it.failures.count >= FAILURES_FOR_SILENCE);
-        silences
+        let failures = failures.filter(|it| it.count >= FAILURES_FOR_SILENCE)?;
+        Some(Silence {
+            range,
+            pairs,
+            failures,
+        })
     }
 }
 

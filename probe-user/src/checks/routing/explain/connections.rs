@@ -92,8 +92,7 @@ fn doubt(observations: &Observations, silent: &[Silent], hold: Duration) -> Opti
     // No probe vouches for a range that has no peer.
     let is_cut_off_alone = |it: &&Silent| {
         matches!(it.way, Way::Network(_))
-            && it.silence.pods().len() >= 2
-            && it.silence.remotes().len() >= 2
+            && it.silence.is_widespread()
             && connections
                 .lasting_endpoint_in(it.silence.range, hold)
                 .is_some()

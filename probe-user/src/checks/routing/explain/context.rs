@@ -8,7 +8,7 @@ use super::fault::tally;
 use crate::base::clock::{Moment, Span};
 use crate::base::tables::Tables;
 use crate::base::text::{shell_word, some_of};
-use crate::checks::routing::delivery::{DropEvidence, Streak};
+use crate::checks::routing::delivery::{Connections, DropEvidence, Streak};
 use crate::checks::routing::state::RulesetReadings;
 use crate::checks::routing::topology::roster::Roster;
 use crate::checks::routing::topology::{Arrival, Mismatch, Outer, Overlay, Path, PeerName};
@@ -19,10 +19,12 @@ pub struct PeerContext<'a> {
     pub tables: &'a Tables,
     pub ruleset: &'a RulesetReadings,
     pub roster: &'a Roster,
+    pub connections: &'a Connections,
     pub overlay: &'a Overlay,
     pub path: &'a Path,
     /// The unexpected packets that concern this peer.
     pub unexpected: &'a [Unexpected],
+    pub hold: Duration,
     pub now: Moment,
 }
 
@@ -48,6 +50,20 @@ impl PeerContext<'_> {
 
     pub fn outer(&self) -> Outer {
         self.overlay.transport.outer()
+    }
+
+    /// Whether a Service keeps leading pods to the peer in vain. The cluster then has a pod there.
+    pub fn has_endpoint(&self) -> bool {
+        let mut ranges = self.path.node.ranges.iter();
+        ranges.any(|it| (self.connections.lasting_endpoint_in(it.trunc(), self.hold)).is_some())
+    }
+
+    /// Whether several pods here get no answer from several of the peer's addresses.
+    pub fn fails_many_pods(&self) -> bool {
+        let ranges = self.path.node.ranges.iter();
+        let mut silences =
+            ranges.filter_map(|it| self.connections.silence_of(it.trunc(), self.now));
+        silences.any(|it| it.is_widespread())
     }
 
     pub fn way_of_probes(&self) -> String {

@@ -64,7 +64,7 @@ pub fn pod_traffic_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {
             }
         },
     ).doubt_unless(
-        !path.entries.reach.is_host() || path.range_silence().is_some(),
+        !path.entries.reach.is_host() || path.range_silence().is_some() || (path.is_scan_exhausted() && peer.has_endpoint()),
         "its last pod may have gone while pods here still dial it; if it has pods (kubectl get pods -A -o wide), look for a filter between the hosts",
     ))
 }

@@ -31,8 +31,8 @@ pub fn own_device_down(peer: PeerContext<'_>) -> Option<Fault<'_>> {
 }
 
 /// Tells a lost entry from a node that has left. The entry is lost if the roster still has the
-/// node, if the node's pods still send to ours, or if the kernel flushed every route. Our own pods'
-/// attempts prove nothing, since clients keep stale addresses.
+/// node, if a Service still leads there, if the node's pods still send to ours, or if the kernel
+/// flushed every route. Our own pods' other attempts prove nothing, since clients keep stale addresses.
 pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let PeerContext {
         tables,
@@ -50,7 +50,9 @@ pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let is_wireguard_peer =
         path.departed.is_some() && matches!(overlay.transport, Transport::WireGuard { .. });
     // WireGuard discards a removed peer's packets unseen. But a drained node has no pod that talks.
-    let is_needed = is_still_a_node || (is_wireguard_peer && path.was_in_use_when_it_departed());
+    let is_needed = is_still_a_node
+        || peer.has_endpoint()
+        || (is_wireguard_peer && path.was_in_use_when_it_departed());
     let (seen, is_proven) = match (path.departed, path.inbound_pod_packets()) {
         (None, _) => (peer.at_present(), true),
         _ if is_still_a_node && path.entries.reach.keeps_its_range() => (peer.at_present(), true),
@@ -101,6 +103,6 @@ pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         },
     ).doubt_unless(
         is_proven,
-        "that node may have been removed while its host stays on; packets from its pods, or --roster, would show that it was not",
+        "that node may have been removed while its host stays on; a Service that leads there, packets from its pods, or --roster would show that it was not",
     ))
 }

@@ -124,6 +124,8 @@ pub fn judge(
             tables,
             ruleset: &observations.ruleset,
             roster: &observations.roster,
+            connections: &observations.connections,
+            hold: policy.hold,
             overlay,
             path,
             unexpected: unexpected_of(Some(at)),

@@ -61,7 +61,7 @@ pub fn tunnel_tcp_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {
             }
         },
     ).doubt_unless(
-        evidence.tcp.probes.answered.or(evidence.tcp.round_trip).is_some(),
+        evidence.tcp.probes.answered.or(evidence.tcp.round_trip).is_some() || peer.fails_many_pods(),
         "no TCP has ever crossed, so its firewall and a network policy may be the reason; if neither is, suspect checksum offload; admitting TCP 10250 from the pod ranges would decide",
     ))
 }

@@ -50,6 +50,17 @@ fn silent_blocks_may_be_empty_unless_our_own_pod_addresses_are_refused_too() {
 }
 
 #[test]
+fn silent_blocks_are_not_empty_while_a_service_leads_there() {
+    let mut cluster = calico();
+    cluster.path(1).ignored.push(Method::RangeScan);
+    cluster.doubts_while("its last pod may have gone", fail_to_connect);
+    cluster.comes_to_find(Cause::PodTrafficBlocked, 1, |cluster| {
+        fail_to_connect(cluster);
+        cluster.calls_service_in_vain(1);
+    });
+}
+
+#[test]
 fn late_acknowledgement_does_not_excuse_silent_blocks() {
     let mut cluster = calico();
     cluster.stays_quiet_while(5, fail_to_connect);

@@ -43,16 +43,31 @@ impl Cluster {
     }
 
     /// Another pod of ours calls a Service, whose endpoint is on `node`.
-    fn calls_service_in_vain(&mut self, node: Node) {
+    pub fn calls_service_in_vain(&mut self, node: Node) {
         self.give(Input::Attempts(Attempts {
             service: Some(service()),
             ..attempt(pod_on(0, 1), pod_on(node, 3), Outcome::Unanswered)
         }));
     }
 
-    fn loses(&mut self, node: Node) {
+    pub fn loses(&mut self, node: Node) {
         self.dials_two_in_vain(node);
         self.calls_service_in_vain(node);
+    }
+
+    /// Nothing else is found on the way, however long a doubt has lasted before.
+    #[track_caller]
+    pub fn comes_to_find(&mut self, cause: Cause, node: Node, mut happen: impl FnMut(&mut Self)) {
+        let wanted = [(cause, host(node).to_string())];
+        for _ in 0..2 * HOLD + 5 {
+            self.tick(&mut happen);
+            assert!(
+                self.findings.is_empty() || self.brief() == wanted,
+                "{:?}",
+                self.brief()
+            );
+        }
+        assert_eq!(self.brief(), wanted);
     }
 
     #[track_caller]

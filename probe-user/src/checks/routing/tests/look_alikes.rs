@@ -58,6 +58,15 @@ fn node_without_a_route_has_been_removed_unless_its_pods_still_send() {
     });
 }
 
+/// A BGP session that is down takes the routes on both nodes, so none of the peer's packets arrive.
+#[test]
+fn node_without_a_route_has_not_been_removed_while_a_service_leads_there() {
+    without_direct_routes_to(&[1]).comes_to_find(Cause::RouteMissing, 1, |cluster| {
+        fail_to_connect(cluster);
+        cluster.calls_service_in_vain(1);
+    });
+}
+
 #[test]
 fn last_packets_of_a_removed_nodes_pods_prove_nothing() {
     let mut cluster = without_direct_routes_to(&[1]);
@@ -252,7 +261,7 @@ fn dropped_udp_is_a_fault_only_if_the_hosts_default_drops_all_of_it() {
 }
 
 #[test]
-fn tcp_is_blocked_only_if_it_has_ever_crossed() {
+fn tcp_of_one_pod_is_blocked_only_if_it_has_ever_crossed() {
     let mut cluster = Cluster::of(2);
     cluster.path(1).block_tcp();
     cluster.doubts_while("no TCP has ever crossed", |_| {});
@@ -261,6 +270,14 @@ fn tcp_is_blocked_only_if_it_has_ever_crossed() {
     assert_eq!(cluster.state, State::Ok);
     cluster.path(1).block_tcp();
     cluster.finds(Cause::TunnelTcpBlocked, host(1));
+}
+
+/// A fault of checksum offload is there from the node's first packet.
+#[test]
+fn tcp_that_never_crossed_is_blocked_if_several_pods_fail_towards_several() {
+    let mut cluster = Cluster::of(2);
+    cluster.path(1).block_tcp();
+    cluster.comes_to_find(Cause::TunnelTcpBlocked, 1, |it| it.loses(1));
 }
 
 #[test]
