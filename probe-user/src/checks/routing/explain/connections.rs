@@ -1,4 +1,4 @@
-//! What the pods' own connections say about routing. These rules know no network plugin.
+//! What the pods' own connections say about routing.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -111,9 +111,10 @@ fn doubt(observations: &Observations, silent: &[Silent], hold: Duration) -> Opti
     })
 }
 
-/// `None` for a way that may work, or if only one address is silent: its pod may just be gone.
+/// `None` for a way that may work or is not fully known, or if only one address is silent: its pod
+/// may just be gone.
 fn dead_end(observations: &Observations, Silent { silence, way }: &Silent) -> Option<DeadEnd> {
-    if silence.remotes().len() < 2 {
+    if silence.remotes().len() < 2 || observations.tables.entries_omitted > 0 {
         return None;
     }
     let connections = &observations.connections;

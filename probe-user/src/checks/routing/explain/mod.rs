@@ -223,8 +223,13 @@ pub fn diagnose(
     let has_known_cause = has_broken_pods || symptoms.iter().any(drops_here);
     symptoms
         .extend(firewall::pod_packets_dropped(observations, memory).filter(|_| !has_known_cause));
-    let of_pods = connections::judge(observations, policy.hold, now);
-    symptoms.extend(of_pods.symptoms.into_iter().filter(|_| !has_known_cause));
+    let by_connections = connections::judge(observations, policy.hold, now);
+    symptoms.extend(
+        by_connections
+            .symptoms
+            .into_iter()
+            .filter(|_| !has_known_cause),
+    );
     let absent_agent = plugin::absent_agent(observations);
     let mut symptoms = one_for_each_subject(symptoms);
     roster::name_nodes(observations, &mut symptoms);
@@ -253,22 +258,22 @@ pub fn diagnose(
     let is_device_gone = !observations.deleted.is_empty() || expected_device.is_some();
     let direct = count(Health::Direct);
     let is_proven_by_pods =
-        ok + lost + unknown == 0 && !is_device_gone && of_pods.ranges_reached > 0;
+        ok + lost + unknown == 0 && !is_device_gone && by_connections.ranges_reached > 0;
     let (mut summary, peer_count) = match ok + lost + unknown {
         0 if is_device_gone => ("the overlay's device is gone".into(), 0),
-        0 if is_proven_by_pods => (reached_by_pods(of_pods.ranges_reached), direct),
+        0 if is_proven_by_pods => (reached_by_pods(by_connections.ranges_reached), direct),
         0 => (summary(observations, 0, 0, 0, direct), direct),
         judged => (summary(observations, ok, lost, unknown, direct), judged),
     };
     if ok > 0 && lost == 0 && !symptoms.is_empty() {
         summary.push_str(", but some pod traffic is lost");
-    } else if ok > 0 && of_pods.doubt.is_some() {
+    } else if ok > 0 && by_connections.doubt.is_some() {
         summary.push_str(", but pods get no answer");
     }
     let lasting_doubts = || doubts.iter().filter(|it| it.has_lasted);
     in_doubt |= lasting_doubts().next().is_some();
     // A peer that was just lost is no finding yet, and does not make the other peers less proven.
-    let seen_working = (ok > 0 || is_proven_by_pods) && !in_doubt && of_pods.doubt.is_none();
+    let seen_working = (ok > 0 || is_proven_by_pods) && !in_doubt && by_connections.doubt.is_none();
     let assessment = Assessment {
         summary,
         peers: (peer_count > 0).then_some(peer_count),
@@ -280,7 +285,7 @@ pub fn diagnose(
         undecided,
         doubt: doubt(lost, unanswering)
             .or_else(|| Some(doubts.first()?.why.clone()))
-            .or(of_pods.doubt),
+            .or(by_connections.doubt),
         time_to_look: match policy.active && unknown > 0 {
             true => Duration::from_secs((ok + lost + unknown) as u64 / FIRST_VISITS_A_SECOND),
             false => Duration::ZERO,

@@ -154,6 +154,6 @@ fn missing_peers(observations: &Observations) -> Option<String> {
         || overlays().any(|it| it.transport.is_switched())
         || (has_pods && observations.overlays.is_empty() && observations.listings.map.is_none());
     (may_gain && roster.own_ranges().is_empty() && !observations.own.has_agent_with_routes()).then(
-        || format!("{ONLY_OWN}; where Nodes have pod ranges, --roster lets their nodes be probed"),
+        || "no peer is probed, so only pods' connections to other nodes can prove routing; where Nodes have pod ranges, --roster lets their nodes be probed".into(),
     )
 }

@@ -96,8 +96,8 @@ impl Observations {
         };
         let peer = match way {
             Way::Peer(peer) => Some(peer),
-            // A masqueraded packet is the host's, and says nothing about the pod network.
-            Way::Network(_) if attempts.is_masqueraded && attempts.outcome.is_answer() => return,
+            // The node masquerades only what leaves the pod network.
+            Way::Network(_) if attempts.is_masqueraded => return,
             // A pod that is too new to be known has answered.
             Way::OwnRange(_) if attempts.outcome.is_answer() => return,
             Way::Network(_) | Way::OwnRange(_) => None,

@@ -114,6 +114,20 @@ fn stale_addresses_of_a_removed_node_stay_quiet() {
     healthy().stays(State::Ok, |it| it.dials_two_in_vain(STRANGER));
 }
 
+/// The API servers' addresses may lie near the pods', and a firewall may deny pods there.
+#[test]
+fn masqueraded_failures_are_not_the_pod_networks() {
+    healthy().stays(State::Ok, |it| {
+        for number in 1..=3 {
+            it.give(Input::Attempts(Attempts {
+                service: Some(service()),
+                is_masqueraded: true,
+                ..attempt(pod(0), pod_on(STRANGER, number), Outcome::Unanswered)
+            }));
+        }
+    });
+}
+
 #[test]
 fn one_dead_endpoint_stays_quiet() {
     healthy().stays(State::Ok, |it| it.calls_service_in_vain(STRANGER));

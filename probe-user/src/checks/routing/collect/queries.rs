@@ -1,0 +1,117 @@
+//! What `check`, `peers` and `top` ask of the running watch.
+
+use std::net::IpAddr;
+
+use anyhow::{Result, ensure};
+
+use super::RoutingWatch;
+use crate::base::clock::Moment;
+use crate::checks::routing::explain as rules;
+use crate::checks::routing::state::PeerId;
+use crate::checks::routing::topology::{Overlay, Path};
+use crate::contract::peers::{PathTest, PeerRow};
+
+impl RoutingWatch {
+    pub fn has_peers(&self) -> bool {
+        self.routing.nodes.values().any(|it| !it.is_empty())
+    }
+
+    /// In `check`, true until a verdict covers every peer that can be probed.
+    pub fn is_sweeping(&self) -> bool {
+        self.is_sweeping
+    }
+
+    pub(super) fn has_untried_peers(&self) -> bool {
+        let overlays = self.routing.observations.overlays.values();
+        let mut paths = overlays.filter(|it| it.link.up).flat_map(|it| &it.paths);
+        self.prober.is_some() && paths.any(Path::is_untried)
+    }
+
+    /// Every peer with its latest verdict, the worst first.
+    pub fn peers(&self) -> Vec<PeerRow> {
+        let mut rows = self.describe(|_, _| true, |_, _, row| row);
+        rows.sort_unstable_by_key(|row| (row.cause.is_none(), row.verdict, row.host, row.gateway));
+        rows
+    }
+
+    /// From now on, sends every kind of probe, but only to the peers that a host or pod address
+    /// leads to.
+    pub fn focus(&mut self, address: IpAddr) -> Result<()> {
+        self.focus = Some(address);
+        let is_ours = self
+            .routing
+            .observations
+            .tables
+            .holder_of(address)
+            .is_some();
+        let hint = if is_ours {
+            "it is this node's own"
+        } else {
+            "`netvitals peers` lists the hosts and pod ranges that do"
+        };
+        ensure!(
+            !self.focused().is_empty(),
+            "{address} leads to no peer; {hint}"
+        );
+        self.begin_round(Moment::now());
+        Ok(())
+    }
+
+    /// Tests the way to the pod of this node that has `address`, if there is such a pod.
+    pub fn local_pod(&self, address: IpAddr) -> Option<PathTest> {
+        rules::local_pod_test(&self.routing.observations, address)
+    }
+
+    /// The tests so far of the paths to the peers in focus.
+    pub fn paths(&self) -> Vec<PathTest> {
+        let (focused, tables) = (self.focused(), &self.routing.observations.tables);
+        self.describe(
+            |overlay, path| {
+                focused.contains(&PeerId {
+                    device: overlay.index,
+                    name: path.name,
+                })
+            },
+            |overlay, path, row| {
+                let is_probed = self.prober.is_some() && overlay.link.up && path.can_be_probed();
+                rules::path_test(tables, overlay, path, row, is_probed)
+            },
+        )
+    }
+
+    fn describe<T>(
+        &self,
+        wanted: impl Fn(&Overlay, &Path) -> bool,
+        make: impl Fn(&Overlay, &Path, PeerRow) -> T,
+    ) -> Vec<T> {
+        let mut described = Vec::new();
+        for overlay in self.routing.observations.overlays.values() {
+            let verdicts = self.routing.paths.get(&overlay.index);
+            let verdicts = verdicts.into_iter().flatten().copied();
+            let peers = overlay
+                .paths
+                .iter()
+                .zip(verdicts)
+                .filter(|(path, verdict)| {
+                    rules::is_listed(&self.routing.observations, path, *verdict)
+                        && wanted(overlay, path)
+                });
+            described.extend(peers.map(|(path, verdict)| {
+                let roster = &self.routing.observations.roster;
+                let node = path.node.host.and_then(|it| roster.name_of(it));
+                let row = PeerRow {
+                    node: node.map(Into::into),
+                    ..rules::row(overlay, path, verdict)
+                };
+                make(overlay, path, row)
+            }));
+        }
+        described
+    }
+
+    pub(super) fn focused(&self) -> Vec<PeerId> {
+        self.focus
+            .map(|address| self.routing.observations.peers_for(address))
+            .unwrap_or_default()
+    }
+}
