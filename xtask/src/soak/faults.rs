@@ -261,8 +261,6 @@ fn can_strike(cause: Cause, overlay: Overlay) -> bool {
     let is_direct = overlay.transport == Transport::Direct;
     match cause {
         Cause::PodTrafficBlocked => is_direct,
-        // BIRD withdraws the routes on both nodes, as when a node is removed.
-        Cause::RouteMissing => !(is_direct && overlay.style == Style::Calico),
         // These need a tunnel. With one link for all peers, no packet arrives on the wrong one.
         Cause::DeviceMissing
         | Cause::DeviceDown

@@ -1,5 +1,6 @@
 //! What the pods' own connections say about routing.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -86,9 +87,14 @@ fn doubt(observations: &Observations, silent: &[Silent], hold: Duration) -> Opti
     let lasting = silent.iter().filter(|it| {
         !matches!(it.way, Way::OwnRange(_)) && it.silence.failures.span.length() >= hold
     });
-    // No other node has answered any pod since these ranges went silent.
+    // The packet programs also see the answers on connections that stay open.
+    let latest_answer = LazyCell::new(|| {
+        let paths = observations.overlays.values().flat_map(|it| &it.paths);
+        let on_open_connections = paths.filter_map(|it| it.evidence.tcp.round_trip).max();
+        connections.latest_answer().max(on_open_connections)
+    });
     let is_after_every_answer =
-        |it: &&Silent| Some(it.silence.failures.span.first) > connections.latest_answer();
+        |it: &&Silent| Some(it.silence.failures.span.first) > *latest_answer;
     // No probe vouches for a range that has no peer.
     let is_cut_off_alone = |it: &&Silent| {
         matches!(it.way, Way::Network(_))

@@ -4,6 +4,7 @@ use super::context::PeerContext;
 use super::fault::{Fault, FindingText, RESTART_AGENT, tally};
 use super::route_text::{family, way_to};
 use crate::base::text::shell_word;
+use crate::checks::routing::delivery::REPORTING_DELAY;
 use crate::checks::routing::topology::{Routing, Transport};
 use crate::contract::report::{Cause, Locus};
 
@@ -31,7 +32,7 @@ pub fn own_device_down(peer: PeerContext<'_>) -> Option<Fault<'_>> {
 }
 
 /// Tells a lost entry from a node that has left. The entry is lost if the roster still has the
-/// node, if a Service still leads there, if the node's pods still send to ours, or if the kernel
+/// node, if a Service still leads there, if its pods talked until then or still send, or if the kernel
 /// flushed every route. Our own pods' other attempts prove nothing, since clients keep stale addresses.
 pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let PeerContext {
@@ -49,16 +50,17 @@ pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let is_still_a_node = membership == Some(true);
     let is_wireguard_peer =
         path.departed.is_some() && matches!(overlay.transport, Transport::WireGuard { .. });
-    // WireGuard discards a removed peer's packets unseen. But a drained node has no pod that talks.
-    let is_needed = is_still_a_node
-        || peer.has_endpoint()
-        || (is_wireguard_peer && path.was_in_use_when_it_departed());
+    // A node is drained before it is removed, and then has no pod that talks.
+    let is_needed = is_still_a_node || peer.has_endpoint() || was_in_use_until_it_departed(peer);
     let (seen, is_proven) = match (path.departed, path.inbound_pod_packets()) {
         (None, _) => (peer.at_present(), true),
         _ if is_still_a_node && path.entries.reach.keeps_its_range() => (peer.at_present(), true),
         _ if !path.evidence.host.probes.answers() || membership == Some(false) => return None,
         (_, Some(packets)) if !is_needed && !overlay.flushed => (packets.span, true),
-        _ if overlay.has_lost_every_peer() => (peer.since_change(), is_needed || overlay.flushed),
+        _ if overlay.has_lost_every_peer() && (is_needed || overlay.flushed) => {
+            (peer.at_present(), true)
+        }
+        _ if overlay.has_lost_every_peer() => (peer.since_change(), false),
         _ => (calls?.span, is_needed || overlay.flushed),
     };
     Some(Fault::new(
@@ -105,4 +107,15 @@ pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         is_proven,
         "that node may have been removed while its host stays on; a Service that leads there, packets from its pods, or --roster would show that it was not",
     ))
+}
+
+fn was_in_use_until_it_departed(
+    PeerContext {
+        path, connections, ..
+    }: PeerContext<'_>,
+) -> bool {
+    let answers =
+        (path.node.ranges.iter()).filter_map(|it| Some(connections.answer_from(it.trunc())?.at));
+    let just_before = path.evidence.changed.map(|it| it - REPORTING_DELAY);
+    path.evidence.last_reply().max(answers.max()) > just_before
 }

@@ -33,7 +33,7 @@ fn attempt(pod: IpAddr, remote: IpAddr, outcome: Outcome) -> Attempts {
 }
 
 impl Cluster {
-    fn dials(&mut self, remote: IpAddr, outcome: Outcome) {
+    pub fn dials(&mut self, remote: IpAddr, outcome: Outcome) {
         self.give(Input::Attempts(attempt(pod(0), remote, outcome)));
     }
 
@@ -231,6 +231,18 @@ fn probes_alone_give_no_ok_while_no_peer_answers_a_pod() {
     // One answer to any pod shows that the failures are a policy's, however seldom answers come.
     cluster.tick(|it| it.dials(pod_on(1, 5), Outcome::Refused));
     cluster.stays(State::Ok, fail);
+}
+
+#[test]
+fn an_open_connection_that_works_shows_that_failures_are_a_policys() {
+    let acknowledged = Activity {
+        acks_received: 1,
+        ..Activity::default()
+    };
+    healthy().stays(State::Ok, |it| {
+        (1..=2).for_each(|node| it.dials(pod(node), Outcome::Unanswered));
+        it.sees(1, acknowledged);
+    });
 }
 
 #[test]

@@ -68,6 +68,14 @@ fn node_without_a_route_has_not_been_removed_while_a_service_leads_there() {
 }
 
 #[test]
+fn node_whose_pods_answered_until_its_route_went_was_not_drained() {
+    let mut cluster = without_direct_routes_to(&[]);
+    cluster.stays_quiet_while(5, |it| it.dials(pod(1), Outcome::Connected));
+    cluster.apply(Change::RouteGone(direct_route(1)));
+    cluster.finds_while(Cause::RouteMissing, host(1), fail_to_connect);
+}
+
+#[test]
 fn last_packets_of_a_removed_nodes_pods_prove_nothing() {
     let mut cluster = without_direct_routes_to(&[1]);
     cluster.stays_quiet_while(5, |it| it.give(Input::Arrival(UPLINK, arrival(1))));

@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use super::{Entries, Found, Overlay, Path, PeerName, Reach, Routing, Transport};
 use crate::base::clock::Moment;
 use crate::base::tables::{Route, Tables};
-use crate::checks::routing::delivery::{REPORTING_DELAY, Streak};
+use crate::checks::routing::delivery::Streak;
 
 /// How long a peer is remembered after its only entry went, or after pods last tried to reach it.
 const MEMORY: Duration = Duration::from_secs(600);
@@ -99,12 +99,6 @@ impl Overlay {
 impl Path {
     fn is_forgotten(&self, now: Moment) -> bool {
         self.departed.is_some_and(|it| now.since(it) > MEMORY)
-    }
-
-    /// Whether pods' traffic was being answered up to the moment when the peer's entry went.
-    pub fn was_in_use_when_it_departed(&self) -> bool {
-        let just_before = self.evidence.changed.map(|it| it - REPORTING_DELAY);
-        self.evidence.last_reply() > just_before
     }
 
     /// Repeated packets from the departed peer's pods, which show that it still has pods.

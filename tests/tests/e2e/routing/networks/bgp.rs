@@ -9,7 +9,7 @@ fn reject_bgp(node: &Node) -> Fault {
 }
 
 #[test]
-fn session_that_a_firewall_keeps_from_coming_back_is_not_ok() {
+fn session_that_a_firewall_keeps_from_coming_back_is_a_missing_route() {
     let lab = Lab::new(Layout::CALICO_BGP, 3);
     let [a, b, _] = lab.nodes();
     let (probe, _traffic) = watch_busy(&lab);
@@ -19,9 +19,7 @@ fn session_that_a_firewall_keeps_from_coming_back_is_not_ok() {
     b.tell_bird("restart node1");
     wait_until("the routes are withdrawn", || !a.reaches(b));
     expect_cut_off(&lab, b);
-    // Both nodes have withdrawn their routes, so no packet shows that the peer still has pods.
-    probe.expect_state(Check::Routing, State::Unknown);
-    probe.stays_quiet();
+    probe.expect_only(Cause::RouteMissing, b.address());
     faults.into_iter().for_each(Fault::repair);
     expect_recovery(&probe);
 }

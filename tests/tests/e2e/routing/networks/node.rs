@@ -4,9 +4,8 @@ use netvitals_lab::{Locus, Style};
 
 use super::*;
 
-// With BIRD both nodes lose their routes, which `bgp.rs` tests.
 on_layouts!(lost_route_to_a_living_peer_is_named_and_clears: HOST_GW;
-    long: HOST_GW_V6, DIRECT_ROUTING, CILIUM_NATIVE, CALICO_EBPF;
+    long: CALICO_BGP_V6, HOST_GW_V6, CALICO_BGP, DIRECT_ROUTING, CILIUM_NATIVE, CALICO_EBPF;
     guest: CALICO_IPIP, FLANNEL_WIREGUARD, FLANNEL_IPIP, KUBE_ROUTER, CALICO_WIREGUARD, GENEVE_ROUTED, GENEVE_FLOW_BASED, KUBE_ROUTER_TUNNELS);
 fn lost_route_to_a_living_peer_is_named_and_clears(lab: &Lab) {
     let [a, b, _] = lab.nodes();
