@@ -19,6 +19,9 @@ pub struct PodsVerdict {
     pub ranges_reached: usize,
     /// Set while pods keep getting no answer, though that may be a policy's doing.
     pub doubt: Option<String>,
+    /// Set while any range without a peer is silent. One range's answers do not speak for another,
+    /// so this is a doubt on a node that has no proof but its pods' answers.
+    pub gap: Option<String>,
     pub symptoms: Vec<Symptom>,
 }
 
@@ -53,6 +56,9 @@ pub fn judge(observations: &Observations, hold: Duration, now: Moment) -> PodsVe
             .filter(|(range, it)| !it.is_from_a_peer && !is_silent(*range))
             .count(),
         doubt: doubt(observations, &silent, hold),
+        gap: no_answer_from(Vec::from_iter(silent.iter().filter(|it| {
+            matches!(it.way, Way::Network(_)) && it.silence.failures.span.length() >= hold
+        }))),
         symptoms: silent.iter().filter_map(symptom).collect(),
     }
 }
@@ -107,6 +113,10 @@ fn doubt(observations: &Observations, silent: &[Silent], hold: Duration) -> Opti
     if doubted.len() < 2 {
         doubted = lasting.filter(is_cut_off_alone).collect();
     }
+    no_answer_from(doubted)
+}
+
+fn no_answer_from(doubted: Vec<&Silent>) -> Option<String> {
     let pods = BTreeSet::from_iter(doubted.iter().flat_map(|it| it.silence.pods()));
     (!doubted.is_empty()).then(|| {
         format!(

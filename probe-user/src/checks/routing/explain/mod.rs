@@ -259,6 +259,7 @@ pub fn diagnose(
     let direct = count(Health::Direct);
     let is_proven_by_pods =
         ok + lost + unknown == 0 && !is_device_gone && by_connections.ranges_reached > 0;
+    let pods_doubt = (by_connections.doubt).or(by_connections.gap.filter(|_| is_proven_by_pods));
     let (mut summary, peer_count) = match ok + lost + unknown {
         0 if is_device_gone => ("the overlay's device is gone".into(), 0),
         0 if is_proven_by_pods => (reached_by_pods(by_connections.ranges_reached), direct),
@@ -267,13 +268,13 @@ pub fn diagnose(
     };
     if ok > 0 && lost == 0 && !symptoms.is_empty() {
         summary.push_str(", but some pod traffic is lost");
-    } else if ok > 0 && by_connections.doubt.is_some() {
+    } else if ok > 0 && pods_doubt.is_some() {
         summary.push_str(", but pods get no answer");
     }
     let lasting_doubts = || doubts.iter().filter(|it| it.has_lasted);
     in_doubt |= lasting_doubts().next().is_some();
     // A peer that was just lost is no finding yet, and does not make the other peers less proven.
-    let seen_working = (ok > 0 || is_proven_by_pods) && !in_doubt && by_connections.doubt.is_none();
+    let seen_working = (ok > 0 || is_proven_by_pods) && !in_doubt && pods_doubt.is_none();
     let assessment = Assessment {
         summary,
         peers: (peer_count > 0).then_some(peer_count),
@@ -285,7 +286,7 @@ pub fn diagnose(
         undecided,
         doubt: doubt(lost, unanswering)
             .or_else(|| Some(doubts.first()?.why.clone()))
-            .or(by_connections.doubt),
+            .or(pods_doubt),
         time_to_look: match policy.active && unknown > 0 {
             true => Duration::from_secs((ok + lost + unknown) as u64 / FIRST_VISITS_A_SECOND),
             false => Duration::ZERO,

@@ -286,8 +286,11 @@ fn without_peers_one_subnet_that_is_cut_off_ends_ok() {
     cluster.comes_to(State::Ok, |it| it.dials(pod(1), Outcome::Connected));
     cluster.comes_to(State::Unknown, |it| {
         it.dials(pod(1), Outcome::Connected);
-        it.loses(2);
+        it.dials(pod(2), Outcome::Unanswered);
     });
+    let suspicion = cluster.detail.suspicion.clone().unwrap();
+    assert!(suspicion.contains("10.0.2.0/24"), "{suspicion}");
+    cluster.comes_to(State::Ok, |it| it.dials(pod_on(2, 1), Outcome::Connected));
 }
 
 #[test]

@@ -120,7 +120,7 @@ fn ipcache_of_an_unknown_layout_is_never_guessed_at() {
     let [a, b, _] = lab.nodes();
     a.pin_unknown_ipcache();
     expect_reach(a, b);
-    let (probe, _traffic) = (a.serve(), chatter(&lab));
+    let probe = a.serve();
     probe.expect_report("a note on the ipcache", |report| {
         let detail = &report.details[&Check::Routing];
         let mut remarks = detail.notes.iter().chain(&detail.blind);
@@ -128,6 +128,12 @@ fn ipcache_of_an_unknown_layout_is_never_guessed_at() {
     });
     probe.stays_quiet();
     probe.expect_state(Check::Routing, State::Unknown);
+    let _traffic = chatter(&lab);
+    probe.expect_state(Check::Routing, State::Ok);
+    assert_eq!(probe.metric("netvitals_peers"), 0.0);
+    lab.block_tunnel_to(b);
+    expect_cut_off(&lab, b);
+    expect_never_ok(&probe);
 }
 
 #[test]
