@@ -24,6 +24,8 @@ const MEMORY: Duration = Duration::from_secs(300);
 const RECENT: Duration = Duration::from_secs(20);
 /// One connect may be unlucky, and its retry too.
 const FAILURES_FOR_SILENCE: u64 = 3;
+/// How long a client that keeps trying takes to fail that often, with the kernel's delay in telling.
+const TIME_TO_SILENCE: Duration = Duration::from_secs(6);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
@@ -77,8 +79,8 @@ pub struct Pair {
 #[derive(Debug, Default)]
 pub struct Connections {
     answers: BTreeMap<IpNet, Answer>,
-    /// The latest answer from any other node.
-    latest_answer: Option<Moment>,
+    /// From the first answer of any other node to the latest.
+    answered: Option<Span>,
     failures: BTreeMap<(IpNet, Pair), Streak>,
     endpoints: BTreeMap<(IpNet, IpAddr), (Endpoint, Span)>,
 }
@@ -124,7 +126,8 @@ impl Silence {
 impl Connections {
     pub fn note_answer(&mut self, range: IpNet, pair: Pair, has_peer: bool, now: Moment) {
         self.failures.remove(&(range, pair));
-        self.latest_answer = Some(now);
+        let at = Span::at(now);
+        self.answered = Some(self.answered.map_or(at, |it| it.join(at)));
         let first_without_peer = (self.answer_from(range))
             .filter(|it| it.is_from_a_peer && !has_peer)
             .map(|it| it.first_without_peer.unwrap_or(now))
@@ -172,7 +175,13 @@ impl Connections {
     }
 
     pub fn latest_answer(&self) -> Option<Moment> {
-        self.latest_answer
+        self.answered.map(|it| it.last)
+    }
+
+    /// False just after the first answer. Answers come at once and silence takes seconds to show,
+    /// so a daemon that starts during an outage sees only the good half at first.
+    pub fn could_show_silence(&self, now: Moment) -> bool {
+        (self.answered).is_some_and(|it| now.since(it.first) >= TIME_TO_SILENCE)
     }
 
     /// An endpoint in `range` to which a Service has kept leading for `time`. Each pod that is

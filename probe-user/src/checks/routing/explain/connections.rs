@@ -53,12 +53,16 @@ pub fn judge(observations: &Observations, hold: Duration, now: Moment) -> PodsVe
     };
     PodsVerdict {
         ranges_reached: answers
+            .filter(|_| observations.connections.could_show_silence(now))
             .filter(|(range, it)| !it.is_from_a_peer && !is_silent(*range))
             .count(),
         doubt: doubt(observations, &silent, hold),
-        gap: no_answer_from(Vec::from_iter(silent.iter().filter(|it| {
-            matches!(it.way, Way::Network(_)) && it.silence.failures.span.length() >= hold
-        }))),
+        gap: no_answer_from(
+            silent
+                .iter()
+                .filter(|it| matches!(it.way, Way::Network(_)))
+                .collect(),
+        ),
         symptoms: silent.iter().filter_map(symptom).collect(),
     }
 }

@@ -294,6 +294,19 @@ fn without_peers_one_subnet_that_is_cut_off_ends_ok() {
 }
 
 #[test]
+fn without_peers_a_start_during_an_outage_never_reads_ok() {
+    let mut cluster = Cluster::without_overlay();
+    let mut second = 0;
+    cluster.stays(State::Unknown, |it| {
+        second += 1;
+        it.dials(pod(1), Outcome::Connected);
+        if second > 2 {
+            it.dials(pod(2), Outcome::Unanswered);
+        }
+    });
+}
+
+#[test]
 fn a_stalled_connection_has_tcp_probed() {
     let mut cluster = healthy();
     cluster.stays(State::Ok, |it| it.dials(pod(1), Outcome::Stalled));
