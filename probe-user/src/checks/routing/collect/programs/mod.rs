@@ -24,7 +24,9 @@ use netvitals_common::overlay::{
 use self::attachment::Attachment;
 pub use self::attachment::Watching;
 use self::drops::Drops;
-pub use self::drops::{DropSample, decode_drop};
+pub use self::drops::DropSample;
+#[cfg(feature = "fuzz")]
+pub use self::drops::decode_drop;
 use self::ranges::Ranges;
 pub use self::traffic::Traffic;
 use crate::base::net::{Ifindex, as_ipv6};
