@@ -23,8 +23,8 @@ use netvitals_common::overlay::{
 
 use self::attachment::Attachment;
 pub use self::attachment::Watching;
-use self::drops::Drops;
 pub use self::drops::DropSample;
+use self::drops::Drops;
 #[cfg(feature = "fuzz")]
 pub use self::drops::decode_drop;
 use self::ranges::Ranges;
