@@ -24,6 +24,10 @@ crate::kernel_layout! {
         device_size: "sizeof net_device",
         device_index: "net_device.ifindex",
         device_net: "net_device.nd_net.net",
+        socket_net: "sock.__sk_common.skc_net.net",
+        newest_device: "net.dev_base_head.prev",
+        device_list: "net_device.dev_list",
+        older_device: "net_device.dev_list.prev",
         net_inode: "net.ns.inum",
         /// These are absent from a kernel without conntrack.
         packets_entry: "sk_buff._nfct?",
@@ -52,6 +56,8 @@ pub enum Kind {
     Unanswered,
     /// An open connection has sent the same data a third time or more.
     Stalled,
+    /// A SYN-ACK had to be sent again.
+    HalfOpen,
 }
 
 /// It has no port, so that a port scan takes one sum.

@@ -24,7 +24,6 @@ crate::kernel_layout! {
         key_ipv4: "ip_tunnel_info.key.u.ipv4.dst?",
         key_ipv6: "ip_tunnel_info.key.u.ipv6.dst?",
         key_mode: "ip_tunnel_info.mode?",
-        socket_state: "sock.__sk_common.skc_state",
         dev_ifindex: "net_device.ifindex",
         dev_net: "net_device.nd_net.net",
         net_inum: "net.ns.inum",
@@ -134,9 +133,7 @@ pub type BorrowedReply = [u8; 128];
 pub struct PeerRecord {
     pub sent: Volume,
     pub received: Volume,
-    /// Packets sent that cannot be probes.
-    pub workload_packets: u32,
-    /// Those of them that are TCP SYNs.
+    /// TCP SYNs that were no probes.
     pub syns_sent: u32,
     /// Only the first for each SYN that we sent.
     pub syn_acks_received: u32,
@@ -149,7 +146,7 @@ pub struct PeerRecord {
     /// The periods in which a packet from it, and a segment for it, were last sampled.
     pub sampled_at: u16,
     pub noted_at: u16,
-    pub unused: u16,
+    pub unused: [u16; 3],
 }
 
 /// Who sends from which addresses.

@@ -59,10 +59,3 @@ impl<M: Model> Step<M> {
         self.tracker.judge(self.model.assess(self.hold, now), now)
     }
 }
-
-#[cfg(test)]
-impl<M> Step<M> {
-    pub fn model_mut(&mut self) -> &mut M {
-        &mut self.model
-    }
-}

@@ -24,7 +24,7 @@ struct Target<'a> {
     narrow_mtu: u16,
 }
 
-const STRIKES: [(Cause, Strike); 35] = [
+const STRIKES: [(Cause, Strike); 37] = [
     (Cause::DeviceMissing, |&Target { node, .. }| {
         node.delete_device();
         (node.device().into(), Box::new(|| node.create_device()))
@@ -128,6 +128,7 @@ const STRIKES: [(Cause, Strike); 35] = [
     (Cause::PodTrafficBlocked, |&Target { lab, peer, .. }| {
         // Calico's blocks behind a filter look like blocks without pods.
         let fault = match peer.number() % 2 == 0 || peer.overlay().style == Style::Calico {
+            _ if peer.overlay().transport != Transport::Direct => peer.disable_forwarding(),
             true => lab.check_addresses_of(peer),
             false => lab.block_pod_ranges_of(peer),
         };
@@ -145,9 +146,12 @@ const STRIKES: [(Cause, Strike); 35] = [
     (Cause::PodRangeMismatch, |it| {
         edit_subnet_file(it.node, "NETWORK=10", "NETWORK=11")
     }),
-    (Cause::PodLinkBroken, |&Target { node, .. }| {
+    (Cause::PodLinkBroken, |&Target { node, peer, .. }| {
         let link = node.pod_link();
         let fault = match node.overlay().style {
+            Style::Calico if node.overlay().family == Family::V4 && peer.number() % 2 == 0 => {
+                node.sysctl(&format!("ipv4/conf/{link}/forwarding"), 0)
+            }
             Style::Calico => {
                 let route = format!("{} dev {link}", node.pod_address());
                 node.fault(
@@ -161,6 +165,37 @@ const STRIKES: [(Cause, Strike); 35] = [
             ),
         };
         (Subject::Any, undo(fault))
+    }),
+    (Cause::ForwardDropped, |&Target { node, peer, .. }| {
+        let queries = node.pod().stream_udp((peer.pod_address(), 53));
+        let policy = node.firewall("forward", "policy drop; meta l4proto != udp accept");
+        (Subject::Any, undo_and_stop(policy, queries))
+    }),
+    (Cause::PodConnectionsFail, |&Target { node, .. }| {
+        // Another node has this node's range, and the Service's pods.
+        let elsewhere = [40, 41, 42].map(|it| {
+            node.vtep().blocks[0]
+                .hosts()
+                .nth(it)
+                .expect("a range has that many")
+        });
+        let family = if elsewhere[0].is_ipv6() { "ip6" } else { "ip" };
+        let service = node.fault(
+            format!(
+                "nft 'table {family} services {{ chain portals {{ type nat hook prerouting priority dstnat;
+                     udp dport 5353 dnat to {}; }}; }}'",
+                elsewhere[0]
+            ),
+            format!("nft delete table {family} services"),
+        );
+        let queries = node.pod().stream_udp((node.gateway(), 5353));
+        let clients = [elsewhere[1], elsewhere[2]].map(|address| {
+            let pod = node.pod().clone();
+            repeat(Duration::from_millis(100), move || {
+                pod.connect((address, 80))
+            })
+        });
+        (Subject::Any, undo_and_stop(service, (queries, clients)))
     }),
     (Cause::MasqueradeMissing, |it| {
         edit_subnet_file(it.node, "IPMASQ=false", "IPMASQ=true")
@@ -223,6 +258,13 @@ fn undo<'a>(fault: Fault) -> Repair<'a> {
     Box::new(|| fault.repair())
 }
 
+fn undo_and_stop<'a>(fault: Fault, traffic: impl Sized + 'a) -> Repair<'a> {
+    Box::new(|| {
+        drop(traffic);
+        fault.repair();
+    })
+}
+
 fn program(node: &Node) -> Repair<'_> {
     Box::new(|| node.program_all())
 }
@@ -260,7 +302,6 @@ fn refuse_etcd<'a>(target: &Target<'a>, verdict: &str) -> (Subject, Repair<'a>) 
 fn can_strike(cause: Cause, overlay: Overlay) -> bool {
     let is_direct = overlay.transport == Transport::Direct;
     match cause {
-        Cause::PodTrafficBlocked => is_direct,
         // These need a tunnel. With one link for all peers, no packet arrives on the wrong one.
         Cause::DeviceMissing
         | Cause::DeviceDown

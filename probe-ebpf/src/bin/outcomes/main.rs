@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `inet_sock_set_state` | a connection that opens, is refused, or is given up |
 //! | `tcp_retransmit_skb` | a SYN that got no answer, and data that is sent again and again |
+//! | `tcp_retransmit_synack` | an answer to a SYN that does not get through |
 //! | `kfree_skb` | where a Service led, if the connection died on this node |
 //!
 //! Answers and failures are summed in maps of their own, so that neither crowds out the other.
@@ -51,7 +52,7 @@ pub fn inet_sock_set_state(context: BtfTracePointContext) -> i32 {
         (SYN_SENT, _) if socket.has_sent() && retransmitted(socket) == 0 => Kind::Unanswered,
         _ => return 0,
     };
-    count(socket, kind);
+    count_tcp(socket, kind);
     0
 }
 
@@ -63,7 +64,24 @@ pub fn tcp_retransmit_skb(context: BtfTracePointContext) -> i32 {
         ESTABLISHED if socket.0.read::<u8>(layout!(backoff)) >= STALLED_BACKOFF => Kind::Stalled,
         _ => return 0,
     };
-    count(socket, kind);
+    count_tcp(socket, kind);
+    0
+}
+
+/// A request begins as a socket does, but has no route. So the link is looked for among the newest
+/// devices of its namespace.
+#[btf_tracepoint(function = "tcp_retransmit_synack")]
+pub fn tcp_retransmit_synack(context: BtfTracePointContext) -> i32 {
+    let request = Socket(Argument::of(&context, 1));
+    let mut entry = (request.0.follow(layout!(socket_net))).follow(layout!(newest_device));
+    for _ in 0..4 {
+        let device = KernelPointer(entry.0.wrapping_sub(layout!(device_list).into()));
+        if let Some(link) = pod_link(device) {
+            count(request, link, Kind::HalfOpen);
+            break;
+        }
+        entry = device.follow(layout!(older_device));
+    }
     0
 }
 
@@ -74,13 +92,19 @@ fn retransmitted(socket: Socket) -> u32 {
 }
 
 #[inline(always)]
-fn count(socket: Socket, kind: Kind) -> Option<()> {
-    let link = pod_link(socket).filter(|_| socket.is_tcp())?;
+fn count_tcp(socket: Socket, kind: Kind) -> Option<()> {
+    let route = socket.0.follow(layout!(route));
+    let link = pod_link(route.follow(layout!(route_device)))?;
+    socket.is_tcp().then(|| count(socket, link, kind))?
+}
+
+#[inline(always)]
+fn count(socket: Socket, link: u32, kind: Kind) -> Option<()> {
     // SAFETY: a map's value lives until the program ends.
     unsafe { add_one(TOTALS.get_ptr_mut(kind as u32)?) };
     let sums = match kind {
         Kind::Connected | Kind::Refused | Kind::Accepted => &ANSWERS,
-        Kind::Unanswered | Kind::Stalled => &FAILURES,
+        Kind::Unanswered | Kind::Stalled | Kind::HalfOpen => &FAILURES,
     };
     let key = SumKey {
         link,
@@ -102,11 +126,10 @@ fn count(socket: Socket, kind: Kind) -> Option<()> {
     sums.insert(&key, &first, BPF_NOEXIST.into()).ok()
 }
 
-/// The link that joins the socket's namespace to the daemon's, if the socket's packets leave by one.
+/// The other end of `device`, if that is in the daemon's namespace.
 /// Several nodes may share one kernel, so a socket in another namespace need not be our pod's.
 #[inline(always)]
-fn pod_link(socket: Socket) -> Option<u32> {
-    let device = (socket.0.follow(layout!(route))).follow(layout!(route_device));
+fn pod_link(device: KernelPointer) -> Option<u32> {
     let other_end = other_end(device)?;
     let namespace: u32 = (other_end.follow(layout!(device_net))).read(layout!(net_inode));
     let is_ours = namespace == OWN_NETNS.load() && other_end_is(other_end, device);

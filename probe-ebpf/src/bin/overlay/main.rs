@@ -5,7 +5,6 @@
 //! | TCX egress and ingress, or a packet socket | `DEVICES`, `PEERS`, `ARRIVALS`, `STRANGERS` |
 //! | `kfree_skb` | `DROP_TOTALS`, `OUTER_DROPS`, `INNER_DROPS`, `REPLIES` |
 //! | `neigh_timer_handler` | `MISSES` |
-//! | `tcp_retransmit_skb`, `tcp_retransmit_synack` | `RETRIES` |
 #![no_std]
 #![no_main]
 
@@ -14,7 +13,6 @@ mod hooks;
 mod maps;
 mod misses;
 mod packet;
-mod retries;
 mod traffic;
 
 use netvitals_common::overlay::OverlayLayout;

@@ -69,9 +69,6 @@ pub static INNER_DROPS: HashMap<DropKey, DropRecord> = HashMap::with_max_entries
 pub static MISSES: HashMap<MissKey, u64> = HashMap::with_max_entries(512, 0);
 
 #[map]
-pub static RETRIES: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
-
-#[map]
 static OVERFLOW_COUNTS: PerCpuArray<u64> = PerCpuArray::with_max_entries(OVERFLOWS, 0);
 
 #[inline(always)]

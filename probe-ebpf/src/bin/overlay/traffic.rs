@@ -51,7 +51,7 @@ pub fn sent(frame: Frame, device: &mut DeviceRecord, host: Address) -> Option<()
     add(&mut peer.sent, bytes);
 
     let ip = Ip::parse(frame, header, ethernet.protocol)?;
-    let is_workload = match ip.transport(frame, TCP) {
+    match ip.transport(frame, TCP) {
         Some(tcp) => {
             let payload = length.saturating_sub(ip.transport + tcp.header_length());
             let is_probe = !forwarded
@@ -69,9 +69,10 @@ pub fn sent(frame: Frame, device: &mut DeviceRecord, host: Address) -> Option<()
                         await_ack(after_syn.wrapping_add(payload));
                     }
                 }
-                _ if is_probe => {}
+                // The host's own connections may take another way than the pods'.
+                _ if !forwarded => {}
                 Transport::SYN_ACK => {
-                    device.forwarded_syn_acks += u32::from(forwarded);
+                    device.forwarded_syn_acks += 1;
                     await_ack(after_syn)
                 }
                 Transport::ACK if payload > 0 && is_new_period(&mut peer.noted_at) => {
@@ -79,15 +80,9 @@ pub fn sent(frame: Frame, device: &mut DeviceRecord, host: Address) -> Option<()
                 }
                 _ => {}
             }
-            !is_probe
         }
-        None if ip.protocol == UDP => {
-            device.forwarded_datagrams += u64::from(forwarded);
-            true
-        }
-        None => forwarded,
-    };
-    peer.workload_packets += u32::from(is_workload);
+        None => device.forwarded_datagrams += u64::from(forwarded && ip.protocol == UDP),
+    }
     Some(())
 }
 

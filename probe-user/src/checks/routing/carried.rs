@@ -166,10 +166,11 @@ fn lasting(input: &Input) -> Option<(Key, Stage)> {
             let kind = Kind::Roster(discriminant(change));
             return Some((Key { kind, subject }, stage));
         }
-        Input::WireGuard(device, _) | Input::PodAddresses(device, _) | Input::PodMtu(device, _) => {
-            (Subject::Device(*device), Stage::BeforePeers)
-        }
-        Input::Sysctls(device, _) | Input::Capturing(device, _) | Input::Skimming(device, _) => {
+        Input::WireGuard(device, _)
+        | Input::PodAddresses(device, _)
+        | Input::PodMtu(device, _)
+        | Input::LinkSysctls(device, _) => (Subject::Device(*device), Stage::BeforePeers),
+        Input::Sysctls(device, _) | Input::Capturing(device, _) => {
             (Subject::Device(*device), Stage::AfterPeers)
         }
         Input::AnsweredFrom(peer, _) => (Subject::Peer(*peer), Stage::AfterPeers),

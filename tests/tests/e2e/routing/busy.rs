@@ -1,4 +1,4 @@
-//! A node whose tunnel carries so much that the packet programs skim it, on both kinds of hook.
+//! A node whose tunnel carries so much that the packet programs must stay off it until there is a doubt.
 //!
 //! The load goes to `c`, so that it tells nothing of the fault, which concerns `b`.
 
@@ -7,7 +7,7 @@ use std::time::Duration;
 use netvitals_lab::{Cause, Daemon, ECHO_PORT, Lab, Node, Repeat, Table, repeat, wait_until};
 
 const HOOKS: [&[&str]; 2] = [&[], &["--disable-hooks", "tcx"]];
-const SKIMMED: &str = "netvitals_packets_skimmed";
+const AT_REST: &str = "netvitals_packets_skimmed";
 
 /// Several thousand datagrams a second.
 fn load(from: &Node, to: &Node) -> Repeat {
@@ -18,15 +18,15 @@ fn load(from: &Node, to: &Node) -> Repeat {
     })
 }
 
-fn skimming(node: &Node) -> [Daemon; 2] {
+fn at_rest(node: &Node) -> [Daemon; 2] {
     let probes = HOOKS.map(|flags| node.serve_with(flags));
-    expect_skimming(&probes);
+    expect_no_capture(&probes);
     probes
 }
 
-fn expect_skimming(probes: &[Daemon]) {
+fn expect_no_capture(probes: &[Daemon]) {
     for probe in probes {
-        probe.expect_metric(SKIMMED, 1.0..=1.0);
+        probe.expect_metric(AT_REST, 1.0..=1.0);
     }
 }
 
@@ -35,7 +35,7 @@ fn faults_that_only_a_few_packets_show_are_named_among_many() {
     let lab = Lab::flannel(4);
     let [a, b, c, stranger] = lab.nodes();
     let (_load, _few) = (load(a, c), a.chatter(&[b]));
-    let probes = skimming(a);
+    let probes = at_rest(a);
 
     let fault = lab.block_tunnelled_tcp_to(b);
     for probe in &probes {
@@ -43,7 +43,7 @@ fn faults_that_only_a_few_packets_show_are_named_among_many() {
     }
     fault.repair();
     probes.iter().for_each(Daemon::expect_clear);
-    expect_skimming(&probes);
+    expect_no_capture(&probes);
 
     a.remove_entries(stranger, &Table::ALL);
     let _callers = stranger.chatter(&[a]);
@@ -73,10 +73,10 @@ fn a_policy_raises_nothing_and_the_counters_stay_exact() {
     let before = ["packets", "bytes"].map(|what| (what, on_device(what)));
 
     let (load, denied) = (load(a, c), a.chatter(&[b]));
-    expect_skimming(&probes);
+    expect_no_capture(&probes);
     probes[0].stays_quiet();
     probes[1].stays_quiet_for(Duration::ZERO);
-    expect_skimming(&probes);
+    expect_no_capture(&probes);
     drop((load, denied));
 
     for (what, before) in before {

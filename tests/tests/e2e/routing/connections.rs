@@ -5,7 +5,8 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use netvitals_lab::{
-    Cause, Check, Daemon, ECHO_PORT, Lab, Layout, Node, Repeat, State, Subject, Table, repeat,
+    Cause, Check, Daemon, ECHO_PORT, Fault, Lab, Layout, Node, Repeat, State, Subject, Table,
+    repeat,
 };
 
 const SERVICE: Ipv4Addr = Ipv4Addr::new(10, 96, 0, 7);
@@ -129,4 +130,61 @@ fn tcp_that_dies_under_a_lasting_connection_is_named() {
     finding.expect_mention("open connections");
     fault.repair();
     probe.expect_clear();
+}
+
+#[test]
+fn peer_that_stops_forwarding_is_named_and_a_policy_there_is_not() {
+    for layout in [Layout::FLANNEL, Layout::CALICO, Layout::IPV6] {
+        let lab = Lab::new(layout, 3);
+        let [a, b, c] = lab.nodes();
+        let _traffic = a.chatter(&[b, c]);
+        let probe = a.serve();
+        probe.expect_state(Check::Routing, State::Ok);
+        let policy = b.firewall("forward", "policy drop");
+        probe.stays_quiet();
+        probe.expect_state(Check::Routing, State::Ok);
+        policy.repair();
+
+        let fault = b.disable_forwarding();
+        let finding = probe.expect_only(Cause::PodTrafficBlocked, b.address());
+        finding.expect_mention("forwards nothing");
+        fault.repair();
+        probe.expect_clear();
+    }
+}
+
+#[test]
+fn sysctl_that_closes_a_pods_link_is_named() {
+    let lab = Lab::new(Layout::CALICO, 2);
+    let [a, b] = lab.nodes();
+    let probe = a.serve();
+    probe.expect_state(Check::Routing, State::Ok);
+    let sysctl = format!("ipv4/conf/{}/forwarding", a.pod_link());
+    let fault = a.sysctl(&sysctl, 0);
+    assert!(!a.reaches(b));
+    let finding = probe.expect_only(Cause::PodLinkBroken, Subject::Any);
+    finding.expect_mention(sysctl.replace('/', "."));
+    fault.repair();
+    probe.expect_clear();
+}
+
+/// The peer's entries are half gone, and the network carries the pods' packets without a tunnel.
+#[test]
+fn pods_that_talk_outvote_a_missing_route_until_they_stop() {
+    let lab = Lab::flannel(3);
+    let [a, b, _] = lab.nodes();
+    let _traffic = a.chatter(&[b]);
+    let probe = a.serve_with_default_hold();
+    probe.expect_state(Check::Routing, State::Ok);
+    let routes = [a, b].map(|it| {
+        (lab.router()).add_route(format!("{} via {}", it.vtep().blocks[0], it.address()))
+    });
+    a.remove_route(b);
+    b.remove_route(a);
+    assert!(a.reaches(b));
+    probe.stays_quiet_for(Duration::from_secs(20));
+    probe.expect_state(Check::Routing, State::Ok);
+
+    routes.into_iter().for_each(Fault::repair);
+    probe.expect_only(Cause::RouteMissing, b.address());
 }

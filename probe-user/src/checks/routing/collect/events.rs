@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::programs::DropSample;
 use crate::base::net::{Ifindex, MacAddress};
 use crate::base::tables::{LinkKind, Vxlan};
-use crate::checks::routing::delivery::{Activity, Dropped, Packet};
+use crate::checks::routing::delivery::{Directions, Dropped, Packet, Volume};
 use crate::checks::routing::state::{Counterpart, Observations};
 use crate::contract::event::{Direction, DroppedPackets, Layer, Miss, PacketKind, Traffic, What};
 
@@ -31,15 +31,16 @@ pub fn traffic(
     observations: &Observations,
     device: Ifindex,
     peer: Counterpart,
-    activity: &Activity,
+    volumes: Directions<Volume>,
+    handshakes: Directions<u64>,
 ) -> impl Iterator<Item = What> {
     let (host, mac) = match peer {
         Counterpart::Mac(mac) => (host_of_mac(observations, device, mac), Some(mac)),
         Counterpart::Host(host) => (Some(host), None),
     };
     let ways = [
-        (Direction::Tx, activity.sent, activity.syns_sent),
-        (Direction::Rx, activity.received, activity.syn_acks_received),
+        (Direction::Tx, volumes.outbound, handshakes.outbound),
+        (Direction::Rx, volumes.inbound, handshakes.inbound),
     ];
     ways.into_iter()
         .filter(|(_, volume, _)| volume.packets > 0)

@@ -7,7 +7,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
-use prometheus_client::registry::Registry;
+use prometheus_client::registry::{Metric, Registry};
 use strum::VariantArray;
 
 use super::probes::Outcome;
@@ -47,7 +47,7 @@ pub struct Metrics {
     connections: Family<Fixed<1>, Counter>,
     probes: Family<Fixed<2>, Counter>,
     rtts: Family<Fixed<1>, Histogram>,
-    pub skimming: Gauge,
+    at_rest: Gauge,
 }
 
 fn labels(device: &str, name: &'static str, value: impl Into<&'static str>) -> Labels<2> {
@@ -56,73 +56,68 @@ fn labels(device: &str, name: &'static str, value: impl Into<&'static str>) -> L
 
 impl Metrics {
     pub fn register(registry: &mut Registry, settings: &Settings) -> Self {
+        fn added<M: Metric + Clone>(
+            registry: &mut Registry,
+            name: &str,
+            help: &str,
+            metric: M,
+        ) -> M {
+            registry.register(name, help, metric.clone());
+            metric
+        }
+        let mut counters = |name, help| added(registry, name, help, Family::default());
+        let packets = counters("vxlan_packets", "Inner frames on VXLAN devices");
+        let bytes = counters(
+            "vxlan_bytes",
+            "Bytes of inner frames, as the device counts them",
+        );
+        let misses = counters(
+            "misses",
+            "Failed unicast resolutions (l3), and packets with no FDB entry (l2)",
+        );
+        let mut counters = |name, help| added(registry, name, help, Family::default());
+        let drops = counters("drops", "Overlay packets that the kernel dropped");
+        let connections = counters(
+            "pod_connections",
+            "TCP connections of this node's pods, by outcome",
+        );
+        let mut gauges = |name, help| added(registry, name, help, Family::default());
+        let address_info = gauges(
+            "node_address_info",
+            "An address under which other nodes know this one",
+        );
+        let peers = gauges(
+            "peers",
+            "Peers on each device that carries pod traffic, by state",
+        );
+        let rtts: Family<_, _> = Family::new_with_constructor(|| Histogram::new(RTT_BUCKETS));
+        let not_capturing = "1 while no packet program runs, as at rest";
         let metrics = Self {
             node: printable(&settings.node_name, 253),
             device_labels: BTreeMap::new(),
             overlay_labels: BTreeMap::new(),
             addresses: BTreeSet::new(),
-            address_info: Family::default(),
-            peers: Family::default(),
-            packets: Family::default(),
-            bytes: Family::default(),
-            misses: Family::default(),
-            drops: Family::default(),
-            connections: Family::default(),
-            probes: Family::default(),
-            rtts: Family::new_with_constructor(|| Histogram::new(RTT_BUCKETS)),
-            skimming: Gauge::default(),
+            address_info,
+            peers,
+            packets,
+            bytes,
+            misses,
+            drops,
+            connections,
+            probes: added(
+                registry,
+                "probes",
+                "Probes sent to peers, by outcome",
+                Family::default(),
+            ),
+            rtts: added(
+                registry,
+                "probe_rtt_seconds",
+                "Round-trip times of probes",
+                rtts,
+            ),
+            at_rest: added(registry, "packets_skimmed", not_capturing, Gauge::default()),
         };
-        registry.register(
-            "node_address_info",
-            "An address under which other nodes know this one",
-            metrics.address_info.clone(),
-        );
-        registry.register(
-            "peers",
-            "Peers on each device that carries pod traffic, by state",
-            metrics.peers.clone(),
-        );
-        registry.register(
-            "vxlan_packets",
-            "Inner frames on VXLAN devices",
-            metrics.packets.clone(),
-        );
-        registry.register(
-            "vxlan_bytes",
-            "Bytes of inner frames, as the device counts them",
-            metrics.bytes.clone(),
-        );
-        registry.register(
-            "misses",
-            "Failed unicast resolutions (l3), and packets with no FDB entry (l2)",
-            metrics.misses.clone(),
-        );
-        registry.register(
-            "drops",
-            "Overlay packets that the kernel dropped",
-            metrics.drops.clone(),
-        );
-        registry.register(
-            "pod_connections",
-            "TCP connections of this node's pods, by outcome",
-            metrics.connections.clone(),
-        );
-        registry.register(
-            "probes",
-            "Probes sent to peers, by outcome",
-            metrics.probes.clone(),
-        );
-        registry.register(
-            "probe_rtt_seconds",
-            "Round-trip times of probes",
-            metrics.rtts.clone(),
-        );
-        registry.register(
-            "packets_skimmed",
-            "1 while the tunnels are busy and nothing is in doubt, so that their traffic is sampled",
-            metrics.skimming.clone(),
-        );
-
         for reason in [
             Reason::NETFILTER,
             Reason::NO_FDB_ENTRY,
@@ -203,6 +198,11 @@ impl Metrics {
             }
         }
         self.follow_addresses(observations);
+        let is_at_rest = observations
+            .overlays
+            .values()
+            .all(|it| it.capturing_since.is_none());
+        self.at_rest.set(is_at_rest.into());
     }
 
     fn follow_addresses(&mut self, observations: &Observations) {

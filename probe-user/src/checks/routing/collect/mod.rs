@@ -22,7 +22,6 @@ mod reasons;
 mod roster;
 mod ruleset;
 mod signals;
-mod skimming;
 pub mod sysctls;
 mod tables;
 mod totals;
@@ -45,11 +44,9 @@ use self::programs::outcomes::{HOOK as OUTCOMES_HOOK, OutcomePrograms};
 use self::programs::{HOOKS, OverlayPrograms};
 use self::reasons::ReasonFinder;
 use self::roster::RosterReader;
-use self::skimming::Skimming;
 use self::tables::TableReader;
 use self::totals::Totals;
 use self::wireguard::WireGuardReader;
-use super::delivery::Volume;
 use super::explain as rules;
 use super::explain::schedule::{self, Schedule};
 use super::model::Routing;
@@ -74,7 +71,6 @@ pub struct RoutingWatch {
     programs: Option<OverlayPrograms>,
     outcomes: Option<OutcomeReader>,
     totals: Totals,
-    skimming: Skimming,
     rejections: Option<Rejections>,
     prober: Option<Prober>,
     schedule: Schedule,
@@ -139,7 +135,6 @@ impl RoutingWatch {
             programs,
             outcomes: outcomes.map(OutcomeReader::start).transpose()?,
             totals: Totals::default(),
-            skimming: Skimming::default(),
             rejections,
             prober,
             schedule: Schedule::default(),
@@ -215,11 +210,12 @@ impl RoutingWatch {
             .values()
             .map(|overlay| overlay.peers_omitted)
             .sum();
+        let sees_everything =
+            self.context.settings.purpose != Purpose::Serve || self.prober.is_none();
         let left_out = omitted as u64
-            + self
-                .programs
-                .as_mut()
-                .map_or(0, |programs| programs.follow(&self.routing.observations));
+            + self.programs.as_mut().map_or(0, |programs| {
+                programs.follow(&self.routing.observations, sees_everything)
+            });
         losses.add("peers", left_out.saturating_sub(self.left_out));
         self.left_out = left_out;
         if let Some(rejections) = &mut self.rejections {
@@ -256,15 +252,11 @@ impl RoutingWatch {
         are_peers_stale
     }
 
-    /// Starts and stops on-demand captures. Returns whether any capture began or ended.
+    /// Starts and stops captures. Returns whether any capture began or ended.
     fn follow_captures(&mut self, now: Moment) -> bool {
         let is_short_run = self.context.settings.purpose != Purpose::Serve;
         let observations = &self.routing.observations;
-        let overlays = observations
-            .overlays
-            .values()
-            .filter(|it| it.transport.is_captured_on_demand());
-        let changes = Vec::from_iter(overlays.filter_map(|overlay| {
+        let changes = Vec::from_iter(observations.overlays.values().filter_map(|overlay| {
             let is_wanted = is_short_run
                 || rules::wants_capture(observations, &self.routing.memory, overlay, now);
             (is_wanted != overlay.capturing_since.is_some())
@@ -293,7 +285,7 @@ impl RoutingWatch {
         {
             Ok(sysctl)
                 if sysctl.as_ref().and_then(Option::as_ref)
-                    == routed_pods.forwarding_off.as_ref() => {}
+                    == routed_pods.forwarding_off.as_ref().map(|it| &it.0) => {}
             Ok(sysctl) => changed.push(Input::ForwardingOff(sysctl.flatten())),
             Err(error) => self.blind_spot = Some((format!("{error:#}"), now)),
         }
@@ -357,7 +349,6 @@ impl Watch for RoutingWatch {
                 .iter_mut()
                 .for_each(|programs| programs.forget(gone));
         });
-        let window_edge = self.follow_skimming(now);
         let prober = self.prober.as_mut()?;
         if let Some(programs) = &mut self.programs {
             programs.ranges.replies(|packet| prober.catch(packet));
@@ -366,7 +357,7 @@ impl Watch for RoutingWatch {
             self.metrics.probed(outcome)
         });
         self.take_probe_results();
-        next.into_iter().chain(window_edge).min()
+        next
     }
 
     fn assess(&mut self, now: Moment) {
@@ -378,6 +369,7 @@ impl Watch for RoutingWatch {
         self.pods.read(&mut self.routing, now);
         self.refresh(now);
         self.read_sysctls(now);
+        self.pods.read_sysctls(&mut self.routing, now);
         self.read_rejections(now);
         if let Err(error) = self.totals.read(&self.routing.observations) {
             self.blind_spot = Some((format!("cannot read a tunnel's counters: {error}"), now));
@@ -393,14 +385,10 @@ impl Watch for RoutingWatch {
         {
             self.blind_spot = Some((format!("cannot follow pods' connections: {error:#}"), now));
         }
-        let mut carried = Volume::default();
         for (device, growth) in self.totals.take_growth() {
-            carried += growth.inbound;
-            carried += growth.outbound;
             self.metrics.carried(device, growth);
         }
         self.firewall.follow(&mut self.routing, now);
-        self.plan_skimming(carried, now);
         let blind = self.blindness(now);
         if blind != self.routing.observations.blind {
             self.routing.apply(now, Input::Blind(blind));

@@ -102,11 +102,14 @@ impl OutcomeReader {
             };
             let attempts = attempts(sample, translation);
             let Some(destination) = observations.destination(attempts.pair()) else {
+                if observations.masquerades_pods() == Some(false) {
+                    routing.apply(now, Input::Attempts(attempts));
+                }
                 continue;
             };
-            // One answer from a range says as much as many, unless it ends a pair's failures.
+            // One answer from a range says as much as many, unless it is to another pod or ends a pair's failures.
             let is_news = !attempts.outcome.is_answer()
-                || answered.insert((destination.range, attempts.is_masqueraded))
+                || answered.insert((destination.range, attempts.pod, attempts.is_masqueraded))
                 || (observations.connections).is_failing(destination.range, attempts.pair());
             if is_news {
                 routing.apply(now, Input::Attempts(attempts));
@@ -145,7 +148,7 @@ fn is_from_a_pod(observations: &Observations, sample: &Sample) -> bool {
 
 fn may_be_translated(observations: &Observations, sample: &Sample) -> bool {
     let destination = observations.destination(attempts(sample, None).pair());
-    sample.outcome != Outcome::Accepted
+    !matches!(sample.outcome, Outcome::Accepted | Outcome::HalfOpen)
         && !destination.is_some_and(|it| matches!(it.way, Way::Peer(_)))
 }
 

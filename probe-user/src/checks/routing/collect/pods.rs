@@ -1,9 +1,10 @@
-//! Reads the addresses and MTUs of this node's pods, and starts and stops captures on their links.
+//! Reads the addresses, MTUs and sysctls of this node's pods, and starts and stops captures on their links.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
+use super::sysctls;
 use crate::base::clock::Moment;
 use crate::base::net::Ifindex;
 use crate::base::tables::{FarEnd, MAX_POD_LINKS};
@@ -17,10 +18,13 @@ use crate::sys::netlink;
 /// first second, so the pause between readings equals the link's age, up to this limit.
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 const MOST_IN_A_SECOND: usize = 512;
+const SYSCTLS_IN_A_SECOND: usize = 8;
 
 #[derive(Default)]
 pub struct PodReader {
     links: BTreeMap<Ifindex, Known>,
+    /// The link whose sysctls were read last.
+    turn: Option<Ifindex>,
     /// Why some pods are not known.
     pub read_error: Option<String>,
 }
@@ -58,6 +62,28 @@ fn read_far_end(
 }
 
 impl PodReader {
+    /// Reads the links that are closed, and a few others in turn. A failed read changes nothing.
+    pub fn read_sysctls(&mut self, routing: &mut Feed<Routing>, now: Moment) {
+        let observations = &routing.observations;
+        let links = observations
+            .tables
+            .links
+            .iter()
+            .filter(|(_, it)| it.far_end.is_some() && it.master.is_none());
+        let later = links
+            .map(|(index, _)| *index)
+            .filter(|it| Some(*it) > self.turn);
+        let due = Vec::from_iter(later.take(SYSCTLS_IN_A_SECOND));
+        self.turn = due.get(SYSCTLS_IN_A_SECOND - 1).copied();
+        for link in Vec::from_iter(observations.pods.closed().chain(due)) {
+            let observations = &routing.observations;
+            let read = sysctls::of_pod_link(observations.tables.name_of(link));
+            if let Some(read) = read.filter(|it| Some(*it) != observations.pods.sysctls_at(link)) {
+                routing.apply(now, Input::LinkSysctls(link, read));
+            }
+        }
+    }
+
     pub fn read(&mut self, routing: &mut Feed<Routing>, now: Moment) {
         self.read_error = None;
         let observations = &routing.observations;

@@ -89,13 +89,21 @@ impl RoutingWatch {
             }
         }
         if has_sent || has_received {
-            programs.traffic.of_peers(|device, peer, activity| {
-                routing.apply(now, Input::Traffic(device, peer, *activity));
-                if is_traced {
-                    events::traffic(&routing.observations, device, peer, activity)
+            programs
+                .traffic
+                .of_peers(|device, peer, activity, handshakes| {
+                    routing.apply(now, Input::Traffic(device, peer, *activity));
+                    if is_traced {
+                        events::traffic(
+                            &routing.observations,
+                            device,
+                            peer,
+                            activity.volumes,
+                            handshakes,
+                        )
                         .for_each(|event| context.events.emit(now, event));
-                }
-            })?;
+                    }
+                })?;
         }
         if has_received {
             programs

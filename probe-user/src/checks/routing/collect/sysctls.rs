@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use crate::base::errno::Errno;
 use crate::checks::routing::state::Conntrack;
-use crate::checks::routing::topology::{Overlay, Sysctls, Transport};
+use crate::checks::routing::topology::{LinkSysctls, Overlay, Sysctls, Transport};
 use crate::sys::route_lookup;
 
 const FOLDER: &str = "/proc/sys/net";
@@ -78,6 +78,15 @@ pub fn of_overlay(overlay: &Overlay) -> Result<Sysctls> {
         }
     }
     Ok(sysctls)
+}
+
+/// Turning forwarding off for the node turns it off on every link, and is a fault of its own.
+pub fn of_pod_link(link: &str) -> Option<LinkSysctls> {
+    let is_on = |device, name| Some(read(&format!("ipv4/conf/{device}/{name}")).ok()?? != 0);
+    Some(LinkSysctls {
+        forwarding: is_on(link, "forwarding")? || !is_on("all", "forwarding")?,
+        proxy_arp: is_on(link, "proxy_arp")? || is_on("all", "proxy_arp")?,
+    })
 }
 
 /// Asks the kernel, since the older of two routes for one address wins, and only the kernel knows

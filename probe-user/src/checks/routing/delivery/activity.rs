@@ -2,75 +2,28 @@
 
 use serde::{Deserialize, Serialize};
 
-/// One second of a peer's traffic.
+use super::Outcome;
+
+/// One second of a peer's packets, during a capture.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "RecordedActivity", from = "RecordedActivity")]
 pub struct Activity {
-    pub sent: Volume,
-    pub received: Volume,
-    /// Packets sent that were not probes.
-    pub workload: u64,
-    pub syns_sent: u64,
-    pub syn_acks_received: u64,
-    /// ACKs for data that we sent. The programs follow only some segments.
-    pub acks_received: u64,
-    /// Answers to neighbor probes, counted before our firewall can drop them.
-    pub adverts_received: u64,
-    pub resets_received: u64,
-}
-
-/// The part of an [`Activity`] that verdicts need. Storing every count would double the size of a
-/// recording with 5,000 busy peers.
-#[derive(Serialize, Deserialize)]
-struct RecordedActivity {
-    syns_sent: u64,
-    workload: bool,
-    heard: bool,
-    syn_acks: bool,
-    acks: bool,
-    adverts: bool,
-    resets: bool,
-}
-
-impl From<Activity> for RecordedActivity {
-    fn from(activity: Activity) -> Self {
-        Self {
-            syns_sent: activity.syns_sent,
-            workload: activity.workload > 0,
-            heard: activity.received.packets > 0,
-            syn_acks: activity.syn_acks_received > 0,
-            acks: activity.acks_received > 0,
-            adverts: activity.adverts_received > 0,
-            resets: activity.resets_received > 0,
-        }
-    }
-}
-
-impl From<RecordedActivity> for Activity {
-    fn from(recorded: RecordedActivity) -> Self {
-        Self {
-            sent: Volume::default(),
-            received: Volume {
-                packets: recorded.heard.into(),
-                bytes: 0,
-            },
-            workload: recorded.workload.into(),
-            syns_sent: recorded.syns_sent,
-            syn_acks_received: recorded.syn_acks.into(),
-            acks_received: recorded.acks.into(),
-            adverts_received: recorded.adverts.into(),
-            resets_received: recorded.resets.into(),
-        }
-    }
+    /// No verdict needs the volumes, which would double the size of a recording.
+    #[serde(skip)]
+    pub volumes: Directions<Volume>,
+    pub is_heard: bool,
+    /// What became of the SYNs that were sent. The socket tracepoints miss those of sandboxed pods
+    /// and of the host's network.
+    pub connects: Option<(Outcome, u64)>,
+    /// Whether data of a pod's open connection was acknowledged.
+    pub has_acks: bool,
+    /// Answers to neighbor probes and to TCP probes, seen before our firewall can drop them.
+    pub has_adverts: bool,
+    pub has_resets: bool,
 }
 
 impl Activity {
-    pub(super) fn has_tcp(&self) -> bool {
-        self.syns_sent > 0 || self.resets_received > 0 || self.proves_tcp()
-    }
-
     pub fn proves_tcp(&self) -> bool {
-        self.syn_acks_received + self.acks_received > 0
+        self.has_acks || self.connects.is_some_and(|(it, _)| it.is_answer())
     }
 }
 

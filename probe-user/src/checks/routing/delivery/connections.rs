@@ -10,18 +10,13 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{REPORTING_DELAY, Streak};
+use super::{PROOF_LASTS, REPORTING_DELAY, Streak, WINDOW};
 use crate::base::clock::{Moment, Span};
 
 /// The most answers, and the most endpoints. It is more than the nodes of the largest cluster.
 const MAX_ENTRIES: usize = 8192;
 /// Past it, the pairs that failed longest ago are forgotten.
 const MAX_FAILING_PAIRS: usize = 4096;
-/// How long an answer, or a pair's failures, are remembered. A scraper that a policy denies comes
-/// back within this, and so is known to be the same old failure.
-const MEMORY: Duration = Duration::from_secs(300);
-/// A failure or an endpoint that has not been seen again for this long says nothing about now.
-const RECENT: Duration = Duration::from_secs(20);
 /// One connect may be unlucky, and its retry too.
 const FAILURES_FOR_SILENCE: u64 = 3;
 /// How long a client that keeps trying takes to fail that often, with the kernel's delay in telling.
@@ -38,6 +33,8 @@ pub enum Outcome {
     Unanswered,
     /// An open connection sends the same data again and again.
     Stalled,
+    /// The other end sent a SYN, and does not acknowledge the answer. No policy does that.
+    HalfOpen,
 }
 
 /// One second's connections between a pod of this node and one address, that had one outcome.
@@ -81,7 +78,13 @@ pub struct Connections {
     answers: BTreeMap<IpNet, Answer>,
     /// From the first answer of any other node to the latest.
     answered: Option<Span>,
+    /// When each pod was last answered under its own address.
+    answers_to_pods: BTreeMap<IpAddr, Moment>,
+    /// A pair is kept for as long as an answer is. A scraper that a policy denies comes back within
+    /// that time, and so is known to be the same old failure.
     failures: BTreeMap<(IpNet, Pair), Streak>,
+    /// When this node's own firewall last dropped a pod's SYN for each range.
+    filtered: BTreeMap<IpNet, Moment>,
     endpoints: BTreeMap<(IpNet, IpAddr), (Endpoint, Span)>,
 }
 
@@ -124,10 +127,12 @@ impl Silence {
 }
 
 impl Connections {
-    pub fn note_answer(&mut self, range: IpNet, pair: Pair, has_peer: bool, now: Moment) {
-        self.failures.remove(&(range, pair));
-        let at = Span::at(now);
-        self.answered = Some(self.answered.map_or(at, |it| it.join(at)));
+    pub fn note_answer(&mut self, range: IpNet, attempts: &Attempts, has_peer: bool, now: Moment) {
+        self.failures.remove(&(range, attempts.pair()));
+        self.note_any_answer(now);
+        if !attempts.is_masqueraded {
+            insert_if_room(&mut self.answers_to_pods, attempts.pod, now);
+        }
         let first_without_peer = (self.answer_from(range))
             .filter(|it| it.is_from_a_peer && !has_peer)
             .map(|it| it.first_without_peer.unwrap_or(now))
@@ -138,6 +143,14 @@ impl Connections {
             first_without_peer,
         };
         insert_if_room(&mut self.answers, range, answer);
+    }
+
+    pub fn note_any_answer(&mut self, now: Moment) {
+        self.answered = Some(self.answered.unwrap_or(Span::at(now)).join(Span::at(now)));
+    }
+
+    pub fn note_filtered(&mut self, range: IpNet, now: Moment) {
+        insert_if_room(&mut self.filtered, range, now);
     }
 
     pub fn note_failures(&mut self, range: IpNet, pair: Pair, count: u64, now: Moment) {
@@ -154,10 +167,17 @@ impl Connections {
     }
 
     pub fn age(&mut self, now: Moment) {
-        self.answers.retain(|_, it| now.since(it.at) <= MEMORY);
+        // An old answer proves nothing now, but still shows that a rule was wrong.
+        if self.answers.len().max(self.answers_to_pods.len()) == MAX_ENTRIES {
+            self.answers.retain(|_, it| now.since(it.at) <= PROOF_LASTS);
+            self.answers_to_pods
+                .retain(|_, at| now.since(*at) <= PROOF_LASTS);
+        }
+        self.filtered.retain(|_, at| now.since(*at) <= WINDOW);
         self.endpoints
-            .retain(|_, (_, seen)| now.since(seen.last) <= RECENT);
-        self.failures.retain(|_, it| !it.has_paused(MEMORY, now));
+            .retain(|_, (_, seen)| now.since(seen.last) <= WINDOW);
+        self.failures
+            .retain(|_, it| !it.has_paused(PROOF_LASTS, now));
         if self.failures.len() > MAX_FAILING_PAIRS {
             let mut newest = Vec::from_iter(std::mem::take(&mut self.failures));
             newest.sort_by_key(|(_, it)| std::cmp::Reverse(it.span.last));
@@ -170,8 +190,30 @@ impl Connections {
         self.answers.get(&range).copied()
     }
 
-    pub fn answers(&self) -> impl Iterator<Item = (IpNet, Answer)> {
-        self.answers.iter().map(|(range, answer)| (*range, *answer))
+    /// The range that has answered and holds `address`, with its latest answer.
+    pub fn answer_around(&self, address: IpAddr) -> Option<(IpNet, Answer)> {
+        let mut around = std::iter::successors(Some(IpNet::from(address)), IpNet::supernet);
+        around.find_map(|range| Some((range, self.answer_from(range)?)))
+    }
+
+    /// When `pod` was last answered, unless it has begun to fail since.
+    pub fn answer_to(&self, pod: IpAddr) -> Option<Moment> {
+        let answered = *self.answers_to_pods.get(&pod)?;
+        let mut later = (self.failures.iter())
+            .filter(|((_, it), streak)| it.pod == pod && streak.span.first > answered);
+        (!later.any(|(_, it)| it.count >= FAILURES_FOR_SILENCE)).then_some(answered)
+    }
+
+    /// The ranges without a peer whose answers are recent enough to be proof.
+    pub fn proven_without_peer(&self, now: Moment) -> impl Iterator<Item = IpNet> {
+        let answers = self.answers.iter();
+        answers
+            .filter(move |(_, it)| !it.is_from_a_peer && now.since(it.at) <= PROOF_LASTS)
+            .map(|(range, _)| *range)
+    }
+
+    pub fn is_filtered(&self, range: IpNet) -> bool {
+        self.filtered.contains_key(&range)
     }
 
     pub fn latest_answer(&self) -> Option<Moment> {
@@ -198,7 +240,7 @@ impl Connections {
     }
 
     pub fn has_recent_failures(&self, now: Moment) -> bool {
-        self.failures.values().any(|it| !it.has_paused(RECENT, now))
+        self.failures.values().any(|it| !it.has_paused(WINDOW, now))
     }
 
     /// Every silent range, in their order.
@@ -209,24 +251,26 @@ impl Connections {
             .collect()
     }
 
+    /// The pairs that have lately failed towards `range`.
+    pub fn failures_in(&self, range: IpNet, now: Moment) -> impl Iterator<Item = (Pair, Streak)> {
+        let lowest = IpAddr::from([0; 4]);
+        let first = Pair {
+            pod: lowest,
+            remote: lowest,
+        };
+        (self.failures.range((range, first)..))
+            .take_while(move |((it, _), _)| *it == range)
+            .filter(move |(_, streak)| !streak.has_paused(WINDOW, now))
+            .map(|((_, pair), streak)| (*pair, *streak))
+    }
+
     /// `None` unless pairs keep failing, and `range` has not answered since they began to.
     pub fn silence_of(&self, range: IpNet, now: Moment) -> Option<Silence> {
-        let lowest = IpAddr::from([0; 4]);
         let answered = self.answer_from(range).map(|it| it.at);
-        let of_range = (self.failures.range(
-            (
-                range,
-                Pair {
-                    pod: lowest,
-                    remote: lowest,
-                },
-            )..,
-        ))
-        .take_while(|((it, _), _)| *it == range);
         let (mut pairs, mut failures) = (Vec::new(), None);
-        for ((_, pair), streak) in of_range {
-            if answered < Some(streak.span.first) && !streak.has_paused(RECENT, now) {
-                pairs.push(*pair);
+        for (pair, streak) in self.failures_in(range, now) {
+            if answered < Some(streak.span.first) {
+                pairs.push(pair);
                 Streak::extend(&mut failures, streak.span, streak.count);
             }
         }

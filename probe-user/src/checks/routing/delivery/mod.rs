@@ -1,5 +1,5 @@
-//! What probes, traffic and the pods' own connections show about a way: does it work, is it silent,
-//! or does it lose packets?
+//! What became of the packets that pods and probes sent: does a way work, is it silent, or does it
+//! lose some of them? `tries` defines the first two, and `loss` the third.
 //!
 //! This folder does no I/O, knows no network plugin or transport, and imports no other folder of
 //! `routing`.
@@ -7,16 +7,20 @@
 mod activity;
 mod connections;
 mod dropped;
+mod drops;
 mod evidence;
+mod loss;
+mod outages;
 mod probe;
 mod streak;
+mod tries;
 
 pub use self::activity::{Activity, Directions, Volume};
 pub use self::connections::{Attempts, Connections, Endpoint, Outcome, Pair, Silence};
 pub use self::dropped::{Dropped, DroppedSyn, Packet, Reason};
-pub use self::evidence::{
-    AS_CONTROL, DropEvidence, Evidence, FLOWS, Handshake, LossVerdict, REPORTING_DELAY,
-    has_shared_loss_ended,
-};
+pub use self::drops::DropEvidence;
+pub use self::evidence::{AS_CONTROL, Evidence, Handshake};
+pub use self::loss::{FLOWS, LossVerdict, has_shared_loss_ended};
 pub use self::probe::{Method, PROBE_PATIENCE, Probe, Size};
-pub use self::streak::{ProbeHistory, Recovery, Streak};
+pub use self::streak::{Recovery, Streak};
+pub use self::tries::{PROOF_LASTS, REPORTING_DELAY, Tries, WINDOW};

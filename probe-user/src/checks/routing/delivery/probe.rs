@@ -35,7 +35,7 @@ pub enum Method {
     Bounce,
     /// A ping through the tunnel, with a TTL of 1, for one address of the peer's pod ranges.
     Scan,
-    /// `Bounce` and `Scan` for a direct route, where all other probes go to the host's address.
+    /// `Bounce` and `Scan` beside other probes that the peer answers, to learn whether it forwards.
     RangeBounce,
     RangeScan,
     /// A ping for the peer's health endpoint.

@@ -31,48 +31,6 @@ impl Streak {
     }
 }
 
-/// The last answer to probes of one kind, and the losses since.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct ProbeHistory {
-    pub answered: Option<Moment>,
-    /// Spans from when the first lost probe was sent until the last timed out.
-    pub lost: Option<Streak>,
-}
-
-impl ProbeHistory {
-    /// Probes sent within this time of each other are one try, which succeeds if any is answered.
-    pub(super) const TOGETHER: Duration = Duration::from_millis(400);
-
-    pub fn answer(&mut self, now: Moment) {
-        *self = Self {
-            answered: Some(now),
-            lost: None,
-        };
-    }
-
-    /// Returns whether the loss counts.
-    pub fn lose(&mut self, waited: Span) -> bool {
-        let counts = !self.answered_since(waited.first - Self::TOGETHER);
-        if counts {
-            Streak::extend(&mut self.lost, waited, 1);
-        }
-        counts
-    }
-
-    pub fn losses(&self) -> u64 {
-        self.lost.map_or(0, |lost| lost.count)
-    }
-
-    pub fn answered_since(&self, moment: Moment) -> bool {
-        self.answered.is_some_and(|answered| answered >= moment)
-    }
-
-    /// Whether the latest probe was answered.
-    pub fn answers(&self) -> bool {
-        self.answered.is_some() && self.lost.is_none()
-    }
-}
-
 /// Detects the end of an outage that hit every peer. Thousands of peers cannot be probed again at
 /// once, and meanwhile their old losses must not each become a finding.
 #[derive(Clone, Copy, Debug, Default)]

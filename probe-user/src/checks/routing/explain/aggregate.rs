@@ -214,12 +214,9 @@ fn about_device(
     impact: Impact,
 ) -> Symptom {
     // The oldest fault is the example, so that the text does not keep changing.
-    let example = alike.iter().min_by_key(|lost| {
-        (
-            lost.path.evidence.full_size.largest.is_none(),
-            lost.fault.seen.first,
-        )
-    });
+    let example = alike
+        .iter()
+        .min_by_key(|lost| (lost.path.evidence.largest.is_none(), lost.fault.seen.first));
     let mut symptom = example.unwrap_or(&alike[0]).fault.symptom(key, impact);
     let mut onsets: Vec<_> = alike.iter().map(|lost| lost.fault.seen.first).collect();
     let first = *onsets.select_nth_unstable(needed.min(alike.len()) - 1).1;

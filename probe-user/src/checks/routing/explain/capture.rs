@@ -1,22 +1,19 @@
-//! When the packet programs are worth their cost: whether to capture on an on-demand device, and
-//! whether a busy tunnel may be skimmed.
+//! When the packet programs are worth their cost. At rest they are off.
 //!
-//! Skimming during a fault would be cheaper, but would delay the finding.
+//! A new doubt gets a capture for one window. An old one gets a short capture in each `PERIOD`,
+//! unless a finding rests on what the capture shows.
 
 use std::time::Duration;
 
 use super::{Memory, firewall};
 use crate::base::clock::Moment;
-use crate::checks::routing::delivery::ProbeHistory;
+use crate::checks::routing::delivery::{PROOF_LASTS, WINDOW};
 use crate::checks::routing::state::Observations;
-use crate::checks::routing::topology::{Mismatch, Overlay, PROBES_IGNORED_AFTER, Path};
+use crate::checks::routing::topology::{Mismatch, Overlay, Path};
 
 const SHORTEST: Duration = Duration::from_secs(3);
-/// A new doubt gets a capture of this length. An old doubt gets a short capture once in each
-/// `PERIOD`.
-const FIRST_CAPTURE: Duration = Duration::from_secs(20);
 const PERIOD: Duration = Duration::from_secs(60);
-/// TCP's first SYN retransmissions come within this time.
+/// TCP's first retransmissions of a SYN come within this time of each other.
 const RETRY: Duration = Duration::from_secs(10);
 
 pub fn wants_capture(
@@ -25,76 +22,60 @@ pub fn wants_capture(
     overlay: &Overlay,
     now: Moment,
 ) -> bool {
-    overlay.capturing_since.is_some_and(|since| now.since(since) < SHORTEST)
-        // Without probes, only traffic proves a peer.
-        || (!observations.is_probing && is_time_for_old_doubts(now))
+    // Behind NAT a healthy peer's packets always come from another host.
+    let is_unexplained = |(arrival, _): &_| {
+        !matches!(
+            overlay.mismatch(&observations.tables, arrival),
+            None | Some(Mismatch::OtherHost(_))
+        )
+    };
+    let hint = (overlay.hints.filter(|it| !it.has_paused(RETRY, now))).map(|it| it.span.first);
+    // Without probes only traffic proves a peer. A hook on an uplink would slow all of the host's.
+    (!observations.is_probing
+        && (!overlay.transport.lacks_own_device() || is_time_for_old_doubts(now)))
+        || overlay.capturing_since > Some(now - SHORTEST)
+        || [hint, memory.pods_unanswered_since]
+            .into_iter()
+            .flatten()
+            .any(|since| is_due(since, now))
         || memory.has_unexplained_syn_drops(overlay)
-        || (overlay.forwarding.has_netfilter_drops() && !firewall::may_be_policy(&observations.ruleset, overlay))
+        || firewall::may_cut_pods_off(&observations.ruleset, overlay)
+        || overlay.unexpected.arrivals.values().any(is_unexplained)
         || overlay.needing_attention().any(|it| needs_capture(it, now))
 }
 
-/// True if skimming is safe, because no verdict can depend on a single packet.
-pub fn may_skim(observations: &Observations, memory: &Memory, now: Moment) -> bool {
-    // Behind NAT a healthy peer's packets always come from another host.
-    let is_unexplained = |overlay: &Overlay| {
-        (overlay.unexpected.arrivals.values()).any(|(arrival, _)| {
-            let mismatch = overlay.mismatch(&observations.tables, arrival);
-            !matches!(mismatch, None | Some(Mismatch::OtherHost(_)))
-        })
-    };
-    let is_in_doubt = |overlay: &Overlay| match overlay.transport.is_captured_on_demand() {
-        true => overlay.capturing_since.is_some(),
-        false => {
-            memory.has_unexplained_syn_drops(overlay)
-                || firewall::may_cut_pods_off(&observations.ruleset, overlay)
-                || is_unexplained(overlay)
-                || (overlay.needing_attention())
-                    .any(|it| needs_capture(it, now) || needs_pods_tcp(it, now))
-        }
-    };
-    observations.is_probing
-        && observations.pod_drops.capturing_since.is_none()
-        && !observations.overlays.values().any(is_in_doubt)
+fn is_due(doubted_since: Moment, now: Moment) -> bool {
+    now.since(doubted_since) < WINDOW || is_time_for_old_doubts(now)
 }
 
 fn is_time_for_old_doubts(now: Moment) -> bool {
     now.since(Moment::BOOT).as_secs() % PERIOD.as_secs() < SHORTEST.as_secs()
 }
 
+/// Packets tell which way a silent peer fails, clear a peer that ignores probes, and tell a lost
+/// entry from a node that has left.
 fn needs_capture(path: &Path, now: Moment) -> bool {
-    doubted_since(path).is_some_and(|since| {
-        let evidence = &path.evidence;
-        let mut calls = evidence
-            .tcp
-            .syns
-            .into_iter()
-            .chain(evidence.range.inbound_attempts);
-        let has_traffic = calls.any(|it| !it.has_paused(RETRY, now));
-        let is_settled = evidence.tcp.round_trip > Some(since + PROBES_IGNORED_AFTER);
-        is_time_for_old_doubts(now)
-            || path.range_silence().is_some()
-            || (has_traffic && !evidence.tcp_works(now))
-            || (!is_settled && now.since(since) < FIRST_CAPTURE)
-    })
-}
-
-/// Our TCP probes are lost. Only the pods' connections tell a host firewall from a broken tunnel.
-fn needs_pods_tcp(path: &Path, now: Moment) -> bool {
-    let tcp = &path.evidence.tcp;
-    (tcp.probes.lost.filter(|_| !tcp.ignores_probes()))
-        .is_some_and(|lost| tcp.syns.is_some() || now.since(lost.span.first) < FIRST_CAPTURE)
-}
-
-/// Since when real traffic is needed to judge the path. Traffic can clear a peer that ignores
-/// probes, and tells a lost route from a node that has left.
-fn doubted_since(path: &Path) -> Option<Moment> {
-    let lost = |history: ProbeHistory, enough| {
-        Some(history.lost.filter(|it| it.count >= enough)?.span.first)
-    };
-    let of_range = lost(path.evidence.range.probes, 2).filter(|_| path.entries.reach.is_host());
-    let of_range = lost(path.evidence.range.bounces, 2).or(of_range);
-    let of_entry = path.evidence.changed.filter(|_| path.departed.is_some());
-    of_entry
-        .or(of_range)
-        .or(lost(path.evidence.tunnel.probes, 3))
+    let evidence = &path.evidence;
+    let is_unproven = evidence.round_trip() < Some(now - PROOF_LASTS / 2);
+    let silences = [
+        path.silence()
+            .or(path.range_silence())
+            .or(path.tcp_silence()),
+        (evidence
+            .probes
+            .lost()
+            .filter(|it| it.count > 2 && is_unproven))
+        .map(|it| it.span),
+    ];
+    let of_entries = evidence.changed.filter(|_| !path.is_programmed());
+    let since = silences
+        .into_iter()
+        .flatten()
+        .map(|it| it.first)
+        .chain(of_entries)
+        .min();
+    let is_called =
+        path.calls().is_some_and(|it| now.since(it.last) < RETRY) && !path.host_is_silent();
+    let is_one_way = path.silence().is_some() && evidence.heard > Some(now - WINDOW);
+    since.is_some_and(|since| is_due(since, now) || is_called || is_one_way)
 }

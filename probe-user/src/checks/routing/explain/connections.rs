@@ -1,6 +1,5 @@
 //! What the pods' own connections say about routing.
 
-use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -19,9 +18,8 @@ pub struct PodsVerdict {
     pub ranges_reached: usize,
     /// Set while pods keep getting no answer, though that may be a policy's doing.
     pub doubt: Option<String>,
-    /// Set while any range without a peer is silent. One range's answers do not speak for another,
-    /// so this is a doubt on a node that has no proof but its pods' answers.
-    pub gap: Option<String>,
+    /// Since when several ranges have been silent, with no answer from any other.
+    pub unanswered_since: Option<Moment>,
     pub symptoms: Vec<Symptom>,
 }
 
@@ -42,27 +40,59 @@ enum DeadEnd {
     PeerLost,
 }
 
-pub fn judge(observations: &Observations, hold: Duration, now: Moment) -> PodsVerdict {
-    let silent = silent_ranges(observations, now);
+/// `has_peers` says whether anything but the pods' answers can prove this node.
+pub fn judge(
+    observations: &Observations,
+    has_peers: bool,
+    hold: Duration,
+    now: Moment,
+) -> PodsVerdict {
+    let (connections, silent) = (&observations.connections, silent_ranges(observations, now));
     let is_silent = |range| (silent.binary_search_by_key(&range, |it| it.silence.range)).is_ok();
-    let answers = observations.connections.answers();
+    let ranges_reached = match connections.could_show_silence(now) {
+        true => (connections
+            .proven_without_peer(now)
+            .filter(|it| !is_silent(*it)))
+        .count(),
+        false => 0,
+    };
+    let beyond_this_node = (silent.iter()).filter(|it| {
+        !matches!(it.way, Way::OwnRange(_)) && !connections.is_filtered(it.silence.range)
+    });
+    let began = |it: &Silent| it.silence.failures.span.first;
+    let unanswered = Vec::from_iter(
+        beyond_this_node
+            .clone()
+            .filter(|it| Some(began(it)) > connections.latest_answer()),
+    );
+    let has_lasted = |it: &&Silent| it.silence.failures.span.length() >= hold;
+    let mut doubted = Vec::from_iter(unanswered.iter().copied().filter(has_lasted));
+    if doubted.len() < 2 {
+        // No probe vouches for a range that has no peer, and another range's answers do not either.
+        let is_cut_off_alone = |it: &&Silent| match has_peers {
+            true => {
+                has_lasted(it)
+                    && it.silence.is_widespread()
+                    && (connections.lasting_endpoint_in(it.silence.range, hold)).is_some()
+            }
+            false => ranges_reached > 0,
+        };
+        let without_peer = beyond_this_node.filter(|it| matches!(it.way, Way::Network(_)));
+        doubted = without_peer.filter(is_cut_off_alone).collect();
+    }
     let symptom = |silent: &Silent| {
         let fault = pod_connections_fail(observations, silent, hold)?;
         let key = Key::Named(format!("connections to {}", silent.silence.range));
         Some(fault.symptom(key, Impact::Degraded))
     };
     PodsVerdict {
-        ranges_reached: answers
-            .filter(|_| observations.connections.could_show_silence(now))
-            .filter(|(range, it)| !it.is_from_a_peer && !is_silent(*range))
-            .count(),
-        doubt: doubt(observations, &silent, hold),
-        gap: no_answer_from(
-            silent
-                .iter()
-                .filter(|it| matches!(it.way, Way::Network(_)))
-                .collect(),
-        ),
+        ranges_reached,
+        doubt: no_answer_from(doubted),
+        unanswered_since: unanswered
+            .iter()
+            .map(|it| began(it))
+            .min()
+            .filter(|_| unanswered.len() >= 2),
         symptoms: silent.iter().filter_map(symptom).collect(),
     }
 }
@@ -87,39 +117,6 @@ fn silent_ranges(observations: &Observations, now: Moment) -> Vec<Silent> {
     silences.filter_map(with_way).collect()
 }
 
-/// Why `routing` may not read `ok`, though no fault is proven.
-fn doubt(observations: &Observations, silent: &[Silent], hold: Duration) -> Option<String> {
-    // What this node's own netfilter drops is for the rules about firewalls to judge.
-    if observations.has_netfilter_drops() {
-        return None;
-    }
-    let connections = &observations.connections;
-    let lasting = silent.iter().filter(|it| {
-        !matches!(it.way, Way::OwnRange(_)) && it.silence.failures.span.length() >= hold
-    });
-    // The packet programs also see the answers on connections that stay open.
-    let latest_answer = LazyCell::new(|| {
-        let paths = observations.overlays.values().flat_map(|it| &it.paths);
-        let on_open_connections = paths.filter_map(|it| it.evidence.tcp.round_trip).max();
-        connections.latest_answer().max(on_open_connections)
-    });
-    let is_after_every_answer =
-        |it: &&Silent| Some(it.silence.failures.span.first) > *latest_answer;
-    // No probe vouches for a range that has no peer.
-    let is_cut_off_alone = |it: &&Silent| {
-        matches!(it.way, Way::Network(_))
-            && it.silence.is_widespread()
-            && connections
-                .lasting_endpoint_in(it.silence.range, hold)
-                .is_some()
-    };
-    let mut doubted = Vec::from_iter(lasting.clone().filter(is_after_every_answer));
-    if doubted.len() < 2 {
-        doubted = lasting.filter(is_cut_off_alone).collect();
-    }
-    no_answer_from(doubted)
-}
-
 fn no_answer_from(doubted: Vec<&Silent>) -> Option<String> {
     let pods = BTreeSet::from_iter(doubted.iter().flat_map(|it| it.silence.pods()));
     (!doubted.is_empty()).then(|| {
@@ -140,7 +137,12 @@ fn dead_end(observations: &Observations, Silent { silence, way }: &Silent) -> Op
     let connections = &observations.connections;
     let had_peer = (connections.answer_from(silence.range)).is_some_and(|it| it.is_from_a_peer);
     let is_default = |route: Route| route.to.prefix_len() == 0;
-    let network_carries_pods = || connections.answers().any(|(_, it)| !it.is_from_a_peer);
+    let network_carries_pods = || {
+        connections
+            .proven_without_peer(silence.failures.span.last)
+            .next()
+            .is_some()
+    };
     let expects_routes = || {
         let is_flannels =
             |overlay| (observations.flannel.as_ref()).is_some_and(|it| it.is_of(overlay));

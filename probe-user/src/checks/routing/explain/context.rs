@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::fault::tally;
 use crate::base::clock::{Moment, Span};
 use crate::base::tables::Tables;
-use crate::base::text::{shell_word, some_of};
+use crate::base::text::{roughly, shell_word, some_of};
 use crate::checks::routing::delivery::{Connections, DropEvidence, Streak};
 use crate::checks::routing::state::RulesetReadings;
 use crate::checks::routing::topology::roster::Roster;
@@ -120,9 +120,8 @@ impl PeerContext<'_> {
     pub fn awaits_new_probe(&self) -> bool {
         self.path
             .evidence
-            .tunnel
             .probes
-            .lost
+            .lost()
             .is_some_and(|lost| self.overlay.recovery.outdates(lost.span))
     }
 
@@ -157,7 +156,7 @@ impl PeerContext<'_> {
     pub fn is_still_heard(&self, silence: Span) -> bool {
         let lately =
             (silence.first + Duration::from_secs(2)).max(self.now - Duration::from_secs(5));
-        self.path.evidence.traffic.heard > Some(lately)
+        self.path.evidence.heard > Some(lately)
     }
 
     /// A line of evidence if the peer is silent one way only.
@@ -170,16 +169,16 @@ impl PeerContext<'_> {
     pub fn evidence(&self, lines: impl IntoIterator<Item = String>) -> Vec<String> {
         let evidence = &self.path.evidence;
         let mut lines = Vec::from_iter(lines);
-        lines.extend(self.path.unanswered_syns().map(|syns| {
+        lines.extend(evidence.pods.silence().map(|it| {
             format!(
-                "{}, none answered",
-                tally(syns, "TCP SYN", format_args!("sent to {}", self.pods()))
+                "no TCP SYN or retransmission sent to {} has been answered for {}",
+                self.pods(),
+                roughly(self.now.since(it.first))
             )
         }));
         if let Some(lost) = evidence
-            .tunnel
             .probes
-            .lost
+            .lost()
             .filter(|_| self.path.silence().is_some())
         {
             lines.push(format!(

@@ -5,91 +5,83 @@ use super::fault::{Fault, FindingText, tally};
 use super::route_text::{decision_remedy, decision_subject, decision_text, family};
 use crate::base::clock::{Moment, Span};
 use crate::base::tables::{Query, Tables};
-use crate::checks::routing::topology::{Detour, Outer, Path};
+use crate::checks::routing::topology::{Outer, Path};
 use crate::contract::report::{Cause, Locus};
 
 /// A route or rule diverts pods' packets for the peer from the tunnel, and the detour does not
 /// work.
 pub fn route_diverted(peer: PeerContext<'_>) -> Option<Fault<'_>> {
-    let PeerContext {
-        tables, path, now, ..
-    } = peer;
-    let detour = path
-        .detour
-        .as_deref()
-        .filter(|it| !is_contradicted(path, it, now))?;
-    let probes = *path.evidence.detour;
+    let PeerContext { tables, path, .. } = peer;
+    let (detour, probes) = (path.detour.as_deref()?, &path.evidence.detour);
     let is_proven = detour.takes_probes || cuts_off(path) || detour.by.device().is_none();
     let seen = match (detour.takes_probes, detour.looks_intended) {
         // A peer's firewall may drop every probe.
-        (true, true) => path
-            .detour_silence()
-            .filter(|_| probes.answered.is_some())?,
-        (true, false) => path.detour_silence()?,
+        (true, true) => probes.silence().filter(|_| probes.answered.is_some())?,
+        (true, false) => probes.silence()?,
         (false, true) => return None,
         (false, false) if is_proven => peer.at_present(),
         (false, false) => peer.since_change(),
     };
-    Some(Fault::new(
-        Cause::RouteDiverted,
-        Locus::Local,
-        seen,
-        move || {
-            let (by, part, device) = (
-                decision_text(tables, &detour.by),
-                detour.part,
-                peer.device(),
-            );
-            let outcome = match (probes.lost, detour.by.device()) {
-                (Some(lost), _) => {
-                    format!("{}, none answered", tally(lost, "probe", "sent that way"))
-                }
-                (None, Some(_)) => {
-                    "no probe can be sent that way, and it leads to no peer's host".into()
-                }
-                (None, None) => "they do not leave this node".into(),
-            };
-            FindingText {
-                subject: decision_subject(&detour.by),
-                summary: match peer.outer() {
-                    Outer::None => format!(
-                        "{by} keeps pods' packets for {part} from {}",
-                        peer.subject()
-                    ),
-                    _ => format!("{by} keeps pods' packets for {part} from {device}"),
-                },
-                evidence: vec![
-                    format!(
-                        "{} is on {}, and has its route through {device}",
-                        peer.pods(),
-                        peer.subject()
-                    ),
-                    outcome,
-                ],
-                next: decision_remedy(&detour.by, part.addr()),
+    let text = move || {
+        let (by, part, device) = (
+            decision_text(tables, &detour.by),
+            detour.part,
+            peer.device(),
+        );
+        let outcome = match (probes.lost(), detour.by.device()) {
+            (Some(lost), _) => {
+                format!("{}, none answered", tally(lost, "probe", "sent that way"))
             }
-        },
-    ).doubt_unless(
+            (None, Some(_)) => {
+                "no probe can be sent that way, and it leads to no peer's host".into()
+            }
+            (None, None) => "they do not leave this node".into(),
+        };
+        FindingText {
+            subject: decision_subject(&detour.by),
+            summary: match peer.outer() {
+                Outer::None => format!(
+                    "{by} keeps pods' packets for {part} from {}",
+                    peer.subject()
+                ),
+                _ => format!("{by} keeps pods' packets for {part} from {device}"),
+            },
+            evidence: vec![
+                format!(
+                    "{} is on {}, and has its route through {device}",
+                    peer.pods(),
+                    peer.subject()
+                ),
+                outcome,
+            ],
+            next: decision_remedy(&detour.by, part.addr()),
+        }
+    };
+    Some(Fault::new(Cause::RouteDiverted,
+        Locus::Local,
+        seen, text).doubt_unless(
         is_proven,
         "that may be on purpose, and no probe can go that way; the peer is proven once the route is gone, or lies outside its range",
     ))
 }
 
 /// True if pods' packets for the peer take a detour that nothing has shown to work.
-pub fn is_unproven(path: &Path, now: Moment) -> bool {
-    let was_answered = path.evidence.detour.answered.is_some();
-    (path.detour.as_deref())
-        .is_some_and(|it| it.takes_probes && !was_answered && !is_contradicted(path, it, now))
+pub fn is_unproven(
+    PeerContext {
+        path,
+        connections,
+        now,
+        ..
+    }: PeerContext<'_>,
+) -> bool {
+    (path.detour.as_deref()).is_some_and(|it| it.takes_probes)
+        && path.evidence.detour.answered.is_none()
+        && !super::outvote::of_peer(connections, path, now)
 }
 
 /// Whether the detour takes a whole range.
 pub fn cuts_off(path: &Path) -> bool {
     (path.detour.as_ref()).is_some_and(|it| path.node.ranges.contains(&it.part))
-}
-
-/// Netfilter marks, which we cannot see, may send the pods' packets through the tunnel after all.
-fn is_contradicted(path: &Path, detour: &Detour, now: Moment) -> bool {
-    detour.depends_on_marks && cuts_off(path) && path.evidence.tcp_works(now)
 }
 
 /// No rule leads to the local table, so the host accepts no packet for its own addresses.
@@ -105,12 +97,8 @@ pub fn local_rule_missing(tables: &Tables, now: Moment) -> Option<Fault<'_>> {
         });
         (!decision.is_local()).then_some((to, decision))
     })?;
-    Some(Fault::new(
-        Cause::LocalRuleMissing,
-        Locus::Local,
-        Span::at(now),
-        move || {
-            FindingText {
+    let text = move || {
+        FindingText {
         subject: "lookup local".into(),
         summary: "the rule \"lookup local\" is gone or comes too late, so this node takes no packet for its own addresses".into(),
         evidence: vec![format!("{} decides about packets for {address}, which is ours", decision_text(tables, &decision))],
@@ -119,6 +107,11 @@ pub fn local_rule_missing(tables: &Tables, now: Moment) -> Option<Fault<'_>> {
             family(address)
         ),
     }
-        },
+    };
+    Some(Fault::new(
+        Cause::LocalRuleMissing,
+        Locus::Local,
+        Span::at(now),
+        text,
     ))
 }

@@ -18,39 +18,38 @@ pub fn local_firewall(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         DropEvidence::Firewall { inbound } => Some(inbound),
         _ => None,
     })?;
+    let text = move || {
+        let (host, outer, way) = (
+            peer.subject(),
+            peer.outer(),
+            if inbound { "from" } else { "to" },
+        );
+        FindingText {
+            summary: format!("this node's firewall drops tunnel packets ({outer}) {way} {host}"),
+            evidence: peer.evidence(
+                [tally(
+                    drops,
+                    "tunnel packet",
+                    format_args!("{way} {host} dropped by netfilter or tc"),
+                )]
+                .into_iter()
+                .chain(firewall::tunnel_rule(
+                    peer.ruleset,
+                    inbound,
+                    peer.path.node.host.is_some_and(|it| it.is_ipv6()),
+                )),
+            ),
+            next: format!(
+                "allow {outer} {way} the other nodes; to find the rule: nft list ruleset, iptables-save -c, or for tc, bpftool net"
+            ),
+            subject: host,
+        }
+    };
     Some(Fault::new(
         Cause::LocalFirewall,
         Locus::Local,
         drops.span,
-        move || {
-            let (host, outer, way) = (
-                peer.subject(),
-                peer.outer(),
-                if inbound { "from" } else { "to" },
-            );
-            FindingText {
-                summary: format!(
-                    "this node's firewall drops tunnel packets ({outer}) {way} {host}"
-                ),
-                evidence: peer.evidence(
-                    [tally(
-                        drops,
-                        "tunnel packet",
-                        format_args!("{way} {host} dropped by netfilter or tc"),
-                    )]
-                    .into_iter()
-                    .chain(firewall::tunnel_rule(
-                        peer.ruleset,
-                        inbound,
-                        peer.path.node.host.is_some_and(|it| it.is_ipv6()),
-                    )),
-                ),
-                next: format!(
-                    "allow {outer} {way} the other nodes; to find the rule: nft list ruleset, iptables-save -c, or for tc, bpftool net"
-                ),
-                subject: host,
-            }
-        },
+        text,
     ))
 }
 
@@ -114,7 +113,7 @@ pub fn filtered<'a>(
 pub fn own_mac_mismatch(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let misaddressed = peer.arrival(|mismatch| (mismatch == Mismatch::Misaddressed).then_some(()));
     let (_, arrival, streak) = misaddressed.filter(|(.., streak)| {
-        streak.count >= FEW && Some(streak.span.last) > peer.path.evidence.tunnel.returned
+        streak.count >= FEW && Some(streak.span.last) > peer.path.evidence.returned
     })?;
     let (ours, theirs) = (peer.overlay.link.mac?, arrival.destination_mac);
     // If other answers still reach us, the new MAC is published, and only this peer has missed it.
@@ -126,6 +125,19 @@ pub fn own_mac_mismatch(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         false => "restart the network plugin's agent on this node, so that it publishes the MAC again; if udev changed it, set MACAddressPolicy=none for the device".into(),
     }
     };
+    let text = move || FindingText {
+        subject: peer.subject(),
+        summary: format!(
+            "{} sends to {theirs}, but the MAC of {} is {ours}, so its packets are dropped",
+            peer.subject(),
+            peer.device()
+        ),
+        evidence: peer.evidence([format!(
+            "a packet from {} for {} was addressed to {theirs}",
+            arrival.source, arrival.destination
+        )]),
+        next: next(),
+    };
     Some(Fault::new(
         Cause::VtepMacMismatch,
         if is_published {
@@ -134,19 +146,7 @@ pub fn own_mac_mismatch(peer: PeerContext<'_>) -> Option<Fault<'_>> {
             Locus::Local
         },
         streak.span,
-        move || FindingText {
-            subject: peer.subject(),
-            summary: format!(
-                "{} sends to {theirs}, but the MAC of {} is {ours}, so its packets are dropped",
-                peer.subject(),
-                peer.device()
-            ),
-            evidence: peer.evidence([format!(
-                "a packet from {} for {} was addressed to {theirs}",
-                arrival.source, arrival.destination
-            )]),
-            next: next(),
-        },
+        text,
     ))
 }
 
@@ -155,26 +155,27 @@ pub fn peer_mac_mismatch(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let (_, arrival, _) =
         peer.arrival(|mismatch| matches!(mismatch, Mismatch::OtherMac(_)).then_some(()))?;
     let (silence, published) = (peer.silence()?, peer.path.entries.mac?);
+    let text = move || FindingText {
+        subject: peer.subject(),
+        summary: format!(
+            "{} sends from {}, but our tables have {published} for it",
+            peer.subject(),
+            arrival.source_mac
+        ),
+        evidence: peer.evidence([format!(
+            "a packet from {} came from {}",
+            arrival.source, arrival.source_mac
+        )]),
+        next: format!(
+            "restart the network plugin's agent on {}, so that it publishes its MAC again",
+            peer.subject()
+        ),
+    };
     Some(Fault::new(
         Cause::VtepMacMismatch,
         Locus::Peer,
         silence,
-        move || FindingText {
-            subject: peer.subject(),
-            summary: format!(
-                "{} sends from {}, but our tables have {published} for it",
-                peer.subject(),
-                arrival.source_mac
-            ),
-            evidence: peer.evidence([format!(
-                "a packet from {} came from {}",
-                arrival.source, arrival.source_mac
-            )]),
-            next: format!(
-                "restart the network plugin's agent on {}, so that it publishes its MAC again",
-                peer.subject()
-            ),
-        },
+        text,
     ))
 }
 
@@ -184,29 +185,29 @@ pub fn vni_mismatch(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         DropEvidence::ForeignVni(vni) => Some(vni),
         _ => None,
     })?;
+    let text = move || FindingText {
+        subject: peer.subject(),
+        summary: format!(
+            "{} sends with {theirs}, but {} has {}",
+            peer.subject(),
+            peer.device(),
+            peer.overlay
+                .transport
+                .vni()
+                .map_or("another".into(), |it| it.to_string())
+        ),
+        evidence: peer.evidence([tally(
+            drops,
+            "tunnel packet",
+            format_args!("with {theirs} dropped"),
+        )]),
+        next: "give both nodes the same VNI; to compare them: ip -d link show type vxlan".into(),
+    };
     Some(Fault::new(
         Cause::VniMismatch,
         Locus::Peer,
         drops.span,
-        move || FindingText {
-            subject: peer.subject(),
-            summary: format!(
-                "{} sends with {theirs}, but {} has {}",
-                peer.subject(),
-                peer.device(),
-                peer.overlay
-                    .transport
-                    .vni()
-                    .map_or("another".into(), |it| it.to_string())
-            ),
-            evidence: peer.evidence([tally(
-                drops,
-                "tunnel packet",
-                format_args!("with {theirs} dropped"),
-            )]),
-            next: "give both nodes the same VNI; to compare them: ip -d link show type vxlan"
-                .into(),
-        },
+        text,
     ))
 }
 
@@ -214,36 +215,37 @@ pub fn vni_mismatch(peer: PeerContext<'_>) -> Option<Fault<'_>> {
 pub fn peer_port_closed(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let (_, errors) =
         peer.repeated_drop(|kind| (kind == DropEvidence::PortClosed).then_some(()))?;
+    let text = move || FindingText {
+        subject: peer.subject(),
+        summary: format!(
+            "{} says that {} is closed: its {} device is gone, down or on another port, or its firewall rejects it",
+            peer.subject(),
+            peer.outer(),
+            peer.overlay.transport.name()
+        ),
+        evidence: peer.evidence([tally(
+            errors,
+            "tunnel packet",
+            "answered with ICMP port unreachable",
+        )]),
+        next: match peer.overlay.transport {
+            Transport::Vxlan(vxlan) => format!(
+                "on {}: ip -d link show type vxlan, and compare dstport with {}",
+                peer.subject(),
+                vxlan.port
+            ),
+            _ => format!(
+                "on {}: netvitals check, and see that its firewall accepts {}",
+                peer.subject(),
+                peer.outer()
+            ),
+        },
+    };
     Some(Fault::new(
         Cause::PeerPortClosed,
         Locus::Peer,
         errors.span,
-        move || FindingText {
-            subject: peer.subject(),
-            summary: format!(
-                "{} says that {} is closed: its {} device is gone, down or on another port, or its firewall rejects it",
-                peer.subject(),
-                peer.outer(),
-                peer.overlay.transport.name()
-            ),
-            evidence: peer.evidence([tally(
-                errors,
-                "tunnel packet",
-                "answered with ICMP port unreachable",
-            )]),
-            next: match peer.overlay.transport {
-                Transport::Vxlan(vxlan) => format!(
-                    "on {}: ip -d link show type vxlan, and compare dstport with {}",
-                    peer.subject(),
-                    vxlan.port
-                ),
-                _ => format!(
-                    "on {}: netvitals check, and see that its firewall accepts {}",
-                    peer.subject(),
-                    peer.outer()
-                ),
-            },
-        },
+        text,
     ))
 }
 
@@ -252,22 +254,23 @@ pub fn checksum_errors(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let (_, drops) = peer
         .repeated_drop(|kind| (kind == DropEvidence::BadChecksum).then_some(()))
         .filter(|(_, drops)| drops.count >= 5)?;
+    let text = move || FindingText {
+        subject: peer.subject(),
+        summary: format!(
+            "tunnel packets from {} arrive with a bad UDP checksum",
+            peer.subject()
+        ),
+        evidence: peer.evidence([tally(drops, "tunnel packet", "dropped for their checksum")]),
+        next: format!(
+            "on {}, switch off checksum offload: ethtool -K {} tx-checksum-ip-generic off",
+            peer.subject(),
+            peer.quoted_device()
+        ),
+    };
     Some(Fault::new(
         Cause::ChecksumErrors,
         Locus::Peer,
         drops.span,
-        move || FindingText {
-            subject: peer.subject(),
-            summary: format!(
-                "tunnel packets from {} arrive with a bad UDP checksum",
-                peer.subject()
-            ),
-            evidence: peer.evidence([tally(drops, "tunnel packet", "dropped for their checksum")]),
-            next: format!(
-                "on {}, switch off checksum offload: ethtool -K {} tx-checksum-ip-generic off",
-                peer.subject(),
-                peer.quoted_device()
-            ),
-        },
+        text,
     ))
 }

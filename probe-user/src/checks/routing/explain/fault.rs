@@ -22,13 +22,72 @@ pub struct Fault<'a> {
     text: Box<dyn Fn() -> FindingText + 'a>,
 }
 
-/// A fault that nothing tells from a healthy situation. It opens no finding.
+/// What the rules have found so far.
+#[derive(Default)]
+pub struct Gathered {
+    pub symptoms: Vec<Symptom>,
+    /// Symptoms that have not lasted for the hold, and count only if they keep returning.
+    pub brief: Vec<Symptom>,
+    /// Faults that nothing tells from a healthy situation. They open no finding.
+    pub doubts: Vec<Doubt>,
+    /// A note for each rule that the pods have outvoted.
+    pub outvoted: Vec<String>,
+    pub undecided: Vec<Key>,
+    pub still_working: Vec<Key>,
+    /// How many peers do not answer, and have no symptom yet.
+    pub unanswering: usize,
+    /// Whether some peer may be lost, though nothing can show it.
+    pub is_any_peer_in_doubt: bool,
+}
+
 pub struct Doubt {
     pub why: String,
     /// Whether it has lasted for the hold, and so makes the check `unknown`.
     pub has_lasted: bool,
 }
 
+impl Gathered {
+    /// Adds `fault` as a symptom, or else as a doubt that counts once it has lasted for `hold`.
+    pub fn add(
+        &mut self,
+        name: impl Into<String>,
+        impact: Impact,
+        hold: Duration,
+        fault: Option<Fault<'_>>,
+    ) {
+        match fault {
+            Some(fault) if fault.is_proven() => {
+                (self.symptoms).push(fault.symptom(Key::Named(name.into()), impact))
+            }
+            fault => self.doubts.extend(fault.and_then(|it| it.doubt(hold))),
+        }
+    }
+
+    /// Returns `fault`, unless `pods_talk` in spite of it.
+    pub fn unless_outvoted<'a>(
+        &mut self,
+        fault: Option<Fault<'a>>,
+        pods_talk: impl FnOnce() -> bool,
+    ) -> Option<Fault<'a>> {
+        const MAX_NOTES: usize = 4;
+        match fault {
+            Some(fault) if pods_talk() => {
+                let note = || {
+                    format!(
+                        "no finding, since pods get answers all the same: {}",
+                        (fault.text)().summary
+                    )
+                };
+                self.outvoted
+                    .extend((self.outvoted.len() < MAX_NOTES).then(note));
+                None
+            }
+            fault => fault,
+        }
+    }
+}
+
+#[derive(Clone)]
 pub struct FindingText {
     pub subject: Subject,
     pub summary: String,
@@ -79,26 +138,18 @@ impl<'a> Fault<'a> {
     }
 
     pub fn symptom(&self, key: Key, impact: Impact) -> Symptom {
-        let FindingText {
-            subject,
-            summary,
-            evidence,
-            next,
-        } = (self.text)();
-        let Self {
-            cause, locus, seen, ..
-        } = *self;
+        let text = (self.text)();
         Symptom {
             key,
             explains: Vec::new(),
-            seen,
+            seen: self.seen,
             impact,
-            cause,
-            subject,
-            locus,
-            summary,
-            evidence,
-            next,
+            cause: self.cause,
+            subject: text.subject,
+            locus: self.locus,
+            summary: text.summary,
+            evidence: text.evidence,
+            next: text.next,
             is_one_way: self.is_one_way,
             next_per_peer: None,
         }

@@ -157,10 +157,6 @@ fn blame_on<'a>(ruleset: &'a RulesetReadings, overlay: &Overlay) -> Blame<'a> {
     blame(ruleset, overlay.paths.first().is_some_and(Path::is_ipv6))
 }
 
-pub fn may_be_policy(ruleset: &RulesetReadings, overlay: &Overlay) -> bool {
-    matches!(blame_on(ruleset, overlay), Blame::Policy)
-}
-
 /// True if `forward_dropped` may soon hold, unless a packet is seen to pass.
 pub fn may_cut_pods_off(ruleset: &RulesetReadings, overlay: &Overlay) -> bool {
     overlay.forwarding.has_netfilter_drops()
@@ -228,7 +224,7 @@ pub fn forward_dropped<'a>(
     ruleset: &'a RulesetReadings,
     overlay: &'a Overlay,
 ) -> Option<Fault<'a>> {
-    let forwarding = Some(&overlay.forwarding).filter(|_| overlay.sees_packets())?;
+    let forwarding = Some(&overlay.forwarding).filter(|_| overlay.capturing_since.is_some())?;
     let ipv6 = overlay.paths.first()?.is_ipv6();
     let blame = blame(ruleset, ipv6);
     let syns = [forwarding.syns.inbound, forwarding.syns.outbound]
@@ -300,8 +296,8 @@ pub fn forward_dropped<'a>(
 
 /// The default of the host's firewall drops pods' UDP, and none passes.
 pub fn udp_dropped<'a>(ruleset: &'a RulesetReadings, overlay: &'a Overlay) -> Option<Fault<'a>> {
-    let drops =
-        (overlay.forwarding.datagrams).filter(|it| it.count >= FEW && overlay.sees_packets())?;
+    let drops = (overlay.forwarding.datagrams)
+        .filter(|it| it.count >= FEW && overlay.capturing_since.is_some())?;
     let (device, ipv6) = (overlay.name(), overlay.paths.first()?.is_ipv6());
     let (_, rule, listing) = forward_rule(ruleset, ipv6).filter(|(is_default, ..)| *is_default)?;
     let text = move || FindingText {
@@ -328,7 +324,7 @@ pub fn pod_packets_dropped(observations: &Observations, memory: &Memory) -> Opti
     let places = observations
         .overlays
         .values()
-        .filter(|it| it.sees_packets())
+        .filter(|it| it.capturing_since.is_some())
         .flat_map(|it| memory.unexplained_syn_drops(it));
     let repeated = places
         .filter(|(place, drops)| drops.streak.count >= FEW && place.reason != Reason::UNKNOWN);

@@ -15,7 +15,7 @@ pub fn flap(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         true => (Cause::PeerUnreachable, Locus::Peer, "at all"),
         false => (Cause::TunnelBlocked, Locus::Path, "through the tunnel"),
     };
-    Some(Fault::new(cause, locus, outage.probes.span, move || {
+    let text = move || {
         let host = peer.subject();
         FindingText {
             summary: format!("for seconds at a time, {host} does not answer {reach}"),
@@ -28,5 +28,6 @@ pub fn flap(peer: PeerContext<'_>) -> Option<Fault<'_>> {
             ),
             subject: host,
         }
-    }))
+    };
+    Some(Fault::new(cause, locus, outage.probes.span, text))
 }

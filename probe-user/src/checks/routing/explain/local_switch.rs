@@ -1,14 +1,18 @@
 //! Rules about this node's own side of Antrea, OVN-Kubernetes or Weave.
 
+use std::time::Duration;
+
 use super::aggregate::{key_of, peer_key};
-use super::fault::{Fault, FindingText, RESTART_AGENT};
+use super::fault::{Fault, FindingText, Gathered, RESTART_AGENT};
+use super::outvote;
+use super::pods::{BrokenPod, Harm, listing};
 use super::route_text::{decision_remedy, decision_subject, decision_text, way_to};
 use crate::base::clock::{Moment, Span};
 use crate::base::net::Ifindex;
 use crate::base::tables::Tables;
-use crate::base::text::{plural, shell_word, some_of};
+use crate::base::text::shell_word;
 use crate::checks::routing::state::Observations;
-use crate::checks::routing::topology::{PortFault, SwitchFault, SwitchPod};
+use crate::checks::routing::topology::{PortFault, SwitchFault};
 use crate::contract::peers::Health;
 use crate::contract::report::{Cause, Locus};
 use crate::engine::assessment::{Impact, Key, Symptom};
@@ -24,7 +28,14 @@ fn fault(observations: &Observations) -> Option<(Ifindex, &SwitchFault, Moment)>
         let paths = || overlay.into_iter().flat_map(|it| &it.paths);
         paths().all(|it| it.working().is_none()) && paths().any(|it| it.silence().is_some())
     };
-    (*fault != SwitchFault::NoTunnel || are_all_lost()).then_some((gateway, fault, *since))
+    // The other faults cut the host off from its pods, which may talk to other nodes all the same.
+    let is_of_tunnel = matches!(
+        fault,
+        SwitchFault::TunnelDown(_) | SwitchFault::NoTunnel | SwitchFault::RouterLink(..)
+    );
+    let is_outvoted = is_of_tunnel && outvote::of_node(&observations.connections, Some(*since));
+    (!is_outvoted && (*fault != SwitchFault::NoTunnel || are_all_lost()))
+        .then_some((gateway, fault, *since))
 }
 
 /// Probes leave by the gateway, so they say nothing about the peers while the gateway or the tunnel
@@ -42,16 +53,11 @@ pub fn verdict_on_peers(
     })
 }
 
-pub fn symptoms(observations: &Observations, now: Moment) -> impl Iterator<Item = Symptom> {
-    let of_switch = switch_symptom(observations, now);
-    // A network manager that takes over links takes all of them, which is one fault.
-    let is_explained = matches!(
-        fault(observations),
-        Some((_, SwitchFault::RouterLink(..), _))
-    );
-    of_switch
-        .into_iter()
-        .chain(pod_symptom(observations, now).filter(|_| !is_explained))
+pub fn judge(observations: &Observations, gathered: &mut Gathered, hold: Duration, now: Moment) {
+    match switch_symptom(observations, now) {
+        Some(symptom) if symptom.seen.length() >= hold => gathered.symptoms.push(symptom),
+        symptom => gathered.brief.extend(symptom),
+    }
 }
 
 fn cause(fault: &SwitchFault) -> Cause {
@@ -73,7 +79,7 @@ fn switch_symptom(observations: &Observations, now: Moment) -> Option<Symptom> {
         let mut text = describe(&observations.tables, gateway, fault);
         let pods = &observations.switch.pods;
         text.evidence
-            .extend((!pods.is_empty()).then(|| listing(pods.iter())));
+            .extend((!pods.is_empty()).then(|| listing(pods.iter().map(|it| it.address))));
         text
     };
     let impact = match fault {
@@ -167,43 +173,28 @@ fn state(fault: PortFault) -> &'static str {
     }
 }
 
-fn listing<'a>(pods: impl ExactSizeIterator<Item = &'a SwitchPod> + Clone) -> String {
-    let count = plural(pods.len(), "pod");
-    format!(
-        "{count} with a link here: {}",
-        some_of(pods.map(|it| it.address))
-    )
-}
-
-/// The symptom starts when the first of the pods that are now broken was cut off.
-fn pod_symptom(observations: &Observations, now: Moment) -> Option<Symptom> {
-    let pods = &observations.switch.pods;
-    let broken = Vec::from_iter(pods.iter().filter_map(|it| Some((it, it.fault?))));
-    let &(pod, (fault, first)) = broken.iter().min_by_key(|(_, (_, since))| *since)?;
-    let link = observations.tables.name_of(pod.link);
-    let text = || FindingText {
-        subject: "pod links".into(),
-        summary: format!(
-            "running pods are cut off: {link}, the link of {}, {}",
-            pod.address,
-            state(fault)
-        ),
-        evidence: vec![listing(broken.iter().map(|(it, _)| *it))],
-        next: format!(
-            "delete these pods so that they start again, and {KEEP_OFF}; to confirm: ip link show dev {}",
-            shell_word(link)
-        ),
-    };
-    let impact =
-        match broken.len() == pods.len() && broken.iter().any(|(it, _)| it.link != pod.link) {
-            true => Impact::Failed,
-            false => Impact::Degraded,
-        };
-    let fault = Fault::new(
-        Cause::PodLinkBroken,
-        Locus::Local,
-        Span { first, last: now },
-        text,
+/// A network manager that takes over links takes all of them, so Weave's own link explains the pods'.
+pub fn broken(observations: &Observations) -> impl Iterator<Item = BrokenPod> {
+    let is_explained = matches!(
+        observations.switch.fault,
+        Some((SwitchFault::RouterLink(..), _))
     );
-    Some(fault.symptom(Key::Named("pods on the switch".into()), impact))
+    let pods = observations
+        .switch
+        .pods
+        .iter()
+        .filter(move |_| !is_explained);
+    pods.filter_map(|pod| {
+        let ((fault, since), link) = (pod.fault?, observations.tables.name_of(pod.link));
+        let text = FindingText {
+            subject: "pod links".into(),
+            summary: format!("{link}, the link of {}, {}", pod.address, state(fault)),
+            evidence: Vec::new(),
+            next: format!(
+                "delete these pods so that they start again, and {KEEP_OFF}; to confirm: ip link show dev {}",
+                shell_word(link)
+            ),
+        };
+        Some(BrokenPod { address: pod.address, since, cause: Cause::PodLinkBroken, harm: Harm::OwnLink, text })
+    })
 }

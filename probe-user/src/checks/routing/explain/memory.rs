@@ -1,20 +1,20 @@
 //! What the rules remember from one assessment to the next. It is kept beside the observations,
 //! which never hold a verdict.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Diagnosis;
 use crate::base::clock::Moment;
 use crate::base::net::Ifindex;
-use crate::checks::routing::state::Observations;
+use crate::checks::routing::state::{Observations, PeerId};
 use crate::checks::routing::topology::{Overlay, Place, SynDrops};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Memory {
-    /// For each path of each overlay, whether the last assessment found no fault.
-    passed_rules: BTreeMap<Ifindex, Vec<bool>>,
-    /// The revision of the overlays that `passed_rules` is about.
-    revision: u64,
+    /// The paths about which a rule had anything to say. They are judged though nothing happens.
+    suspects: BTreeSet<PeerId>,
+    /// Since when pods have failed towards several ranges, with no answer from any other.
+    pub(super) pods_unanswered_since: Option<Moment>,
     explained_drops: BTreeMap<(Ifindex, Place), Explained>,
 }
 
@@ -30,10 +30,8 @@ struct Explained {
 
 impl Memory {
     pub fn remember(&mut self, observations: &Observations, diagnosis: &Diagnosis) {
-        self.revision = observations.overlays_revision();
-        self.passed_rules = (diagnosis.peers.iter())
-            .map(|(&index, verdicts)| (index, verdicts.iter().map(|it| it.1.is_none()).collect()))
-            .collect();
+        self.suspects.clone_from(&diagnosis.suspects);
+        self.pods_unanswered_since = diagnosis.pods_unanswered_since;
 
         let mut explained_drops = BTreeMap::new();
         for overlay in observations.overlays.values() {
@@ -53,12 +51,8 @@ impl Memory {
         self.explained_drops = explained_drops;
     }
 
-    /// For each path of `overlay`, whether the rules found no fault with the tables as they are
-    /// now. Empty if the overlays have been derived again since the last assessment.
-    pub(super) fn passed_rules(&self, observations: &Observations, overlay: &Overlay) -> &[bool] {
-        (self.passed_rules.get(&overlay.index))
-            .filter(|_| self.revision == observations.overlays_revision())
-            .map_or(&[], Vec::as_slice)
+    pub(super) fn suspects(&self, path: PeerId) -> bool {
+        self.suspects.contains(&path)
     }
 
     /// The SYNs that were dropped since a known fault last explained such drops.
@@ -89,5 +83,21 @@ impl Memory {
             explained.next_drop.get_or_insert(drops.streak.span.last);
         }
         Some(explained)
+    }
+}
+
+#[cfg(test)]
+impl Memory {
+    pub fn suspecting_every_path(&self, observations: &Observations) -> Self {
+        let paths = observations.overlays.values().flat_map(|overlay| {
+            (overlay.paths.iter()).map(|it| PeerId {
+                device: overlay.index,
+                name: it.name,
+            })
+        });
+        Self {
+            suspects: paths.collect(),
+            ..self.clone()
+        }
     }
 }

@@ -26,42 +26,34 @@ pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         .gateway
         .filter(|_| !overlay.transport.finds_peers_by_range())?;
     let is_a_node = path.node.host.and_then(|it| peer.roster.is_member(it)) == Some(true);
-    let silence = (path.evidence.tunnel.probes.lost)
+    let silence = (path.evidence.probes.lost())
         .filter(|it| it.count >= 2 && unrouted.is_none() && !is_a_node);
-    Some(Fault::new(
-        Cause::RouteMissing,
+    let text = move || {
+        let left = format!("its neighbor ({gateway}) and its FDB entry are in place");
+        let heard =
+            unrouted.map(|(_, arrival, _)| format!("packets from {} still arrive", arrival.source));
+        FindingText {
+            subject: peer.subject(),
+            summary: format!(
+                "no route leads through {} to {} on {}",
+                peer.device(),
+                peer.pods(),
+                peer.subject()
+            ),
+            evidence: [left, way_to(tables, gateway)]
+                .into_iter()
+                .chain(heard)
+                .collect(),
+            next: format!(
+                "{RESTART_AGENT}; to confirm: ip {}route show dev {}",
+                family(gateway),
+                peer.quoted_device()
+            ),
+        }
+    };
+    Some(Fault::new(Cause::RouteMissing,
         Locus::Local,
-        silence.map_or(peer.at_present(), |_| peer.since_change()),
-        move || {
-            let left = match path.entries.mac {
-                Some(_) => format!("its neighbor ({gateway}) and its FDB entry are in place"),
-                None => format!(
-                    "the kernel removed its route and neighbor when {} went down or lost its address",
-                    peer.device()
-                ),
-            };
-            let heard = unrouted
-                .map(|(_, arrival, _)| format!("packets from {} still arrive", arrival.source));
-            FindingText {
-                subject: peer.subject(),
-                summary: format!(
-                    "no route leads through {} to {} on {}",
-                    peer.device(),
-                    peer.pods(),
-                    peer.subject()
-                ),
-                evidence: [left, way_to(tables, gateway)]
-                    .into_iter()
-                    .chain(heard)
-                    .collect(),
-                next: format!(
-                    "{RESTART_AGENT}; to confirm: ip {}route show dev {}",
-                    family(gateway),
-                    peer.quoted_device()
-                ),
-            }
-        },
-    ).doubt_unless(
+        silence.map_or(peer.at_present(), |_| peer.since_change()), text).doubt_unless(
         silence.is_none(),
         "it does not answer, so it may have left the cluster; if it has, delete its neighbor entry, or let --roster tell",
     ))
@@ -134,29 +126,25 @@ pub fn neighbor_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     } else {
         peer.at_present()
     };
-    Some(Fault::new(
-        Cause::NeighborMissing,
-        Locus::Local,
-        seen,
-        move || FindingText {
-            subject: peer.subject(),
-            summary: format!(
-                "{} has no neighbor entry for {gateway}, so packets for {} never leave",
-                peer.device(),
-                peer.pods()
-            ),
-            evidence: peer.evidence(
-                [format!("the route via {gateway} is in place")]
-                    .into_iter()
-                    .chain(misses.map(|misses| tally(misses, "lookup", "failed"))),
-            ),
-            next: format!(
-                "{RESTART_AGENT}; to confirm: ip {}neigh show dev {}",
-                family(gateway),
-                peer.quoted_device()
-            ),
-        },
-    ))
+    let text = move || FindingText {
+        subject: peer.subject(),
+        summary: format!(
+            "{} has no neighbor entry for {gateway}, so packets for {} never leave",
+            peer.device(),
+            peer.pods()
+        ),
+        evidence: peer.evidence(
+            [format!("the route via {gateway} is in place")]
+                .into_iter()
+                .chain(misses.map(|misses| tally(misses, "lookup", "failed"))),
+        ),
+        next: format!(
+            "{RESTART_AGENT}; to confirm: ip {}neigh show dev {}",
+            family(gateway),
+            peer.quoted_device()
+        ),
+    };
+    Some(Fault::new(Cause::NeighborMissing, Locus::Local, seen, text))
 }
 
 /// The FDB has no host for the peer's MAC: an L2 miss.
@@ -182,31 +170,25 @@ pub fn fdb_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     } else {
         peer.at_present()
     };
-    Some(Fault::new(
-        Cause::FdbMissing,
-        Locus::Local,
-        seen,
-        move || FindingText {
-            subject: path.node.host.map_or(mac.to_string().into(), Subject::Host),
-            summary: format!(
-                "{} has no FDB entry for {mac}, so packets for {} are dropped",
-                peer.device(),
-                peer.pods()
-            ),
-            evidence: peer.evidence(
-                [match path.entries.gateway {
-                    Some(gateway) => format!("the route and the neighbor ({gateway}) are in place"),
-                    None => "a neighbor entry names that MAC".into(),
-                }]
-                .into_iter()
-                .chain(
-                    misses.map(|misses| tally(misses, "packet", "dropped for want of the entry")),
-                ),
-            ),
-            next: format!(
-                "{RESTART_AGENT}; to confirm: bridge fdb show dev {}",
-                peer.quoted_device()
-            ),
-        },
-    ))
+    let text = move || FindingText {
+        subject: path.node.host.map_or(mac.to_string().into(), Subject::Host),
+        summary: format!(
+            "{} has no FDB entry for {mac}, so packets for {} are dropped",
+            peer.device(),
+            peer.pods()
+        ),
+        evidence: peer.evidence(
+            [match path.entries.gateway {
+                Some(gateway) => format!("the route and the neighbor ({gateway}) are in place"),
+                None => "a neighbor entry names that MAC".into(),
+            }]
+            .into_iter()
+            .chain(misses.map(|misses| tally(misses, "packet", "dropped for want of the entry"))),
+        ),
+        next: format!(
+            "{RESTART_AGENT}; to confirm: bridge fdb show dev {}",
+            peer.quoted_device()
+        ),
+    };
+    Some(Fault::new(Cause::FdbMissing, Locus::Local, seen, text))
 }

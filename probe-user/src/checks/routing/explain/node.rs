@@ -1,22 +1,61 @@
 //! Rules about the whole node.
 
-use ipnet::IpNet;
+use std::time::Duration;
 
-use super::fault::{Fault, FindingText, RESTART_AGENT, tally};
+use super::fault::{Fault, FindingText, Gathered, RESTART_AGENT, tally};
+use super::overlay::about_every_path;
+use super::{diversions, outvote};
 use crate::base::clock::{Moment, Span};
 use crate::base::net::is_one_address;
 use crate::base::tables::{Link, LinkKind, Tables};
-use crate::base::text::{plural, shell_word};
+use crate::base::text::{plural, shell_word, some_of};
 use crate::checks::routing::state::Observations;
-use crate::checks::routing::topology::{DeletedDevice, FlannelLease, Outer, Overlay, Routing};
+use crate::checks::routing::topology::{Agent, FlannelLease, Outer, Overlay, Routing, Wipe};
 use crate::contract::report::{Cause, Locus};
+use crate::engine::assessment::{Impact, Key};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ExpectedDevice {
-    agent: String,
-    pid: u32,
-    subnet: IpNet,
-    mtu: u32,
+/// Returns whether the overlay's device is gone, and pods reach no other node without it.
+pub fn judge_missing_devices(
+    observations: &Observations,
+    gathered: &mut Gathered,
+    now: Moment,
+) -> bool {
+    let connections = &observations.connections;
+    let is_bypassed = |gone: &Overlay| outvote::of_paths(connections, gone.tunnelled(), now);
+    for gone in observations.missed_devices() {
+        let fault = gathered.unless_outvoted(Some(device_deleted(gone, now)), || is_bypassed(gone));
+        (gathered.symptoms).extend(fault.map(|it| about_every_path(gone, &it)));
+    }
+    let lease = (observations.flannel.as_ref())
+        .filter(|_| observations.overlays.is_empty() && observations.deleted.is_empty());
+    let expected = lease.and_then(|it| device_expected(it, &observations.tables, now));
+    let expected = gathered.unless_outvoted(expected, || {
+        connections.proven_without_peer(now).next().is_some()
+    });
+    let is_gone = expected.is_some() || !observations.deleted.iter().all(is_bypassed);
+    gathered.add("flannel's device", Impact::Failed, Duration::ZERO, expected);
+    is_gone
+}
+
+/// The faults that stop every pod, whatever the network.
+pub fn judge_settings(observations: &Observations, gathered: &mut Gathered, now: Moment) {
+    if let Some((sysctl, since)) = &observations.routed_pods.forwarding_off {
+        let pods_talk = || outvote::of_node(&observations.connections, Some(*since));
+        let fault =
+            gathered.unless_outvoted(Some(forwarding_off(sysctl, "the network", now)), pods_talk);
+        gathered.add("forwarding", Impact::Failed, Duration::ZERO, fault);
+    }
+    let full_table = neighbor_table_full(observations).or_else(|| conntrack_full(observations));
+    let local_rule = diversions::local_rule_missing(&observations.tables, now);
+    for (key, fault) in [
+        ("a full table", full_table),
+        ("the local table", local_rule),
+    ] {
+        if let Some(mut root) = fault.map(|it| it.symptom(Key::Named(key.into()), Impact::Failed)) {
+            root.absorb_explained(&mut gathered.symptoms);
+            gathered.symptoms.push(root);
+        }
+    }
 }
 
 fn fault<'a>(cause: Cause, seen: Span, text: impl Fn() -> FindingText + 'a) -> Fault<'a> {
@@ -26,12 +65,12 @@ fn fault<'a>(cause: Cause, seen: Span, text: impl Fn() -> FindingText + 'a) -> F
 const MAKE_DEVICE: &str = "restart the network plugin's agent on this node, which makes the device; keep NetworkManager and systemd-networkd off it";
 
 /// An overlay's device was deleted, and nothing has taken its place.
-pub fn device_deleted(gone: &DeletedDevice, now: Moment) -> Fault<'_> {
+fn device_deleted(gone: &Overlay, now: Moment) -> Fault<'_> {
     fault(Cause::DeviceMissing, Span::at(now), move || FindingText {
-        subject: gone.name.as_str().into(),
+        subject: gone.name().into(),
         summary: format!(
             "{} was deleted, and the routes to other nodes went with it",
-            gone.name
+            gone.name()
         ),
         evidence: vec![format!(
             "it had {}{} and {}",
@@ -40,33 +79,45 @@ pub fn device_deleted(gone: &DeletedDevice, now: Moment) -> Fault<'_> {
                 .map(|it| format!("{it}, "))
                 .unwrap_or_default(),
             gone.transport.outer(),
-            plural(gone.peers.len(), "peer")
+            plural(gone.paths.len(), "peer")
         )],
         next: MAKE_DEVICE.into(),
     })
 }
 
-/// The device was deleted and made again, and nobody has written its peers' entries since.
+/// The kernel removed the device's routes, and nobody has written them since.
 pub fn device_without_its_peers(overlay: &Overlay, now: Moment) -> Option<Fault<'_>> {
-    let (device, earlier) = (overlay.name(), overlay.predecessor.as_ref()?);
-    Some(fault(Cause::RouteMissing, Span::at(now), move || {
+    let (device, wipe) = (overlay.name(), overlay.wipe?);
+    let what = match wipe {
+        Wipe::Flushed => "went down or lost its address,",
+        Wipe::DeviceDeleted => "was deleted",
+    };
+    let text = move || {
+        let unrouted = Vec::from_iter(
+            overlay
+                .paths
+                .iter()
+                .filter(|it| it.entries.routing == Routing::Missing),
+        );
+        let hosts = some_of(unrouted.iter().filter_map(|it| it.node.host));
         FindingText {
             subject: device.into(),
-            summary: format!(
-                "{device} was deleted and has come back without the routes to its peers"
-            ),
+            summary: format!("{device} {what} and has come back without the routes to its peers"),
             evidence: vec![format!(
-                "it had {}, and has {} now",
-                plural(earlier.peers.len(), "peer"),
-                overlay.paths.len()
+                "the kernel removed the routes to {}: {hosts}",
+                plural(unrouted.len(), "peer")
             )],
             next: RESTART_AGENT.into(),
         }
-    }))
+    };
+    overlay
+        .link
+        .up
+        .then(|| fault(Cause::RouteMissing, Span::at(now), text))
 }
 
 /// flannel holds a lease for a VXLAN network, but there is no device.
-pub fn expected_device(lease: &FlannelLease, tables: &Tables) -> Option<ExpectedDevice> {
+fn device_expected<'a>(lease: &'a FlannelLease, tables: &Tables, now: Moment) -> Option<Fault<'a>> {
     /// VXLAN's overhead over IPv4 and over IPv6. No other flannel backend has either overhead.
     const OVERHEADS: [u32; 2] = [50, 70];
     let mtu = lease.mtu;
@@ -86,23 +137,9 @@ pub fn expected_device(lease: &FlannelLease, tables: &Tables) -> Option<Expected
         let is_pods_link = link.far_end.is_some() && tables.addresses_on(index).all(is_one_address);
         link.up && link.mtu == mtu && !is_for_pods(link) && !is_pods_link
     });
-    let agent = lease.agent.as_ref()?;
-    (is_for_vxlan && !reaches_peers && !has_other_backend).then_some(ExpectedDevice {
-        agent: agent.name.clone(),
-        pid: agent.pid,
-        subnet: lease.subnets.first()?.trunc(),
-        mtu,
-    })
-}
-
-pub fn device_expected(expected: &ExpectedDevice, now: Moment) -> Fault<'_> {
-    let ExpectedDevice {
-        agent,
-        pid,
-        subnet,
-        mtu,
-    } = expected;
-    fault(Cause::DeviceMissing, Span::at(now), move || FindingText {
+    let (Agent { name: agent, pid }, subnet) =
+        (lease.agent.as_ref()?, lease.subnets.first()?.trunc());
+    let text = move || FindingText {
         subject: "flannel VXLAN device".into(),
         summary: format!(
             "{agent} holds the subnet {subnet}, but its VXLAN device (usually flannel.1) is gone"
@@ -114,7 +151,9 @@ pub fn device_expected(expected: &ExpectedDevice, now: Moment) -> Fault<'_> {
             "no route leads to another node's pods".into(),
         ],
         next: MAKE_DEVICE.into(),
-    })
+    };
+    (is_for_vxlan && !reaches_peers && !has_other_backend)
+        .then(|| fault(Cause::DeviceMissing, Span::at(now), text))
 }
 
 pub fn device_down(overlay: &Overlay, now: Moment) -> Option<Fault<'_>> {
@@ -141,7 +180,7 @@ pub fn forwarding_disabled(overlay: &Overlay, now: Moment) -> Option<Fault<'_>> 
     Some(forwarding_off(sysctl, overlay.name(), now))
 }
 
-pub fn forwarding_off<'a>(sysctl: &'a str, device: &'a str, now: Moment) -> Fault<'a> {
+fn forwarding_off<'a>(sysctl: &'a str, device: &'a str, now: Moment) -> Fault<'a> {
     fault(Cause::ForwardingDisabled, Span::at(now), move || {
         FindingText {
             subject: sysctl.into(),
@@ -157,7 +196,7 @@ pub fn forwarding_off<'a>(sysctl: &'a str, device: &'a str, now: Moment) -> Faul
     })
 }
 
-pub fn neighbor_table_full(observations: &Observations) -> Option<Fault<'_>> {
+fn neighbor_table_full(observations: &Observations) -> Option<Fault<'_>> {
     let drops = observations.neighbor_overflows?;
     Some(fault(Cause::NeighborTableFull, drops.span, move || {
         FindingText {
@@ -169,7 +208,7 @@ pub fn neighbor_table_full(observations: &Observations) -> Option<Fault<'_>> {
     }))
 }
 
-pub fn conntrack_full(observations: &Observations) -> Option<Fault<'_>> {
+fn conntrack_full(observations: &Observations) -> Option<Fault<'_>> {
     let (table, drops) = observations.conntrack_overflows?;
     Some(fault(Cause::ConntrackFull, drops.span, move || {
         FindingText {

@@ -10,58 +10,54 @@ use crate::contract::report::{Cause, Locus, Subject};
 /// Probes cross the tunnel, but no TCP does: neither the pods' nor ours.
 pub fn tunnel_tcp_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let evidence = &peer.path.evidence;
-    let (seen, probes) = (peer.path.tcp_silence()?, evidence.tcp.probes.lost?);
-    Some(Fault::new(
-        Cause::TunnelTcpBlocked,
-        if evidence.tunnel.echo.answers() {
+    let (seen, probes) = (peer.path.tcp_silence()?, evidence.tcp.lost()?);
+    let text = move || {
+        let (crosses, next) = match evidence.echo.answers() {
+            true => (
+                "ping",
+                format!(
+                    "look for a firewall that inspects tunnelled TCP, or a checksum offload fault: ethtool -K {} tx-checksum-ip-generic off",
+                    peer.quoted_device()
+                ),
+            ),
+            false => (
+                "a neighbor probe",
+                format!(
+                    "on {}: netvitals check, since its firewall or its route back to this node may be at fault",
+                    peer.subject()
+                ),
+            ),
+        };
+        FindingText {
+            subject: peer.subject(),
+            summary: format!(
+                "{crosses} crosses {} to {}, but TCP does not",
+                peer.device(),
+                peer.subject()
+            ),
+            evidence: peer.evidence(
+                [format!(
+                    "{}, none answered",
+                    tally(probes, "TCP probe", peer.way_of_probes())
+                )]
+                .into_iter()
+                .chain(
+                    evidence
+                        .stalled
+                        .map(|_| "pods' open connections have stalled".into()),
+                ),
+            ),
+            next,
+        }
+    };
+    Some(Fault::new(Cause::TunnelTcpBlocked,
+        if evidence.echo.answers() {
             Locus::Path
         } else {
             Locus::Peer
         },
-        seen,
-        move || {
-            let (crosses, next) = match evidence.tunnel.echo.answers() {
-                true => (
-                    "ping",
-                    format!(
-                        "look for a firewall that inspects tunnelled TCP, or a checksum offload fault: ethtool -K {} tx-checksum-ip-generic off",
-                        peer.quoted_device()
-                    ),
-                ),
-                false => (
-                    "a neighbor probe",
-                    format!(
-                        "on {}: netvitals check, since its firewall or its route back to this node may be at fault",
-                        peer.subject()
-                    ),
-                ),
-            };
-            FindingText {
-                subject: peer.subject(),
-                summary: format!(
-                    "{crosses} crosses {} to {}, but TCP does not",
-                    peer.device(),
-                    peer.subject()
-                ),
-                evidence: peer.evidence(
-                    [format!(
-                        "{}, none answered",
-                        tally(probes, "TCP probe", peer.way_of_probes())
-                    )]
-                    .into_iter()
-                    .chain(evidence.tcp.stalls.map(|it| {
-                        tally(
-                            it,
-                            "retransmission",
-                            "of pods' open connections went unanswered",
-                        )
-                    })),
-                ),
-                next,
-            }
-        },
-    ).doubt_unless(
-        evidence.tcp.probes.answered.or(evidence.tcp.round_trip).is_some() || peer.fails_many_pods(),
+        seen, text).doubt_unless(
+        evidence.tcp.answered.or(evidence.pods.answered).is_some() || peer.fails_many_pods(),
         "no TCP has ever crossed, so its firewall and a network policy may be the reason; if neither is, suspect checksum offload; admitting TCP 10250 from the pod ranges would decide",
     ))
 }
@@ -75,48 +71,44 @@ pub fn mtu_blackhole(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         path.entries
             .host
             .or(path.entries.gateway.filter(|_| path.is_programmed()))?,
-        path.size_silence()
+        path.evidence
+            .too_large
+            .silence()
             .filter(|lost| !overlay.full_size_recovery.outdates(*lost))?,
     );
-    Some(Fault::new(
-        Cause::MtuBlackhole,
-        Locus::Path,
-        seen,
-        move || {
-            let (device, overhead) = (peer.device(), overlay.transport.overhead(host));
-            let needed = path.mtu + overhead;
-            let lost = format!(
-                "probes of {needed} bytes have been lost for {}, while small ones are answered",
-                roughly(now.since(seen.first))
-            );
-            let (summary, next) = match path.evidence.full_size.largest {
-                Some((inner, _)) => (
-                    format!(
-                        "the path to {host} passes packets of at most {} bytes, but {device} sends up to {needed}",
-                        inner + overhead
-                    ),
-                    format!(
-                        "raise the path's MTU to {needed}, or lower the network plugin's MTU from {} to {inner}",
-                        path.mtu
-                    ),
+    let text = move || {
+        let (device, overhead) = (peer.device(), overlay.transport.overhead(host));
+        let needed = path.mtu + overhead;
+        let lost = format!(
+            "probes of {needed} bytes have been lost for {}, while small ones are answered",
+            roughly(now.since(seen.first))
+        );
+        let (summary, next) = match path.evidence.largest {
+            Some((inner, _)) => (
+                format!(
+                    "the path to {host} passes packets of at most {} bytes, but {device} sends up to {needed}",
+                    inner + overhead
                 ),
-                None => (
-                    format!(
-                        "the path to {host} loses packets of {needed} bytes, which {device} sends"
-                    ),
-                    format!(
-                        "raise the path's MTU to {needed}, or lower the network plugin's; to measure it: netvitals peers {host}"
-                    ),
+                format!(
+                    "raise the path's MTU to {needed}, or lower the network plugin's MTU from {} to {inner}",
+                    path.mtu
                 ),
-            };
-            FindingText {
-                subject: Subject::Host(host),
-                summary,
-                evidence: vec![lost],
-                next,
-            }
-        },
-    ))
+            ),
+            None => (
+                format!("the path to {host} loses packets of {needed} bytes, which {device} sends"),
+                format!(
+                    "raise the path's MTU to {needed}, or lower the network plugin's; to measure it: netvitals peers {host}"
+                ),
+            ),
+        };
+        FindingText {
+            subject: Subject::Host(host),
+            summary,
+            evidence: vec![lost],
+            next,
+        }
+    };
+    Some(Fault::new(Cause::MtuBlackhole, Locus::Path, seen, text))
 }
 
 /// The peer works, but a tenth or more of the round trips fail, or some flows fail completely.
@@ -128,38 +120,49 @@ pub fn packet_loss(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         seen,
         dead_flows,
     } = loss;
-    Some(Fault::new(
-        Cause::PacketLoss,
-        Locus::Path,
-        seen,
-        move || {
-            let percent = (f64::from(lost) * 100.0 / f64::from(sent)).round();
-            let (summary, direction, next) = match dead_flows {
+    let text = move || {
+        let percent = (f64::from(lost) * 100.0 / f64::from(sent)).round();
+        let (summary, direction, next) = match dead_flows {
             Some(dead) => (
-                format!("one of several paths to {host} is bad: {percent}% of packets are lost on the way there"),
-                format!("{dead} of {FLOWS} flows lose everything, and the others next to nothing; they differ in the outer source port"),
+                format!(
+                    "one of several paths to {host} is bad: {percent}% of packets are lost on the way there"
+                ),
+                format!(
+                    "{dead} of {FLOWS} flows lose everything, and the others next to nothing; they differ in the outer source port"
+                ),
                 match peer.outer() {
-                    Outer::Udp(_) => format!("look for a dead member of a bond or an ECMP group on the way to {host}, which hashes {} by its source port", peer.outer()),
-                    _ => format!("look for a dead member of a bond or an ECMP group on the way to {host}"),
+                    Outer::Udp(_) => format!(
+                        "look for a dead member of a bond or an ECMP group on the way to {host}, which hashes {} by its source port",
+                        peer.outer()
+                    ),
+                    _ => format!(
+                        "look for a dead member of a bond or an ECMP group on the way to {host}"
+                    ),
                 },
             ),
             None => (
-                format!("{percent}% of round trips to {host} through {} are lost", peer.device()),
-                "the losses are spread over the flows, so their direction cannot be told from here".into(),
-                format!("compare the errors and drops in ip -s link on both hosts, then: mtr -n {host}"),
+                format!(
+                    "{percent}% of round trips to {host} through {} are lost",
+                    peer.device()
+                ),
+                "the losses are spread over the flows, so their direction cannot be told from here"
+                    .into(),
+                format!(
+                    "compare the errors and drops in ip -s link on both hosts, then: mtr -n {host}"
+                ),
             ),
         };
-            FindingText {
-                subject: Subject::Host(host),
-                summary,
-                evidence: peer.evidence([
-                    format!("{lost} of the latest {sent} probes were lost"),
-                    direction,
-                ]),
-                next,
-            }
-        },
-    ))
+        FindingText {
+            subject: Subject::Host(host),
+            summary,
+            evidence: peer.evidence([
+                format!("{lost} of the latest {sent} probes were lost"),
+                direction,
+            ]),
+            next,
+        }
+    };
+    Some(Fault::new(Cause::PacketLoss, Locus::Path, seen, text))
 }
 
 /// True if random packet loss could explain the fault. On a lossy path, a few lost probes in a row
@@ -169,7 +172,7 @@ pub fn may_be_chance(path: &Path, fault: &Fault<'_>) -> bool {
     let evidence = &path.evidence;
     // Two lost full-size probes say little while small probes are lost too, however far apart they
     // were.
-    let are_few = (evidence.full_size.too_large).is_some_and(|it| it.count < FEW);
+    let are_few = evidence.too_large.lost().is_some_and(|it| it.count < FEW);
     if fault.cause == Cause::MtuBlackhole && are_few && evidence.loss.is_counting_by_flow() {
         return true;
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::context::FEW;
-use super::fault::{Doubt, Fault, FindingText, tally};
+use super::fault::{Fault, FindingText, Gathered, tally};
 use super::firewall;
 use crate::base::clock::Moment;
 use crate::base::text::{plural, shell_word, some_of};
@@ -16,19 +16,11 @@ pub fn wants_capture_on_pods(observations: &Observations, now: Moment) -> bool {
     observations.pod_drops.next_capture <= Some(now) && forward_dropped(observations).is_some()
 }
 
-pub fn symptoms(observations: &Observations) -> impl Iterator<Item = Symptom> {
-    let by_firewall = captured_drops(observations).filter(Fault::is_proven);
-    let by_firewall =
-        by_firewall.map(|it| it.symptom(Key::Named("pods' forwarding".into()), Impact::Failed));
-    by_firewall.into_iter().chain(mac_changed(observations))
-}
-
-pub fn doubt(observations: &Observations, hold: Duration) -> Option<Doubt> {
-    captured_drops(observations)?.doubt(hold)
-}
-
-fn captured_drops(observations: &Observations) -> Option<Fault<'_>> {
-    forward_dropped(observations).filter(|_| observations.pod_drops.capturing_since.is_some())
+pub fn judge(observations: &Observations, gathered: &mut Gathered, hold: Duration) {
+    let captured =
+        forward_dropped(observations).filter(|_| observations.pod_drops.capturing_since.is_some());
+    gathered.add("pods' forwarding", Impact::Failed, hold, captured);
+    gathered.symptoms.extend(mac_changed(observations));
 }
 
 /// A host firewall's default drops pods' SYNs in one direction, or any rule except a network policy

@@ -1,75 +1,47 @@
 //! Rules about this node's own pods, where no table lists its peers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::fault::{Fault, FindingText};
+use super::fault::FindingText;
+use super::pods::{BrokenPod, Harm};
 use super::route_text::{family, way_to};
-use crate::base::clock::{Moment, Span};
 use crate::base::tables::{LinkKind, Tables};
-use crate::base::text::{plural, shell_word, some_of};
+use crate::base::text::{shell_word, some_of};
 use crate::checks::routing::state::Observations;
 use crate::checks::routing::topology::{RoutedPod, RoutedPodFault};
-use crate::contract::report::{Cause, Locus, Subject};
-use crate::engine::assessment::{Impact, Key, Symptom};
+use crate::contract::report::{Cause, Subject};
 
 const KEEP_OFF: &str = "keep systemd-networkd off the plugin's routes and rules (ManageForeignRoutes=no, ManageForeignRoutingPolicyRules=no)";
 
-/// One symptom for each thing to fix.
-pub fn symptoms(observations: &Observations, now: Moment) -> Vec<Symptom> {
-    let (tables, pods) = (&observations.tables, &observations.routed_pods);
-    let mut by_subject = BTreeMap::<_, Vec<_>>::new();
-    for (pod, (fault, since)) in pods.iter().filter_map(|it| Some((it, it.fault?))) {
-        by_subject
-            .entry(subject(tables, fault))
-            .or_default()
-            .push((fault, since, pod));
-    }
-    let all_are_cut_off = pods.iter().count() > 1
-        && pods.iter().all(|it| {
-            it.fault
-                .is_some_and(|(it, _)| it != RoutedPodFault::DestinationRuleGone)
-        });
-    let symptom = |(subject, mut alike): (Subject, Vec<(RoutedPodFault, Moment, &RoutedPod)>)| {
-        alike.sort_by_key(|&(fault, since, pod)| (fault, since, pod.address));
-        let first = alike
-            .iter()
-            .map(|(_, since, _)| *since)
-            .min()
-            .unwrap_or(now);
-        let (fault, _, pod) = alike[0];
-        let text = || {
-            let (what, next) = describe(tables, pod, fault);
-            let addresses = some_of(alike.iter().map(|(.., it)| it.address));
-            let mut evidence = vec![format!(
-                "{} with a link here: {addresses}",
-                plural(alike.len(), "pod")
-            )];
-            evidence
-                .extend((fault == RoutedPodFault::RouteGone).then(|| way_to(tables, pod.address)));
-            if matches!(fault, RoutedPodFault::NoDefaultRoute { .. }) && pod.interface.is_none() {
-                evidence.extend(bare_interfaces(observations));
+pub fn broken(observations: &Observations) -> impl Iterator<Item = BrokenPod> {
+    let tables = &observations.tables;
+    observations.routed_pods.iter().filter_map(move |pod| {
+        let (fault, since) = pod.fault?;
+        let (summary, next) = describe(tables, pod, fault);
+        let evidence = match fault {
+            RoutedPodFault::RouteGone => Some(way_to(tables, pod.address)),
+            RoutedPodFault::NoDefaultRoute { .. } if pod.interface.is_none() => {
+                bare_interfaces(observations)
             }
-            FindingText {
-                subject: subject.clone(),
-                summary: format!("running pods are cut off: {what}"),
-                evidence,
+            _ => None,
+        };
+        Some(BrokenPod {
+            address: pod.address,
+            since,
+            cause: Cause::PodLinkBroken,
+            harm: if fault == RoutedPodFault::DestinationRuleGone {
+                Harm::Partial
+            } else {
+                Harm::OwnLink
+            },
+            text: FindingText {
+                subject: subject(tables, fault),
+                summary,
+                evidence: Vec::from_iter(evidence),
                 next,
-            }
-        };
-        let impact = if all_are_cut_off {
-            Impact::Failed
-        } else {
-            Impact::Degraded
-        };
-        Fault::new(
-            Cause::PodLinkBroken,
-            Locus::Local,
-            Span { first, last: now },
-            text,
-        )
-        .symptom(Key::Named(format!("routed pods, by {subject}")), impact)
-    };
-    by_subject.into_iter().map(symptom).collect()
+            },
+        })
+    })
 }
 
 /// The interfaces without an address. If a table was empty from the start, its interface is

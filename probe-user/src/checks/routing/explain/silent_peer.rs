@@ -5,7 +5,7 @@ use std::time::Duration;
 use netvitals_common::overlay::TCP_PROBE_PORT;
 
 use super::context::PeerContext;
-use super::fault::{Fault, FindingText};
+use super::fault::{Fault, FindingText, tally};
 use super::route_text::{family, way_to};
 use crate::base::clock::Span;
 use crate::base::tables::{Action, Route, Underlay};
@@ -31,38 +31,48 @@ pub fn peer_unreachable(peer: PeerContext<'_>) -> Option<Fault<'_>> {
                 })
         )
     );
-    Some(Fault::new(
-        Cause::PeerUnreachable,
-        if has_no_route {
-            Locus::Local
-        } else {
-            Locus::Peer
+    let text = move || FindingText {
+        subject: Subject::Host(host),
+        summary: match peer.overlay.transport {
+            Transport::Direct => format!("{host}, which has {}, does not answer", peer.pods()),
+            _ => format!(
+                "{host} answers neither through {} nor directly",
+                peer.device()
+            ),
         },
-        silence,
-        move || {
-            FindingText {
-            subject: Subject::Host(host),
-            summary: match peer.overlay.transport {
-                Transport::Direct => format!("{host}, which has {}, does not answer", peer.pods()),
-                _ => format!("{host} answers neither through {} nor directly", peer.device()),
-            },
-            evidence: peer.evidence([
+        evidence: peer.evidence(
+            [
                 format!(
                     "neither ping nor TCP to port {TCP_PROBE_PORT} of the host itself is answered"
                 ),
-                way_to(tables, host)].into_iter().chain(peer.still_heard(silence))),
-            next: match has_no_route {
-                true => format!(
-                    "bring this node's uplink up, or give it a route to {host}; to confirm: ip -br link; ip {}route get {host}",
-                    family(host)
-                ),
-                false => format!(
-                    "see whether {host} is running (kubectl get nodes -o wide); if it is: tracepath -n {host}"
-                ),
-            },
-        }
+                way_to(tables, host),
+            ]
+            .into_iter()
+            .chain(peer.still_heard(silence)),
+        ),
+        next: match has_no_route {
+            true => format!(
+                "bring this node's uplink up, or give it a route to {host}; to confirm: ip -br link; ip {}route get {host}",
+                family(host)
+            ),
+            false => format!(
+                "see whether {host} is running (kubectl get nodes -o wide); if it is: tracepath -n {host}"
+            ),
         },
-    ).one_way(peer.is_still_heard(silence)))
+    };
+    Some(
+        Fault::new(
+            Cause::PeerUnreachable,
+            if has_no_route {
+                Locus::Local
+            } else {
+                Locus::Peer
+            },
+            silence,
+            text,
+        )
+        .one_way(peer.is_still_heard(silence)),
+    )
 }
 
 /// The host answers directly, but nothing comes back through the tunnel.
@@ -79,7 +89,7 @@ pub fn tunnel_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let rejects = peer
         .repeated_drop(|kind| (kind == DropEvidence::Rejected { by: host }).then_some(()))
         .is_some();
-    path.evidence.host.probes.answered_since(silence.first).then(|| {
+    path.evidence.host.answered_since(silence.first).then(|| {
         Fault::new(Cause::TunnelBlocked, if rejects { Locus::Peer } else { Locus::Path }, silence, move || {
             let mut evidence = peer.evidence([]);
             evidence.push(entries_in_place(peer));
@@ -177,4 +187,36 @@ fn silent_behind_a_switch(peer: PeerContext<'_>, silence: Span) -> Fault<'_> {
             ),
         }
     })
+}
+
+/// The peer answers through the tunnel, but passes on neither the pods' packets nor a probe. That
+/// probe expires before any network policy sees it.
+pub fn stopped_forwarding(peer: PeerContext<'_>) -> Option<Fault<'_>> {
+    let path = peer.path;
+    let seen = path
+        .forwarding_silence()
+        .filter(|_| path.tcp_silence().is_none())?;
+    let probes = path.forwarding_probes()?;
+    let text = move || {
+        let host = peer.subject();
+        let lost = probes
+            .lost()
+            .map(|it| tally(it, "probe", "that it should have tried to forward"));
+        FindingText {
+            summary: format!(
+                "{host} answers through {}, but forwards nothing to or from {}",
+                peer.device(),
+                peer.pods()
+            ),
+            evidence: peer.evidence(lost.map(|it| format!("{it}, none answered"))),
+            next: format!(
+                "on {host}: netvitals check, since its forwarding may be off, or its route back gone"
+            ),
+            subject: host,
+        }
+    };
+    Some(Fault::new(Cause::PodTrafficBlocked, Locus::Peer, seen, text).doubt_unless(
+        probes.answered.is_some() || peer.fails_many_pods(),
+        "it never has answered such a probe, so a firewall that drops ICMP errors and a network policy look the same; netvitals check there would decide",
+    ))
 }

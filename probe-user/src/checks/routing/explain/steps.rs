@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 
-use super::pods;
+use super::pod_links;
 use super::route_text::{decision_text, route_text};
 use crate::base::tables::{Action, Tables, Underlay};
 use crate::base::text::{plural, roughly, some_of};
-use crate::checks::routing::delivery::ProbeHistory;
+use crate::checks::routing::delivery::Tries;
 use crate::checks::routing::state::Observations;
 use crate::checks::routing::topology::{Overlay, Path, PodFault, Routing, Transport};
 use crate::contract::peers::{Entry, Health, PathTest, PeerRow, Step, StepOutcome as Outcome};
@@ -58,13 +58,12 @@ pub fn row(overlay: &Overlay, path: &Path, (verdict, cause): (Health, Option<Cau
             entries.host.is_some() && required.fdb,
             entries.mac.is_some() && required.fdb,
         ),
-        tx_packets: path.sent.packets,
-        tx_bytes: path.sent.bytes,
-        rx_packets: path.received.packets,
-        rx_bytes: path.received.bytes,
+        tx_packets: path.volumes.outbound.packets,
+        tx_bytes: path.volumes.outbound.bytes,
+        rx_packets: path.volumes.inbound.packets,
+        rx_bytes: path.volumes.inbound.bytes,
         rtt_seconds: path
             .evidence
-            .tunnel
             .rtt
             .filter(|_| verdict == Health::Ok)
             .map(|rtt| rtt.as_secs_f64()),
@@ -118,7 +117,7 @@ pub fn local_pod_test(observations: &Observations, address: IpAddr) -> Option<Pa
     let mut steps = vec![match fault {
         Some(fault) if !matches!(fault, PodFault::Diverted { .. } | PodFault::NoRoute) => (
             "its link",
-            (Outcome::Failed, pods::fault_text(tables, pod, fault)),
+            (Outcome::Failed, pod_links::fault_text(tables, pod, fault)),
         ),
         _ if pod.entrance == pod.link => ("its link", (Outcome::Passed, format!("{link} is up"))),
         _ => (
@@ -173,7 +172,7 @@ pub fn local_pod_test(observations: &Observations, address: IpAddr) -> Option<Pa
         } else {
             Health::Ok
         },
-        cause: fault.map(pods::cause),
+        cause: fault.map(pod_links::cause),
         node: None,
     };
     Some(PathTest {
@@ -226,7 +225,9 @@ fn table_steps(tables: &Tables, overlay: &Overlay, path: &Path, row: &PeerRow) -
         let outcome = match (row.cause, path.evidence.detour.answers()) {
             (Some(Cause::RouteDiverted), _) => Outcome::Failed,
             (_, true) => Outcome::Passed,
-            _ if detour.takes_probes && path.detour_silence().is_none() => Outcome::Pending,
+            _ if detour.takes_probes && path.evidence.detour.silence().is_none() => {
+                Outcome::Pending
+            }
             _ => Outcome::Unanswered,
         };
         (
@@ -315,8 +316,8 @@ fn table_steps(tables: &Tables, overlay: &Overlay, path: &Path, row: &PeerRow) -
 
 fn probe_steps(overlay: &Overlay, path: &Path) -> (Steps, Option<u32>) {
     let evidence = &path.evidence;
-    let crosses = evidence.tunnel.probes.answered.is_some() && path.silence().is_none();
-    let of_history = |history: ProbeHistory, enough: u64, silence: Outcome| match (
+    let crosses = evidence.probes.answered.is_some() && path.silence().is_none();
+    let of_history = |history: &Tries, enough: u64, silence: Outcome| match (
         history.answers(),
         history.losses(),
     ) {
@@ -339,9 +340,9 @@ fn probe_steps(overlay: &Overlay, path: &Path) -> (Steps, Option<u32>) {
             "the peer has no address to send it to".into(),
         ),
     };
-    let tunnel = match evidence.tunnel.rtt.filter(|_| crosses) {
+    let tunnel = match evidence.rtt.filter(|_| crosses) {
         Some(rtt) => (Outcome::Passed, format!("answered in {}", roughly(rtt))),
-        None => of_history(evidence.tunnel.probes, 6, Outcome::Failed),
+        None => of_history(&evidence.probes, 6, Outcome::Failed),
     };
 
     let overhead = path
@@ -349,10 +350,7 @@ fn probe_steps(overlay: &Overlay, path: &Path) -> (Steps, Option<u32>) {
         .host
         .map_or(0, |host| overlay.transport.overhead(host));
     let needed = path.mtu + overhead;
-    let (full_size, mtu) = match (
-        evidence.full_size.probes.answers(),
-        evidence.full_size.largest,
-    ) {
+    let (full_size, mtu) = match (evidence.full_size.answers(), evidence.largest) {
         (true, _) => (
             (Outcome::Passed, format!("{needed} bytes pass")),
             Some(needed),
@@ -383,16 +381,16 @@ fn probe_steps(overlay: &Overlay, path: &Path) -> (Steps, Option<u32>) {
                 None,
             )
         }
-        (false, None) if evidence.full_size.too_large.is_some() => {
+        (false, None) if evidence.too_large.lost().is_some() => {
             ((Outcome::Pending, String::new()), None)
         }
         (false, None) => (
-            of_history(evidence.full_size.probes, 6, Outcome::Unanswered),
+            of_history(&evidence.full_size, 6, Outcome::Unanswered),
             None,
         ),
     };
     let host = match path.entries.host {
-        Some(_) => of_history(evidence.host.probes, 4, excusable),
+        Some(_) => of_history(&evidence.host, 4, excusable),
         None => (Outcome::Skipped, "its host is not known".into()),
     };
     let mut steps = vec![("host, directly", host)];
@@ -407,19 +405,18 @@ fn probe_steps(overlay: &Overlay, path: &Path) -> (Steps, Option<u32>) {
             ],
             _ => ["tunnel", "ping in the tunnel", "TCP in the tunnel"],
         };
-        steps.extend(names.into_iter().zip([
-            tunnel,
-            by_ip(evidence.tunnel.echo),
-            by_ip(evidence.tcp.probes),
-        ]));
+        steps.extend(
+            names
+                .into_iter()
+                .zip([tunnel, by_ip(&evidence.echo), by_ip(&evidence.tcp)]),
+        );
     }
     steps.push(("full-size packet", full_size));
-    steps.extend(path.entries.health_endpoint.map(|_| {
-        (
-            "health endpoint",
-            of_history(evidence.range.probes, 3, excusable),
-        )
-    }));
+    steps.extend(
+        path.entries
+            .health_endpoint
+            .map(|_| ("health endpoint", of_history(&evidence.range, 3, excusable))),
+    );
     if path.departed.is_some() {
         steps.truncate(1);
     }
@@ -427,11 +424,11 @@ fn probe_steps(overlay: &Overlay, path: &Path) -> (Steps, Option<u32>) {
 }
 
 fn range_step(path: &Path) -> (Outcome, String) {
-    if path.evidence.range.probes.answers() {
+    if path.evidence.range.answers() {
         (Outcome::Passed, "answered".into())
     } else if path.range_silence().or(path.silence()).is_some() {
         (Outcome::Failed, "none answers".into())
-    } else if path.is_scan_exhausted() && path.evidence.range.probes.losses() >= 6 {
+    } else if path.is_scan_exhausted() && path.evidence.range.losses() >= 6 {
         (
             Outcome::Unanswered,
             "none answers, as when it has no pod".into(),

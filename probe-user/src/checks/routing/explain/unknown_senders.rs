@@ -129,38 +129,33 @@ pub fn unanswered_misses<'a>(tables: &'a Tables, overlay: &'a Overlay) -> Option
         .iter()
         .map(|(_, misses)| misses.span)
         .max_by_key(|span| span.length())?;
-    Some(Fault::new(
-        Cause::NeighborMissing,
-        Locus::Local,
-        seen,
-        move || {
-            let (device, addresses) =
-                (overlay.name(), failing.iter().map(|(address, _)| **address));
-            let is_one_node = addresses
-                .clone()
-                .all(|address| subnet(address) == subnet(first));
-            FindingText {
-                subject: if is_one_node {
-                    Subject::Host(first)
-                } else {
-                    device.into()
-                },
-                summary: format!(
-                    "the agent does not answer {device}'s L3 misses, so packets for {} never leave",
-                    some_of(addresses)
+    let text = move || {
+        let (device, addresses) = (overlay.name(), failing.iter().map(|(address, _)| **address));
+        let is_one_node = addresses
+            .clone()
+            .all(|address| subnet(address) == subnet(first));
+        FindingText {
+            subject: if is_one_node {
+                Subject::Host(first)
+            } else {
+                device.into()
+            },
+            summary: format!(
+                "the agent does not answer {device}'s L3 misses, so packets for {} never leave",
+                some_of(addresses)
+            ),
+            evidence: vec![
+                tally(misses, "lookup", "failed"),
+                format!(
+                    "{device} has one route for all pods, and asks an agent for each one's MAC"
                 ),
-                evidence: vec![
-                    tally(misses, "lookup", "failed"),
-                    format!(
-                        "{device} has one route for all pods, and asks an agent for each one's MAC"
-                    ),
-                ],
-                next: format!(
-                    "restart the network plugin's agent on this node; to watch the misses: ip {}monitor neigh dev {}",
-                    family(first),
-                    shell_word(device)
-                ),
-            }
-        },
-    ))
+            ],
+            next: format!(
+                "restart the network plugin's agent on this node; to watch the misses: ip {}monitor neigh dev {}",
+                family(first),
+                shell_word(device)
+            ),
+        }
+    };
+    Some(Fault::new(Cause::NeighborMissing, Locus::Local, seen, text))
 }

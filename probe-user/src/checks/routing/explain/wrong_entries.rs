@@ -153,31 +153,27 @@ pub fn cidr_overlap(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         }
         Action::Forward(_) | Action::Refuse | Action::Throw | Action::Local => return None,
     };
-    Some(Fault::new(
-        Cause::CidrOverlap,
-        Locus::Local,
-        seen,
-        move || FindingText {
-            subject: Subject::Host(host),
-            summary: format!(
-                "{} covers the host {host}, so {}packets for it go into {place}",
-                route.to,
-                if overlay.transport == Transport::Direct {
-                    ""
-                } else {
-                    "tunnel "
-                }
-            ),
-            evidence: peer.evidence([format!(
-                "packets for {host} take the route \"{}\"",
-                route_text(tables, &route)
-            )]),
-            next: format!(
-                "give pods a range that holds no host's address; to confirm: ip {}route get {host}",
-                family(host)
-            ),
-        },
-    ))
+    let text = move || FindingText {
+        subject: Subject::Host(host),
+        summary: format!(
+            "{} covers the host {host}, so {}packets for it go into {place}",
+            route.to,
+            if overlay.transport == Transport::Direct {
+                ""
+            } else {
+                "tunnel "
+            }
+        ),
+        evidence: peer.evidence([format!(
+            "packets for {host} take the route \"{}\"",
+            route_text(tables, &route)
+        )]),
+        next: format!(
+            "give pods a range that holds no host's address; to confirm: ip {}route get {host}",
+            family(host)
+        ),
+    };
+    Some(Fault::new(Cause::CidrOverlap, Locus::Local, seen, text))
 }
 
 /// The peer has our device's MAC. The peer's device then mistakes our frames for its own, and drops
@@ -191,43 +187,45 @@ pub fn own_mac_cloned(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let mac = mac.filter(|&mac| {
         Some(mac) == overlay.link.mac && path.entries.underlay != Some(Underlay::Local)
     })?;
-    Some(Fault::new(
-        Cause::VtepMacMismatch,
-        Locus::Peer,
-        peer.at_present(),
-        move || {
-            FindingText {
+    let text = move || {
+        FindingText {
         subject: peer.subject(),
         summary: format!("the node that holds {} has the same MAC as {} here, {mac}", peer.pods(), peer.device()),
         evidence: peer.evidence(["cloned machines derive the same MAC from their /etc/machine-id".into()]),
         next: "give each node a machine id of its own, then delete the device on one of them and restart its agent".into(),
     }
-        },
+    };
+    Some(Fault::new(
+        Cause::VtepMacMismatch,
+        Locus::Peer,
+        peer.at_present(),
+        text,
     ))
 }
 
 /// The tables give a peer the range of this node's own pods.
 pub fn own_range_taken(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let range = peer.overlay.own_range_in(peer.path)?;
+    let text = move || FindingText {
+        subject: Subject::Range(range),
+        summary: format!(
+            "{range} is this node's own pod range, and is also routed to {}",
+            peer.subject()
+        ),
+        evidence: vec![format!(
+            "{} here has its first address, and a route to it via that peer",
+            peer.device()
+        )],
+        next: format!(
+            "compare this node's pod range with that of {}; drain the one that should not hold {range}, and let it join again",
+            peer.subject()
+        ),
+    };
     Some(Fault::new(
         Cause::SubnetConflict,
         Locus::Local,
         peer.at_present(),
-        move || FindingText {
-            subject: Subject::Range(range),
-            summary: format!(
-                "{range} is this node's own pod range, and is also routed to {}",
-                peer.subject()
-            ),
-            evidence: vec![format!(
-                "{} here has its first address, and a route to it via that peer",
-                peer.device()
-            )],
-            next: format!(
-                "compare this node's pod range with that of {}; drain the one that should not hold {range}, and let it join again",
-                peer.subject()
-            ),
-        },
+        text,
     ))
 }
 
@@ -243,27 +241,25 @@ pub fn subnet_conflict(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let (heard_from, routed_to) = (arrival.host?, peer.path.entries.host?);
     let mut sender = peer.overlay.with_mac(arrival.source_mac);
     let has_its_own_range = sender.any(|at| peer.overlay.paths[at].is_programmed());
-    Some(Fault::new(
-        Cause::SubnetConflict,
+    let text = move || FindingText {
+        subject: Subject::Range(range),
+        summary: format!(
+            "{range} is routed to {routed_to}, but its packets come from {heard_from}"
+        ),
+        evidence: vec![
+            format!(
+                "{} sent to {} from the tunnel endpoint {}",
+                arrival.source, arrival.destination, arrival.source_mac
+            ),
+            format!("answers go to {routed_to}, which does not have that pod"),
+        ],
+        next: format!(
+            "compare the pod ranges of {routed_to} and {heard_from}; drain the one that should not hold {range}, and let it join again"
+        ),
+    };
+    Some(Fault::new(Cause::SubnetConflict,
         Locus::Peer,
-        streak.span,
-        move || FindingText {
-            subject: Subject::Range(range),
-            summary: format!(
-                "{range} is routed to {routed_to}, but its packets come from {heard_from}"
-            ),
-            evidence: vec![
-                format!(
-                    "{} sent to {} from the tunnel endpoint {}",
-                    arrival.source, arrival.destination, arrival.source_mac
-                ),
-                format!("answers go to {routed_to}, which does not have that pod"),
-            ],
-            next: format!(
-                "compare the pod ranges of {routed_to} and {heard_from}; drain the one that should not hold {range}, and let it join again"
-            ),
-        },
-    ).doubt_unless(
+        streak.span, text).doubt_unless(
         !has_its_own_range,
         "that node has a range of its own, and may only pass these packets on; netvitals check there shows whether its pods have the wrong addresses",
     ))

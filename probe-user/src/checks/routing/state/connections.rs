@@ -6,9 +6,11 @@ use ipnet::IpNet;
 
 use super::{Observations, PeerId};
 use crate::base::clock::{Moment, Span};
-use crate::base::net::{Ifindex, network_around};
+use crate::base::net::{Ifindex, is_routable, network_around};
 use crate::base::tables::{Action, LinkKind, Route};
-use crate::checks::routing::delivery::{Attempts, Endpoint, Outcome, Pair, Streak};
+use crate::checks::routing::delivery::{
+    Attempts, Dropped, Endpoint, Outcome, Packet, Pair, REPORTING_DELAY, Streak,
+};
 
 /// An address of the pod network that is not on this node.
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +27,13 @@ pub enum Way {
     Network(Option<Route>),
     /// The address lies in this node's own range, so the packets never leave the node.
     OwnRange(Route),
+}
+
+/// What became of pods' connects to addresses outside the cluster that no rule masqueraded.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Outside {
+    pub has_answered: bool,
+    pub failures: Option<Streak>,
 }
 
 impl Observations {
@@ -92,22 +101,17 @@ impl Observations {
     pub(super) fn note_attempts(&mut self, attempts: &Attempts, now: Moment) {
         let pair = attempts.pair();
         let Some(Destination { range, way }) = self.destination(pair) else {
-            return;
+            return self.note_outside(attempts, now);
         };
-        let peer = match way {
-            Way::Peer(peer) => Some(peer),
+        match (way, attempts.outcome) {
             // The node masquerades only what leaves the pod network.
-            Way::Network(_) if attempts.is_masqueraded => return,
+            (Way::Network(_), _) if attempts.is_masqueraded => return,
             // A pod that is too new to be known has answered.
-            Way::OwnRange(_) if attempts.outcome.is_answer() => return,
-            Way::Network(_) | Way::OwnRange(_) => None,
-        };
-        match attempts.outcome {
-            Outcome::Connected | Outcome::Refused | Outcome::Accepted => {
-                self.connections
-                    .note_answer(range, pair, peer.is_some(), now);
+            (Way::OwnRange(_), outcome) if outcome.is_answer() => return,
+            (_, Outcome::Connected | Outcome::Refused | Outcome::Accepted) => {
+                (self.connections).note_answer(range, attempts, matches!(way, Way::Peer(_)), now)
             }
-            Outcome::Unanswered => {
+            (_, Outcome::Unanswered) => {
                 self.connections
                     .note_failures(range, pair, attempts.count, now);
                 if let Some(service) = attempts.service {
@@ -115,13 +119,79 @@ impl Observations {
                     (self.connections).note_endpoint(range, Endpoint { service, address }, now);
                 }
             }
-            // Every pod that is deleted leaves stalled connections behind. So a stall is only a
-            // reason to probe.
-            Outcome::Stalled => {
-                if let Some(evidence) = peer.and_then(|it| self.evidence_mut(it)) {
-                    Streak::extend(&mut evidence.tcp.stalls, Span::at(now), attempts.count);
+            // Every pod that is deleted leaves stalled connections behind.
+            (_, Outcome::Stalled) => {}
+            (_, Outcome::HalfOpen) => {
+                let answered = self.connections.answer_from(range).map(|it| it.at);
+                let overlays = self.overlays.values_mut();
+                for overlay in overlays.filter(|_| answered < Some(now - REPORTING_DELAY)) {
+                    Streak::extend(&mut overlay.hints, Span::at(now), attempts.count);
                 }
             }
+        }
+        if let Way::Peer(peer) = way {
+            self.note_peers_outcome(peer, attempts, now);
+        }
+    }
+
+    fn note_peers_outcome(&mut self, peer: PeerId, attempts: &Attempts, now: Moment) -> Option<()> {
+        let overlay = self.overlays.get_mut(&peer.device)?;
+        let at = overlay.position(peer.name)?;
+        // This second's sums began before the path changed.
+        if overlay.paths[at].evidence.changed == Some(now) {
+            return None;
+        }
+        if attempts.outcome.is_answer() {
+            overlay.note_round_trip(false, now);
+            overlay
+                .forwarding
+                .note_connection(attempts.outcome == Outcome::Accepted);
+            overlay.paths[at].note_live_address(attempts.remote);
+        }
+        (overlay.paths[at].evidence).note_outcome(attempts.outcome, attempts.count, now);
+        Some(())
+    }
+
+    /// Another node answers through the tunnel, and a refused connect has left conntrack already.
+    /// So neither shows whether pods get out.
+    fn note_outside(&mut self, attempts: &Attempts, now: Moment) {
+        let remote = attempts.remote;
+        let is_near = self.own.holds(remote)
+            || self.tables.holder_of(remote).is_some()
+            || self
+                .overlays
+                .values()
+                .any(|it| it.with_host(remote).next().is_some());
+        if is_near || !is_routable(remote) || !remote.is_ipv4() || attempts.is_masqueraded {
+            return;
+        }
+        self.outside.has_answered |= attempts.outcome == Outcome::Connected;
+        if attempts.outcome == Outcome::Unanswered {
+            Streak::extend(&mut self.outside.failures, Span::at(now), attempts.count);
+        }
+    }
+
+    /// What this node's own firewall drops is for the rules about firewalls to judge.
+    pub(super) fn note_filtered_syn(&mut self, dropped: &Dropped, now: Moment) {
+        let Packet::Inner {
+            remote: Some(one),
+            syn: Some(syn),
+            ..
+        } = dropped.packet
+        else {
+            return;
+        };
+        // On a pod's own link, inbound means from the pod.
+        let (pod, remote) = if dropped.inbound {
+            (one, syn.local)
+        } else {
+            (syn.local, one)
+        };
+        if let Some(to) = self
+            .destination(Pair { pod, remote })
+            .filter(|_| dropped.reason.is_firewall())
+        {
+            self.connections.note_filtered(to.range, now);
         }
     }
 

@@ -69,6 +69,7 @@ impl Observations {
                     self.ruleset.note_forward_drops(count);
                 }
                 self.pod_drops.record(dropped, now);
+                self.note_filtered_syn(dropped, now);
                 if let Some(overlay) = self.overlays.get_mut(&self.overlay_index(device)) {
                     overlay.dropped_inner(&self.tables, &self.pods, dropped, now);
                 }
@@ -86,7 +87,7 @@ impl Overlay {
         now: Moment,
     ) {
         for at in self.with_host(host).collect::<Vec<_>>() {
-            self.paths[at].evidence.drops.record(kind, count, now);
+            self.paths[at].evidence.dropped(kind, count, now);
         }
     }
 
@@ -103,7 +104,7 @@ impl Overlay {
             return;
         };
         // Drops on an uplink include packets for the peers of every other device.
-        if self.transport.is_captured_on_demand()
+        if self.transport.lacks_own_device()
             && remote.is_none_or(|it| self.owner_of(tables, it).is_none())
         {
             return;
@@ -127,6 +128,10 @@ impl Overlay {
             };
             self.forwarding.syn_dropped(place, syn, remote, count, now);
         }
+        // Routing had not taken the packet up, so it may have been for another MAC or from a stranger.
+        if inbound && !forwarded && !reason.is_firewall() {
+            Streak::extend(&mut self.hints, Span::at(now), count);
+        }
         match (dropped.reason, remote, path) {
             (Reason::REVERSE_PATH, Some(source), _) if dropped.inbound => {
                 self.unexpected
@@ -145,10 +150,7 @@ impl Overlay {
                 } else {
                     DropEvidence::Dropped(reason.0)
                 };
-                self.paths[at]
-                    .evidence
-                    .drops
-                    .record(kind, dropped.count, now);
+                self.paths[at].evidence.dropped(kind, dropped.count, now);
             }
             _ => {}
         }

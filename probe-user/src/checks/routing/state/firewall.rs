@@ -82,6 +82,20 @@ pub struct RulesetReadings {
 }
 
 impl FirewallRule {
+    /// kube-proxy's rule, and any other rule that tests a mark, masquerades only a few packets.
+    fn may_masquerade(&self, subnet: IpNet) -> bool {
+        let takes_source = self
+            .source
+            .is_none_or(|(range, is_negated)| match is_negated {
+                true => !range.contains(&subnet),
+                false => range.contains(&subnet) || subnet.contains(&range),
+            });
+        let is_for_a_few = self.tests_mark
+            || self.chain.starts_with("KUBE-")
+            || self.chain.starts_with("CNI-HOSTPORT");
+        takes_source && !is_for_a_few
+    }
+
     fn is_same_as(&self, other: &Self) -> bool {
         (self.hook, self.position, &self.chain, &self.table)
             == (other.hook, other.position, &other.chain, &other.table)
@@ -119,5 +133,20 @@ impl RulesetReadings {
         if self.readings > 0 {
             self.forward_drops = self.forward_drops.saturating_add(count);
         }
+    }
+}
+
+impl super::Observations {
+    /// Whether a rule masquerades the pods' IPv4. `None` unless flannel says that one should.
+    pub fn masquerades_pods(&self) -> Option<bool> {
+        let lease = self.flannel.as_ref().filter(|it| it.masquerades)?;
+        let subnet = lease.subnets.iter().find(|it| it.addr().is_ipv4())?.trunc();
+        Some(
+            self.nat
+                .as_ref()?
+                .masquerades
+                .iter()
+                .any(|it| it.may_masquerade(subnet)),
+        )
     }
 }

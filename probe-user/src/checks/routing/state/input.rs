@@ -17,7 +17,7 @@ use crate::checks::routing::delivery::{
 };
 use crate::checks::routing::topology::roster::RosterChange;
 use crate::checks::routing::topology::{
-    Arrival, FlannelLease, PluginMap, Sysctls, WireGuardDevice,
+    Arrival, FlannelLease, LinkSysctls, PluginMap, Sysctls, WireGuardDevice,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -39,6 +39,7 @@ pub enum Input {
     PodAddresses(Ifindex, Vec<IpNet>),
     /// The MTU at the far end of this link.
     PodMtu(Ifindex, u32),
+    LinkSysctls(Ifindex, LinkSysctls),
     /// Packets are being dropped, and the ruleset will be read. No rule is blamed until the reading
     /// arrives.
     RulesAwaited,
@@ -52,12 +53,10 @@ pub enum Input {
     PluginMap(Option<PluginMap>),
     /// The sysctl that turns forwarding off, on a node with pods and no overlay.
     ForwardingOff(Option<String>),
-    /// Whether packets are being captured on an overlay that is captured only on demand.
+    /// Whether an overlay's packets are being captured.
     Capturing(Ifindex, bool),
     /// Whether packets are being captured on the pods' own links.
     CapturingPods(bool),
-    /// Whether the packet programs see this tunnel's traffic for only part of each second.
-    Skimming(Ifindex, bool),
 
     /// One second of a peer's packets.
     Traffic(Ifindex, Counterpart, Activity),
@@ -124,6 +123,13 @@ impl Observations {
                 if let Some(overlay) = self.overlays.get_mut(&device) {
                     self.stale |= overlay.settings.ignores_arp_for_other_devices
                         != sysctls.ignores_arp_for_other_devices;
+                    if overlay.settings.forwarding_off.is_none() && sysctls.forwarding_off.is_some()
+                    {
+                        overlay
+                            .paths
+                            .iter_mut()
+                            .for_each(|it| it.evidence.note_change(at));
+                    }
                     overlay.settings = sysctls;
                 }
             }
@@ -139,16 +145,12 @@ impl Observations {
                 }
             }
             Input::PluginMap(map) => (self.listings.pinned, self.stale) = (map, true),
-            Input::ForwardingOff(sysctl) => self.routed_pods.forwarding_off = sysctl,
+            Input::ForwardingOff(sysctl) => {
+                self.routed_pods.forwarding_off = sysctl.map(|it| (it, at))
+            }
             Input::Capturing(device, is_on) => {
                 if let Some(overlay) = self.overlays.get_mut(&device) {
                     overlay.capturing_since = is_on.then_some(at);
-                    overlay.forwarding.count_from(at);
-                }
-            }
-            Input::Skimming(device, is_on) => {
-                if let Some(overlay) = self.overlays.get_mut(&device) {
-                    overlay.is_skimmed = is_on;
                     overlay.forwarding.count_from(at);
                 }
             }
@@ -165,9 +167,15 @@ impl Observations {
                 self.pods.set_mtu(link, mtu);
                 self.note_change(Urgent::Pods, at);
             }
+            Input::LinkSysctls(link, sysctls) => self.pods.set_sysctls(link, sysctls, at),
             Input::RulesAwaited => self.ruleset.is_awaited = true,
             Input::DroppingRules(reading) => self.ruleset.read(reading),
-            Input::Nat(nat) => self.nat = nat,
+            Input::Nat(nat) => {
+                if self.masquerades_pods() != Some(false) {
+                    self.outside = Default::default();
+                }
+                self.nat = nat;
+            }
             Input::Roster(change) => self.stale |= self.roster.apply(change, at),
 
             Input::Traffic(device, path, activity) => self.saw(device, path, &activity, at),
@@ -229,7 +237,7 @@ impl Observations {
             }
             Input::LargestPacket(path, bytes) => {
                 if let Some(evidence) = self.evidence_mut(path) {
-                    evidence.full_size.largest = Some((bytes, at));
+                    evidence.largest = Some((bytes, at));
                 }
             }
 

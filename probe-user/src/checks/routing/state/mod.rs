@@ -27,11 +27,11 @@ pub use self::firewall::{
 };
 pub use self::input::Input;
 pub use self::reasons::{Sign, Stage};
-use super::delivery::{Activity, Connections, DropEvidence, Evidence, Probe, Size, Streak};
+use super::delivery::{Activity, Connections, DropEvidence, Evidence, Probe, Size, Streak, WINDOW};
 use super::topology::roster::Roster;
 use super::topology::{
-    Arrival, DeletedDevice, FlannelLease, Listings, LocalPods, LocalSwitch, NetworkSources,
-    Overlay, OwnNetwork, Path, PeerName, RoutedPods, Routing, Sources,
+    Arrival, FlannelLease, Listings, LocalPods, LocalSwitch, NetworkSources, Overlay, OwnNetwork,
+    Path, PeerName, RoutedPods, Routing, Sources, Wipe,
 };
 use crate::base::clock::{Moment, Span};
 use crate::base::net::{Ifindex, MacAddress, network_around};
@@ -41,7 +41,6 @@ use crate::base::tables::{Change, Link, LinkKind, Tables, Vxlan};
 pub struct Observations {
     pub tables: Tables,
     pub overlays: BTreeMap<Ifindex, Overlay>,
-    overlays_revision: u64,
     /// True when `overlays` is older than the tables.
     stale: bool,
     /// When `overlays` becomes stale, after a change that is unlikely to concern any peer.
@@ -49,7 +48,7 @@ pub struct Observations {
     /// True when `pods` is older than the tables.
     pods_are_stale: bool,
     /// Overlays whose device was deleted, and that nothing has replaced.
-    pub deleted: Vec<DeletedDevice>,
+    pub deleted: Vec<Overlay>,
     /// A dump of the tables that is still in progress.
     snapshot: Tables,
     pub flannel: Option<FlannelLease>,
@@ -68,6 +67,7 @@ pub struct Observations {
     /// Known peers' tunnel packets that netfilter has dropped.
     filtered_tunnel_packets: Option<Streak>,
     pub connections: Connections,
+    pub outside: connections::Outside,
     pub is_probing: bool,
     /// Overlay packets that were dropped because the neighbor table was full.
     pub neighbor_overflows: Option<Streak>,
@@ -114,13 +114,13 @@ impl Observations {
                 // Another device may get the same index before the next refresh.
                 self.listings.wireguard.remove(index);
                 if let Some(overlay) = self.overlays.remove(index).filter(|_| !moved_away) {
-                    self.record_deleted(overlay);
+                    self.record_deleted(overlay, now);
                 }
             }
             Change::Link(index, Link { up: false, .. })
             | Change::AddressGone(index, IpNet::V4(_)) => {
                 if let Some(overlay) = self.overlays.get_mut(index) {
-                    overlay.flushed = true;
+                    overlay.wipe.get_or_insert(Wipe::Flushed);
                 }
             }
             Change::NeighborWanted(index, address) => self.missed(*index, *address, 0, now),
@@ -165,7 +165,7 @@ impl Observations {
         self.choose_pod_links();
         if self.stale {
             for overlay in self.overlays.values_mut() {
-                overlay.find_detours(&self.tables, &self.pods);
+                overlay.find_detours(&self.tables, &self.pods, now);
             }
             (self.roster).compare(&self.overlays, self.flannel.as_ref(), now);
             self.stale_from = None;
@@ -175,7 +175,12 @@ impl Observations {
     }
 
     fn refresh_overlays(&mut self, now: Moment) {
-        self.overlays_revision += 1;
+        let is_gone = |index: &Ifindex, it: &mut Overlay| {
+            !self.tables.links.contains_key(index) && !it.transport.lacks_own_device()
+        };
+        for (_, overlay) in Vec::from_iter(self.overlays.extract_if(.., is_gone)) {
+            self.record_deleted(overlay, now);
+        }
         self.listings.refresh(&self.tables);
         self.own = self.own.renewed(NetworkSources {
             tables: &self.tables,
@@ -196,17 +201,11 @@ impl Observations {
         };
         let mut before = std::mem::take(&mut self.overlays);
         let tunnels = sources.tunnels(&before);
+        deleted::revive(&mut self.deleted, &mut before, &tunnels, &self.tables);
         self.overlays = sources.overlays_among(tunnels, &mut before, now);
         // A peer is routed directly only if no tunnel leads to it.
         let uplinks = sources.uplinks(&self.overlays, &before);
         (self.overlays).extend(sources.overlays_among(uplinks, &mut before, now));
-        // A device that was only added to a bridge is not deleted.
-        before.retain(|index, _| !self.tables.links.contains_key(index));
-        before
-            .into_values()
-            .for_each(|overlay| self.record_deleted(overlay));
-
-        self.find_successors();
     }
 
     /// The index of the overlay whose packets `device` carries.
@@ -256,12 +255,16 @@ impl Observations {
             overlay.age_paths(gap, now);
             overlay.age_unexpected(&self.tables, hold, gap, now);
             overlay.forwarding.age(gap, now);
+            overlay.hints.take_if(|it| it.has_paused(WINDOW, now));
             self.stale |= overlay.age_departed(&self.tables, now);
         }
         self.filtered_tunnel_packets
             .take_if(|it| it.has_paused(gap, now));
         self.pod_drops.age(gap, now);
         self.connections.age(now);
+        self.outside
+            .failures
+            .take_if(|it| it.has_paused(WINDOW, now));
         if !self.has_netfilter_drops() {
             self.ruleset = RulesetReadings::default();
         }
@@ -275,11 +278,6 @@ impl Observations {
                 .overlays
                 .values()
                 .any(|it| it.forwarding.has_netfilter_drops())
-    }
-
-    /// Changes whenever the overlays are derived again, which may move or change any path.
-    pub fn overlays_revision(&self) -> u64 {
-        self.overlays_revision
     }
 
     pub fn peer(&self, id: PeerId) -> Option<(&Overlay, &Path)> {
@@ -352,11 +350,14 @@ impl Observations {
             // Traffic is counted by MAC, so it proves neither of two peers that share a MAC.
             let is_shared = overlay.clone_of(&overlay.paths[at]).is_some();
             let path = &mut overlay.paths[at];
-            path.sent += activity.sent;
-            path.received += activity.received;
+            path.volumes.outbound += activity.volumes.outbound;
+            path.volumes.inbound += activity.volumes.inbound;
             if !is_shared {
                 path.evidence.saw(activity, now);
             }
+        }
+        if activity.has_acks {
+            self.connections.note_any_answer(now);
         }
     }
 
@@ -401,22 +402,8 @@ impl Observations {
                 .filter(|_| by == host)
                 .collect::<Vec<_>>()
             {
-                overlay.paths[at].evidence.host.probes.answer(now);
+                overlay.paths[at].evidence.host.answer(now);
             }
         }
-    }
-}
-
-#[cfg(test)]
-impl Observations {
-    /// What `read` returns when no path is calm, so that it has to look at every path's evidence.
-    pub fn without_calm<T>(&mut self, read: impl FnOnce(&Self) -> T) -> T {
-        fn paths(seen: &mut Observations) -> impl Iterator<Item = &mut Path> {
-            seen.overlays.values_mut().flat_map(|it| &mut it.paths)
-        }
-        let calms = Vec::from_iter(paths(self).map(|it| it.evidence.end_calm()));
-        let result = read(self);
-        (paths(self).zip(calms)).for_each(|(path, calm)| path.evidence.restore_calm(calm));
-        result
     }
 }

@@ -5,7 +5,7 @@ use ipnet::IpNet;
 use super::cluster::*;
 use crate::base::net::address_at;
 use crate::base::tables::{Action, Route};
-use crate::checks::routing::delivery::{Activity, Method};
+use crate::checks::routing::delivery::{Activity, Method, Outcome};
 use crate::checks::routing::state::{Counterpart, Input};
 use crate::contract::report::{Cause, State};
 
@@ -33,8 +33,7 @@ fn calico() -> Cluster {
 
 pub fn fail_to_connect(cluster: &mut Cluster) {
     let activity = Activity {
-        workload: 1,
-        syns_sent: 1,
+        connects: Some((Outcome::Unanswered, 1)),
         ..Activity::default()
     };
     cluster.give(Input::Traffic(UPLINK, Counterpart::Host(host(1)), activity));
@@ -65,7 +64,7 @@ fn late_acknowledgement_does_not_excuse_silent_blocks() {
     let mut cluster = calico();
     cluster.stays_quiet_while(5, fail_to_connect);
     let late = Activity {
-        acks_received: 1,
+        has_acks: true,
         ..Activity::default()
     };
     cluster.give(Input::Traffic(UPLINK, Counterpart::Host(host(1)), late));

@@ -254,7 +254,8 @@ fn entry_lost_before_the_start_is_named_by_what_is_left() {
     cluster.forget(1, &[Table::Fdb]);
     cluster.finds(Cause::FdbMissing, mac(1));
     let since = cluster.findings[0].since;
-    cluster.tick(|cluster| cluster.hears(arrival(1)));
+    // The first SYN starts a capture, which sees the second.
+    (0..2).for_each(|_| cluster.tick(|cluster| cluster.hears(arrival(1))));
     assert_eq!(
         (cluster.brief(), cluster.findings[0].since),
         (vec![(Cause::FdbMissing, host(1).to_string())], since)
@@ -616,7 +617,7 @@ fn repair_that_an_old_connection_notices_first_opens_no_other_finding() {
     });
     cluster.path(1).ignored.clear();
     let acknowledged = Activity {
-        acks_received: 1,
+        has_acks: true,
         ..Activity::default()
     };
     cluster.tick(|cluster| cluster.sees(1, acknowledged));
@@ -631,7 +632,7 @@ fn one_round_trip_amid_an_outage_does_not_excuse_the_rest_of_it() {
     cluster.path(1).block_tunnel();
     cluster.stays_quiet(10);
     let lucky = Activity {
-        acks_received: 1,
+        has_acks: true,
         ..Activity::default()
     };
     cluster.tick(|it| it.sees(1, lucky));

@@ -11,7 +11,7 @@ use crate::base::net::{Ifindex, MacAddress, Vni};
 use crate::base::tables::*;
 use crate::checks::routing::delivery::*;
 use crate::checks::routing::explain::schedule::Schedule;
-use crate::checks::routing::explain::{Diagnosis, Policy, diagnose, may_skim};
+use crate::checks::routing::explain::{Diagnosis, Policy, diagnose, wants_capture};
 use crate::checks::routing::model;
 use crate::checks::routing::state::*;
 use crate::checks::routing::topology::*;
@@ -147,8 +147,13 @@ pub struct Wire {
 }
 
 pub const IP_PROBES: [Method; 2] = [Method::Echo, Method::Tcp];
-pub const TUNNEL_PROBES: [Method; 4] =
-    [Method::Neighbor, Method::Echo, Method::Tcp, Method::Expiry];
+pub const TUNNEL_PROBES: [Method; 5] = [
+    Method::Neighbor,
+    Method::Echo,
+    Method::Tcp,
+    Method::Expiry,
+    Method::RangeBounce,
+];
 
 impl Wire {
     fn ignores(&self, probe: Probe) -> bool {
@@ -256,8 +261,18 @@ impl Cluster {
         (1..=peers).for_each(|node| self.program(node, &TABLES));
     }
 
-    pub fn may_skim(&self) -> bool {
-        may_skim(self.seen(), &self.step.model().memory, self.now)
+    pub fn is_capturing(&self) -> bool {
+        (self.seen().overlays.values()).any(|it| it.capturing_since.is_some())
+    }
+
+    fn follow_captures(&mut self) {
+        let model = self.step.model();
+        let changes = Vec::from_iter(model.observations.overlays.values().filter_map(|overlay| {
+            let is_wanted = wants_capture(&model.observations, &model.memory, overlay, self.now);
+            (is_wanted != overlay.capturing_since.is_some())
+                .then_some(Input::Capturing(overlay.index, is_wanted))
+        }));
+        changes.into_iter().for_each(|it| self.give(it));
     }
 
     pub fn seen(&self) -> &Observations {
@@ -320,8 +335,29 @@ impl Cluster {
         self.give(Input::Sysctls(DEVICE, sysctls));
     }
 
+    /// A SYN arrives. Without a capture, only its drop or its unanswered SYN-ACK can show.
     pub fn hears(&mut self, arrival: Arrival) {
-        self.give(Input::Arrival(DEVICE, arrival));
+        if self.is_capturing() {
+            self.give(Input::Arrival(DEVICE, arrival));
+        } else if arrival.destination_mac == self.seen().tables.links[&DEVICE].mac.unwrap() {
+            self.dials(arrival.source, Outcome::HalfOpen);
+        } else {
+            let packet = Packet::Inner {
+                device: DEVICE,
+                forwarded: false,
+                mac: Some(arrival.source_mac),
+                remote: Some(arrival.source),
+                syn: None,
+                datagram: None,
+            };
+            let dropped = Dropped {
+                reason: Reason("OTHERHOST"),
+                count: 1,
+                inbound: true,
+                packet,
+            };
+            self.give(Input::Dropped(dropped, None));
+        }
     }
 
     pub fn sees(&mut self, node: Node, activity: Activity) {
@@ -390,28 +426,24 @@ impl Cluster {
         self.now = self.now + Duration::from_secs(1);
         self.give(Input::Probing(self.active));
         self.give(Input::Refresh);
+        self.follow_captures();
         happen(self);
         for (node, path) in self.paths.clone().into_iter().filter(|(_, it)| it.dialled) {
-            let (one, answers) = (
-                Volume {
-                    packets: 1,
-                    bytes: 60,
+            let is_routed = self
+                .seen()
+                .tables
+                .routes
+                .lookup(pod(node))
+                .is_some_and(|it| it.to.prefix_len() > 0);
+            let is_answered = is_routed && !path.refuses_dials;
+            self.dials(
+                pod(node),
+                if is_answered {
+                    Outcome::Connected
+                } else {
+                    Outcome::Unanswered
                 },
-                u64::from(!path.refuses_dials),
             );
-            let received = Volume {
-                packets: answers,
-                ..one
-            };
-            let activity = Activity {
-                sent: one,
-                received,
-                workload: 1,
-                syns_sent: 1,
-                syn_acks_received: answers,
-                ..Activity::default()
-            };
-            self.sees(node, activity);
         }
         let verdict = self.step.assess(self.now);
         (self.state, self.findings, self.detail) =
@@ -419,17 +451,15 @@ impl Cluster {
         // The comparison triples the cost of a simulated second.
         let is_small = (self.seen().overlays.values()).all(|it| it.paths.len() <= 200);
         if is_small && self.now.since(Moment::BOOT).as_secs().is_multiple_of(5) {
-            self.assert_that_calm_changes_nothing();
+            self.assert_that_no_rule_fits_a_path_at_rest();
         }
         if self.active {
             self.probe();
         }
     }
 
-    /// Skipping calm paths only saves time: looking at every path gives the same verdicts and
-    /// probes.
-    fn assert_that_calm_changes_nothing(&mut self) {
-        let (schedule, now) = (&self.schedule, self.now);
+    /// Skipping the paths at rest only saves time: judging every path gives the same verdicts.
+    fn assert_that_no_rule_fits_a_path_at_rest(&self) {
         let policy = Policy {
             hold: Duration::from_secs(HOLD),
             active: self.active,
@@ -438,29 +468,22 @@ impl Cluster {
             observations: seen,
             memory,
             ..
-        } = self.step.model_mut();
-        let decide = |seen: &Observations| {
+        } = self.step.model();
+        let verdicts = |memory| {
             let Diagnosis {
                 assessment, peers, ..
-            } = diagnose(seen, memory, policy, now);
-            let symptoms = assessment
-                .symptoms
-                .into_iter()
-                .map(|it| (it.summary, it.impact, it.evidence));
-            let doubts = (
-                assessment.undecided,
-                assessment.seen_working,
-                may_skim(seen, memory, now),
-            );
+            } = diagnose(seen, memory, policy, self.now);
             (
                 peers,
-                Vec::from_iter(symptoms),
-                doubts,
-                schedule.next_round(seen, now),
+                assessment.symptoms,
+                assessment.undecided,
+                assessment.seen_working,
             )
         };
-
-        assert_eq!(decide(seen), seen.without_calm(decide));
+        assert_eq!(
+            verdicts(memory),
+            verdicts(&memory.suspecting_every_path(seen))
+        );
     }
 
     /// A random number from 0 to 1. The sequence is the same in every run.

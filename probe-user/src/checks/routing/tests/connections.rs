@@ -5,8 +5,11 @@ use std::net::{IpAddr, SocketAddr};
 use super::cluster::*;
 use crate::base::net::{Ifindex, address_at};
 use crate::base::tables::{Change, FarEnd, Link, LinkKind};
-use crate::checks::routing::delivery::{Activity, Attempts, Endpoint, Method, Outcome};
+use crate::checks::routing::delivery::{
+    Activity, Attempts, Dropped, DroppedSyn, Endpoint, Method, Outcome, Packet, Reason,
+};
 use crate::checks::routing::state::Input;
+use crate::checks::routing::topology::LinkSysctls;
 use crate::contract::report::{Cause, State};
 
 /// No table of a cluster of two peers has this node.
@@ -71,7 +74,7 @@ impl Cluster {
     }
 
     #[track_caller]
-    fn stays(&mut self, state: State, mut happen: impl FnMut(&mut Self)) {
+    pub fn stays(&mut self, state: State, mut happen: impl FnMut(&mut Self)) {
         for _ in 0..4 * HOLD {
             self.stays_quiet_while(1, &mut happen);
             assert_eq!(self.state, state, "{:?}", self.detail);
@@ -79,7 +82,7 @@ impl Cluster {
     }
 
     #[track_caller]
-    fn comes_to(&mut self, state: State, mut happen: impl FnMut(&mut Self)) {
+    pub fn comes_to(&mut self, state: State, mut happen: impl FnMut(&mut Self)) {
         self.stays_quiet_while(HOLD + 6, &mut happen);
         self.stays(state, happen);
     }
@@ -236,7 +239,7 @@ fn probes_alone_give_no_ok_while_no_peer_answers_a_pod() {
 #[test]
 fn an_open_connection_that_works_shows_that_failures_are_a_policys() {
     let acknowledged = Activity {
-        acks_received: 1,
+        has_acks: true,
         ..Activity::default()
     };
     healthy().stays(State::Ok, |it| {
@@ -325,7 +328,7 @@ fn a_stalled_connection_has_tcp_probed() {
 fn a_busy_connection_that_stalls_at_once_is_no_proof_of_tcp() {
     let mut cluster = healthy();
     let acknowledged = Activity {
-        acks_received: 1,
+        has_acks: true,
         ..Activity::default()
     };
     cluster.stays(State::Ok, |it| it.sees(1, acknowledged));
@@ -345,4 +348,87 @@ fn a_sweep_of_the_whole_network_is_remembered_within_bounds() {
     let silences = cluster.seen().connections.silences(cluster.now);
     let pairs: usize = silences.iter().map(|it| it.pairs.len()).sum();
     assert!((4000..=4096).contains(&pairs), "{pairs}");
+}
+
+#[test]
+fn a_peer_that_stops_forwarding_is_told_from_a_policy_there() {
+    let mut cluster = healthy();
+    (cluster.path(1).dialled, cluster.path(1).refuses_dials) = (true, true);
+    cluster.stays(State::Ok, |_| {});
+    cluster.path(1).ignored.push(Method::RangeBounce);
+    let finding = cluster.finds(Cause::PodTrafficBlocked, host(1));
+    assert!(finding.summary.contains("forwards nothing"), "{finding:?}");
+    cluster.path(1).repair();
+    cluster.recovers();
+}
+
+#[test]
+fn a_peer_that_never_answered_for_its_forwarding_is_a_doubt_until_several_pods_fail() {
+    let mut cluster = Cluster::of(2);
+    cluster.path(1).ignored.push(Method::RangeBounce);
+    cluster.comes_to(State::Ok, |_| {});
+    cluster.doubts_while("forwards nothing", |it| {
+        it.dials(pod(1), Outcome::Unanswered)
+    });
+    cluster.comes_to_find(Cause::PodTrafficBlocked, 1, |it| it.loses(1));
+}
+
+#[test]
+fn a_sysctl_that_closes_a_pods_link_is_named() {
+    let set = |cluster: &mut Cluster, forwarding, proxy_arp| {
+        cluster.give(Input::LinkSysctls(
+            POD_LINK,
+            LinkSysctls {
+                forwarding,
+                proxy_arp,
+            },
+        ));
+    };
+    let mut cluster = healthy();
+    cluster.start_pod();
+    // This plugin gives its pods a fixed neighbor entry.
+    set(&mut cluster, true, false);
+    cluster.stays(State::Ok, |_| {});
+    set(&mut cluster, false, false);
+    cluster.finds(Cause::PodLinkBroken, "forwarding on pod links");
+    set(&mut cluster, true, true);
+    cluster.recovers();
+    set(&mut cluster, true, false);
+    cluster.finds(Cause::PodLinkBroken, "proxy_arp on pod links");
+}
+
+#[test]
+fn a_policy_here_excuses_only_the_ranges_that_it_denies() {
+    let deny = |cluster: &mut Cluster, node| {
+        let syn = Some(DroppedSyn {
+            local: pod(0),
+            on: DEVICE,
+        });
+        let remote = Some(pod(node));
+        let packet = Packet::Inner {
+            device: DEVICE,
+            forwarded: true,
+            mac: None,
+            remote,
+            syn,
+            datagram: None,
+        };
+        let dropped = Dropped {
+            reason: Reason::NETFILTER,
+            count: 1,
+            inbound: false,
+            packet,
+        };
+        cluster.give(Input::Dropped(dropped, None));
+    };
+    let fail = |it: &mut Cluster| (1..=3).for_each(|node| it.dials(pod(node), Outcome::Unanswered));
+    let mut cluster = Cluster::of(3);
+    cluster.comes_to(State::Ok, |it| {
+        fail(it);
+        (1..=2).for_each(|node| deny(it, node));
+    });
+    cluster.comes_to(State::Unknown, |it| {
+        fail(it);
+        deny(it, 1);
+    });
 }

@@ -16,40 +16,49 @@ use crate::contract::report::Cause;
 const MANY: Node = 1000;
 const BIRD: u8 = 12;
 
-fn skimmed() -> Cluster {
+fn at_rest() -> Cluster {
     let mut cluster = Cluster::running(3);
-    cluster.give(Input::Skimming(DEVICE, true));
+    cluster.path(2).dialled = true;
+    cluster.stays_quiet_while(130, |it| assert!(!it.is_capturing()));
     cluster
 }
 
 #[test]
-fn a_policy_that_denies_syns_is_no_reason_to_look_at_every_packet() {
-    let mut cluster = skimmed();
-    (cluster.path(1).dialled, cluster.path(1).refuses_dials) = (true, true);
-    cluster.stays_quiet_while(60, |cluster| assert!(cluster.may_skim()));
+fn neither_a_policy_nor_a_host_firewall_starts_a_capture() {
+    for ignored in [vec![], IP_PROBES.into()] {
+        let mut cluster = at_rest();
+        cluster.path(2).ignored = ignored;
+        (cluster.path(1).dialled, cluster.path(1).refuses_dials) = (true, true);
+        cluster.stays_quiet_while(130, |it| assert!(!it.is_capturing()));
+    }
 }
 
 #[test]
-fn lost_tcp_ends_skimming_though_no_window_sees_a_syn() {
-    let mut cluster = skimmed();
-    cluster.path(1).ignored.push(Method::Tcp);
-    cluster.stays_quiet(4);
-    assert!(!cluster.may_skim());
-    // No pod has tried to connect, so a host firewall explains the lost probes.
-    cluster.stays_quiet(20);
-    assert!(cluster.may_skim());
-}
-
-#[test]
-fn a_silent_peer_and_an_unknown_sender_end_skimming() {
-    let mut cluster = skimmed();
+fn a_silent_peer_and_an_unknown_sender_start_a_capture_that_ends_with_them() {
+    let mut cluster = at_rest();
     cluster.path(1).block_tunnel();
+    cluster.stays_quiet(6);
+    assert!(cluster.is_capturing());
+    cluster.path(1).repair();
     cluster.stays_quiet(5);
-    assert!(!cluster.may_skim());
+    assert!(!cluster.is_capturing());
 
-    let mut cluster = skimmed();
-    cluster.tick(|cluster| cluster.hears(arrival(9)));
-    assert!(!cluster.may_skim());
+    cluster.stays_quiet_while(2, |it| it.hears(arrival(9)));
+    assert!(cluster.is_capturing());
+    cluster.stays_quiet(12);
+    assert!(!cluster.is_capturing());
+}
+
+#[test]
+fn a_dead_node_that_is_still_dialled_costs_only_short_captures() {
+    let mut cluster = at_rest();
+    cluster.path(2).unplug();
+    cluster.finds(Cause::PeerUnreachable, host(2));
+    let is_captured = |_: &u64| {
+        cluster.tick(|_| {});
+        cluster.is_capturing()
+    };
+    assert_eq!((0..120).filter(is_captured).count(), 6);
 }
 
 /// How many seconds pass until there is a finding, with the daemon's default holds.

@@ -90,15 +90,7 @@ fn removed_wireguard_peer_is_missed_only_if_pods_talked_to_it_until_then() {
         let peers = peers.collect();
         Input::WireGuard(DEVICE, WireGuardDevice { port: PORT, peers })
     };
-    let dial = |cluster: &mut Cluster, syn_acks_received| {
-        let activity = Activity {
-            workload: 1,
-            syns_sent: 3,
-            syn_acks_received,
-            ..Activity::default()
-        };
-        cluster.give(Input::Traffic(DEVICE, Counterpart::Host(host(1)), activity));
-    };
+    let dial = |cluster: &mut Cluster, outcome| cluster.dials(pod(1), outcome);
     let removed_after = |drained_for| {
         let mut cluster = Cluster::without_overlay();
         cluster.apply(Change::Link(DEVICE, link("wg0", LinkKind::WireGuard)));
@@ -109,13 +101,15 @@ fn removed_wireguard_peer_is_missed_only_if_pods_talked_to_it_until_then() {
         cluster.add_route(route(range(0), BRIDGE, None));
         write_subnet_file(&mut cluster);
         cluster.give(with_peers(&[1, 2]));
-        cluster.stays_quiet_while(10, |it| dial(it, 3));
-        cluster.stays_quiet_while(drained_for, |it| dial(it, 0));
+        cluster.stays_quiet_while(10, |it| dial(it, Outcome::Connected));
+        cluster.stays_quiet_while(drained_for, |it| dial(it, Outcome::Unanswered));
         cluster.give(with_peers(&[2]));
         cluster
     };
-    removed_after(5).doubts_while("may have been removed", |it| dial(it, 0));
-    removed_after(0).finds_while(Cause::RouteMissing, host(1), |it| dial(it, 0));
+    removed_after(5).doubts_while("may have been removed", |it| dial(it, Outcome::Unanswered));
+    removed_after(0).finds_while(Cause::RouteMissing, host(1), |it| {
+        dial(it, Outcome::Unanswered)
+    });
 }
 
 #[test]

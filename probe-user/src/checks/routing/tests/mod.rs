@@ -9,6 +9,7 @@ mod cost;
 mod extent;
 mod healthy;
 mod look_alikes;
+mod outvoted;
 mod partial;
 mod properties;
 mod roster;

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 
 use super::cluster::*;
-use crate::checks::routing::delivery::{Method, Reason};
+use crate::checks::routing::delivery::{Method, Outcome, Reason};
 use crate::contract::report::{Cause, State};
 
 const NODES: Node = 6;
@@ -122,6 +122,8 @@ proptest! {
             }
         }
         pass(&mut cluster, 2 * HOLD, &members);
+        // Only an answer to some pod tells a policy that denies every connect from an outage.
+        cluster.tick(|it| members.iter().take(1).for_each(|node| it.dials(pod(*node), Outcome::Accepted)));
         prop_assert_eq!(cluster.state, if members.is_empty() { State::Unknown } else { State::Ok });
     }
 
@@ -135,7 +137,6 @@ proptest! {
         let healthy = Wire { ignored, dialled, refuses_dials: denied, ..Wire::default() };
         (1..=3).for_each(|node| *cluster.path(node) = healthy.clone());
         // Where no IP probe is ever answered, blocked TCP looks like a firewall and a policy.
-        let hides_tcp = healthy.ignored.contains(&Method::Tcp);
         let hides_fault = |cause| cause == Cause::TunnelTcpBlocked && (denied || healthy.ignored.contains(&Method::Echo));
 
         for (cause, healthy_for, strikes_all) in faults.into_iter().filter(|(cause, ..)| !hides_fault(*cause)) {
@@ -149,7 +150,7 @@ proptest! {
             prop_assert_eq!(cluster.state, if strikes_all { State::Failed } else { State::Degraded });
             victims.for_each(|node| *cluster.path(node) = healthy.clone());
             cluster.recovers();
-            prop_assert_eq!(cluster.state, if hides_tcp && dialled && denied { State::Unknown } else { State::Ok });
+            prop_assert_eq!(cluster.state, if dialled && denied { State::Unknown } else { State::Ok });
         }
     }
 

@@ -1,7 +1,7 @@
 //! Faults among more peers than can be probed at once.
 
 use super::cluster::*;
-use crate::checks::routing::delivery::{Activity, Volume};
+use crate::checks::routing::delivery::Outcome;
 use crate::checks::routing::explain::schedule::SWEEP_RATE;
 use crate::contract::report::{Cause, State};
 
@@ -63,32 +63,19 @@ fn loss_of_half_the_peers_never_fails_the_node() {
 }
 
 #[test]
-fn the_last_packets_of_healthy_connections_do_not_delay_the_lost_peers() {
+fn a_policy_that_denies_some_connects_to_healthy_peers_does_not_delay_the_lost_peers() {
     let (mut cluster, lost, healthy) = (swept(), 1..=100, 101..=300);
-    let one = Volume {
-        packets: 1,
-        bytes: 60,
-    };
-    let reset = Activity {
-        sent: one,
-        workload: 1,
-        ..Activity::default()
-    };
-    let connection = Activity {
-        received: one,
-        syns_sent: 1,
-        syn_acks_received: 1,
-        ..reset
-    };
     lost.clone().for_each(|it| cluster.path(it).dialled = true);
     cluster.stays_quiet(5);
     lost.for_each(|it| cluster.path(it).block_tunnel());
     for second in 0..HOLD + 5 {
-        let activity = |node| [connection, reset][usize::from((node + second as Node) % 2)];
+        let outcome = |node| {
+            [Outcome::Connected, Outcome::Unanswered][usize::from((node + second as Node) % 2)]
+        };
         cluster.tick(|it| {
             healthy
                 .clone()
-                .for_each(|node| it.sees(node, activity(node)))
+                .for_each(|node| it.dials(pod(node), outcome(node)))
         });
     }
     let paths = cluster.seen().overlays[&DEVICE].paths.iter();

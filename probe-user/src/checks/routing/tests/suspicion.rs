@@ -1,6 +1,7 @@
 //! What a report says while a fault is no finding yet. `check` exits 0 only without a suspicion.
 
 use super::cluster::*;
+use crate::checks::routing::delivery::Outcome;
 use crate::checks::routing::topology::Path;
 use crate::contract::report::{Cause, State};
 
@@ -38,7 +39,7 @@ fn a_denied_scraper_neither_stays_a_suspicion_nor_holds_up_the_first_sweep() {
         let paths = &cluster.seen().overlays[&DEVICE].paths;
         assert!(!paths.iter().any(Path::is_untried), "{scraped}");
         for _ in 0..30 {
-            cluster.stays_quiet(1);
+            cluster.stays_quiet_while(1, |it| it.dials(pod(200), Outcome::Accepted));
             assert_eq!(cluster.detail.suspicion, None, "{scraped}");
         }
     }

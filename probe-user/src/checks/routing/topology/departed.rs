@@ -1,74 +1,123 @@
-//! Peers whose only table entry has disappeared. Either the node left the cluster, or the entry was
-//! lost. Such a peer is remembered for as long as anything suggests a lost entry.
+//! Peers that no table holds any more. Either the node left the cluster, or its entries were lost.
+//! Such a peer is remembered for as long as anything suggests the second.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use ipnet::IpNet;
 
 use super::{Entries, Found, Overlay, Path, PeerName, Reach, Routing, Transport};
-use crate::base::clock::Moment;
+use crate::base::clock::{Moment, Span};
 use crate::base::tables::{Route, Tables};
-use crate::checks::routing::delivery::Streak;
+use crate::checks::routing::delivery::{Streak, WINDOW};
 
-/// How long a peer is remembered after its only entry went, or after pods last tried to reach it.
+/// How long a peer is remembered after the last sign that it is needed.
 const MEMORY: Duration = Duration::from_secs(600);
 
+#[derive(Clone, Copy, Debug)]
+pub struct Departure {
+    pub last_needed: Moment,
+    /// Whether pods got answers from the peer until its entry went.
+    pub was_in_use: bool,
+    /// The packets that its pods have sent to ours since.
+    pub inbound: Option<Streak>,
+}
+
+/// How the kernel removed all of an overlay's routes at once. No node's removal explains that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wipe {
+    /// The device went down, or lost its address.
+    Flushed,
+    DeviceDeleted,
+}
+
 impl Overlay {
-    /// The known paths that are missing from `found`, and whose pods have no other route. They are
-    /// returned without ranges, which marks them as departed.
+    /// Ends a wipe once the agent is writing the routes again. In a network that was made anew, all
+    /// peers may have new addresses.
+    pub(super) fn follow_wipe(&mut self, found: &Found) {
+        let routed = || {
+            found
+                .iter()
+                .filter(|(_, (it, _))| it.routing != Routing::Missing)
+        };
+        let is_back = |name| {
+            self.peer(name)
+                .is_some_and(|it| it.entries.routing == Routing::Missing)
+        };
+        if 2 * routed().count() >= self.paths.len() || routed().any(|(name, _)| is_back(*name)) {
+            self.wipe = None;
+        }
+    }
+
+    /// The known paths that are missing from `found`, and whose pods have no other route. Where a
+    /// peer has several entries, a removal takes them all and a fault leaves some.
     pub(super) fn departed_peers(
         &self,
         tables: &Tables,
         found: &Found,
         now: Moment,
-    ) -> Vec<(PeerName, (Entries, Vec<IpNet>))> {
+    ) -> BTreeMap<PeerName, Entries> {
         let is_listed = |it: &Path| {
             it.entries.reach == Reach::LikelyAddress
-                || (it.entries.reach == Reach::MappedAddress
-                    && self.transport.is_captured_on_demand())
+                || (it.entries.reach == Reach::MappedAddress && self.transport.lacks_own_device())
         };
         let mut gone = Vec::from_iter(self.paths.iter().filter(|it| {
-            self.transport.has_one_entry_for_a_peer()
+            (self.transport.has_one_entry_for_a_peer() || self.wipe.is_some())
                 && !found.contains_key(&it.name)
                 && !is_listed(it)
                 && !it.is_forgotten(now)
         }));
         if gone.is_empty() {
-            return Vec::new();
+            return BTreeMap::new();
         }
         let in_use = HashSet::<_>::from_iter(found.values().flat_map(|(_, ranges)| ranges));
-        let is_rerouted = |range: &IpNet| {
-            let is_its_own = |it: &Route| it.hop().is_some() && range.contains(&it.to);
-            // A removed WireGuard peer leaves the route to the device behind, which is now a dead
-            // end.
-            let leads_here = || {
-                (tables.host_route_to(range.addr()))
-                    .is_some_and(|it| it.device() == Some(self.index))
-            };
-            let is_dead_end = matches!(self.transport, Transport::WireGuard { .. }) && leads_here();
-            in_use.contains(range)
-                || (!is_dead_end && tables.routes.covering(range.addr()).any(is_its_own))
-        };
+        let is_served = |range: &IpNet| in_use.contains(range) || self.is_rerouted(tables, *range);
         gone.retain(|it| {
-            it.entries.routing != Routing::Direct && !it.node.ranges.iter().all(is_rerouted)
+            it.entries.routing != Routing::Direct
+                && (it.node.ranges.is_empty() || !it.node.ranges.iter().all(is_served))
         });
         let unrouted = |it: &Path| Entries {
             routing: Routing::Missing,
+            mac: None,
             ..it.entries
         };
-        gone.into_iter()
-            .map(|it| (it.name, (unrouted(it), Vec::new())))
-            .collect()
+        gone.into_iter().map(|it| (it.name, unrouted(it))).collect()
     }
 
-    /// True if several peers disappeared together and no peer is left. Removing a node does not
-    /// explain that.
+    fn is_rerouted(&self, tables: &Tables, range: IpNet) -> bool {
+        let is_its_own = |it: &Route| it.hop().is_some() && range.contains(&it.to);
+        // A removed WireGuard peer leaves the route to the device behind, which is now a dead end.
+        let is_dead_end = matches!(self.transport, Transport::WireGuard { .. })
+            && (tables.host_route_to(range.addr()))
+                .is_some_and(|it| it.device() == Some(self.index));
+        !is_dead_end && tables.routes.covering(range.addr()).any(is_its_own)
+    }
+
+    /// The paths whose packets take this device, or would if they had their routes.
+    pub fn tunnelled(&self) -> impl Iterator<Item = &Path> + Clone {
+        self.paths
+            .iter()
+            .filter(|it| it.entries.routing != Routing::Direct)
+    }
+
+    /// For a deleted device: whether its peers' pods are routed again, through any other.
+    pub fn is_replaced(&self, tables: &Tables) -> bool {
+        let mut ranges = self
+            .tunnelled()
+            .filter_map(|it| it.node.ranges.first())
+            .peekable();
+        ranges.peek().is_some()
+            && ranges
+                .take(3)
+                .all(|it| tables.own_route_to(&self.addresses, it.addr()).is_some())
+    }
+
+    /// True if several peers disappeared together and no peer is left.
     pub fn has_lost_every_peer(&self) -> bool {
         let mut times = self
             .paths
             .iter()
-            .map(|it| it.evidence.changed.filter(|_| it.departed.is_some()));
+            .map(|it| it.departed.and(it.evidence.changed));
         let Some(Some(first)) = times.next() else {
             return false;
         };
@@ -81,14 +130,19 @@ impl Overlay {
         let are_all_missed = self.has_lost_every_peer();
         let mut has_expired = false;
         for path in self.paths.iter_mut().filter(|it| it.departed.is_some()) {
-            if path.evidence.host.probes.answers()
-                && (are_all_missed || path.unanswered_pod_syns().is_some())
-            {
-                path.departed = Some(now);
-            }
             let device = path.entries.device.and_then(|it| tables.links.get(&it));
-            if device.is_some_and(|it| !it.up) || !self.link.up {
-                path.departed = Some(now);
+            let is_needed = (path.evidence.host.answers()
+                && (are_all_missed || path.calls().is_some()))
+                || (self.wipe.is_some() && !path.host_is_silent())
+                || device.is_some_and(|it| !it.up)
+                || !self.link.up;
+            if let Some(departure) = &mut path.departed {
+                departure.inbound.take_if(|it| it.has_paused(WINDOW, now));
+                departure.last_needed = if is_needed {
+                    now
+                } else {
+                    departure.last_needed
+                };
             }
             has_expired |= path.is_forgotten(now);
         }
@@ -98,25 +152,19 @@ impl Overlay {
 
 impl Path {
     fn is_forgotten(&self, now: Moment) -> bool {
-        self.departed.is_some_and(|it| now.since(it) > MEMORY)
+        self.departed
+            .is_some_and(|it| now.since(it.last_needed) > MEMORY)
     }
 
     /// Repeated packets from the departed peer's pods, which show that it still has pods.
     pub fn inbound_pod_packets(&self) -> Option<Streak> {
-        self.evidence
-            .range
-            .inbound_attempts
-            .filter(|it| it.count >= 3)
+        self.departed?.inbound.filter(|it| it.count >= 3)
     }
 
-    /// Repeated attempts by pods on either node to connect to the other node, none of which
-    /// succeeded.
-    pub fn unanswered_pod_syns(&self) -> Option<Streak> {
-        let attempts = [self.evidence.tcp.syns, self.evidence.range.inbound_attempts]
-            .into_iter()
-            .flatten();
-        let unanswered = attempts
-            .filter(|it| it.count >= 3 && self.evidence.tcp.round_trip < Some(it.span.first));
-        unanswered.max_by_key(|it| it.span.length())
+    /// How long pods on either node have tried in vain to reach the other.
+    pub fn calls(&self) -> Option<Span> {
+        let inbound = self.inbound_pod_packets().map(|it| it.span);
+        let inbound = inbound.filter(|it| self.evidence.pods.answered < Some(it.first));
+        (inbound.into_iter().chain(self.evidence.pods.silence())).max_by_key(|it| it.length())
     }
 }

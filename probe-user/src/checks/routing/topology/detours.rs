@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::{LocalPods, Overlay, Path, Routing, Transport};
+use crate::base::clock::Moment;
 use crate::base::tables::{Action, Decision, Query, Route, Rule, Tables};
 
 /// Policy rules may route each pod differently. At most this many kinds of pod are checked.
@@ -21,12 +22,10 @@ pub struct Detour {
     /// True if the route looks like a network plugin's: it sends the peer's exact range, or one
     /// borrowed address, straight to a peer's host or into another tunnel.
     pub looks_intended: bool,
-    /// True if packets with a netfilter mark may take another route.
-    pub depends_on_marks: bool,
 }
 
 impl Overlay {
-    pub fn find_detours(&mut self, tables: &Tables, pods: &LocalPods) {
+    pub fn find_detours(&mut self, tables: &Tables, pods: &LocalPods, now: Moment) {
         if self.transport.finds_peers_by_range() && !self.is_routed_by_the_kernel() {
             return;
         }
@@ -47,6 +46,7 @@ impl Overlay {
             let detour = found.remove(&at).map(Box::new);
             if path.detour != detour {
                 (path.detour, path.evidence.detour) = (detour, Default::default());
+                path.evidence.note_change(now);
             }
         }
     }
@@ -160,18 +160,12 @@ impl Overlay {
             .is_some_and(|it| is_one_address || path.node.ranges.contains(&it.to));
         let leads_to_a_peer = hop.and_then(|it| it.gateway).is_some_and(is_a_host)
             || link.is_some_and(|it| it.kind.tunnel_name().is_some());
-        let deciding = by.rule.as_ref().map_or(u32::MAX, |it| it.priority);
-        let mut earlier_rules = tables
-            .rules(to.is_ipv6())
-            .iter()
-            .take_while(|it| it.priority <= deciding);
         Some(Detour {
             part,
             takes_probes: hop.is_some()
                 && gateway.is_some()
                 && tables.host_route_to(to) == by.route,
             looks_intended: is_exact && leads_to_a_peer,
-            depends_on_marks: earlier_rules.any(|it| it.mark.is_some()),
             by,
         })
     }

@@ -98,10 +98,8 @@ impl Forwarding {
     pub fn count_from(&mut self, now: Moment) {
         let both_ways =
             [&mut self.packets, &mut self.syns].map(|it| [&mut it.inbound, &mut it.outbound]);
-        let others = self
-            .syn_drops
-            .values_mut()
-            .map(|it| &mut it.streak)
+        let others = (self.syn_drops.iter_mut())
+            .filter_map(|(place, it)| place.reason.is_congestion().then_some(&mut it.streak))
             .chain(&mut self.datagrams);
         for streak in both_ways.into_iter().flatten().flatten().chain(others) {
             streak.span = Span::at(now);
@@ -115,6 +113,13 @@ impl Forwarding {
     pub fn opened(&mut self, opened: Directions<bool>) {
         self.syns.inbound.take_if(|_| opened.inbound);
         self.syns.outbound.take_if(|_| opened.outbound);
+    }
+
+    /// A pod's connection with a peer has opened, so the firewall passes some packets.
+    pub fn note_connection(&mut self, is_inbound: bool) {
+        self.forwarded();
+        *self.syns.way(is_inbound) = None;
+        self.note_tcp_round_trip();
     }
 
     /// Clears drops by congestion: a queue that also passes packets is only busy.

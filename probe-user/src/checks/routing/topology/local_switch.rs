@@ -92,7 +92,7 @@ impl LocalSwitch {
                 .get_mut(&index)
                 .into_iter()
                 .flat_map(|it| &mut it.paths);
-            paths.for_each(|it| *it.evidence = Evidence::new_at(now));
+            paths.for_each(|it| it.evidence = Evidence::new_at(now));
         }
         let since = self.fault.take().map_or(now, |(_, since)| since);
         self.fault = fault.map(|it| (it, since));

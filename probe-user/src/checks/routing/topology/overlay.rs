@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::net::IpAddr;
+use std::time::Duration;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -10,13 +11,15 @@ use smallvec::SmallVec;
 
 use super::path::Node;
 use super::{
-    Candidate, DeletedDevice, Entries, Forwarding, Path, PeerName, Reach, Survey, Transport,
-    UnexpectedTraffic,
+    Candidate, Departure, Entries, Forwarding, Path, PeerName, Reach, Routing, Survey, Transport,
+    UnexpectedTraffic, Wipe,
 };
 use crate::base::clock::{Moment, Span};
 use crate::base::net::{Ifindex, MacAddress, network_around};
 use crate::base::tables::{Link, LinkKind, Route, Tables};
-use crate::checks::routing::delivery::{Evidence, Recovery};
+use crate::checks::routing::delivery::{
+    Evidence, REPORTING_DELAY, Recovery, Streak, has_shared_loss_ended,
+};
 
 /// The most peers that are followed on one device.
 pub const PEER_LIMIT: usize = 60_000;
@@ -33,9 +36,8 @@ pub struct Overlay {
     pub pod_bridge: Option<String>,
     /// True if the device sends from a fixed address that this node no longer has.
     pub source_is_gone: bool,
-    /// True if the kernel removed the device's routes when it went down or lost its address, and no
-    /// route is back yet.
-    pub flushed: bool,
+    /// Set from when the kernel removed all of the device's routes until they are back.
+    pub wipe: Option<Wipe>,
     /// True once the device has had peers, or a /32 or /128 address.
     pub is_confirmed: bool,
     /// Sorted by name.
@@ -46,10 +48,10 @@ pub struct Overlay {
     /// Filled only if the transport finds peers by range. `prefix_lengths` has the ranges' lengths.
     by_range: Vec<(IpNet, usize)>,
     prefix_lengths: BTreeSet<u8>,
-    /// Since when packets have been captured, on a device that is captured only on demand.
+    /// Since when the packet programs have seen what passes. They always see the drops.
     pub capturing_since: Option<Moment>,
-    /// True while the packet programs see the device's traffic for only part of each second.
-    pub is_skimmed: bool,
+    /// Signs of a fault that only a capture can find, such as a sender that no table holds.
+    pub hints: Option<Streak>,
     /// The wider networks around every pod range that the overlay has ever had.
     pod_space: HashSet<IpNet>,
 
@@ -57,8 +59,6 @@ pub struct Overlay {
     pub unexpected: UnexpectedTraffic,
 
     pub forwarding: Forwarding,
-    /// The deleted device that this device replaced. Kept until the earlier peers are back.
-    pub predecessor: Option<DeletedDevice>,
     /// `recovery` follows all round trips with any peer, and `full_size_recovery` only full-size
     /// probes.
     pub recovery: Recovery,
@@ -82,7 +82,8 @@ pub struct Sysctls {
 }
 
 impl Overlay {
-    pub(super) fn with(index: Ifindex, link: &Link, transport: Transport) -> Self {
+    /// A new tunnel is captured for a moment, so that what was wrong from the start shows.
+    pub(super) fn with(index: Ifindex, link: &Link, transport: Transport, now: Moment) -> Self {
         Self {
             index,
             link: link.clone(),
@@ -92,29 +93,22 @@ impl Overlay {
             pod_bridge: None,
             is_confirmed: false,
             source_is_gone: false,
-            flushed: false,
+            wipe: None,
             paths: Vec::new(),
             peers_omitted: 0,
             by_mac: Vec::new(),
             by_host: Vec::new(),
             by_range: Vec::new(),
             prefix_lengths: BTreeSet::new(),
-            capturing_since: None,
-            is_skimmed: false,
+            capturing_since: (!transport.lacks_own_device()).then_some(now),
+            hints: None,
             pod_space: HashSet::new(),
             settings: Sysctls::default(),
             unexpected: UnexpectedTraffic::default(),
             forwarding: Forwarding::default(),
-            predecessor: None,
             recovery: Recovery::default(),
             full_size_recovery: Recovery::default(),
         }
-    }
-
-    /// The peers that were known when the kernel removed the device's routes. Empty once a route is
-    /// back.
-    pub(super) fn flushed_paths(&self) -> &[Path] {
-        if self.flushed { &self.paths } else { &[] }
     }
 
     pub(super) fn with_no_peers(&self, link: Link) -> Candidate {
@@ -143,9 +137,13 @@ impl Overlay {
         let source_is_gone = (transport.source()).is_some_and(|it| tables.holder_of(it).is_none());
         let is_same = (self.link.up, self.link.mac, self.link.mtu) == (link.up, link.mac, link.mtu)
             && (self.transport, self.source_is_gone) == (transport, source_is_gone);
-        self.flushed &= !survey.has_routes;
+        self.follow_wipe(&survey.found);
         let departed = self.departed_peers(tables, &survey.found, now);
-        survey.found.extend(departed);
+        (survey.found).extend(
+            departed
+                .iter()
+                .map(|(name, entries)| (*name, (*entries, Vec::new()))),
+        );
         let found = survey.found;
 
         self.peers_omitted = found.len().saturating_sub(PEER_LIMIT);
@@ -167,25 +165,26 @@ impl Overlay {
                 detour: None,
                 takes_neighbor_probes: false,
                 mtu: link.mtu,
-                sent: Default::default(),
-                received: Default::default(),
-                evidence: Evidence::new_at(now).into(),
+                volumes: Default::default(),
+                evidence: Evidence::new_at(now),
                 departed: None,
             });
-            path.evidence.end_calm();
-            let has_departed = ranges.is_empty() && transport.has_one_entry_for_a_peer();
-            path.departed = has_departed.then(|| path.departed.unwrap_or(now));
-            if !ranges.is_empty() {
-                if ranges[..] != path.node.ranges[..] {
-                    path.evidence.range = Default::default();
-                }
+            path.departed = departed.contains_key(&name).then(|| {
+                path.departed.unwrap_or(Departure {
+                    last_needed: now,
+                    was_in_use: path.evidence.pods.answered_since(now - REPORTING_DELAY),
+                    inbound: None,
+                })
+            });
+            if !ranges.is_empty() && ranges[..] != path.node.ranges[..] {
+                let evidence = &mut path.evidence;
+                (evidence.range, evidence.bounces, evidence.scan) = Default::default();
+                evidence.note_change(now);
                 path.node.ranges = SmallVec::from_slice(&ranges);
             }
             let entries = with_what_was_learned(tables, self.index, transport, &path, entries);
             if !is_same || path.entries != entries {
-                let replied = path.evidence.last_reply().filter(|_| has_departed);
-                *path.evidence = Evidence::new_at(now);
-                path.evidence.traffic.replied = replied;
+                path.evidence = Evidence::new_at(now);
             }
             (path.entries, path.node.mac, path.node.host) = (
                 entries,
@@ -197,6 +196,11 @@ impl Overlay {
         }
         paths.drain(..old_ones);
         self.paths = paths.into();
+        self.wipe.take_if(|_| {
+            self.paths
+                .iter()
+                .all(|it| it.entries.routing != Routing::Missing)
+        });
 
         self.is_confirmed |= survey.is_confirmed;
         self.on_link = survey.on_link;
@@ -213,7 +217,7 @@ impl Overlay {
     /// `own` are this host's addresses in its pod ranges. They are passed in because an uplink has
     /// no such address itself.
     pub(super) fn find_pod_bridge(&mut self, tables: &Tables, own: impl Iterator<Item = IpAddr>) {
-        if self.transport.is_captured_on_demand() {
+        if self.transport.lacks_own_device() {
             self.addresses = own.map(IpNet::from).collect();
             self.pod_space
                 .extend(self.addresses.iter().map(|it| wider_network(it.addr())));
@@ -238,16 +242,17 @@ impl Overlay {
                 .flatten()
                 .fold(self.link.mtu, u32::min);
             if path.mtu != mtu {
-                (path.mtu, path.evidence.full_size) = (mtu, Default::default());
+                let evidence = &mut path.evidence;
+                (evidence.full_size, evidence.too_large, evidence.largest) = Default::default();
+                path.mtu = mtu;
             }
         }
     }
 
-    /// Call this when this node's address in the pod network changes. How a peer answered the old
-    /// address says nothing about the new address.
-    pub(super) fn forget_evidence(&mut self, now: Moment) {
+    /// Call this after a change of this node that makes the peers' earlier answers worthless.
+    pub fn forget_evidence(&mut self, now: Moment) {
         for path in self.paths.iter_mut().filter(|it| it.departed.is_none()) {
-            *path.evidence = Evidence::new_at(now);
+            path.evidence = Evidence::new_at(now);
         }
     }
 
@@ -311,10 +316,21 @@ impl Overlay {
         &self.link.name
     }
 
-    /// True while the packet programs see every packet that passes, and not only the drops.
-    pub fn sees_packets(&self) -> bool {
-        self.capturing_since.is_some()
-            || !(self.transport.is_captured_on_demand() || self.is_skimmed)
+    /// The paths that have had any trouble or change within the window.
+    pub fn needing_attention(&self) -> impl Iterator<Item = &Path> {
+        self.paths.iter().filter(|it| it.evidence.needs_attention())
+    }
+
+    /// Forgets the failures that have paused for longer than `gap`, and a loss that all have got over.
+    pub fn age_paths(&mut self, gap: Duration, now: Moment) {
+        let has_ended =
+            has_shared_loss_ended(|| self.needing_attention().map(|it| &it.evidence.loss), now);
+        for evidence in self.paths.iter_mut().map(|it| &mut it.evidence) {
+            if has_ended && evidence.loss.may_have_ended(now) {
+                evidence.loss.forget_measurement();
+            }
+            evidence.age(gap, now);
+        }
     }
 
     /// False where a plugin's own programs may carry the pods' packets, whatever the routes say.
@@ -354,7 +370,7 @@ impl Overlay {
         const MANY: usize = 6;
         let mut losing = self
             .needing_attention()
-            .filter(|it| it.evidence.tunnel.probes.lost.is_some() && it.working().is_none());
+            .filter(|it| it.evidence.probes.lost().is_some() && it.working().is_none());
         losing.nth(MANY).is_some()
     }
 
@@ -446,7 +462,7 @@ impl Overlay {
             .note_round_trip(now, || several(Path::silence));
         if is_full_size {
             self.full_size_recovery
-                .note_round_trip(now, || several(Path::size_silence));
+                .note_round_trip(now, || several(|it| it.evidence.too_large.silence()));
         }
     }
 }

@@ -1,22 +1,15 @@
 //! The way to one other node, in one address family, over one device.
 
 use std::net::IpAddr;
-use std::time::Duration;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{Detour, PathState};
-use crate::base::clock::{Moment, Span};
+use super::{Departure, Detour};
 use crate::base::net::{Ifindex, MacAddress, Vni, address_at};
 use crate::base::tables::Underlay;
-use crate::checks::routing::delivery::{
-    PROBE_PATIENCE, ProbeHistory, REPORTING_DELAY, Streak, Volume,
-};
-
-/// If real traffic still works this long after probes began to be lost, the peer ignores probes.
-pub const PROBES_IGNORED_AFTER: Duration = Duration::from_secs(10);
+use crate::checks::routing::delivery::{Directions, Evidence, Volume};
 
 /// What tells a peer from the others on its device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -154,12 +147,11 @@ pub struct Path {
     /// the smallest of these MTUs: the device's, that of the route to the peer's pods, that of the
     /// largest pod link at its smaller end, and that of Cilium's WireGuard device.
     pub mtu: u32,
-    pub sent: Volume,
-    pub received: Volume,
-    pub evidence: PathState,
-    /// Set once the peer's only entry has disappeared. Holds the time of the disappearance, or of
-    /// the last sign that the entry is still needed.
-    pub departed: Option<Moment>,
+    /// What captures have counted.
+    pub volumes: Directions<Volume>,
+    pub evidence: Evidence,
+    /// Set once no table holds the peer any more.
+    pub departed: Option<Departure>,
 }
 
 impl Path {
@@ -201,7 +193,7 @@ impl Path {
             .find(|it| it.addr().is_ipv4() && Some(it.addr()) == gateway)
             .filter(|_| self.takes_neighbor_probes);
         match own_range.and_then(|&range| address_at(range, 1)) {
-            Some(bridge) if self.evidence.tunnel.probes_bridge => (Some(bridge), gateway),
+            Some(bridge) if self.evidence.probes_bridge => (Some(bridge), gateway),
             bridge => (gateway, bridge),
         }
     }
@@ -216,207 +208,27 @@ impl Path {
         addresses.take(usize::from(u8::MAX) + 1)
     }
 
+    /// Where a scan would try `address`.
+    fn position_of(&self, address: IpAddr) -> Option<u8> {
+        self.pod_addresses()
+            .position(|it| it == address)?
+            .try_into()
+            .ok()
+    }
+
+    /// Notes that a pod of the peer has `address`, which saves a scan.
+    pub fn note_live_address(&mut self, address: IpAddr) {
+        if self.evidence.range.lost().is_some() || self.evidence.scan.live_position.is_none() {
+            self.evidence.scan.live_position = self
+                .position_of(address)
+                .or(self.evidence.scan.live_position);
+        }
+    }
+
     /// True once a scan has tried every pod address since the last answer.
     pub fn is_scan_exhausted(&self) -> bool {
-        let range = &self.evidence.range;
-        usize::from(range.misses) + usize::from(range.live_position.is_some())
+        let scan = self.evidence.scan;
+        usize::from(scan.misses) + usize::from(scan.live_position.is_some())
             >= self.pod_addresses().count()
-    }
-
-    /// How long probes for the peer's pod addresses have gone unanswered, where an answer was due.
-    pub fn range_silence(&self) -> Option<Span> {
-        let (range, round_trip) = (&self.evidence.range, self.evidence.tcp.round_trip);
-        let lost = |history: ProbeHistory| Some(history.lost.filter(|it| it.count >= 3)?.span);
-        // Some networks drop the ICMP errors that answer these probes, but pass the pods' packets.
-        let tells = |lost: &Span| round_trip < Some(lost.first + PROBES_IGNORED_AFTER);
-        let silence = match self.entries.reach {
-            Reach::HostAndSubnet => lost(range.probes).filter(tells)?,
-            // A block may have no pod, and then none of its addresses answers.
-            Reach::HostAndBlocks => lost(range.bounces)
-                .filter(tells)?
-                .overlap(lost(range.probes)?),
-            // A health endpoint is gone while its agent restarts, though the pods keep working.
-            _ => return None,
-        };
-        self.since_last_tcp(silence)
-    }
-
-    /// How long no address of the peer's blocks has answered, while pods' SYNs also go unanswered.
-    /// This is only a doubt: the peer may have no pod.
-    pub fn block_silence(&self) -> Option<Span> {
-        let range = &self.evidence.range;
-        let has_answered = range.probes.answered.or(range.bounces.answered).is_some();
-        let lost = self.unanswered_syns().and(range.probes.lost)?;
-        self.since_last_tcp(lost.span)
-            .filter(|_| self.entries.reach == Reach::HostAndBlocks && has_answered)
-    }
-
-    /// The part of `silence` that came after the pods' last TCP round trip.
-    fn since_last_tcp(&self, silence: Span) -> Option<Span> {
-        let round_trip = self.evidence.tcp.round_trip;
-        let first = round_trip.map_or(silence.first, |it| it.max(silence.first));
-        (round_trip < Some(silence.last - PROBE_PATIENCE)).then_some(Span { first, ..silence })
-    }
-
-    /// True if only the peer's host is known to answer, and nothing has lately reached its pod
-    /// addresses.
-    pub fn is_range_unproven(&self, lately: Moment) -> bool {
-        let (probes, tcp) = (self.evidence.range.probes, &self.evidence.tcp);
-        let is_proven = (probes.answered.is_some() && probes.losses() < 3)
-            || (tcp.round_trip > Some(lately) && tcp.syns.is_none_or(|it| it.count < 2));
-        let has_lost_endpoint = self.entries.health_endpoint.and(probes.answered).is_some();
-        (self.entries.reach.is_host() || has_lost_endpoint) && !is_proven
-    }
-
-    /// The time of the last round trip. `None` if the probes since then were lost.
-    pub fn working(&self) -> Option<Moment> {
-        let round_trip = self.evidence.round_trip()?;
-        (self.evidence.tunnel.probes.lost.is_none() || self.evidence.works_despite_lost_probes())
-            .then_some(round_trip)
-    }
-
-    /// How long nothing has come back through the tunnel, where an answer was due.
-    pub fn silence(&self) -> Option<Span> {
-        let evidence = &*self.evidence;
-        let traffic_agrees = evidence.traffic.sent > evidence.traffic.heard
-            && evidence
-                .tunnel
-                .echo
-                .lost
-                .and(evidence.tunnel.neighbor.lost)
-                .is_some();
-        let enough = if traffic_agrees { 2 } else { 3 };
-        let lost = evidence
-            .tunnel
-            .probes
-            .lost
-            .filter(|lost| lost.count >= enough)?;
-        let lacks_echo = self.entries.reach.learns_gateway() && !self.entries.takes_ip_probes;
-        let smallest = if self.takes_neighbor_probes || lacks_echo {
-            evidence.tunnel.neighbor
-        } else {
-            evidence.tunnel.echo
-        };
-        smallest
-            .lost
-            .filter(|small| small.span.last > lost.span.first)?;
-
-        // Without a gateway, ARP asks for the host's address, which a healthy peer may ignore.
-        let is_answer_due = evidence.tunnel.probes.answered.is_some()
-            || match self.entries.reach {
-                Reach::Neighbor => self.entries.gateway.is_some(),
-                other => other != Reach::LikelyAddress,
-            };
-        if is_answer_due && !self.evidence.works_despite_lost_probes() {
-            let first = evidence
-                .traffic
-                .round_trip
-                .map_or(lost.span.first, |acknowledged| {
-                    acknowledged.max(lost.span.first)
-                });
-            // Unanswered SYNs may have been the first sign.
-            let syns = evidence
-                .tcp
-                .syns
-                .map(|syns| syns.span.first)
-                .filter(|syns| Some(*syns) > evidence.round_trip());
-            return Some(Span {
-                first: syns.map_or(first, |syns| syns.min(first)),
-                ..lost.span
-            });
-        }
-        // After a repair, an old connection's acknowledgement may come before any other answer.
-        let silence = self.unanswered_syns()?.span.overlap(lost.span);
-        (evidence.traffic.round_trip < Some(silence.last)).then_some(silence)
-    }
-
-    /// How long both pods' TCP and TCP probes have gone unanswered, while other probes are
-    /// answered.
-    pub fn tcp_silence(&self) -> Option<Span> {
-        let evidence = &*self.evidence;
-        let probes = evidence.tcp.probes.lost.filter(|lost| lost.count >= 2)?;
-        // A stalled connection retransmits ever more seldom, and stays stalled in between.
-        let stalls = (evidence
-            .tcp
-            .stalls
-            .filter(|_| evidence.tcp.probes.answered.is_some()))
-        .map(|it| Streak {
-            span: Span {
-                last: it.span.last.max(probes.span.last),
-                ..it.span
-            },
-            ..it
-        });
-        let syns = self.unanswered_syns().or(stalls)?;
-        // A host firewall plus a network policy must not be mistaken for a broken tunnel.
-        let is_firewalled = evidence.tcp.ignores_probes()
-            || evidence.tcp.round_trip > Some(syns.span.first + REPORTING_DELAY);
-        let controlled = evidence.tunnel.echo.answers() || evidence.tcp.probes.answered.is_some();
-        let crosses = evidence.tunnel.probes.answered_since(probes.span.first)
-            && probes.span.last > syns.span.first;
-        (controlled && crosses && !is_firewalled && !self.entries.reach.is_host())
-            .then(|| syns.span.overlap(probes.span))
-    }
-
-    /// True if neither the pods' SYNs nor any IP probe is answered. Either the peer has both a host
-    /// firewall and a network policy, or it has no route back.
-    pub fn answers_only_arp(&self) -> bool {
-        let evidence = &*self.evidence;
-        let is_silent = |syns: Streak| {
-            evidence.tcp.round_trip < Some(syns.span.first) && evidence.tcp.probes.losses() >= 2
-        };
-        self.unanswered_syns().is_some_and(is_silent)
-            && evidence.tunnel.echo.lost.is_some()
-            && self.entries.reach == Reach::Neighbor
-    }
-
-    /// How long full-size probes have been lost, while small probes are answered.
-    pub fn size_silence(&self) -> Option<Span> {
-        self.evidence
-            .full_size
-            .too_large
-            .filter(|lost| lost.count >= 2)
-            .map(|lost| lost.span)
-    }
-
-    /// How long probes along the detour have gone unanswered, after two pings and two SYNs.
-    pub fn detour_silence(&self) -> Option<Span> {
-        Some(
-            self.evidence
-                .detour
-                .lost
-                .filter(|lost| lost.count >= 4)?
-                .span,
-        )
-    }
-
-    /// The unanswered SYNs, if there are several. The answer to a single SYN may be on its way.
-    pub fn unanswered_syns(&self) -> Option<Streak> {
-        self.evidence.tcp.syns.filter(|syns| syns.count >= 2)
-    }
-
-    /// True if the peer answers only probes whose TTL expires, as behind a host firewall.
-    pub fn ignores_ping(&self) -> bool {
-        let tunnel = &self.evidence.tunnel;
-        self.entries.reach != Reach::Neighbor
-            && tunnel.echo.losses() >= 3
-            && tunnel.probes.answers()
-    }
-
-    /// Neither ping nor TCP straight to the host is answered.
-    pub fn host_is_silent(&self) -> bool {
-        self.evidence.host.is_silent()
-    }
-
-    /// The host answers again, and the tunnel has not had every kind of probe since.
-    pub fn host_has_just_returned(&self) -> bool {
-        let (returned, lost) = (
-            self.evidence.host.returned,
-            self.evidence.tunnel.probes.lost,
-        );
-        returned.zip(lost).is_some_and(|(returned, lost)| {
-            (lost.span.first..lost.span.last).contains(&returned)
-                && lost.span.last <= returned + PROBE_PATIENCE
-        })
     }
 }

@@ -20,8 +20,17 @@ pub struct LocalPods {
     addresses: BTreeMap<Ifindex, Vec<IpNet>>,
     /// The MTU at the far end of each link. CNI's `tuning` plugin changes that end alone.
     mtus: BTreeMap<Ifindex, u32>,
+    /// For each routed link, its sysctls, and the one that keeps its packets out with since when.
+    sysctls: BTreeMap<Ifindex, (LinkSysctls, Option<(&'static str, Moment)>)>,
     /// A dual-stack pod is listed twice.
     pods: BTreeMap<(IpAddr, Ifindex), LocalPod>,
+}
+
+/// The IPv4 settings of the host's end of a routed pod's link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct LinkSysctls {
+    pub forwarding: bool,
+    pub proxy_arp: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -116,7 +125,44 @@ impl LocalPods {
         links.filter_map(size).max()
     }
 
+    pub fn sysctls_at(&self, link: Ifindex) -> Option<LinkSysctls> {
+        Some(self.sysctls.get(&link)?.0)
+    }
+
+    /// The links that a sysctl closes.
+    pub fn closed(&self) -> impl Iterator<Item = Ifindex> {
+        (self.sysctls.iter()).filter_map(|(link, (_, closed_by))| closed_by.map(|_| *link))
+    }
+
+    /// The sysctl that cuts the link's pod off, and since when.
+    pub fn closed_by(&self, link: Ifindex) -> Option<(&'static str, Moment)> {
+        self.sysctls.get(&link)?.1
+    }
+
+    /// Only some plugins need proxy ARP, which shows in that they had turned it on.
+    pub fn set_sysctls(&mut self, link: Ifindex, sysctls: LinkSysctls, now: Moment) {
+        let had_proxy_arp = self.sysctls_at(link).is_some_and(|it| it.proxy_arp)
+            || self
+                .closed_by(link)
+                .is_some_and(|(name, _)| name == "proxy_arp");
+        let closed_by = match sysctls {
+            LinkSysctls {
+                proxy_arp: false, ..
+            } if had_proxy_arp => Some("proxy_arp"),
+            LinkSysctls {
+                forwarding: false, ..
+            } => Some("forwarding"),
+            _ => None,
+        };
+        let since = self.closed_by(link).map_or(now, |(_, since)| since);
+        if self.sysctls.len() < MAX_POD_LINKS || self.sysctls.contains_key(&link) {
+            self.sysctls
+                .insert(link, (sysctls, closed_by.map(|it| (it, since))));
+        }
+    }
+
     pub fn forget(&mut self, link: Ifindex) {
+        self.sysctls.remove(&link);
         self.mtus.remove(&link);
         self.addresses.remove(&link);
     }
@@ -137,6 +183,7 @@ impl LocalPods {
         };
         self.addresses.retain(|link, _| has_far_end(link));
         self.mtus.retain(|link, _| has_far_end(link));
+        self.sysctls.retain(|link, _| has_far_end(link));
         let before = std::mem::take(&mut self.pods);
         for (&link, addresses) in &self.addresses {
             let Some(entrance) = entrance_of(tables, link) else {

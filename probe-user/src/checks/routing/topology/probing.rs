@@ -1,6 +1,9 @@
 //! Whether a path can be probed, and whether it has been probed enough.
 
+use std::time::Duration;
+
 use super::{Path, Routing};
+use crate::base::clock::Moment;
 use crate::base::tables::Underlay;
 
 impl Path {
@@ -25,6 +28,19 @@ impl Path {
 
     pub fn has_detour_to_probe(&self) -> bool {
         self.detour.as_ref().is_some_and(|it| it.takes_probes)
+    }
+
+    /// True if the path is new or has just come back, and probes have not yet had time to prove it
+    /// healthy or to find a cause.
+    pub fn is_undecided(&self, now: Moment) -> bool {
+        const TIME_TO_DIAGNOSE: Duration = Duration::from_secs(5);
+        let evidence = &self.evidence;
+        let is_new =
+            evidence.changed >= Some(now - TIME_TO_DIAGNOSE) && evidence.round_trip().is_none();
+        // Small and full-size neighbor probes take turns, so an MTU problem takes longer to show.
+        let time = TIME_TO_DIAGNOSE * (1 + u32::from(evidence.too_large.lost().is_some()));
+        let is_back = evidence.awaits_full_size() && evidence.returned >= Some(now - time);
+        self.is_programmed() && (is_new || is_back)
     }
 
     /// True if the peer has never answered, and has had too few visits to show a fault.

@@ -19,7 +19,8 @@ const AWS_LINKS: &str = "eni";
 #[derive(Debug, Default)]
 pub struct RoutedPods {
     pods: BTreeMap<(IpAddr, Ifindex), RoutedPod>,
-    pub forwarding_off: Option<String>,
+    /// The sysctl that turns forwarding off, and since when.
+    pub forwarding_off: Option<(String, Moment)>,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -115,7 +115,6 @@ impl Overlay {
         }
     }
 
-    /// Notes a packet from a peer's pod. Its source is a live address, which saves a scan.
     fn note_remote_pod(&mut self, tables: &Tables, arrival: &Arrival, now: Moment) {
         let owner = self
             .owner_of(tables, arrival.source)
@@ -123,15 +122,12 @@ impl Overlay {
         let Some(path) = owner.map(|at| &mut self.paths[at]) else {
             return;
         };
-        if !path.evidence.range.probes.answers() {
-            let position = path.pod_addresses().position(|it| it == arrival.source);
-            path.evidence.range.live_position = position
-                .and_then(|it| it.try_into().ok())
-                .or(path.evidence.range.live_position);
-        }
+        path.note_live_address(arrival.source);
         // A packet for one of this host's own addresses is a probe, and not from a pod.
-        if path.departed.is_some() && tables.holder_of(arrival.destination).is_none() {
-            Streak::extend(&mut path.evidence.range.inbound_attempts, Span::at(now), 1);
+        if let Some(departure) = &mut path.departed
+            && tables.holder_of(arrival.destination).is_none()
+        {
+            Streak::extend(&mut departure.inbound, Span::at(now), 1);
         }
     }
 

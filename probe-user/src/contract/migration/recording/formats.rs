@@ -1,10 +1,12 @@
 //! How each format of recordings differs from the one before. A released format's list never changes.
 
+use serde_json::{Value, json};
+
 use super::{Change, Edit};
 
 /// The edits that lead to format 2, then to format 3, and so on. Each list is applied in its order,
 /// so it renames what is inside a thing before it renames the thing.
-pub(super) const FORMATS: [&[Edit]; 2] = [TO_FORMAT_2, TO_FORMAT_3];
+pub(super) const FORMATS: [&[Edit]; 3] = [TO_FORMAT_2, TO_FORMAT_3, TO_FORMAT_4];
 
 /// Format 1 let a field be absent if it was newer than its input.
 const TO_FORMAT_2: &[Edit] = &[
@@ -42,10 +44,40 @@ const TO_FORMAT_3: &[Edit] = &[
     rename("etcd/sockets/sockets", "callers", "inbound_peers"),
 ];
 
+const TO_FORMAT_4: &[Edit] = &[
+    convert("routing/traffic/2", syns_to_outcome),
+    convert("routing/skimming/1", |it| *it = (*it == false).into()),
+    rename("routing", "skimming", "capturing"),
+];
+
+/// A second with SYNs and no SYN-ACK is one of unanswered connects.
+fn syns_to_outcome(activity: &mut Value) {
+    let connects = match (
+        activity["syn_acks"].as_bool(),
+        activity["syns_sent"].as_u64(),
+    ) {
+        (Some(true), _) => json!(["connected", 1]),
+        (_, Some(syns @ 1..)) => json!(["unanswered", syns]),
+        _ => Value::Null,
+    };
+    *activity = json!({
+        "is_heard": activity["heard"],
+        "connects": connects,
+        "has_acks": activity["acks"],
+        "has_adverts": activity["adverts"],
+        "has_resets": activity["resets"],
+    });
+}
+
 const NO_MEMBERSHIP: &str = r#"{"members": [], "advertised": [], "absent_addresses": [], "listening": [], "joins_a_cluster": false}"#;
 
 const fn add(path: &'static str, field: &'static str, json: &'static str) -> Edit {
     let change = Change::Add(field, json);
+    Edit { path, change }
+}
+
+const fn convert(path: &'static str, convert: fn(&mut Value)) -> Edit {
+    let change = Change::Convert(convert);
     Edit { path, change }
 }
 

@@ -26,6 +26,7 @@ enum Change {
     Remove(&'static str),
     /// Renames a field, or an enum's variant.
     Rename(&'static str, &'static str),
+    Convert(fn(&mut Value)),
 }
 
 /// Leaves a line that is no JSON as it is, for its reader to name the damage.
@@ -98,6 +99,7 @@ impl Change {
             (Self::Rename(old, new), Value::String(variant)) if variant == old => {
                 *variant = (*new).into();
             }
+            (Self::Convert(convert), value) => convert(value),
             (_, Value::Object(fields)) => self.apply_to_fields(fields),
             _ => {}
         }
@@ -109,6 +111,7 @@ impl Change {
                 let value = || json.parse().expect("the edits hold JSON");
                 fields.entry(name).or_insert_with(value);
             }
+            Self::Convert(_) => {}
             Self::Remove(name) => _ = fields.remove(name),
             Self::Rename(old, new) => {
                 if let Some(value) = fields.remove(old) {

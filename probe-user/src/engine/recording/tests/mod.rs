@@ -16,7 +16,7 @@ use super::*;
 use crate::base::clock::Moment;
 use crate::base::net::{Ifindex, MacAddress};
 use crate::base::tables::Change;
-use crate::checks::routing::delivery::{Activity, Volume};
+use crate::checks::routing::delivery::{Activity, Outcome};
 use crate::checks::routing::state::{Counterpart, Input};
 use crate::checks::{self, replay};
 use crate::contract::report::{Cause, samples};
@@ -278,14 +278,9 @@ fn a_minute_of_five_thousand_busy_peers_stays_under_five_megabytes() -> io::Resu
     let table = size("table", &mut (0..).zip(&macs).map(entry))?;
     let mut busy = |&mac| {
         let activity = Activity {
-            received: Volume {
-                packets: random() % 900,
-                bytes: random(),
-            },
-            workload: random() % 900,
-            syns_sent: random() % 4,
-            syn_acks_received: random() % 4,
-            acks_received: random() % 4,
+            is_heard: true,
+            connects: Some((Outcome::Connected, 3)),
+            has_acks: true,
             ..Activity::default()
         };
         Input::Traffic(Ifindex(3), Counterpart::Mac(mac), activity)

@@ -21,7 +21,7 @@ impl BridgeMacs {
     /// A broadcast reaches every pod of the cluster, so it is used only if the peer's MAC is
     /// unknown or may have changed.
     pub fn destination(&self, path: &Path, host: IpAddr, is_small: bool) -> MacAddress {
-        let may_have_changed = is_small && path.evidence.tunnel.probes.lost.is_some();
+        let may_have_changed = is_small && path.evidence.probes.lost().is_some();
         let known = self.0.get(&host).copied().filter(|_| !may_have_changed);
         known.unwrap_or(MacAddress::BROADCAST)
     }

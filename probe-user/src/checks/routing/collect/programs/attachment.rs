@@ -1,13 +1,10 @@
 //! Attaches the packet programs to devices: by TCX, or as the filter of a packet socket.
 //!
-//! TCX is cheaper per packet. But it needs Linux 6.6, and attaching holds the lock on all network
-//! settings for milliseconds. So a short skimming window uses a socket on every kernel.
-//!
 //! Before Linux 6.6 a tc filter would be cheaper than a packet socket, for which the kernel copies
 //! each outgoing packet. But a filter would outlive a daemon that is killed.
 
 use std::collections::BTreeMap;
-use std::thread::{self, JoinHandle};
+use std::thread;
 
 use anyhow::{Context, Result};
 use aya::programs::tc::{SchedClassifierLink, TcAttachOptions};
@@ -27,25 +24,14 @@ const CLASSIFIERS: [(&str, TcAttachType); 2] = [
 ];
 const FILTER: &str = "packet_socket";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Watching {
-    #[default]
-    Steadily,
-    Briefly,
-    NotNow,
-}
-
 #[derive(Default)]
 pub struct Attachment {
     has_tcx: bool,
-    pub has_filter: bool,
-    pub watching: Watching,
     /// The devices to watch, with their names.
     devices: BTreeMap<Ifindex, String>,
     links: BTreeMap<Ifindex, Vec<SchedClassifierLink>>,
     /// The sockets' filter accepts no packet, so they are never read.
     sockets: BTreeMap<Ifindex, Socket>,
-    closing: Option<JoinHandle<()>>,
 }
 
 impl Attachment {
@@ -63,20 +49,15 @@ impl Attachment {
                     warn!("watching packets with a packet socket, which costs more, since TCX failed: {error:#}");
                 })
                 .is_ok();
-        let filter = loader
-            .ensure_enabled(FILTER)
-            .and_then(|()| {
-                (program::<SocketFilter>(object, FILTER)?.load()).map_err(shorten_load_error)
-            })
-            .and_then(|()| packet_socket().map(drop));
-        match filter {
-            Err(error) if !has_tcx => Err(error),
-            filter => Ok(Self {
-                has_tcx,
-                has_filter: filter.is_ok(),
-                ..Self::default()
-            }),
+        if !has_tcx {
+            loader.ensure_enabled(FILTER)?;
+            (program::<SocketFilter>(object, FILTER)?.load()).map_err(shorten_load_error)?;
+            packet_socket()?;
         }
+        Ok(Self {
+            has_tcx,
+            ..Self::default()
+        })
     }
 
     pub fn add(&mut self, index: Ifindex, name: &str) {
@@ -86,40 +67,24 @@ impl Attachment {
     pub fn remove(&mut self, index: Ifindex) {
         self.devices.remove(&index);
         self.links.remove(&index);
-        let socket = self.sockets.remove(&index);
-        self.close(Vec::from_iter(socket));
+        // Closing a packet socket waits for every CPU, which would delay the answers to probes.
+        if let Some(socket) = self.sockets.remove(&index) {
+            let _ = thread::Builder::new().spawn(move || drop(socket));
+        }
     }
 
-    /// Gives each device the hook that it should have now. One failure does not stop the rest.
+    /// Attaches to each device that has no hook yet. One failure does not stop the rest.
     pub fn update(&mut self, object: &mut Object) -> Result<()> {
-        let by_tcx = self.has_tcx && self.watching == Watching::Steadily;
-        let by_socket = !by_tcx && self.watching != Watching::NotNow;
-        if !by_tcx {
-            self.links.clear();
-        }
-        if !by_socket {
-            let sockets = std::mem::take(&mut self.sockets);
-            self.close(sockets.into_values().collect());
-        }
         let attach = |(&index, name): (&Ifindex, &String)| {
-            if by_tcx && !self.links.contains_key(&index) {
+            if self.has_tcx && !self.links.contains_key(&index) {
                 self.links.insert(index, attach_tcx(object, name)?);
-            } else if by_socket && !self.sockets.contains_key(&index) {
+            } else if !self.has_tcx && !self.sockets.contains_key(&index) {
                 self.sockets
                     .insert(index, attach_socket(object, index, name)?);
             }
             Ok(())
         };
         self.devices.iter().map(attach).fold(Ok(()), Result::and)
-    }
-
-    /// Closing a packet socket waits for every CPU, which would delay the answers to probes. So
-    /// another thread closes the sockets.
-    fn close(&mut self, sockets: Vec<Socket>) {
-        if !sockets.is_empty() {
-            let _ = self.closing.take().map(JoinHandle::join);
-            self.closing = thread::Builder::new().spawn(move || drop(sockets)).ok();
-        }
     }
 }
 

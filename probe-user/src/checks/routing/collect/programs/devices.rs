@@ -23,7 +23,8 @@ pub struct Watched {
     pub has_packet_hook: bool,
 }
 
-pub fn to_watch(observations: &Observations) -> BTreeMap<Ifindex, Watched> {
+/// With `sees_everything`, the VXLAN devices of other software are captured too.
+pub fn to_watch(observations: &Observations, sees_everything: bool) -> BTreeMap<Ifindex, Watched> {
     let mut devices = BTreeMap::new();
     let mut captured = BTreeSet::new();
     let mut of_one_peer = BTreeSet::new();
@@ -48,18 +49,22 @@ pub fn to_watch(observations: &Observations) -> BTreeMap<Ifindex, Watched> {
                     .transport,
             )
         };
-        let is_capturing = captured.contains(&index);
+        let is_capturing = match link.kind {
+            LinkKind::PeerTunnel(_) => captured.contains(&index),
+            _ => {
+                captured.contains(&observations.overlay_index(index))
+                    || (sees_everything && transport().is_none())
+            }
+        };
         let ethernet_or_bare = if link.mac.is_some() { 0 } else { BARE };
-        let (flow_based, traits, has_packet_hook) = match (link.kind, transport()) {
-            (LinkKind::Vxlan(vxlan), _) => (vxlan.flow_based, 0, true),
-            (LinkKind::Geneve { .. }, Some(_)) => (true, 0, true),
-            (LinkKind::Ipip { .. } | LinkKind::WireGuard, Some(_)) => (true, BY_RANGE | BARE, true),
+        let (flow_based, traits) = match (link.kind, transport()) {
+            (LinkKind::Vxlan(vxlan), _) => (vxlan.flow_based, 0),
+            (LinkKind::Geneve { .. }, Some(_)) => (true, 0),
+            (LinkKind::Ipip { .. } | LinkKind::WireGuard, Some(_)) => (true, BY_RANGE | BARE),
             (LinkKind::PeerTunnel(_), _) if of_one_peer.contains(&index) => {
-                (true, BY_RANGE | ethernet_or_bare, is_capturing)
+                (true, BY_RANGE | ethernet_or_bare)
             }
-            (_, Some(Transport::Direct)) => {
-                (true, BY_RANGE | SHARED | ethernet_or_bare, is_capturing)
-            }
+            (_, Some(Transport::Direct)) => (true, BY_RANGE | SHARED | ethernet_or_bare),
             _ => continue,
         };
         let settings = DeviceRecord {
@@ -72,7 +77,7 @@ pub fn to_watch(observations: &Observations) -> BTreeMap<Ifindex, Watched> {
             index,
             Watched {
                 settings,
-                has_packet_hook,
+                has_packet_hook: is_capturing,
             },
         );
     }
@@ -93,7 +98,7 @@ fn devices_of_peers(overlay: &Overlay) -> impl Iterator<Item = Ifindex> {
     let paths = overlay
         .paths
         .iter()
-        .filter(|_| overlay.transport.is_captured_on_demand());
+        .filter(|_| overlay.transport.lacks_own_device());
     let doubted = paths.clone().filter(|it| it.working().is_none());
     let working = paths.filter(|it| it.working().is_some());
     doubted.chain(working).filter_map(|it| it.entries.device)

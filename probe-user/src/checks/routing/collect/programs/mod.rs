@@ -22,7 +22,6 @@ use netvitals_common::overlay::{
 };
 
 use self::attachment::Attachment;
-pub use self::attachment::Watching;
 pub use self::drops::DropSample;
 use self::drops::Drops;
 #[cfg(feature = "fuzz")]
@@ -38,17 +37,12 @@ use crate::sys::bpf::{Hooks, Loader, Object, Plain};
 /// `vxlan` stands for whichever hooks see the packets on this kernel.
 pub const HOOKS: [&str; 3] = ["vxlan", "kfree_skb", "neigh_timer_handler"];
 
-const RETRY_HOOKS: [&str; 2] = ["tcp_retransmit_skb", "tcp_retransmit_synack"];
-
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../../bpf/overlay.bpf.o");
 
 pub struct OverlayPrograms {
     object: Object,
     attachment: Option<Attachment>,
     misses_a_device: bool,
-    /// The counter of SYN retransmissions, and its last total. `None` unless its hooks are
-    /// attached.
-    retries: Option<(PerCpuArray<MapData, u64>, u64)>,
     hooks: Hooks,
     pub traffic: Traffic,
     pub drops: Drops,
@@ -81,10 +75,6 @@ impl OverlayPrograms {
                 .record(hook, loader.attach(&mut object, hook))
                 .is_some()
         });
-        // No verdict needs these hooks. Without them the programs just never skim.
-        let sees_retries = RETRY_HOOKS
-            .iter()
-            .all(|hook| loader.attach(&mut object, hook).is_ok());
         Ok(Self {
             ranges: Ranges::take(&mut object)?,
             sees_drops,
@@ -100,7 +90,6 @@ impl OverlayPrograms {
             hooks: hooks.clone(),
             attachment,
             misses_a_device: false,
-            retries: sees_retries.then_some((object.take_map("RETRIES")?, 0)),
             object,
         })
     }
@@ -109,33 +98,6 @@ impl OverlayPrograms {
     /// succeed.
     pub fn misses_a_device(&self) -> bool {
         self.misses_a_device
-    }
-
-    /// How many SYNs and SYN-ACKs this machine has retransmitted since the last call. `None` if the
-    /// count is unknown, or skimming is impossible.
-    pub fn new_retries(&mut self) -> Option<u64> {
-        self.attachment.as_ref().filter(|it| it.has_filter)?;
-        let (map, before) = self.retries.as_mut()?;
-        let total: u64 = map.get(&0, 0).ok()?.iter().sum();
-        Some(total.saturating_sub(std::mem::replace(before, total)))
-    }
-
-    pub fn watch(&mut self, watching: Watching) {
-        if let Some(attachment) = self
-            .attachment
-            .as_mut()
-            .filter(|it| it.watching != watching)
-        {
-            attachment.watching = watching;
-            self.update_attachment();
-        }
-    }
-
-    fn update_attachment(&mut self) {
-        if let Some(attachment) = &mut self.attachment {
-            let outcome = attachment.update(&mut self.object);
-            self.misses_a_device = self.hooks.record(HOOKS[0], outcome).is_none();
-        }
     }
 
     /// Stops watching a device, whose index another device may reuse.
@@ -147,8 +109,11 @@ impl OverlayPrograms {
     }
 
     /// Tells the programs which devices, ports and peers there are. Returns how many did not fit.
-    pub fn follow(&mut self, observations: &Observations) -> u64 {
-        let (tables, wanted) = (&observations.tables, devices::to_watch(observations));
+    pub fn follow(&mut self, observations: &Observations, sees_everything: bool) -> u64 {
+        let (tables, wanted) = (
+            &observations.tables,
+            devices::to_watch(observations, sees_everything),
+        );
         let gone = Vec::from_iter(self.traffic.devices().filter(|it| !wanted.contains_key(it)));
         gone.into_iter().for_each(|device| self.forget(device));
 
@@ -163,7 +128,10 @@ impl OverlayPrograms {
                 }
             }
         }
-        self.update_attachment();
+        if let Some(attachment) = &mut self.attachment {
+            let outcome = attachment.update(&mut self.object);
+            self.misses_a_device = self.hooks.record(HOOKS[0], outcome).is_none();
+        }
         let of_overlays = observations
             .overlays
             .values()
@@ -195,7 +163,7 @@ impl OverlayPrograms {
                         ifindex: peer
                             .entries
                             .device
-                            .filter(|_| overlay.transport.is_captured_on_demand())
+                            .filter(|_| overlay.transport.lacks_own_device())
                             .unwrap_or(device)
                             .0,
                         id,

@@ -41,7 +41,12 @@ impl OutcomePrograms {
     pub fn attach(loader: &mut Loader) -> Result<Self> {
         let mut object = loader.load::<OutcomesLayout>(OBJECT)?;
         loader.ensure_enabled(HOOK)?;
-        for tracepoint in ["inet_sock_set_state", "tcp_retransmit_skb", "kfree_skb"] {
+        for tracepoint in [
+            "inet_sock_set_state",
+            "tcp_retransmit_skb",
+            "tcp_retransmit_synack",
+            "kfree_skb",
+        ] {
             loader.attach_unchecked(&mut object, tracepoint)?;
         }
         Ok(Self {
@@ -109,5 +114,6 @@ fn outcome(kind: u32) -> Option<Outcome> {
         Kind::Accepted => Outcome::Accepted,
         Kind::Unanswered => Outcome::Unanswered,
         Kind::Stalled => Outcome::Stalled,
+        Kind::HalfOpen => Outcome::HalfOpen,
     })
 }

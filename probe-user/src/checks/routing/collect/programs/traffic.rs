@@ -12,7 +12,7 @@ use netvitals_common::overlay::{
 
 use super::{known_address, plain_address};
 use crate::base::net::{Ifindex, MacAddress};
-use crate::checks::routing::delivery::{Activity, Directions, Volume};
+use crate::checks::routing::delivery::{Activity, Directions, Outcome, Volume};
 use crate::checks::routing::state::Counterpart;
 use crate::checks::routing::topology::Arrival;
 use crate::sys::bpf::batch::{BatchMap, possible_cpus};
@@ -133,17 +133,17 @@ impl Traffic {
         self.devices.iter_mut().map(read).collect()
     }
 
-    /// Calls `each` for every peer that has had traffic.
+    /// Calls `each` for every peer that has had traffic, with its SYNs and SYN-ACKs.
     pub fn of_peers(
         &mut self,
-        mut each: impl FnMut(Ifindex, Counterpart, &Activity),
+        mut each: impl FnMut(Ifindex, Counterpart, &Activity, Directions<u64>),
     ) -> io::Result<()> {
         let mut idle = Vec::new();
         self.peer_map.read(|key, parts| {
             let now = parts.iter().fold(PeerRecord::zeroed(), sum);
             let (before, idle_readings) =
                 self.peers.entry(*key).or_insert((PeerRecord::zeroed(), 0));
-            let activity = activity(before, &now);
+            let (activity, handshakes) = activity(before, &now);
             *before = now;
             *idle_readings = if activity == Activity::default() {
                 idle_readings.saturating_add(1)
@@ -154,7 +154,7 @@ impl Traffic {
             match (*idle_readings, self.devices.get(&device)) {
                 (0, Some(settings)) => counterpart(key, settings)
                     .into_iter()
-                    .for_each(|peer| each(device, peer, &activity)),
+                    .for_each(|peer| each(device, peer, &activity, handshakes)),
                 (IDLE_READINGS.., _) => idle.push(*key),
                 _ => {}
             }
@@ -192,7 +192,6 @@ fn counterpart(key: &PeerKey, device: &DeviceRecord) -> Option<Counterpart> {
 fn sum(mut sum: PeerRecord, part: &PeerRecord) -> PeerRecord {
     add(&mut sum.sent, part.sent);
     add(&mut sum.received, part.received);
-    sum.workload_packets = sum.workload_packets.wrapping_add(part.workload_packets);
     sum.syns_sent = sum.syns_sent.wrapping_add(part.syns_sent);
     sum.syn_acks_received = sum.syn_acks_received.wrapping_add(part.syn_acks_received);
     sum.acks_received = sum.acks_received.wrapping_add(part.acks_received);
@@ -201,29 +200,29 @@ fn sum(mut sum: PeerRecord, part: &PeerRecord) -> PeerRecord {
     sum
 }
 
-fn activity(before: &PeerRecord, now: &PeerRecord) -> Activity {
-    Activity {
-        sent: growth(before.sent, now.sent),
-        received: growth(before.received, now.received),
-        workload: now
-            .workload_packets
-            .wrapping_sub(before.workload_packets)
-            .into(),
-        syns_sent: now.syns_sent.wrapping_sub(before.syns_sent).into(),
-        syn_acks_received: now
-            .syn_acks_received
-            .wrapping_sub(before.syn_acks_received)
-            .into(),
-        acks_received: now.acks_received.wrapping_sub(before.acks_received).into(),
-        resets_received: now
-            .resets_received
-            .wrapping_sub(before.resets_received)
-            .into(),
-        adverts_received: now
-            .adverts_received
-            .wrapping_sub(before.adverts_received)
-            .into(),
-    }
+fn activity(before: &PeerRecord, now: &PeerRecord) -> (Activity, Directions<u64>) {
+    let handshakes = Directions {
+        outbound: now.syns_sent.wrapping_sub(before.syns_sent).into(),
+        inbound: (now.syn_acks_received.wrapping_sub(before.syn_acks_received)).into(),
+    };
+    let volumes = Directions {
+        outbound: growth(before.sent, now.sent),
+        inbound: growth(before.received, now.received),
+    };
+    let activity = Activity {
+        volumes,
+        is_heard: volumes.inbound.packets > 0,
+        connects: [
+            (Outcome::Connected, handshakes.inbound),
+            (Outcome::Unanswered, handshakes.outbound),
+        ]
+        .into_iter()
+        .find(|(_, count)| *count > 0),
+        has_acks: now.acks_received != before.acks_received,
+        has_resets: now.resets_received != before.resets_received,
+        has_adverts: now.adverts_received != before.adverts_received,
+    };
+    (activity, handshakes)
 }
 
 #[cfg(test)]
@@ -241,6 +240,6 @@ mod tests {
             .fold(PeerRecord::zeroed(), sum)
         };
         let (before, now) = (on_two_cpus([u32::MAX - 1, 9]), on_two_cpus([3, 10]));
-        assert_eq!(activity(&before, &now).syns_sent, 6);
+        assert_eq!(activity(&before, &now).1.outbound, 6);
     }
 }

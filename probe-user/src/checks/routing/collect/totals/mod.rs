@@ -1,5 +1,4 @@
-//! How many packets each tunnel device has carried, for the metrics and for skimming. No verdict
-//! uses these totals.
+//! How many packets each tunnel device has carried, for the metrics. No verdict uses these totals.
 
 mod counters;
 
@@ -13,7 +12,7 @@ use crate::base::tables::LinkKind;
 use crate::checks::routing::delivery::{Directions, Volume};
 use crate::checks::routing::state::Observations;
 
-/// Both counts can miss packets: the programs miss some while skimming, and the device misses
+/// Both counts can miss packets: the programs see them only during a capture, and the device misses
 /// packets that a tc filter takes first. So the larger count is used.
 #[derive(Default)]
 pub struct Totals(BTreeMap<Ifindex, Directions<Count>>);

@@ -34,7 +34,7 @@ impl WireGuardReader {
         let overlays = routing.observations.overlays.values();
         let overlays = overlays.filter(|it| matches!(it.transport, Transport::WireGuard { .. }));
         let mut paths = overlays.clone().flat_map(|it| &it.paths);
-        let is_urgent = paths.any(|it| (1..8).contains(&it.evidence.tunnel.probes.losses()));
+        let is_urgent = paths.any(|it| (1..8).contains(&it.evidence.probes.losses()));
         let factor = if is_urgent {
             URGENT_FACTOR
         } else {

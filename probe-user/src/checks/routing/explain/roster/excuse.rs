@@ -103,7 +103,10 @@ fn has_just_started(member: &Member, outage: Outage, now: Moment) -> bool {
 }
 
 fn is_idle(path: &Path) -> bool {
-    (path.unanswered_syns()).is_none_or(|syns| syns.span.length() < TRAFFIC_THAT_COUNTS)
+    path.evidence
+        .pods
+        .silence()
+        .is_none_or(|it| it.length() < TRAFFIC_THAT_COUNTS)
 }
 
 /// Whether the path's entries are left over from a deleted Node. A host that was never seen as a

@@ -52,7 +52,7 @@ pub fn symptoms(observations: &Observations, now: Moment) -> Vec<Symptom> {
 fn lists_peers(observations: &Observations) -> bool {
     let is_whole = |it: &Overlay| {
         let is_up = it.link.up || observations.is_spare(it);
-        is_up && it.peers_omitted == 0 && it.predecessor.is_none()
+        is_up && it.peers_omitted == 0 && it.wipe.is_none()
     };
     let overlays = || observations.overlays.values();
     // Where the network routes, and with Weave, the paths come from the roster itself.

@@ -7,6 +7,8 @@
 //! back. Calico's direct routes leave the host no such address. An unused address is then borrowed,
 //! and the answer is read where the kernel drops it.
 
+use super::visit::is_in_question;
+use crate::base::clock::Moment;
 use crate::checks::routing::delivery::{Method, Probe, Size};
 use crate::checks::routing::topology::{Path, Reach};
 
@@ -17,10 +19,10 @@ const LATER_STEP: usize = 2;
 
 pub(super) fn probes(path: &Path) -> Vec<Probe> {
     let (evidence, entries) = (&path.evidence, path.entries);
-    let (tunnel, range) = (&evidence.tunnel, &evidence.range);
+    let (range, live_position) = (&evidence.range, evidence.scan.live_position);
     let lacks_ping = !entries.takes_ip_probes
-        || (tunnel.probes.lost.or(tunnel.echo.lost)).is_some()
-        || (evidence.full_size.probes.lost.is_some() && evidence.full_size.too_large.is_none());
+        || (evidence.probes.lost().or(evidence.echo.lost())).is_some()
+        || (evidence.full_size.lost().is_some() && evidence.too_large.lost().is_none());
     let small = |method| Probe::of(method, Size::Small);
     let at = |method, position| Probe {
         flow: position,
@@ -38,37 +40,56 @@ pub(super) fn probes(path: &Path) -> Vec<Probe> {
         Reach::Bounce | Reach::Scan if !lacks_ping => {}
         Reach::Bounce => {
             probes.push(small(Method::Bounce));
-            if tunnel.neighbor.losses() >= 2 {
+            if evidence.neighbor.losses() >= 2 {
                 probes.extend(scan(path, LATER_STEP).map(|it| at(Method::Scan, it)));
             }
         }
-        Reach::Scan if range.probes.answers() => {
-            probes.extend(range.live_position.map(|it| at(Method::Scan, it)))
+        Reach::Scan if range.answers() => {
+            probes.extend(live_position.map(|it| at(Method::Scan, it)))
         }
         Reach::Scan => probes.extend(scan(path, step(path)).map(|it| at(Method::Scan, it))),
         Reach::HostAndSubnet => {
-            probes.push(at(Method::RangeScan, range.live_position.unwrap_or(0)));
+            probes.push(at(Method::RangeScan, live_position.unwrap_or(0)));
             // The range's first address is the peer's own, which its firewall may block.
             let last = path.pod_addresses().count().saturating_sub(2) as u8;
-            probes.extend(range.probes.lost.map(|_| at(Method::RangeScan, last)));
+            probes.extend(range.lost().map(|_| at(Method::RangeScan, last)));
         }
-        Reach::HostAndBlocks if range.probes.answers() => {
-            probes.extend(range.live_position.map(|it| at(Method::RangeScan, it)))
+        Reach::HostAndBlocks if range.answers() => {
+            probes.extend(live_position.map(|it| at(Method::RangeScan, it)))
         }
         Reach::HostAndBlocks => {
-            let step = if tunnel.probes.losses() < 4 {
+            let step = if evidence.probes.losses() < 4 {
                 step(path)
             } else {
                 0
             };
             probes.extend(scan(path, step).map(|it| at(Method::RangeScan, it)));
-            let may_bounce =
-                !range.bounces.answers() || evidence.visits.count.is_multiple_of(2) || lacks_ping;
+            let may_bounce = !evidence.bounces.answers()
+                || evidence.visits.count.is_multiple_of(2)
+                || lacks_ping;
             probes.extend(may_bounce.then(|| small(Method::RangeBounce)));
         }
     }
     probes.dedup();
     probes
+}
+
+/// Asks a peer behind a tunnel whether it forwards. One that ignores ping gets such probes anyway.
+pub(super) fn forwarding_probe(path: &Path, is_first_of_few: bool, now: Moment) -> Option<Probe> {
+    let (evidence, probes) = (&path.evidence, path.forwarding_probes()?);
+    let needs_first_answer =
+        probes.answered.is_none() && probes.losses() < 2 && evidence.pods.answers();
+    let is_wanted =
+        evidence.probes.answers() && (is_in_question(path, probes, now) || needs_first_answer);
+    let is_free = path.entries.reach == Reach::Neighbor
+        || (path.entries.takes_ip_probes && !path.ignores_ping());
+    (is_free && (is_wanted || is_first_of_few)).then(|| match path.entries.reach {
+        Reach::Address => Probe {
+            flow: path.pod_addresses().count().saturating_sub(2) as u8,
+            ..Probe::of(Method::RangeScan, Size::Small)
+        },
+        _ => Probe::of(Method::RangeBounce, Size::Small),
+    })
 }
 
 fn step(path: &Path) -> usize {
@@ -84,7 +105,7 @@ fn step(path: &Path) -> usize {
 fn scan(path: &Path, step: usize) -> impl Iterator<Item = u8> {
     let (count, evidence) = (path.pod_addresses().count().max(1), &path.evidence);
     let first = evidence.visits.count as usize * step;
-    let live_position = evidence.range.live_position;
+    let live_position = evidence.scan.live_position;
     let others = (first..first + step.min(count)).map(move |it| (it % count) as u8);
     live_position
         .into_iter()

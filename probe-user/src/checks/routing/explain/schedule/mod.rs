@@ -190,11 +190,11 @@ impl Schedule {
     }
 
     fn queue<'a>(&self, overlay: &'a Overlay, queues: &mut Queues<'a>, now: Moment) {
-        let full_size = |path: &Path| path.evidence.full_size.probes;
+        let full_size = |path: &'a Path| &path.evidence.full_size;
         let newest_loss = overlay
             .needing_attention()
             .filter(|it| !it.ignores_ping())
-            .filter_map(|it| Some(full_size(it).lost?.span.first))
+            .filter_map(|it| Some(full_size(it).lost()?.span.first))
             .max();
         let is_mass_outage = overlay.has_mass_outage();
         let is_fresh = newest_loss.is_some_and(|at| now.since(at) < ROUTINE);
@@ -208,31 +208,27 @@ impl Schedule {
 
         // A departed peer is probed only while something suggests that its entry was lost.
         let has_lost_every_peer = overlay.has_lost_every_peer();
-        let is_wanted = |it: &Path| {
-            it.departed.is_none() || has_lost_every_peer || it.unanswered_pod_syns().is_some()
-        };
+        let is_wanted =
+            |it: &Path| it.departed.is_none() || has_lost_every_peer || it.calls().is_some();
         for path in overlay
             .paths
             .iter()
             .filter(|it| it.can_be_probed() && is_wanted(it))
         {
-            let (need, period, visited) = match path.calm() {
-                Some(calm) => (Need::Idle, ROUTINE, calm.visited),
-                None => {
-                    let (need, period) = need(overlay, path, now);
-                    (need, period, path.evidence.visits.last)
-                }
+            let visited = path.evidence.visits.last;
+            let (need, period) = match path.evidence.needs_attention() {
+                true => need(overlay, path, now),
+                false => (routine(path, now), ROUTINE),
             };
             let is_due = |period| visited.is_none_or(|at| now.since(at) >= period);
             if !is_due(EACH_ROUND) {
                 continue;
             }
             // One diagnosis is finished before the next begins. All other peers take turns.
-            let begun = (need == Need::Diagnosis).then(|| full_size(path).lost);
+            let begun = (need == Need::Diagnosis).then(|| full_size(path).lost());
             let due = || Due {
                 order: (
-                    (need <= Need::Recheck && !is_busy(path, now))
-                        || (need == Need::Diagnosis && may_be_closed_connection(path, now)),
+                    need <= Need::Recheck && !path.evidence.is_busy(now),
                     begun.flatten().map(|lost| lost.span.first).or(visited),
                     self.0.hash_one(path.name),
                 ),
@@ -240,10 +236,7 @@ impl Schedule {
                 path,
                 is_mass_outage,
             };
-            if path.calm().is_none()
-                && path.evidence.loss.is_measuring()
-                && path.silence().is_none()
-            {
+            if path.evidence.loss.is_measuring() && path.silence().is_none() {
                 queues.measured.push(due());
             }
             if Some(path.name) == working && need >= Need::Unanswered {
@@ -255,21 +248,11 @@ impl Schedule {
     }
 }
 
-fn is_busy(path: &Path, now: Moment) -> bool {
-    path.evidence.traffic.is_busy(now)
-}
-
-/// The last packet of a closing connection goes unanswered too, so this is the weakest sign of a
-/// fault.
-fn may_be_closed_connection(path: &Path, now: Moment) -> bool {
-    let evidence = &path.evidence;
-    let is_lost = evidence
-        .tunnel
-        .probes
-        .lost
-        .or(evidence.full_size.probes.lost)
-        .or(evidence.tcp.syns);
-    is_lost.is_none() && evidence.traffic.heard > Some(now - ROUTINE)
+fn routine(path: &Path, now: Moment) -> Need {
+    match path.evidence.is_busy(now) || !path.evidence.drops.is_empty() {
+        true => Need::Busy,
+        false => Need::Idle,
+    }
 }
 
 /// Whether the peer's host has been probed since the tunnel fell silent.
@@ -277,36 +260,38 @@ fn knows_host(path: &Path) -> bool {
     let evidence = &path.evidence;
     path.host_is_silent()
         || path.entries.host.is_none()
-        || evidence.host.probes.answered > evidence.tunnel.probes.lost.map(|lost| lost.span.first)
+        || evidence.host.answered > evidence.probes.lost().map(|lost| lost.span.first)
 }
 
-/// True if pods' traffic was answered until recently and is not now, and no probe has explained
-/// why.
+/// True if pods were answered until recently and are not now, and no probe has been sent since.
 fn has_stopped_replying(path: &Path, now: Moment) -> bool {
     const LATELY: Duration = Duration::from_secs(60);
     let evidence = &path.evidence;
-    let Some(replied) = evidence.last_reply().filter(|at| now.since(*at) < LATELY) else {
-        return false;
-    };
-    let is_unheard = evidence.traffic.sent > evidence.traffic.heard
-        && evidence.tunnel.probes.answered < Some(replied + EACH_ROUND);
-    let tcp = &evidence.tcp;
-    let has_new_syns = path
-        .unanswered_syns()
-        .is_some_and(|syns| tcp.probes.answered < Some(syns.span.first));
-    is_unheard
-        || (has_new_syns
-            && path.entries.takes_ip_probes
-            && !path.entries.reach.is_host()
-            && tcp.probes.losses() < 3)
+    let was_in_use = evidence.pods.answered_since(now - LATELY) || evidence.stalled.is_some();
+    let failing_since = evidence
+        .pods
+        .silence()
+        .map(|it| it.first)
+        .or(evidence.stalled);
+    was_in_use && failing_since.is_some() && evidence.visits.last < failing_since
 }
 
 fn need(overlay: &Overlay, path: &Path, now: Moment) -> (Need, Duration) {
     let evidence = &path.evidence;
+    let until_known = |is_known| {
+        (
+            if is_known {
+                Need::Recheck
+            } else {
+                Need::Diagnosis
+            },
+            EACH_ROUND,
+        )
+    };
     if path.departed.is_some() {
         return (
             Need::Recheck,
-            if evidence.host.probes.answers() {
+            if evidence.host.answers() {
                 ROUTINE
             } else {
                 EACH_ROUND
@@ -314,76 +299,53 @@ fn need(overlay: &Overlay, path: &Path, now: Moment) -> (Need, Duration) {
         );
     }
     if path.silence().is_some() {
-        let is_retried = |ended| evidence.visits.last > Some(ended) || !is_busy(path, now);
-        let is_known = knows_host(path) && overlay.recovery.ended_outage.is_none_or(is_retried);
-        return (
-            if is_known {
-                Need::Recheck
-            } else {
-                Need::Diagnosis
-            },
-            EACH_ROUND,
+        let is_retried = |ended| evidence.visits.last > Some(ended) || !evidence.is_busy(now);
+        return until_known(
+            knows_host(path) && overlay.recovery.ended_outage.is_none_or(is_retried),
         );
     }
-    if path
-        .size_silence()
-        .or(path.tcp_silence())
-        .or(path.range_silence())
-        .is_some()
-    {
-        return (Need::Recheck, EACH_ROUND);
+    let partial = [
+        evidence.too_large.silence(),
+        path.tcp_silence(),
+        path.range_silence(),
+        path.forwarding_silence(),
+    ];
+    if partial.iter().any(Option::is_some) {
+        return until_known(true);
     }
     let is_new = |losses| (1..LOSSES_AFTER_EVERY_KIND).contains(&losses);
     let full_size_losses = if path.ignores_ping() {
         0
     } else {
-        evidence.full_size.probes.losses()
+        evidence.full_size.losses()
     };
-    let losses = evidence.tunnel.probes.losses().max(full_size_losses);
-    let range = &evidence.range;
+    let is_scanned = evidence.range.lost().is_some() && !path.is_scan_exhausted();
     let is_searched = match path.entries.reach {
-        Reach::HostAndSubnet => is_new(range.probes.losses()),
-        Reach::HostAndBlocks => {
-            (range.probes.lost.is_some() && !path.is_scan_exhausted())
-                || is_new(range.bounces.losses())
-        }
-        Reach::Scan => range.probes.lost.is_some() && !path.is_scan_exhausted(),
+        Reach::HostAndSubnet => is_new(evidence.range.losses()),
+        Reach::HostAndBlocks => is_scanned || is_new(evidence.bounces.losses()),
+        Reach::Scan => is_scanned,
         _ => false,
     };
-    let doubts_tcp = doubts_tcp(path, now) && evidence.tcp.probes.losses() < 3;
-    let is_unheard = evidence.traffic.sent > evidence.traffic.heard
-        && evidence.visits.last < Some(now - ROUTINE);
-    if is_new(losses)
-        || (is_searched && range.probes.answered.is_some())
+    let doubts_tcp = doubts_tcp(path, now) && evidence.tcp.losses() < 3;
+    let is_unprobed = evidence.pods.lost().is_some() && evidence.visits.last < Some(now - ROUTINE);
+    if is_new(evidence.probes.losses().max(full_size_losses))
+        || (is_searched && evidence.range.answered.is_some())
         || has_stopped_replying(path, now)
-        || (doubts_tcp && evidence.tcp.probes.lost.is_some())
+        || (doubts_tcp && evidence.tcp.lost().is_some())
     {
-        (Need::Diagnosis, EACH_ROUND)
+        until_known(false)
     } else if path.has_detour_to_probe() && !evidence.detour.answers() {
-        let is_known = path.detour_silence().is_some();
-        (
-            if is_known {
-                Need::Recheck
-            } else {
-                Need::Diagnosis
-            },
-            EACH_ROUND,
-        )
-    } else if doubts_tcp || is_unheard || is_searched {
+        until_known(evidence.detour.silence().is_some())
+    } else if doubts_tcp || is_unprobed || is_searched {
         (Need::Unanswered, EACH_ROUND)
-    } else if full_size_losses > 0 {
-        // Real traffic often notices a repair first, and the probes must confirm it.
-        let may_be_repaired =
-            evidence.visits.last < evidence.traffic.resumed.map(|at| at + ROUTINE);
-        (
-            Need::Recheck,
-            if may_be_repaired { EACH_ROUND } else { SELDOM },
-        )
-    } else if evidence.awaits_full_size() && !path.ignores_ping() {
-        (Need::Recheck, EACH_ROUND)
-    } else if is_busy(path, now) || !evidence.drops.is_empty() {
-        (Need::Busy, ROUTINE)
+    } else if full_size_losses > 0
+        && (evidence.probes.is_ignored() || !evidence.probes.has_just_worked())
+    {
+        (Need::Recheck, SELDOM)
+    } else if full_size_losses > 0 || (evidence.awaits_full_size() && !path.ignores_ping()) {
+        // Pods often notice a repair first, and the probes must confirm it.
+        until_known(true)
     } else {
-        (Need::Idle, ROUTINE)
+        (routine(path, now), ROUTINE)
     }
 }

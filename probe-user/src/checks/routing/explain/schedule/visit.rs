@@ -1,24 +1,27 @@
 //! Which probes one visit to a peer sends.
 
+use std::time::Duration;
+
 use super::{
     EACH_ROUND, LOSSES_AFTER_EVERY_KIND, ROUTINE, SWEEP_RATE, beyond_host, has_stopped_replying,
-    is_busy, knows_host,
+    knows_host,
 };
 use crate::base::clock::Moment;
-use crate::checks::routing::delivery::{AS_CONTROL, FLOWS, Method, Probe, Size};
+use crate::checks::routing::delivery::{AS_CONTROL, FLOWS, Method, Probe, Size, Tries};
 use crate::checks::routing::topology::{Overlay, Path, Reach};
 
-/// Real SYNs are unanswered or connections stall, and no probe has lately shown that TCP crosses.
+/// How long an answer to a TCP probe shows that the peer's firewall admits them.
+const TCP_ADMITTED_FOR: Duration = Duration::from_secs(60);
+
+/// The pods fail, and none of `probes` has lately shown that their way works.
+pub(super) fn is_in_question(path: &Path, probes: &Tries, now: Moment) -> bool {
+    path.evidence.do_pods_fail() && !(probes.answers() && probes.answered_since(now - ROUTINE))
+}
+
 pub(super) fn doubts_tcp(path: &Path, now: Moment) -> bool {
-    let is_proven = path.evidence.tcp.probes.answers()
-        && path.evidence.tcp.probes.answered_since(now - ROUTINE);
     path.entries.takes_ip_probes
         && !path.entries.reach.is_host()
-        && path
-            .unanswered_syns()
-            .or(path.evidence.tcp.stalls)
-            .is_some()
-        && !is_proven
+        && is_in_question(path, &path.evidence.tcp, now)
 }
 
 const fn small(method: Method) -> Probe {
@@ -57,21 +60,31 @@ pub(super) fn probes(
         probes.insert(0, small(Method::OtherAddress));
     }
     probes.extend(beyond_host::probes(path));
+    let asks_about_forwarding =
+        beyond_host::forwarding_probe(path, is_first_of_few(overlay, path), now);
+    probes.extend(asks_about_forwarding.filter(|_| !has_stopped_replying(path, now)));
     if path.has_detour_to_probe() {
-        let losses = path.evidence.detour.losses();
         probes.push(small(Method::DetourEcho));
-        probes.extend(
-            (losses > 0 || !path.evidence.detour.answers()).then_some(small(Method::DetourTcp)),
-        );
+        probes.extend((!path.evidence.detour.answers()).then_some(small(Method::DetourTcp)));
     }
     probes
 }
 
+/// A lost probe means more if the peer answered its kind while it was healthy. Few peers leave room
+/// to find that out at once.
+fn is_first_of_few(overlay: &Overlay, path: &Path) -> bool {
+    path.evidence.visits.count == 0 && overlay.paths.len() <= 2 * SWEEP_RATE
+}
+
+fn prefers_echo(path: &Path) -> bool {
+    path.evidence.full_size_method == Some(Method::Echo)
+}
+
 /// A silent peer's other address is probed at the first visit, and then at every fourth visit.
 fn may_answer_elsewhere(path: &Path) -> bool {
-    let (tunnel, visits) = (&path.evidence.tunnel, path.evidence.visits);
-    tunnel.probes.lost.is_some()
-        && (tunnel.neighbor.lost.is_none() || visits.count % 4 == 2)
+    let (evidence, visits) = (&path.evidence, path.evidence.visits);
+    evidence.probes.lost().is_some()
+        && (evidence.neighbor.lost().is_none() || visits.count % 4 == 2)
         && path.probed_addresses().1.is_some()
 }
 
@@ -81,34 +94,25 @@ fn fewest_probes(path: &Path, now: Moment) -> Option<Vec<Probe>> {
     let evidence = &path.evidence;
     if !path.takes_neighbor_probes
         || !path.entries.takes_ip_probes
-        || evidence.full_size.too_large.is_some()
+        || evidence.too_large.lost().is_some()
     {
         return None;
     }
-    let is_unheard =
-        has_stopped_replying(path, now) && evidence.traffic.sent > evidence.traffic.heard;
     let methods: &[Method] = match path.silence() {
         Some(_) if knows_host(path) && !path.host_has_just_returned() => {
             match evidence.visits.count % 4 {
-                0 if evidence.full_size.prefers_echo || evidence.tunnel.echo.answered.is_some() => {
+                0 if prefers_echo(path) || evidence.echo.answered.is_some() => {
                     &[Method::Neighbor, Method::Echo]
                 }
                 1 => &[Method::Neighbor, Method::HostEcho],
                 3 if path.host_is_silent() => &[Method::Neighbor, Method::HostTcp],
-                _ if evidence.full_size.prefers_echo => &[Method::Echo],
+                _ if prefers_echo(path) => &[Method::Echo],
                 _ => &[Method::Neighbor],
             }
         }
-        _ if evidence.tunnel.probes.lost.is_some() || is_unheard => &[
+        _ if evidence.probes.lost().is_some() || has_stopped_replying(path, now) => &[
             Method::Neighbor,
             Method::Echo,
-            Method::HostEcho,
-            Method::HostTcp,
-        ],
-        _ if has_stopped_replying(path, now) => &[
-            Method::Neighbor,
-            Method::Echo,
-            Method::Tcp,
             Method::HostEcho,
             Method::HostTcp,
         ],
@@ -132,7 +136,7 @@ pub(super) fn add_loss_probes(path: &Path, probes: &mut Vec<Probe>, now: Moment)
                 .into_iter()
                 .filter(|_| !path.takes_neighbor_probes),
         );
-    } else if evidence.full_size.probes.answered_since(now - ROUTINE) {
+    } else if evidence.full_size.answered_since(now - ROUTINE) {
         let neighbor = probes
             .iter_mut()
             .find(|probe| probe.method == Method::Neighbor);
@@ -158,59 +162,50 @@ fn tunnel_probes(overlay: &Overlay, path: &Path, now: Moment) -> Vec<Probe> {
         }
     };
 
-    let is_quiet = evidence.tunnel.probes.lost.is_some();
+    let is_quiet = evidence.probes.lost().is_some();
     // On a path with an MTU problem, lost probes are expected until small probes are lost too.
-    let may_be_cut_off = evidence.tunnel.probes.losses()
-        > if evidence.full_size.too_large.is_some() {
+    let may_be_cut_off = evidence.probes.losses()
+        > if evidence.too_large.lost().is_some() {
             2
         } else {
             0
         };
     // Once every kind of probe has been tried, the kinds take turns.
     let in_turn = |turn| {
-        evidence.tunnel.probes.losses() < LOSSES_AFTER_EVERY_KIND
+        evidence.probes.losses() < LOSSES_AFTER_EVERY_KIND
             || path.host_has_just_returned()
             || evidence.visits.count % 4 == turn
     };
-    if !is_quiet && evidence.full_size.probes.lost.is_none() {
-        let method = if by_ip && (evidence.full_size.prefers_echo || !by_neighbor) {
+    if !is_quiet && evidence.full_size.lost().is_none() {
+        let method = if by_ip && (prefers_echo(path) || !by_neighbor) {
             Method::Echo
         } else {
             Method::Neighbor
         };
         add(by_ip || by_neighbor, full(method));
-        // Lost TCP probes mean something only if the peer answered them while it was healthy.
-        let is_first_of_few = evidence.visits.count == 0 && overlay.paths.len() <= 2 * SWEEP_RATE;
-        let is_unsettled = !evidence.tcp.probes.answers() && !evidence.tcp.ignores_probes();
+        let tcp = &evidence.tcp;
+        let is_settled =
+            tcp.is_ignored() || (tcp.answers() && tcp.answered_since(now - TCP_ADMITTED_FOR));
+        let do_pods_talk = evidence.pods.answers() && evidence.pods.answered > evidence.visits.last;
         add(
-            by_ip && is_unsettled && (evidence.tcp_works(now) || is_first_of_few),
+            by_ip && !is_settled && (do_pods_talk || is_first_of_few(overlay, path)),
             small(Method::Tcp),
         );
-        // Skimming may miss the few SYNs that go unanswered.
-        add(
-            by_ip && overlay.is_skimmed && evidence.tcp.probes.answers(),
-            small(Method::Tcp),
-        );
-    } else if by_ip && evidence.tunnel.echo.lost.is_none() {
+    } else if by_ip && evidence.echo.lost().is_none() {
         add(true, small(Method::Echo));
         add(true, full(Method::Echo));
         add(by_neighbor, full(Method::Neighbor));
     } else {
         add(
             by_neighbor,
-            if is_quiet
-                || !evidence
-                    .tunnel
-                    .neighbor
-                    .answered_since(now - 2 * EACH_ROUND)
-            {
+            if is_quiet || !evidence.neighbor.answered_since(now - 2 * EACH_ROUND) {
                 small(Method::Neighbor)
             } else {
                 full(Method::Neighbor)
             },
         );
         add(
-            by_ip && (in_turn(0) || !by_neighbor || evidence.full_size.prefers_echo),
+            by_ip && (in_turn(0) || !by_neighbor || prefers_echo(path)),
             small(Method::Echo),
         );
         if may_be_cut_off && by_ip {
@@ -232,27 +227,27 @@ fn tunnel_probes(overlay: &Overlay, path: &Path, now: Moment) -> Vec<Probe> {
         true => in_turn(3),
         false if overlay.paths.len() <= 2 * SWEEP_RATE => true,
         // The first sweep skips flow probes, so that it finishes sooner.
-        false => is_busy(path, now) && evidence.visits.count > 0,
+        false => evidence.is_busy(now) && evidence.visits.count > 0,
     };
     for probe in flows(path, 1) {
         add(by_ip && wants_flow && evidence.loss.takes_flows(), probe);
     }
 
-    if may_be_cut_off {
-        let losses = evidence.host.probes.losses();
-        let is_thorough = losses > 4;
-        add(
-            !is_thorough || evidence.visits.count.is_multiple_of(2),
-            small(Method::HostEcho),
-        );
-        add(
-            losses > 0 && (!is_thorough || !evidence.visits.count.is_multiple_of(2)),
-            small(Method::HostTcp),
-        );
-    }
+    // A host is silent after two losses, so those must be one of each kind.
+    let takes_turns = evidence.host.silence().is_some();
+    let is_even = evidence.visits.count.is_multiple_of(2);
+    add(
+        may_be_cut_off && (!takes_turns || is_even),
+        small(Method::HostEcho),
+    );
+    let is_ping_enough = evidence.host.answers() && evidence.host.answered_since(now - ROUTINE);
+    add(
+        may_be_cut_off && !is_ping_enough && !(takes_turns && is_even),
+        small(Method::HostTcp),
+    );
     if doubts_tcp(path, now) && path.silence().is_none() {
         add(true, small(Method::Tcp));
-        add(evidence.tcp.probes.lost.is_some(), small(Method::Echo));
+        add(evidence.tcp.lost().is_some(), small(Method::Echo));
     }
     probes
 }

@@ -49,11 +49,9 @@ pub(super) fn uplinks(
     }
     let candidate = |(index, found): (Ifindex, Found)| {
         let link = tables.links.get(&index)?.clone();
-        let has_routes = !found.is_empty();
         let survey = Survey {
+            is_confirmed: !found.is_empty(),
             found,
-            has_routes,
-            is_confirmed: has_routes,
             ..Survey::default()
         };
         Some(Candidate {

@@ -32,7 +32,6 @@ pub(super) fn survey(sources: Sources<'_>, index: Ifindex) -> Survey {
         };
     }
     Survey {
-        has_routes: !found.is_empty(),
         found,
         is_confirmed,
         ..Survey::default()

@@ -35,7 +35,6 @@ pub(super) fn survey(sources: Sources<'_>, known: Option<&Overlay>) -> Option<Su
     let did_tunnel = known.is_some_and(|it| matches!(it.transport, Transport::Mapped { .. }));
     (has_routes || did_tunnel).then(|| Survey {
         found,
-        has_routes,
         is_confirmed: true,
         ..Survey::default()
     })

@@ -91,8 +91,6 @@ pub struct Sources<'a> {
 #[derive(Default)]
 pub struct Survey {
     pub found: Found,
-    /// True if a route leads through the device to some peer.
-    pub has_routes: bool,
     /// The ranges that are routed to the device itself, with no gateway.
     pub on_link: Vec<IpNet>,
     /// True if only a network plugin would set the device up like this.
@@ -143,7 +141,7 @@ impl Sources<'_> {
             let earlier = known.remove(&index);
             let was_overlay = earlier.is_some();
             let mut overlay =
-                earlier.unwrap_or_else(|| Overlay::with(index, &candidate.link, transport));
+                earlier.unwrap_or_else(|| Overlay::with(index, &candidate.link, transport, now));
             let old_addresses = overlay.addresses.clone();
             let is_overlay = overlay.update(self.tables, candidate, now) || was_overlay;
             let own = [false, true].map(|ipv6| self.own.address(ipv6));
@@ -152,16 +150,15 @@ impl Sources<'_> {
             if overlay.addresses != old_addresses {
                 overlay.forget_evidence(now);
             }
-            let is_idle_uplink = transport.is_captured_on_demand() && overlay.paths.is_empty();
+            let is_idle_uplink = transport.lacks_own_device() && overlay.paths.is_empty();
             (is_overlay && !is_idle_uplink).then_some((index, overlay))
         };
         candidates.into_iter().filter_map(overlay).collect()
     }
 
     fn device(self, index: Ifindex, link: &Link, known: Option<&Overlay>) -> Option<Candidate> {
-        let flushed = known.map_or(&[][..], Overlay::flushed_paths);
         let routed = |vxlan: Vxlan, transport| {
-            let survey = vxlan.survey(self.tables, index, flushed);
+            let survey = vxlan.survey(self.tables, index);
             match mapped::survey(self, known)
                 .filter(|_| vxlan.flow_based && survey.found.is_empty())
             {
@@ -321,9 +318,8 @@ impl Transport {
         )
     }
 
-    /// True if packets are captured only while a verdict needs them. On an uplink a permanent hook
-    /// would slow all of the host's traffic, and per-peer tunnels may be thousands of devices.
-    pub fn is_captured_on_demand(self) -> bool {
+    /// True for an uplink, which also carries the host's own traffic, and for a tunnel to each peer.
+    pub fn lacks_own_device(self) -> bool {
         matches!(self, Self::Direct | Self::PeerTunnels(_))
     }
 

@@ -59,7 +59,6 @@ pub(super) fn groups(
             },
             transport: Transport::PeerTunnels(tunnel.wrapping),
             survey: Survey {
-                has_routes: true,
                 is_confirmed: true,
                 ..Survey::default()
             },

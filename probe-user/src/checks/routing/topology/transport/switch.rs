@@ -94,11 +94,9 @@ pub(super) fn survey(
             });
         }
     }
-    let has_routes = !found.is_empty();
     let survey = Survey {
+        is_confirmed: is_confirmed || !found.is_empty(),
         found,
-        has_routes,
-        is_confirmed: is_confirmed || has_routes,
         ..Survey::default()
     };
     Some((Transport::Switch { port, is_ovn }, survey))

@@ -62,8 +62,7 @@ impl Vxlan {
         }
     }
 
-    /// `flushed` are the peers that were known when the device lost its routes.
-    pub fn survey(self, tables: &Tables, index: Ifindex, flushed: &[Path]) -> Survey {
+    pub fn survey(self, tables: &Tables, index: Ifindex) -> Survey {
         let addresses = &Vec::from_iter(tables.addresses_on(index));
         let device = Device {
             tables,
@@ -71,20 +70,11 @@ impl Vxlan {
             vxlan: self,
             addresses,
         };
-        let mut found = device.peers();
-        let has_routes = (found.values()).any(|(entries, _)| entries.routing == Routing::Tunnel);
-        for path in flushed.iter().filter(|_| !has_routes) {
-            if let (PeerName::Gateway(gateway), Some(mac)) = (path.name, path.node.mac)
-                && let Some(entries) = device.with_fdb_entry_alone(gateway, mac)
-            {
-                found.entry(path.name).or_insert((entries, Vec::new()));
-            }
-        }
+        let found = device.peers();
         Survey {
             is_confirmed: !found.is_empty() || device.has_lone_address(),
             is_likely: device.has_fdb(),
             on_link: device.on_link_ranges(),
-            has_routes,
             found,
         }
     }
@@ -157,15 +147,6 @@ impl Device<'_> {
             self.add_unrouted_peers(&mut found);
         }
         found
-    }
-
-    /// The entries of a peer that has lost its routes and its neighbor, if its FDB entry is left.
-    fn with_fdb_entry_alone(&self, gateway: IpAddr, mac: MacAddress) -> Option<Entries> {
-        let host = self.tables.host_of(self.index, mac)?;
-        Some(Entries {
-            gateway: Some(gateway),
-            ..self.towards(Some(host), self.routing_without_a_route(gateway))
-        })
     }
 
     fn routes(&self) -> impl Iterator<Item = &Route> {
@@ -264,20 +245,14 @@ impl Device<'_> {
                     .covering(gateway)
                     .any(|route| route.device() == Some(self.index))
             };
-            if let Some(entries) = self
-                .with_fdb_entry_alone(gateway, neighbor.mac)
-                .filter(|_| !takes_the_tunnel())
-            {
-                found.insert(
-                    name,
-                    (
-                        Entries {
-                            mac: Some(neighbor.mac),
-                            ..entries
-                        },
-                        Vec::new(),
-                    ),
-                );
+            let host = self.tables.host_of(self.index, neighbor.mac);
+            if host.is_some() && !takes_the_tunnel() {
+                let entries = Entries {
+                    gateway: Some(gateway),
+                    mac: Some(neighbor.mac),
+                    ..self.towards(host, self.routing_without_a_route(gateway))
+                };
+                found.insert(name, (entries, Vec::new()));
             }
         }
     }

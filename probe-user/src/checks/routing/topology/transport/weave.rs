@@ -45,7 +45,6 @@ pub(super) fn survey(
     }
     let port = switch::tunnel(tables).map_or(SLOW_PORT, |(_, port)| port);
     let survey = Survey {
-        has_routes: !found.is_empty(),
         found,
         is_confirmed: true,
         ..Survey::default()

@@ -51,7 +51,6 @@ pub(super) fn survey(sources: Sources<'_>, index: Ifindex) -> (Transport, Survey
         }
     }
     let survey = Survey {
-        has_routes: found.values().any(|(it, _)| it.routing == Routing::Tunnel),
         found,
         is_confirmed: sources.has_pod_address(index),
         ..Survey::default()

@@ -342,7 +342,7 @@ impl Prober {
             let tcp = outcome
                 .inspect_err(|error| debug!("cannot send {probe:?} to {to}: {error}"))
                 .unwrap_or_default();
-            let patience = match (probe.size, self.search, path.evidence.tunnel.rtt) {
+            let patience = match (probe.size, self.search, path.evidence.rtt) {
                 (Size::Trying(_), Some((.., search)), Some(rtt)) => search.patience(rtt),
                 _ => PROBE_PATIENCE,
             };

@@ -17,11 +17,10 @@ impl Prober {
         };
         let is_stale = path
             .evidence
-            .full_size
             .largest
             .is_none_or(|(_, found)| now.since(found) > SEARCH_AGAIN);
-        if path.size_silence().is_some() && path.silence().is_none() && is_stale {
-            let method = if path.evidence.tunnel.echo.answers() {
+        if path.evidence.too_large.silence().is_some() && path.silence().is_none() && is_stale {
+            let method = if path.evidence.echo.answers() {
                 Method::Echo
             } else {
                 Method::Neighbor
@@ -37,7 +36,7 @@ impl Prober {
         };
         let is_narrow = observations
             .peer(id)
-            .is_some_and(|(_, path)| path.evidence.full_size.too_large.is_some());
+            .is_some_and(|(_, path)| path.evidence.too_large.lost().is_some());
         match (search.step(), is_narrow) {
             (Ok(size), true) => {
                 return self

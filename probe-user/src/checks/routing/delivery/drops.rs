@@ -42,7 +42,7 @@ impl Drops {
         self.0.is_empty()
     }
 
-    pub fn record(&mut self, kind: DropEvidence, count: u64, now: Moment) {
+    pub(super) fn record(&mut self, kind: DropEvidence, count: u64, now: Moment) {
         let span = Span::at(now);
         if let Some((_, streak)) = self.0.iter_mut().find(|(known, _)| *known == kind) {
             streak.add(span, count);
