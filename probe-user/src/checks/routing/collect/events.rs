@@ -9,22 +9,19 @@ use crate::checks::routing::delivery::{Directions, Dropped, Packet, Volume};
 use crate::checks::routing::state::{Counterpart, Observations};
 use crate::contract::event::{Direction, DroppedPackets, Layer, Miss, PacketKind, Traffic, What};
 
-fn host_of_mac(observations: &Observations, device: Ifindex, mac: MacAddress) -> Option<IpAddr> {
-    let overlay = observations
-        .overlays
-        .get(&observations.overlay_index(device))?;
-    overlay
-        .with_mac(mac)
+/// The host that has this MAC, or else this pod.
+fn host_of(
+    observations: &Observations,
+    device: Ifindex,
+    mac: Option<MacAddress>,
+    pod: Option<IpAddr>,
+) -> Option<IpAddr> {
+    let overlay = observations.overlay_on(device)?;
+    let by_mac = mac.into_iter().flat_map(|it| overlay.with_mac(it));
+    let by_pod = pod.and_then(|it| overlay.owner_of(&observations.tables, it));
+    by_mac
+        .chain(by_pod)
         .find_map(|at| overlay.paths[at].node.host)
-}
-
-fn host_of_pod(observations: &Observations, device: Ifindex, pod: IpAddr) -> Option<IpAddr> {
-    let overlay = observations
-        .overlays
-        .get(&observations.overlay_index(device))?;
-    overlay.paths[overlay.owner_of(&observations.tables, pod)?]
-        .node
-        .host
 }
 
 pub fn traffic(
@@ -35,7 +32,7 @@ pub fn traffic(
     handshakes: Directions<u64>,
 ) -> impl Iterator<Item = What> {
     let (host, mac) = match peer {
-        Counterpart::Mac(mac) => (host_of_mac(observations, device, mac), Some(mac)),
+        Counterpart::Mac(mac) => (host_of(observations, device, Some(mac), None), Some(mac)),
         Counterpart::Host(host) => (Some(host), None),
     };
     let ways = [
@@ -58,29 +55,21 @@ pub fn traffic(
 }
 
 pub fn l2_miss(observations: &Observations, device: Ifindex, mac: MacAddress, count: u64) -> What {
-    let (peer, device) = (
-        host_of_mac(observations, device, mac),
-        observations.tables.name_of(device).into(),
-    );
     What::Miss(Miss {
-        device,
+        device: observations.tables.name_of(device).into(),
         layer: Layer::L2,
         address: mac.to_string(),
-        peer,
+        peer: host_of(observations, device, Some(mac), None),
         count,
     })
 }
 
 pub fn l3_miss(observations: &Observations, device: Ifindex, address: IpAddr, count: u64) -> What {
-    let (peer, device) = (
-        host_of_pod(observations, device, address),
-        observations.tables.name_of(device).into(),
-    );
     What::Miss(Miss {
-        device,
+        device: observations.tables.name_of(device).into(),
         layer: Layer::L3,
         address: address.to_string(),
-        peer,
+        peer: host_of(observations, device, None, Some(address)),
         count,
     })
 }
@@ -94,12 +83,8 @@ pub fn dropped(observations: &Observations, dropped: &Dropped, sample: &DropSamp
                 }
                 _ => false,
             });
-            (
-                PacketKind::Outer,
-                None,
-                host,
-                host.filter(|_| has_vni).map(|_| vni.0),
-            )
+            let vni = host.filter(|_| has_vni).map(|_| vni.0);
+            (PacketKind::Outer, None, host, vni)
         }
         Packet::Inner {
             device,
@@ -107,13 +92,8 @@ pub fn dropped(observations: &Observations, dropped: &Dropped, sample: &DropSamp
             remote,
             ..
         } => {
-            let by_mac = mac.and_then(|mac| host_of_mac(observations, device, mac));
-            (
-                PacketKind::Inner,
-                Some(device),
-                by_mac.or_else(|| host_of_pod(observations, device, remote?)),
-                None,
-            )
+            let peer = host_of(observations, device, mac, remote);
+            (PacketKind::Inner, Some(device), peer, None)
         }
     };
     let protocol = match sample.protocol {

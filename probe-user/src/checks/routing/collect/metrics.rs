@@ -12,12 +12,12 @@ use strum::VariantArray;
 
 use super::probes::Outcome;
 use crate::base::net::Ifindex;
-use crate::base::tables::MAIN_TABLE;
+use crate::base::tables::{MAIN_TABLE, Route};
 use crate::base::text::printable;
 use crate::checks::routing::delivery::{self, Directions, Method, Reason, Volume};
 use crate::checks::routing::model::Routing;
 use crate::checks::routing::state::Observations;
-use crate::checks::routing::topology::Transport;
+use crate::checks::routing::topology::{Overlay, Transport};
 use crate::contract::event::{Direction, Layer};
 use crate::contract::peers::Health;
 use crate::engine::settings::Settings;
@@ -52,6 +52,15 @@ pub struct Metrics {
 
 fn labels(device: &str, name: &'static str, value: impl Into<&'static str>) -> Labels<2> {
     [("device", device.into()), (name, value.into().into())]
+}
+
+fn labels_of<'a>(
+    devices: impl IntoIterator<Item = (Ifindex, &'a str)>,
+) -> BTreeMap<Ifindex, String> {
+    let mut labels = Vec::from_iter(devices);
+    let past_the_limit = labels.iter_mut().skip(MAX_NAMED_DEVICES);
+    past_the_limit.for_each(|it| it.1 = OTHER_DEVICES);
+    labels.into_iter().map(|it| (it.0, it.1.into())).collect()
 }
 
 impl Metrics {
@@ -139,31 +148,13 @@ impl Metrics {
 
     /// Starts the series of new devices at 0, and removes the series of devices that are gone.
     pub fn follow(&mut self, observations: &Observations) {
-        let mut devices: Vec<_> = observations
-            .tables
-            .vxlans()
-            .map(|(index, link, _)| (index, link.name.as_str()))
-            .collect();
-        devices.sort_by_key(|(index, _)| (!observations.overlays.contains_key(index), *index));
-        let label = |(rank, (index, name))| {
-            (
-                index,
-                String::from(if rank < MAX_NAMED_DEVICES {
-                    name
-                } else {
-                    OTHER_DEVICES
-                }),
-            )
-        };
-        let before = std::mem::replace(
-            &mut self.device_labels,
-            devices.into_iter().enumerate().map(label).collect(),
-        );
-
-        let (before, now): (BTreeSet<_>, BTreeSet<_>) = (
-            before.values().collect(),
-            self.device_labels.values().collect(),
-        );
+        let overlays = &observations.overlays;
+        let mut devices =
+            Vec::from_iter(observations.tables.vxlans().map(|it| (it.0, &*it.1.name)));
+        devices.sort_by_key(|(index, _)| (!overlays.contains_key(index), *index));
+        let before = std::mem::replace(&mut self.device_labels, labels_of(devices));
+        let before = BTreeSet::from_iter(before.values());
+        let now = BTreeSet::from_iter(self.device_labels.values());
         for &device in before.symmetric_difference(&now) {
             let by_direction = Direction::VARIANTS.iter().flat_map(|way| {
                 [&self.packets, &self.bytes]
@@ -181,62 +172,33 @@ impl Metrics {
             }
         }
 
-        let overlays = observations
-            .overlays
-            .values()
-            .map(|it| (it.index, it.name()));
-        let before = std::mem::replace(
-            &mut self.overlay_labels,
-            overlays.enumerate().map(label).collect(),
-        );
-        for device in before
-            .values()
-            .filter(|it| !self.overlay_labels.values().any(|kept| kept == *it))
-        {
+        let named = labels_of(overlays.values().map(|it| (it.index, it.name())));
+        let before = std::mem::replace(&mut self.overlay_labels, named);
+        let is_gone = |it: &&String| !self.overlay_labels.values().any(|kept| kept == *it);
+        for device in before.values().filter(is_gone) {
             for state in PEER_STATES {
                 self.peers.remove(&labels(device, "state", state));
             }
         }
         self.follow_addresses(observations);
-        let is_at_rest = observations
-            .overlays
-            .values()
-            .all(|it| it.capturing_since.is_none());
+        let is_at_rest = overlays.values().all(|it| it.capturing_since.is_none());
         self.at_rest.set(is_at_rest.into());
     }
 
     fn follow_addresses(&mut self, observations: &Observations) {
-        let tables = &observations.tables;
-        let transports = || {
-            observations
-                .overlays
-                .values()
-                .map(|overlay| overlay.transport)
+        let (tables, overlays) = (&observations.tables, observations.overlays.values());
+        let uplink = |it: &Overlay| match it.transport {
+            Transport::Direct => Some(it.index),
+            tunnel => tunnel.uplink(),
         };
-        let default_routes = tables
-            .routes
-            .iter()
-            .filter(|route| route.to.prefix_len() == 0 && route.table == MAIN_TABLE);
-        let uplinks: BTreeSet<_> = transports()
-            .filter_map(|transport| transport.uplink())
-            .chain(
-                observations
-                    .overlays
-                    .values()
-                    .filter(|it| it.transport == Transport::Direct)
-                    .map(|it| it.index),
-            )
-            .chain(default_routes.filter_map(|route| route.device()))
-            .collect();
-        let on_uplinks = uplinks
-            .into_iter()
-            .flat_map(|uplink| tables.addresses_on(uplink))
-            .map(|address| address.addr());
-        let addresses = transports()
-            .filter_map(|transport| transport.source())
-            .chain(on_uplinks)
-            .take(MAX_ADDRESSES)
-            .collect();
+        let is_default = |it: &&Route| it.to.prefix_len() == 0 && it.table == MAIN_TABLE;
+        let defaults = tables.routes.iter().filter(is_default);
+        let mut uplinks = BTreeSet::from_iter(defaults.filter_map(Route::device));
+        uplinks.extend(overlays.clone().filter_map(uplink));
+        let on_uplinks = uplinks.into_iter().flat_map(|it| tables.addresses_on(it));
+        let sources = overlays.filter_map(|it| it.transport.source());
+        let addresses = sources.chain(on_uplinks.map(|it| it.addr()));
+        let addresses = addresses.take(MAX_ADDRESSES).collect();
 
         let labels = |address: &IpAddr| {
             [
@@ -254,27 +216,13 @@ impl Metrics {
     }
 
     pub fn count_peers(&self, routing: &Routing) {
-        let mut counts = BTreeMap::<_, [i64; 3]>::new();
-        for (device, peers) in routing
-            .nodes
-            .iter()
-            .filter_map(|(index, peers)| Some((self.overlay_labels.get(index)?, peers)))
+        for (device, state) in
+            (self.overlay_labels.values()).flat_map(|it| PEER_STATES.map(|state| (it, state)))
         {
-            for (count, state) in counts
-                .entry(device)
-                .or_default()
-                .iter_mut()
-                .zip(PEER_STATES)
-            {
-                *count += peers.iter().filter(|health| **health == state).count() as i64;
-            }
-        }
-        for (device, counts) in counts {
-            for (state, count) in PEER_STATES.into_iter().zip(counts) {
-                self.peers
-                    .get_or_create(&labels(device, "state", state))
-                    .set(count);
-            }
+            let same_label = self.overlay_labels.iter().filter(|(_, it)| *it == device);
+            let nodes = same_label.filter_map(|(index, _)| routing.nodes.get(index));
+            let count = nodes.flatten().filter(|it| **it == state).count();
+            (self.peers.get_or_create(&labels(device, "state", state))).set(count as i64);
         }
     }
 

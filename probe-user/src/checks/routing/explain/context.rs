@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::fault::tally;
+use super::fault::{tally, unanswered};
 use crate::base::clock::{Moment, Span};
 use crate::base::tables::Tables;
 use crate::base::text::{roughly, shell_word, some_of};
@@ -181,10 +181,7 @@ impl PeerContext<'_> {
             .lost()
             .filter(|_| self.path.silence().is_some())
         {
-            lines.push(format!(
-                "{}, none answered",
-                tally(lost, "probe", self.way_of_probes())
-            ));
+            lines.push(unanswered(lost, "probe", self.way_of_probes()));
         }
         lines.extend(
             evidence

@@ -1,7 +1,7 @@
 //! Rules about a peer whose pods' packets cross the network with no tunnel.
 
 use super::context::PeerContext;
-use super::fault::{Fault, FindingText, tally};
+use super::fault::{Fault, FindingText, unanswered};
 use crate::base::clock::Span;
 use crate::checks::routing::topology::{Reach, Transport};
 use crate::contract::report::{Cause, Locus, Subject};
@@ -31,12 +31,7 @@ pub fn pod_traffic_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {
                 .range
                 .lost()
                 .filter(|_| path.entries.reach.is_host())
-                .map(|lost| {
-                    format!(
-                        "{}, none answered",
-                        tally(lost, "probe", format_args!("sent to {pods}"))
-                    )
-                }),
+                .map(|lost| unanswered(lost, "probe", format_args!("sent to {pods}"))),
         );
         let next = match path.entries.reach {
             Reach::HostAndSubnet | Reach::HostAndBlocks => {

@@ -1,7 +1,7 @@
 //! Rules about routes and policy rules that send packets the wrong way.
 
 use super::context::PeerContext;
-use super::fault::{Fault, FindingText, tally};
+use super::fault::{Fault, FindingText, unanswered};
 use super::route_text::{decision_remedy, decision_subject, decision_text, family};
 use crate::base::clock::{Moment, Span};
 use crate::base::tables::{Query, Tables};
@@ -29,9 +29,7 @@ pub fn route_diverted(peer: PeerContext<'_>) -> Option<Fault<'_>> {
             peer.device(),
         );
         let outcome = match (probes.lost(), detour.by.device()) {
-            (Some(lost), _) => {
-                format!("{}, none answered", tally(lost, "probe", "sent that way"))
-            }
+            (Some(lost), _) => unanswered(lost, "probe", "sent that way"),
             (None, Some(_)) => {
                 "no probe can be sent that way, and it leads to no peer's host".into()
             }

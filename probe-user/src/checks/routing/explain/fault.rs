@@ -164,3 +164,7 @@ pub fn tally(streak: Streak, noun: &str, what: impl fmt::Display) -> String {
         time => format!("{counted} in {}", roughly(time)),
     }
 }
+
+pub fn unanswered(streak: Streak, noun: &str, what: impl fmt::Display) -> String {
+    tally(streak, noun, what) + ", none answered"
+}

@@ -1,7 +1,7 @@
 //! The rule about outages that end before the probes have found their cause.
 
 use super::context::PeerContext;
-use super::fault::{Fault, FindingText, tally};
+use super::fault::{Fault, FindingText, unanswered};
 use crate::checks::routing::topology::Transport;
 use crate::contract::report::{Cause, Locus};
 
@@ -19,10 +19,7 @@ pub fn flap(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         let host = peer.subject();
         FindingText {
             summary: format!("for seconds at a time, {host} does not answer {reach}"),
-            evidence: vec![format!(
-                "{}, none answered",
-                tally(outage.probes, "probe", peer.way_of_probes())
-            )],
+            evidence: vec![unanswered(outage.probes, "probe", peer.way_of_probes())],
             next: format!(
                 "look for a link or a route that flaps: ip -s link and journalctl -k on both hosts, then: mtr -n {host}"
             ),

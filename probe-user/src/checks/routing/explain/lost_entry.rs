@@ -36,12 +36,7 @@ pub fn own_device_down(peer: PeerContext<'_>) -> Option<Fault<'_>> {
 /// node, if a Service still leads there, or if its pods talked until then or still send.
 /// Our own pods' other attempts prove nothing, since clients keep stale addresses.
 pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
-    let PeerContext {
-        tables,
-        overlay,
-        path,
-        ..
-    } = peer;
+    let (tables, overlay, path) = (peer.tables, peer.overlay, peer.path);
     let pod = path.node.ranges.first()?.addr();
     if path.entries.routing != Routing::Missing || !overlay.transport.finds_peers_by_range() {
         return None;

@@ -10,12 +10,7 @@ use crate::contract::report::{Cause, Locus, Subject};
 
 /// The peer is in the other tables, or its packets arrive, but no route leads to it.
 pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
-    let PeerContext {
-        tables,
-        overlay,
-        path,
-        ..
-    } = peer;
+    let (tables, overlay, path) = (peer.tables, peer.overlay, peer.path);
     let unrouted = peer.arrival(|mismatch| (mismatch == Mismatch::Unrouted).then_some(()));
     if path.entries.routing != Routing::Missing {
         let (_, arrival, streak) = unrouted.filter(|(.., streak)| streak.count >= FEW)?;
@@ -104,12 +99,7 @@ pub fn unrouted_sender<'a>(
 
 /// The peer's routes go via an address that has no MAC: an L3 miss.
 pub fn neighbor_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
-    let PeerContext {
-        tables,
-        overlay,
-        path,
-        ..
-    } = peer;
+    let (tables, overlay, path) = (peer.tables, peer.overlay, peer.path);
     let required = overlay.transport.required_entries(path);
     let gateway = path.entries.gateway.filter(|_| required.neighbor)?;
     if path.entries.routing != Routing::Tunnel || path.entries.mac.is_some() {
@@ -149,12 +139,7 @@ pub fn neighbor_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
 
 /// The FDB has no host for the peer's MAC: an L2 miss.
 pub fn fdb_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
-    let PeerContext {
-        tables,
-        overlay,
-        path,
-        ..
-    } = peer;
+    let (tables, overlay, path) = (peer.tables, peer.overlay, peer.path);
     let mac = path
         .entries
         .mac

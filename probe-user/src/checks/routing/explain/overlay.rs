@@ -35,13 +35,8 @@ impl Judge<'_> {
         gathered: &mut Gathered,
         suspects: &mut impl Extend<PeerId>,
     ) -> Vec<Verdict> {
-        let Self {
-            observations,
-            overlay,
-            policy,
-            now,
-            ..
-        } = self;
+        let (observations, overlay, policy) = (self.observations, self.overlay, self.policy);
+        let now = self.now;
         if let Some(verdicts) = self.judge_device(gathered) {
             return verdicts;
         }
@@ -96,12 +91,7 @@ impl Judge<'_> {
 
     /// `None` unless a fault of the device itself decides about all of its paths.
     fn judge_device(self, gathered: &mut Gathered) -> Option<Vec<Verdict>> {
-        let Self {
-            observations,
-            overlay,
-            now,
-            ..
-        } = self;
+        let (observations, overlay, now) = (self.observations, self.overlay, self.now);
         if let Some(verdict) = local_switch::verdict_on_peers(observations, overlay.index) {
             return Some(vec![verdict; overlay.paths.len()]);
         }
@@ -130,13 +120,8 @@ impl Judge<'_> {
         gathered: &mut Gathered,
         suspects: &mut impl Extend<PeerId>,
     ) -> (Vec<Verdict>, PathCounts) {
-        let Self {
-            observations,
-            memory,
-            overlay,
-            policy,
-            now,
-        } = self;
+        let (observations, memory, overlay) = (self.observations, self.memory, self.overlay);
+        let (policy, now) = (self.policy, self.now);
         let (mut lost, mut flaps, mut doubted) = (Vec::new(), Vec::new(), Vec::new());
         let (mut undecided, mut still_working) = (Vec::new(), Vec::new());
         let (mut verdicts, mut counts) = (

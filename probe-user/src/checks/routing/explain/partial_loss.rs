@@ -1,7 +1,7 @@
 //! Rules about a path that loses only some packets: TCP, large packets, or a random share.
 
 use super::context::{FEW, PeerContext};
-use super::fault::{Fault, FindingText, tally};
+use super::fault::{Fault, FindingText, unanswered};
 use crate::base::text::roughly;
 use crate::checks::routing::delivery::{FLOWS, LossVerdict};
 use crate::checks::routing::topology::{Outer, Path};
@@ -36,16 +36,13 @@ pub fn tunnel_tcp_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {
                 peer.subject()
             ),
             evidence: peer.evidence(
-                [format!(
-                    "{}, none answered",
-                    tally(probes, "TCP probe", peer.way_of_probes())
-                )]
-                .into_iter()
-                .chain(
-                    evidence
-                        .stalled
-                        .map(|_| "pods' open connections have stalled".into()),
-                ),
+                [unanswered(probes, "TCP probe", peer.way_of_probes())]
+                    .into_iter()
+                    .chain(
+                        evidence
+                            .stalled
+                            .map(|_| "pods' open connections have stalled".into()),
+                    ),
             ),
             next,
         }
@@ -64,9 +61,7 @@ pub fn tunnel_tcp_blocked(peer: PeerContext<'_>) -> Option<Fault<'_>> {
 
 /// Small packets cross the tunnel, and full-size packets vanish.
 pub fn mtu_blackhole(peer: PeerContext<'_>) -> Option<Fault<'_>> {
-    let PeerContext {
-        path, overlay, now, ..
-    } = peer;
+    let (path, overlay, now) = (peer.path, peer.overlay, peer.now);
     let (host, seen) = (
         path.entries
             .host

@@ -58,13 +58,8 @@ pub enum Ruling<'a> {
 }
 
 pub fn rule_on<'a>(peer: PeerContext<'a>, gathered: &mut Gathered) -> Ruling<'a> {
-    let PeerContext {
-        tables,
-        path,
-        connections,
-        now,
-        ..
-    } = peer;
+    let (tables, path, connections) = (peer.tables, peer.path, peer.connections);
+    let now = peer.now;
     let fault = match path.entries.routing {
         _ if path.departed.is_some() => {
             lost_entry::own_device_down(peer).or_else(|| lost_entry::route_missing(peer))
@@ -132,9 +127,7 @@ impl Ruling<'_> {
 
 /// One lost probe changes nothing. Proof lasts longer than a sweep of all peers takes.
 fn is_proven(peer: PeerContext<'_>, policy: Policy) -> bool {
-    let PeerContext {
-        path, overlay, now, ..
-    } = peer;
+    let (path, overlay, now) = (peer.path, peer.overlay, peer.now);
     let sweep = Duration::from_secs(if policy.active {
         overlay.paths.len() as u64
     } else {
@@ -151,9 +144,7 @@ fn is_proven(peer: PeerContext<'_>, policy: Policy) -> bool {
 /// Whether a peer may be lost though no rule fits. Without probes, the pods' failures may be a
 /// network policy's doing or a dead tunnel's.
 pub fn is_in_doubt(peer: PeerContext<'_>, policy: Policy) -> bool {
-    let PeerContext {
-        path, overlay, now, ..
-    } = peer;
+    let (path, overlay, now) = (peer.path, peer.overlay, peer.now);
     let of_pods = path.evidence.pods.silence().filter(|_| !policy.active);
     let has_just_recovered = overlay.recovery.ended_outage >= Some(now - SUCCESS_AGE);
     [peer.silence(), path.block_silence(), of_pods]

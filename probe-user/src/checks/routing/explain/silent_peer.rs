@@ -5,7 +5,7 @@ use std::time::Duration;
 use netvitals_common::overlay::TCP_PROBE_PORT;
 
 use super::context::PeerContext;
-use super::fault::{Fault, FindingText, tally};
+use super::fault::{Fault, FindingText, unanswered};
 use super::route_text::{family, way_to};
 use crate::base::clock::Span;
 use crate::base::tables::{Action, Route, Underlay};
@@ -201,14 +201,14 @@ pub fn stopped_forwarding(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         let host = peer.subject();
         let lost = probes
             .lost()
-            .map(|it| tally(it, "probe", "that it should have tried to forward"));
+            .map(|it| unanswered(it, "probe", "that it should have tried to forward"));
         FindingText {
             summary: format!(
                 "{host} answers through {}, but forwards nothing to or from {}",
                 peer.device(),
                 peer.pods()
             ),
-            evidence: peer.evidence(lost.map(|it| format!("{it}, none answered"))),
+            evidence: peer.evidence(lost),
             next: format!(
                 "on {host}: netvitals check, since its forwarding may be off, or its route back gone"
             ),

@@ -55,11 +55,7 @@ pub fn notes(observations: &Observations, policy: Policy, unknown: usize) -> Vec
     let tables = &observations.tables;
     let judged = BTreeSet::from_iter(
         (tables.links.iter())
-            .filter(|(index, _)| {
-                observations
-                    .overlays
-                    .contains_key(&observations.overlay_index(**index))
-            })
+            .filter(|(index, _)| observations.overlay_on(**index).is_some())
             .map(|(_, link)| &link.name),
     );
     let is_judged = |link: &Link| judged.contains(&link.name);
@@ -78,12 +74,7 @@ pub fn notes(observations: &Observations, policy: Policy, unknown: usize) -> Vec
         .collect();
 
     for (index, link, vxlan) in tables.vxlans().filter(|(_, link, _)| link.up).take(8) {
-        let (overlay, device) = (
-            observations
-                .overlays
-                .get(&observations.overlay_index(index)),
-            &link.name,
-        );
+        let (overlay, device) = (observations.overlay_on(index), &link.name);
         if overlay.is_some_and(|it| !it.paths.is_empty() || it.transport.is_switched()) {
             continue;
         }

@@ -12,6 +12,7 @@ use crate::contract::report::{Cause, Locus, Subject};
 pub fn vtep_address_wrong(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     let PeerContext { path, overlay, .. } = peer;
     let host = path.entries.host.filter(|_| path.is_programmed())?;
+    let cause = Cause::VtepAddressWrong;
     let next = move || {
         format!(
             "on the node that holds {}, name the right interface to the network plugin (flannel: --iface; Calico: IP_AUTODETECTION_METHOD)",
@@ -19,19 +20,18 @@ pub fn vtep_address_wrong(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         )
     };
     if path.entries.underlay == Some(Underlay::Local) {
-        return Some(Fault::new(
-            Cause::VtepAddressWrong,
-            Locus::Peer,
-            peer.at_present(),
-            move || {
-                FindingText {
+        let text = move || FindingText {
             subject: Subject::Host(path.entries.gateway.unwrap_or(host)),
-            summary: format!("packets for {} are tunnelled to {host}, which is this node's own address", peer.pods()),
-            evidence: peer.evidence([format!("the peer has published {host}, as nodes do that all pick the same NAT interface")]),
+            summary: format!(
+                "packets for {} are tunnelled to {host}, which is this node's own address",
+                peer.pods()
+            ),
+            evidence: peer.evidence([format!(
+                "the peer has published {host}, as nodes do that all pick the same NAT interface"
+            )]),
             next: next(),
-        }
-            },
-        ));
+        };
+        return Some(Fault::new(cause, Locus::Peer, peer.at_present(), text));
     }
 
     // If another node sends from the peer's range, `subnet_conflict` is the better explanation.
@@ -50,53 +50,33 @@ pub fn vtep_address_wrong(peer: PeerContext<'_>) -> Option<Fault<'_>> {
     });
     // A host with two interfaces may rightly send from one and receive on the other.
     let is_elsewhere = other_node.is_some() || (heard_from.is_some() && path.host_is_silent());
-    is_elsewhere.then(|| {
-        Fault::new(Cause::VtepAddressWrong, Locus::Peer, silence, move || {
-            FindingText {
-                subject: Subject::Host(heard_from.or(path.entries.gateway).unwrap_or(host)),
-                summary: format!(
-                    "packets for {} are tunnelled to {host}, but that node is not there",
-                    peer.pods()
-                ),
-                evidence: peer.evidence(
-                    [
-                        other_node.map(|other| {
-                            format!(
-                                "{host} answers for {}",
-                                PeerContext {
-                                    path: other,
-                                    ..peer
-                                }
-                                .pods()
-                            )
-                        }),
-                        other_node
-                            .and_then(|other| {
-                                other.node.mac.filter(|_| other.node.mac == path.node.mac)
-                            })
-                            .map(|mac| format!("both have the MAC {mac}, as cloned machines may")),
-                        heard_from.map(|actual| format!("its own packets come from {actual}")),
-                    ]
-                    .into_iter()
-                    .flatten(),
-                ),
-                next: format!(
-                    "if that node is gone, delete it from the cluster; or else, {}",
-                    next()
-                ),
-            }
-        })
-    })
+    let text = move || {
+        let (pods, next) = (peer.pods(), next());
+        let mut lines = Vec::new();
+        if let Some(path) = other_node {
+            lines.push(format!(
+                "{host} answers for {}",
+                PeerContext { path, ..peer }.pods()
+            ));
+            let mac = path.node.mac.filter(|it| Some(*it) == peer.path.node.mac);
+            lines.extend(mac.map(|it| format!("both have the MAC {it}, as cloned machines may")));
+        }
+        lines.extend(heard_from.map(|actual| format!("its own packets come from {actual}")));
+        FindingText {
+            subject: Subject::Host(heard_from.or(path.entries.gateway).unwrap_or(host)),
+            summary: format!(
+                "packets for {pods} are tunnelled to {host}, but that node is not there"
+            ),
+            evidence: peer.evidence(lines),
+            next: format!("if that node is gone, delete it from the cluster; or else, {next}"),
+        }
+    };
+    is_elsewhere.then(|| Fault::new(cause, Locus::Peer, silence, text))
 }
 
 /// The way to the peer's host leads into the tunnel, a blackhole, or a local bridge.
 pub fn cidr_overlap(peer: PeerContext<'_>) -> Option<Fault<'_>> {
-    let PeerContext {
-        tables,
-        overlay,
-        path,
-        ..
-    } = peer;
+    let (tables, overlay, path) = (peer.tables, peer.overlay, peer.path);
     let (Some(host), Some(Underlay::Route(route))) = (path.entries.host, path.entries.underlay)
     else {
         return None;

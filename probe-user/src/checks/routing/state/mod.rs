@@ -228,6 +228,11 @@ impl Observations {
         }
     }
 
+    /// The overlay whose packets `device` carries.
+    pub fn overlay_on(&self, device: Ifindex) -> Option<&Overlay> {
+        self.overlays.get(&self.overlay_index(device))
+    }
+
     fn overlay_of(&mut self, device: Ifindex) -> Option<&mut Overlay> {
         self.overlays.get_mut(&self.overlay_index(device))
     }

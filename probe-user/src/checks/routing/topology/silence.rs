@@ -74,11 +74,13 @@ impl Path {
 
     /// On a direct route, how long the peer's pod addresses have been silent though an answer was due.
     pub fn range_silence(&self) -> Option<Span> {
-        let silence = self.evidence.range.silence()?;
+        let evidence = &self.evidence;
         match self.entries.reach {
-            Reach::HostAndSubnet => Some(silence),
+            Reach::HostAndSubnet => evidence.range.silence(),
             // A block may have no pod, and then none of its addresses answers.
-            Reach::HostAndBlocks => Some(self.evidence.bounces.silence()?.overlap(silence)),
+            Reach::HostAndBlocks => {
+                Some((evidence.bounces.silence()?).overlap(evidence.range.lost()?.span))
+            }
             _ => None,
         }
     }
@@ -91,8 +93,13 @@ impl Path {
             .answered
             .or(evidence.bounces.answered)
             .is_some();
-        (evidence.pods.silence().and(evidence.range.silence()))
-            .filter(|_| self.entries.reach == Reach::HostAndBlocks && has_answered)
+        let since = evidence.pods.answered.unwrap_or(Moment::BOOT);
+        let lost = evidence.pods.silence().and(evidence.range.lost())?.span;
+        Some(lost.overlap(Span {
+            first: since,
+            ..lost
+        }))
+        .filter(|_| self.entries.reach == Reach::HostAndBlocks && has_answered)
     }
 
     /// True if only the peer's host is known to answer, and nothing has `lately` reached its pods.

@@ -41,14 +41,7 @@ pub fn to_watch(observations: &Observations, sees_everything: bool) -> BTreeMap<
         }
     }
     for (&index, link) in &observations.tables.links {
-        let transport = || {
-            Some(
-                observations
-                    .overlays
-                    .get(&observations.overlay_index(index))?
-                    .transport,
-            )
-        };
+        let transport = || Some(observations.overlay_on(index)?.transport);
         let is_capturing = match link.kind {
             LinkKind::PeerTunnel(_) => captured.contains(&index),
             _ => {

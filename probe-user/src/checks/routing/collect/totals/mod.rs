@@ -46,7 +46,7 @@ impl Totals {
         let tunnels = links.iter().filter(|(index, link)| match link.kind {
             LinkKind::Vxlan(_) => true,
             LinkKind::Geneve { .. } | LinkKind::Ipip { .. } | LinkKind::WireGuard => {
-                (observations.overlays).contains_key(&observations.overlay_index(**index))
+                observations.overlay_on(**index).is_some()
             }
             _ => false,
         });

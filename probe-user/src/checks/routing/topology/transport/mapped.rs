@@ -9,9 +9,7 @@ use crate::checks::routing::topology::{Entries, MappedNode, Overlay, PeerName, R
 
 /// `None` unless the plugin tunnels. Cilium has such a device in native mode too, for its services.
 pub(super) fn survey(sources: Sources<'_>, known: Option<&Overlay>) -> Option<Survey> {
-    let Sources {
-        tables, listings, ..
-    } = sources;
+    let (tables, listings) = (sources.tables, sources.listings);
     let mut found = Found::new();
     for node in listings.mapped_nodes().iter().filter(|it| !it.skips_tunnel) {
         let device_to = |address| tables.host_route_to(address)?.device();

@@ -15,12 +15,7 @@ pub(super) fn overhead(host: IpAddr) -> u32 {
 }
 
 pub(super) fn survey(sources: Sources<'_>, index: Ifindex) -> (Transport, Survey) {
-    let Sources {
-        tables,
-        own,
-        listings,
-        ..
-    } = sources;
+    let (tables, own, listings) = (sources.tables, sources.own, sources.listings);
     let device = listings.wireguard.get(&index);
     let ours = Vec::from_iter(tables.addresses_on(index));
     let mut found = Found::new();
