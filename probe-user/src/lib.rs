@@ -17,4 +17,5 @@ mod fleet;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
 mod output;
+mod roster;
 mod sys;

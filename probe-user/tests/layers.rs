@@ -5,14 +5,16 @@ use std::fs;
 use std::path::Path;
 
 /// From the bottom up. A folder may import only the folders before it.
-const LAYERS: [&str; 9] = [
-    "base", "contract", "sys", "engine", "checks", "fleet", "output", "cli", "fuzz",
+const LAYERS: [&str; 10] = [
+    "base", "contract", "sys", "roster", "engine", "checks", "fleet", "output", "cli", "fuzz",
 ];
 
 /// The only modules that may do I/O or read the clock. `*` stands for any one name.
-const IMPURE: [&str; 12] = [
+const IMPURE: [&str; 14] = [
     "base::clock",
     "sys",
+    "roster::live",
+    "roster::publishing::documents",
     "engine::board",
     "engine::definition",
     "engine::losses",

@@ -9,6 +9,7 @@ use clap::{Args, ValueEnum};
 
 use crate::base::clock::LONGEST_SETTING;
 use crate::engine::settings::{CniSettings, Purpose, Settings};
+use crate::roster::Place;
 
 pub const DEFAULT_HOLD: Duration = Duration::from_secs(15);
 /// The hold for a fault that the node's own state proves. Its finding then opens within 5 s.
@@ -111,6 +112,10 @@ pub struct DiagnosisFlags {
     #[arg(long, env = "NETVITALS_ROSTER", value_parser = BoolishValueParser::new())]
     roster: bool,
 
+    /// Take the roster from this ConfigMap, which `netvitals roster` writes, instead of from the Nodes
+    #[arg(long, env = "NETVITALS_ROSTER_FROM", value_name = "NAMESPACE/NAME")]
+    roster_from: Option<Place>,
+
     /// Credentials for the API server [default: the pod's service account]
     #[arg(long, env = "NETVITALS_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -166,6 +171,7 @@ impl NodeFlags {
             },
             disabled_hooks: tidy(disable_hooks),
             roster: false,
+            roster_from: None,
             kubeconfig: None,
         })
     }
@@ -180,7 +186,8 @@ impl DiagnosisFlags {
             short_hold: self.hold.or(usual_hold).is_none().then_some(SHORT_HOLD),
             boot_grace: self.boot_grace,
             active: self.active == Switch::On,
-            roster: self.roster,
+            roster: self.roster || self.roster_from.is_some(),
+            roster_from: self.roster_from,
             kubeconfig: self.kubeconfig,
             ..settings
         })

@@ -33,6 +33,8 @@ mod plugin;
 #[cfg(target_os = "linux")]
 mod record;
 mod replay;
+#[cfg(target_os = "linux")]
+mod roster;
 mod saved;
 mod schema;
 #[cfg(target_os = "linux")]
@@ -76,7 +78,7 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
 
-    /// error, warn, info or debug [default: info for serve, else error]
+    /// error, warn, info or debug [default: info for serve and roster, else error]
     #[arg(long, global = true, env = "NETVITALS_LOG_LEVEL", value_name = "LEVEL")]
     #[arg(help_heading = "Logging")]
     log_level: Option<LevelFilter>,
@@ -112,6 +114,9 @@ enum Command {
     /// Run the daemon: metrics and findings over HTTP
     #[cfg(target_os = "linux")]
     Serve(serve::Flags),
+    /// Follow the cluster's Nodes and witnesses, and publish them for the daemons
+    #[cfg(target_os = "linux")]
+    Roster(roster::Flags),
     /// Say whether netvitals can see everything here, and what to do if not
     #[cfg(target_os = "linux")]
     Doctor(doctor::Flags),
@@ -136,7 +141,7 @@ pub fn main() -> ExitCode {
     };
     let usual = match cli.command {
         #[cfg(target_os = "linux")]
-        Command::Serve(_) => LevelFilter::INFO,
+        Command::Serve(_) | Command::Roster(_) => LevelFilter::INFO,
         _ => LevelFilter::ERROR,
     };
     if let Err(error) = log::start(cli.log_level.unwrap_or(usual)) {
@@ -158,6 +163,8 @@ pub fn main() -> ExitCode {
         Command::Schema { document } => schema::print(document),
         #[cfg(target_os = "linux")]
         Command::Serve(flags) => serve::run(flags),
+        #[cfg(target_os = "linux")]
+        Command::Roster(flags) => roster::run(flags),
         #[cfg(target_os = "linux")]
         Command::Doctor(flags) => doctor::run(flags),
         Command::Completions { shell } => manual::print_completions(shell),

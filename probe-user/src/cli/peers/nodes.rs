@@ -8,14 +8,14 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::GIVE_AN_ADDRESS;
 use crate::base::text::some_of;
-use crate::checks::routing::collect::nodes::NodeReader;
 use crate::cli::monitor::Monitor;
 use crate::cli::stderr;
 use crate::contract::report::{Cause, Finding};
 use crate::engine::settings::Settings;
 use crate::output::text::FindingText;
+use crate::roster::live::look_up;
 
-/// The time allowed, on top of the hold, for reading the node list and the Node.
+/// The time allowed, on top of the hold, for reading the roster.
 const ROSTER_TIMEOUT: Duration = Duration::from_secs(6);
 
 pub fn addresses_of(name: &str, settings: &Settings) -> Result<Vec<IpAddr>> {
@@ -27,7 +27,11 @@ pub fn addresses_of(name: &str, settings: &Settings) -> Result<Vec<IpAddr>> {
         name != settings.node_name,
         "{name} leads to no peer; it is this node"
     );
-    let node = NodeReader::open(settings.kubeconfig.as_deref())?.describe(name);
+    let node = look_up(
+        settings.kubeconfig.as_deref(),
+        settings.roster_from.as_ref(),
+        name,
+    );
     let node = node.with_context(|| format!("give the address of {name} instead"))?;
     let node = node.with_context(|| format!("no Node is named {name}; see `kubectl get nodes`"))?;
     Ok(node.addresses)

@@ -1,7 +1,9 @@
 //! The rules that need the roster, and their healthy look-alikes.
 
-use std::net::IpAddr;
 use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::json;
 
 use super::cluster::*;
 use crate::base::clock::Span;
@@ -9,37 +11,24 @@ use crate::base::net::Ifindex;
 use crate::base::tables::{Change, FarEnd, Link, LinkKind};
 use crate::checks::routing::delivery::{Method, Probe, Size};
 use crate::checks::routing::state::{Input, PeerId};
-use crate::checks::routing::topology::roster::{
-    Leaving, ListedNode, NodeDetails, Plugin, RosterChange,
-};
+use crate::checks::routing::topology::roster::RosterChange;
 use crate::checks::routing::topology::{FlannelLease, PeerName};
 use crate::contract::report::{Cause, State};
+use crate::roster::{Leaving, Node as Object, Plugin};
 
-const MONTH: Duration = Duration::from_secs(30 * 24 * 3600);
-
-/// A Node, as the API server has it.
-#[derive(Clone)]
-struct Object {
-    name: String,
-    /// The one address that the list shows.
-    internal: IpAddr,
-    is_windows: bool,
-    details: NodeDetails,
-}
+/// The API server's time whenever a Node is read.
+const NOW: Timestamp = Timestamp::constant(1_700_000_000, 0);
 
 fn object(node: Node) -> Object {
+    let a_month_ago = NOW - Duration::from_secs(30 * 24 * 3600);
     Object {
         name: format!("w{node}"),
-        internal: host(node),
-        is_windows: false,
-        details: NodeDetails {
-            addresses: vec![host(node)],
-            ranges: vec![range(node)],
-            age: MONTH,
-            ready_for: Some(MONTH),
-            plugin: Some(Plugin::Flannel),
-            ..NodeDetails::default()
-        },
+        addresses: vec![host(node)],
+        ranges: vec![range(node)],
+        created: a_month_ago,
+        ready_since: Some(a_month_ago),
+        plugin: Some(Plugin::Flannel),
+        ..Object::default()
     }
 }
 
@@ -53,26 +42,29 @@ fn tell(cluster: &mut Cluster, change: RosterChange) {
     cluster.give(Input::Refresh);
 }
 
-fn list(cluster: &mut Cluster, objects: &[Object]) {
-    let row = |it: &Object| ListedNode {
-        name: it.name.as_str().into(),
-        addresses: [it.internal].into(),
-        is_ready: it.details.ready_for.is_some(),
-        is_windows: it.is_windows,
-    };
-    tell(cluster, RosterChange::OwnName("w0".into()));
-    tell(
-        cluster,
-        RosterChange::Listed(objects.iter().map(row).collect()),
-    );
+/// The watcher says that the roster is complete.
+fn heartbeat(cluster: &mut Cluster) {
+    let until = cluster.now + Duration::from_millis(1);
+    tell(cluster, RosterChange::CompleteUntil(until));
 }
 
-/// Reads the list, and then each Node.
+fn lose_the_watcher(cluster: &mut Cluster) {
+    tell(cluster, RosterChange::Stale(Some("refused".into())));
+}
+
 fn read(cluster: &mut Cluster, objects: &[Object]) {
-    list(cluster, objects);
-    for Object { name, details, .. } in objects.iter().cloned() {
-        tell(cluster, RosterChange::Described(name, Some(details)));
+    let roster = &cluster.seen().roster;
+    let own_name = (roster.own_name().is_empty()).then(|| RosterChange::OwnName("w0".into()));
+    let names = roster.members().iter().map(|it| it.name().to_owned());
+    let gone = names.filter(|name| objects.iter().all(|it| it.name != *name));
+    let changes = own_name.into_iter().chain(gone.map(RosterChange::Removed));
+    let nodes = objects
+        .iter()
+        .map(|it| RosterChange::Node(it.clone().into(), NOW));
+    for change in Vec::from_iter(changes.chain(nodes)) {
+        cluster.give(Input::Roster(change));
     }
+    heartbeat(cluster);
 }
 
 fn with_roster(peers: Node, objects: &[Object]) -> Cluster {
@@ -130,7 +122,7 @@ fn a_finding_names_the_node_and_keeps_its_subject() {
 fn a_dead_node_yields_its_name_to_the_one_that_has_its_address() {
     let mut nodes = objects(3);
     nodes.push(object(2));
-    (nodes[4].name, nodes[4].details.ready_for) = ("old".into(), None);
+    (nodes[4].name, nodes[4].ready_since) = ("old".into(), None);
     let mut cluster = with_roster(3, &nodes);
     cluster.path(2).unplug();
     let found = cluster.finds_while(Cause::PeerUnreachable, host(2), |it| read(it, &nodes));
@@ -154,13 +146,13 @@ fn a_node_that_the_agent_never_added_is_found_before_any_traffic() {
 fn a_node_that_has_just_joined_gets_two_minutes() {
     let mut nodes = objects(4);
     for node in &mut nodes[3..] {
-        (node.details.age, node.details.ready_for) = (Duration::ZERO, Some(Duration::ZERO));
+        (node.created, node.ready_since) = (NOW, Some(NOW));
     }
     // One new node is not in the tables yet, and the other does not answer yet.
     let mut cluster = after_outage(&nodes, Wire::block_tunnel);
     stays_ok_with_note(&mut cluster, "has just started: w3");
-    cluster.stays_quiet(55);
-    (0..HOLD).for_each(|_| cluster.tick(|_| {}));
+    cluster.stays_quiet_while(55, heartbeat);
+    (0..HOLD).for_each(|_| cluster.tick(heartbeat));
     let expected = [(Cause::RouteMissing, 4), (Cause::TunnelBlocked, 3)];
     assert_eq!(
         cluster.brief(),
@@ -171,7 +163,7 @@ fn a_node_that_has_just_joined_gets_two_minutes() {
 #[test]
 fn the_new_node_is_told_of_the_peers_agent_before_any_firewall() {
     let mut nodes = objects(3);
-    nodes[0].details.age = Duration::from_secs(300);
+    nodes[0].created = NOW - Duration::from_secs(300);
     let mut cluster = Cluster::of(3);
     cluster.path(2).block_tunnel();
     read(&mut cluster, &nodes);
@@ -194,11 +186,11 @@ fn entries_that_go_before_we_hear_of_the_deletion_are_no_fault() {
 #[test]
 fn nodes_that_rightly_have_no_route_raise_no_alarm() {
     let changes: [fn(&mut Object); 5] = [
-        |it| it.details.is_virtual = true,
-        |it| it.details.plugin = None,
-        |it| it.details.ready_for = None,
-        |it| it.details.leaving = Some(Leaving::BeingDeleted),
-        |it| it.details.ranges.clear(),
+        |it| it.is_virtual = true,
+        |it| it.plugin = None,
+        |it| it.ready_since = None,
+        |it| it.leaving = Some(Leaving::BeingDeleted),
+        |it| it.ranges.clear(),
     ];
     for change in changes {
         let mut nodes = objects(3);
@@ -213,15 +205,15 @@ fn nodes_that_rightly_have_no_route_raise_no_alarm() {
 fn without_annotations_only_a_node_like_those_in_the_tables_is_missed() {
     let cluster = |change: fn(&mut Object)| {
         let mut nodes = objects(3);
-        nodes.iter_mut().for_each(|it| it.details.plugin = None);
+        nodes.iter_mut().for_each(|it| it.plugin = None);
         change(&mut nodes[3]);
         with_roster(2, &nodes)
     };
     cluster(|_| {}).finds(Cause::RouteMissing, host(3));
-    cluster(|it| it.details.is_virtual = true).stays_quiet(2 * HOLD);
+    cluster(|it| it.is_virtual = true).stays_quiet(2 * HOLD);
     cluster(|it| it.is_windows = true).stays_quiet(2 * HOLD);
     // The plugin hands out blocks of its own.
-    cluster(|it| it.details.ranges = vec!["10.9.0.0/22".parse().unwrap()]).stays_quiet(2 * HOLD);
+    cluster(|it| it.ranges = vec!["10.9.0.0/22".parse().unwrap()]).stays_quiet(2 * HOLD);
 
     // The plugin routes only the nodes of this subnet.
     let mut near_only = cluster(|_| {});
@@ -241,8 +233,8 @@ fn calico_is_judged_by_its_tunnel_address_and_never_by_pod_cidr() {
         let mut nodes = objects(3);
         for (it, node) in nodes.iter_mut().zip(0..) {
             let tunnel_address = has_tunnel.then(|| gateway(node));
-            it.details.plugin = Some(Plugin::Calico { tunnel_address });
-            it.details.ranges = vec![range((node + 2) % 4)];
+            it.plugin = Some(Plugin::Calico { tunnel_address });
+            it.ranges = vec![range((node + 2) % 4)];
         }
         with_roster(2, &nodes)
     };
@@ -254,14 +246,14 @@ fn calico_is_judged_by_its_tunnel_address_and_never_by_pod_cidr() {
 #[test]
 fn a_node_on_another_interface_is_known_by_its_range() {
     let mut nodes = objects(3);
-    (nodes[3].internal, nodes[3].details.addresses) = (host(99), vec![host(99)]);
+    nodes[3].addresses = vec![host(99)];
     with_roster(3, &nodes).stays_quiet(2 * HOLD);
 }
 
 #[test]
 fn a_node_made_anew_at_another_address_is_missed_though_its_range_is_routed() {
     let mut nodes = objects(3);
-    (nodes[3].internal, nodes[3].details.addresses) = (host(99), vec![host(99)]);
+    nodes[3].addresses = vec![host(99)];
     let seen_before = after_outage(&nodes, Wire::unplug);
     let mut started_later = Cluster::of(3);
     started_later.path(3).unplug();
@@ -278,7 +270,7 @@ fn a_node_made_anew_at_another_address_is_missed_though_its_range_is_routed() {
 #[test]
 fn a_node_made_anew_with_another_range_is_missed_though_its_address_is_held() {
     let mut nodes = objects(3);
-    nodes[3].details.ranges = vec![range(9)];
+    nodes[3].ranges = vec![range(9)];
     let mut cluster = after_outage(&nodes, Wire::block_tunnel);
     write_subnet_file(&mut cluster);
     read(&mut cluster, &nodes);
@@ -296,7 +288,7 @@ fn a_node_that_is_leaving_raises_no_alarm() {
         (Leaving::ShutDown, "shut down: w3"),
     ] {
         let mut nodes = objects(3);
-        nodes[3].details.leaving = Some(leaving);
+        nodes[3].leaving = Some(leaving);
         for outage in [Wire::unplug, Wire::block_tunnel] {
             stays_ok_with_note(&mut after_outage(&nodes, outage), words);
         }
@@ -306,7 +298,7 @@ fn a_node_that_is_leaving_raises_no_alarm() {
 #[test]
 fn a_node_that_is_not_ready_may_be_silent_but_not_blocked() {
     let mut nodes = objects(3);
-    nodes[3].details.ready_for = None;
+    nodes[3].ready_since = None;
     stays_ok_with_note(&mut after_outage(&nodes, Wire::unplug), "not Ready: w3");
     opens(
         &mut after_outage(&nodes, Wire::block_tunnel),
@@ -316,23 +308,24 @@ fn a_node_that_is_not_ready_may_be_silent_but_not_blocked() {
 }
 
 #[test]
-fn the_list_alone_excuses_a_node_that_has_gone_silent_and_not_ready() {
+fn a_silent_node_is_excused_while_it_is_not_ready() {
     let mut nodes = objects(3);
     let mut cluster = after_outage(&nodes, Wire::unplug);
     opens(&mut cluster, Cause::PeerUnreachable, host(3));
-    nodes[3].details.ready_for = None;
-    list(&mut cluster, &nodes);
+    nodes[3].ready_since = None;
+    read(&mut cluster, &nodes);
     cluster.recovers();
     assert_eq!(cluster.seen().roster.pod_ranges().count(), 3);
-    list(&mut cluster, &objects(3));
+    read(&mut cluster, &objects(3));
     opens(&mut cluster, Cause::PeerUnreachable, host(3));
 }
 
 #[test]
-fn an_excuse_ends_once_the_node_has_answered_again() {
+fn a_stale_rosters_excuse_ends_once_the_node_has_answered_again() {
     let mut nodes = objects(3);
-    nodes[3].details.leaving = Some(Leaving::ShutDown);
+    nodes[3].leaving = Some(Leaving::ShutDown);
     let mut cluster = after_outage(&nodes, Wire::unplug);
+    lose_the_watcher(&mut cluster);
     cluster.path(3).repair();
     cluster.stays_quiet(HOLD);
     cluster.path(3).block_tunnel();
@@ -342,7 +335,7 @@ fn an_excuse_ends_once_the_node_has_answered_again() {
 #[test]
 fn a_node_that_is_shut_down_does_not_keep_this_one_from_failing() {
     let mut nodes = objects(3);
-    nodes[3].details.leaving = Some(Leaving::ShutDown);
+    nodes[3].leaving = Some(Leaving::ShutDown);
     let mut cluster = after_outage(&nodes, Wire::unplug);
     (1..=2).for_each(|node| cluster.path(node).block_tunnel());
     cluster.finds(Cause::TunnelBlocked, "overlay0");
@@ -355,7 +348,7 @@ fn a_deleted_nodes_entries_raise_no_alarm_until_its_address_is_used_again() {
     stays_ok_with_note(&mut cluster, "no Node any more: w3 (172.16.0.19)");
     cluster.forget(3, &[Table::Route]);
     cluster.stays_quiet(2);
-    list(&mut cluster, &objects(2));
+    read(&mut cluster, &objects(2));
     stays_ok_with_note(&mut cluster, "no Node any more");
     read(&mut cluster, &objects(3));
     opens(&mut cluster, Cause::RouteMissing, host(3));
@@ -368,11 +361,7 @@ fn a_host_that_was_never_a_node_is_excused_only_if_nothing_needs_it() {
         cluster.path(3).unplug();
         cluster.path(3).dialled = dialled;
         cluster.stays_quiet(2);
-        list(&mut cluster, nodes);
-        tell(
-            &mut cluster,
-            RosterChange::Described("w0".into(), Some(object(0).details)),
-        );
+        read(&mut cluster, nodes);
         cluster
     };
     stays_ok_with_note(
@@ -385,9 +374,9 @@ fn a_host_that_was_never_a_node_is_excused_only_if_nothing_needs_it() {
         host(3),
     );
 
-    // The host may be another address of a Node that has not been read yet.
+    // The host is another address of a Node.
     let mut nodes = objects(3);
-    nodes[3].internal = host(99);
+    nodes[3].addresses.insert(0, host(99));
     opens(&mut cluster(&nodes, false), Cause::PeerUnreachable, host(3));
 }
 
@@ -404,17 +393,90 @@ fn a_windows_node_is_judged_only_by_pods_traffic() {
 }
 
 #[test]
-fn a_stale_roster_says_so_and_stops_counting_after_ten_minutes() {
+fn a_stale_roster_says_so_and_a_node_that_is_off_stays_excused() {
+    let mut shut_down = objects(3);
+    shut_down[3].leaving = Some(Leaving::ShutDown);
+    for nodes in [shut_down, objects(2)] {
+        let mut cluster = after_outage(&nodes, Wire::unplug);
+        lose_the_watcher(&mut cluster);
+        stays_ok_with_note(&mut cluster, "the roster is stale, for 60 s: refused");
+        cluster.stays_quiet(900);
+    }
+}
+
+#[test]
+fn a_stale_roster_does_not_hide_a_blocked_node_that_has_stayed() {
     let mut nodes = objects(3);
-    nodes[3].details.leaving = Some(Leaving::ShutDown);
-    let mut cluster = after_outage(&nodes, Wire::unplug);
-    tell(&mut cluster, RosterChange::Stale(Some("refused".into())));
-    stays_ok_with_note(&mut cluster, "the roster is stale, for 60 s: refused");
-    cluster.stays_quiet(540);
-    opens(&mut cluster, Cause::PeerUnreachable, host(3));
+    nodes[3].leaving = Some(Leaving::BeingDeleted);
+    let mut cluster = after_outage(&nodes, Wire::block_tunnel);
+    lose_the_watcher(&mut cluster);
+    cluster.stays_quiet(600);
+    opens(&mut cluster, Cause::TunnelBlocked, host(3));
     assert!(cluster.findings[0].symptom.summary.contains("w3"));
     tell(&mut cluster, RosterChange::Stale(None));
     cluster.recovers();
+}
+
+#[test]
+fn a_finding_outlasts_the_watcher() {
+    let mut cluster = with_roster(2, &objects(3));
+    cluster.finds(Cause::RouteMissing, host(3));
+    lose_the_watcher(&mut cluster);
+    cluster.stays_open(900, cluster.findings[0].since);
+}
+
+#[test]
+fn a_node_that_was_joining_when_the_watcher_was_lost_is_not_missed() {
+    let mut nodes = objects(3);
+    (nodes[3].created, nodes[3].ready_since) = (NOW, Some(NOW));
+    with_roster(2, &nodes).stays_quiet(300);
+}
+
+#[test]
+fn a_deleted_node_keeps_its_name_while_the_tables_hold_it() {
+    let mut cluster = with_roster(3, &objects(3));
+    read(&mut cluster, &objects(2));
+    assert_eq!(cluster.seen().roster.name_of(host(3)), Some("w3"));
+}
+
+#[test]
+fn a_witness_comes_with_its_node_and_may_move() {
+    let mut nodes = objects(2);
+    nodes[2].witness = vec![pod(2)];
+    let mut cluster = with_roster(2, &nodes);
+    let witness = |it: &Cluster| {
+        it.seen()
+            .roster
+            .member_at(host(2))
+            .unwrap()
+            .witness()
+            .to_vec()
+    };
+    assert_eq!(witness(&cluster), [pod(2)]);
+    tell(
+        &mut cluster,
+        RosterChange::Witness("w2".into(), vec![pod(1)]),
+    );
+    assert_eq!(witness(&cluster), [pod(1)]);
+}
+
+#[test]
+fn an_old_recordings_list_keeps_the_details_that_were_read_before() {
+    let list = |is_ready| {
+        let row = |node, is_ready| json!({"name": format!("w{node}"), "addresses": [host(node)], "is_ready": is_ready, "is_windows": false});
+        json!({"listed": [row(0, true), row(3, is_ready)]})
+    };
+    let age = json!({"secs": 9000, "nanos": 0});
+    let details = json!({"described": ["w3", {
+        "addresses": [host(3)], "ranges": [range(3)], "age": age, "ready_for": age, "is_virtual": false,
+    }]});
+    let mut cluster = Cluster::running(3);
+    cluster.path(3).unplug();
+    for change in [json!({"own_name": "w0"}), list(true), details, list(false)] {
+        tell(&mut cluster, serde_json::from_value(change).unwrap());
+    }
+    stays_ok_with_note(&mut cluster, "not Ready: w3");
+    assert_eq!(cluster.seen().roster.pod_ranges().count(), 1);
 }
 
 #[test]
@@ -437,8 +499,8 @@ fn pods_outside_the_nodes_range_are_a_fault_only_where_flannel_uses_it() {
         cluster.give(Input::PodAddresses(pod_link, vec![pod(0).into()]));
         write_subnet_file(&mut cluster);
         let mut nodes = objects(2);
-        nodes.iter_mut().for_each(|it| it.details.plugin = plugin);
-        (nodes[0].details.ranges, nodes[0].details.plugin) = (vec![range(7)], None);
+        nodes.iter_mut().for_each(|it| it.plugin = plugin);
+        (nodes[0].ranges, nodes[0].plugin) = (vec![range(7)], None);
         read(&mut cluster, &nodes);
         cluster
     };
@@ -480,7 +542,10 @@ fn an_idle_direct_route_that_goes_is_missed_until_its_node_is_deleted() {
     let mut cluster = host_gw();
     read(&mut cluster, &objects(2));
     cluster.apply(Change::RouteGone(route(range(2), UPLINK, Some(host(2)))));
-    cluster.finds(Cause::RouteMissing, host(2));
+    // The Node may have been deleted, until the watcher says that it has not.
+    cluster.stays_quiet(4 * HOLD);
+    heartbeat(&mut cluster);
+    opens(&mut cluster, Cause::RouteMissing, host(2));
     read(&mut cluster, &objects(1));
     cluster.recovers();
 }
@@ -504,7 +569,7 @@ fn a_leaving_node_is_excused_though_its_host_still_answers_on_a_direct_route() {
     let (mut cluster, mut nodes) = (host_gw(), objects(2));
     read(&mut cluster, &nodes);
     cluster.finds_while(Cause::PodTrafficBlocked, host(2), only_the_host_answers);
-    nodes[2].details.leaving = Some(Leaving::BeingDeleted);
+    nodes[2].leaving = Some(Leaving::BeingDeleted);
     read(&mut cluster, &nodes);
     cluster.stays_quiet_while(2 * HOLD, only_the_host_answers);
 }
@@ -521,8 +586,8 @@ fn where_the_network_routes_no_node_is_missed() {
         )));
     }
     let mut nodes = objects(3);
-    nodes.iter_mut().for_each(|it| it.details.plugin = None);
-    nodes[3].details.is_virtual = true;
+    nodes.iter_mut().for_each(|it| it.plugin = None);
+    nodes[3].is_virtual = true;
     // The routes are forgotten after ten minutes.
     cluster.stays_quiet(610);
     read(&mut cluster, &nodes);

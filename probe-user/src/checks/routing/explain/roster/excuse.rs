@@ -7,12 +7,15 @@ use strum::Display;
 
 use super::TIME_TO_JOIN;
 use crate::base::clock::Moment;
-use crate::checks::routing::topology::roster::{Leaving, Member, Roster};
+use crate::checks::routing::topology::roster::{Member, Roster};
 use crate::checks::routing::topology::{Path, Routing};
 use crate::contract::report::Cause;
+use crate::roster::Leaving;
 
 /// An older Node is not joining, whether or not it has ever been Ready.
 const LONGEST_JOIN: Duration = Duration::from_secs(600);
+/// A host that still answers this long after it was last known to be leaving has stayed.
+const LONGEST_DEPARTURE: Duration = Duration::from_secs(600);
 /// A shorter run of unanswered SYNs may all be for one pod that has just gone.
 const TRAFFIC_THAT_COUNTS: Duration = Duration::from_secs(10);
 
@@ -67,34 +70,33 @@ pub enum Excuse {
 }
 
 impl Excuse {
-    /// Only what was read after the path last worked or changed is an excuse. The node may have
-    /// come back since, or another node may have taken its address.
     pub fn of(roster: &Roster, path: &Path, outage: Outage, now: Moment) -> Option<Self> {
-        let host = path.node.host.filter(|_| roster.is_trusted(now))?;
+        let host = path.node.host.filter(|_| roster.own().is_some())?;
         let Some(member) = roster.member_at(host) else {
             return is_left_over(roster, path, host).then_some(Self::NoNode);
         };
-        let is_described = member.described_at() > path.last_worked_or_changed();
-        let details = member.details().filter(|_| is_described);
-        let is_down = !member.listed.is_ready
-            && (is_described || roster.listed_at > path.last_worked_or_changed());
-        match details.and_then(|it| it.leaving) {
+        let is_idle_windows =
+            member.node.is_windows && outage != Outage::EntriesMissing && is_idle(path);
+        (Self::by_state(roster, member, outage, now))
+            .filter(|_| roster.is_current_for(path))
+            .or(is_idle_windows.then_some(Self::IdleWindows))
+    }
+
+    fn by_state(roster: &Roster, member: &Member, outage: Outage, now: Moment) -> Option<Self> {
+        let is_old = |&(_, since): &(_, Moment)| now.since(since) > LONGEST_DEPARTURE;
+        let has_stayed = outage == Outage::Blocked && roster.stale.as_ref().is_some_and(is_old);
+        match member.node.leaving.filter(|_| !has_stayed) {
             Some(Leaving::BeingDeleted) => Some(Self::BeingDeleted),
             Some(Leaving::ShutDown) => Some(Self::ShutDown),
             // A node whose tunnel is blocked may be not Ready because of the blocked tunnel.
-            None if is_down && outage != Outage::Blocked => Some(Self::NotReady),
-            None if has_just_started(member, outage, now) => Some(Self::JustStarted),
-            None => {
-                let is_silent = outage != Outage::EntriesMissing;
-                (member.listed.is_windows && is_silent && is_idle(path))
-                    .then_some(Self::IdleWindows)
-            }
+            None if !member.node.is_ready() && outage != Outage::Blocked => Some(Self::NotReady),
+            None => has_just_started(member, outage, now).then_some(Self::JustStarted),
         }
     }
 }
 
 fn has_just_started(member: &Member, outage: Outage, now: Moment) -> bool {
-    let is_new = member.age(now).is_some_and(|age| age < LONGEST_JOIN);
+    let is_new = member.age(now) < LONGEST_JOIN;
     match member.ready_for(now) {
         // An old node whose readiness flaps must not close the finding about its tunnel each time.
         Some(time) => time < TIME_TO_JOIN && (is_new || outage == Outage::NotRunning),
@@ -110,13 +112,11 @@ fn is_idle(path: &Path) -> bool {
 /// Node may belong to another cluster, or be a router. So such a host must never have answered, and
 /// either has no pod waiting for it, or has lost its range to a Node.
 fn is_left_over(roster: &Roster, path: &Path, host: IpAddr) -> bool {
-    if let Some((_, until)) = roster.former_holder(host) {
-        return roster.listed_at.max(Some(until)) > path.last_worked_or_changed();
+    if let Some(is_member) = roster.is_member(host) {
+        return !is_member && roster.is_current_for(path);
     }
     let has_lost_its_range = || (roster.pod_ranges()).any(|it| path.node.ranges.contains(&it.0));
-    roster.is_member(host).is_none()
-        && roster.listed_at > path.last_worked_or_changed()
+    roster.is_newer_than(path.last_worked_or_changed())
         && (path.evidence.round_trip().is_none() || path.lacks_only_its_route())
-        && !(roster.members().iter()).any(|it| it.may_also_be_at(host))
         && (is_idle(path) || has_lost_its_range())
 }

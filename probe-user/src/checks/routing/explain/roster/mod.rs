@@ -31,9 +31,6 @@ pub fn excuses(peer: PeerContext<'_>, cause: Cause) -> bool {
 /// Symptoms for Ready nodes that no table here has, and for this node if other nodes do not route
 /// its pods.
 pub fn unrouted_nodes(observations: &Observations, now: Moment) -> Vec<Symptom> {
-    if !observations.roster.is_trusted(now) {
-        return Vec::new();
-    }
     let mut symptoms = unrouted::symptoms(observations, now);
     symptoms.extend(own_range::symptom(observations, now));
     symptoms
@@ -43,14 +40,12 @@ pub fn notes(observations: &Observations, now: Moment) -> Vec<String> {
     let roster = &observations.roster;
     let mut notes = Vec::new();
     if let Some((why, since)) = &roster.stale {
-        let effect = match roster.is_trusted(now) {
-            true => "verdicts go on from the kernel's tables and the Nodes as last read",
-            false => "verdicts come from the kernel's tables alone",
-        };
         let time = roughly(now.since(*since).max(Duration::from_secs(2)));
-        notes.push(format!("the roster is stale, for {time}: {why}; {effect}"));
+        notes.push(format!(
+            "the roster is stale, for {time}: {why}; it is used only for what happened before"
+        ));
     }
-    if roster.listed_at.is_none() {
+    if roster.members().is_empty() {
         return notes;
     } else if roster.own().is_none() {
         notes.push(format!(
@@ -63,8 +58,7 @@ pub fn notes(observations: &Observations, now: Moment) -> Vec<String> {
     for path in observations.overlays.values().flat_map(|it| &it.paths) {
         let excuse = Outage::on(path).and_then(|outage| Excuse::of(roster, path, outage, now));
         if let Some((excuse, host)) = excuse.zip(path.node.host) {
-            let former = || Some(roster.former_holder(host)?.0);
-            let name = roster.name_of(host).or_else(former);
+            let name = roster.name_of(host);
             (excused.entry(excuse).or_default()).push(names::with_name(host, name));
         }
     }

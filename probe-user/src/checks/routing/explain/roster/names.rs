@@ -59,10 +59,10 @@ fn add_hint_about_peers_agent(observations: &Observations, symptom: &mut Symptom
     let (Some(own), Some(peer)) = (roster.own(), roster.member_at(host)) else {
         return;
     };
-    let is_newcomer = |&age: &Duration| age < NEW_NODE_AGE && Some(age) <= peer.age(now);
-    let Some(age) = own.age(now).filter(is_newcomer) else {
+    let age = own.age(now);
+    if age >= NEW_NODE_AGE || age > peer.age(now) {
         return;
-    };
+    }
     let paths = observations.overlays.values().flat_map(|it| &it.paths);
     let mut to_peer = paths.filter(|path| path.node.host == Some(host));
     if symptom.cause == Cause::TunnelBlocked && to_peer.all(|it| it.evidence.round_trip().is_none())

@@ -4,17 +4,18 @@ use crate::base::clock::{Moment, Span};
 use crate::base::text::{plural, some_of};
 use crate::checks::routing::explain::fault::{Fault, FindingText};
 use crate::checks::routing::state::Observations;
-use crate::checks::routing::topology::roster::{Member, Plugin};
+use crate::checks::routing::topology::roster::Member;
 use crate::contract::report::{Cause, Locus, Subject};
 use crate::engine::assessment::{Impact, Key, Symptom};
+use crate::roster::Plugin;
 
 /// The Node was recreated with another `podCIDR`, and flannel here still uses the old range. Other
 /// plugins may ignore `podCIDR`, and so does a flannel that keeps its leases in etcd.
 pub fn symptom(observations: &Observations, now: Moment) -> Option<Symptom> {
     let roster = &observations.roster;
     let (subnet, since) = roster.stale_subnet?;
-    let has_flannel = |it: &Member| it.details().and_then(|it| it.plugin) == Some(Plugin::Flannel);
-    let is_confirmed = roster.own()?.described_at() >= Some(since);
+    let has_flannel = |it: &Member| it.node.plugin == Some(Plugin::Flannel);
+    let is_confirmed = roster.is_newer_than(Some(since));
     let pods = observations.pods.iter().map(|pod| pod.address);
     let pods = Vec::from_iter(pods.filter(|it| subnet.contains(it)));
     // A recreated Node has no annotation until flannel here restarts, so any Node's annotation

@@ -12,26 +12,26 @@ use crate::base::text::{roughly, shell_word, some_of};
 use crate::checks::routing::explain::fault::{Fault, FindingText, RESTART_AGENT};
 use crate::checks::routing::explain::route_text::way_to;
 use crate::checks::routing::state::Observations;
-use crate::checks::routing::topology::roster::{Member, NodeDetails, Plugin};
+use crate::checks::routing::topology::roster::{Member, Roster};
 use crate::checks::routing::topology::{Overlay, Path, Reach, Transport};
 use crate::contract::report::{Cause, Locus, Subject};
 use crate::engine::assessment::{Impact, Key, Symptom};
+use crate::roster::Plugin;
 
 /// A working Node that no path leads to.
 struct Absent<'a> {
     member: &'a Member,
-    details: &'a NodeDetails,
     host: IpAddr,
     since: Moment,
 }
 
 pub fn symptoms(observations: &Observations, now: Moment) -> Vec<Symptom> {
     let roster = &observations.roster;
-    let Some(own) = roster.own().and_then(Member::details) else {
+    let Some(own) = roster.own() else {
         return Vec::new();
     };
     let members = roster.members().iter();
-    let absent = Vec::from_iter(members.filter_map(|it| Absent::new(it, own, now)));
+    let absent = Vec::from_iter(members.filter_map(|it| Absent::new(it, own, roster)));
     if absent.is_empty() || !lists_peers(observations) {
         return Vec::new();
     }
@@ -74,35 +74,34 @@ fn may_lead_to_it(observations: &Observations, path: &Path) -> bool {
 }
 
 impl<'a> Absent<'a> {
-    fn new(member: &'a Member, own: &NodeDetails, now: Moment) -> Option<Self> {
-        let (details, since) = (member.details()?, member.absent_since?);
+    fn new(member: &'a Member, own: &Member, roster: &Roster) -> Option<Self> {
+        let (node, since) = (&member.node, member.absent_since?);
         // A deleted Node's entries disappear before the roster learns of the deletion.
-        let is_confirmed = member.described_at() >= Some(since);
+        let is_confirmed = roster.is_newer_than(Some(since));
         // An agent adds routes only to nodes on which the same plugin has run.
         let has_our_plugin =
-            details.plugin.as_ref().map(discriminant) == own.plugin.as_ref().map(discriminant);
-        let is_foreign =
-            details.is_virtual || (member.listed.is_windows && details.plugin.is_none());
-        let is_settled = member.ready_for(now)? >= TIME_TO_JOIN && details.leaving.is_none();
+            node.plugin.as_ref().map(discriminant) == own.node.plugin.as_ref().map(discriminant);
+        let is_foreign = node.is_virtual || (node.is_windows && node.plugin.is_none());
+        let is_settled =
+            member.ready_for(roster.complete_until?)? >= TIME_TO_JOIN && node.leaving.is_none();
         (is_confirmed && has_our_plugin && !is_foreign && is_settled).then_some(Self {
             member,
-            details,
             host: member.addresses().next()?,
             since,
         })
     }
 
     fn ranges(&self) -> &[IpNet] {
-        match self.details.plugin {
+        match self.member.node.plugin {
             Some(Plugin::Calico { .. }) => &[],
-            Some(Plugin::Flannel) | None => &self.details.ranges,
+            Some(Plugin::Flannel) | None => &self.member.node.ranges,
         }
     }
 
     /// The addresses that would be routed to the Node. Without a tunnel, Calico gives a node no
     /// address before its first pod.
     fn pod_addresses(&self) -> impl Iterator<Item = IpAddr> {
-        let tunnel = match self.details.plugin {
+        let tunnel = match self.member.node.plugin {
             Some(Plugin::Calico { tunnel_address }) => tunnel_address,
             Some(Plugin::Flannel) | None => None,
         };
@@ -197,14 +196,14 @@ impl<'a> TableIndex<'a> {
         let is_a_gateway = || (node.member.addresses()).any(|it| self.gateways.contains(&it));
         // Only flannel is sure to route the Node's own ranges.
         node.ranges().iter().any(is_routed)
-            || (node.details.plugin != Some(Plugin::Flannel) && is_a_gateway())
+            || (node.member.node.plugin != Some(Plugin::Flannel) && is_a_gateway())
     }
 
     /// Whether the plugin would add a route to the Node. If the plugin leaves no annotation, the
     /// tables must show that it routes similar nodes: it may ignore `podCIDR`, or leave other
     /// subnets to routers.
     fn would_list(&self, node: &Absent<'_>) -> bool {
-        match node.details.plugin {
+        match node.member.node.plugin {
             Some(_) => node.pod_addresses().next().is_some(),
             None => {
                 (node.ranges().iter()).any(|it| self.range_sizes.contains(&size(it)))

@@ -1,48 +1,56 @@
-//! The cluster's Nodes, as the API server lists them. This folder does no I/O: `collect` asks the
-//! API server.
+//! The cluster's Nodes, and how far their list can be relied on.
+//!
+//! A list that lags is normal. So it proves a fault only if it is known to be complete up to a time
+//! after the fault began.
 
 mod member;
+mod recorded;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
-use std::time::Duration;
+use std::sync::Arc;
 
 use ipnet::IpNet;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::member::{Leaving, ListedNode, Member, NodeDetails, Plugin};
+pub use self::member::Member;
 use super::{FlannelLease, Overlay, Path};
-use crate::base::clock::Moment;
+use crate::base::clock::{Moment, Stamp};
 use crate::base::net::Ifindex;
-
-/// Four times what Kubernetes supports.
-pub const MAX_NODES: usize = 20_000;
-/// How long a stale roster still counts towards verdicts. Afterwards it only supplies names.
-const STALE_LIMIT: Duration = Duration::from_secs(600);
+use crate::roster::{MAX_NODES, Node};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RosterChange {
     /// The name of this node. Always the first change.
     OwnName(String),
-    /// Every Node.
-    Listed(Vec<ListedNode>),
-    /// The details of the named Node, or `None` if the Node does not exist.
-    Described(String, Option<NodeDetails>),
+    /// A Node that is new or has changed, and the present time on the API server's clock.
+    Node(Box<Node>, Timestamp),
+    /// The named Node's witness has these addresses now.
+    Witness(String, Vec<IpAddr>),
+    Removed(String),
+    /// The roster has every change of a Node up to this time.
+    CompleteUntil(Moment),
     /// Why the roster may be out of date from now on. `None` once it is current again.
     Stale(Option<String>),
+    /// Only in recordings up to format 3.
+    Listed(Vec<recorded::Row>),
+    /// Only in recordings up to format 3.
+    Described(String, Option<recorded::Details>),
 }
 
 #[derive(Debug, Default)]
 pub struct Roster {
     own_name: String,
+    started: Option<Moment>,
     /// Sorted by name.
     members: Vec<Member>,
-    by_address: Vec<(IpAddr, u16)>,
-    /// Addresses that are still in the tables but belong to no Node: the former Node's name, and
-    /// when it lost the address.
-    former: BTreeMap<IpAddr, (Box<str>, Moment)>,
-    pub listed_at: Option<Moment>,
+    /// Each address, with the name of a Node that has it.
+    by_address: BTreeSet<(IpAddr, Arc<str>)>,
+    /// Addresses that are still in the tables but belong to no Node, with the former Node's name.
+    former: BTreeMap<IpAddr, Arc<str>>,
+    pub complete_until: Option<Moment>,
     /// Why the roster may be out of date, and since when.
     pub stale: Option<(String, Moment)>,
     /// A subnet in flannel's file that is not among our Node's ranges, and since when.
@@ -50,86 +58,76 @@ pub struct Roster {
 }
 
 impl Roster {
-    /// Returns whether some node's addresses or pod ranges have changed.
+    /// Returns whether a Node or its witness may have changed.
     pub fn apply(&mut self, change: RosterChange, now: Moment) -> bool {
-        let has_changed = match change {
-            RosterChange::OwnName(name) => {
-                self.own_name = name;
-                false
+        match change {
+            RosterChange::OwnName(name) => (self.own_name, self.started) = (name, Some(now)),
+            RosterChange::Node(node, time) => self.insert(*node, Stamp { moment: now, time }),
+            RosterChange::Witness(name, addresses) => {
+                if let Ok(at) = self.position(&name) {
+                    self.members[at].node.witness = addresses;
+                }
             }
-            RosterChange::Listed(nodes) => self.replace(nodes, now),
-            RosterChange::Described(name, details) => self.describe(&name, details, now),
+            RosterChange::Removed(name) => self.remove(&name),
+            RosterChange::CompleteUntil(time) => {
+                self.complete_until = Some(time);
+                return false;
+            }
             RosterChange::Stale(why) => {
                 let since = self.stale.as_ref().map_or(now, |&(_, since)| since);
                 self.stale = why.map(|why| (why, since));
-                false
+                return false;
             }
-        };
-        if has_changed {
-            self.index_addresses();
+            RosterChange::Listed(rows) => self.replay_list(rows, now),
+            RosterChange::Described(name, details) => self.replay_details(name, details, now),
         }
-        has_changed
-    }
-
-    fn replace(&mut self, mut nodes: Vec<ListedNode>, now: Moment) -> bool {
-        nodes.truncate(MAX_NODES);
-        nodes.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        nodes.dedup_by(|a, b| a.name == b.name);
-        self.listed_at = Some(now);
-        if self.members.iter().map(|it| &it.listed).eq(&nodes) {
-            return false;
-        }
-        for member in &self.members {
-            let found = nodes.binary_search_by(|it| it.name.cmp(&member.listed.name));
-            if !found.is_ok_and(|at| nodes[at].addresses == member.listed.addresses) {
-                member.record_former_addresses(&mut self.former, now);
-            }
-        }
-        let mut before = std::mem::take(&mut self.members).into_iter().peekable();
-        let member = |listed: ListedNode| {
-            while before.next_if(|it| it.listed.name < listed.name).is_some() {}
-            match before.next_if(|it| it.listed.name == listed.name) {
-                Some(known) => known.relisted(listed),
-                None => Member::new(listed),
-            }
-        };
-        self.members = nodes.into_iter().map(member).collect();
         true
     }
 
-    fn describe(&mut self, name: &str, details: Option<NodeDetails>, now: Moment) -> bool {
-        let Some(at) = self.position(name) else {
-            return false;
+    fn insert(&mut self, node: Node, read: Stamp) {
+        let mut member = Member {
+            node,
+            read,
+            absent_since: None,
         };
-        let Some(details) = details else {
-            self.members
-                .remove(at)
-                .record_former_addresses(&mut self.former, now);
-            return true;
+        let at = match self.position(member.name()) {
+            Ok(at) => {
+                self.release_addresses(at);
+                // A Node whose addresses have changed counts as another machine.
+                let known = &self.members[at];
+                let is_same = known.node.addresses == member.node.addresses;
+                member.absent_since = known.absent_since.filter(|_| is_same);
+                self.members[at] = member;
+                at
+            }
+            Err(_) if self.members.len() >= MAX_NODES => return,
+            Err(at) => {
+                self.members.insert(at, member);
+                at
+            }
         };
-        let member = &mut self.members[at];
-        let is_same = (member.details())
-            .is_some_and(|it| it.addresses == details.addresses && it.ranges == details.ranges);
-        if !is_same {
-            member.record_former_addresses(&mut self.former, now);
+        let name = Arc::<str>::from(self.members[at].name());
+        for address in self.members[at].addresses() {
+            self.by_address.insert((address, name.clone()));
+            self.former.remove(&address);
         }
-        let kept = member.listed.addresses.iter().copied();
-        member.listed.addresses = kept.filter(|it| details.addresses.contains(it)).collect();
-        member.listed.is_ready = details.ready_for.is_some();
-        (member.details, member.described_at) = (Some(Box::new(details)), Some(now));
-        !is_same
     }
 
-    fn index_addresses(&mut self) {
-        let index = &mut self.by_address;
-        index.clear();
-        for (member, at) in self.members.iter().zip(0..) {
-            index.extend(member.addresses().map(|address| (address, at)));
+    fn remove(&mut self, name: &str) {
+        if let Ok(at) = self.position(name) {
+            self.release_addresses(at);
+            self.members.remove(at);
         }
-        index.sort_unstable();
-        index.dedup();
-        index.shrink_to_fit();
-        (self.former).retain(|host, _| index.binary_search_by_key(host, |it| it.0).is_err());
+    }
+
+    fn release_addresses(&mut self, at: usize) {
+        let name = Arc::<str>::from(self.members[at].name());
+        for address in self.members[at].addresses() {
+            self.by_address.remove(&(address, name.clone()));
+            if self.holders(address).next().is_none() && self.former.len() < MAX_NODES {
+                self.former.insert(address, name.clone());
+            }
+        }
     }
 
     /// Notes where the Nodes disagree with the tables, and with flannel's subnet file.
@@ -151,15 +149,10 @@ impl Roster {
         let subnets = Vec::from_iter(lease.iter().flat_map(|it| &it.subnets).map(IpNet::trunc));
         let is_flannel_here = self.own_ranges().iter().any(|it| subnets.contains(it));
         for member in &mut self.members {
-            let has_path_in = |ipv6| {
-                let mut addresses = member.addresses();
-                addresses.any(|it| it.is_ipv6() == ipv6 && has_path(it))
-            };
-            member.has_path_in = [false, true].map(has_path_in);
             let routed = (member.addresses().flat_map(paths_to)).flat_map(|it| &it.node.ranges);
             let has_moved = member.has_other_ranges_than(routed) && is_flannel_here;
-            let is_absent = member.has_path_in == [false; 2] || has_moved;
-            let is_absent = is_absent && *member.listed.name != self.own_name;
+            let is_absent = !member.addresses().any(has_path) || has_moved;
+            let is_absent = is_absent && member.name() != self.own_name;
             member.absent_since = is_absent.then(|| member.absent_since.unwrap_or(now));
         }
         self.compare_own_ranges(&subnets, now);
@@ -176,15 +169,17 @@ impl Roster {
         self.stale_subnet = earlier.or(subnet.map(|subnet| (subnet, now)));
     }
 
-    fn position(&self, name: &str) -> Option<usize> {
-        (self.members.binary_search_by(|it| it.name().cmp(name))).ok()
+    fn position(&self, name: &str) -> Result<usize, usize> {
+        self.members.binary_search_by(|it| it.name().cmp(name))
     }
 
     fn holders(&self, host: IpAddr) -> impl Iterator<Item = &Member> + Clone {
-        let first = self.by_address.partition_point(|it| it.0 < host);
-        let same = self.by_address[first..].iter();
-        same.take_while(move |it| it.0 == host)
-            .map(|&(_, at)| &self.members[usize::from(at)])
+        let from_host = self.by_address.range((host, Arc::default())..);
+        (from_host.take_while(move |it| it.0 == host)).filter_map(|(_, name)| self.member(name))
+    }
+
+    pub fn member(&self, name: &str) -> Option<&Member> {
+        Some(&self.members[self.position(name).ok()?])
     }
 
     pub fn members(&self) -> &[Member] {
@@ -196,54 +191,52 @@ impl Roster {
     }
 
     pub fn own(&self) -> Option<&Member> {
-        Some(&self.members[self.position(&self.own_name)?])
+        self.member(&self.own_name)
     }
 
     /// The Node that has this address. If several do, a Ready Node wins over a dead Node.
     pub fn member_at(&self, host: IpAddr) -> Option<&Member> {
         let holders = self.holders(host);
-        let any_is_ready = holders.clone().any(|it| it.listed.is_ready);
-        let mut likely = holders.filter(|it| it.listed.is_ready == any_is_ready);
+        let any_is_ready = holders.clone().any(|it| it.node.is_ready());
+        let mut likely = holders.filter(|it| it.node.is_ready() == any_is_ready);
         likely.next().filter(|_| likely.next().is_none())
     }
 
-    /// The name of the Node that had this address, and until when.
-    pub fn former_holder(&self, host: IpAddr) -> Option<(&str, Moment)> {
-        self.former.get(&host).map(|(name, at)| (&**name, *at))
-    }
-
-    /// Whether the roster is recent enough to raise an alarm, or to suppress an alarm.
-    pub fn is_trusted(&self, now: Moment) -> bool {
-        let is_too_old = |&(_, since): &(_, Moment)| now.since(since) > STALE_LIMIT;
-        self.own().is_some() && !self.stale.as_ref().is_some_and(is_too_old)
-    }
-
+    /// The name of the Node that has this address, or else of the deleted Node that had it.
     pub fn name_of(&self, host: IpAddr) -> Option<&str> {
-        self.member_at(host).map(Member::name)
+        let former = || Some(&**self.former.get(&host)?).filter(|it| self.member(it).is_none());
+        self.member_at(host).map(Member::name).or_else(former)
+    }
+
+    /// Whether the roster is complete up to a time after `time`, and after this process started.
+    pub fn is_newer_than(&self, time: Option<Moment>) -> bool {
+        self.complete_until > time.max(self.started)
+    }
+
+    /// Whether what the roster says of the path's Node can be taken to hold. A stale roster knows
+    /// nothing of a node that has worked or changed since.
+    pub fn is_current_for(&self, path: &Path) -> bool {
+        self.stale.is_none() || self.complete_until > path.last_worked_or_changed()
     }
 
     /// The pod ranges of our own Node. The network plugin may ignore them.
     pub fn own_ranges(&self) -> &[IpNet] {
-        let details = self.own().and_then(Member::details);
-        details.map_or(&[], |it| &it.ranges)
+        self.own().map_or(&[], |it| &it.node.ranges)
     }
 
-    /// Leaves out Nodes that are known to be virtual.
+    /// Leaves out virtual Nodes.
+    fn others(&self) -> impl Iterator<Item = &Member> {
+        (self.members.iter()).filter(|it| it.name() != self.own_name && !it.node.is_virtual)
+    }
+
     pub fn other_linux_nodes(&self) -> impl Iterator<Item = &Member> {
-        self.members.iter().filter(|it| {
-            let is_virtual = it.details().is_some_and(|it| it.is_virtual);
-            it.name() != self.own_name && !it.listed.is_windows && !is_virtual
-        })
+        self.others().filter(|it| !it.node.is_windows)
     }
 
-    /// The pod ranges of the other Nodes whose details have been read, each with the Node's address
-    /// in the same family. Details are read for every Ready Node that no path leads to.
+    /// The pod ranges of the other Nodes, each with the Node's address in the same family.
     pub fn pod_ranges(&self) -> impl Iterator<Item = (IpNet, IpAddr)> {
-        let others = self.members.iter().filter(|it| it.name() != self.own_name);
-        others.flat_map(|member| {
-            let details = member.details().filter(|it| !it.is_virtual);
-            let ranges = details.into_iter().flat_map(|it| &it.ranges);
-            ranges.filter_map(|&range| {
+        self.others().flat_map(|member| {
+            member.node.ranges.iter().filter_map(|&range| {
                 let is_same_family = |it: &IpAddr| it.is_ipv6() == range.addr().is_ipv6();
                 Some((range, member.addresses().find(is_same_family)?))
             })
@@ -256,19 +249,16 @@ impl Roster {
         let is_member = self.holders(host).next().is_some();
         (is_member || self.former.contains_key(&host)).then_some(is_member)
     }
-}
 
-impl Member {
-    /// Records that the Node had its addresses until now. `index_addresses` then removes the
-    /// addresses that some Node still has.
-    fn record_former_addresses(
-        &self,
-        former: &mut BTreeMap<IpAddr, (Box<str>, Moment)>,
-        now: Moment,
-    ) {
-        let room = MAX_NODES.saturating_sub(former.len());
-        let addresses = self.addresses().take(room);
-        former.extend(addresses.map(|it| (it, (self.listed.name.clone(), now))));
+    /// The same for a path that has lost an entry, and `None` until the roster can tell. A deleted
+    /// Node's entries disappear before the roster learns of the deletion.
+    pub fn still_has(&self, path: &Path) -> Option<bool> {
+        let is_member = self.is_member(path.node.host?)?;
+        let is_sure = match is_member {
+            true => self.is_newer_than(path.evidence.changed),
+            false => self.is_current_for(path),
+        };
+        is_sure.then_some(is_member)
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::time::Duration;
 
 use ipnet::IpNet;
 use jiff::Timestamp;
@@ -10,12 +9,15 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::checks::routing::topology::roster::{Leaving, NodeDetails, Plugin};
+use crate::base::text::printable;
+use crate::roster::{Leaving, MAX_NODES, Node, Plugin};
+use crate::sys::kubernetes::watch::Collection;
+
+pub const NODES_UNREAD: &str = "cannot read the Nodes";
 
 /// On AWS a Node may have an address for each of dozens of interfaces.
 const MAX_ADDRESSES: usize = 16;
-/// The most that a kubelet's clock may be ahead of the API server's. A later timestamp is ignored.
-const MAX_SKEW: Duration = Duration::from_secs(60);
+const LONGEST_NAME: usize = 253;
 
 const DELETION_TAINTS: [&str; 3] = [
     "ToBeDeletedByClusterAutoscaler",
@@ -45,14 +47,9 @@ const CALICO_TUNNELS: [&str; 3] = [
     "IPv6VXLANTunnelAddr",
 ];
 
-#[derive(Deserialize)]
-pub struct NodeList {
-    pub items: Vec<Node>,
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Node {
+struct NodeObject {
     metadata: Metadata,
     spec: Spec,
     status: Status,
@@ -61,6 +58,7 @@ pub struct Node {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Metadata {
+    name: String,
     creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<Timestamp>,
     labels: BTreeMap<String, String>,
@@ -81,10 +79,17 @@ struct Taint {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
     addresses: Vec<Address>,
     conditions: Vec<Condition>,
+    node_info: NodeInfo,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeInfo {
+    operating_system: String,
 }
 
 #[derive(Deserialize)]
@@ -101,17 +106,19 @@ struct Condition {
     last_transition_time: Option<Timestamp>,
 }
 
-impl Node {
-    pub fn details(&self, now: Timestamp) -> NodeDetails {
-        let since = |time: Option<Timestamp>| {
-            let passed = time.map(|time| now.duration_since(time));
-            match passed.map(|it| (it.is_negative(), it.unsigned_abs())) {
-                Some((false, passed)) => passed,
-                Some((true, ahead)) if ahead <= MAX_SKEW => Duration::ZERO,
-                _ => Duration::from_secs(now.as_second().unsigned_abs()),
-            }
-        };
-        let age = since(self.metadata.creation_timestamp);
+pub fn collection() -> Collection<Node> {
+    Collection {
+        path: "/api/v1/nodes".into(),
+        labels: None,
+        name: None,
+        limit: MAX_NODES,
+        decode: |text| Ok(serde_json::from_str::<NodeObject>(text)?.node()),
+    }
+}
+
+impl NodeObject {
+    fn node(&self) -> Node {
+        let created = self.metadata.creation_timestamp.unwrap_or_default();
         let ready = self.ready().filter(|it| it.status == "True");
         let ranges = self
             .ovn_ranges()
@@ -120,14 +127,17 @@ impl Node {
         let has_label = |&(key, value): &(&str, &str)| {
             self.metadata.labels.get(key).is_some_and(|it| it == value)
         };
-        NodeDetails {
+        Node {
+            name: printable(&self.metadata.name, LONGEST_NAME),
             addresses: self.addresses(),
             ranges: ranges.map(|it: IpNet| it.trunc()).take(2).collect(),
-            age,
-            ready_for: ready.map(|it| it.last_transition_time.map_or(age, |at| since(Some(at)))),
+            created,
+            ready_since: ready.map(|it| it.last_transition_time.unwrap_or(created)),
             leaving: self.leaving(),
             plugin: self.plugin(),
             is_virtual: self.has_taint(&VIRTUAL_TAINTS) || VIRTUAL_LABELS.iter().any(has_label),
+            is_windows: self.status.node_info.operating_system == "windows",
+            witness: Vec::new(),
         }
     }
 
@@ -230,12 +240,11 @@ mod tests {
 
     use super::*;
 
-    fn details(node: Value) -> NodeDetails {
-        let node: Node = serde_json::from_value(node).unwrap();
-        node.details("2025-03-01T12:00:00Z".parse().unwrap())
+    fn details(node: Value) -> Node {
+        (collection().decode)(&node.to_string()).unwrap()
     }
 
-    fn with_ready(condition: Value, taint: &str) -> NodeDetails {
+    fn with_ready(condition: Value, taint: &str) -> Node {
         let taints = json!([{"key": taint}]);
         details(json!({"spec": {"taints": taints}, "status": {"conditions": [condition]}}))
     }
@@ -303,13 +312,17 @@ mod tests {
     }
 
     #[test]
-    fn a_kubelet_whose_clock_is_far_ahead_is_not_new_for_ever() {
-        let ready_for = |time: &str| {
-            let condition = json!({"type": "Ready", "status": "True", "lastTransitionTime": time});
-            with_ready(condition, "").ready_for.unwrap().as_secs()
+    fn a_kubelets_report_changes_nothing_that_is_kept() {
+        let reported = |time: &str| {
+            let since = "2025-03-01T11:00:00Z";
+            let ready = json!({
+                "type": "Ready", "status": "True", "lastTransitionTime": since, "lastHeartbeatTime": time,
+            });
+            let status = json!({"conditions": [ready], "nodeInfo": {"operatingSystem": "windows"}});
+            details(json!({"status": status}))
         };
-        assert_eq!(ready_for("2025-03-01T11:59:00Z"), 60);
-        assert_eq!(ready_for("2025-03-01T12:00:05Z"), 0);
-        assert!(ready_for("2025-03-01T20:00:00Z") > 3600);
+        let node = reported("2025-03-01T12:00:00Z");
+        assert!(node.is_ready() && node.is_windows);
+        assert_eq!(node, reported("2025-03-01T12:05:00Z"));
     }
 }
