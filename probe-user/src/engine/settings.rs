@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::roster::Place;
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Settings {
     pub node_name: String,
@@ -24,6 +26,8 @@ pub struct Settings {
     pub disabled_hooks: Vec<String>,
     /// Whether the cluster's Nodes are read.
     pub roster: bool,
+    /// Where a watcher publishes them. Without that, they are read directly.
+    pub roster_from: Option<Place>,
     /// Without a kubeconfig, the pod's service account is used.
     #[serde(serialize_with = "crate::base::text::lossy")]
     pub kubeconfig: Option<PathBuf>,

@@ -155,10 +155,10 @@ fn lasting(input: &Input) -> Option<(Key, Stage)> {
         | Input::Lost(..) => return None,
         Input::Roster(change) => {
             let (subject, stage) = match change {
-                RosterChange::Described(name, Some(_)) => {
-                    (Subject::Node(name.clone()), Stage::AfterPeers)
+                RosterChange::Node(node, _) => {
+                    (Subject::Node(node.name.clone()), Stage::BeforePeers)
                 }
-                RosterChange::Described(name, None) => {
+                RosterChange::Removed(name) | RosterChange::Witness(name, _) => {
                     (Subject::Node(name.clone()), Stage::BeforePeers)
                 }
                 _ => (Subject::Whole, Stage::BeforePeers),

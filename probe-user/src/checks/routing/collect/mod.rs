@@ -10,7 +10,6 @@ mod firewall;
 mod flannel;
 mod maps;
 mod metrics;
-pub mod nodes;
 mod outcomes;
 mod plugin;
 mod plugin_maps;

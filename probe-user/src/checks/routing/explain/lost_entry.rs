@@ -46,7 +46,7 @@ pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         return None;
     }
     let calls = path.unanswered_pod_syns();
-    let membership = path.node.host.and_then(|it| peer.roster.is_member(it));
+    let membership = peer.roster.still_has(path);
     let is_still_a_node = membership == Some(true);
     let is_wireguard_peer =
         path.departed.is_some() && matches!(overlay.transport, Transport::WireGuard { .. });

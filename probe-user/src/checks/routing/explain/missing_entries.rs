@@ -25,7 +25,7 @@ pub fn route_missing(peer: PeerContext<'_>) -> Option<Fault<'_>> {
         .entries
         .gateway
         .filter(|_| !overlay.transport.finds_peers_by_range())?;
-    let is_a_node = path.node.host.and_then(|it| peer.roster.is_member(it)) == Some(true);
+    let is_a_node = peer.roster.still_has(path) == Some(true);
     let silence = (path.evidence.tunnel.probes.lost)
         .filter(|it| it.count >= 2 && unrouted.is_none() && !is_a_node);
     Some(Fault::new(

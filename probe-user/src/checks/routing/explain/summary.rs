@@ -6,7 +6,7 @@ use super::Policy;
 use crate::base::tables::Link;
 use crate::base::text::{plural, shell_word};
 use crate::checks::routing::state::Observations;
-use crate::checks::routing::topology::{Overlay, PluginMap, Reach, Transport};
+use crate::checks::routing::topology::{PluginMap, Transport};
 
 pub fn summary(
     observations: &Observations,
@@ -125,19 +125,8 @@ fn missing_peers(observations: &Observations) -> Option<String> {
     const ONLY_OWN: &str = "only this node's own pods are judged";
     let (roster, overlays) = (&observations.roster, || observations.overlays.values());
     let paths = || overlays().flat_map(|it| &it.paths);
-    let is_ovn = |it: &Overlay| matches!(it.transport, Transport::Switch { is_ovn: true, .. });
     if paths().next().is_some() {
-        let needs_ranges =
-            || overlays().any(is_ovn) || paths().any(|it| it.entries.reach == Reach::LikelyAddress);
-        let unread = (roster.other_linux_nodes())
-            .filter(|it| it.listed.is_ready && it.details().is_none())
-            .count();
-        return (unread > 0 && needs_ranges()).then(|| {
-            format!(
-                "{} not probed yet, since Nodes' pod ranges are read one by one",
-                plural(unread, "Ready node")
-            )
-        });
+        return None;
     }
     if let Some(weave) = overlays().find(|it| matches!(it.transport, Transport::Weave { .. })) {
         return match weave.settings.ignores_arp_for_other_devices {

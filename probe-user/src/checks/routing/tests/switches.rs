@@ -1,13 +1,15 @@
 //! Antrea and Weave, and what resembles their faults. The recordings have the faults themselves.
 
 use ipnet::IpNet;
+use jiff::Timestamp;
 
 use super::cluster::*;
 use crate::base::net::{Ifindex, address_at};
 use crate::base::tables::{Change, FarEnd, Link, LinkKind};
 use crate::checks::routing::state::Input;
-use crate::checks::routing::topology::roster::{ListedNode, NodeDetails, RosterChange};
+use crate::checks::routing::topology::roster::RosterChange;
 use crate::contract::report::{Cause, State};
+use crate::roster::Node as Object;
 
 const DATAPATH: Ifindex = Ifindex(20);
 const TUNNEL: Ifindex = Ifindex(21);
@@ -68,7 +70,7 @@ fn add_weaves_bridge(cluster: &mut Cluster) {
 }
 
 /// Weave without its fast datapath, and with a roster of our own Node and four others.
-fn weave(change: impl FnOnce(&mut [ListedNode])) -> Cluster {
+fn weave(change: impl FnOnce(&mut [Object])) -> Cluster {
     let mut cluster = Cluster::without_overlay();
     add_weaves_bridge(&mut cluster);
     cluster.apply(Change::Link(
@@ -76,15 +78,20 @@ fn weave(change: impl FnOnce(&mut [ListedNode])) -> Cluster {
         port("vethwe-bridge", LinkKind::Other, Some(DATAPATH)),
     ));
     add_pod(&mut cluster, POD, Some(DATAPATH), "10.32.0.9/12");
-    let mut nodes = Vec::from_iter((0..5).map(|node| ListedNode {
-        name: format!("w{node}").into(),
-        addresses: [host(node)].into(),
-        is_ready: true,
-        is_windows: false,
+    let mut nodes = Vec::from_iter((0..5).map(|node| Object {
+        name: format!("w{node}"),
+        addresses: vec![host(node)],
+        ready_since: Some(Timestamp::UNIX_EPOCH),
+        ..Object::default()
     }));
     change(&mut nodes);
     cluster.give(Input::Roster(RosterChange::OwnName("w0".into())));
-    cluster.give(Input::Roster(RosterChange::Listed(nodes)));
+    for node in nodes {
+        cluster.give(Input::Roster(RosterChange::Node(
+            node.into(),
+            Timestamp::MAX,
+        )));
+    }
     cluster
 }
 
@@ -155,19 +162,14 @@ fn bridge_that_weave_has_left_behind_is_healthy() {
 
 #[test]
 fn nodes_that_do_not_run_weave_are_no_peers() {
-    let mut cluster = weave(|nodes| (nodes[2].is_windows, nodes[3].is_ready) = (true, false));
+    let mut cluster = weave(|nodes| {
+        (
+            nodes[2].is_windows,
+            nodes[3].ready_since,
+            nodes[4].is_virtual,
+        ) = (true, None, true);
+    });
     (2..5).for_each(|node| cluster.path(node).block_tunnel());
-    cluster.stays_quiet(3);
-    let details = NodeDetails {
-        addresses: vec![host(4)],
-        ready_for: Some(Default::default()),
-        is_virtual: true,
-        ..NodeDetails::default()
-    };
-    cluster.give(Input::Roster(RosterChange::Described(
-        "w4".into(),
-        Some(details),
-    )));
     cluster.stays_quiet(3 * HOLD);
     assert_eq!(cluster.detail.summary, "1 peer reached");
 }

@@ -35,7 +35,7 @@ pub(super) fn survey(
     for member in roster.other_linux_nodes().filter(|_| !would_be_ignored) {
         let host = member.addresses().find(|it| it.is_ipv4());
         // A node is not Ready before Weave runs there.
-        if let Some(host) = host.filter(|&it| member.listed.is_ready || is_known(it)) {
+        if let Some(host) = host.filter(|&it| member.node.is_ready() || is_known(it)) {
             let entries = Entries {
                 reach: Reach::AcrossBridge,
                 ..sources.entries_to(Some(host))
