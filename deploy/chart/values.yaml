@@ -29,6 +29,7 @@ stateDir: ""
 
 # Further flags for `netvitals serve`, such as --hold=30s or --active=off.
 args: []
+# For the probes and the watcher, such as HTTPS_PROXY.
 env: []
 
 # docs/install.md derives these from measurements.
@@ -47,12 +48,36 @@ staticPod: false
 
 nodeSelector:
   kubernetes.io/os: linux
+# For every pod of the chart.
 podLabels: {}
+# For the probes alone.
 podAnnotations: {}
 
+# One watcher follows the Nodes and the witnesses, and publishes them in two ConfigMaps. Each probe
+# then knows which peers it should have, their names and their witnesses. See docs/roster.md.
 roster:
-  # List the Nodes, so that each probe knows which peers it should have, and their names.
-  enabled: false
+  enabled: true
+  # For the watcher, beside those for the control plane and for a broken network.
+  tolerations: []
+  resources:
+    requests:
+      cpu: 10m
+      memory: 32Mi
+    limits:
+      memory: 128Mi
+
+# One more pod on each node, on the pod network and without rights, for round trips between pods.
+witness:
+  enabled: true
+  # Let witnesses talk to each other on port 19481, and to nothing else. Set this where a
+  # NetworkPolicy denies by default.
+  networkPolicy: false
+  resources:
+    requests:
+      cpu: 1m
+      memory: 4Mi
+    limits:
+      memory: 32Mi
 
 kubernetes:
   # Write node conditions and Events. Without this or the roster, the pods get no API credentials.

@@ -36,9 +36,17 @@ namespace: {{ .Release.Namespace | quote }}
 {{ hasKey .Values "priorityClassName" | ternary .Values.priorityClassName "system-node-critical" }}
 {{- end }}
 
-{{/* Each of these is "true" or empty. */}}
+{{- define "netvitals.image" -}}
+"{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+{{- end }}
+
+{{/* Each of these is "true" or empty. A static pod is rendered alone, and has no service account. */}}
 {{- define "netvitals.hasRoster" -}}
-{{ if (.Values.roster | default dict).enabled }}true{{ end }}
+{{ if and (dig "roster" "enabled" true .Values.AsMap) (not .Values.staticPod) }}true{{ end }}
+{{- end }}
+
+{{- define "netvitals.hasWitness" -}}
+{{ if and (dig "witness" "enabled" true .Values.AsMap) (not .Values.staticPod) }}true{{ end }}
 {{- end }}
 
 {{- define "netvitals.hasToken" -}}

@@ -13,7 +13,7 @@ tolerations:
   - operator: Exists
 containers:
   - name: netvitals
-    image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+    image: {{ include "netvitals.image" . }}
     imagePullPolicy: {{ .Values.image.pullPolicy }}
     args:
       - serve
@@ -42,8 +42,8 @@ containers:
           fieldRef:
             fieldPath: spec.nodeName
       {{- if include "netvitals.hasRoster" . }}
-      - name: NETVITALS_ROSTER
-        value: "true"
+      - name: NETVITALS_ROSTER_FROM
+        value: {{ .Release.Namespace }}/{{ include "netvitals.name" . }}-roster
       {{- end }}
       {{- if .Values.stateDir }}
       - name: NETVITALS_STATE_DIR

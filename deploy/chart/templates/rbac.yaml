@@ -4,25 +4,19 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "netvitals.metadata" . | nindent 2 }}
+{{- if .Values.kubernetes.enabled }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   {{- include "netvitals.clusterMetadata" . | nindent 2 }}
 rules:
-  {{- if include "netvitals.hasRoster" . }}
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [list]
-  {{- end }}
-  {{- if .Values.kubernetes.enabled }}
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get{{ if or .Values.kubernetes.taint .Values.kubernetes.startupTaint }}, patch{{ end }}]
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
-  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -31,7 +25,6 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, namespace: {{ .Release.Namespace | quote }}, name: {{ $name }}}
-{{- if .Values.kubernetes.enabled }}
 ---
 # Events about nodes live in the default namespace.
 apiVersion: rbac.authorization.k8s.io/v1

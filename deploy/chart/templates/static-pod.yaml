@@ -1,6 +1,6 @@
 {{- if .Values.staticPod }}
 {{- if include "netvitals.hasToken" . }}
-{{- fail "a static pod has no service account: unset kubernetes.enabled and roster.enabled" }}
+{{- fail "a static pod has no service account: unset kubernetes.enabled" }}
 {{- end }}
 apiVersion: v1
 kind: Pod
