@@ -6,19 +6,22 @@ use anyhow::{Context, Result, anyhow};
 use k8s_openapi::api::core::v1::{Event, EventSource, Node, NodeCondition, ObjectReference, Taint};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use k8s_openapi::jiff::Timestamp;
-use kube::Api;
-use kube::api::{Patch, PatchParams, PostParams};
+use kube::api::{GetParams, Patch, PatchParams, PostParams};
+use kube::core::Request;
+use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::plan::Notice;
-use crate::sys::kubernetes::client::{TIMEOUT, connect};
+use crate::sys::kubernetes::api::{Api, Refusal};
+use crate::sys::kubernetes::client::connect;
 
 const COMPONENT: &str = "netvitals";
 
 pub struct NodeApi {
     name: String,
-    nodes: Api<Node>,
-    events: Api<Event>,
+    api: Api,
+    nodes: Request,
+    events: Request,
 }
 
 impl NodeApi {
@@ -26,13 +29,15 @@ impl NodeApi {
         let client = connect("--kubernetes", kubeconfig).await?;
         Ok(Self {
             name: name.into(),
-            nodes: Api::all(client.clone()),
-            events: Api::namespaced(client, "default"),
+            api: Api::new(client),
+            nodes: Request::new("/api/v1/nodes"),
+            events: Request::new("/api/v1/namespaces/default/events"),
         })
     }
 
     pub async fn read(&self) -> Result<Node> {
-        self.ask("read", self.nodes.get(&self.name)).await
+        self.ask("read", self.nodes.get(&self.name, &GetParams::default()))
+            .await
     }
 
     /// Conditions merge by type, so those of other writers are untouched.
@@ -43,7 +48,8 @@ impl NodeApi {
         let patch = Patch::Strategic(json!({"status": {"conditions": Vec::from_iter(conditions)}}));
         self.ask(
             "set the conditions of",
-            self.nodes.patch_status(&self.name, &as_netvitals(), &patch),
+            self.nodes
+                .patch_subresource("status", &self.name, &as_netvitals(), &patch),
         )
         .await
     }
@@ -89,29 +95,24 @@ impl NodeApi {
         };
         self.ask(
             "record an Event about",
-            self.events.create(&PostParams::default(), &event),
+            self.events
+                .create(&PostParams::default(), serde_json::to_vec(&event)?),
         )
         .await
     }
 
-    async fn ask<T>(
+    async fn ask<T: DeserializeOwned>(
         &self,
         action: &str,
-        request: impl Future<Output = kube::Result<T>>,
+        request: Result<hyper::Request<Vec<u8>>, kube::core::request::Error>,
     ) -> Result<T> {
-        let answer = match tokio::time::timeout(TIMEOUT, request).await {
-            Ok(Ok(answer)) => Ok(answer),
-            Ok(Err(kube::Error::Api(status))) if status.is_not_found() => Err(anyhow!(
-                "{}; is --node-name its name in Kubernetes?",
-                status.message
-            )),
-            Ok(Err(kube::Error::Api(status))) => Err(anyhow!(status.message)),
-            Ok(Err(error)) => Err(anyhow!("{}", anyhow!(error).root_cause())),
-            Err(_) => Err(anyhow!(
-                "the API server did not answer in {} s",
-                TIMEOUT.as_secs()
-            )),
-        };
+        let answer = async { anyhow::Ok(serde_json::from_slice(&self.api.ask(request?).await?)?) };
+        let answer = answer.await.map_err(|error| match error.downcast_ref() {
+            Some(Refusal { code: 404, .. }) => {
+                anyhow!("{error}; is --node-name its name in Kubernetes?")
+            }
+            _ => error,
+        });
         answer.with_context(|| format!("cannot {action} node {}", self.name))
     }
 }

@@ -33,6 +33,7 @@ use crate::base::text::{printable, roughly};
 use crate::contract::report::{Check, Report};
 use crate::engine::board::Board;
 use crate::engine::settings::Settings;
+use crate::sys::kubernetes::api::retry_after;
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -73,7 +74,7 @@ impl Writer {
             match self.write(&desired, &report, started.elapsed()).await {
                 Ok(()) => self.pace.succeeded(desired, started.elapsed()),
                 Err(error) => {
-                    let pause = roughly(self.pace.failed(started.elapsed()));
+                    let pause = roughly(self.pace.failed(started.elapsed(), retry_after(&error)));
                     warn!(
                         "{}; next try in {pause}",
                         printable(format!("{error:#}"), 1000)

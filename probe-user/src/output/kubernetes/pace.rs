@@ -47,9 +47,9 @@ impl<T: PartialEq> Pace<T> {
         };
     }
 
-    /// Returns the pause before the next try.
-    pub fn failed(&mut self, now: Duration) -> Duration {
-        let pause = self.backoff + up_to(self.backoff.max(self.jitter));
+    /// Returns the pause before the next try, which is at least what the server has `asked` for.
+    pub fn failed(&mut self, now: Duration, asked: Duration) -> Duration {
+        let pause = self.backoff.max(asked) + up_to(self.backoff.max(self.jitter));
         self.backoff = LONGEST_BACKOFF.min(2 * self.backoff);
         // A request that timed out may yet have taken effect.
         (self.written, self.due) = (None, Some(now + pause));
@@ -76,7 +76,7 @@ mod tests {
             if due && up {
                 pace.succeeded(wanted(second), now);
             } else if due {
-                pace.failed(now);
+                pace.failed(now, Duration::ZERO);
             }
             due
         };
@@ -110,10 +110,18 @@ mod tests {
     }
 
     #[test]
+    fn a_server_that_asks_for_a_pause_gets_it() {
+        let (mut pace, asked) = (Pace::new(JITTER), Duration::from_secs(120));
+        pace.failed(Duration::ZERO, asked);
+        assert!(!pace.is_due(&"healthy", asked - Duration::from_secs(1)));
+        assert!(pace.is_due(&"healthy", asked + JITTER));
+    }
+
+    #[test]
     fn a_failed_write_is_undone_even_if_the_stance_changes_back() {
         let mut pace = Pace::new(Duration::ZERO);
         pace.succeeded("healthy", Duration::ZERO);
-        let pause = pace.failed(Duration::ZERO);
+        let pause = pace.failed(Duration::ZERO, Duration::ZERO);
         assert!(pace.is_due(&"healthy", pause));
     }
 }

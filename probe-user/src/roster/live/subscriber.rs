@@ -11,7 +11,7 @@ use crate::base::clock::Moment;
 use crate::roster::publishing::documents::{Meaning, Position, Whole};
 use crate::roster::{Freshness, News, Place};
 use crate::sys::kubernetes::api::{Api, Backoff};
-use crate::sys::kubernetes::watch::{Event, Watch};
+use crate::sys::kubernetes::watch::{Event, TIME_TO_CATCH_UP, Watch};
 
 /// Ends when nobody listens any more.
 pub async fn follow(
@@ -24,12 +24,17 @@ pub async fn follow(
     let (mut position, mut freshness) = (None::<Position>, None);
     // For the whole list. `None` unless the last read of it was in vain.
     let mut backoff = None::<Backoff>;
+    let mut watched_since = Moment::now();
     loop {
         let (notice, is_live) = match notices.next().await {
             Ok(Event::Listed(mut found)) => (found.pop().and_then(|it| it.1), false),
-            Ok(Event::Changed(_, notice)) => (notice, true),
+            Ok(Event::Changed(_, notice)) => (
+                notice,
+                Moment::now().since(watched_since) > TIME_TO_CATCH_UP,
+            ),
             Ok(Event::Deleted(_)) => (None, true),
             Ok(Event::Watching) => {
+                watched_since = Moment::now();
                 freshness.map_or(Ok(()), |it| listener.send(News::Heard(it)))?;
                 continue;
             }
@@ -76,7 +81,8 @@ pub async fn follow(
                 continue;
             }
         }
-        // A notice that was listed may be from a watcher that died long ago.
+        // A notice that was listed or missed may be from a watcher that died long ago. One that comes
+        // live is new, also if the clocks of two API servers differ.
         let age = Duration::try_from(api.time().duration_since(notice.written));
         let age = age.ok().filter(|_| !is_live).unwrap_or_default();
         let heard = Freshness {

@@ -16,11 +16,9 @@ use crate::roster::publishing::documents::Whole;
 use crate::roster::publishing::{Nodes, Publisher};
 use crate::roster::{Node, Place};
 use crate::sys::kubernetes::api::{Api, Backoff};
-use crate::sys::kubernetes::watch::{Collection, Event, Watch};
+use crate::sys::kubernetes::watch::{Collection, Event, TIME_TO_CATCH_UP, Watch};
 
 const TICK: Duration = Duration::from_millis(500);
-/// How long a watch that has resumed is given to deliver what it missed.
-const TIME_TO_CATCH_UP: Duration = Duration::from_secs(1);
 
 /// A copy of one collection.
 struct Mirror<T> {

@@ -72,6 +72,10 @@ impl Api {
         read(self.open(path).await?).await
     }
 
+    pub async fn ask(&self, request: Request<Vec<u8>>) -> Result<Bytes> {
+        read(self.send(request).await?).await
+    }
+
     /// For an answer that is read as it comes.
     pub async fn open(&self, path: &str) -> Result<Body> {
         self.send(Request::get(path).body(Vec::new())?).await
@@ -79,7 +83,7 @@ impl Api {
 
     pub async fn merge(&self, path: &str, patch: &Value) -> Result<Bytes> {
         let request = Request::patch(path).header(CONTENT_TYPE, "application/merge-patch+json");
-        read(self.send(request.body(patch.to_string().into())?).await?).await
+        self.ask(request.body(patch.to_string().into())?).await
     }
 
     async fn send(&self, request: Request<Vec<u8>>) -> Result<Body> {
@@ -128,6 +132,13 @@ async fn in_time<T>(step: impl Future<Output = Result<T>>) -> Result<T> {
     }
 }
 
+/// How long the server has asked to be left alone, with the answer that led to `error`.
+pub fn retry_after(error: &anyhow::Error) -> Duration {
+    let refusal = error.downcast_ref::<Refusal>();
+    let seconds = refusal.map_or(0, |it| it.details.retry_after_seconds);
+    Duration::from_secs(seconds).min(LONGEST_RETRY_AFTER)
+}
+
 /// Pauses that double with each failure in a row.
 #[derive(Default)]
 pub struct Backoff(Duration);
@@ -136,9 +147,8 @@ impl Backoff {
     /// Never less than the server asked for. Clients that fail together return over `spread`.
     pub fn after(&mut self, error: Option<&anyhow::Error>, spread: Duration) -> Duration {
         self.0 = (2 * self.0).clamp(FIRST_BACKOFF, LONGEST_BACKOFF);
-        let refusal = error.and_then(|it| it.downcast_ref::<Refusal>());
-        let asked = Duration::from_secs(refusal.map_or(0, |it| it.details.retry_after_seconds));
-        self.0.max(asked.min(LONGEST_RETRY_AFTER)) + self.0.max(spread).mul_f64(fastrand::f64())
+        let asked = error.map_or(Duration::ZERO, retry_after);
+        self.0.max(asked) + self.0.max(spread).mul_f64(fastrand::f64())
     }
 }
 

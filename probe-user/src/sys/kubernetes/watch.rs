@@ -17,6 +17,8 @@ use super::api::{Api, Backoff, Refusal};
 
 /// After how many seconds the server is asked to end a watch, which is then renewed.
 pub const WATCH_SECONDS: Range<u64> = 1800..3600;
+/// How long a watch that has resumed is given to deliver what it missed.
+pub const TIME_TO_CATCH_UP: Duration = Duration::from_secs(1);
 /// The API server sends a bookmark each minute, so a connection that is silent for longer is dead.
 const LONGEST_SILENCE: Duration = Duration::from_secs(150);
 const PAGE: u32 = 200;
@@ -121,7 +123,7 @@ impl<T> Collection<T> {
         let mut objects = Vec::new();
         loop {
             let request = kube::core::Request::new(&self.path).list(&parameters)?;
-            let text = api.get(&request.uri().to_string()).await?;
+            let text = api.ask(request).await?;
             let page: Page<'_> = serde_json::from_slice(&text).context(NOT_THE_API)?;
             for item in page.items {
                 objects.push((metadata(item)?.name, (self.decode)(item.get())?));
