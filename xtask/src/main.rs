@@ -28,7 +28,7 @@ enum Chore {
     Demo(demo::Options),
     /// Run the lints and the tests of CI, after installing what they need
     Test(test::Options),
-    /// Start a Kubernetes cluster with real kubelets and the chart on it, or run its tests
+    /// Start a Kubernetes cluster with real kubelets and the chart on it, change its nodes, or run its tests
     Cluster(cluster::Options),
     /// Compile the kernel programs into the objects that are committed in probe-user/bpf
     BuildEbpf {

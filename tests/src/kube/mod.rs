@@ -130,6 +130,14 @@ impl Cluster {
         })
     }
 
+    /// Drains a worker, deletes its Node, and ends its machine, unless another handle holds that.
+    pub fn remove(&self, node: KubeNode) {
+        let every_pod = ["--ignore-daemonsets", "--delete-emptydir-data", "--force"];
+        self.kubectl(&[&["drain", node.name()], &every_pod[..]].concat());
+        node.stop_service("kubelet");
+        self.kubectl(&["delete", "node", node.name()]);
+    }
+
     fn start_kubelet(&self, node: &KubeNode) {
         let from_control_plane = |script: &str| self.control_plane.sh(script);
         let credentials = from_control_plane(&format!(
@@ -184,7 +192,8 @@ impl Cluster {
         .output();
     }
 
-    /// Installs or upgrades the chart, with `settings` as for `--set`, and waits for its pods.
+    /// Installs or upgrades the chart, with `settings` as for `--set`, and waits for its daemons. A
+    /// witness needs a pod network, which a node may lack.
     #[track_caller]
     pub fn install_chart(&self, settings: &[String]) {
         let flags = Vec::from_iter(settings.iter().map(|setting| format!("--set={setting}")));

@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 use std::ops::Deref;
+use std::time::Duration;
 use std::{fs, thread};
 
 use serde_json::json;
@@ -41,15 +42,12 @@ impl KubeNode {
             address: Ipv4Addr::new(172, 30, number, 10),
             name,
         };
-        node.plug_into(router, Ipv4Addr::new(172, 30, number, 1));
+        node.plug_into(router);
         node.install_services();
         if cni == Cni::StandIn {
             node.install_flannel();
         }
-        node.start_service("containerd");
-        node.wait_until("containerd answers", || {
-            node.path("/run/containerd/containerd.sock").exists()
-        });
+        node.start_containerd();
         for image in [
             "cluster/busybox.tar",
             "cluster/kube-proxy.tar",
@@ -58,6 +56,27 @@ impl KubeNode {
             node.import_image(image);
         }
         node
+    }
+
+    fn start_containerd(&self) {
+        self.start_service("containerd");
+        self.wait_until("containerd answers", || {
+            self.path("/run/containerd/containerd.sock").exists()
+        });
+    }
+
+    /// Cuts the power, and starts the node again after `time_off`. Its files outside /run stay. So do
+    /// the kernel's uptime, its sysctls and the uplink's address.
+    pub fn reboot(&self, time_off: Duration) {
+        let name = &self.name;
+        self.sh(format!("set -- {name}\n{}", include_str!("power_off.sh")));
+        thread::sleep(time_off);
+        self.connect();
+        self.start_containerd();
+        self.start_service("kubelet");
+        if self.path("/etc/services.d/flanneld").exists() {
+            self.start_service("flanneld");
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -106,8 +125,12 @@ impl KubeNode {
         self.feed("ctr --namespace k8s.io images import -", &contents);
     }
 
-    fn plug_into(&self, router: &Host, gateway: Ipv4Addr) {
-        let Self { name, address, .. } = self;
+    fn gateway(&self) -> Ipv4Addr {
+        Ipv4Addr::from_bits(self.address.to_bits() & !0xff | 1)
+    }
+
+    fn plug_into(&self, router: &Host) {
+        let (name, address, gateway) = (&self.name, self.address, self.gateway());
         router.sh(format!(
             "ip link add {name} up type veth peer ens5 netns {}
             ip address add {gateway}/24 dev {name}",
@@ -115,9 +138,15 @@ impl KubeNode {
         ));
         self.sh(format!(
             "{ENABLE_FORWARDING}
-            ip address add {address}/24 dev ens5
-            ip link set ens5 up
-            ip route add default via {gateway}"
+            ip address add {address}/24 dev ens5"
+        ));
+        self.connect();
+    }
+
+    fn connect(&self) {
+        let gateway = self.gateway();
+        self.sh(format!(
+            "ip link set ens5 up; ip route add default via {gateway}"
         ));
     }
 

@@ -11,8 +11,10 @@ use crate::probe::{Probe, items};
 /// Each value that adds or removes an object, or a field of the pod. The Prometheus Operator's
 /// objects need its definitions, which this cluster lacks, and `liftMemlock` a capability that a
 /// sandbox may not have to give.
-const SWITCHES: [&str; 10] = [
-    "roster.enabled=true",
+const SWITCHES: [&str; 12] = [
+    "roster.enabled=false",
+    "witness.enabled=false",
+    "witness.networkPolicy=true",
     "kubernetes.enabled=true",
     "kubernetes.enabled=true,kubernetes.taint=true,kubernetes.startupTaint=example.com/unproven",
     "kubernetes.enabled=true,kubernetes.admissionPolicy=false",

@@ -7,6 +7,7 @@ mod defaults;
 mod etcd;
 mod fleet;
 mod installs;
+mod nodes;
 mod probe;
 mod routing;
 mod runtime;
@@ -40,6 +41,7 @@ fn shared() -> &'static Cluster {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Turn {
     Churn,
+    Nodes,
     BlockedTunnel,
     PodRange,
     /// The control plane takes a while to get over it.

@@ -1,8 +1,8 @@
 //! `cargo xtask cluster`: Kubernetes with real kubelets on this one machine, and the chart on it.
 
 mod images;
+mod nodes;
 
-use std::thread;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -33,11 +33,14 @@ enum Task {
         /// Run only the tests whose names hold one of these words
         words: Vec<String>,
     },
+    #[command(flatten)]
+    Node(nodes::Verb),
 }
 
 pub fn run(options: Options) -> Result<()> {
     match &options.task {
         Some(Task::Test { words }) => test::run_on_cluster(words),
+        Some(Task::Node(verb)) => nodes::ask(verb),
         None => root::in_lab(
             || prepare().and_then(|()| dist::build()),
             || serve(&options),
@@ -64,6 +67,7 @@ pub fn prepare() -> Result<()> {
 }
 
 fn serve(options: &Options) -> Result<()> {
+    let listener = nodes::listen()?;
     println!("Starting the control plane. Everything vanishes on Ctrl-C.");
     let started = Instant::now();
     let cluster = Cluster::start(if options.no_cni {
@@ -87,16 +91,14 @@ fn serve(options: &Options) -> Result<()> {
     println!("  kubectl -n kube-system exec daemonset/netvitals -- netvitals check\n");
     println!("A shell on a node, whose logs are in /var/log:\n");
     for node in [cluster.control_plane()].into_iter().chain(&workers) {
-        let (pid, name) = (node.pid(), node.name());
-        println!("  sudo nsenter --target={pid} --all bash   # {name}");
+        println!("{}", nodes::shell_on(node));
     }
+    println!("\nTo change the nodes: cargo xtask cluster join, reboot NODE or leave NODE");
     if options.no_cni {
         println!(
             "\nNodes are Ready once /etc/cni/net.d holds a network. No image can be pulled; load one with\n\n  \
              sudo nsenter --target=PID --all ctr -n k8s.io images import - <image.tar"
         );
     }
-    loop {
-        thread::park();
-    }
+    nodes::obey(&listener, &cluster, workers)
 }
