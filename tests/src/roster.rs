@@ -1,18 +1,16 @@
-//! A stand-in for the API server that answers the roster's two requests, for labs that have no real one.
+//! A stand-in for the API server that lists Nodes that never change, for labs that have no real one.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::thread;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::{Daemon, Node, Style, Vtep, eventually};
+use crate::{Daemon, Node, PATIENCE, Style, Vtep, eventually};
 
 const KUBECONFIG: &str = "/run/roster.kubeconfig";
-const COLUMNS: &str = "Name Status Roles Age Version Internal-IP External-IP OS-Image";
 const LONG_AGO: &str = "2001-01-01T00:00:00Z";
-/// Where no table shows the size of the cluster, daemons spread their first list over 125 s.
-const FIRST_LIST: Duration = Duration::from_secs(170);
 
 impl Node {
     /// Starts the daemon with `--roster`, and waits until that has given it peers.
@@ -33,11 +31,8 @@ impl Node {
         });
         self.write(KUBECONFIG, kubeconfig.to_string());
         let daemon = self.serve_with(&["--roster", "--kubeconfig", KUBECONFIG]);
-        let has_peers = || {
-            std::thread::sleep(Duration::from_secs(1));
-            daemon.metric("netvitals_peers") > 0.0
-        };
-        assert!(eventually(FIRST_LIST, has_peers), "{:#?}", daemon.report());
+        let has_peers = || daemon.metric("netvitals_peers") > 0.0;
+        assert!(eventually(PATIENCE, has_peers), "{:#?}", daemon.report());
         daemon
     }
 }
@@ -63,34 +58,23 @@ fn node_object(vtep: &Vtep, style: Style) -> Value {
 fn answer(mut client: TcpStream, nodes: &[Value]) -> io::Result<()> {
     let lines = BufReader::new(&client).lines().map_while(Result::ok);
     let request = String::from_iter(lines.take_while(|it| !it.is_empty()));
-    let body = match request.split_once("metadata.name%3D") {
-        Some((_, rest)) => {
-            let name = rest.split(['&', ' ']).next();
-            let named = nodes
-                .iter()
-                .filter(|it| it["metadata"]["name"].as_str() == name);
-            json!({"items": Vec::from_iter(named)})
+    if request.contains("watch=true") {
+        write!(
+            client,
+            "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+        )?;
+        // A bookmark now and then, until the daemon is gone.
+        let object = json!({"metadata": {"resourceVersion": "1"}});
+        let line = format!("{}\n", json!({"type": "BOOKMARK", "object": object}));
+        loop {
+            write!(client, "{:x}\r\n{line}\r\n", line.len())?;
+            thread::sleep(Duration::from_secs(5));
         }
-        None => table(nodes),
-    };
-    let body = body.to_string();
+    }
+    let body = json!({"metadata": {"resourceVersion": "1"}, "items": nodes}).to_string();
     write!(
         client,
-        "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}",
+        "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
         body.len()
     )
-}
-
-fn table(nodes: &[Value]) -> Value {
-    let row = |node: &Value| {
-        let (name, address) = (
-            &node["metadata"]["name"],
-            &node["status"]["addresses"][0]["address"],
-        );
-        json!({"cells": [name, "Ready", "", "", "", address, "<none>", "Linux"]})
-    };
-    json!({
-        "columnDefinitions": Vec::from_iter(COLUMNS.split(' ').map(|name| json!({"name": name}))),
-        "rows": Vec::from_iter(nodes.iter().map(row)),
-    })
 }

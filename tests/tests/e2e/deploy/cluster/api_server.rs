@@ -2,13 +2,14 @@
 
 use std::fs;
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::process::Command;
 
 use netvitals_lab::{Host, Lab, Node, PATIENCE, Process, eventually};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::deploy::{in_repository, stdout, string};
+use crate::deploy::{in_repository, items, stdout, string};
 
 const ADMIN_TOKEN: &str = "lab-admin";
 const PORT: u16 = 6443;
@@ -87,7 +88,7 @@ impl ApiServer {
         let mut command = self.host.command(program);
         command
             .env("HOME", self.folder.path())
-            .env("KUBECONFIG", self.folder.path().join("kubeconfig"))
+            .env("KUBECONFIG", self.kubeconfig())
             .env("NO_PROXY", "*");
         command
     }
@@ -202,6 +203,29 @@ impl ApiServer {
         node.write(&format!("{mount}/namespace"), "kube-system");
         node.write(&format!("{mount}/token"), token.trim());
         token.trim().into()
+    }
+
+    /// Runs the chart's watcher beside the API server, with its own account and arguments.
+    pub fn start_watcher(&self) -> Process {
+        let path = "/apis/apps/v1/namespaces/kube-system/deployments/netvitals-roster";
+        let pod = &self.get(path)["spec"]["template"]["spec"];
+        let account = string(&pod["serviceAccountName"]);
+        let token = self.kubectl(&["--namespace=kube-system", "create", "token", account]);
+        let admins = fs::read_to_string(self.kubeconfig()).unwrap();
+        let file = self.folder.path().join("watcher.kubeconfig");
+        fs::write(&file, admins.replace(ADMIN_TOKEN, token.trim())).unwrap();
+        let arguments = Vec::from_iter(items(&pod["containers"][0]["args"]).map(string));
+        Process::spawn(
+            self.host
+                .netvitals(&arguments)
+                .arg("--kubeconfig")
+                .arg(file),
+        )
+    }
+
+    /// The administrator's.
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.folder.path().join("kubeconfig")
     }
 
     /// What the kubelet puts in each pod's environment.

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::{EVERYTHING, helm_template, rendered};
+use super::{EVERYTHING, helm_template, rendered, rendered_named};
 use crate::deploy::{documents, in_repository, items, stdout, string, text};
 
 #[test]
@@ -56,11 +56,10 @@ fn mistaken_values_are_refused_by_name() {
 }
 
 #[test]
-fn by_default_it_runs_everywhere_without_credentials() {
+fn by_default_it_runs_everywhere() {
     let pod = &rendered("DaemonSet", "")["spec"]["template"]["spec"];
     assert_eq!(pod["tolerations"], json!([{"operator": "Exists"}]));
     assert_eq!(pod["priorityClassName"], "system-node-critical");
-    assert_eq!(pod["automountServiceAccountToken"], false);
     assert_eq!(
         pod["containers"][0]["livenessProbe"]["httpGet"]["host"],
         "127.0.0.1"
@@ -68,15 +67,64 @@ fn by_default_it_runs_everywhere_without_credentials() {
 }
 
 #[test]
-fn the_roster_brings_a_token_that_only_lists_nodes() {
-    let settings = "roster.enabled=true";
-    let pod = &rendered("DaemonSet", settings)["spec"]["template"]["spec"];
-    assert_eq!(pod["automountServiceAccountToken"], true);
-    let variable = json!({"name": "NETVITALS_ROSTER", "value": "true"});
-    assert!(items(&pod["containers"][0]["env"]).any(|it| *it == variable));
-    let rule = json!({"apiGroups": [""], "resources": ["nodes"], "verbs": ["list"]});
-    assert_eq!(rendered("ClusterRole", settings)["rules"], json!([rule]));
-    assert!(!helm_template(settings).stdout.contains("kind: Role"));
+fn by_default_only_the_watcher_has_rights_on_nodes_and_pods() {
+    let objects = documents(&helm_template("").stdout);
+    let rights_of = |account: &str| {
+        let bindings =
+            (objects.iter()).filter(|it| items(&it["subjects"]).any(|it| it["name"] == account));
+        let roles = bindings.flat_map(|binding| {
+            let role = &binding["roleRef"];
+            (objects.iter())
+                .filter(|it| it["kind"] == role["kind"] && it["metadata"]["name"] == role["name"])
+        });
+        let rules = roles.flat_map(|it| items(&it["rules"]));
+        Value::from_iter(rules.map(|it| json!([it["resources"], it["resourceNames"], it["verbs"]])))
+    };
+    let ours = ["netvitals-roster", "netvitals-roster-changes"];
+    assert_eq!(
+        rights_of("netvitals"),
+        json!([[["configmaps"], ours, ["get", "list", "watch"]]])
+    );
+    assert_eq!(
+        rights_of("netvitals-roster"),
+        json!([
+            [["nodes"], null, ["list", "watch"]],
+            [["pods"], null, ["list", "watch"]],
+            [["configmaps"], ours, ["get", "patch"]],
+        ])
+    );
+}
+
+#[test]
+fn without_the_roster_and_the_witness_there_is_only_a_daemon_set_without_credentials() {
+    let objects = documents(&helm_template("roster.enabled=false,witness.enabled=false").stdout);
+    let [set] = &objects[..] else {
+        panic!("{objects:#?}")
+    };
+    assert_eq!(
+        set["spec"]["template"]["spec"]["automountServiceAccountToken"],
+        false
+    );
+}
+
+#[test]
+fn a_witness_runs_everywhere_evicts_nobody_and_is_not_taken_for_a_daemon() {
+    let template = &rendered_named("DaemonSet", "netvitals-witness", "")["spec"]["template"];
+    let (labels, pod) = (&template["metadata"]["labels"], &template["spec"]);
+    assert_eq!(labels["app.kubernetes.io/component"], "witness");
+    assert_ne!(labels["app.kubernetes.io/name"], "netvitals");
+    assert_eq!(labels["sidecar.istio.io/inject"], "false");
+    assert_eq!(pod["tolerations"], json!([{"operator": "Exists"}]));
+    assert_eq!(pod["automountServiceAccountToken"], false);
+    let class = rendered_named("PriorityClass", string(&pod["priorityClassName"]), "");
+    assert_eq!(class["preemptionPolicy"], "Never");
+}
+
+/// `helm upgrade --reuse-values` leaves out the values that the earlier chart did not have.
+#[test]
+fn the_watcher_and_the_witness_have_their_usual_values_where_those_are_left_out() {
+    let [usual, left_out] = ["", "roster=null,witness=null"].map(helm_template);
+    assert_eq!(documents(&left_out.stdout), documents(&usual.stdout));
 }
 
 #[test]

@@ -75,7 +75,7 @@ fn every_manifest_is_accepted_and_the_account_can_do_little() {
         set["spec"]["template"]["spec"]["serviceAccountName"].clone()
     };
     assert_eq!(account(), "netvitals");
-    api.install_chart("kubernetes.enabled=false");
+    api.install_chart("kubernetes.enabled=false,roster.enabled=false");
     assert_eq!(account(), "default");
 }
 

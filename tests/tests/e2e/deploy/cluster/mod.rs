@@ -18,7 +18,8 @@ use super::{documents, in_repository};
 /// The chart with everything switched on.
 const EVERYTHING: &str = "privileged=false,skipControlPlane=true,kubernetes.enabled=true,\
     kubernetes.taint=true,kubernetes.startupTaint=example.com/unproven,monitoring.podMonitor=true,\
-    monitoring.prometheusRule=true,monitoring.dashboard=true,monitoring.labels.release=prometheus";
+    monitoring.prometheusRule=true,monitoring.dashboard=true,monitoring.labels.release=prometheus,\
+    witness.networkPolicy=true";
 
 fn helm_template(settings: &str) -> Outcome {
     Process::spawn(
@@ -30,13 +31,18 @@ fn helm_template(settings: &str) -> Outcome {
     .wait()
 }
 
-/// The chart's object of that `kind`.
+/// The chart's object of that `kind` that belongs to the daemons.
 #[track_caller]
 fn rendered(kind: &str, settings: &str) -> Value {
+    rendered_named(kind, "netvitals", settings)
+}
+
+#[track_caller]
+fn rendered_named(kind: &str, name: &str, settings: &str) -> Value {
     let outcome = helm_template(settings);
     assert!(outcome.succeeded(), "{}", outcome.stderr);
     documents(&outcome.stdout)
         .into_iter()
-        .find(|object| object["kind"] == kind)
-        .unwrap_or_else(|| panic!("the chart has no {kind}"))
+        .find(|object| object["kind"] == kind && object["metadata"]["name"] == name)
+        .unwrap_or_else(|| panic!("the chart has no {kind} {name}"))
 }

@@ -1,7 +1,7 @@
-//! What the roster of 5,000 Nodes costs a daemon and the API server. docs/roster.md has the figures.
+//! What the roster of 5,000 Nodes costs the watcher, a daemon and the API server. docs/roster.md has the figures.
 
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{iter, thread};
 
 use netvitals_lab::{Check, Lab, Process, eventually, wait_until};
 use serde_json::{Value, json};
@@ -15,15 +15,17 @@ const NODES: u16 = 5000;
 /// Each kubelet reports every 5 minutes.
 const UPDATES: [&str; 2] = ["--rate", "1000/m"];
 const WATCHED: Duration = Duration::from_secs(60);
-const CACHED: &str = "/api/v1/nodes?resourceVersion=0";
 const CHART_REQUEST_KIB: u64 = 48 << 10;
+const WATCHER_REQUEST_KIB: u64 = 32 << 10;
+/// What one daemon may be sent each second, if 5,000 are to get under 5 MB.
+const BYTES_A_SECOND: u64 = 1000;
 
 #[test]
 #[ignore = "a measurement that takes minutes"]
 fn five_thousand_nodes() {
     let lab = Lab::flannel(2);
     let (api, own) = (ApiServer::start(&lab), lab.node(1));
-    api.install_chart("roster.enabled=true");
+    api.install_chart("");
     api.schedule_probe(own);
 
     // The crowd's addresses are learned in a lab of their own, since this one gets it late.
@@ -68,46 +70,62 @@ fn five_thousand_nodes() {
     };
     let cost = || (counted("connections", "packets"), counted("sent", "bytes"));
 
-    // A daemon that starts among 5,000 peers waits for minutes before it lists, so they come later.
-    let daemon = in_pod(&api, own, &["serve", "--hold=15s"]);
-    wait_until("it has read the list, and asks for its Node", || {
-        cost().0 > 1
-    });
-    thread::sleep(Duration::from_millis(300));
-    let (round, daemon) = (cost(), adopt(daemon, own));
+    let began = Instant::now();
+    let watcher = api.start_watcher();
+    let list = "/api/v1/namespaces/kube-system/configmaps/netvitals-roster";
+    assert!(eventually(Duration::from_secs(300), || {
+        thread::sleep(Duration::from_secs(1));
+        !api.get(list)["binaryData"].is_null()
+    }));
+    println!("the watcher published after {:.0?}", began.elapsed());
+
     let _crowd = lab.crowd(own, NODES - 2);
-    thread::sleep(Duration::from_secs(10));
-    let settled = cost();
+    let daemon = adopt(in_pod(&api, own, &["serve", "--hold=15s"]), own);
+    assert!(eventually(Duration::from_secs(90), || {
+        thread::sleep(Duration::from_secs(1));
+        cost().1 > 50_000
+    }));
+    thread::sleep(Duration::from_secs(5));
+    let (settled, cpu) = (cost(), watcher.cpu_seconds());
+    println!(
+        "a daemon's start: {} connections, {} bytes",
+        settled.0, settled.1
+    );
 
     let kubelets = api.send_all(crowd.iter().map(|it| report(it.number)), &UPDATES);
-    let latest = api.get("/api/v1/nodes?limit=1")["metadata"]["resourceVersion"].clone();
-    let watch = format!(
-        "/api/v1/nodes?watch=1&resourceVersion={}&timeoutSeconds={}",
-        latest.as_str().unwrap(),
-        WATCHED.as_secs()
-    );
-    let protobuf = "header \"Accept: application/vnd.kubernetes.protobuf\"";
-    let watched = finish(api.send_all(iter::once((watch, protobuf.into())), &[]));
-    let (updates, at_rest) = (kubelets.stdout().lines().count(), cost());
+    thread::sleep(WATCHED);
+    let (at_rest, cpu) = (cost(), watcher.cpu_seconds() - cpu);
     assert!(kubelets.is_running(), "{}", kubelets.stderr());
     drop(kubelets);
-    println!("one round: {} requests, {} bytes", round.0, round.1);
-    println!(
-        "{WATCHED:?} later, after at least {updates} status updates: {settled:?} became {at_rest:?}"
-    );
-    println!("a watch of whole Nodes in that time: {watched} bytes");
-
+    let (bytes, peak) = (at_rest.1 - settled.1, watcher.peak_resident_kib());
+    println!("{WATCHED:?} of status updates: {bytes} bytes to a daemon");
+    println!("the watcher: {cpu:.2} s of CPU in that time, and {peak} KiB at the peak");
     assert_eq!(daemon.report().details[&Check::Routing].notes, [""; 0]);
+    assert!(at_rest.0 == settled.0 && bytes <= BYTES_A_SECOND * WATCHED.as_secs());
+    assert!(peak <= WATCHER_REQUEST_KIB);
+
+    let mut elsewhere = lab.node(2).vtep();
+    elsewhere.underlay = "192.0.2.9".parse().unwrap();
+    elsewhere.blocks = vec!["10.255.0.0/24".parse().unwrap()];
+    let began = Instant::now();
+    api.create(node_object("joining", &elsewhere), &[]);
+    assert!(eventually(Duration::from_secs(90), || {
+        thread::sleep(Duration::from_secs(1));
+        (daemon.report().findings.iter()).any(|it| it.summary.contains("joining"))
+    }));
+    println!(
+        "a Node that joined without a route was a finding after {:.0?}",
+        began.elapsed()
+    );
     drop(daemon);
 
-    // What the allocator keeps of 5,000 peers that arrive one by one differs by megabytes from run
-    // to run. `check` runs the same watches, and lists at once though it starts among them.
+    // What the allocator keeps of 5,000 peers differs by megabytes from run to run, so two run together.
     let check = ["check", "--duration=2m"];
     let checks = [
         in_pod(&api, own, &check),
         Process::spawn(&mut own.netvitals(&check)),
     ];
-    wait_until("check has read the list", || cost().0 > at_rest.0 + 1);
+    wait_until("check has read the list", || cost().0 > at_rest.0);
     thread::sleep(Duration::from_secs(15));
     let [with, without] = checks.map(|it| {
         (
@@ -119,35 +137,6 @@ fn five_thousand_nodes() {
     println!(
         "KiB resident, at the peak, and anonymous: {with:?} with the roster, {without:?} without"
     );
-
-    let table = "compressed\nheader \"Accept: application/json;as=Table;v=v1;g=meta.k8s.io\"";
-    let one = format!("{CACHED}&fieldSelector=metadata.name=node-1");
-    for (what, path, options, count) in [
-        (
-            "the list",
-            format!("{CACHED}&includeObject=None"),
-            table,
-            40,
-        ),
-        ("one Node", one, "compressed", 500),
-        (
-            "whole Nodes",
-            CACHED.into(),
-            &format!("compressed\n{protobuf}"),
-            4,
-        ),
-    ] {
-        let options = format!("http1.1\nno-sessionid\nheader \"Connection: close\"\n{options}");
-        let (before, began) = (api.process.cpu_seconds(), Instant::now());
-        let bytes = finish(api.send_all(iter::repeat_n((path, options), count), &[]));
-        let each = (api.process.cpu_seconds() - before) * 1000.0 / count as f64;
-        let (bytes, time) = (bytes / count as u64, began.elapsed());
-        println!(
-            "{what}: {bytes} bytes and {each:.1} ms of the server's CPU, of {count} in {time:.1?}"
-        );
-    }
-
-    assert_eq!(at_rest.0, settled.0);
     assert!(with.0 <= without.0 + 4096 && with.1 <= CHART_REQUEST_KIB);
 }
 
