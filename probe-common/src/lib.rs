@@ -12,3 +12,6 @@ pub mod overlay;
 pub mod stage;
 
 pub use address::Address;
+
+/// Witnesses answer on it by TCP and UDP, and daemons by UDP on the hosts' network.
+pub const WITNESS_PORT: u16 = 19481;

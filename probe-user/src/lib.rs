@@ -19,3 +19,4 @@ pub mod fuzz;
 mod output;
 mod roster;
 mod sys;
+mod witness;

@@ -116,6 +116,10 @@ pub struct DiagnosisFlags {
     #[arg(long, env = "NETVITALS_ROSTER_FROM", value_name = "NAMESPACE/NAME")]
     roster_from: Option<Place>,
 
+    /// Take the witnesses from this file instead of the roster: lines of NODE HOST_ADDRESS WITNESS_ADDRESS
+    #[arg(long, env = "NETVITALS_WITNESS_FILE", value_name = "FILE")]
+    witness_file: Option<PathBuf>,
+
     /// Credentials for the API server [default: the pod's service account]
     #[arg(long, env = "NETVITALS_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -172,6 +176,7 @@ impl NodeFlags {
             disabled_hooks: tidy(disable_hooks),
             roster: false,
             roster_from: None,
+            witness_file: None,
             kubeconfig: None,
         })
     }
@@ -188,6 +193,7 @@ impl DiagnosisFlags {
             active: self.active == Switch::On,
             roster: self.roster || self.roster_from.is_some(),
             roster_from: self.roster_from,
+            witness_file: self.witness_file,
             kubeconfig: self.kubeconfig,
             ..settings
         })

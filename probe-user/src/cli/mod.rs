@@ -46,6 +46,8 @@ mod top;
 #[cfg(target_os = "linux")]
 mod trace;
 mod verdict;
+#[cfg(target_os = "linux")]
+mod witness;
 
 use std::process::ExitCode;
 
@@ -117,6 +119,9 @@ enum Command {
     /// Follow the cluster's Nodes and witnesses, and publish them for the daemons
     #[cfg(target_os = "linux")]
     Roster(roster::Flags),
+    /// Run the witness, in an ordinary pod: it lets the daemons prove the way between pods
+    #[cfg(target_os = "linux")]
+    Witness,
     /// Say whether netvitals can see everything here, and what to do if not
     #[cfg(target_os = "linux")]
     Doctor(doctor::Flags),
@@ -141,7 +146,7 @@ pub fn main() -> ExitCode {
     };
     let usual = match cli.command {
         #[cfg(target_os = "linux")]
-        Command::Serve(_) | Command::Roster(_) => LevelFilter::INFO,
+        Command::Serve(_) | Command::Witness | Command::Roster(_) => LevelFilter::INFO,
         _ => LevelFilter::ERROR,
     };
     if let Err(error) = log::start(cli.log_level.unwrap_or(usual)) {
@@ -156,6 +161,8 @@ pub fn main() -> ExitCode {
         Command::Top(flags) => top::run(flags),
         #[cfg(target_os = "linux")]
         Command::Trace(flags) => trace::run(flags),
+        #[cfg(target_os = "linux")]
+        Command::Witness => witness::run(),
         Command::History(flags) => history::run(flags),
         Command::Fleet(flags) => fleet::run(flags),
         Command::Replay(flags) => replay::run(flags),

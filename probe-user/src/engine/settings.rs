@@ -28,6 +28,8 @@ pub struct Settings {
     pub roster: bool,
     /// Where a watcher publishes them. Without that, they are read directly.
     pub roster_from: Option<Place>,
+    #[serde(serialize_with = "crate::base::text::lossy")]
+    pub witness_file: Option<PathBuf>,
     /// Without a kubeconfig, the pod's service account is used.
     #[serde(serialize_with = "crate::base::text::lossy")]
     pub kubeconfig: Option<PathBuf>,

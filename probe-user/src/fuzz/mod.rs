@@ -10,3 +10,4 @@ pub mod netlink_messages;
 pub mod probe_replies;
 pub mod recording;
 pub mod runtime_settings;
+pub mod witness;

@@ -33,3 +33,5 @@ pub mod sockets;
 pub mod subnet_file;
 #[cfg(target_os = "linux")]
 pub mod wakeups;
+#[cfg(target_os = "linux")]
+pub mod witnesses;

@@ -1,4 +1,4 @@
-//! Finds processes of our own network namespace by name, cheaply enough to ask every few seconds.
+//! Finds processes by name, cheaply enough to ask every few seconds.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -42,6 +42,7 @@ pub struct Process {
 #[derive(Debug)]
 pub struct ProcessScan {
     names: Vec<String>,
+    wants_own_network: bool,
     /// Keyed by pid and by the inode of /proc/PID, which changes when the pid is reused.
     ignored: HashMap<(u32, u64), Ignored>,
 }
@@ -57,7 +58,15 @@ impl ProcessScan {
     pub fn new(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
             names: names.into_iter().map(Into::into).collect(),
+            wants_own_network: true,
             ignored: HashMap::new(),
+        }
+    }
+
+    pub fn in_other_networks(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            wants_own_network: false,
+            ..Self::new(names)
         }
     }
 
@@ -96,7 +105,7 @@ impl ProcessScan {
             return Ok(None);
         };
         match network_of(pid) {
-            Ok(theirs) if theirs == network => {}
+            Ok(theirs) if (theirs == network) == self.wants_own_network => {}
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied && is_root(pid) => {
                 let why = format!("cannot inspect {name} (pid {pid}); this needs CAP_SYS_PTRACE");
                 return Err(io::Error::new(error.kind(), why));

@@ -27,6 +27,11 @@ impl Wakeups {
         self.add(socket, epoll::EventFlags::OUT | epoll::EventFlags::ONESHOT)
     }
 
+    /// For a descriptor that stays open.
+    pub fn forget(&self, source: impl AsFd) -> io::Result<()> {
+        Ok(epoll::delete(&self.0, source)?)
+    }
+
     fn add(&self, source: impl AsFd, flags: epoll::EventFlags) -> io::Result<()> {
         Ok(epoll::add(
             &self.0,

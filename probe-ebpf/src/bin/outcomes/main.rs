@@ -20,6 +20,7 @@ use aya_ebpf::macros::{btf_tracepoint, map};
 use aya_ebpf::maps::{HashMap, PerCpuArray};
 use aya_ebpf::programs::BtfTracePointContext;
 use bytemuck::Contiguous;
+use netvitals_common::WITNESS_PORT;
 use netvitals_common::outcomes::{Kind, MAX_SUMS, OutcomesLayout, Sum, SumKey};
 use netvitals_ebpf::{Argument, KernelPointer, OWN_NETNS, add_one, layout};
 
@@ -100,6 +101,10 @@ fn count_tcp(socket: Socket, kind: Kind) -> Option<()> {
 
 #[inline(always)]
 fn count(socket: Socket, link: u32, kind: Kind) -> Option<()> {
+    // The daemon knows what becomes of its own probes, and they are no application's.
+    if socket.port() == WITNESS_PORT || socket.local_port() == WITNESS_PORT {
+        return None;
+    }
     // SAFETY: a map's value lives until the program ends.
     unsafe { add_one(TOTALS.get_ptr_mut(kind as u32)?) };
     let sums = match kind {

@@ -6,7 +6,7 @@
 use std::io::{self, Write};
 use std::mem::{Discriminant, discriminant};
 
-use super::state::{Input, PeerId};
+use super::state::{Input, PeerId, WitnessChange};
 use super::topology::roster::RosterChange;
 use crate::base::clock::Moment;
 use crate::base::net::Ifindex;
@@ -44,6 +44,7 @@ struct Key {
 enum Kind {
     Input(Discriminant<Input>),
     Roster(Discriminant<RosterChange>),
+    Witness(Discriminant<WitnessChange>),
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -153,6 +154,15 @@ fn lasting(input: &Input) -> Option<(Key, Stage)> {
         | Input::Visited(_)
         | Input::Answered(..)
         | Input::Lost(..) => return None,
+        Input::Witness(
+            change @ (WitnessChange::Listed(..)
+            | WitnessChange::Unreadable(_)
+            | WitnessChange::Own(_)),
+        ) => {
+            let (kind, subject) = (Kind::Witness(discriminant(change)), Subject::Whole);
+            return Some((Key { kind, subject }, Stage::BeforePeers));
+        }
+        Input::Witness(_) => return None,
         Input::Roster(change) => {
             let (subject, stage) = match change {
                 RosterChange::Node(node, _) => {

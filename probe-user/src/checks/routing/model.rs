@@ -20,6 +20,8 @@ pub struct Routing {
     pub paths: BTreeMap<Ifindex, Vec<(Health, Option<Cause>)>>,
     /// The latest verdict on each node of each overlay.
     pub nodes: BTreeMap<Ifindex, Vec<Health>>,
+    /// The latest verdict on each other witness.
+    pub witnesses: Vec<(Health, Option<Cause>)>,
 }
 
 impl Model for Routing {
@@ -46,6 +48,7 @@ impl Model for Routing {
         );
         self.memory.remember(&self.observations, &diagnosis);
         (self.paths, self.nodes) = (diagnosis.peers, diagnosis.nodes);
+        self.witnesses = diagnosis.witnesses;
         diagnosis.assessment
     }
 }

@@ -3,6 +3,8 @@
 use std::io;
 
 use ipnet::IpNet;
+use netlink_bindings::traits::{NetlinkRequest, Protocol};
+use netlink_bindings::utils::{find_attr, parse_i32};
 use netlink_bindings::{rt_addr, rt_link};
 
 use super::Replies;
@@ -11,6 +13,43 @@ use crate::base::net::is_routable;
 use crate::base::tables::FarEnd;
 
 const MAX_ADDRESSES: usize = 8;
+
+/// The id by which links here name the process's network namespace. `None` if no link leads there.
+pub fn namespace_of(pid: u32) -> io::Result<Option<u32>> {
+    const NETNSA_PID: u16 = 2;
+    let attribute = [8, NETNSA_PID].map(u16::to_ne_bytes).concat();
+    let request = NamespaceRequest([&[0; 4], &attribute[..], &pid.to_ne_bytes()].concat());
+    Ok(Replies::to(&request)?.read()?.flatten())
+}
+
+/// netlink-bindings 0.3 lacks `RTM_GETNSID`.
+struct NamespaceRequest(Vec<u8>);
+
+impl NetlinkRequest for NamespaceRequest {
+    type ReplyType<'a> = Option<u32>;
+
+    fn protocol(&self) -> Protocol {
+        Protocol::Raw {
+            protonum: libc::NETLINK_ROUTE as u16,
+            request_type: libc::RTM_GETNSID,
+        }
+    }
+
+    fn flags(&self) -> u16 {
+        0
+    }
+
+    fn payload(&self) -> &[u8] {
+        &self.0
+    }
+
+    fn decode_reply(reply: &[u8]) -> Option<u32> {
+        const NETNSA_NSID: u16 = 1;
+        parse_i32(find_attr(reply.get(4..)?, NETNSA_NSID)?)?
+            .try_into()
+            .ok()
+    }
+}
 
 /// Empty if the link or its namespace no longer exists.
 pub fn addresses_at(end: FarEnd) -> io::Result<Vec<IpNet>> {

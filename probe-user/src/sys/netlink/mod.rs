@@ -20,7 +20,7 @@ use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{RecvFlags, sockopt};
 
 pub use self::decode::{Decoded, decode};
-pub use self::far_end::{addresses_at, mtu_at};
+pub use self::far_end::{addresses_at, mtu_at, namespace_of};
 pub use self::replies::Replies;
 use self::replies::{DATAGRAM_BYTES, socket, split_first};
 use crate::base::tables::{Change, LinkKind, MAX_POD_LINKS};

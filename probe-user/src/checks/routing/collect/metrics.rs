@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -16,7 +17,7 @@ use crate::base::tables::{MAIN_TABLE, Route};
 use crate::base::text::printable;
 use crate::checks::routing::delivery::{self, Directions, Method, Reason, Volume};
 use crate::checks::routing::model::Routing;
-use crate::checks::routing::state::Observations;
+use crate::checks::routing::state::{Observations, Question, WitnessChange};
 use crate::checks::routing::topology::{Overlay, Transport};
 use crate::contract::event::{Direction, Layer};
 use crate::contract::peers::Health;
@@ -48,6 +49,8 @@ pub struct Metrics {
     probes: Family<Fixed<2>, Counter>,
     rtts: Family<Fixed<1>, Histogram>,
     at_rest: Gauge,
+    witness_up: Gauge,
+    witnesses: Family<Fixed<1>, Gauge>,
 }
 
 fn labels(device: &str, name: &'static str, value: impl Into<&'static str>) -> Labels<2> {
@@ -124,6 +127,18 @@ impl Metrics {
                 "probe_rtt_seconds",
                 "Round-trip times of probes",
                 rtts,
+            ),
+            witness_up: added(
+                registry,
+                "witness_up",
+                "1 while this node's witness runs and is used",
+                Gauge::default(),
+            ),
+            witnesses: added(
+                registry,
+                "witnesses",
+                "Other nodes' witnesses, by state",
+                Family::default(),
             ),
             at_rest: added(registry, "packets_skimmed", not_capturing, Gauge::default()),
         };
@@ -216,6 +231,14 @@ impl Metrics {
     }
 
     pub fn count_peers(&self, routing: &Routing) {
+        self.witness_up
+            .set(routing.observations.witnesses.own.is_some().into());
+        for state in PEER_STATES {
+            let count = routing.witnesses.iter().filter(|it| it.0 == state).count();
+            self.witnesses
+                .get_or_create(&[("state", state.into())])
+                .set(count as i64);
+        }
         for (device, state) in
             (self.overlay_labels.values()).flat_map(|it| PEER_STATES.map(|state| (it, state)))
         {
@@ -260,8 +283,28 @@ impl Metrics {
             .inc_by(count);
     }
 
+    pub fn asked_witness(&self, change: &WitnessChange) {
+        let (question, rtt) = match *change {
+            WitnessChange::Answered(_, question, waited) => (question, Some(waited.length())),
+            WitnessChange::Lost(_, question, _) => (question, None),
+            _ => return,
+        };
+        match question {
+            Question::Tcp => self.count_probe("witness_tcp", rtt),
+            Question::Host => self.count_probe(Method::HostTcp.into(), rtt),
+            Question::Udp(_) | Question::OneWay | Question::ForLoss => {
+                self.count_probe("witness_udp", rtt)
+            }
+            Question::Daemon => {}
+        }
+    }
+
     pub fn probed(&self, Outcome { method, rtt }: Outcome) {
-        let kind = ("kind", method.into());
+        self.count_probe(method.into(), rtt);
+    }
+
+    fn count_probe(&self, kind: &'static str, rtt: Option<Duration>) {
+        let kind = ("kind", kind);
         self.probes
             .get_or_create(&[kind, ("result", if rtt.is_some() { "ok" } else { "lost" })])
             .inc();

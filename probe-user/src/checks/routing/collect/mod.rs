@@ -25,6 +25,7 @@ pub mod sysctls;
 mod tables;
 mod totals;
 mod wireguard;
+mod witnesses;
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -46,6 +47,7 @@ use self::roster::RosterReader;
 use self::tables::TableReader;
 use self::totals::Totals;
 use self::wireguard::WireGuardReader;
+use self::witnesses::WitnessWatch;
 use super::explain as rules;
 use super::explain::schedule::{self, Schedule};
 use super::model::Routing;
@@ -72,6 +74,7 @@ pub struct RoutingWatch {
     totals: Totals,
     rejections: Option<Rejections>,
     prober: Option<Prober>,
+    witnesses: Option<WitnessWatch>,
     schedule: Schedule,
     is_sweeping: bool,
     /// The address that the user has asked about.
@@ -135,6 +138,7 @@ impl RoutingWatch {
             outcomes: outcomes.map(OutcomeReader::start).transpose()?,
             totals: Totals::default(),
             rejections,
+            witnesses: WitnessWatch::start(context)?.filter(|_| prober.is_some()),
             prober,
             schedule: Schedule::default(),
             is_sweeping: false,
@@ -154,6 +158,8 @@ impl RoutingWatch {
     }
 
     fn begin_round(&mut self, now: Moment) {
+        let questions = (self.witnesses.as_mut())
+            .map_or(0, |it| it.begin_round(&mut self.routing, self.focus, now));
         let visit = |id| {
             let (overlay, path) = self
                 .routing
@@ -164,7 +170,9 @@ impl RoutingWatch {
         };
         let visits = match (&self.prober, self.focus) {
             (None, _) => return,
-            (Some(_), None) => self.schedule.next_round(&self.routing.observations, now),
+            (Some(_), None) => self
+                .schedule
+                .next_round(&self.routing.observations, questions, now),
             (Some(_), Some(_)) => self.focused().into_iter().filter_map(visit).collect(),
         };
         if let Some(prober) = &mut self.prober {
@@ -352,11 +360,13 @@ impl Watch for RoutingWatch {
         if let Some(programs) = &mut self.programs {
             programs.ranges.replies(|packet| prober.catch(packet));
         }
+        let of_witnesses = (self.witnesses.as_mut())
+            .and_then(|it| it.run(&mut self.routing, &mut prober.bucket, &self.metrics));
         let next = prober.run(&self.routing.observations, |outcome| {
             self.metrics.probed(outcome)
         });
         self.take_probe_results();
-        next
+        next.into_iter().chain(of_witnesses).min()
     }
 
     fn assess(&mut self, now: Moment) {
@@ -369,6 +379,9 @@ impl Watch for RoutingWatch {
         self.refresh(now);
         self.read_sysctls(now);
         self.pods.read_sysctls(&mut self.routing, now);
+        if let Some(witnesses) = &mut self.witnesses {
+            witnesses.follow(&mut self.routing, now);
+        }
         self.read_rejections(now);
         if let Err(error) = self.totals.read(&self.routing.observations) {
             self.blind_spot = Some((format!("cannot read a tunnel's counters: {error}"), now));

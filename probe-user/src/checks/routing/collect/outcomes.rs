@@ -17,7 +17,7 @@ use super::programs::outcomes::{OutcomePrograms, Sample};
 use super::sysctls;
 use crate::base::clock::Moment;
 use crate::base::net::is_one_address;
-use crate::checks::routing::delivery::{Attempts, Endpoint, Outcome, Pair};
+use crate::checks::routing::delivery::{Attempts, Endpoint, Outcome, Pair, WINDOW};
 use crate::checks::routing::explain::wants_endpoints;
 use crate::checks::routing::model::Routing;
 use crate::checks::routing::state::{Input, Observations, Way};
@@ -89,8 +89,16 @@ impl OutcomeReader {
         // Asking would load conntrack's modules on a host that does without them.
         let has_conntrack = sysctls::conntrack().is_some_and(|it| it.count > 0);
         let mut answered = HashSet::new();
-        let followed = (failures.into_iter().take(FAILURES_FOLLOWED))
-            .chain(answers.into_iter().take(answers_followed));
+        // The schedule probes a peer first if it answered pods until now, so every peer's turn must come.
+        let (first, rest) = answers.split_at(answers_followed.min(answers.len()));
+        let rest = rest
+            .iter()
+            .take(ANSWERS_FOLLOWED_IN_DOUBT.saturating_sub(first.len()));
+        let of_unheard_peers =
+            Vec::from_iter(rest.filter(|it| is_of_an_unheard_peer(&routing.observations, it, now)));
+        let followed = (failures.iter().take(FAILURES_FOLLOWED))
+            .chain(first)
+            .chain(of_unheard_peers);
         for sample in followed {
             let observations = &routing.observations;
             if !is_from_a_pod(observations, sample) {
@@ -144,6 +152,15 @@ impl OutcomeReader {
 /// Where the node is itself a container, its uplink has another end too, and that is no pod.
 fn is_from_a_pod(observations: &Observations, sample: &Sample) -> bool {
     (observations.tables.addresses_on(sample.link)).all(is_one_address)
+}
+
+fn is_of_an_unheard_peer(observations: &Observations, sample: &Sample, now: Moment) -> bool {
+    observations
+        .destination(attempts(sample, None).pair())
+        .is_some_and(|to| {
+            let answer = observations.connections.answer_from(to.range);
+            matches!(to.way, Way::Peer(_)) && answer.is_none_or(|it| now.since(it.at) > WINDOW)
+        })
 }
 
 fn may_be_translated(observations: &Observations, sample: &Sample) -> bool {

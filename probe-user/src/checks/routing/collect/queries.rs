@@ -5,15 +5,17 @@ use std::net::IpAddr;
 use anyhow::{Result, ensure};
 
 use super::RoutingWatch;
+use super::witnesses::is_meant;
 use crate::base::clock::Moment;
 use crate::checks::routing::explain as rules;
-use crate::checks::routing::state::PeerId;
+use crate::checks::routing::state::{PeerId, WitnessPeer};
 use crate::checks::routing::topology::{Overlay, Path};
-use crate::contract::peers::{PathTest, PeerRow};
+use crate::contract::peers::{Health, PathTest, PeerRow};
+use crate::contract::report::Cause;
 
 impl RoutingWatch {
     pub fn has_peers(&self) -> bool {
-        self.routing.nodes.values().any(|it| !it.is_empty())
+        self.routing.nodes.values().any(|it| !it.is_empty()) || !self.routing.witnesses.is_empty()
     }
 
     /// In `check`, true until a verdict covers every peer that can be probed.
@@ -30,7 +32,11 @@ impl RoutingWatch {
     /// Every peer with its latest verdict, the worst first.
     pub fn peers(&self) -> Vec<PeerRow> {
         let mut rows = self.describe(|_, _| true, |_, _, row| row);
-        rows.sort_unstable_by_key(|row| (row.cause.is_none(), row.verdict, row.host, row.gateway));
+        rows.extend(
+            self.witnesses()
+                .map(|(peer, verdict)| rules::witnesses::row(peer, verdict)),
+        );
+        rows.sort_by_key(|row| (row.cause.is_none(), row.verdict, row.host, row.gateway));
         rows
     }
 
@@ -50,7 +56,7 @@ impl RoutingWatch {
             "`netvitals peers` lists the hosts and pod ranges that do"
         };
         ensure!(
-            !self.focused().is_empty(),
+            !self.focused().is_empty() || self.witnesses().any(|(it, _)| is_meant(it, address)),
             "{address} leads to no peer; {hint}"
         );
         self.begin_round(Moment::now());
@@ -65,7 +71,7 @@ impl RoutingWatch {
     /// The tests so far of the paths to the peers in focus.
     pub fn paths(&self) -> Vec<PathTest> {
         let (focused, tables) = (self.focused(), &self.routing.observations.tables);
-        self.describe(
+        let mut tests = self.describe(
             |overlay, path| {
                 focused.contains(&PeerId {
                     device: overlay.index,
@@ -76,7 +82,22 @@ impl RoutingWatch {
                 let is_probed = self.prober.is_some() && overlay.link.up && path.can_be_probed();
                 rules::path_test(tables, overlay, path, row, is_probed)
             },
-        )
+        );
+        let own = self.routing.observations.witnesses.own.as_ref();
+        let meant = self
+            .witnesses()
+            .filter(|(peer, _)| self.focus.is_some_and(|it| is_meant(peer, it)));
+        tests.extend(
+            meant.filter_map(|(peer, verdict)| {
+                Some(rules::witnesses::test(peer, verdict, own?.0.mtu))
+            }),
+        );
+        tests
+    }
+
+    fn witnesses(&self) -> impl Iterator<Item = (&WitnessPeer, (Health, Option<Cause>))> {
+        (self.routing.observations.witnesses.peers.iter())
+            .zip(self.routing.witnesses.iter().copied())
     }
 
     fn describe<T>(
@@ -97,8 +118,8 @@ impl RoutingWatch {
                         && wanted(overlay, path)
                 });
             described.extend(peers.map(|(path, verdict)| {
-                let roster = &self.routing.observations.roster;
-                let node = path.node.host.and_then(|it| roster.name_of(it));
+                let observations = &self.routing.observations;
+                let node = path.node.host.and_then(|it| observations.name_of(it));
                 let row = PeerRow {
                     node: node.map(Into::into),
                     ..rules::row(overlay, path, verdict)

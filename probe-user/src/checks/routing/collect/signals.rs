@@ -3,16 +3,28 @@
 use std::cell::LazyCell;
 
 use anyhow::Result;
+use netvitals_common::WITNESS_PORT;
 
+use super::programs::DropSample;
 use super::{RoutingWatch, events, sysctls};
 use crate::base::clock::Moment;
-use crate::checks::routing::delivery::Reason;
-use crate::checks::routing::state::Input;
+use crate::checks::routing::delivery::{Dropped, Packet, Reason};
+use crate::checks::routing::state::{Input, WitnessChange};
 use crate::contract::event::{Layer, What};
 use crate::engine::settings::Purpose;
 
 /// The history needs only a few of a second's drops and misses; `trace` gets them all.
 const EVENTS_FOR_HISTORY: usize = 8;
+
+/// A network policy decides on the first packet of a flow.
+fn is_a_witness_denied(dropped: &Dropped, sample: &DropSample) -> bool {
+    let Packet::Inner { syn, datagram, .. } = dropped.packet else {
+        return false;
+    };
+    (syn.is_some() || datagram.is_some())
+        && dropped.reason.is_firewall()
+        && sample.ports.is_some_and(|(_, port)| port == WITNESS_PORT)
+}
 
 impl RoutingWatch {
     pub(super) fn read_signals(&mut self, now: Moment) -> Result<()> {
@@ -57,6 +69,9 @@ impl RoutingWatch {
                 let is_netfilter = dropped.reason == Reason::NETFILTER;
                 let conntrack = is_netfilter.then(|| *conntrack).flatten();
                 routing.apply(now, Input::Dropped(dropped, conntrack));
+                if is_a_witness_denied(&dropped, &sample) {
+                    routing.apply(now, Input::Witness(WitnessChange::Filtered));
+                }
                 let observations = &routing.observations;
                 if let Some((device, mac)) = dropped.l2_miss(&observations.tables) {
                     metrics.missed(device, Layer::L2, dropped.count);

@@ -78,6 +78,8 @@ pub struct Connections {
     answers: BTreeMap<IpNet, Answer>,
     /// From the first answer of any other node to the latest.
     answered: Option<Span>,
+    /// For IPv4, then IPv6.
+    answered_by_family: [Option<Moment>; 2],
     /// When each pod was last answered under its own address.
     answers_to_pods: BTreeMap<IpAddr, Moment>,
     /// A pair is kept for as long as an answer is. A scraper that a policy denies comes back within
@@ -130,6 +132,7 @@ impl Connections {
     pub fn note_answer(&mut self, range: IpNet, attempts: &Attempts, has_peer: bool, now: Moment) {
         self.failures.remove(&(range, attempts.pair()));
         self.note_any_answer(now);
+        self.answered_by_family[usize::from(attempts.remote.is_ipv6())] = Some(now);
         if !attempts.is_masqueraded {
             insert_if_room(&mut self.answers_to_pods, attempts.pod, now);
         }
@@ -214,6 +217,11 @@ impl Connections {
 
     pub fn is_filtered(&self, range: IpNet) -> bool {
         self.filtered.contains_key(&range)
+    }
+
+    /// The latest answer from a range in the family of `address`.
+    pub fn latest_answer_like(&self, address: IpAddr) -> Option<Moment> {
+        self.answered_by_family[usize::from(address.is_ipv6())]
     }
 
     pub fn latest_answer(&self) -> Option<Moment> {

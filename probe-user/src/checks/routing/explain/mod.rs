@@ -39,6 +39,7 @@ mod silent_peer;
 mod steps;
 mod summary;
 mod unknown_senders;
+pub mod witnesses;
 mod wrong_entries;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -52,6 +53,7 @@ use self::overlay::{Judge, Verdict};
 pub use self::pod_drops::wants_capture_on_pods;
 pub use self::steps::{is_listed, local_pod_test, path_test, row};
 use self::summary::{doubt, notes, reached_by_pods, summary};
+use super::delivery::WINDOW;
 use super::state::{Observations, PeerId};
 use super::topology::Overlay;
 use crate::base::clock::Moment;
@@ -76,6 +78,8 @@ pub struct Diagnosis {
     pub peers: BTreeMap<Ifindex, Vec<Verdict>>,
     /// The verdict on each node of each overlay.
     pub nodes: BTreeMap<Ifindex, Vec<Health>>,
+    /// The verdict on each other witness, in their order. Empty while this node has none.
+    pub witnesses: Vec<Verdict>,
     /// True if a known fault of this node may explain why pods' packets are dropped.
     has_known_cause: bool,
     suspects: BTreeSet<PeerId>,
@@ -119,29 +123,37 @@ pub fn diagnose(
         .symptoms
         .retain(|it| peer::is_supported(&observations.tables, it.cause));
 
-    let count = |wanted| nodes.values().flatten().filter(|it| **it == wanted).count();
-    let [ok, lost, unknown, direct] =
-        [Health::Ok, Health::Lost, Health::Unknown, Health::Direct].map(count);
-    let judged = ok + lost + unknown;
-    let of_pods = connections::judge(observations, judged > 0, policy.hold, now);
+    let has_paths = nodes.values().flatten().any(|it| *it != Health::Direct);
     // A peer that has the wrong MAC for us also causes drops on this node.
     let drops_here = |it: &Symptom| it.locus == Locus::Local || it.cause == Cause::VtepMacMismatch;
     let has_known_cause = has_broken_pods || gathered.symptoms.iter().any(drops_here);
+    let has_witness_proof = observations.witnesses.has_answer_since(now - WINDOW);
+    let of_pods = connections::judge(
+        observations,
+        has_paths || has_witness_proof,
+        policy.hold,
+        now,
+    );
     if !has_known_cause {
-        gathered
-            .symptoms
-            .extend(firewall::pod_packets_dropped(observations, memory));
+        (gathered.symptoms).extend(firewall::pod_packets_dropped(observations, memory));
         gathered.symptoms.extend(of_pods.symptoms);
     }
+    let of_witnesses = witnesses::judge(observations, &mut gathered, policy.hold, now);
+
+    let every_node = nodes.values().flatten().chain(&of_witnesses.other_nodes);
+    let count = |wanted| every_node.clone().filter(|it| **it == wanted).count();
+    let [ok, lost, unknown, direct] =
+        [Health::Ok, Health::Lost, Health::Unknown, Health::Direct].map(count);
+    let judged = ok + lost + unknown;
     let absent_agent = plugin::absent_agent(observations);
     let mut symptoms = one_for_each_subject(gathered.symptoms);
     roster::name_nodes(observations, &mut symptoms);
     (symptoms.iter_mut()).for_each(|it| it.evidence.extend(absent_agent.clone()));
 
-    let is_proven_by_pods = judged == 0 && !is_device_gone && of_pods.ranges_reached > 0;
+    let is_proven_by_pods = !has_paths && ok == 0 && !is_device_gone && of_pods.ranges_reached > 0;
     let mut summary = match judged {
         0 if is_device_gone => "the overlay's device is gone".into(),
-        0 if is_proven_by_pods => reached_by_pods(of_pods.ranges_reached),
+        _ if is_proven_by_pods && lost == 0 => reached_by_pods(of_pods.ranges_reached),
         _ => summary(observations, ok, lost, unknown, direct),
     };
     if ok > 0 && lost == 0 && !symptoms.is_empty() {
@@ -175,6 +187,7 @@ pub fn diagnose(
         notes: (absent_agent.into_iter())
             .chain(lasting_doubts().map(|it| it.why.clone()))
             .chain(gathered.outvoted)
+            .chain(of_witnesses.notes)
             .chain(notes(observations, policy, unknown))
             .chain(roster::notes(observations, now))
             .collect(),
@@ -194,6 +207,7 @@ pub fn diagnose(
         assessment,
         peers,
         nodes,
+        witnesses: of_witnesses.verdicts,
         has_known_cause,
         suspects,
         pods_unanswered_since: of_pods.unanswered_since,

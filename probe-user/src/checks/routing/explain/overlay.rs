@@ -166,7 +166,8 @@ impl Judge<'_> {
                     gathered.unanswering +=
                         usize::from(is_in_doubt || peer::awaits_a_cause(peer, policy));
                     let flap = flapping::flap(peer).filter(|it| {
-                        !roster::excuses(peer, it.cause) && !partial_loss::may_be_chance(path, it)
+                        !roster::excuses(peer, it.cause)
+                            && !partial_loss::may_be_chance(&path.evidence, it)
                     });
                     flaps.extend(flap.map(|fault| Lost {
                         path,

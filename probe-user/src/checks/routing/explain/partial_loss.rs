@@ -3,8 +3,8 @@
 use super::context::{FEW, PeerContext};
 use super::fault::{Fault, FindingText, unanswered};
 use crate::base::text::roughly;
-use crate::checks::routing::delivery::{FLOWS, LossVerdict};
-use crate::checks::routing::topology::{Outer, Path};
+use crate::checks::routing::delivery::{Evidence, FLOWS, LossVerdict};
+use crate::checks::routing::topology::Outer;
 use crate::contract::report::{Cause, Locus, Subject};
 
 /// Probes cross the tunnel, but no TCP does: neither the pods' nor ours.
@@ -162,9 +162,8 @@ pub fn packet_loss(peer: PeerContext<'_>) -> Option<Fault<'_>> {
 
 /// True if random packet loss could explain the fault. On a lossy path, a few lost probes in a row
 /// say nothing about packet size or protocol.
-pub fn may_be_chance(path: &Path, fault: &Fault<'_>) -> bool {
+pub fn may_be_chance(evidence: &Evidence, fault: &Fault<'_>) -> bool {
     const UNLIKELY: f64 = 1e-6;
-    let evidence = &path.evidence;
     // Two lost full-size probes say little while small probes are lost too, however far apart they
     // were.
     let are_few = evidence.too_large.lost().is_some_and(|it| it.count < FEW);

@@ -67,7 +67,9 @@ pub fn rule_on<'a>(peer: PeerContext<'a>, gathered: &mut Gathered) -> Ruling<'a>
         // A directly routed peer may still send to us through the tunnel.
         Routing::Direct => dropped_packets::rp_filter(peer),
         Routing::Tunnel | Routing::Missing => (PEER_RULES.iter().filter_map(|rule| rule(peer)))
-            .filter(|it| is_supported(tables, it.cause) && !partial_loss::may_be_chance(path, it))
+            .filter(|it| {
+                is_supported(tables, it.cause) && !partial_loss::may_be_chance(&path.evidence, it)
+            })
             // The silence of a peer that may have left is no fault of its own.
             .min_by_key(|it| {
                 (

@@ -78,7 +78,7 @@ pub fn path_test(
     test(row, steps, mtu, awaits_cause)
 }
 
-fn test(peer: PeerRow, steps: Steps, mtu: Option<u32>, awaits_cause: bool) -> PathTest {
+pub(super) fn test(peer: PeerRow, steps: Steps, mtu: Option<u32>, awaits_cause: bool) -> PathTest {
     let step = |(name, (outcome, detail)): (&str, _)| Step {
         name: name.into(),
         outcome,
@@ -123,12 +123,21 @@ pub fn local_pod_test(observations: &Observations, address: IpAddr) -> Option<Pa
     ];
     let no_route = fault.filter(|it| **it == PodFault::NoRoute);
     let peer = PeerRow {
-        device: link.into(),
+        route: no_route.map_or(Entry::Ok, |_| Entry::Missing),
+        cause: fault.map(pod_links::cause),
+        ..row_of_a_pod(link, address, fault.map_or(Health::Ok, |_| Health::Lost))
+    };
+    Some(test(peer, steps, None, false))
+}
+
+pub(super) fn row_of_a_pod(device: &str, address: IpAddr, verdict: Health) -> PeerRow {
+    PeerRow {
+        device: device.into(),
         host: None,
         gateway: None,
         ranges: vec![address.into()],
         mac: None,
-        route: no_route.map_or(Entry::Ok, |_| Entry::Missing),
+        route: Entry::None,
         neighbor: Entry::None,
         fdb: Entry::None,
         tx_packets: 0,
@@ -136,11 +145,10 @@ pub fn local_pod_test(observations: &Observations, address: IpAddr) -> Option<Pa
         rx_packets: 0,
         rx_bytes: 0,
         rtt_seconds: None,
-        verdict: fault.map_or(Health::Ok, |_| Health::Lost),
-        cause: fault.map(pod_links::cause),
+        verdict,
+        cause: None,
         node: None,
-    };
-    Some(test(peer, steps, None, false))
+    }
 }
 
 fn shown(value: Option<impl ToString>) -> String {
@@ -215,7 +223,7 @@ fn detour_step(tables: &Tables, path: &Path, row: &PeerRow) -> Option<Answer> {
 }
 
 /// The outcome is `silence` once `enough` probes are lost.
-fn of_probes(probes: &Tries, enough: u64, silence: StepOutcome) -> Answer {
+pub(super) fn of_probes(probes: &Tries, enough: u64, silence: StepOutcome) -> Answer {
     match probes.losses() {
         _ if probes.answers() => (Passed, "answered".into()),
         lost if lost >= enough => (silence, plural(lost, "probe") + " sent, none answered"),

@@ -119,6 +119,9 @@ fn missing_peers(observations: &Observations) -> Option<String> {
     if paths().next().is_some() {
         return None;
     }
+    if observations.witnesses.own.is_some() {
+        return None;
+    }
     if let Some(weave) = overlays().find(|it| matches!(it.transport, Transport::Weave { .. })) {
         return match weave.settings.ignores_arp_for_other_devices {
             true => Some(format!(

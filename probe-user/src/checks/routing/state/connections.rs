@@ -134,7 +134,12 @@ impl Observations {
         }
     }
 
-    fn note_peers_outcome(&mut self, peer: PeerId, attempts: &Attempts, now: Moment) -> Option<()> {
+    pub(super) fn note_peers_outcome(
+        &mut self,
+        peer: PeerId,
+        attempts: &Attempts,
+        now: Moment,
+    ) -> Option<()> {
         let overlay = self.overlays.get_mut(&peer.device)?;
         let at = overlay.position(peer.name)?;
         // This second's sums began before the path changed.

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::urgency::Urgent;
-use super::{Conntrack, Counterpart, FirewallRule, Nat, Observations, PeerId};
+use super::{Conntrack, Counterpart, FirewallRule, Nat, Observations, PeerId, WitnessChange};
 use crate::base::clock::{Moment, Span};
 use crate::base::net::Ifindex;
 use crate::base::tables::Change;
@@ -47,6 +47,7 @@ pub enum Input {
     DroppingRules(Result<Vec<FirewallRule>, String>),
     Nat(Option<Nat>),
     Roster(RosterChange),
+    Witness(WitnessChange),
     WireGuard(Ifindex, WireGuardDevice),
     /// WireGuard's last handshake with a silent peer.
     Handshake(PeerId, Handshake),
@@ -178,6 +179,7 @@ impl Observations {
             }
             Input::Roster(change) => self.stale |= self.roster.apply(change, at),
 
+            Input::Witness(change) => _ = self.note_witnesses(change, at),
             Input::Traffic(device, path, activity) => self.saw(device, path, &activity, at),
             Input::Forwarded(device) => self.forwarded(device),
             Input::ForwardedUdp(device) => {

@@ -13,6 +13,7 @@ mod input;
 mod pod_drops;
 mod reasons;
 mod urgency;
+mod witnesses;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -27,6 +28,7 @@ pub use self::firewall::{
 };
 pub use self::input::Input;
 pub use self::reasons::{Sign, Stage};
+pub use self::witnesses::{OwnWitness, Question, WitnessChange, WitnessPeer, Witnesses};
 use super::delivery::{Activity, Connections, DropEvidence, Evidence, Probe, Size, Streak, WINDOW};
 use super::topology::roster::Roster;
 use super::topology::{
@@ -67,6 +69,7 @@ pub struct Observations {
     /// Known peers' tunnel packets that netfilter has dropped.
     filtered_tunnel_packets: Option<Streak>,
     pub connections: Connections,
+    pub witnesses: Witnesses,
     pub outside: connections::Outside,
     pub is_probing: bool,
     /// Overlay packets that were dropped because the neighbor table was full.
@@ -267,6 +270,7 @@ impl Observations {
             .take_if(|it| it.has_paused(gap, now));
         self.pod_drops.age(gap, now);
         self.connections.age(now);
+        self.witnesses.age(gap, now);
         self.outside
             .failures
             .take_if(|it| it.has_paused(WINDOW, now));

@@ -11,6 +11,7 @@ use crate::base::net::{Ifindex, MacAddress, Vni};
 use crate::base::tables::*;
 use crate::checks::routing::delivery::*;
 use crate::checks::routing::explain::schedule::Schedule;
+use crate::checks::routing::explain::witnesses::schedule::Turns;
 use crate::checks::routing::explain::{Diagnosis, Policy, diagnose, wants_capture};
 use crate::checks::routing::model;
 use crate::checks::routing::state::*;
@@ -199,6 +200,9 @@ pub struct Cluster {
     pub probes_sent: usize,
     paths: BTreeMap<Node, Wire>,
     schedule: Schedule,
+    pub turns: Turns,
+    /// The other nodes' witnesses. One that is absent from this is sound.
+    pub witnesses: BTreeMap<Node, super::witnesses::OtherWitness>,
     random: u64,
     step: Step<model::Routing>,
 }
@@ -228,6 +232,8 @@ impl Cluster {
             probes_sent: 0,
             paths: BTreeMap::new(),
             schedule: Schedule::with_seed(1),
+            turns: Turns::beginning_at(0),
+            witnesses: BTreeMap::new(),
             random: 1,
             step: Step::new(Duration::from_secs(seconds), Duration::ZERO),
         };
@@ -496,9 +502,10 @@ impl Cluster {
     }
 
     fn probe(&mut self) {
+        let questions = self.ask_witnesses();
         let (mut answered, mut lost) = (Vec::new(), Vec::new());
         let seen = &self.step.model().observations;
-        for (id, probes) in self.schedule.next_round(seen, self.now) {
+        for (id, probes) in self.schedule.next_round(seen, questions, self.now) {
             let &Path { entries, mtu, .. } = self.seen().peer(id).unwrap().1;
             let node = node_of(entries);
             let path = self.path(node).clone();
@@ -513,7 +520,7 @@ impl Cluster {
                 if is_lost { &mut lost } else { &mut answered }.push((id, probe));
             }
         }
-        self.probes_sent = answered.len() + lost.len();
+        self.probes_sent = answered.len() + lost.len() + questions;
         let sent = self.now;
         let waited = |time| Span {
             first: sent,

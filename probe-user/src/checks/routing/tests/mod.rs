@@ -18,3 +18,4 @@ mod scale;
 mod sequences;
 mod suspicion;
 mod switches;
+mod witnesses;

@@ -15,6 +15,7 @@ mod queries;
 mod resync;
 pub mod runtime;
 mod survey;
+mod witness;
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -28,6 +29,7 @@ use self::pools::host_local;
 use self::programs::{CniPrograms, HOOKS};
 use self::queries::SlowQueries;
 use self::survey::Surveyor;
+use self::witness::WitnessSearch;
 use super::state::{Action, CallId, Change, Failure, Hint, Input, Output, Record, Setup};
 use crate::base::clock::Moment;
 use crate::contract::event::{CniResult, Exit, Verb};
@@ -65,6 +67,7 @@ pub struct SetupWatch {
     context: Context,
     programs: Option<CniPrograms>,
     surveyor: Surveyor,
+    witness: WitnessSearch,
     queries: SlowQueries,
     metrics: Metrics,
     setup: Feed<Setup>,
@@ -104,6 +107,7 @@ impl SetupWatch {
             programs,
             queries: SlowQueries::start(surveyor.root().clone(), settings.hold)?,
             surveyor,
+            witness: WitnessSearch::new(),
             metrics: Metrics::register(registry),
             setup: Feed::new(context),
             outputs: HashMap::new(),
@@ -309,6 +313,7 @@ impl Watch for SetupWatch {
         if now >= self.next_survey || self.setup.pods.failing().next().is_some() {
             self.next_survey = now + SURVEY_PERIOD;
             self.survey(now);
+            self.witness.look(&mut self.setup, now);
         }
         self.queries.exchange(&mut self.setup, now);
         let blind = self.blindness(now);

@@ -122,7 +122,7 @@ pub fn assess(setup: &Setup, hold: Duration, now: Moment) -> Assessment {
         symptoms,
         brief,
         still_working: Vec::new(),
-        seen_working: pods.last_start.is_some()
+        seen_working: (pods.last_start.is_some() || view.setup.witness_started.is_some())
             && !has_unresolved_failure
             && !view.has_lost_kubelet()
             && !view.is_every_sandbox_torn_down(),
@@ -258,6 +258,16 @@ fn summary(view: &View<'_>, waiting: Option<&WaitingPods>, has_symptom: bool) ->
         parts.push(format!(
             "{} started, the last {ago} ago, slowest {slowest}",
             plural(pods.started, "pod")
+        ));
+    }
+    if let Some(began) = view
+        .setup
+        .witness_started
+        .filter(|_| pods.last_start.is_none())
+    {
+        parts.push(format!(
+            "the witness's pod started {} ago",
+            roughly(view.now.since(began))
         ));
     }
     if !parts.is_empty() {

@@ -21,6 +21,8 @@ pub enum Input {
     Runtime(Endpoint, Answer),
     /// When the oldest of the runtime's sandboxes began.
     OldestSandbox(Moment),
+    /// When the pod of this node's witness began. Its ADD may have come before the hooks did.
+    WitnessStarted(Moment),
     /// The leases of a full pool.
     Leases(Pool, Vec<Lease>),
     AgentPool(AgentPool),
@@ -46,6 +48,7 @@ impl Setup {
             }
             Input::Runtime(endpoint, answer) => self.note_runtime(endpoint, answer, at),
             Input::OldestSandbox(began) => self.note_node_was_up(began),
+            Input::WitnessStarted(began) => self.witness_started = Some(began),
             Input::Leases(pool, leases) => self.note_leases(pool, leases, at),
             Input::AgentPool(pool) => self.agent_pool = Some(pool),
             Input::Blind(reasons) => self.blind = reasons,

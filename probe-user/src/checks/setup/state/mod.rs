@@ -67,6 +67,8 @@ pub struct Setup {
     pub pool_repaired: Option<Moment>,
     /// The earliest sign that this host ran pods. A kubelet's restart does not move it.
     pub node_since: Option<Moment>,
+    /// When the witness's pod began, if that was shortly before netvitals did.
+    pub witness_started: Option<Moment>,
     pub blind: Vec<String>,
     just_ended: Option<CallId>,
 }

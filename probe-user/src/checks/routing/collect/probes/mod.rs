@@ -16,6 +16,9 @@ mod rejections;
 mod sockets;
 pub mod wire;
 
+pub use self::bucket::{Bucket, Pace};
+pub use self::mtu::Search;
 pub use self::ping::answers_ping;
 pub use self::prober::{Outcome, Prober};
 pub use self::rejections::Rejections;
+pub use self::sockets::TcpProbe;

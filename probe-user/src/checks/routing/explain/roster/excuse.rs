@@ -82,7 +82,7 @@ impl Excuse {
             .or(is_idle_windows.then_some(Self::IdleWindows))
     }
 
-    fn by_state(roster: &Roster, member: &Member, outage: Outage, now: Moment) -> Option<Self> {
+    pub fn by_state(roster: &Roster, member: &Member, outage: Outage, now: Moment) -> Option<Self> {
         let is_old = |&(_, since): &(_, Moment)| now.since(since) > LONGEST_DEPARTURE;
         let has_stayed = outage == Outage::Blocked && roster.stale.as_ref().is_some_and(is_old);
         match member.node.leaving.filter(|_| !has_stayed) {

@@ -12,9 +12,10 @@ use std::time::Duration;
 use self::excuse::{Excuse, Outage};
 pub use self::names::name_nodes;
 use super::context::PeerContext;
-use crate::base::clock::Moment;
+use crate::base::clock::{Moment, Span};
 use crate::base::text::{plural, roughly, some_of};
 use crate::checks::routing::state::Observations;
+use crate::checks::routing::topology::roster::Roster;
 use crate::contract::report::Cause;
 use crate::engine::assessment::Symptom;
 
@@ -26,6 +27,19 @@ const TIME_TO_JOIN: Duration = Duration::from_secs(120);
 pub fn excuses(peer: PeerContext<'_>, cause: Cause) -> bool {
     let excuse = |outage| Excuse::of(peer.roster, peer.path, outage, peer.now);
     Outage::named(cause).and_then(excuse).is_some()
+}
+
+/// The same for a node whose witness has been silent for `seen`. A removed node's routes go before
+/// the roster learns of it, and a removed node's own peers all go.
+pub fn excuses_node(roster: &Roster, name: &str, cause: Cause, seen: Span, now: Moment) -> bool {
+    let Some((member, outage)) = roster.member(name).zip(Outage::named(cause)) else {
+        return false;
+    };
+    let is_current = roster.is_newer_than(Some(seen.first));
+    roster.own().is_none()
+        || (outage == Outage::EntriesMissing && !is_current)
+        || ((is_current || roster.stale.is_none())
+            && Excuse::by_state(roster, member, outage, now).is_some())
 }
 
 /// Symptoms for Ready nodes that no table here has, and for this node if other nodes do not route

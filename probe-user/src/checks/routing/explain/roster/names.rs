@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use crate::base::text::{roughly, shell_word};
 use crate::checks::routing::state::Observations;
-use crate::checks::routing::topology::roster::Roster;
 use crate::contract::report::{Cause, Subject};
 use crate::engine::assessment::Symptom;
 
@@ -15,15 +14,17 @@ const NEW_NODE_AGE: Duration = Duration::from_secs(24 * 3600);
 
 /// Each Node is named once, where it is first mentioned. `subject` and `next` keep plain addresses.
 pub fn name_nodes(observations: &Observations, symptoms: &mut [Symptom]) {
-    let roster = &observations.roster;
-    if roster.members().is_empty() {
+    if observations.roster.members().is_empty() && observations.witnesses.peers.is_empty() {
         return;
     }
     for symptom in symptoms {
         let mut named = Vec::new();
-        symptom.summary = with_names(roster, &symptom.summary, &mut named);
+        symptom.summary = with_names(observations, &symptom.summary, &mut named);
         if let Subject::Host(host) = symptom.subject {
-            if let Some(name) = roster.name_of(host).filter(|_| !named.contains(&host)) {
+            if let Some(name) = observations
+                .name_of(host)
+                .filter(|_| !named.contains(&host))
+            {
                 symptom.summary += &format!("; the node is {name}");
                 named.push(host);
             }
@@ -31,7 +32,7 @@ pub fn name_nodes(observations: &Observations, symptoms: &mut [Symptom]) {
         }
         // Quoted text is the kernel's own, and stays as it is.
         for line in symptom.evidence.iter_mut().filter(|it| !it.contains('"')) {
-            *line = with_names(roster, line, &mut named);
+            *line = with_names(observations, line, &mut named);
         }
     }
 }
@@ -40,11 +41,12 @@ pub fn with_name(host: IpAddr, name: Option<&str>) -> String {
     name.map_or_else(|| host.to_string(), |name| format!("{name} ({host})"))
 }
 
-fn with_names(roster: &Roster, text: &str, named: &mut Vec<IpAddr>) -> String {
+fn with_names(observations: &Observations, text: &str, named: &mut Vec<IpAddr>) -> String {
     let word = |word: &str| {
         let bare = word.trim_end_matches([',', ';', ':']);
         let host = bare.parse().ok().filter(|host| !named.contains(host));
-        let Some((host, name)) = host.and_then(|host| Some((host, roster.name_of(host)?))) else {
+        let Some((host, name)) = host.and_then(|host| Some((host, observations.name_of(host)?)))
+        else {
             return word.to_owned();
         };
         named.push(host);

@@ -120,7 +120,13 @@ impl Schedule {
         Self(FixedState::with_seed(seed))
     }
 
-    pub fn next_round(&self, observations: &Observations, now: Moment) -> Vec<Visit> {
+    /// `spent` is how many of this second's packets the witness takes.
+    pub fn next_round(
+        &self,
+        observations: &Observations,
+        mut spent: usize,
+        now: Moment,
+    ) -> Vec<Visit> {
         let mut queues = Queues::default();
         for overlay in observations.overlays.values().filter(|it| it.link.up) {
             self.queue(overlay, &mut queues, now);
@@ -151,7 +157,7 @@ impl Schedule {
             add_loss_probes(due.path, &mut visit.1, now);
             visits.push(visit);
         }
-        let mut spent: usize = visits.iter().map(|(_, probes)| probes.len()).sum();
+        spent += visits.iter().map(|(_, probes)| probes.len()).sum::<usize>();
         let mut add = |due: &Due<'_>| {
             let visit =
                 Some(due.visit(now)).filter(|(id, _)| visits.iter().all(|(other, _)| other != id));

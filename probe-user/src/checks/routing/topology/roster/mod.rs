@@ -50,6 +50,8 @@ pub struct Roster {
     by_address: BTreeSet<(IpAddr, Arc<str>)>,
     /// Addresses that are still in the tables but belong to no Node, with the former Node's name.
     former: BTreeMap<IpAddr, Arc<str>>,
+    /// Grows whenever a Node or its witness may have changed.
+    pub revision: u64,
     pub complete_until: Option<Moment>,
     /// Why the roster may be out of date, and since when.
     pub stale: Option<(String, Moment)>,
@@ -81,6 +83,7 @@ impl Roster {
             RosterChange::Listed(rows) => self.replay_list(rows, now),
             RosterChange::Described(name, details) => self.replay_details(name, details, now),
         }
+        self.revision += 1;
         true
     }
 

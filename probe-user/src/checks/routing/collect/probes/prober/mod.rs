@@ -50,7 +50,8 @@ pub struct Prober {
     flows_chosen: Moment,
     other_instances: OtherInstances,
     wakeups: Wakeups,
-    bucket: Bucket,
+    /// The witness's questions take their tokens from it too.
+    pub bucket: Bucket,
     /// The pace of the latest round.
     pace: Pace,
     queue: VecDeque<(PeerId, Probe)>,
