@@ -62,7 +62,7 @@ roster:
   resources:
     requests:
       cpu: 10m
-      memory: 32Mi
+      memory: 48Mi
     limits:
       memory: 128Mi
 

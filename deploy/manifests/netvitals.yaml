@@ -405,7 +405,7 @@ spec:
               memory: 128Mi
             requests:
               cpu: 10m
-              memory: 32Mi
+              memory: 48Mi
           image: "localhost/netvitals:0.2.0"
           imagePullPolicy: IfNotPresent
           securityContext:

@@ -134,7 +134,7 @@ spec:
             {{- toYaml . | nindent 12 }}
           {{- end }}
           resources:
-            {{- $usual := fromYaml "{requests: {cpu: 10m, memory: 32Mi}, limits: {memory: 128Mi}}" }}
+            {{- $usual := fromYaml "{requests: {cpu: 10m, memory: 48Mi}, limits: {memory: 128Mi}}" }}
             {{- $values.resources | default $usual | toYaml | nindent 12 }}
           {{- include "netvitals.partContainer" . | nindent 10 }}
 {{- end }}

@@ -5,7 +5,7 @@ use std::ops::Not;
 
 use ipnet::IpNet;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// Four times what Kubernetes supports.
 pub const MAX_NODES: usize = 20_000;
@@ -15,9 +15,11 @@ pub const MAX_NODES: usize = 20_000;
 pub struct Node {
     pub name: String,
     /// Addresses that the network plugin has published come first.
+    #[serde(deserialize_with = "tight")]
     pub addresses: Vec<IpAddr>,
     /// The Node's `podCIDRs`, which many plugins ignore, or the ranges that OVN-Kubernetes
     /// assigned.
+    #[serde(deserialize_with = "tight")]
     pub ranges: Vec<IpNet>,
     pub created: Timestamp,
     /// `None` unless the Node is Ready.
@@ -31,7 +33,15 @@ pub struct Node {
     #[serde(skip_serializing_if = "Not::not")]
     pub is_windows: bool,
     /// The addresses of the Node's witness pod.
+    #[serde(deserialize_with = "tight")]
     pub witness: Vec<IpAddr>,
+}
+
+/// A list that is parsed has room for four items, and these mostly hold one.
+fn tight<'de, D: Deserializer<'de>, T: Clone + Deserialize<'de>>(
+    list: D,
+) -> Result<Vec<T>, D::Error> {
+    Vec::deserialize(list).map(|it| it.as_slice().into())
 }
 
 impl Node {

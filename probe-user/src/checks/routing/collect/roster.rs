@@ -14,6 +14,7 @@ use crate::engine::settings::Purpose;
 use crate::engine::watch::Context;
 use crate::engine::watch::feed::Feed;
 use crate::roster::{Changes, Freshness, News, live};
+use crate::sys::memory;
 
 /// `None` without `--roster`.
 pub struct RosterReader(Option<Reading>);
@@ -74,17 +75,14 @@ impl Reading {
                 let is_gone =
                     |name: &&str| nodes.binary_search_by_key(name, |it| &it.name).is_err();
                 let removed = names.filter(is_gone).map(String::from).collect();
-                let witnesses = Vec::new();
-                apply(
-                    Changes {
-                        nodes,
-                        removed,
-                        witnesses,
-                    },
-                    time,
-                    routing,
-                    now,
-                );
+                let changes = Changes {
+                    nodes,
+                    removed,
+                    ..Changes::default()
+                };
+                apply(changes, time, routing, now);
+                memory::release_freed();
+                memory::release_code();
             }
             News::Changed(changes, time) => apply(changes, time, routing, now),
             News::Heard(freshness) => self.source = Some(Ok(freshness)),
