@@ -65,7 +65,7 @@ impl KubeNode {
         });
     }
 
-    /// Cuts the power, and starts the node again after `time_off`. Its files outside /run stay. So do
+    /// Cuts a worker's power, and starts it again after `time_off`. Its files outside /run stay. So do
     /// the kernel's uptime, its sysctls and the uplink's address.
     pub fn reboot(&self, time_off: Duration) {
         let name = &self.name;

@@ -21,7 +21,7 @@ use crate::shell::workspace;
 pub enum Verb {
     /// Add a worker to the running cluster
     Join,
-    /// Cut a node's power, and start it again
+    /// Cut a worker's power, and start it again
     Reboot {
         /// As in `kubectl get nodes`
         node: String,
@@ -102,10 +102,8 @@ fn carry_out(
             node: name,
             seconds,
         } => {
-            let mut nodes = workers.values().chain([cluster.control_plane()]);
-            let node = nodes.find(|it| it.name() == name);
-            node.ok_or_else(|| unknown(&name))?
-                .reboot(Duration::from_secs(seconds));
+            let node = workers.get(&name).ok_or_else(|| unknown(&name))?;
+            node.reboot(Duration::from_secs(seconds));
             Ok(format!("{name} has started again"))
         }
         Verb::Leave { node: name } => {
