@@ -89,6 +89,8 @@ fn nodes_join_and_leave_while_the_agent_is_dead_and_then_the_api_server_fails() 
         "netvitals-roster-reader",
     ]);
     drop(probe);
+    // Without a roster, nothing would excuse the deleted node's entries.
+    own.forget(leaving);
     let probe = adopt(in_pod(&api, own, &["serve"]), own);
     expect_note(&probe, "cannot list resource \"configmaps\"");
     probe.expect_state(Check::Routing, State::Ok);
