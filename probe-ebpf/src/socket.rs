@@ -39,7 +39,7 @@ impl Socket {
     /// SCTP and MPTCP change state through the same tracepoint as TCP.
     #[inline(always)]
     pub fn is_tcp(self) -> bool {
-        self.0.read::<u16>(layout!(protocol)) == IPPROTO_TCP
+        self.0.load::<u16>(layout!(protocol)) == IPPROTO_TCP
     }
 
     /// A socket gets its sequence number just before its first SYN, and never loses it.
@@ -56,10 +56,10 @@ impl Socket {
 
     #[inline(always)]
     fn address(self, ipv4: u32, ipv6: u32) -> Address {
-        if ipv6 != ABSENT && self.0.read::<u16>(layout!(family)) == AF_INET6 {
+        if ipv6 != ABSENT && self.0.load::<u16>(layout!(family)) == AF_INET6 {
             Address(self.0.read(ipv6))
         } else {
-            Address::mapped(self.0.read(ipv4))
+            Address::mapped(self.0.load(ipv4))
         }
     }
 }

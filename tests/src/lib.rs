@@ -43,6 +43,7 @@ mod report;
 mod roster;
 mod timing;
 mod traffic;
+mod witness;
 
 pub use cluster::Lab;
 pub use cni::{CNI_BIN, CNI_CONFIG, CniCall, SUBNET_FILE};

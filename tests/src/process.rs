@@ -121,14 +121,16 @@ impl Process {
             .count() as u64
     }
 
-    /// CPU time since its start, in user space and in the kernel.
+    /// The CPU time of every thread, living or not.
     pub fn cpu_seconds(&self) -> f64 {
-        const TICKS_PER_SECOND: f64 = 100.0;
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid()));
-        let stat = stat.expect("the process runs");
-        let user_and_system = stat.split(' ').skip(13).take(2);
-        let ticks = user_and_system.map(|it| it.parse::<f64>().expect("a number of ticks"));
-        ticks.sum::<f64>() / TICKS_PER_SECOND
+        let (mut clock, mut time) = (0, libc::timespec::default());
+        // SAFETY: each call writes only to the variable that it is given.
+        let failed = unsafe {
+            libc::clock_getcpuclockid(self.pid() as i32, &raw mut clock) != 0
+                || libc::clock_gettime(clock, &raw mut time) != 0
+        };
+        assert!(!failed, "the process has ended: {}", self.stderr());
+        time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
     }
 
     pub fn stdout(&self) -> String {

@@ -8,7 +8,6 @@ pub const PROG_LOAD: u32 = 5;
 pub const PROG_GET_FD_BY_ID: u32 = 13;
 pub const RAW_TRACEPOINT_OPEN: u32 = 17;
 pub const TASK_FD_QUERY: u32 = 20;
-pub const LINK_CREATE: u32 = 28;
 pub const ENABLE_STATS: u32 = 32;
 
 /// `fields` is the start of a `union bpf_attr`; the kernel takes the rest as zeros.

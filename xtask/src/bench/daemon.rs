@@ -83,18 +83,6 @@ impl<'a> Exporter<'a> {
         )
     }
 
-    /// The CPU time of every thread, living or not.
-    fn cpu_seconds(self) -> f64 {
-        let (mut clock, mut time) = (0, libc::timespec::default());
-        // SAFETY: each call writes only to the variable that it is given.
-        let failed = unsafe {
-            libc::clock_getcpuclockid(self.process.pid() as i32, &raw mut clock) != 0
-                || libc::clock_gettime(clock, &raw mut time) != 0
-        };
-        assert!(!failed, "the exporter has ended: {}", self.process.stderr());
-        time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
-    }
-
     fn wakeups(self) -> f64 {
         let threads = fs::read_dir(format!("/proc/{}/task", self.process.pid()));
         let of_thread = |thread: fs::DirEntry| {
@@ -115,14 +103,15 @@ impl<'a> Exporter<'a> {
 /// Watches all `exporters` over the same `seconds`.
 pub fn usage<const N: usize>(exporters: [Exporter; N], seconds: u16) -> [Usage; N] {
     let started = Instant::now();
-    let before = exporters.map(|exporter| (exporter, exporter.cpu_seconds(), exporter.wakeups()));
+    let before =
+        exporters.map(|exporter| (exporter, exporter.process.cpu_seconds(), exporter.wakeups()));
     for exporter in exporters {
         exporter.scrape();
     }
     thread::sleep(Duration::from_secs(seconds.into()).saturating_sub(started.elapsed()));
     let elapsed = started.elapsed().as_secs_f64();
     before.map(|(exporter, cpu, wakeups)| Usage {
-        core_share: (exporter.cpu_seconds() - cpu) / elapsed,
+        core_share: (exporter.process.cpu_seconds() - cpu) / elapsed,
         wakeups_per_second: (exporter.wakeups() - wakeups) / elapsed,
         resident_kib: exporter.process.resident_kib(),
     })

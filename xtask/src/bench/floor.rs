@@ -4,11 +4,9 @@ use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use netvitals_lab::Node;
+use super::bpf::{self, PROG_LOAD, RAW_TRACEPOINT_OPEN, address};
 
-use super::bpf::{self, LINK_CREATE, PROG_LOAD, RAW_TRACEPOINT_OPEN, address};
-
-/// What a daemon on a quiet node has attached, besides TCX.
+/// What a daemon on a quiet node has attached.
 const TRACEPOINTS: [&CStr; 9] = [
     c"kfree_skb",
     c"tcp_retransmit_synack",
@@ -22,25 +20,17 @@ const TRACEPOINTS: [&CStr; 9] = [
 ];
 
 // From include/uapi/linux/bpf.h.
-const PROG_TYPE_SCHED_CLS: u32 = 3;
 const PROG_TYPE_RAW_TRACEPOINT: u32 = 17;
-const TCX_INGRESS: u32 = 46;
-const TCX_EGRESS: u32 = 47;
 
-/// `r0 = -1; exit`, in either byte order. To TCX, -1 means "go on"; tracepoints ignore it.
+/// `r0 = -1; exit`, in either byte order.
 static NOTHING: [[u8; 8]; 2] = [
     [0xb7, 0, 0, 0, 0xff, 0xff, 0xff, 0xff],
     [0x95, 0, 0, 0, 0, 0, 0, 0],
 ];
 
 /// Returns the links, which keep the programs attached.
-pub fn attach(node: &Node) -> io::Result<Vec<OwnedFd>> {
-    let (classifier, tracer) = (load(PROG_TYPE_SCHED_CLS)?, load(PROG_TYPE_RAW_TRACEPOINT)?);
-    let device = node.device_index();
-    let on_device = [TCX_INGRESS, TCX_EGRESS].map(|direction| {
-        let fields = [classifier.as_raw_fd() as u32, device, direction].map(u32::to_ne_bytes);
-        node.within(|| bpf::open(LINK_CREATE, fields.as_flattened()))
-    });
+pub fn attach() -> io::Result<Vec<OwnedFd>> {
+    let tracer = load(PROG_TYPE_RAW_TRACEPOINT)?;
     let on_tracepoints = TRACEPOINTS.map(|name| {
         let fields = [
             &address(name.as_ptr())[..],
@@ -48,7 +38,7 @@ pub fn attach(node: &Node) -> io::Result<Vec<OwnedFd>> {
         ];
         bpf::open(RAW_TRACEPOINT_OPEN, &fields.concat())
     });
-    on_device.into_iter().chain(on_tracepoints).collect()
+    on_tracepoints.into_iter().collect()
 }
 
 fn load(kind: u32) -> io::Result<OwnedFd> {

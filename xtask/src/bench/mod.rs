@@ -14,6 +14,7 @@
 //! | `cni` | A CNI ADD; other syscalls, with a pod each second | At most 5% added to each |
 //! | `storms` | A storm of drops, connects or execs | No event for each, under 2% of a core, findings still right |
 //! | `rest` | At rest | 0.2% of a core, 16 MiB, 48 MiB at start, ready in 0.5 s, 300 series |
+//! | `witness` | The witness, on an idle cluster | 0.05% of a core, 4 MiB |
 //! | `kernel-memory` | Maps on 128 CPUs | Within the chart's memory limit, together with the daemon |
 //! | `peers` | 5,000 peers, healthy or all lost | 1% of a core, 32 MiB, 600 series, 50 probes a second, a faster scrape than node_exporter's |
 //! | `peers` | 50,000 peers | At most linear growth; past the limit, a counter and a log line |
@@ -37,6 +38,7 @@ mod rest;
 mod storms;
 mod table;
 mod tracepoints;
+mod witness;
 mod workload;
 
 use std::fs;
@@ -85,6 +87,8 @@ enum Part {
     Storms,
     /// Start-up, CPU, memory and scrape on a quiet node
     Rest,
+    /// The witness, and what asking through it costs the daemon
+    Witness,
     /// Maps and programs, here and on 128 CPUs
     KernelMemory,
     /// 5,000 and 50,000 peers, healthy and all lost
@@ -136,6 +140,7 @@ impl Part {
             Self::Cni => overhead::cni(options),
             Self::Storms => storms::run(options),
             Self::Rest => rest::run(options),
+            Self::Witness => witness::run(options),
             Self::KernelMemory => kernel_memory::run(),
             Self::Peers => peers::scale(options),
             Self::Churn => churn::run(options),

@@ -1,9 +1,8 @@
 //! The tools whose costs are compared.
 //!
-//! - netvitals is `serve` with default flags and no boot grace. The workload makes the node busy,
-//!   so it skims.
+//! - netvitals is `serve` with default flags and no boot grace. No program runs for a packet.
 //! - "Before Linux 6.6" makes it use a packet socket in place of TCX.
-//! - "Every packet" is `--active off`, which never skims. It stands in for a suspected fault.
+//! - "Every packet" is `--active off`, which keeps those programs attached. It stands in for a suspected fault.
 //! - bpftrace runs `signals.bt`, which counts the same four signals and diagnoses nothing.
 //! - tcpdump writes the first 128 bytes of each tunnel packet to /dev/null.
 
@@ -67,7 +66,7 @@ impl Observer {
         let ours = |links: Box<dyn Any>| (process::id(), links);
         let (pid, guard) = match self {
             Self::Nothing => ours(Box::new(())),
-            Self::Floor => ours(Box::new(floor::attach(node).expect("Linux 6.6 or later"))),
+            Self::Floor => ours(Box::new(floor::attach().expect("the tracepoints exist"))),
             Self::Netvitals => netvitals(&[]),
             Self::Fallback => netvitals(&["--disable-hooks=tcx"]),
             Self::EveryPacket => netvitals(&["--active=off"]),

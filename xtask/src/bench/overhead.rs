@@ -21,7 +21,7 @@ use super::table::{self, Spread};
 use super::tracepoints::Tracepoints;
 use super::workload::{Workload, on_last_core};
 
-/// The daemon takes a few readings to begin sampling a busy tunnel.
+/// The daemon looks at the packets of a new tunnel for some seconds.
 const WARM_UP: Duration = Duration::from_millis(4500);
 /// Programs that run less often than this in a batch are not the workload's.
 const RUNS_IN_A_BATCH: f64 = 0.5;

@@ -95,6 +95,9 @@ fn retransmitted(socket: Socket) -> u32 {
 #[inline(always)]
 fn count_tcp(socket: Socket, kind: Kind) -> Option<()> {
     let route = socket.0.follow(layout!(route));
+    if route.is_null() {
+        return None;
+    }
     let link = pod_link(route.follow(layout!(route_device)))?;
     socket.is_tcp().then(|| count(socket, link, kind))?
 }

@@ -13,6 +13,7 @@ mod lab;
 mod node;
 mod path;
 mod recordings;
+mod witness;
 
 use netvitals_lab::{
     Cause, Check, Daemon, Fault, HOLD, Lab, Node, Repeat, State, Subject, eventually, wait_until,
