@@ -108,7 +108,7 @@ pub struct DiagnosisFlags {
     #[arg(long, env = "NETVITALS_ACTIVE", default_value = "on")]
     active: Switch,
 
-    /// Read the cluster's Nodes from the API server: their names, and which of them should be reached
+    /// Read the cluster's Nodes from the API server: their names, and which of them should be reached. It lists no witnesses
     #[arg(long, env = "NETVITALS_ROSTER", value_parser = BoolishValueParser::new())]
     roster: bool,
 

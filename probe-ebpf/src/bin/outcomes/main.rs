@@ -134,13 +134,16 @@ fn count(socket: Socket, link: u32, kind: Kind) -> Option<()> {
     sums.insert(&key, &first, BPF_NOEXIST.into()).ok()
 }
 
-/// The other end of `device`, if that is in the daemon's namespace.
-/// Several nodes may share one kernel, so a socket in another namespace need not be our pod's.
+/// The other end of `device`, if that is in the daemon's namespace and `device` is not.
+/// Several nodes may share one kernel, so a socket in another namespace need not be our pod's. The
+/// host's own sockets may use a pair too: `cilium_host` is one, and WireGuard's data points to itself.
 #[inline(always)]
 fn pod_link(device: KernelPointer) -> Option<u32> {
     let other_end = other_end(device)?;
-    let namespace: u32 = (other_end.follow(layout!(device_net))).read(layout!(net_inode));
-    let is_ours = namespace == OWN_NETNS.load() && other_end_is(other_end, device);
+    let namespace = other_end.follow(layout!(device_net));
+    let is_ours = namespace.read::<u32>(layout!(net_inode)) == OWN_NETNS.load()
+        && device.follow(layout!(device_net)) != namespace
+        && other_end_is(other_end, device);
     is_ours.then(|| other_end.read(layout!(device_index)))
 }
 

@@ -1,5 +1,6 @@
 //! Peers as a table, and the path to one peer as a list of steps.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::io::Write;
 
@@ -106,7 +107,14 @@ impl Display for PeerTable<'_> {
         } else {
             (String::new(), "\tDEVICE")
         };
-        let headline = format!("{}{on}: {}", plural(rows.len(), "peer"), peer_totals(rows));
+        // A node may be reached through several devices, and through its witness.
+        let hosts = BTreeSet::from_iter(rows.iter().filter_map(|row| row.host));
+        let peers = hosts.len() + rows.iter().filter(|row| row.host.is_none()).count();
+        let counted = match has_one_device || peers == rows.len() {
+            true => plural(rows.len(), "peer"),
+            false => format!("{} ways to {}", rows.len(), plural(peers, "peer")),
+        };
+        let headline = format!("{counted}{on}: {}", peer_totals(rows));
         writeln!(f, "{}\n", paint(BOLD, headline))?;
 
         let has_names = rows.iter().any(|row| row.node.is_some());

@@ -196,7 +196,8 @@ impl Metrics {
             }
         }
         self.follow_addresses(observations);
-        let is_at_rest = overlays.values().all(|it| it.capturing_since.is_none());
+        let is_at_rest = overlays.values().all(|it| it.capturing_since.is_none())
+            && observations.pod_drops.capturing_since.is_none();
         self.at_rest.set(is_at_rest.into());
     }
 

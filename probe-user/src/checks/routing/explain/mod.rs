@@ -2,7 +2,8 @@
 //!
 //! A rule about one peer is a function that is listed in `peer::PEER_RULES`. The rules about
 //! the whole node are called from [`diagnose`]. If several rules fit, the precedence of their
-//! causes decides, and `outvote` says when pods that talk overrule them. `schedule` chooses the probes, and `capture` when to watch packets.
+//! causes decides, and `outvote` says when pods that talk overrule them. `schedule` chooses the
+//! probes, and `capture` when to watch packets.
 //!
 //! This folder does no I/O, and only reads the observations. Whatever the rules keep between two
 //! assessments is in [`Memory`].

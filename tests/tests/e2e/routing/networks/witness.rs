@@ -1,8 +1,9 @@
 //! Idle clusters, where only the witnesses can tell whether pods would get through.
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
-use netvitals_lab::{Layout, Process};
+use netvitals_lab::{ECHO_PORT, Layout, Process};
 
 use super::*;
 
@@ -42,10 +43,13 @@ on_layouts!(pods_that_are_cut_off_behind_a_sound_way_are_named: FLANNEL;
     long: IPV6, CALICO, HOST_GW, CALICO_BGP, CILIUM, AWS, AZURE, GKE;
     guest: CALICO_IPIP, KUBE_ROUTER, FLANNEL_WIREGUARD, CALICO_WIREGUARD, ANTREA, WEAVE);
 fn pods_that_are_cut_off_behind_a_sound_way_are_named(lab: &Lab) {
-    let [_, b, c] = lab.nodes();
+    let [a, b, c] = lab.nodes();
     let cluster = witness(lab);
     let probe = &cluster.probes[0];
+    // Neither the witnesses' connections nor the host's are those of pods.
+    assert!(a.echoes((b.pod_address(), ECHO_PORT), 16));
     expect_healthy(probe);
+    assert_eq!(probe.metric("netvitals_pod_connections_total"), 0.0);
     // As a filter on the pod's link would: the peer's host and tunnel answer as before.
     let fault = b.pod().fault(
         "tc qdisc add dev eth0 root pfifo limit 0",
@@ -53,6 +57,7 @@ fn pods_that_are_cut_off_behind_a_sound_way_are_named(lab: &Lab) {
     );
     expect_cut_off(lab, b);
     expect_blame(probe, b, c);
+    expect_never_ok(probe);
     fault.repair();
     expect_recovery(probe);
 }
@@ -126,7 +131,10 @@ fn witness_stays_within_four_mebibytes() {
     let b = lab.node(2);
     let idle =
         Vec::from_iter((0..500).map(|_| lab.node(1).pod().connect((b.pod_address(), 19481))));
-    assert!(idle.iter().any(Result::is_ok));
+    // The witness closes each at once, which may be before `connect` has returned.
+    for error in idle.iter().filter_map(|it| it.as_ref().err()) {
+        assert_eq!(error.kind(), ErrorKind::ConnectionReset);
+    }
     expect_healthy(&cluster.probes[0]);
     // The binary's pages are shared with the daemon, and their number depends on the build.
     let own = cluster.witnesses[1].anonymous_kib();

@@ -102,3 +102,16 @@ fn quick_churn_of_different_pods_is_healthy() {
     node.keep_tearing_down(&PODS, 12, 3);
     node.expect_never_alarmed(Unknown);
 }
+
+#[test]
+fn the_witnesss_own_start_proves_an_idle_node_until_other_sandboxes_do_not_last() {
+    let mut node = Node::new();
+    node.wait(30);
+    node.expect_never_alarmed(Unknown);
+    node.give(Input::WitnessStarted(node.now));
+    node.wait(1);
+    node.expect_never_alarmed(State::Ok);
+    assert!(node.summary.starts_with("the witness's pod started"));
+    node.keep_tearing_down(&PODS, 12, 3);
+    node.expect_never_alarmed(Unknown);
+}
