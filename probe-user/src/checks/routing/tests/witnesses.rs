@@ -329,6 +329,21 @@ fn a_witness_that_is_gone_moved_or_denied_is_no_fault() {
 }
 
 #[test]
+fn a_node_that_has_never_answered_leaves_no_ok() {
+    let mut cluster = Cluster::without_overlay().with_witnesses(3);
+    cluster.strike(
+        [2],
+        OtherWitness {
+            is_off: true,
+            ..BLOCKED
+        },
+    );
+    cluster.doubts_while("not even the host: worker-2", |_| {});
+    cluster.witnesses.clear();
+    cluster.comes_to(State::Ok, |_| {});
+}
+
+#[test]
 fn witnesses_that_all_fail_may_be_denied_unless_other_pods_settle_it() {
     let mut cluster = Cluster::running(3).with_witnesses(3);
     cluster.strike(

@@ -14,14 +14,17 @@ use crate::base::tables::{
 
 const MAX_ADDRESSES: usize = 8;
 
+/// The sysctl that keeps a link's packets out, and since when.
+type BrokenBy = (&'static str, Moment);
+
 #[derive(Debug, Default)]
 pub struct LocalPods {
     /// The addresses at the far end of each link.
     addresses: BTreeMap<Ifindex, Vec<IpNet>>,
     /// The MTU at the far end of each link. CNI's `tuning` plugin changes that end alone.
     mtus: BTreeMap<Ifindex, u32>,
-    /// For each routed link, its sysctls, and the one that keeps its packets out with since when.
-    sysctls: BTreeMap<Ifindex, (LinkSysctls, Option<(&'static str, Moment)>)>,
+    /// For each routed link.
+    sysctls: BTreeMap<Ifindex, (LinkSysctls, Option<BrokenBy>)>,
     /// A dual-stack pod is listed twice.
     pods: BTreeMap<(IpAddr, Ifindex), LocalPod>,
 }

@@ -14,6 +14,7 @@ mod node;
 mod path;
 mod recordings;
 mod witness;
+mod witness_incidents;
 
 use netvitals_lab::{
     Cause, Check, Daemon, Fault, HOLD, Lab, Node, Repeat, State, Subject, eventually, wait_until,

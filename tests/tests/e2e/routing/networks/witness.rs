@@ -25,7 +25,7 @@ fn witness(lab: &Lab) -> Witnessed {
 
 /// Requires findings that name `node`, and none that names `spared`.
 #[track_caller]
-fn expect_blame(probe: &Daemon, node: &Node, spared: &Node) {
+pub fn expect_blame(probe: &Daemon, node: &Node, spared: &Node) {
     let report = probe.expect_report("a finding about the node", |report| {
         (report.findings.iter()).any(|it| it.text().contains(&node.name()))
     });

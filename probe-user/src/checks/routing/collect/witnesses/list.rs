@@ -21,10 +21,12 @@ use crate::witness::list::{self, Listed};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
+type Reading = Result<Vec<Listed>, String>;
+
 pub struct ListReader {
     own_name: String,
     /// Replies `None` while the file is unchanged. A read may hang, so it has its own thread.
-    file: Option<Helper<(), Option<Result<Vec<Listed>, String>>>>,
+    file: Option<Helper<(), Option<Reading>>>,
     roster_revision: u64,
 }
 
@@ -38,7 +40,7 @@ impl ListReader {
                     .map(|it| (it.ino(), it.len(), it.mtime(), it.mtime_nsec()));
                 let version = Some(version.map_err(|it| it.kind()));
                 let failure =
-                    |why| printable(&format!("cannot read {}: {why}", path.display()), 400);
+                    |why| printable(format!("cannot read {}: {why}", path.display()), 400);
                 (std::mem::replace(&mut known, version) != version)
                     .then(|| read_file(&path).map_err(failure))
             };

@@ -13,6 +13,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
+use netvitals_common::WITNESS_PORT;
+
 use self::rules::{Kind, Ruling, Trouble};
 pub use self::status::status;
 pub use self::steps::{row, test};
@@ -58,6 +60,7 @@ pub fn judge(
     }
     let (mut troubles, mut unjudged) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
     let (mut unanswered, mut by_host) = (Vec::new(), BTreeMap::new());
+    let mut unreached = BTreeMap::new();
     let lately = now - PROOF_LASTS - Duration::from_secs(witnesses.peers.len() as u64);
     for peer in &witnesses.peers {
         let is_proven =
@@ -71,6 +74,10 @@ pub fn judge(
             }
             Ruling::AllFail(kind, seen) => {
                 unanswered.push((kind, seen));
+                (Health::Unknown, None)
+            }
+            Ruling::Unreached(seen) => {
+                unreached.insert(&peer.listed.node, seen);
                 (Health::Unknown, None)
             }
             Ruling::Trouble(trouble) => {
@@ -90,11 +97,7 @@ pub fn judge(
             }
         };
         verdict.verdicts.push((health, cause));
-        if !observations
-            .overlays
-            .values()
-            .any(|it| it.with_host(peer.listed.host).next().is_some())
-        {
+        if !rules::has_path(observations, peer) {
             let worst = by_host.entry(peer.listed.node.as_str()).or_insert(health);
             *worst = health.min(*worst);
         }
@@ -116,6 +119,16 @@ pub fn judge(
                 "no witness gets an answer to {kind} from any other; a network policy that denies them looks the same, and the chart's witness.networkPolicy would admit them"
             ),
             has_lasted: seen.length() >= hold,
+        });
+    }
+    if let Some(longest) = unreached.values().map(|it| it.length()).max() {
+        gathered.doubts.push(Doubt {
+            why: format!(
+                "nothing has answered from {}, not even the host: {}; look for a security group between the nodes, which must admit port {WITNESS_PORT}",
+                plural(unreached.len(), "node"),
+                some_of(unreached.into_keys())
+            ),
+            has_lasted: longest >= hold,
         });
     }
     troubles

@@ -38,6 +38,8 @@ pub enum Ruling<'a> {
     Unjudged(Why),
     /// No pair of witnesses is seen to work.
     AllFail(Kind, Span),
+    /// Nothing there has ever answered: no witness, daemon, host or other pod.
+    Unreached(Span),
     Trouble(Trouble<'a>),
 }
 
@@ -117,6 +119,9 @@ pub fn rule_on<'a>(
                 ..seen
             },
         ),
+        (Kind::Everything, _) if is_unreached(observations, peer, seen, now) => {
+            return Ruling::Unreached(seen);
+        }
         _ => return Ruling::Unjudged(why_not_vouched_for(observations, peer)),
     };
     if matches!(kind, Kind::Everything | Kind::Tcp) && do_other_pods_talk(observations, peer, seen)
@@ -167,6 +172,21 @@ pub fn rule_on<'a>(
             is_alone,
         }),
     }
+}
+
+/// Where a path leads to the node, the rules about that path judge it.
+fn is_unreached(observations: &Observations, peer: &WitnessPeer, seen: Span, now: Moment) -> bool {
+    let (roster, node) = (&observations.roster, &peer.listed.node);
+    peer.evidence.host.silence().is_some()
+        && peer.told.is_none()
+        && !has_path(observations, peer)
+        && !do_other_pods_talk(observations, peer, seen)
+        && !roster::excuses_node(roster, node, Cause::PeerUnreachable, seen, now)
+}
+
+pub fn has_path(observations: &Observations, peer: &WitnessPeer) -> bool {
+    let mut overlays = observations.overlays.values();
+    overlays.any(|it| it.with_host(peer.listed.host).next().is_some())
 }
 
 fn why_not_vouched_for(observations: &Observations, peer: &WitnessPeer) -> Why {
