@@ -13,8 +13,8 @@ use super::netlink::Replies;
 const DESTINATION_TRANSLATED: u32 = 1 << 5;
 /// The kernel's `IPS_SEEN_REPLY`.
 const REPLY_SEEN: u32 = 1 << 1;
-const UDP: u8 = libc::IPPROTO_UDP as u8;
-const TCP: u8 = libc::IPPROTO_TCP as u8;
+pub const UDP: u8 = libc::IPPROTO_UDP as u8;
+pub const TCP: u8 = libc::IPPROTO_TCP as u8;
 
 /// One direction of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,8 +39,9 @@ pub struct Conntrack {
 
 impl Conntrack {
     /// `None` if conntrack does not know the connection.
-    pub fn look_up_tcp(
+    pub fn look_up(
         &mut self,
+        protocol: u8,
         Flow {
             source,
             destination,
@@ -59,7 +60,7 @@ impl Conntrack {
             _ => return Ok(None),
         };
         (addresses.end_nested().nested_tuple_proto())
-            .push_proto_num(TCP)
+            .push_proto_num(protocol)
             .push_proto_src_port(source.port())
             .push_proto_dst_port(destination.port());
         let mut replies = match self.replies.take() {

@@ -26,6 +26,8 @@ pub mod root;
 #[cfg(target_os = "linux")]
 pub mod route_lookup;
 #[cfg(target_os = "linux")]
+pub mod ruleset;
+#[cfg(target_os = "linux")]
 pub mod runtimes;
 #[cfg(target_os = "linux")]
 pub mod sockets;

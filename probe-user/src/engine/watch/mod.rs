@@ -3,6 +3,7 @@
 //! Each watch has a thread of its own, so that a hung host file cannot delay a routing verdict. A
 //! watch may change its check's state only through a `Feed`.
 
+pub mod budget;
 mod context;
 pub mod feed;
 pub mod helper;

@@ -3,13 +3,14 @@
 use std::io;
 use std::time::Duration;
 
-use super::budget::Budget;
-use super::ruleset::{self as firewall, Generation};
+use super::ruleset as firewall;
 use crate::base::clock::Moment;
 use crate::checks::routing::model::Routing;
 use crate::checks::routing::state::{Input, Observations};
+use crate::engine::watch::budget::Budget;
 use crate::engine::watch::feed::Feed;
 use crate::engine::watch::helper::Helper;
+use crate::sys::ruleset::Generation;
 
 /// After drops begin, the first readings come each second, and later readings after this pause.
 const SETTLED_PAUSE: Duration = Duration::from_secs(4);
@@ -110,7 +111,7 @@ fn read_dropping_rules() -> Option<Input> {
 
 /// `None` if nothing has changed since `known`, or if the rules changed during the reading.
 fn read_nat(known: &mut Option<Generation>) -> Option<Input> {
-    let current = firewall::nat_generation().ok();
+    let current = Generation::current().ok();
     if current.is_some() && current == *known {
         return None;
     }

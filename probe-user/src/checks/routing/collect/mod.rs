@@ -3,7 +3,6 @@
 //!
 //! This folder gives no verdict, and changes the observations only by applying an [`Input`].
 
-mod budget;
 mod drop_counters;
 mod events;
 mod firewall;

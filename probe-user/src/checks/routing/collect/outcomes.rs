@@ -11,7 +11,6 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use tracing::debug;
 
-use super::budget::Budget;
 use super::metrics::Metrics;
 use super::programs::outcomes::{OutcomePrograms, Sample};
 use super::sysctls;
@@ -21,6 +20,7 @@ use crate::checks::routing::delivery::{Attempts, Endpoint, Outcome, Pair, WINDOW
 use crate::checks::routing::explain::wants_endpoints;
 use crate::checks::routing::model::Routing;
 use crate::checks::routing::state::{Input, Observations, Way};
+use crate::engine::watch::budget::Budget;
 use crate::engine::watch::feed::Feed;
 use crate::engine::watch::helper::Helper;
 use crate::sys::conntrack::{self, Conntrack, Translation};
@@ -105,7 +105,7 @@ impl OutcomeReader {
                 continue;
             }
             let translation = match has_conntrack && may_be_translated(observations, sample) {
-                true => self.conntrack.look_up_tcp(sample.flow)?,
+                true => self.conntrack.look_up(conntrack::TCP, sample.flow)?,
                 false => None,
             };
             let attempts = attempts(sample, translation);
