@@ -2,11 +2,11 @@
 
 use aya_ebpf::helpers::generated::bpf_jiffies64;
 use bytemuck::Zeroable;
-use netvitals_common::{Address, WITNESS_PORT};
 use netvitals_common::overlay::{
     ArrivalKey, ArrivalSample, DeviceRecord, Overflow, PeerKey, PeerRecord, TCP_PROBE_PORT, Volume,
     device::{BARE, BY_RANGE, SHARED},
 };
+use netvitals_common::{Address, WITNESS_PORT};
 
 use crate::maps::{
     ARRIVALS, IF_ABSENT, KNOWN, PEERS, STRANGERS, await_ack, host_of, overflowed, own, take_ack,
@@ -60,7 +60,9 @@ pub fn sent(frame: Frame, device: &mut DeviceRecord, host: Address) -> Option<()
             let after_syn = tcp.sequence().wrapping_add(1);
             match tcp.flags() {
                 Transport::SYN if is_probe => await_ack(after_syn ^ OF_A_PROBE),
-                Transport::SYN if tcp.destination_port() == WITNESS_PORT => device.forwarded_syns += 1,
+                Transport::SYN if tcp.destination_port() == WITNESS_PORT => {
+                    device.forwarded_syns += 1
+                }
                 Transport::SYN => {
                     peer.syns_sent += 1;
                     device.forwarded_syns += u32::from(forwarded);

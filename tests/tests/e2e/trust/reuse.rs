@@ -51,7 +51,7 @@ fn other_device_that_inherits_the_index_is_not_counted() {
 #[test]
 fn renamed_device_is_not_missing() {
     let lab = Lab::new(Layout::CALICO, 2);
-    let [a, b] = lab.nodes();
+    let a = lab.node(1);
     let probe = a.serve();
     let device = a.device();
     probe.while_stopped(|| {
@@ -59,7 +59,7 @@ fn renamed_device_is_not_missing() {
             "ip link set {device} down; ip link set {device} name renamed up"
         ));
     });
-    probe.expect_only(Cause::RouteMissing, b);
+    probe.expect_only(Cause::RouteMissing, "renamed");
     probe.expect_metric(r#"netvitals_peers{device="renamed"}"#, 1.0..=1.0);
 }
 

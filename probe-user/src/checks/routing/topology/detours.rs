@@ -46,6 +46,8 @@ impl Overlay {
             let detour = found.remove(&at).map(Box::new);
             if path.detour != detour {
                 (path.detour, path.evidence.detour) = (detour, Default::default());
+                // What was lost until now took another way.
+                path.evidence.range.forget_losses();
                 path.evidence.note_change(now);
             }
         }

@@ -37,7 +37,9 @@ fn run_pod(settings: &str) {
     let cgroup = Cgroup::new(node);
     let path = format!("{BUNDLE}/config.json");
     let image = serde_json::from_str(&fs::read_to_string(node.path(&path)).unwrap()).unwrap();
-    let pod = &rendered("DaemonSet", settings)["spec"]["template"]["spec"];
+    // No API server runs here, and no kubelet mounts a token.
+    let settings = format!("{settings},roster.enabled=false");
+    let pod = &rendered("DaemonSet", &settings)["spec"]["template"]["spec"];
     node.write(&path, runtime_config(&image, pod, node).to_string());
 
     let hung = HungPlugin::start(&lab);

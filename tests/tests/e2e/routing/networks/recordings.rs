@@ -1,7 +1,8 @@
 //! The rules alone, on what a daemon recorded in these labs. This needs no root and no tunnel module.
 //!
 //! A file of `tests/recordings` is called `NETWORK.CAUSE.SUBJECT.rec`, or `NETWORK.healthy.rec`, with
-//! each colon, slash and space of the subject written as `_`.
+//! each colon, slash and space of the subject written as `_`. A `+` joins findings that follow
+//! each other.
 
 use std::fs;
 use std::path::Path;
@@ -49,7 +50,7 @@ fn each_recording_replays_to_its_one_finding_and_the_repair() {
         let found = Vec::from_iter(timeline.iter().map(describe));
         match expected {
             "healthy" => assert!(found.is_empty(), "{name}: {found:?}"),
-            _ => assert_eq!(found, [expected], "{name}"),
+            _ => assert_eq!(found.join("+"), expected, "{name}"),
         }
         assert!(
             timeline.iter().all(|it| it.closed.is_some()),
