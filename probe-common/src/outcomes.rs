@@ -17,6 +17,7 @@ crate::kernel_layout! {
         protocol: "sock.sk_protocol",
         route: "sock.sk_dst_cache",
         backoff: "inet_connection_sock.icsk_backoff",
+        user_timeout: "inet_connection_sock.icsk_user_timeout",
         write_sequence: "tcp_sock.write_seq",
         segments_received: "tcp_sock.segs_in",
         segments_retransmitted: "tcp_sock.total_retrans",
@@ -29,6 +30,11 @@ crate::kernel_layout! {
         device_list: "net_device.dev_list",
         older_device: "net_device.dev_list.prev",
         net_inode: "net.ns.inum",
+        packet_head: "sk_buff.head",
+        network_header: "sk_buff.network_header",
+        transport_header: "sk_buff.transport_header",
+        /// Absent where `kfree_skb` has no reason.
+        no_socket_drop: "skb_drop_reason::SKB_DROP_REASON_NO_SOCKET?",
         /// These are absent from a kernel without conntrack.
         packets_entry: "sk_buff._nfct?",
         entry_status: "nf_conn.status?",
@@ -39,8 +45,14 @@ crate::kernel_layout! {
         direction_source: "nf_conntrack_tuple_hash.tuple.src.u3?",
         direction_destination: "nf_conntrack_tuple_hash.tuple.dst.u3?",
         direction_port: "nf_conntrack_tuple_hash.tuple.dst.u?",
+        direction_source_port: "nf_conntrack_tuple_hash.tuple.src.u?",
+        direction_protocol: "nf_conntrack_tuple_hash.tuple.dst.protonum?",
     }
 }
+
+/// The `TCP_USER_TIMEOUT`, in milliseconds, that marks a socket as the daemon's probe. Unlike a packet's
+/// mark it changes nothing on the way.
+pub const PROBE_TIMEOUT: u32 = 19_481;
 
 /// How many sums each of the two maps holds. The daemon empties both each second.
 pub const MAX_SUMS: u32 = 2048;
@@ -90,5 +102,19 @@ pub struct LostTranslation {
     pub client: Address,
     pub service: Address,
     pub endpoint: Address,
-    pub service_port: u32,
+    pub service_port: u16,
+    pub endpoint_port: u16,
+    pub protocol: u32,
+}
+
+pub const MAX_STRAY_SEGMENTS: u32 = 32;
+
+/// A TCP segment in the midst of a connection that found no socket.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct StraySegment {
+    pub source: Address,
+    pub destination: Address,
+    pub source_port: u16,
+    pub destination_port: u16,
 }

@@ -5,6 +5,7 @@
 pub mod clock;
 pub mod errno;
 pub mod net;
+pub mod outcome;
 pub mod plugins;
 #[cfg(test)]
 mod seeded;

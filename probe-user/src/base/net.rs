@@ -67,6 +67,22 @@ pub fn is_routable(address: IpAddr) -> bool {
     !(is_link_local || address.is_unspecified() || address.is_multicast() || address.is_loopback())
 }
 
+/// True for the ranges that the internet does not route, and that clusters use.
+pub fn is_private(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => {
+            let is_special = matches!(
+                address.octets(),
+                [100, 64..128, ..] | [198, 18 | 19, ..] | [240..=255, ..]
+            );
+            address.is_private() || address.is_link_local() || address.is_loopback() || is_special
+        }
+        IpAddr::V6(address) => {
+            address.is_unique_local() || address.is_unicast_link_local() || address.is_loopback()
+        }
+    }
+}
+
 /// True for a /32 or a /128.
 pub fn is_one_address(range: IpNet) -> bool {
     range.prefix_len() == range.max_prefix_len()

@@ -5,6 +5,7 @@
 
 pub mod etcd;
 pub mod routing;
+pub mod services;
 pub mod setup;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ pub const ALL: PerCheck<Definition> = PerCheck {
     routing: routing::DEFINITION,
     setup: setup::DEFINITION,
     etcd: etcd::DEFINITION,
+    services: services::DEFINITION,
 };
 
 pub fn recorded() -> RecordedChecks {

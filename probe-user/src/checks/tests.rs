@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{etcd, routing, setup};
+use super::{etcd, routing, services, setup};
 use crate::contract::migration::recording::{FORMAT, upgrade};
 use crate::contract::report::Check;
 
@@ -65,4 +65,5 @@ fn every_kind_of_input_of_every_format_is_read_whole() {
     assert_every_kind_is_read_whole::<routing::state::Input>(Check::Routing);
     assert_every_kind_is_read_whole::<setup::state::Input>(Check::Setup);
     assert_every_kind_is_read_whole::<etcd::state::Input>(Check::Etcd);
+    assert_every_kind_is_read_whole::<services::state::Input>(Check::Services);
 }

@@ -8,7 +8,7 @@ use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
 
 use crate::base::clock::LONGEST_SETTING;
-use crate::engine::settings::{CniSettings, Purpose, Settings};
+use crate::engine::settings::{CniSettings, OutsideTarget, Purpose, Settings};
 use crate::roster::Place;
 
 pub const DEFAULT_HOLD: Duration = Duration::from_secs(15);
@@ -108,6 +108,10 @@ pub struct DiagnosisFlags {
     #[arg(long, env = "NETVITALS_ACTIVE", default_value = "on")]
     active: Switch,
 
+    /// Prove the way out, and with a name also DNS's upstream, by connecting to this host outside the cluster
+    #[arg(long, env = "NETVITALS_OUTSIDE_TARGET", value_name = "HOST:PORT", value_parser = outside_target)]
+    outside_target: Option<OutsideTarget>,
+
     /// Read the cluster's Nodes from the API server: their names, and which of them should be reached. It lists no witnesses
     #[arg(long, env = "NETVITALS_ROSTER", value_parser = BoolishValueParser::new())]
     roster: bool,
@@ -165,6 +169,7 @@ impl NodeFlags {
             short_hold: None,
             boot_grace: Duration::ZERO,
             active: false,
+            outside_target: None,
             etcd_ports,
             host_root,
             cni: CniSettings {
@@ -191,12 +196,28 @@ impl DiagnosisFlags {
             short_hold: self.hold.or(usual_hold).is_none().then_some(SHORT_HOLD),
             boot_grace: self.boot_grace,
             active: self.active == Switch::On,
+            outside_target: self.outside_target,
             roster: self.roster || self.roster_from.is_some(),
             roster_from: self.roster_from,
             witness_file: self.witness_file,
             kubeconfig: self.kubeconfig,
             ..settings
         })
+    }
+}
+
+/// Also takes a URL, whose scheme gives the port.
+fn outside_target(text: &str) -> Result<OutsideTarget, &'static str> {
+    const FORM: &str =
+        "give a name or an address with a port, such as example.com:443 or [2001:db8::1]:443";
+    let uri: hyper::Uri = text.trim().parse().map_err(|_| FORM)?;
+    let (host, port) = crate::sys::http::host_and_port(&uri).ok_or(FORM)?;
+    match host.parse() {
+        Ok(address) => Ok(OutsideTarget::Address(std::net::SocketAddr::new(
+            address, port,
+        ))),
+        Err(_) if simple_dns::Name::new(host).is_ok() => Ok(OutsideTarget::Name(host.into(), port)),
+        Err(_) => Err(FORM),
     }
 }
 

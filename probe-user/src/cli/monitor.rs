@@ -21,6 +21,7 @@ use crate::engine::watch::{Context, Events, Launcher, Running, Watch};
 use crate::output::metrics;
 use crate::sys::bpf::{Hooks, Loader};
 use crate::sys::memory;
+use crate::sys::outcomes::{self, PodSockets};
 use crate::sys::wakeups::Wakeups;
 
 /// The running probe. Its threads end with the process, and the kernel then frees every program.
@@ -52,6 +53,9 @@ impl Monitor {
         let (hooks, losses) = (Hooks::default(), Losses::default());
         let mut registry = Registry::default();
         metrics::register(&mut registry, &board, &hooks, &losses);
+        let mut loader =
+            Loader::open(&settings.disabled_hooks).context("cannot load kernel programs")?;
+        let pod_sockets = hooks.record(outcomes::HOOK, PodSockets::attach(&mut loader));
         let context = || -> Result<Context> {
             Ok(Context {
                 settings: Arc::clone(&settings),
@@ -62,13 +66,12 @@ impl Monitor {
                     stream: stream.clone(),
                     losses: losses.clone(),
                 },
+                pod_sockets: pod_sockets.clone(),
                 wakeups: Wakeups::new()?,
                 recorder: recorder.clone(),
             })
         };
 
-        let mut loader =
-            Loader::open(&settings.disabled_hooks).context("cannot load kernel programs")?;
         let own_metrics = registry.sub_registry_with_prefix("netvitals");
 
         let mut watches = Vec::new();

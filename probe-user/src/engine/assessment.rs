@@ -67,6 +67,15 @@ pub struct Symptom {
     pub next_per_peer: Option<String>,
 }
 
+/// Where one check has a symptom that explains failures which another check sees.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Trouble {
+    pub is_everywhere: bool,
+    /// The addresses that pods' packets may not reach.
+    pub ranges: Vec<ipnet::IpNet>,
+    pub is_on_the_way_out: bool,
+}
+
 /// Names what a symptom is about, within one check.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Key {

@@ -12,5 +12,6 @@ pub mod recording;
 pub mod settings;
 pub mod step;
 pub mod tracker;
+pub mod tries;
 #[cfg(target_os = "linux")]
 pub mod watch;

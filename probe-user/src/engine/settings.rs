@@ -18,6 +18,9 @@ pub struct Settings {
     pub boot_grace: Duration,
     /// Whether probes may be sent.
     pub active: bool,
+    /// A host outside the cluster that may be probed. No recording holds its name.
+    #[serde(skip)]
+    pub outside_target: Option<OutsideTarget>,
     pub etcd_ports: Vec<u16>,
     #[serde(serialize_with = "crate::base::text::lossy")]
     pub host_root: PathBuf,
@@ -33,6 +36,12 @@ pub struct Settings {
     /// Without a kubeconfig, the pod's service account is used.
     #[serde(serialize_with = "crate::base::text::lossy")]
     pub kubeconfig: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum OutsideTarget {
+    Address(std::net::SocketAddr),
+    Name(String, u16),
 }
 
 /// Where a node differs from the distributions that netvitals knows.

@@ -1,4 +1,4 @@
-//! A minimal HTTP client, for a GET from a daemon or from this node's etcd.
+//! A minimal HTTP client, for a GET from a daemon or from a program of this node.
 
 use anyhow::{Result, anyhow, ensure};
 use bytes::Bytes;
@@ -10,6 +10,21 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use crate::base::text::printable;
 
 const MAX_BODY_BYTES: usize = 4 << 20;
+
+/// Gets a program's metrics, and blocks meanwhile. `None` if that takes too long.
+#[cfg(target_os = "linux")]
+pub fn metrics_of(
+    endpoint: std::net::SocketAddr,
+    timeout: std::time::Duration,
+) -> Option<Result<Bytes>> {
+    let page = async {
+        let stream = tokio::net::TcpStream::connect(endpoint).await?;
+        get(stream, &endpoint.to_string(), "/metrics").await
+    };
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_all().build().ok()?;
+    runtime.block_on(async { tokio::time::timeout(timeout, page).await.ok() })
+}
 
 /// Gets one page over an open connection.
 pub async fn get(
@@ -37,4 +52,15 @@ pub async fn get(
         printable(body.trim_ascii(), 200)
     );
     Ok(body)
+}
+
+/// An IPv6 address comes without its brackets.
+pub fn host_and_port(uri: &hyper::Uri) -> Option<(&str, u16)> {
+    let usual = match uri.scheme_str() {
+        Some("https") => Some(443),
+        Some("http") => Some(80),
+        _ => None,
+    };
+    let host = uri.host()?.trim_matches(['[', ']']);
+    Some((host, uri.port_u16().or(usual)?)).filter(|(host, port)| !host.is_empty() && *port != 0)
 }

@@ -20,6 +20,8 @@ pub mod memory;
 #[cfg(target_os = "linux")]
 pub mod netlink;
 #[cfg(target_os = "linux")]
+pub mod outcomes;
+#[cfg(target_os = "linux")]
 pub mod processes;
 #[cfg(target_os = "linux")]
 pub mod root;
@@ -33,6 +35,10 @@ pub mod runtimes;
 pub mod sockets;
 #[cfg(target_os = "linux")]
 pub mod subnet_file;
+#[cfg(target_os = "linux")]
+pub mod sysctls;
+#[cfg(target_os = "linux")]
+pub mod tcp_probe;
 #[cfg(target_os = "linux")]
 pub mod wakeups;
 #[cfg(target_os = "linux")]

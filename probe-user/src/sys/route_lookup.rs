@@ -18,6 +18,11 @@ pub fn source_towards(endpoint: SocketAddr) -> Option<IpAddr> {
     Some(socket.local_addr().ok()?.as_socket()?.ip())
 }
 
+/// Whether `address` is one of this host's.
+pub fn is_local(address: IpAddr) -> bool {
+    address.is_loopback() || source_towards((address, 9).into()) == Some(address)
+}
+
 /// Connecting a UDP socket looks a route up, and sends nothing. `None` if no socket can be opened.
 fn look_up_route(endpoint: SocketAddr) -> Option<io::Result<socket2::Socket>> {
     let socket = socket2::Socket::new(Domain::for_address(endpoint), Type::DGRAM, None).ok()?;

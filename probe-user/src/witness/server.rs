@@ -13,8 +13,8 @@ use socket2::{Domain, Socket, Type};
 use super::lending::{self, Connection, MAX_SENDERS, Report, Request};
 use super::wire::{self, NodeId};
 
-/// The daemon, its successor, and a few commands.
-const MAX_DAEMONS: usize = 8;
+/// Two checks each of the daemon, its successor, and a few commands.
+const MAX_DAEMONS: usize = 16;
 /// So many datagrams that wait at once are a flood. A socket's buffer holds about 90 large ones.
 const FLOOD: usize = 64;
 

@@ -1,4 +1,5 @@
-# Makes the control plane's certificates and static pods with kubeadm. Argument: its address.
+# Makes the control plane's certificates and static pods with kubeadm. Arguments: its address, and
+# kube-proxy's mode.
 cat >/etc/kubeadm.yaml <<END
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
@@ -16,6 +17,7 @@ scheduler: {extraArgs: [{name: leader-elect, value: "false"}]}
 ---
 apiVersion: kubeproxy.config.k8s.io/v1alpha1
 kind: KubeProxyConfiguration
+mode: $2
 # These belong to the real machine.
 conntrack: {maxPerCore: 0, tcpEstablishedTimeout: 0s, tcpCloseWaitTimeout: 0s}
 oomScoreAdj: 0

@@ -1,5 +1,5 @@
-//! A Kubernetes cluster of real parts: kubelets, containerd, kube-proxy, and kubeadm's control
-//! plane with etcd as a static pod. Only flanneld and its CNI plugin are stand-ins.
+//! A Kubernetes cluster of real parts: kubelets, containerd, kube-proxy, CoreDNS, and kubeadm's
+//! control plane with etcd as a static pod. Only flanneld and its CNI plugin are stand-ins.
 //!
 //! Each node is a set of namespaces whose files lie in memory. kubectl and helm run on the router
 //! between them, which has no route out. It all vanishes with the process that made it.
@@ -35,6 +35,14 @@ pub enum Cni {
     None,
 }
 
+/// kube-proxy's mode.
+#[derive(Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum ProxyMode {
+    Iptables,
+    Nftables,
+}
+
 pub struct Cluster {
     router: Host,
     control_plane: KubeNode,
@@ -45,12 +53,16 @@ pub struct Cluster {
 impl Cluster {
     /// Starts the control plane. Workers are added with [`Self::join`].
     pub fn start(cni: Cni) -> Self {
+        Self::start_with(cni, ProxyMode::Iptables)
+    }
+
+    pub fn start_with(cni: Cni, mode: ProxyMode) -> Self {
         let router = Host::with_private_files();
         router.sh(ENABLE_FORWARDING);
         let control_plane = KubeNode::boot(1, &router, cni);
         control_plane.import_image("cluster/control-plane.tar");
         control_plane.sh(format!(
-            "set -- {}\n{}",
+            "set -- {} {mode}\n{}",
             control_plane.address(),
             include_str!("control_plane.sh")
         ));
@@ -93,6 +105,7 @@ impl Cluster {
             "kubeadm init phase addon kube-proxy --config /etc/kubeadm.yaml --print-manifest |
                 sed 's|image: .*|image: localhost/kube-proxy:lab|'",
         ));
+        self.apply(node.sh(include_str!("coredns.sh")));
         self.wait_until_registered(node);
         let role = "node-role.kubernetes.io/control-plane";
         self.kubectl(&["label", "node", node.name(), &format!("{role}=")]);

@@ -20,7 +20,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use netvitals_lab::kube::{Cluster, Cni, KubeNode};
+use netvitals_lab::kube::{Cluster, Cni, KubeNode, ProxyMode};
 
 /// The boot grace is in the environment, so that `kubectl exec` gets it too.
 const SETTINGS: &str = "kubernetes.enabled=true,kubernetes.taint=true,\
@@ -33,7 +33,7 @@ struct Whole {
 
 /// The cluster that tests share. Each joins a worker, and looks at nothing else.
 fn shared() -> &'static Cluster {
-    static SHARED: LazyLock<Whole> = LazyLock::new(|| start(0));
+    static SHARED: LazyLock<Whole> = LazyLock::new(|| start(0, ProxyMode::Nftables));
     &SHARED.cluster
 }
 
@@ -51,7 +51,8 @@ enum Turn {
 /// A cluster with two workers, for one test at a time. Each leaves it healthy, with netvitals on
 /// the workers. On the control plane it may be gone.
 fn whole(turn: Turn) -> MutexGuard<'static, Whole> {
-    static WHOLE: LazyLock<Mutex<Whole>> = LazyLock::new(|| Mutex::new(start(2)));
+    static WHOLE: LazyLock<Mutex<Whole>> =
+        LazyLock::new(|| Mutex::new(start(2, ProxyMode::Iptables)));
     static WAITING: Mutex<BTreeSet<Turn>> = Mutex::new(BTreeSet::new());
     let waiting = || WAITING.lock().expect("no panic holds this lock");
     waiting().insert(turn);
@@ -66,8 +67,8 @@ fn whole(turn: Turn) -> MutexGuard<'static, Whole> {
     }
 }
 
-fn start(workers: u8) -> Whole {
-    let cluster = Cluster::start(Cni::StandIn);
+fn start(workers: u8, mode: ProxyMode) -> Whole {
+    let cluster = Cluster::start_with(Cni::StandIn, mode);
     let workers = cluster.join_several(workers);
     cluster.install_chart(&[SETTINGS.into()]);
     Whole { cluster, workers }

@@ -19,7 +19,8 @@ fn a_new_node_without_a_subnet_file_is_kept_empty_through_a_restart_of_its_kubel
     let probe = Probe::on(cluster, node);
     let finding = probe.expect(Check::Setup, Cause::SubnetFileMissing, State::Failed);
     assert_eq!(finding.subject, SUBNET_FILE);
-    finding.expect_mention("2 pods cannot start");
+    // The witness is one of them.
+    finding.expect_mention("3 pods cannot start");
     probe.expect_taint(CONDITION, "SubnetFileMissing");
     assert_eq!(probe.condition("Ready")["status"], "True");
 
@@ -86,7 +87,7 @@ fn a_pool_that_has_leaked_dry_keeps_its_taint_after_the_stuck_pods_are_deleted()
     let finding = report.findings.iter().find(|it| it.check == Check::Setup);
     finding
         .unwrap()
-        .expect_mention("252 of 253 leases have no pod");
+        .expect_mention("251 of 253 leases have no pod");
     assert!(probe.is_tainted());
 
     node.sh(format!("grep -l ^00000000 {LEASES}/10.* | xargs rm"));

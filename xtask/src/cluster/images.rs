@@ -3,6 +3,7 @@
 use std::env::consts::ARCH;
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
@@ -30,10 +31,11 @@ pub fn pack() -> Result<()> {
             "kube-apiserver",
             "kube-controller-manager",
             "kube-scheduler",
+            "coredns",
         ])
     })?;
     pack_one("kube-proxy", &[], |root| {
-        root.add_installed(&["kube-proxy", "xtables-nft-multi"])?;
+        root.add_installed(&["kube-proxy", "nft", "xtables-nft-multi"])?;
         // kubeadm's manifest names this path.
         fs::create_dir_all(root.0.join("usr/local"))?;
         symlink("/bin", root.0.join("usr/local/bin"))?;
@@ -41,6 +43,9 @@ pub fn pack() -> Result<()> {
             let path = extension?.path();
             root.add(&path, path.strip_prefix("/")?)?;
         }
+        // The `statistic` match needs it, and so does every Service with two endpoints.
+        let maths = format!("/lib/{ARCH}-linux-gnu/libm.so.6");
+        root.add(Path::new(&maths), Path::new(&maths[1..]))?;
         let commands = ["iptables", "ip6tables"]
             .map(|name| ["", "-save", "-restore"].map(|ending| format!("{name}{ending}")));
         let commands = commands.iter().flatten().map(String::as_str);

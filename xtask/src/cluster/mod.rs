@@ -6,7 +6,7 @@ mod nodes;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use netvitals_lab::kube::{Cluster, Cni};
+use netvitals_lab::kube::{Cluster, Cni, ProxyMode};
 
 use crate::{dist, root, test, tools};
 
@@ -21,6 +21,9 @@ pub struct Options {
     /// Leave out the stand-in for flannel, to install a network of your own
     #[arg(long)]
     no_cni: bool,
+    /// kube-proxy's mode: iptables or nftables
+    #[arg(long, value_name = "MODE", default_value = "iptables")]
+    proxy_mode: ProxyMode,
     /// A value for the chart, as for helm; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
@@ -70,11 +73,12 @@ fn serve(options: &Options) -> Result<()> {
     let listener = nodes::listen()?;
     println!("Starting the control plane. Everything vanishes on Ctrl-C.");
     let started = Instant::now();
-    let cluster = Cluster::start(if options.no_cni {
+    let cni = if options.no_cni {
         Cni::None
     } else {
         Cni::StandIn
-    });
+    };
+    let cluster = Cluster::start_with(cni, options.proxy_mode);
     println!("Joining the workers, and installing the chart.");
     let workers = cluster.join_several(options.workers);
     cluster.install_chart(&options.set);

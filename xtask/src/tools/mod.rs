@@ -19,7 +19,8 @@ use crate::shell::{Run, cargo};
 const BPF_LINKER_VERSION: &str = "0.13.0";
 pub const LLVM_BIN: &str = "/usr/lib/llvm-22/bin";
 /// What the tests need of Kubernetes, none of which is in Debian.
-pub const KUBERNETES_PROGRAMS: [&str; 8] = [
+pub const KUBERNETES_PROGRAMS: [&str; 9] = [
+    "coredns",
     "helm",
     "kube-apiserver",
     "kube-controller-manager",
@@ -199,6 +200,7 @@ pub fn kubernetes() -> Result<()> {
     conda_forge(
         &cache("kubernetes"),
         &[
+            "coredns",
             "kubernetes-server",
             "kubernetes-node",
             "kubernetes-client",

@@ -5,7 +5,7 @@
 //! | `inet_sock_set_state` | a connection that opens, is refused, or is given up |
 //! | `tcp_retransmit_skb` | a SYN that got no answer, and data that is sent again and again |
 //! | `tcp_retransmit_synack` | an answer to a SYN that does not get through |
-//! | `kfree_skb` | where a Service led, if the connection died on this node |
+//! | `kfree_skb` | where a Service led, if the connection died on this node, and segments that find no socket |
 //!
 //! Answers and failures are summed in maps of their own, so that neither crowds out the other.
 #![no_std]
@@ -13,6 +13,7 @@
 
 #[path = "../../socket.rs"]
 mod socket;
+mod strays;
 mod translations;
 
 use aya_ebpf::bindings::BPF_NOEXIST;
@@ -21,7 +22,7 @@ use aya_ebpf::maps::{HashMap, PerCpuArray};
 use aya_ebpf::programs::BtfTracePointContext;
 use bytemuck::Contiguous;
 use netvitals_common::WITNESS_PORT;
-use netvitals_common::outcomes::{Kind, MAX_SUMS, OutcomesLayout, Sum, SumKey};
+use netvitals_common::outcomes::{Kind, MAX_SUMS, OutcomesLayout, PROBE_TIMEOUT, Sum, SumKey};
 use netvitals_ebpf::{Argument, KernelPointer, OWN_NETNS, add_one, layout};
 
 use socket::{ESTABLISHED, SYN_RECV, SYN_SENT, Socket};
@@ -105,7 +106,10 @@ fn count_tcp(socket: Socket, kind: Kind) -> Option<()> {
 #[inline(always)]
 fn count(socket: Socket, link: u32, kind: Kind) -> Option<()> {
     // The daemon knows what becomes of its own probes, and they are no application's.
-    if socket.port() == WITNESS_PORT || socket.local_port() == WITNESS_PORT {
+    if socket.port() == WITNESS_PORT
+        || socket.local_port() == WITNESS_PORT
+        || socket.0.read::<u32>(layout!(user_timeout)) == PROBE_TIMEOUT
+    {
         return None;
     }
     // SAFETY: a map's value lives until the program ends.

@@ -24,6 +24,7 @@ static LOST_TRANSLATIONS: HashMap<LostTranslation, u8> =
 
 #[btf_tracepoint(function = "kfree_skb")]
 pub fn kfree_skb(context: BtfTracePointContext) -> i32 {
+    crate::strays::note_if_stray(&context);
     if layout!(packets_entry) == ABSENT || layout!(entry_status) == ABSENT {
         return 0;
     }
@@ -39,7 +40,9 @@ pub fn kfree_skb(context: BtfTracePointContext) -> i32 {
         client: address(original, layout!(direction_source)),
         service: address(original, layout!(direction_destination)),
         endpoint: address(reply, layout!(direction_source)),
-        service_port: u16::from_be(original.read(layout!(direction_port))).into(),
+        service_port: u16::from_be(original.read(layout!(direction_port))),
+        endpoint_port: u16::from_be(reply.read(layout!(direction_source_port))),
+        protocol: original.read::<u8>(layout!(direction_protocol)).into(),
     };
     if LOST_TRANSLATIONS.get_ptr(&translation).is_none() {
         let _ = LOST_TRANSLATIONS.insert(&translation, &1, 0);

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::explain::{Memory, Policy, diagnose};
+use super::explain::{Memory, Policy, diagnose, trouble};
 use super::state;
 use crate::base::clock::Moment;
 use crate::base::net::Ifindex;
 use crate::contract::peers::Health;
 use crate::contract::report::{Cause, Check};
-use crate::engine::assessment::Assessment;
+use crate::engine::assessment::{Assessment, Trouble};
 use crate::engine::step::Model;
 
 #[derive(Default)]
@@ -22,6 +22,7 @@ pub struct Routing {
     pub nodes: BTreeMap<Ifindex, Vec<Health>>,
     /// The latest verdict on each other witness.
     pub witnesses: Vec<(Health, Option<Cause>)>,
+    pub trouble: Trouble,
 }
 
 impl Model for Routing {
@@ -47,6 +48,7 @@ impl Model for Routing {
             now,
         );
         self.memory.remember(&self.observations, &diagnosis);
+        self.trouble = trouble(&self.observations, &diagnosis);
         (self.paths, self.nodes) = (diagnosis.peers, diagnosis.nodes);
         self.witnesses = diagnosis.witnesses;
         diagnosis.assessment

@@ -81,6 +81,26 @@ pub enum Cause {
     EtcdConnectionStalled,
     EtcdNotAnswering,
     EtcdClosing,
+
+    ApiServerUnreachable,
+    ServiceRulesMissing,
+    ServiceProxyFailing,
+    ServiceProxyStopped,
+    ServiceRulesDuplicated,
+    DnsAddressWrong,
+    DnsCacheDown,
+    DnsNoEndpoints,
+    DnsServerFailing,
+    DnsClusterNamesFail,
+    ServiceEndpointDead,
+    EgressNotMasqueraded,
+    DnsUpstreamFailing,
+    HairpinOff,
+    NodePortDropped,
+    UdpFlowStuck,
+    ConntrackEntriesLost,
+    ConntrackInvalid,
+    SnatPortsExhausted,
 }
 
 impl Cause {
@@ -88,7 +108,7 @@ impl Cause {
     /// the same node, and its effect on other nodes.
     fn row(self) -> (Check, u16, &'static [Self], Effect) {
         use Cause::*;
-        use Check::{Etcd, Routing, Setup};
+        use Check::{Etcd, Routing, Services, Setup};
         use Effect::*;
         const NOTHING: &[Cause] = &[];
         // Not `PeerUnreachable`: a host that does not answer directly has a fault of its own.
@@ -178,6 +198,26 @@ impl Cause {
             EtcdConnectionStalled => (Etcd, 50, NOTHING, Unknown),
             EtcdNotAnswering => (Etcd, 55, NOTHING, Unknown),
             EtcdClosing => (Etcd, 60, NOTHING, Unknown),
+
+            ApiServerUnreachable => (Services, 10, NOTHING, Shared),
+            ServiceRulesMissing => (Services, 20, NOTHING, Contained),
+            ServiceProxyFailing => (Services, 30, NOTHING, Contained),
+            ServiceProxyStopped => (Services, 40, NOTHING, Contained),
+            ServiceRulesDuplicated => (Services, 50, NOTHING, Contained),
+            DnsAddressWrong => (Services, 60, NOTHING, Contained),
+            DnsCacheDown => (Services, 70, NOTHING, Contained),
+            DnsNoEndpoints => (Services, 80, NOTHING, Shared),
+            DnsServerFailing => (Services, 90, NOTHING, Shared),
+            DnsClusterNamesFail => (Services, 100, NOTHING, Shared),
+            ServiceEndpointDead => (Services, 110, NOTHING, Shared),
+            EgressNotMasqueraded => (Services, 120, &[DnsUpstreamFailing], Contained),
+            DnsUpstreamFailing => (Services, 130, NOTHING, Shared),
+            HairpinOff => (Services, 140, NOTHING, Contained),
+            NodePortDropped => (Services, 150, NOTHING, Contained),
+            UdpFlowStuck => (Services, 160, NOTHING, Contained),
+            ConntrackEntriesLost => (Services, 170, NOTHING, Contained),
+            ConntrackInvalid => (Services, 180, NOTHING, Contained),
+            SnatPortsExhausted => (Services, 190, NOTHING, Contained),
         }
     }
 

@@ -25,6 +25,8 @@ pub(crate) enum Effect {
     SomePacketsLost,
     /// Other nodes are not affected.
     Contained,
+    /// Something that the whole cluster uses has failed. Many nodes may see it, and none is at fault.
+    Shared,
     /// No effect on pod traffic is known. A cause that only a newer daemon knows also gets this.
     Unknown,
 }
@@ -67,7 +69,7 @@ impl Effect {
             Self::HostSilent => seen.loss() == Loss::Total,
             Self::PodsSilent | Self::PodsRefused => spares_the_host,
             Self::LargePacketsLost | Self::SomePacketsLost => seen.loss() == self.loss(),
-            Self::PluginFails | Self::Contained => false,
+            Self::PluginFails | Self::Contained | Self::Shared => false,
         }
     }
 }

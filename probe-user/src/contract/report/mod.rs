@@ -66,6 +66,7 @@ pub enum Check {
     Routing,
     Setup,
     Etcd,
+    Services,
 }
 
 #[derive(
@@ -198,6 +199,7 @@ impl Check {
             Self::Routing => "OverlayRouting",
             Self::Setup => "PodNetworkSetup",
             Self::Etcd => "Etcd",
+            Self::Services => "Services",
         }
     }
 }
@@ -217,6 +219,7 @@ pub struct PerCheck<T> {
     pub routing: T,
     pub setup: T,
     pub etcd: T,
+    pub services: T,
 }
 
 impl<T> PerCheck<T> {
@@ -225,6 +228,7 @@ impl<T> PerCheck<T> {
             routing: value(Check::Routing),
             setup: value(Check::Setup),
             etcd: value(Check::Etcd),
+            services: value(Check::Services),
         }
     }
 
@@ -241,6 +245,7 @@ impl<T> Index<Check> for PerCheck<T> {
             Check::Routing => &self.routing,
             Check::Setup => &self.setup,
             Check::Etcd => &self.etcd,
+            Check::Services => &self.services,
         }
     }
 }
@@ -251,6 +256,7 @@ impl<T> IndexMut<Check> for PerCheck<T> {
             Check::Routing => &mut self.routing,
             Check::Setup => &mut self.setup,
             Check::Etcd => &mut self.etcd,
+            Check::Services => &mut self.services,
         }
     }
 }

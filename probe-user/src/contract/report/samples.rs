@@ -19,11 +19,13 @@ pub fn healthy() -> Report {
             routing: State::Ok,
             setup: State::Ok,
             etcd: State::Unknown,
+            services: State::Ok,
         },
         details: PerCheck {
             routing: detail("118 peers answer"),
             setup: detail("14 pods started"),
             etcd: detail("nothing here talks to etcd"),
+            services: detail("DNS and 3 other Services answer"),
         },
         findings: Vec::new(),
         omitted: [].into(),

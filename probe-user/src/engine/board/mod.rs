@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
-use super::assessment::{Impact, Key};
+use super::assessment::{Impact, Key, Trouble};
 use super::history::{CLOSED_EPISODES, History};
 use super::tracker::{OpenFinding, Verdict};
 use crate::base::clock::{Moment, Stamp};
@@ -34,6 +34,7 @@ pub struct Board {
     history: Mutex<History>,
     calls: Mutex<Vec<RunningCall>>,
     addresses: Mutex<Vec<IpAddr>>,
+    trouble: Mutex<Trouble>,
 }
 
 /// A CNI call that has not ended. Its text is printable.
@@ -105,6 +106,7 @@ impl Board {
             history: Mutex::new(History::with_room_for(closed_episodes)),
             calls: Mutex::default(),
             addresses: Mutex::default(),
+            trouble: Mutex::default(),
         }
     }
 
@@ -183,6 +185,18 @@ impl Board {
     /// The addresses under which other nodes know this one.
     pub fn addresses(&self) -> Vec<IpAddr> {
         self.addresses.lock().clone()
+    }
+
+    pub fn post_trouble(&self, trouble: &Trouble) {
+        self.trouble.lock().clone_from(trouble);
+    }
+
+    pub fn trouble(&self) -> Trouble {
+        self.trouble.lock().clone()
+    }
+
+    pub fn state(&self, check: Check) -> State {
+        self.posts[check].lock().state
     }
 
     pub fn post_running_calls(&self, calls: Vec<RunningCall>) {

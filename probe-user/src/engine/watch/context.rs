@@ -10,6 +10,7 @@ use crate::engine::losses::Losses;
 use crate::engine::recording::Recorder;
 use crate::engine::settings::Settings;
 use crate::sys::bpf::Hooks;
+use crate::sys::outcomes::PodSockets;
 use crate::sys::wakeups::Wakeups;
 
 #[derive(Clone)]
@@ -18,6 +19,8 @@ pub struct Context {
     pub hooks: Hooks,
     pub losses: Losses,
     pub events: Events,
+    /// `None` if the kernel refuses the programs.
+    pub pod_sockets: Option<PodSockets>,
     pub wakeups: Wakeups,
     pub recorder: Option<Recorder>,
 }

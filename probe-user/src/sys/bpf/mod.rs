@@ -26,3 +26,8 @@ pub fn release() -> String {
     let names = rustix::system::uname();
     names.release().to_string_lossy().into_owned()
 }
+
+/// An address of a kernel program, with IPv4 as IPv4.
+pub fn plain_address(address: netvitals_common::Address) -> std::net::IpAddr {
+    std::net::Ipv6Addr::from(bytemuck::cast::<_, [u8; 16]>(address)).to_canonical()
+}

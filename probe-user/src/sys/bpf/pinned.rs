@@ -1,4 +1,4 @@
-//! Reads a prefix map (an LPM trie) that another program has pinned. It is opened read-only, which
+//! Reads a prefix map (an LPM trie) or a hash map that another program has pinned. It is opened read-only, which
 //! aya cannot do.
 
 use std::ffi::CString;
@@ -13,6 +13,9 @@ const BPF_MAP_LOOKUP_ELEM: libc::c_long = 1;
 const BPF_MAP_GET_NEXT_KEY: libc::c_long = 4;
 const BPF_OBJ_GET: libc::c_long = 7;
 const BPF_F_RDONLY: u64 = 8;
+
+/// Where Cilium and Calico pin their maps.
+pub const PLUGINS_FOLDER: &str = "/sys/fs/bpf/tc/globals";
 
 pub struct PinnedMap {
     map: OwnedFd,
@@ -37,10 +40,10 @@ impl PinnedMap {
         let map = unsafe { OwnedFd::from_raw_fd(descriptor as i32) };
         let info = (MapData::from_fd(map.try_clone()?).and_then(|it| it.info()))
             .map_err(io::Error::other)?;
-        if !matches!(info.map_type(), Ok(MapType::LpmTrie)) {
+        if !matches!(info.map_type(), Ok(MapType::LpmTrie | MapType::Hash)) {
             return Err(io::Error::new(
                 io::ErrorKind::InvalidData,
-                "it is no prefix map",
+                "it is no prefix map or hash map",
             ));
         }
         Ok(Self {
@@ -51,12 +54,12 @@ impl PinnedMap {
         })
     }
 
-    /// Fills `value` from the longest prefix that covers `key`. Returns whether there is one.
+    /// Fills `value` from `key`, or the longest prefix that covers it. Returns whether there is one.
     pub fn look_up(&self, key: &[u8], value: &mut [u8]) -> io::Result<bool> {
         if (key.len(), value.len()) != (self.key_size, self.value_size) {
             return Err(io::ErrorKind::InvalidInput.into());
         }
-        // SAFETY: both have the map's sizes, and a prefix map has one value for a key.
+        // SAFETY: both have the map's sizes, and such a map has one value for a key.
         unsafe { self.ask(BPF_MAP_LOOKUP_ELEM, key.as_ptr(), value) }
     }
 

@@ -1,6 +1,7 @@
 //! Reads links, addresses, routes, rules, neighbors and the FDB over netlink: one snapshot, and then
 //! notifications. [`Replies`] also serves the other netlink protocols. Nothing here changes a table.
 
+mod bridge_port;
 mod decode;
 mod far_end;
 mod replies;
@@ -19,6 +20,7 @@ use rustix::io::Errno;
 use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{RecvFlags, sockopt};
 
+pub use self::bridge_port::blocks_hairpin;
 pub use self::decode::{Decoded, decode};
 pub use self::far_end::{addresses_at, mtu_at, namespace_of};
 pub use self::replies::Replies;

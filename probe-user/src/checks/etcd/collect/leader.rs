@@ -8,7 +8,6 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use tokio::net::TcpStream;
 
 use super::sockets;
 use crate::base::clock::Moment;
@@ -54,13 +53,7 @@ impl LeaderQuery {
         let candidates = (self.candidates).get_or_insert_with(|| member_endpoints(&self.listeners));
         let endpoint = candidates.first().copied().filter(may_ask)?;
         self.last_asked = Some(now);
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-            .ok()?;
-        let answer =
-            runtime.block_on(async { tokio::time::timeout(TIMEOUT, has_leader(endpoint)).await });
-        let answer = answer.ok()?;
+        let answer = http::metrics_of(endpoint, TIMEOUT)?.and_then(|page| has_leader(&page));
         // The port speaks TLS, or is not etcd. Asking again would only fill the server's log.
         if answer.is_err() {
             candidates.remove(0);
@@ -80,10 +73,8 @@ fn member_endpoints(listeners: &BTreeMap<SocketAddr, u32>) -> Vec<SocketAddr> {
     endpoints
 }
 
-async fn has_leader(endpoint: SocketAddr) -> Result<bool> {
-    let stream = TcpStream::connect(endpoint).await?;
-    let page = http::get(stream, &endpoint.to_string(), "/metrics").await?;
-    let value = (str::from_utf8(&page)?.lines())
+fn has_leader(page: &[u8]) -> Result<bool> {
+    let value = (str::from_utf8(page)?.lines())
         .find_map(|line| line.strip_prefix("etcd_server_has_leader "))
         .context("these are not etcd's metrics")?;
     Ok(value != "0")

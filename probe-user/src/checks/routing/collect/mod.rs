@@ -39,7 +39,6 @@ use self::outcomes::OutcomeReader;
 use self::plugin::PluginReader;
 use self::pods::PodReader;
 use self::probes::{Prober, Rejections};
-use self::programs::outcomes::{HOOK as OUTCOMES_HOOK, OutcomePrograms};
 use self::programs::{HOOKS, OverlayPrograms};
 use self::reasons::ReasonFinder;
 use self::roster::RosterReader;
@@ -60,6 +59,7 @@ use crate::engine::watch::feed::Feed;
 use crate::engine::watch::{Context, Watch};
 use crate::sys::bpf::Loader;
 use crate::sys::memory;
+use crate::sys::outcomes::{HOOK as OUTCOMES_HOOK, PodSockets};
 
 /// The raw sockets count as hooks: without them the check sees less.
 const SOCKET_HOOKS: [&str; 2] = ["icmp", "probes"];
@@ -103,7 +103,7 @@ impl RoutingWatch {
         let programs = OverlayPrograms::load(loader, hooks)
             .inspect_err(|error| hooks.record_all(&HOOKS, error))
             .ok();
-        let outcomes = hooks.record(OUTCOMES_HOOK, OutcomePrograms::attach(loader));
+        let outcomes = context.pod_sockets.as_ref().map(PodSockets::reader);
         let open_raw = |hook| {
             loader
                 .ensure_enabled(hook)
@@ -405,6 +405,7 @@ impl Watch for RoutingWatch {
             self.routing.apply(now, Input::Blind(blind));
         }
         self.routing.assess(now);
+        (self.context.events.board).post_trouble(&self.routing.trouble);
         self.is_sweeping =
             self.context.settings.purpose == Purpose::Check && self.has_untried_peers();
         self.metrics.count_peers(&self.routing);

@@ -12,8 +12,6 @@ use anyhow::{Context as _, Result};
 use tracing::debug;
 
 use super::metrics::Metrics;
-use super::programs::outcomes::{OutcomePrograms, Sample};
-use super::sysctls;
 use crate::base::clock::Moment;
 use crate::base::net::is_one_address;
 use crate::checks::routing::delivery::{Attempts, Endpoint, Outcome, Pair, WINDOW};
@@ -23,7 +21,8 @@ use crate::checks::routing::state::{Input, Observations, Way};
 use crate::engine::watch::budget::Budget;
 use crate::engine::watch::feed::Feed;
 use crate::engine::watch::helper::Helper;
-use crate::sys::conntrack::{self, Conntrack, Translation};
+use crate::sys::conntrack::{self, Conntrack, Entry, Translation, Wanted};
+use crate::sys::outcomes::{News, Reader, Sample};
 
 /// The sums that are followed each second. Answers matter most while something fails.
 const FAILURES_FOLLOWED: usize = 64;
@@ -37,13 +36,13 @@ const MAX_ENDPOINTS: usize = 1024;
 type Endpoints = BTreeSet<(IpAddr, Endpoint)>;
 
 pub struct OutcomeReader {
-    programs: OutcomePrograms,
+    programs: Reader,
     conntrack: Conntrack,
     udp_endpoints: Helper<(), Endpoints>,
 }
 
 impl OutcomeReader {
-    pub fn start(programs: OutcomePrograms) -> io::Result<Self> {
+    pub fn start(programs: Reader) -> io::Result<Self> {
         let mut budget = Budget::new();
         let walk = move |()| budget.spend(read_udp_endpoints).unwrap_or_default();
         Ok(Self {
@@ -62,13 +61,16 @@ impl OutcomeReader {
         for (outcome, count) in self.programs.new_totals()? {
             metrics.connected(outcome, count);
         }
-        let mut samples = self.programs.take_samples()?;
+        let News {
+            mut samples, lost, ..
+        } = self.programs.drain()?;
         if !samples.is_empty() {
             fastrand::shuffle(&mut samples);
             self.follow(samples, routing, now)
                 .context("cannot ask conntrack")?;
         }
-        self.follow_endpoints(routing, now)
+        self.follow_endpoints(&lost, routing, now);
+        Ok(())
     }
 
     /// Failures come first, so that an answer in the same second outdates them.
@@ -86,8 +88,7 @@ impl OutcomeReader {
             true => ANSWERS_FOLLOWED,
             false => ANSWERS_FOLLOWED_IN_DOUBT,
         };
-        // Asking would load conntrack's modules on a host that does without them.
-        let has_conntrack = sysctls::conntrack().is_some_and(|it| it.count > 0);
+        let has_conntrack = conntrack::entries() > 0;
         let mut answered = HashSet::new();
         // The schedule probes a peer first if it answered pods until now, so every peer's turn must come.
         let (first, rest) = answers.split_at(answers_followed.min(answers.len()));
@@ -127,11 +128,11 @@ impl OutcomeReader {
     }
 
     /// Cluster DNS may be the only Service in a silent range, and no socket tells of unanswered UDP.
-    fn follow_endpoints(&mut self, routing: &mut Feed<Routing>, now: Moment) -> Result<()> {
-        let of_drops = self.programs.take_endpoints()?;
+    fn follow_endpoints(&mut self, lost: &[Translation], routing: &mut Feed<Routing>, now: Moment) {
+        let of_drops = lost.iter().map(endpoint);
         let of_udp = self.udp_endpoints.reply().map(|(_, found)| found);
         if !wants_endpoints(&routing.observations, now) {
-            return Ok(());
+            return;
         }
         self.udp_endpoints.ask_if_due(now, || ());
         let (observations, mut addresses) = (&routing.observations, HashSet::new());
@@ -145,7 +146,6 @@ impl OutcomeReader {
         {
             routing.apply(now, Input::Endpoint(pod, endpoint));
         }
-        Ok(())
     }
 }
 
@@ -184,21 +184,20 @@ fn attempts(sample: &Sample, translation: Option<Translation>) -> Attempts {
     }
 }
 
+fn endpoint(translation: &Translation) -> (IpAddr, Endpoint) {
+    let endpoint = Endpoint {
+        service: translation.original.destination,
+        address: translation.translated.destination.ip(),
+    };
+    (translation.original.source.ip(), endpoint)
+}
+
 fn read_udp_endpoints() -> Endpoints {
     let mut endpoints = Endpoints::new();
-    if sysctls::conntrack().is_none_or(|it| it.count == 0) {
-        return endpoints;
-    }
-    let walked = conntrack::each_unanswered_udp(
-        |Translation {
-             original,
-             translated,
-         }| {
-            let endpoint = Endpoint {
-                service: original.destination,
-                address: translated.destination.ip(),
-            };
-            endpoints.insert((original.source.ip(), endpoint));
+    let walked = conntrack::each(
+        Wanted::UnansweredUdpOfServices,
+        |Entry { translation, .. }| {
+            endpoints.insert(endpoint(&translation));
             endpoints.len() < MAX_ENDPOINTS
         },
     );

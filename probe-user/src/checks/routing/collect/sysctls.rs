@@ -1,33 +1,14 @@
 //! The network sysctls that routing depends on, as this network namespace has them.
 
-use std::fs::File;
-use std::io::{ErrorKind, Read};
 use std::net::IpAddr;
-use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::base::errno::Errno;
 use crate::checks::routing::state::Conntrack;
 use crate::checks::routing::topology::{LinkSysctls, Overlay, Sysctls, Transport};
 use crate::sys::route_lookup;
-
-const FOLDER: &str = "/proc/sys/net";
-
-/// `name` is a path under /proc/sys/net. `None` if this kernel or that device has no such sysctl.
-fn read(name: &str) -> Result<Option<u64>> {
-    let (path, mut buffer) = (Path::new(FOLDER).join(name), [0; 32]);
-    let length = match File::open(&path).and_then(|mut file| file.read(&mut buffer)) {
-        Err(error) if error.kind() == ErrorKind::NotFound && Path::new(FOLDER).exists() => {
-            return Ok(None);
-        }
-        length => length.with_context(|| format!("cannot read {}", path.display()))?,
-    };
-    Ok(String::from_utf8_lossy(&buffer[..length])
-        .trim()
-        .parse()
-        .ok())
-}
+use crate::sys::sysctls::read;
 
 /// Fails if no sysctl can be read, as when /proc is mounted with `subset=pid`.
 pub fn require_sight() -> Result<()> {

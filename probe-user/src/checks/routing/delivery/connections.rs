@@ -10,6 +10,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::Outcome;
 use super::{PROOF_LASTS, REPORTING_DELAY, Streak, WINDOW};
 use crate::base::clock::{Moment, Span};
 
@@ -21,21 +22,6 @@ const MAX_FAILING_PAIRS: usize = 4096;
 const FAILURES_FOR_SILENCE: u64 = 3;
 /// How long a client that keeps trying takes to fail that often, with the kernel's delay in telling.
 const TIME_TO_SILENCE: Duration = Duration::from_secs(6);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Outcome {
-    Connected,
-    Refused,
-    /// The other end connected to the pod.
-    Accepted,
-    Unanswered,
-    /// An open connection sends the same data again and again.
-    Stalled,
-    /// The other end sent a SYN, and does not acknowledge the answer. No policy does that.
-    HalfOpen,
-}
 
 /// One second's connections between a pod of this node and one address, that had one outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,13 +81,6 @@ pub struct Silence {
     pub range: IpNet,
     pub pairs: Vec<Pair>,
     pub failures: Streak,
-}
-
-impl Outcome {
-    /// Whether packets went both ways.
-    pub fn is_answer(self) -> bool {
-        matches!(self, Self::Connected | Self::Refused | Self::Accepted)
-    }
 }
 
 impl Attempts {

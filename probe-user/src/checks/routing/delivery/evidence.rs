@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::drops::{DropEvidence, Drops};
 use super::loss::Loss;
 use super::outages::Outages;
-use super::tries::TOGETHER;
 use super::{Activity, Method, Outcome, PROBE_PATIENCE, Probe, Size, Tries, WINDOW};
 use crate::base::clock::{Moment, Span};
+use crate::engine::tries::TOGETHER;
 
 /// The `flow` value of a TCP probe that is the control of a loss measurement, in place of a
 /// neighbor probe.

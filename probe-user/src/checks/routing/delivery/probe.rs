@@ -1,12 +1,7 @@
 //! The ways to ask a peer for an answer.
 
-use std::time::Duration;
-
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};
-
-/// A probe's timeout. It is under a second, after which TCP would retransmit a probe's SYN.
-pub const PROBE_PATIENCE: Duration = Duration::from_millis(900);
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray, Serialize, Deserialize,

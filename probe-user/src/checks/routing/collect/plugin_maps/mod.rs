@@ -15,10 +15,9 @@ use self::layouts::{Entry, Layout, Role};
 use crate::base::clock::cpu_time;
 use crate::base::net::network_around;
 use crate::checks::routing::topology::{MappedNode, PEER_LIMIT, PluginMap};
-use crate::sys::bpf::pinned::PinnedMap;
+use crate::sys::bpf::pinned::{PLUGINS_FOLDER, PinnedMap};
 use crate::sys::root::{FileError, HostRoot};
 
-const FOLDER: &str = "/sys/fs/bpf/tc/globals";
 /// Only the first layout that has a pinned map is read. An upgrade may leave an older map behind.
 const PLUGINS: [&[Layout]; 3] = [
     &[Layout::Ipcache],
@@ -74,7 +73,7 @@ impl PluginMaps {
     }
 
     fn open(&self, layout: Layout) -> Result<Option<(Layout, PinnedMap)>, String> {
-        let path = format!("{FOLDER}/{}", layout.names().0);
+        let path = format!("{PLUGINS_FOLDER}/{}", layout.names().0);
         let pin = match self.root.locate(&path) {
             Err(FileError::Missing) => return Ok(None),
             pin => pin.map_err(|error| format!("{path} {error}"))?,

@@ -21,4 +21,3 @@ pub use self::mtu::Search;
 pub use self::ping::answers_ping;
 pub use self::prober::{Outcome, Prober};
 pub use self::rejections::Rejections;
-pub use self::sockets::TcpProbe;

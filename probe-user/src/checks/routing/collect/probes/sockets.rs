@@ -4,13 +4,8 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::AsRawFd;
-use std::time::Duration;
 
-use netvitals_common::overlay::TCP_PROBE_PORT;
-use nix::sys::socket::{
-    ControlMessage, ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg, sendmsg, setsockopt,
-    sockopt,
-};
+use nix::sys::socket::{ControlMessage, MsgFlags, SockaddrStorage, sendmsg, setsockopt, sockopt};
 use socket2::{Domain, Protocol, Socket, Type};
 
 use super::filter::{self, Field, KEPT_BYTES};
@@ -239,78 +234,4 @@ pub fn send_encapsulated(to: SocketAddr, payload: &[u8]) -> io::Result<()> {
         )?;
     }
     socket.send_to(payload, &to.into()).map(drop)
-}
-
-/// A TCP SYN that is on its way.
-pub struct TcpProbe(Socket, IpAddr);
-
-impl TcpProbe {
-    pub fn start(source: Option<IpAddr>, to: IpAddr, wakeups: &Wakeups) -> io::Result<Self> {
-        let to = SocketAddr::new(to, TCP_PROBE_PORT);
-        let socket = Socket::new(Domain::for_address(to), Type::STREAM.nonblocking(), None)?;
-        if let Some(source) = source {
-            socket.bind(&SocketAddr::new(source, 0).into())?;
-        }
-        Self::connect(&socket, to, wakeups)?;
-        Ok(Self(socket, to.ip()))
-    }
-
-    /// Sends the SYN from a socket that does not block.
-    pub fn connect(socket: &Socket, to: SocketAddr, wakeups: &Wakeups) -> io::Result<()> {
-        // The handshake's last ACK is held back and a reset sent instead, so that a server which
-        // listens there never accepts a connection, and logs nothing.
-        socket.set_tcp_quickack(false)?;
-        socket.set_linger(Some(Duration::ZERO))?;
-        match to {
-            SocketAddr::V4(_) => setsockopt(socket, sockopt::Ipv4RecvErr, &true)?,
-            SocketAddr::V6(_) => setsockopt(socket, sockopt::Ipv6RecvErr, &true)?,
-        }
-        match socket.connect(&to.into()) {
-            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
-            _ => wakeups.when_connected(socket),
-        }
-    }
-
-    pub fn answer(&self) -> Option<Answer> {
-        Self::answer_on(&self.0, self.1)
-    }
-
-    /// `None` while nothing has come back, or only ICMP errors from other hosts.
-    pub fn answer_on(socket: &Socket, to: IpAddr) -> Option<Answer> {
-        let Some(error) = socket.take_error().ok()? else {
-            return socket.peer_addr().ok().map(|_| Answer::Accepted);
-        };
-        // A router's "port unreachable" gives the same error as the host's own reset.
-        let is_from_the_host = match Self::sender_of_icmp_error(socket) {
-            Some(sender) => sender == to,
-            None => error.kind() == io::ErrorKind::ConnectionRefused,
-        };
-        is_from_the_host.then_some(Answer::Reset)
-    }
-
-    /// For a socket that is to be used again.
-    pub fn discard_errors(socket: &Socket) {
-        while Self::sender_of_icmp_error(socket).is_some() {}
-        let _ = socket.take_error();
-    }
-
-    fn sender_of_icmp_error(socket: &Socket) -> Option<IpAddr> {
-        let mut control = nix::cmsg_space!(libc::sock_extended_err, libc::sockaddr_in6);
-        let flags = MsgFlags::MSG_ERRQUEUE | MsgFlags::MSG_DONTWAIT;
-        let error = recvmsg::<()>(socket.as_raw_fd(), &mut [], Some(&mut control), flags).ok()?;
-        error.cmsgs().ok()?.find_map(|message| match message {
-            ControlMessageOwned::Ipv4RecvErr(_, sender) => {
-                Some(sender?.sin_addr.s_addr.to_ne_bytes().into())
-            }
-            ControlMessageOwned::Ipv6RecvErr(_, sender) => Some(sender?.sin6_addr.s6_addr.into()),
-            _ => None,
-        })
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Answer {
-    Reset,
-    /// The peer accepted the connection, so closing it costs one more packet.
-    Accepted,
 }

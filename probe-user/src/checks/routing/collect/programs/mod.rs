@@ -4,7 +4,6 @@
 mod attachment;
 mod devices;
 mod drops;
-pub mod outcomes;
 mod ranges;
 mod reasons;
 mod traffic;
@@ -12,7 +11,7 @@ mod traffic;
 use std::collections::HashSet;
 use std::io;
 use std::mem::size_of;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 
 use anyhow::Result;
 use aya::maps::{self, MapData, PerCpuArray};
@@ -32,7 +31,7 @@ use crate::base::net::{Ifindex, as_ipv6};
 use crate::checks::routing::state::Observations;
 use crate::checks::routing::topology::Routing;
 use crate::sys::bpf::batch::{BatchMap, possible_cpus};
-use crate::sys::bpf::{Hooks, Loader, Object, Plain};
+use crate::sys::bpf::{Hooks, Loader, Object, Plain, plain_address};
 
 /// `vxlan` stands for whichever hooks see the packets on this kernel.
 pub const HOOKS: [&str; 3] = ["vxlan", "kfree_skb", "neigh_timer_handler"];
@@ -230,10 +229,6 @@ fn mirror<T: Copy + Eq + std::hash::Hash, K: aya::Pod>(
 
 fn kernel_address(address: IpAddr) -> Address {
     bytemuck::cast(as_ipv6(address).octets())
-}
-
-fn plain_address(address: Address) -> IpAddr {
-    Ipv6Addr::from(bytemuck::cast::<_, [u8; 16]>(address)).to_canonical()
 }
 
 fn known_address(address: Address) -> Option<IpAddr> {

@@ -12,9 +12,10 @@ use tracing::debug;
 
 use crate::base::clock::{Moment, Span};
 use crate::base::net::is_routable;
-use crate::checks::routing::collect::probes::{Bucket, Pace, Search, TcpProbe};
+use crate::checks::routing::collect::probes::{Bucket, Pace, Search};
 use crate::checks::routing::delivery::{PROBE_PATIENCE, Size, WINDOW};
 use crate::checks::routing::state::{Question, WitnessChange, WitnessPeer, Witnesses};
+use crate::sys::tcp_probe::{self, TcpProbe};
 use crate::sys::wakeups::Wakeups;
 use crate::witness::wire::{Body, HEADER_BYTES, Message, NodeId};
 
@@ -315,16 +316,9 @@ impl Sent {
             .map_or(Heard::Nothing, |it| Heard::Answer(Some(it)))
     }
 
-    /// Disconnecting resets a connection and gives up the port, so the next question gets another.
     fn release(&self, wakeups: &Wakeups) -> io::Result<()> {
         // A question that could not be sent was never waited for.
         let _ = wakeups.forget(&self.socket);
-        rustix::net::connect_unspec(&self.socket)?;
-        TcpProbe::discard_errors(&self.socket);
-        let mut buffer = [0; 1];
-        if self.question != Question::Tcp {
-            while io::Read::read(&mut &self.socket, &mut buffer).is_ok() {}
-        }
-        Ok(())
+        tcp_probe::make_new(&self.socket)
     }
 }

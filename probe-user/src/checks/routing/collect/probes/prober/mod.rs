@@ -17,13 +17,14 @@ use super::expiring::Expiring;
 use super::flows::Flows;
 use super::mtu::Search;
 use super::other_instances::OtherInstances;
-use super::sockets::{Answer, Sockets, TcpProbe};
+use super::sockets::Sockets;
 use super::wire::{self, Reply};
 use crate::base::clock::{Moment, Span};
 use crate::checks::routing::delivery::{Method, PROBE_PATIENCE, Probe, Size};
 use crate::checks::routing::explain::schedule::Visit;
 use crate::checks::routing::state::{Input, Observations, PeerId};
 use crate::checks::routing::topology::{Path, Reach};
+use crate::sys::tcp_probe::{Answer, TcpProbe};
 use crate::sys::wakeups::Wakeups;
 
 /// An answer still counts this long after its probe was sent, as on a congested path.

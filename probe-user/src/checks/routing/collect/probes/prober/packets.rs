@@ -7,11 +7,12 @@ use super::Prober;
 use crate::base::clock::Moment;
 use crate::base::net::MacAddress;
 use crate::checks::routing::collect::probes::expiring::Packets;
-use crate::checks::routing::collect::probes::sockets::{TcpProbe, send_encapsulated};
+use crate::checks::routing::collect::probes::sockets::send_encapsulated;
 use crate::checks::routing::collect::probes::wire::{self, ETHERTYPE_ARP, ETHERTYPE_IPV6};
 use crate::checks::routing::delivery::{Method, Probe};
 use crate::checks::routing::state::Observations;
 use crate::checks::routing::topology::{Overlay, Path, Reach, Transport};
+use crate::sys::tcp_probe::TcpProbe;
 
 impl Prober {
     pub(super) fn transmit(
@@ -69,7 +70,12 @@ impl Prober {
                 }
             }
             Method::Tcp | Method::HostTcp | Method::DetourTcp => {
-                return TcpProbe::start(source, to, &self.wakeups).map(Some);
+                return TcpProbe::start(
+                    source,
+                    (to, netvitals_common::overlay::TCP_PROBE_PORT).into(),
+                    &self.wakeups,
+                )
+                .map(Some);
             }
         }
         Ok(None)

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::Streak;
-use super::probe::PROBE_PATIENCE;
 use crate::base::clock::{Moment, Span};
 
+/// A probe's timeout. It is under a second, after which TCP would retransmit a probe's SYN.
+pub const PROBE_PATIENCE: Duration = Duration::from_millis(900);
 /// A failure that has not come again for this long says nothing about now. In a connection's first
 /// minute, TCP sends its SYN again at least every 16 s.
 pub const WINDOW: Duration = Duration::from_secs(20);
@@ -14,9 +14,35 @@ pub const PROOF_LASTS: Duration = Duration::from_secs(300);
 /// The kernel programs may report an answer this long after it came.
 pub const REPORTING_DELAY: Duration = Duration::from_millis(2500);
 /// Packets sent within this time of each other are one try, which succeeds if any is answered.
-pub(super) const TOGETHER: Duration = Duration::from_millis(400);
+pub const TOGETHER: Duration = Duration::from_millis(400);
 /// One loss may be chance.
 const SILENT_AFTER: u64 = 2;
+
+/// Something that happened `count` times, with nothing to the contrary in between.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Streak {
+    pub span: Span,
+    pub count: u64,
+}
+
+impl Streak {
+    pub fn extend(streak: &mut Option<Self>, span: Span, count: u64) {
+        streak
+            .get_or_insert(Self { span, count: 0 })
+            .add(span, count);
+    }
+
+    pub fn add(&mut self, span: Span, count: u64) {
+        *self = Self {
+            span: self.span.join(span),
+            count: self.count.saturating_add(count),
+        };
+    }
+
+    pub fn has_paused(&self, gap: Duration, now: Moment) -> bool {
+        now.since(self.span.last) > gap
+    }
+}
 
 /// The last answer to packets of one kind, and the packets that have gone unanswered since.
 #[derive(Clone, Debug, Default)]
@@ -56,7 +82,7 @@ impl Tries {
     }
 
     /// Notes that other packets, as a rule the pods', have made a round trip by the same way.
-    pub(super) fn contradict(&mut self, now: Moment) {
+    pub fn contradict(&mut self, now: Moment) {
         let is_older = |it: &&mut Box<Unanswered>| it.streak.span.first + REPORTING_DELAY < now;
         if let Some(it) = self.unanswered.as_mut().filter(is_older) {
             it.contradicted = Some(it.contradicted.unwrap_or(Span::at(now)).join(Span::at(now)));
@@ -67,7 +93,7 @@ impl Tries {
         self.unanswered = None;
     }
 
-    pub(super) fn age(&mut self, window: Duration, now: Moment) {
+    pub fn age(&mut self, window: Duration, now: Moment) {
         self.unanswered
             .take_if(|it| it.streak.has_paused(window, now));
     }
