@@ -41,6 +41,7 @@ mod product;
 mod prometheus;
 mod report;
 mod roster;
+pub mod services;
 mod timing;
 mod traffic;
 mod witness;

@@ -17,6 +17,7 @@ pub enum Check {
     Routing,
     Setup,
     Etcd,
+    Services,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Display)]
@@ -92,6 +93,25 @@ pub enum Cause {
     EtcdConnectionStalled,
     EtcdNotAnswering,
     EtcdClosing,
+    ApiServerUnreachable,
+    ServiceRulesMissing,
+    ServiceProxyFailing,
+    ServiceProxyStopped,
+    ServiceRulesDuplicated,
+    DnsAddressWrong,
+    DnsCacheDown,
+    DnsNoEndpoints,
+    DnsServerFailing,
+    DnsClusterNamesFail,
+    ServiceEndpointDead,
+    EgressNotMasqueraded,
+    DnsUpstreamFailing,
+    HairpinOff,
+    NodePortDropped,
+    UdpFlowStuck,
+    ConntrackEntriesLost,
+    ConntrackInvalid,
+    SnatPortsExhausted,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use netvitals_lab::services::{Backend, ServiceLab};
 use netvitals_lab::{
-    Cause, Check, Daemon, HOLD, Lab, Layout, Node, Overlay, Process, SUBNET_FILE, State, Subject,
-    repeat,
+    Cause, Check, Daemon, HOLD, Layout, Node, Overlay, Process, SUBNET_FILE, State, Subject, repeat,
 };
 
 use crate::shell::{Run, cargo};
@@ -45,9 +45,9 @@ pub fn run(Options { picture }: Options) -> Result<()> {
 fn play(picture: Option<&Path>) -> Result<()> {
     println!("Making three nodes out of network namespaces, joined by VXLAN.");
     println!("They vanish when the demo ends, also on Ctrl-C.");
-    let lab = Lab::new(Layout::of(&[FLANNEL]), 3);
+    let services = ServiceLab::on(Layout::of(&[FLANNEL]), Backend::IptablesNft);
+    let lab = &services.lab;
     let [watched, peer, control_plane] = lab.nodes();
-    watched.write_subnet_file();
     let pod = watched.cni(&watched.install_flannel_cni(), "checkout-5d9c7");
     let etcd = control_plane.start_etcd(2379);
     let (client, endpoint) = (watched.clone(), etcd.endpoint);
@@ -59,6 +59,7 @@ fn play(picture: Option<&Path>) -> Result<()> {
     let second = Duration::from_secs(1);
     let _workload = (
         watched.chatter(&[peer, control_plane]),
+        services.errands(watched),
         repeat(second, move || pod.cycle()),
         repeat(second, move || client.etcd_answers(endpoint)),
     );
@@ -66,7 +67,7 @@ fn play(picture: Option<&Path>) -> Result<()> {
         "netvitals watches {}, with --hold {HOLD:?}",
         watched.name()
     ));
-    for check in [Check::Routing, Check::Setup, Check::Etcd] {
+    for check in [Check::Routing, Check::Setup, Check::Etcd, Check::Services] {
         audience.probe.expect_state(check, State::Ok);
     }
     print!("{}", audience.report());
@@ -93,6 +94,11 @@ fn play(picture: Option<&Path>) -> Result<()> {
     drop(etcd);
     audience.sees(Cause::EtcdRefused);
     let _etcd = audience.sees_recovery("etcd is started again", || control_plane.start_etcd(2379));
+
+    heading("A reload of the host's firewall flushes kube-proxy's rules");
+    services.backend.flush(watched);
+    audience.sees(Cause::ServiceRulesMissing);
+    audience.sees_recovery("kube-proxy is restarted", || services.sync(watched));
     println!("\nThat is all. To look at a real node: sudo netvitals check");
     Ok(())
 }

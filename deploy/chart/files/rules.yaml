@@ -126,9 +126,24 @@ groups:
             node_check_state:netvitals_status:current{state="failed"} or node:netvitals_unreachable_from:count
           )
 
+      # What the whole cluster uses, as the nodes that have lost it say. One endpoint of several is left out.
+      - record: cause:netvitals_service_outage:count
+        expr: |
+          count by (cause) (group by (node, cause) (
+            node_subject:netvitals_finding:open{cause=~"dns_no_endpoints|api_server_unreachable"}
+            or node_subject:netvitals_finding:open{cause=~"dns_server_failing|dns_cluster_names_fail|service_endpoint_dead"}
+            and on (node) (
+              (netvitals_service_answers == 0) * on (job, instance) group_left (node)
+              topk by (job, instance) (1, netvitals_node_info)
+            )
+          ))
+          >= scalar(clamp(count(netvitals_node_info) / 10, 2, 20))
+          or count by (cause) (group by (node, cause) (node_subject:netvitals_finding:open{cause="dns_upstream_failing"}))
+
       - record: node_subject:netvitals_finding:unexplained
         expr: |
           node_subject:netvitals_finding:open
+          unless on (cause) cause:netvitals_service_outage:count
           unless on (node) node:netvitals_blamed:info
           unless on (node, check, subject) (
             node_peer:netvitals_finding:open
@@ -197,6 +212,28 @@ groups:
             {{ .Labels.cause }} ({{ .Value }} nodes): docs/runbook.md#{{ .Labels.cause }}{{ "\n" }}
             {{- end }}
           runbook_url: docs/alerts.md#netvitalsclusterfailed
+
+      - alert: NetvitalsClusterServiceDown
+        expr: |
+          max(
+            cause:netvitals_service_outage:count
+            unless (
+              cause:netvitals_service_outage:count{cause=~"api_server_unreachable|service_endpoint_dead"}
+              and on () node_check_state:netvitals_status:current{check="etcd", state="failed"}
+            )
+          )
+          unless on () cluster:netvitals_routing_incident:info
+        for: 2m
+        keep_firing_for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: Cluster DNS or the API server fails, as {{ $value }} nodes see it.
+          description: >-
+            {{ range query "sort_desc(cause:netvitals_service_outage:count)" -}}
+            {{ .Labels.cause }} ({{ .Value }} nodes): docs/runbook.md#{{ .Labels.cause }}{{ "\n" }}
+            {{- end }}
+          runbook_url: docs/alerts.md#netvitalsclusterservicedown
 
       # The offset asks that one finding has lasted, so that a run of short ones stays silent.
       - alert: NetvitalsDegraded

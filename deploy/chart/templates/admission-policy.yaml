@@ -20,7 +20,7 @@ spec:
     - name: taints
       expression: "['netvitals/failed'{{ with .Values.kubernetes.startupTaint }}, '{{ . }}'{{ end }}]"
     - name: conditions
-      expression: "['OverlayRoutingFailed', 'PodNetworkSetupFailed']"
+      expression: "['OverlayRoutingFailed', 'PodNetworkSetupFailed', 'ServicesFailed']"
   validations:
     - message: netvitals may change only the node that it runs on
       expression: >-

@@ -65,6 +65,13 @@ spec:
       ports:
         - {port: 19481, protocol: TCP}
         - {port: 19481, protocol: UDP}
+  {{- if eq $rules "egress" }}
+    # DNS, and the API servers behind the kubernetes Service.
+    - ports:
+        - {port: 53, protocol: UDP}
+        - {port: 443, protocol: TCP}
+        - {port: 6443, protocol: TCP}
+  {{- end }}
   {{- end }}
 {{- end }}
 {{- end }}

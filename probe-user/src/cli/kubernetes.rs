@@ -16,7 +16,7 @@ use crate::output::kubernetes::{FAILURE_TAINT, TaintPolicy, Writer};
 #[derive(Args)]
 #[command(next_help_heading = "Kubernetes")]
 pub struct KubernetesFlags {
-    /// Write the node conditions OverlayRoutingFailed and PodNetworkSetupFailed, and Events
+    /// Write the node conditions OverlayRoutingFailed, PodNetworkSetupFailed and ServicesFailed, and Events
     #[arg(long, env = "NETVITALS_KUBERNETES", value_parser = BoolishValueParser::new())]
     kubernetes: bool,
 

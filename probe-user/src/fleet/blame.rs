@@ -34,6 +34,7 @@ pub fn blame<'a>(fleet: &'a Fleet, mut claims: Vec<Claim<'a>>) -> Blame<'a> {
     let with_tables = distinct(finds_silence.map(|it| it.by));
     let mut take =
         |test: fn(Claim<'_>) -> bool| Vec::from_iter(claims.extract_if(.., |it| test(*it)));
+    let shared = take(|it| it.effect() == Effect::Shared);
     let isolated = take(|it| it.loses_everyone());
     let of_services = take(services::is_about_one);
     let own = take(|it| !it.names_a_peer());
@@ -59,10 +60,9 @@ pub fn blame<'a>(fleet: &'a Fleet, mut claims: Vec<Claim<'a>>) -> Blame<'a> {
         faults.extend(graph::faults(fleet.members.len(), losses));
     }
     services::add(fleet, &mut faults, of_services);
-    Blame {
-        faults: grouping::group(fleet, faults),
-        leftovers,
-    }
+    let mut faults = grouping::group(fleet, faults);
+    services::add_shared(&mut faults, shared);
+    Blame { faults, leftovers }
 }
 
 impl<'a> Ledger<'a> {

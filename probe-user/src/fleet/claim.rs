@@ -34,6 +34,8 @@ pub enum Shape {
     Paths,
     /// Others know what is wrong with the nodes, as with an etcd member.
     Service,
+    /// Something that the whole cluster uses has failed. The nodes are those that see it.
+    Shared,
 }
 
 pub struct Fault<'a> {
@@ -80,7 +82,7 @@ impl<'a> Claim<'a> {
     pub fn cuts_off(self) -> bool {
         match self.effect() {
             Effect::Unknown => self.is_routing() && self.class().has_failed,
-            Effect::Contained | Effect::PluginFails => false,
+            Effect::Contained | Effect::PluginFails | Effect::Shared => false,
             _ => true,
         }
     }
@@ -114,6 +116,11 @@ impl<'a> Fault<'a> {
 
     pub fn has(&self, node: NodeId) -> bool {
         self.nodes.binary_search(&node).is_ok()
+    }
+
+    /// False for a fault of which the nodes are only witnesses.
+    pub fn blames(&self) -> bool {
+        self.shape != Shape::Shared
     }
 
     pub fn concerns(&self, node: NodeId) -> bool {

@@ -212,6 +212,13 @@ impl Fleet {
     /// The node that a finding is about, if it names one.
     pub(super) fn subject_of(&self, finding: &Finding) -> Option<NodeId> {
         match (finding.subject.host(), &finding.subject) {
+            // A DNS address is no node, even where a cache on each node has it.
+            (Some(_), _)
+                if finding.class.check == Check::Services
+                    && finding.class.effect != Effect::Shared =>
+            {
+                None
+            }
             (Some(address), _) => self.by_address.get(&address).copied(),
             (None, Subject::Named(name)) if finding.class.check == Check::Routing => {
                 self.by_name.get(&**name).copied()
@@ -348,8 +355,11 @@ impl Fleet {
                 let is_new = |it: &IpAddr| {
                     !self.by_address.contains_key(it) && !member.addresses.contains(it)
                 };
-                let is_remote =
-                    |it: &IpAddr| finding.class.check != Check::Setup && is_routable(*it);
+                let is_remote = |it: &IpAddr| {
+                    finding.class.check != Check::Setup
+                        && finding.class.check != Check::Services
+                        && is_routable(*it)
+                };
                 if let Some(address) = finding.subject.host().filter(is_new).filter(is_remote) {
                     *unknown.entry(address).or_default() |=
                         finding.class.effect != Effect::HostSilent;

@@ -92,6 +92,8 @@ pub enum Kind {
     Split,
     /// Single paths are lost.
     Path,
+    /// Something that the whole cluster uses has failed. The nodes are those that see it.
+    Shared,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -248,7 +250,11 @@ impl Fleet {
         for claim in faults.iter().flat_map(|it| &it.claims) {
             involved[claim.by.index()] = Some(Standing::Affected);
         }
-        for node in faults.iter().flat_map(|it| &it.nodes) {
+        for node in faults
+            .iter()
+            .filter(|it| it.blames())
+            .flat_map(|it| &it.nodes)
+        {
             involved[node.index()] = Some(Standing::AtFault);
         }
         let row = |id: NodeId| {

@@ -1,4 +1,4 @@
-//! Claims about something that several nodes use: an etcd member, etcd's quorum, a pod range.
+//! Claims about something that several nodes use: an etcd member, etcd's quorum, a pod range, DNS.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -47,6 +47,50 @@ pub fn add<'a>(fleet: &Fleet, faults: &mut Vec<Fault<'a>>, mut claims: Vec<Claim
     {
         Some(fault) => fault.claims.extend(of_quorum),
         None => faults.extend(of_quorum.into_iter().map(Fault::own)),
+    }
+}
+
+/// Claims about DNS, a Service or the API server are one fault for each cause, unless a fault of a node
+/// explains them: that of the endpoint's node, or of the one that claims.
+pub fn add_shared<'a>(faults: &mut Vec<Fault<'a>>, mut claims: Vec<Claim<'a>>) {
+    let mut of_node = HashMap::new();
+    for (at, fault) in faults.iter().enumerate() {
+        let cuts_off = matches!(fault.shape, Shape::Down | Shape::CutOff)
+            || (fault.shape == Shape::Own && fault.root.is_routing() && fault.root.cuts_off());
+        let ends_the_api_server =
+            fault.root.class().check == Check::Etcd && fault.root.class().has_failed;
+        for node in fault
+            .nodes
+            .iter()
+            .filter(|_| cuts_off || ends_the_api_server)
+        {
+            of_node.entry(*node).or_insert((at, cuts_off));
+        }
+    }
+    claims.retain(|&claim| {
+        let is_of_the_api = [Cause::ApiServerUnreachable, Cause::ServiceEndpointDead]
+            .iter()
+            .any(|it| claim.class().cause == *it);
+        let reasons = [claim.about, claim.by]
+            .into_iter()
+            .filter_map(|it| of_node.get(&it));
+        let reason = reasons
+            .copied()
+            .find(|(_, cuts_off)| *cuts_off || is_of_the_api);
+        reason
+            .map(|(at, _)| faults[at].claims.push(claim))
+            .is_none()
+    });
+    // Two applications with a dead endpoint are two faults. DNS is one, whichever replicas fail.
+    let subject = |it: &Claim<'_>| {
+        (it.class().cause == Cause::ServiceEndpointDead).then(|| it.finding.subject.to_string())
+    };
+    for (_, claims) in grouped(claims, |it| (&it.class().cause, subject(it))) {
+        faults.push(Fault::seen(
+            Shape::Shared,
+            distinct(claims.iter().map(|it| it.by)),
+            claims,
+        ));
     }
 }
 

@@ -65,6 +65,7 @@ pub fn incident(fleet: &Fleet, fault: &Fault<'_>, tense: Tense) -> Incident {
             Shape::Down | Shape::CutOff => Kind::Unreachable,
             Shape::Split(_) => Kind::Split,
             Shape::Paths => Kind::Path,
+            Shape::Shared => Kind::Shared,
         },
         nodes: fleet.names(&fault.nodes),
         seen_by: fleet.names(&witnesses),
@@ -170,7 +171,7 @@ impl Context<'_> {
             Shape::CutOff | Shape::Own => {
                 root.is_routing() && self.others.len() >= self.fleet.many()
             }
-            Shape::Paths | Shape::Service => false,
+            Shape::Paths | Shape::Service | Shape::Shared => false,
         };
         match claims.iter().any(has_failed)
             || (is_widely_lost && root.effect().loss() == Loss::Total)
@@ -228,6 +229,7 @@ impl Context<'_> {
                 self.name(root.by),
                 own_words()
             ),
+            Shape::Shared => format!("{}; seen on {who}", own_words()),
             Shape::Service => format!(
                 "the fault is on {who}; {} says: {}",
                 self.name(root.by),
@@ -312,7 +314,7 @@ impl Context<'_> {
             return Vec::new();
         };
         let mut lines = match shape {
-            Shape::Own | Shape::Service => text
+            Shape::Own | Shape::Service | Shape::Shared => text
                 .evidence
                 .iter()
                 .take(4)
@@ -399,6 +401,7 @@ impl Context<'_> {
         };
         let is_everyone = nodes.len() >= self.fleet.expected().count();
         match (shape, root.effect()) {
+            (Shape::Shared, _) => advice,
             (Shape::Own, _) if nodes.len() == 1 => format!("on {witness}: {advice}"),
             (Shape::Own, _) if nodes.len() == 2 || shared.is_empty() => {
                 format!("on each of them, as on {witness}: {advice}")

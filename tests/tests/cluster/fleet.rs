@@ -7,13 +7,29 @@ use std::sync::mpsc;
 use std::{env, thread};
 
 use netvitals_lab::kube::{Cluster, KubeNode};
-use netvitals_lab::{Host, Outcome, Process, binary};
+use netvitals_lab::{Cause, Host, Outcome, Process, binary};
 use serde_json::{Value, json};
 
 use crate::probe::items;
 
 const FOLDER: &str = "/run/laptop";
 const PROXY: &str = "127.0.0.1:3128";
+
+/// The one incident of `services` has this cause, and no node is at fault.
+pub fn expect_shared(cluster: &Cluster, cause: Cause) {
+    let mut command = cluster.router().netvitals(&["fleet", "-ojson"]);
+    command
+        .env("KUBECONFIG", "/run/cluster/kubeconfig")
+        .env("NO_PROXY", "*");
+    let overview: Value = Process::spawn(&mut command).wait().json();
+    let of_services = items(&overview["incidents"]).filter(|it| it["check"] == "services");
+    let found = Vec::from_iter(of_services.map(|it| json!([it["cause"], it["kind"]])));
+    assert_eq!(
+        found,
+        [json!([cause.to_string(), "shared"])],
+        "{overview:#}"
+    );
+}
 
 pub fn expect_blame(cluster: &Cluster, blocked: &KubeNode, witness: &KubeNode) {
     let laptop = cluster.router();

@@ -11,6 +11,7 @@ mod nodes;
 mod probe;
 mod routing;
 mod runtime;
+mod services;
 mod setup;
 mod upgrade;
 mod workload;
@@ -44,6 +45,8 @@ enum Turn {
     Nodes,
     BlockedTunnel,
     PodRange,
+    Services,
+    NoDns,
     /// The control plane takes a while to get over it.
     EtcdOutage,
 }

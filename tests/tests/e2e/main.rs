@@ -11,6 +11,7 @@ mod fleet;
 mod lab;
 mod layouts;
 mod routing;
+mod services;
 mod setup;
 mod signals;
 mod troubleshooting;

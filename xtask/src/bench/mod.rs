@@ -15,6 +15,7 @@
 //! | `storms` | A storm of drops, connects or execs | No event for each, under 2% of a core, findings still right |
 //! | `rest` | At rest | 0.2% of a core, 16 MiB, 48 MiB at start, ready in 0.5 s, 300 series |
 //! | `witness` | The witness, on an idle cluster | 0.05% of a core, 4 MiB |
+//! | `services` | 10,000 Services, 50,000 endpoints, a full conntrack table | The check takes 0.2% of a core and 8 MiB, and names a fault within the hold and 5 s |
 //! | `kernel-memory` | Maps on 128 CPUs | Within the chart's memory limit, together with the daemon |
 //! | `peers` | 5,000 peers, healthy or all lost | 1% of a core, 32 MiB, 600 series, 50 probes a second, a faster scrape than node_exporter's |
 //! | `peers` | 50,000 peers | At most linear growth; past the limit, a counter and a log line |
@@ -35,6 +36,7 @@ mod overhead;
 mod peers;
 mod ratio;
 mod rest;
+mod services;
 mod storms;
 mod table;
 mod tracepoints;
@@ -89,6 +91,8 @@ enum Part {
     Rest,
     /// The witness, and what asking through it costs the daemon
     Witness,
+    /// The `services` check among 10,000 Services
+    Services,
     /// Maps and programs, here and on 128 CPUs
     KernelMemory,
     /// 5,000 and 50,000 peers, healthy and all lost
@@ -141,6 +145,7 @@ impl Part {
             Self::Storms => storms::run(options),
             Self::Rest => rest::run(options),
             Self::Witness => witness::run(options),
+            Self::Services => services::run(options),
             Self::KernelMemory => kernel_memory::run(),
             Self::Peers => peers::scale(options),
             Self::Churn => churn::run(options),

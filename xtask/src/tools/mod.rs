@@ -34,11 +34,14 @@ pub const KUBERNETES_PROGRAMS: [&str; 9] = [
 /// What the lab needs to make hosts, faults, pods and etcd.
 pub fn lab() -> Result<()> {
     debian::install(&[
+        "conntrack",
         "containernetworking-plugins",
         "etcd-client",
         "ethtool",
         "iproute2",
+        "iptables",
         "iputils-ping",
+        "ipvsadm",
         "nftables",
     ])?;
     debian::server("etcd-server", "etcd")
@@ -65,7 +68,7 @@ pub fn other_networks() -> Result<()> {
 /// What the nodes of `cargo xtask cluster` need from Debian.
 pub fn cluster_nodes() -> Result<()> {
     lab()?;
-    debian::install(&["busybox-static", "iptables", "jq", "runc"])?;
+    debian::install(&["busybox-static", "jq", "runc"])?;
     debian::server("containerd", "containerd-shim-runc-v2")
 }
 

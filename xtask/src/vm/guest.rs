@@ -32,6 +32,7 @@ const SHORT_ON_NEW: &[&str] = &[
 const MATRIX: &[&str] = &[
     "^vm::",
     "^signals::",
+    "^services::(guest|proxy::deleted_nftables|dns::dns_without)",
     "^routing::connections::",
     "^trust::(crash|offsets|packets|without_programs)",
     "::FLANNEL$",

@@ -16,8 +16,8 @@ use crate::shell::Run;
 
 /// Those that busybox lacks, or has in too plain a form.
 const PROGRAMS: &[&str] = &[
-    "bash", "bridge", "busybox", "ethtool", "flock", "ip", "modprobe", "mount", "nft", "ping",
-    "setpriv", "sh", "tc", "unshare", "wg",
+    "bash", "bridge", "busybox", "ethtool", "flock", "ip", "ipvsadm", "modprobe", "mount", "nft",
+    "ping", "setpriv", "sh", "tc", "unshare", "wg",
 ];
 /// Real agents and servers. They are large, and the short form has no test of them.
 const SERVERS: &[&str] = &[
@@ -51,17 +51,22 @@ const MODULES: &[&str] = &[
     "cls_bpf",
     "cls_u32",
     "crc32c_generic",
+    "dummy",
     "geneve",
+    "ip_vs",
+    "ip_vs_rr",
     "ipip",
     "nf_conntrack",
     "nf_conntrack_netlink",
     "nf_tables",
     "nft_chain_nat",
     "nft_ct",
+    "nft_masq",
     "nft_meta_bridge",
     "nft_nat",
     "nft_numgen",
     "nft_reject_inet",
+    "nft_reject_ipv4",
     "openvswitch",
     "overlay",
     "sch_ingress",

@@ -168,6 +168,12 @@ impl Board {
         }
     }
 
+    /// For a check that will never post, as one that is newer than a recording.
+    pub fn leave_out(&self, check: Check, detail: Detail) {
+        let mut post = self.posts[check].lock();
+        (post.detail, post.posted) = (detail, Some(Moment::from_nanos(u64::MAX)));
+    }
+
     /// Records that a check's watch has ended.
     pub fn abandon(&self, check: Check, reason: &str) {
         self.posts[check].lock().death = Some(printable(reason, LINE_LIMIT));

@@ -13,6 +13,7 @@ use super::{Header, Line, PartId};
 use crate::base::clock::Stamp;
 use crate::base::text::printable;
 use crate::contract::history::Episode;
+use crate::contract::migration;
 use crate::contract::reading::lenient::AnyReport;
 use crate::contract::reading::merge_reports::{DaemonReport, merge};
 use crate::contract::report::PerCheck;
@@ -125,9 +126,13 @@ fn require_intact_end(lines: &mut Lines<impl Read>) -> Result<Option<Gap>> {
 
 impl Player {
     pub fn new(header: &Header, checks: &RecordedChecks) -> Self {
+        let board = Board::with_history_of(&header.node, MAX_EPISODES);
+        for check in migration::recording::later_checks(header.netvitals_recording) {
+            board.leave_out(check, migration::report::detail_of_later_check());
+        }
         Self {
             steps: PerCheck::from_fn(|check| (checks[check].new_step)(header)),
-            board: Board::with_history_of(&header.node, MAX_EPISODES),
+            board,
             own: (header.part > 0).then(|| OwnVerdicts::new(&header.version)),
             stamps: None,
         }

@@ -332,6 +332,34 @@ fn an_etcd_member_is_blamed_once_and_by_its_own_reason() {
 }
 
 #[test]
+fn what_the_cluster_shares_is_one_incident_and_blames_no_node() {
+    let dns = |replica| ["services", "dns_server_failing", replica, "peer"];
+    let found = Scene::of(4)
+        .says(1..=3, "degraded", dns("10.244.1.4:53"))
+        .says(2..=3, "degraded", dns("10.244.2.4:53"))
+        .expect(&["Shared dns_server_failing n1 n2 n3"]);
+    let standings = Vec::from_iter(found.nodes.iter().map(|it| it.standing));
+    assert_eq!(standings[..3], [crate::fleet::Standing::Affected; 3]);
+}
+
+#[test]
+fn an_api_server_whose_etcd_has_failed_is_that_fault() {
+    Scene::of(4)
+        .says(
+            2..=4,
+            "degraded",
+            [
+                "services",
+                "api_server_unreachable",
+                "10.0.0.1:6443",
+                "peer",
+            ],
+        )
+        .fails(1..=1, "etcd", "etcd_not_started")
+        .expect(&["Node etcd_not_started n1"]);
+}
+
+#[test]
 fn routes_to_a_removed_node_are_a_note_only_where_every_node_is_known() {
     let scene = || Scene::of(5).loses(1..=5, 9..=9, "peer_unreachable");
     let found = scene().label(1..=5, ZONE, "a").expect(&[]);

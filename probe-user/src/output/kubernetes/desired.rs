@@ -8,7 +8,7 @@ use crate::contract::report::{Cause, Check, PerCheck, Report, State};
 const OPENING_TIME: Duration = Duration::from_secs(5);
 
 /// The checks that have a Node condition. A failure of etcd is no reason to keep pods away.
-const WITH_CONDITION: [Check; 2] = [Check::Routing, Check::Setup];
+const WITH_CONDITION: [Check; 3] = [Check::Routing, Check::Setup, Check::Services];
 /// Ends the message of a true condition that brings no taint.
 ///
 /// This is a stored format, so never reword it. A condition has no other field to hold the fact, and
@@ -17,7 +17,7 @@ pub const NO_TAINT: &str = "; the pods may be at fault, so new ones are let in";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct DesiredNodeState {
-    pub claims: [Claim; 2],
+    pub claims: [Claim; 3],
     pub routing_proven: bool,
     /// For each check that has findings but no true condition, its first cause.
     pub warnings: PerCheck<Option<Cause>>,

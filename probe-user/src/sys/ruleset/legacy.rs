@@ -17,7 +17,7 @@ const INFO_BYTES: usize = 84;
 /// The table's name and size come before the entries.
 const ENTRIES_AT: usize = 40;
 /// A table can be read only whole. 20,000 rules take about 8 MiB.
-const MAX_BYTES: usize = 24 << 20;
+const MAX_BYTES: usize = 64 << 20;
 const HOOKS: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
 const DROP: i32 = -1;
 const ACCEPT: i32 = -2;

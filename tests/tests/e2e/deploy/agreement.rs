@@ -58,6 +58,7 @@ fn agrees(incident: &Value, alert: &str) -> bool {
             has_failed && are_many && ["split", "unreachable"].contains(&string(&incident["kind"]))
         }
         "NetvitalsClusterFailed" => has_failed && are_many,
+        "NetvitalsClusterServiceDown" => incident["kind"] == "shared",
         "NetvitalsDegraded" => !has_failed && incident["cause"] == label(alert, "cause"),
         other => panic!("say what `fleet` makes of {other}"),
     }

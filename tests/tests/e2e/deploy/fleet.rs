@@ -226,7 +226,8 @@ impl Probe {
         let open = self.findings.iter().filter(|it| it.span.contains(&minute));
         let is_blind = self.blind.contains(&minute) || self.stuck.contains(&minute);
         let blind = Vec::from_iter(is_blind.then_some("it cannot see"));
-        let states = ["routing", "setup", "etcd"].map(|it| (it, self.state(it, minute)));
+        let states =
+            ["routing", "setup", "etcd", "services"].map(|it| (it, self.state(it, minute)));
         let report = json!({
             "schema": 1, "node": format!("node-{}", self.number), "time": time(minute),
             "checks": Value::from_iter(states),
@@ -283,7 +284,7 @@ impl Probe {
                 &evaluated,
             ),
         ];
-        for check in ["routing", "setup", "etcd"] {
+        for check in ["routing", "setup", "etcd", "services"] {
             if !self.starting.is_empty() {
                 let labels = format!(r#"check="{check}""#);
                 let starting = |minute| Some(u32::from(self.starting.contains(&minute)));

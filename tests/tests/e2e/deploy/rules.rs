@@ -196,6 +196,36 @@ fn etcd_down_on_every_control_plane_node_is_one_alert() {
 }
 
 #[test]
+fn dns_that_every_node_has_lost_is_one_page() {
+    Fleet::of(12)
+        .each(1..=12, |it| {
+            it.report(
+                "services",
+                "degraded",
+                "dns_no_endpoints",
+                "10.96.0.10:53",
+                FAULT,
+            )
+        })
+        .expect_only(&[r#"alertname="NetvitalsClusterServiceDown""#]);
+}
+
+#[test]
+fn one_dead_dns_replica_is_a_warning() {
+    Fleet::of(12)
+        .each(1..=12, |it| {
+            it.report(
+                "services",
+                "degraded",
+                "dns_server_failing",
+                "10.244.1.4:53",
+                FAULT,
+            )
+        })
+        .expect_only(&[r#"alertname="NetvitalsDegraded",cause="dns_server_failing""#]);
+}
+
+#[test]
 fn a_wide_fault_does_not_hide_another_kind_on_one_node() {
     Fleet::of(20)
         .fail(1..=10, "setup", "cni_failing", "calico")

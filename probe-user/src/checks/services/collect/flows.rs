@@ -234,9 +234,15 @@ impl Memory {
                     sent,
                 });
             }
-            // Only DNS is sure to answer, and a flow that lasts shows nothing of new ones.
+            // Only DNS is sure to answer. A lasting flow to a Service shows nothing of new ones, but a
+            // resolver may ask its upstream again from the same port.
+            let counts = if has_sent_again {
+                !entry.is_answered && !is_of_a_service
+            } else {
+                is_new
+            };
             let is_self = matches!(way, Way::Endpoint(it) if it.ip() == client);
-            if is_new && target.is_dns() && !has_sent_again && !is_self && !is_local(client) {
+            if counts && target.is_dns() && !is_self && !is_local(client) {
                 let reply = if entry.is_answered {
                     Reply::Answered
                 } else {

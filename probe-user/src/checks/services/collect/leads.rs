@@ -208,7 +208,11 @@ fn read(root: &HostRoot, question: &Question) -> io::Result<Reading> {
         }
         targets.push((target, rules));
     }
+    let served = targets.iter().filter(|it| it.1.lead.is_served());
     Ok(Reading {
+        unrouted: served
+            .map(|it| it.0)
+            .find(|it| route_lookup::route_error(it.address).is_some()),
         rule_sets,
         other_proxy: other_proxy.map(String::from),
         targets,

@@ -19,6 +19,7 @@ pub struct Metrics {
     dns_time: Unlabelled<Gauge<f64, AtomicU64>>,
     dns_endpoints: Unlabelled<Gauge>,
     proxy_up: Unlabelled<Gauge>,
+    answers: Family<[(&'static str, &'static str); 1], Gauge>,
 }
 
 impl Metrics {
@@ -44,6 +45,9 @@ impl Metrics {
             "0 if kube-proxy belongs on this node, and is stopped or cannot write its rules",
             metrics.proxy_up.clone(),
         );
+        let help =
+            "0 while no endpoint of cluster DNS, or of the kubernetes Service, answers this node";
+        registry.register("service_answers", help, metrics.answers.clone());
         metrics
     }
 
@@ -62,6 +66,15 @@ impl Metrics {
     }
 
     pub fn follow(&self, services: &Services) {
+        for (role, destination) in services
+            .needed()
+            .filter_map(|it| services.role(it).zip(services.destinations.get(&it)))
+        {
+            let answers = !destination.is_lost();
+            self.answers
+                .get_or_create(&[("service", role.into())])
+                .set(answers.into());
+        }
         if services.has_had_proxy {
             self.proxy_up
                 .get_or_create(&[])

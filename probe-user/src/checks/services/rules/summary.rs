@@ -23,8 +23,8 @@ pub fn unanswered(services: &Services, hold: Duration) -> Option<String> {
         let of_host = delivery.host.silence().filter(|it| !delivery.pods.answered_since(it.first));
         let silence = delivery.pods.silence().or(of_host).filter(|it| it.length() >= hold)?;
         // Many pods are denied the API server, and a policy may deny the witness everything.
-        let least = if services.role(target) == Some(Role::Dns) { 1 } else { 2 };
-        let counts = delivery.failing_pods().count() >= least || of_host.is_some() || services.service_answer < Some(silence.first);
+        let (is_dns, pods) = (services.role(target) == Some(Role::Dns), delivery.failing_pods().count());
+        let counts = pods >= 2 || (is_dns && (pods == 1 || delivery.pods.answered.is_some())) || of_host.is_some() || services.service_answer < Some(silence.first);
         let who = if delivery.failing.is_empty() { Sender::Host.to_string() } else { some_of(&delivery.failing) };
         counts.then(|| match services.trouble.is_everywhere || !services.trouble.ranges.is_empty() {
             true => format!("{} does not answer {who}; see routing", title(services, target)),
@@ -91,6 +91,7 @@ pub fn notes(services: &Services) -> Vec<String> {
             some_of(services.rule_sets.iter().map(|it| &it.name))
         ));
     }
+    notes.extend(services.unrouted.map(|it| format!("this host has no route to {}, so pods on the host's network reach no Service; add a default route", title(services, it))));
     for target in services.needed() {
         let Some(destination) = services.destinations.get(&target) else {
             continue;

@@ -49,7 +49,10 @@ impl Delivery {
         if is_answer {
             note_answer(tries, time.last);
         } else if tries.lose(time, 1) {
-            self.last_failure = Some(reply);
+            // Conntrack does not show a refusal, and a host sends few of the ICMP errors that refuse UDP.
+            let is_vague = reply == Reply::Timeout
+                && (matches!(sender, Sender::Pod(_)) || attempt.target.is_dns());
+            self.last_failure = self.last_failure.filter(|_| is_vague).or(Some(reply));
             if sender != Sender::Host && self.failing.len() < MAX_SENDERS {
                 self.failing.insert(sender);
             }
@@ -139,6 +142,9 @@ impl Delivery {
     fn tidy(&mut self) {
         if self.pods.lost().is_none() {
             self.failing.clear();
+        }
+        if !self.has_losses() {
+            self.last_failure = None;
         }
     }
 }

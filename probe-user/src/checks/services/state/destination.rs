@@ -139,6 +139,15 @@ impl Destination {
         }
     }
 
+    /// Whether every endpoint is silent or gives errors. Without endpoints, whether the address itself is.
+    pub fn is_lost(&self) -> bool {
+        let fails = |it: &Delivery| it.host.silence().or(it.names.silence()).is_some();
+        match self.endpoints.is_empty() {
+            true => fails(&self.overall),
+            false => self.endpoints.values().all(|it| fails(&it.delivery)),
+        }
+    }
+
     pub fn has_losses(&self) -> bool {
         self.overall.has_losses() || self.endpoints.values().any(|it| it.delivery.has_losses())
     }

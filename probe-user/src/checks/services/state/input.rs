@@ -140,6 +140,8 @@ pub struct Reading {
     /// A plugin on this node that can serve Services without such rules.
     pub other_proxy: Option<String>,
     pub targets: Vec<(Target, Rules)>,
+    /// A Service to which no route of the host leads.
+    pub unrouted: Option<Target>,
     /// The rule that drops forwarded packets which conntrack calls INVALID, and its counter.
     pub invalid_drop: Option<(String, u64)>,
 }
@@ -271,8 +273,8 @@ impl Lead {
             Self::Endpoints(all) | Self::Disputed(all) => {
                 all.len() < MAX_ENDPOINTS && !all.contains(&endpoint)
             }
-            Self::NoEndpoints | Self::Nowhere => true,
-            Self::ThisNode | Self::Bypassed(_) | Self::Unknown(_) => false,
+            Self::NoEndpoints | Self::Nowhere | Self::ThisNode | Self::Bypassed(_) => true,
+            Self::Unknown(_) => false,
         }
     }
 

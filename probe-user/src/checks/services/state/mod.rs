@@ -47,6 +47,7 @@ pub struct Services {
     pub probing: Probing,
     pub rule_sets: Vec<RuleSet>,
     pub other_proxy: Option<String>,
+    pub unrouted: Option<Target>,
     pub invalid_drop: Option<(String, u64)>,
     pub destinations: BTreeMap<Target, Destination>,
     /// The pods that fail when a Service leads back to themselves.
@@ -238,7 +239,7 @@ impl Services {
         }
         self.has_had_proxy |= !reading.rule_sets.is_empty();
         (self.rule_sets, self.other_proxy) = (reading.rule_sets, reading.other_proxy);
-        self.invalid_drop = reading.invalid_drop;
+        (self.unrouted, self.invalid_drop) = (reading.unrouted, reading.invalid_drop);
         for (target, rules) in reading.targets {
             if rules.service.as_deref() == Some(API_SERVICE) && target.protocol == Protocol::Tcp {
                 self.api_service.get_or_insert(target.address);

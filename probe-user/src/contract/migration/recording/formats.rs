@@ -6,7 +6,7 @@ use super::{Change, Edit};
 
 /// The edits that lead to format 2, then to format 3, and so on. Each list is applied in its order,
 /// so it renames what is inside a thing before it renames the thing.
-pub(super) const FORMATS: [&[Edit]; 3] = [TO_FORMAT_2, TO_FORMAT_3, TO_FORMAT_4];
+pub(super) const FORMATS: [&[Edit]; 4] = [TO_FORMAT_2, TO_FORMAT_3, TO_FORMAT_4, TO_FORMAT_5];
 
 /// Format 1 let a field be absent if it was newer than its input.
 const TO_FORMAT_2: &[Edit] = &[
@@ -49,6 +49,9 @@ const TO_FORMAT_4: &[Edit] = &[
     convert("routing/skimming/1", |it| *it = (*it == false).into()),
     rename("routing", "skimming", "capturing"),
 ];
+
+/// It only adds the lines of `services`.
+const TO_FORMAT_5: &[Edit] = &[];
 
 /// A second with SYNs and no SYN-ACK is one of unanswered connects.
 fn syns_to_outcome(activity: &mut Value) {

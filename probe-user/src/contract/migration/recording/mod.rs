@@ -8,6 +8,7 @@ mod formats;
 use serde_json::{Map, Value};
 
 use self::formats::FORMATS;
+use crate::contract::report::Check;
 
 /// Raised whenever a release writes a line that an earlier one cannot read, or would misread.
 pub(crate) const FORMAT: u32 = 1 + FORMATS.len() as u32;
@@ -27,6 +28,14 @@ enum Change {
     /// Renames a field, or an enum's variant.
     Rename(&'static str, &'static str),
     Convert(fn(&mut Value)),
+}
+
+/// The checks that a recording of this format cannot hold.
+pub(crate) fn later_checks(format: u32) -> impl Iterator<Item = Check> {
+    let first_formats = [(Check::Services, 5)].into_iter();
+    first_formats
+        .filter(move |(_, first)| format < *first)
+        .map(|it| it.0)
 }
 
 /// Leaves a line that is no JSON as it is, for its reader to name the damage.

@@ -1,0 +1,134 @@
+//! A DNS server that has one address for every name, and a client.
+
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use simple_dns::rdata::RData;
+use simple_dns::{CLASS, Name, Packet, Question, RCODE, ResourceRecord, TYPE};
+
+use crate::{Host, Repeat, repeat};
+
+const TIMEOUT: Duration = Duration::from_secs(1);
+
+/// It stops, and its port closes, when this is dropped.
+pub struct DnsServer {
+    behavior: Arc<Mutex<Behavior>>,
+    _serving: Repeat,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Behavior {
+    delay: Duration,
+    fails: bool,
+}
+
+impl DnsServer {
+    /// With an `upstream` it answers only the cluster's names itself.
+    pub fn start(host: &Host, address: IpAddr, upstream: Option<IpAddr>) -> Self {
+        Self::start_on(host, Ipv6Addr::UNSPECIFIED.into(), address, upstream)
+    }
+
+    pub fn start_on(
+        host: &Host,
+        listen: IpAddr,
+        address: IpAddr,
+        upstream: Option<IpAddr>,
+    ) -> Self {
+        let socket = Arc::new(
+            host.within(|| UdpSocket::bind((listen, 53)))
+                .expect("the port is free"),
+        );
+        socket
+            .set_read_timeout(Some(Duration::from_millis(100)))
+            .expect("a valid timeout");
+        let (behavior, host) = (Arc::<Mutex<Behavior>>::default(), host.clone());
+        let current = Arc::clone(&behavior);
+        let serve = move || {
+            let mut question = vec![0; 512];
+            let (length, client) = socket.recv_from(&mut question).ok()?;
+            question.truncate(length);
+            let (socket, host, behavior) =
+                (Arc::downgrade(&socket), host.clone(), *current.lock().ok()?);
+            Some(thread::spawn(move || {
+                thread::sleep(behavior.delay);
+                let packet = Packet::parse(&question).ok()?;
+                let name = packet.questions.first()?.qname.clone();
+                let answer = match upstream.filter(|_| !name.to_string().ends_with("cluster.local"))
+                {
+                    Some(upstream) => exchange(&host, (upstream, 53).into(), &question)?,
+                    None => {
+                        let mut reply = packet.into_reply();
+                        let data = match address {
+                            IpAddr::V4(it) => RData::A(it.into()),
+                            IpAddr::V6(it) => RData::AAAA(it.into()),
+                        };
+                        match behavior.fails {
+                            true => *reply.rcode_mut() = RCODE::ServerFailure,
+                            false => {
+                                reply
+                                    .answers
+                                    .push(ResourceRecord::new(name, CLASS::IN, 5, data))
+                            }
+                        }
+                        reply.build_bytes_vec().ok()?
+                    }
+                };
+                socket.upgrade()?.send_to(&answer, client).ok()
+            }))
+        };
+        Self {
+            behavior,
+            _serving: repeat(Duration::ZERO, serve),
+        }
+    }
+
+    pub fn delay(&self, delay: Duration) {
+        self.behavior
+            .lock()
+            .expect("no panic holds this lock")
+            .delay = delay;
+    }
+
+    /// Whether its own names get SERVFAIL.
+    pub fn fail(&self, fails: bool) {
+        self.behavior
+            .lock()
+            .expect("no panic holds this lock")
+            .fails = fails;
+    }
+}
+
+pub fn question(is_outside: bool) -> Vec<u8> {
+    let name = if is_outside {
+        "mirror.example.test"
+    } else {
+        "web.shop.svc.cluster.local"
+    };
+    let mut packet = Packet::new_query(7);
+    (packet.questions).push(Question::new(
+        Name::new_unchecked(name),
+        TYPE::A.into(),
+        CLASS::IN.into(),
+        false,
+    ));
+    packet.build_bytes_vec().expect("a valid question")
+}
+
+pub fn resolves(host: &Host, server: SocketAddr, is_outside: bool) -> bool {
+    let answer = exchange(host, server, &question(is_outside));
+    answer.is_some_and(|it| Packet::parse(&it).is_ok_and(|it| !it.answers.is_empty()))
+}
+
+fn exchange(host: &Host, server: SocketAddr, question: &[u8]) -> Option<Vec<u8>> {
+    let (socket, mut answer) = (host.udp_socket(0), vec![0; 512]);
+    socket.set_read_timeout(Some(TIMEOUT)).ok()?;
+    socket
+        .connect(server)
+        .and_then(|()| socket.send(question))
+        .ok()?;
+    let length = socket.recv(&mut answer).ok()?;
+    answer.truncate(length);
+    Some(answer)
+}

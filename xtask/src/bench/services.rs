@@ -1,0 +1,124 @@
+//! The `services` check on a small node, and on one with many Services and conntrack entries.
+//!
+//! The check's share of a core is that of its own threads, while a pod and the witness are at work.
+//! Conntrack's limit belongs to the whole machine and is left alone, so the table is filled to 500,000
+//! entries or to nine tenths of that limit.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::Result;
+use netvitals_lab::services::{Backend, Service, ServiceLab};
+use netvitals_lab::{Cause, Check, Node, State, Subject};
+
+use super::{Options, daemon, table};
+
+const THREADS: [&str; 5] = ["services", "flows", "service rules", "proxy", "lender"];
+const ENDPOINTS_EACH: u32 = 5;
+
+pub fn run(options: &Options) -> Result<()> {
+    let columns = [
+        "Rules",
+        "Services",
+        "Conntrack entries",
+        "The check's share of a core",
+        "The daemon's resident memory",
+        "Its peak",
+        "A hung DNS replica is named in",
+    ];
+    table::begin(
+        "Services",
+        &format!("Watched for {} s, with the default hold.", options.seconds),
+        &columns,
+    );
+    for (backend, count) in [
+        (Backend::IptablesNft, 0),
+        (Backend::IptablesNft, 10_000),
+        (Backend::NftablesMaps, 10_000),
+    ] {
+        let lab = ServiceLab::new(backend);
+        let (node, _witnesses) = (lab.client(), lab.lab.start_witnesses());
+        let many = Vec::from_iter((0..count).map(service));
+        backend.write(
+            node,
+            &Vec::from_iter(many.iter().chain([&lab.api, &lab.dns, &lab.web])),
+        );
+        let entries = if count > 0 { fill_conntrack(node)? } else { 0 };
+        let (_errands, probe) = (
+            lab.errands(lab.lab.node(1)),
+            daemon::start(node, &["--witness-file=/run/witnesses"]),
+        );
+        probe.expect_state(Check::Services, State::Ok);
+        thread::sleep(Duration::from_secs(10));
+
+        let (process, time) = (probe.process(), Duration::from_secs(options.seconds.into()));
+        let before = seconds_of_the_check(process.pid())?;
+        thread::sleep(time);
+        let share = (seconds_of_the_check(process.pid())? - before) / time.as_secs_f64();
+        let resident = process.resident_kib();
+
+        let (_fault, began) = (
+            lab.lab.node(2).pod().firewall("input", "udp dport 53 drop"),
+            Instant::now(),
+        );
+        probe.expect(Cause::DnsServerFailing, Subject::Any);
+        table::row([
+            format!("{backend:?}"),
+            (count + 3).to_string(),
+            entries.to_string(),
+            table::percent(share),
+            table::mebibytes(resident),
+            table::mebibytes(process.peak_resident_kib()),
+            table::time(began.elapsed().as_secs_f64()),
+        ]);
+    }
+    Ok(())
+}
+
+fn service(number: u32) -> Service {
+    let address = |first: [u8; 4], offset| {
+        SocketAddr::from((Ipv4Addr::from_bits(u32::from_be_bytes(first) + offset), 80))
+    };
+    let endpoints =
+        (0..ENDPOINTS_EACH).map(|it| address([10, 50, 0, 0], number * ENDPOINTS_EACH + it));
+    Service::tcp(
+        "shop/many",
+        address([10, 143, 1, 0], number),
+        endpoints.collect(),
+    )
+}
+
+fn fill_conntrack(node: &Node) -> Result<u32> {
+    let limit: u32 = fs::read_to_string("/proc/sys/net/netfilter/nf_conntrack_max")?
+        .trim()
+        .parse()?;
+    // This table ends NAT for these flows, so that they need not pass the Services' rules.
+    node.sh("echo 900 >/proc/sys/net/netfilter/nf_conntrack_udp_timeout; nft 'table ip fill { chain out { type nat hook output priority -101; ip daddr 127.0.0.0/8 dnat to ip daddr; }; }'");
+    let (socket, entries) = (node.udp_socket(0), (limit / 10 * 9).min(500_000));
+    for number in 0..entries {
+        let address = Ipv4Addr::from_bits(0x7f01_0000 + number / 50_000);
+        socket.send_to(&[0], (address, 10_000 + (number % 50_000) as u16))?;
+    }
+    node.sh("echo 30 >/proc/sys/net/netfilter/nf_conntrack_udp_timeout; nft delete table ip fill");
+    Ok(node
+        .sh("cat /proc/sys/net/netfilter/nf_conntrack_count")
+        .trim()
+        .parse()?)
+}
+
+fn seconds_of_the_check(pid: u32) -> Result<f64> {
+    let mut nanoseconds = 0.0;
+    for task in fs::read_dir(format!("/proc/{pid}/task"))? {
+        let read =
+            |file| fs::read_to_string(task.as_ref().map_err(|it| it.kind())?.path().join(file));
+        if THREADS.contains(&read("comm")?.trim()) {
+            nanoseconds += read("schedstat")?
+                .split(' ')
+                .next()
+                .unwrap_or_default()
+                .parse::<f64>()?;
+        }
+    }
+    Ok(nanoseconds / 1e9)
+}
