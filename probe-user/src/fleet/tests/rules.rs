@@ -339,7 +339,7 @@ fn what_the_cluster_shares_is_one_incident_and_blames_no_node() {
         .says(2..=3, "degraded", dns("10.244.2.4:53"))
         .expect(&["Shared dns_server_failing n1 n2 n3"]);
     let standings = Vec::from_iter(found.nodes.iter().map(|it| it.standing));
-    assert_eq!(standings[..3], [crate::fleet::Standing::Affected; 3]);
+    assert_eq!(standings[..3], [Standing::Affected; 3]);
 }
 
 #[test]
