@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::contract::report::{Check, Detail, Facts, REVISION, State, Subject, WaitingPods};
+use crate::contract::report::{Check, Detail, Facts, REVISION, Subject, WaitingPods};
 
 /// In a line of evidence about a peer that is lost in one direction only.
 const STILL_HEARD: &str = "own packets still arrive";
@@ -61,27 +61,7 @@ pub(crate) fn next_per_peer(next: &str) -> Option<String> {
     Some(next.split_once(THEN)?.1.into())
 }
 
-/// What stands for a check that a report's writer did not have.
-pub(crate) fn detail_of_later_check() -> Detail {
-    Detail {
-        summary: "this node's netvitals was older than this check".into(),
-        ..Detail::default()
-    }
-}
-
 fn upgrade_report(report: &mut Value) {
-    let check = Check::Services.to_string();
-    for (field, value) in [
-        ("checks", json!(State::Unknown)),
-        ("details", json!(detail_of_later_check())),
-    ] {
-        if let Some(Value::Object(of_checks)) = report
-            .get_mut(field)
-            .filter(|it| it.get("routing").is_some())
-        {
-            of_checks.entry(&check).or_insert(value);
-        }
-    }
     if report["revision"].is_null() {
         report["revision"] = REVISION.into();
         for (check, json) in report["details"].as_object_mut().into_iter().flatten() {

@@ -215,10 +215,14 @@ impl Finding {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(bound(deserialize = "T: Deserialize<'de> + Default"))]
+#[schemars(bound = "T: JsonSchema + Serialize + Default")]
 pub struct PerCheck<T> {
     pub routing: T,
     pub setup: T,
     pub etcd: T,
+    /// Reports of 0.1.0 lack it.
+    #[serde(default)]
     pub services: T,
 }
 

@@ -128,7 +128,7 @@ impl Player {
     pub fn new(header: &Header, checks: &RecordedChecks) -> Self {
         let board = Board::with_history_of(&header.node, MAX_EPISODES);
         for check in migration::recording::later_checks(header.netvitals_recording) {
-            board.leave_out(check, migration::report::detail_of_later_check());
+            board.leave_out(check, migration::recording::detail_of_later_check());
         }
         Self {
             steps: PerCheck::from_fn(|check| (checks[check].new_step)(header)),

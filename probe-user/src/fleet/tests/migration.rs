@@ -116,7 +116,10 @@ fn a_saved_report_of_revision_1_opens_whole() {
     let text = include_str!("../../../tests/stored/report-revision-1.json");
     let saved: Value = serde_json::from_str(text).unwrap();
     let report: Report = lenient::from_untrusted(saved.clone()).unwrap();
-    assert_eq!(json!(report), saved);
+    let mut expected = saved;
+    expected["checks"]["services"] = "unknown".into();
+    expected["details"]["services"] = json!(crate::contract::report::Detail::default());
+    assert_eq!(json!(report), expected);
     let incidents = overview(read(text)).incidents;
     assert!(incidents[0].cause == report.findings[0].cause);
 }

@@ -40,10 +40,8 @@ impl Path {
         // Small and full-size neighbor probes take turns, so an MTU problem takes longer to show.
         let time = TIME_TO_DIAGNOSE * (1 + u32::from(evidence.too_large.lost().is_some()));
         let is_back = evidence.awaits_full_size() && evidence.returned >= Some(now - time);
-        // Where no neighbor probe works, only ping can try a full size, and a firewall may stop that.
-        let pods_decide =
-            !evidence.neighbor.answers() && evidence.pods.answered >= evidence.returned;
-        self.is_programmed() && (is_new || (is_back && !pods_decide))
+        // Without neighbor probes only ping can try a full size, and a firewall may stop ping alone.
+        self.is_programmed() && (is_new || (is_back && evidence.neighbor.answered.is_some()))
     }
 
     /// True if the peer has never answered, and has had too few visits to show a fault.

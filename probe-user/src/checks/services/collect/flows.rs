@@ -93,7 +93,7 @@ impl FlowReader {
         }
         let is_in_a_cluster =
             services.needed().next().is_some() || services.service_answer.is_some();
-        let is_in_doubt = schedule::needs_flows(services);
+        let is_in_doubt = schedule::needs_flows(services, now);
         if is_in_doubt || (is_in_a_cluster && now >= self.next_at_rest) {
             self.helper.ask_if_due(now, || {
                 self.next_at_rest = now + self.pause_at_rest;

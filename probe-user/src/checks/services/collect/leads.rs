@@ -23,7 +23,7 @@ use crate::sys::{memory, route_lookup};
 
 const PAUSE_IN_DOUBT: Duration = Duration::from_millis(500);
 /// How often to ask whether the rules have changed.
-const PAUSE_AT_REST: Duration = Duration::from_secs(5);
+const PAUSE_AT_REST: Duration = Duration::from_secs(3);
 /// How often to read rules that announce no change.
 const UNANNOUNCED_PAUSE: Duration = Duration::from_secs(30);
 

@@ -238,7 +238,11 @@ pub fn needs_invalid_drops(services: &Services) -> bool {
 }
 
 /// Whether a verdict may depend on pods' UDP flows, of which only conntrack knows.
-pub fn needs_flows(services: &Services) -> bool {
+pub fn needs_flows(services: &Services, now: Moment) -> bool {
+    // Two readings show which flows outlast their endpoint.
+    let has_changed = |(target, it): (&Target, &Destination)| {
+        target.protocol == Protocol::Udp && it.lost_an_endpoint > Some(now - 2 * CONTROL_LASTS)
+    };
     let dns = services
         .kubelet
         .dns
@@ -255,6 +259,7 @@ pub fn needs_flows(services: &Services) -> bool {
             .chain([&it.overall])
     });
     deliveries.any(host_fails)
+        || services.destinations.iter().any(has_changed)
         || services
             .signs
             .lasting_flows

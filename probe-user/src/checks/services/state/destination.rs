@@ -23,6 +23,8 @@ pub struct Destination {
     pub answers_without_rules: bool,
     /// Whether it has answered packets that had the host's address.
     pub answers_the_host: bool,
+    /// When the rules last dropped an endpoint.
+    pub lost_an_endpoint: Option<Moment>,
     pub last_client: Option<IpAddr>,
     pub last_used: Moment,
 }
@@ -45,6 +47,7 @@ impl Destination {
             was_service: false,
             answers_without_rules: false,
             answers_the_host: false,
+            lost_an_endpoint: None,
             last_client: None,
             last_used: now,
         }
@@ -104,6 +107,9 @@ impl Destination {
             self.overall.forget_losses();
         }
         self.was_service |= rules.lead.is_served();
+        if self.endpoints.keys().any(|it| rules.lead.excludes(*it)) {
+            self.lost_an_endpoint = Some(now);
+        }
         self.endpoints
             .retain(|address, _| !rules.lead.excludes(*address));
         // Of disputed endpoints, only connections show which are in use.

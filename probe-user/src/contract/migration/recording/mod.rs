@@ -8,7 +8,7 @@ mod formats;
 use serde_json::{Map, Value};
 
 use self::formats::FORMATS;
-use crate::contract::report::Check;
+use crate::contract::report::{Check, Detail};
 
 /// Raised whenever a release writes a line that an earlier one cannot read, or would misread.
 pub(crate) const FORMAT: u32 = 1 + FORMATS.len() as u32;
@@ -36,6 +36,14 @@ pub(crate) fn later_checks(format: u32) -> impl Iterator<Item = Check> {
     first_formats
         .filter(move |(_, first)| format < *first)
         .map(|it| it.0)
+}
+
+/// What stands for such a check in a replay.
+pub(crate) fn detail_of_later_check() -> Detail {
+    Detail {
+        summary: "the recording is older than this check".into(),
+        ..Detail::default()
+    }
 }
 
 /// Leaves a line that is no JSON as it is, for its reader to name the damage.

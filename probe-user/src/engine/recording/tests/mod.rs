@@ -49,12 +49,24 @@ fn header() -> Header {
 /// Both in the present format.
 fn header_and_lines(file: &[u8]) -> (Header, Vec<String>) {
     let mut lines = lines::Lines::new(file);
-    let header = Header {
-        netvitals_recording: FORMAT,
-        ..lines.header().unwrap()
-    };
+    let mut header = lines.header().unwrap();
+    let format = std::mem::replace(&mut header.netvitals_recording, FORMAT);
     let next = || Some(String::from_utf8(lines.next().ok()?.into()).unwrap());
-    (header, std::iter::from_fn(next).collect())
+    // In the present format every check has its verdicts.
+    let with_later_ticks = |line: String| {
+        let tick = line.strip_prefix("{\"tick\":[\"etcd\"");
+        let later = crate::contract::migration::recording::later_checks(format);
+        let ticks = Vec::from_iter(
+            later.filter_map(|check| Some(format!("{{\"tick\":[\"{check}\"{}", tick?))),
+        );
+        [line].into_iter().chain(ticks)
+    };
+    (
+        header,
+        std::iter::from_fn(next)
+            .flat_map(with_later_ticks)
+            .collect(),
+    )
 }
 
 fn recorder_of(file: fs::File) -> Recorder {
@@ -156,10 +168,12 @@ fn the_recording_of_each_cause_replays_to_the_same_verdicts() {
     insta::assert_snapshot!(verdicts);
 }
 
-/// The recordings of the causes have format 1.
+/// The recordings of the causes have format 1, and those of `services` format 5.
 #[test]
 fn a_recording_of_each_later_format_replays_whole() {
-    for format in 2..=FORMAT {
+    let of_services = replay(&stored(Cause::ServiceRulesMissing)).unwrap();
+    assert_eq!(of_services.header.netvitals_recording, 5);
+    for format in (2..=FORMAT).filter(|it| *it != 5) {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored");
         let file = fs::read(folder.join(format!("recording-format-{format}.rec"))).unwrap();
         let played = replay(&file).unwrap();
