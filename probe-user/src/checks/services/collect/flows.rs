@@ -25,7 +25,10 @@ use crate::sys::{route_lookup, sysctls};
 
 const SAMPLE_ENTRIES: usize = 1024;
 const MAX_ENTRIES: usize = 16_384;
-const PAUSE_AT_REST: Duration = Duration::from_secs(10);
+/// The kernel takes up to 15 ms to walk the buckets of a table that is nearly empty.
+const PAUSE_AT_REST: Duration = Duration::from_secs(25);
+/// Where no probe shows what the flows do: without a witness, and for DNS's upstream.
+const PAUSE_WITHOUT_PROBES: Duration = Duration::from_secs(10);
 const PAUSE_IN_DOUBT: Duration = Duration::from_secs(1);
 /// A flow that is younger than this may yet get its answer.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -34,12 +37,13 @@ const MAX_ATTEMPTS: usize = 256;
 
 pub struct FlowReader {
     helper: Helper<Question, Vec<Input>>,
-    pause_at_rest: Duration,
+    purpose: Purpose,
     next_at_rest: Moment,
 }
 
 struct Question {
     is_in_doubt: bool,
+    is_routine: bool,
     witness: Vec<IpAddr>,
     /// The Services that the cluster needs.
     needed: Vec<Target>,
@@ -64,10 +68,10 @@ impl FlowReader {
         let (mut at_rest, mut in_doubt, mut memory) =
             (Budget::at_rest(), Budget::new(), Memory::default());
         let read = move |question: Question| {
-            let budget = if question.is_in_doubt {
-                &mut in_doubt
-            } else {
+            let budget = if question.is_routine {
                 &mut at_rest
+            } else {
+                &mut in_doubt
             };
             let reading = budget.spend(|| memory.read(&question)).transpose();
             reading
@@ -78,11 +82,7 @@ impl FlowReader {
         };
         Ok(Self {
             helper: Helper::start("flows", PAUSE_IN_DOUBT, read)?,
-            pause_at_rest: if purpose == Purpose::Serve {
-                PAUSE_AT_REST
-            } else {
-                PAUSE_IN_DOUBT
-            },
+            purpose,
             next_at_rest: Moment::BOOT,
         })
     }
@@ -96,9 +96,15 @@ impl FlowReader {
         let is_in_doubt = schedule::needs_flows(services, now);
         if is_in_doubt || (is_in_a_cluster && now >= self.next_at_rest) {
             self.helper.ask_if_due(now, || {
-                self.next_at_rest = now + self.pause_at_rest;
+                let pause = match self.purpose {
+                    Purpose::Check | Purpose::Trace => PAUSE_IN_DOUBT,
+                    Purpose::Serve if schedule::relies_on_flows(services) => PAUSE_WITHOUT_PROBES,
+                    Purpose::Serve => PAUSE_AT_REST,
+                };
+                self.next_at_rest = now + pause;
                 Question {
                     is_in_doubt,
+                    is_routine: !is_in_doubt && pause == PAUSE_AT_REST,
                     witness: witness.into(),
                     needed: services.needed().collect(),
                 }

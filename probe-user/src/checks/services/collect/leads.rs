@@ -88,7 +88,7 @@ impl LeadReader {
                 let client = |target| services.destinations.get(&target)?.last_client;
                 Question {
                     targets: targets.into_iter().map(|it| (it, client(it))).collect(),
-                    is_in_doubt,
+                    is_in_doubt: is_in_doubt || is_new,
                     wants_invalid_drops: schedule::needs_invalid_drops(services),
                 }
             });

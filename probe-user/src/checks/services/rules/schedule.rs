@@ -237,6 +237,11 @@ pub fn needs_invalid_drops(services: &Services) -> bool {
     services.signs.invalid.is_some() && services.signs.stalls.is_some()
 }
 
+/// True without a witness, and where a DNS server runs, since no probe goes to its upstream.
+pub fn relies_on_flows(services: &Services) -> bool {
+    services.probing != Probing::FromBoth || dns::upstreams(services).next().is_some()
+}
+
 /// Whether a verdict may depend on pods' UDP flows, of which only conntrack knows.
 pub fn needs_flows(services: &Services, now: Moment) -> bool {
     // Two readings show which flows outlast their endpoint.
