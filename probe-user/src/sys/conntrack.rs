@@ -94,12 +94,16 @@ impl Conntrack {
         self.ask(protocol, flow, |_| true)
     }
 
-    /// Finds only a TCP connection that is open. `flow` may be either direction.
+    /// Finds only a TCP connection that is open, or has just been reset. `flow` may be either direction.
     pub fn look_up_open(&mut self, flow: Flow) -> io::Result<Option<Translation>> {
         const ESTABLISHED: u8 = 3;
+        const CLOSE: u8 = 8;
         // The attributes of the protocol's data, of TCP's, and of its state.
         self.ask(TCP, flow, |entry| {
-            [4, 1, 1].into_iter().try_fold(entry, find_attr) == Some(&[ESTABLISHED])
+            matches!(
+                [4, 1, 1].into_iter().try_fold(entry, find_attr),
+                Some([ESTABLISHED | CLOSE])
+            )
         })
     }
 

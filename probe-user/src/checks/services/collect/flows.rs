@@ -5,13 +5,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use tracing::debug;
 
 use super::connects::{target_of, way_of};
 use crate::base::clock::{Moment, Span};
+use crate::base::net::is_private;
 use crate::checks::services::rules::schedule;
 use crate::checks::services::state::{
     Attempt, Input, MAX_LASTING_FLOWS, Protocol, Reply, Sender, Services, Sign, Target, Way,
@@ -34,6 +35,8 @@ const PAUSE_IN_DOUBT: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(2);
 /// The most attempts from one reading. The latest are kept.
 const MAX_ATTEMPTS: usize = 256;
+/// How many of the host's connections to the internet are enough to show that it gets there.
+const HOSTS_CONNECTIONS: usize = 8;
 
 pub struct FlowReader {
     helper: Helper<Question, Vec<Input>>,
@@ -47,6 +50,9 @@ struct Question {
     witness: Vec<IpAddr>,
     /// The Services that the cluster needs.
     needed: Vec<Target>,
+    api_server: Vec<SocketAddr>,
+    /// The outside addresses that do not answer pods.
+    silent_outside: Vec<Target>,
 }
 
 /// What earlier readings have shown, so that each flow counts once.
@@ -107,6 +113,8 @@ impl FlowReader {
                     is_routine: !is_in_doubt && pause == PAUSE_AT_REST,
                     witness: witness.into(),
                     needed: services.needed().collect(),
+                    api_server: services.kubelet.api_server.clone(),
+                    silent_outside: schedule::silent_outside(services),
                 }
             });
         }
@@ -179,17 +187,19 @@ impl Memory {
                 time: Span::at(at),
             };
             if target.protocol == Protocol::Tcp {
-                // The host's own connections show whether it gets out.
+                // The host's own connections show whether it gets out. Its kubelet's are probed instead.
+                let is_telling = question.silent_outside.contains(&target)
+                    || (!is_private(target.address.ip())
+                        && self.hosts_connections.len() < HOSTS_CONNECTIONS);
                 if entry.is_assured
                     && way == Way::Unchanged
+                    && is_telling
+                    && !question.api_server.contains(&target.address)
                     && is_local(client)
-                    && !is_local(target.address.ip())
                 {
                     self.hosts_connections.insert(flow);
-                    attempts.extend(
-                        (!earlier.hosts_connections.contains(&flow))
-                            .then(|| attempt(Sender::Host, Reply::Answered, now)),
-                    );
+                    let is_new = !earlier.hosts_connections.contains(&flow);
+                    attempts.extend(is_new.then(|| attempt(Sender::Host, Reply::Answered, now)));
                 }
                 continue;
             }

@@ -25,7 +25,11 @@ const USUAL_DROP_INS: [&str; 2] = [
     "/var/lib/rancher/rke2/agent/etc/kubelet.conf.d",
 ];
 const USUAL_CONFIG: &str = "/var/lib/kubelet/config.yaml";
-const K3S_KUBECONFIG: &str = "/var/lib/rancher/k3s/agent/kubelet.kubeconfig";
+const USUAL_KUBECONFIGS: [&str; 3] = [
+    "/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
+    "/etc/kubernetes/kubelet.conf",
+    "/var/lib/kubelet/kubeconfig",
+];
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Dns {
@@ -159,8 +163,9 @@ fn of_resolv_conf(text: &str) -> Option<Dns> {
 
 /// The host and port that the kubelet dials. `None` if its kubeconfig names a proxy.
 pub fn api_server(root: &HostRoot, arguments: &[String]) -> Option<(String, u16)> {
-    let file = flag(arguments, &["--kubeconfig"]).unwrap_or(K3S_KUBECONFIG);
-    let kubeconfig: Kubeconfig = read(root, Path::new(file))?;
+    let files =
+        flag(arguments, &["--kubeconfig"]).map_or(USUAL_KUBECONFIGS.to_vec(), |it| vec![it]);
+    let kubeconfig: Kubeconfig = files.into_iter().find_map(|it| read(root, Path::new(it)))?;
     let context = kubeconfig
         .contexts
         .iter()

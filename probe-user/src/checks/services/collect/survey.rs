@@ -90,7 +90,8 @@ impl Scan {
         else {
             return (None, Proxy::Unseen);
         };
-        running.retain(|it| it.is_root);
+        let is_frozen = |it: &Process| processes::stat_of(it.pid).is_some_and(|it| it.state == 'T');
+        running.retain(|it| it.is_root && !(it.name == PROXY && is_frozen(it)));
         let (proxies, kubelets): (Vec<_>, Vec<_>) = running.iter().partition(|it| it.name == PROXY);
         let kubelet = kubelets
             .iter()

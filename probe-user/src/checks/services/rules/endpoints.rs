@@ -7,7 +7,7 @@ use super::{Text, failures, proxy, symptom, title};
 use crate::base::clock::Span;
 use crate::base::text::{plural, some_of};
 use crate::checks::services::state::{
-    Delivery, Destination, Endpoint, Lead, Probing, Reply, Role, Services, Target,
+    Delivery, Destination, Endpoint, Lead, Probing, Proxy, Reply, Role, Services, Target,
 };
 use crate::contract::report::{Cause, Locus, Subject};
 use crate::engine::assessment::{Key, Symptom};
@@ -155,7 +155,7 @@ fn one_dead(
     let text = Text {
         subject: Subject::Endpoint(address),
         summary: format!("{} leads to {address}, which {fate}", title(services, target)),
-        evidence: failures(delivery, address).into_iter().chain(siblings(services, target, address)).collect(),
+        evidence: failures(delivery, address).into_iter().chain(siblings(services, target, address)).chain((services.proxy == Proxy::Running).then(|| "kube-proxy runs, and its rules here still list that endpoint".into())).collect(),
         next: match services.role(target) {
             Some(Role::ApiService) => "compare that address with the API servers' own, which their --advertise-address sets: kubectl -n default get endpointslice kubernetes".into(),
             _ => format!("read that pod's log, or replace it; if there is none, this node's endpoints are stale, so restart its Service proxy: {}", find_pod(address)),

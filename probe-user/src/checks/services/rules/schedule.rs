@@ -237,6 +237,10 @@ pub fn needs_invalid_drops(services: &Services) -> bool {
     services.signs.invalid.is_some() && services.signs.stalls.is_some()
 }
 
+pub fn silent_outside(services: &Services) -> Vec<Target> {
+    way_out::silent(services).map(|it| it.0).collect()
+}
+
 /// True without a witness, and where a DNS server runs, since no probe goes to its upstream.
 pub fn relies_on_flows(services: &Services) -> bool {
     services.probing != Probing::FromBoth || dns::upstreams(services).next().is_some()

@@ -40,7 +40,7 @@ pub enum Proxy {
     /// Processes cannot be seen, or have not been looked at.
     #[default]
     Unseen,
-    /// No process has kube-proxy's name.
+    /// No process has kube-proxy's name, or a signal has stopped it.
     Absent,
     /// It may run inside another program, as in k3s.
     Embedded,
