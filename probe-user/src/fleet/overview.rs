@@ -71,6 +71,16 @@ pub struct Incident {
     pub next: String,
 }
 
+impl Incident {
+    /// The nodes to blame: none, where the fault is the whole cluster's.
+    pub fn at_fault(&self) -> &[String] {
+        match self.kind {
+            Kind::Shared => &[],
+            _ => &self.nodes,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema, Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]

@@ -141,7 +141,7 @@ fn incident(index: usize, incident: &Incident, word: &str, lasted: &str, is_open
             p.summary { (incident.summary) }
             ul { @for line in &incident.evidence { li { (line) } } }
             p.next { b { "Next: " } (incident.next) }
-            (names("At fault", &incident.nodes))
+            @if !incident.at_fault().is_empty() { (names("At fault", incident.at_fault())) }
             (names("Seen by", &incident.seen_by))
         }
     }

@@ -72,8 +72,9 @@ fn history_headline(timeline: &Timeline) -> String {
 /// Where an incident is, such as `on worker-7` or `between 40 and 260 nodes`.
 fn place(incident: &Incident) -> String {
     let sizes = Vec::from_iter(incident.sides.iter().map(|it| it.nodes.len().to_string()));
-    match (&incident.nodes[..], sizes.is_empty()) {
+    match (incident.at_fault(), sizes.is_empty()) {
         (_, false) => format!("between {} nodes", and_list(&sizes)),
+        ([], _) => "in the cluster".into(),
         ([one], _) => format!("on {one}"),
         ([one, other], _) => format!("on {one} and {other}"),
         (many, _) => format!("on {} nodes", many.len()),

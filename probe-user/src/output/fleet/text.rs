@@ -119,13 +119,13 @@ fn write_rest(f: &mut Formatter<'_>, count: usize, shown: usize) -> fmt::Result 
 
 fn write_incident(f: &mut Formatter<'_>, incident: &Incident) -> fmt::Result {
     writeln!(f, "  {}", incident.summary)?;
-    if incident.nodes.len() > 2 && incident.sides.is_empty() {
+    if incident.at_fault().len() > 2 && incident.sides.is_empty() {
         writeln!(f, "  - at fault: {}", some_of(&incident.nodes))?;
     }
     for line in &incident.evidence {
         writeln!(f, "  - {line}")?;
     }
-    if incident.seen_by != incident.nodes {
+    if incident.seen_by != incident.at_fault() {
         writeln!(f, "  - seen by {}", some_of(&incident.seen_by))?;
     }
     writeln!(f, "  next: {}", incident.next)
