@@ -30,6 +30,8 @@ pub enum Tracking {
     /// New, and its destination has been translated.
     Translated,
     Invalid,
+    /// A later packet of a connection, or an answer. Its TCP flags are not known.
+    Established,
 }
 
 impl Packet {
@@ -71,6 +73,7 @@ impl Packet {
             Tracking::New => [8, 8, 0],
             Tracking::Translated => [8, 8 | 128, 32],
             Tracking::Invalid => [1, 1, 0],
+            Tracking::Established => [2, 2, 0],
         };
         match field {
             Field::Network(at, length) => bytes(at, length).map(|at| self.network(at)).collect(),
@@ -87,6 +90,7 @@ impl Packet {
             Field::Mark => number(mark?),
             Field::State => number(state),
             Field::XtablesState => number(xtables_state),
+            Field::Status if self.tracking == Tracking::Established => None,
             Field::Status => number(status),
             Field::DestinationType if self.is_for_this_host => number(libc::RTN_LOCAL.into()),
             Field::DestinationType => number(libc::RTN_UNICAST.into()),
@@ -114,6 +118,7 @@ impl Packet {
         match at {
             0..2 if self.source.port() != 0 => Some(self.source.port().to_be_bytes()[at]),
             2..4 => Some(self.destination.port().to_be_bytes()[at - 2]),
+            TCP_FLAGS_AT if self.tracking == Tracking::Established => None,
             TCP_FLAGS_AT if self.protocol == libc::IPPROTO_TCP as u8 => Some(SYN),
             _ => None,
         }
