@@ -6,6 +6,7 @@
 mod address;
 pub mod cni;
 pub mod etcd;
+pub mod follow;
 pub mod layout;
 pub mod outcomes;
 pub mod overlay;

@@ -19,4 +19,5 @@ pub mod fuzz;
 mod output;
 mod roster;
 mod sys;
+mod why;
 mod witness;

@@ -5,18 +5,19 @@ use std::fs;
 use std::path::Path;
 
 /// From the bottom up. A folder may import only the folders before it.
-const LAYERS: [&str; 11] = [
-    "base", "contract", "sys", "roster", "witness", "engine", "checks", "fleet", "output", "cli",
-    "fuzz",
+const LAYERS: [&str; 12] = [
+    "base", "contract", "sys", "roster", "witness", "why", "engine", "checks", "fleet", "output",
+    "cli", "fuzz",
 ];
 
 /// The only modules that may do I/O or read the clock. `*` stands for any one name.
-const IMPURE: [&str; 16] = [
+const IMPURE: [&str; 17] = [
     "base::clock",
     "sys",
     "roster::live",
     "witness::lending",
     "witness::server",
+    "why::collect",
     "roster::publishing::documents",
     "engine::board",
     "engine::definition",

@@ -5,6 +5,7 @@
 pub mod clock;
 pub mod errno;
 pub mod net;
+pub mod object_name;
 pub mod outcome;
 pub mod plugins;
 #[cfg(test)]

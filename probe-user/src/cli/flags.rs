@@ -156,14 +156,8 @@ impl NodeFlags {
             "--host-root {} is not a folder; name the one where the host's / is mounted",
             host_root.display()
         );
-        let host_name = || {
-            rustix::system::uname()
-                .nodename()
-                .to_string_lossy()
-                .into_owned()
-        };
         Ok(Settings {
-            node_name: tidy(node_name).pop().unwrap_or_else(host_name),
+            node_name: node_name_or_host_name(node_name),
             purpose,
             hold: DEFAULT_HOLD,
             short_hold: None,
@@ -221,6 +215,16 @@ fn outside_target(text: &str) -> Result<OutsideTarget, &'static str> {
     }
 }
 
+pub fn node_name_or_host_name(node_name: Option<String>) -> String {
+    let host_name = || {
+        rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned()
+    };
+    tidy(node_name).pop().unwrap_or_else(host_name)
+}
+
 /// One comma-separated item of a flag. It may hold several folders, separated by colons as in
 /// `PATH`.
 type HostPaths = Vec<PathBuf>;
@@ -243,7 +247,7 @@ fn tidy(words: impl IntoIterator<Item = String>) -> Vec<String> {
     trimmed.filter(|it| !it.is_empty()).collect()
 }
 
-fn port(text: &str) -> Result<u16, &'static str> {
+pub fn port(text: &str) -> Result<u16, &'static str> {
     let port = text.trim().parse().ok().filter(|port| *port != 0);
     port.ok_or("a port is a number from 1 to 65535")
 }

@@ -46,6 +46,7 @@ mod top;
 #[cfg(target_os = "linux")]
 mod trace;
 mod verdict;
+mod why;
 #[cfg(target_os = "linux")]
 mod witness;
 
@@ -67,7 +68,8 @@ For a whole cluster, with a kubeconfig:
 As root on one node:
   netvitals check                    is something broken, and why? (10 to 35 s)
   netvitals explain tunnel_blocked   what a cause means, and how to fix it
-  netvitals peers 10.244.7.12        why can I not reach this pod or host?
+  netvitals why shop/cart db:5432    where does this pod's connection end?
+  netvitals peers 10.244.7.12        does the way to this pod or host work?
   netvitals history                  what went wrong before you arrived
   netvitals trace --kind miss,drop   watch packets being lost
 
@@ -92,6 +94,9 @@ enum Command {
     #[command(after_help = check::EXAMPLES)]
     #[cfg(target_os = "linux")]
     Check(check::Flags),
+    /// Follow one connection of a pod, and say where it ends
+    #[command(after_help = why::EXAMPLES)]
+    Why(why::Flags),
     /// List the overlay's peers, or test the way to one step by step
     #[command(after_help = peers::EXAMPLES)]
     #[cfg(target_os = "linux")]
@@ -163,6 +168,7 @@ pub fn main() -> ExitCode {
         Command::Trace(flags) => trace::run(flags),
         #[cfg(target_os = "linux")]
         Command::Witness => witness::run(),
+        Command::Why(flags) => why::run(flags),
         Command::History(flags) => history::run(flags),
         Command::Fleet(flags) => fleet::run(flags),
         Command::Replay(flags) => replay::run(flags),

@@ -1,4 +1,5 @@
-//! Under the name `kubectl-netvitals`, the program is a plugin of kubectl, and `fleet` is implied.
+//! Under the name `kubectl-netvitals`, the program is a plugin of kubectl, and `fleet` is implied,
+//! or `--cluster` for `why`.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -21,7 +22,9 @@ pub fn with_implied_command(mut arguments: Vec<OsString>) -> Vec<OsString> {
         .first()
         .is_some_and(|it| Path::new(it).file_name() == Some(NAME.as_ref()));
     let is_unchanged = |word: &OsString| UNCHANGED.iter().any(|it| word == it);
-    if is_plugin && !arguments.get(1).is_some_and(is_unchanged) {
+    if is_plugin && arguments.get(1).is_some_and(|it| it == "why") {
+        arguments.insert(2, "--cluster".into());
+    } else if is_plugin && !arguments.get(1).is_some_and(is_unchanged) {
         arguments.insert(1, "fleet".into());
     }
     arguments
@@ -41,6 +44,10 @@ mod tests {
             ),
             ("kubectl-netvitals fleet w1", "kubectl-netvitals fleet w1"),
             ("kubectl-netvitals explain", "kubectl-netvitals explain"),
+            (
+                "kubectl-netvitals why a",
+                "kubectl-netvitals why --cluster a",
+            ),
             ("netvitals history", "netvitals history"),
         ] {
             let words = |line: &str| Vec::from_iter(line.split(' ').map(OsString::from));

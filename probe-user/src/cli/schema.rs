@@ -12,6 +12,7 @@ use crate::contract::event::Event;
 use crate::contract::history::Episode;
 use crate::contract::identity::ServedReport;
 use crate::contract::peers::{PathTest, PeerRow};
+use crate::contract::why::Explanation;
 use crate::fleet::{Overview, Timeline};
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -30,6 +31,8 @@ pub enum Document {
     Fleet,
     /// `fleet history --output json`
     FleetHistory,
+    /// `why --output json`
+    Why,
 }
 
 impl Document {
@@ -44,6 +47,7 @@ impl Document {
             Self::Paths => generator.into_root_schema_for::<Vec<PathTest>>(),
             Self::Fleet => generator.into_root_schema_for::<Overview>(),
             Self::FleetHistory => generator.into_root_schema_for::<Timeline>(),
+            Self::Why => generator.into_root_schema_for::<Explanation>(),
         }
     }
 }

@@ -9,3 +9,4 @@ pub(crate) mod migration;
 pub mod peers;
 pub(crate) mod reading;
 pub mod report;
+pub mod why;

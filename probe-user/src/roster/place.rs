@@ -5,6 +5,8 @@ use std::str::FromStr;
 
 use serde::Serialize;
 
+use crate::base::object_name::ObjectName;
+
 /// The ConfigMap with the whole list. The one with the changes has `-changes` after its name.
 #[derive(Clone, Debug, Serialize)]
 pub struct Place {
@@ -16,15 +18,9 @@ impl FromStr for Place {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let is_allowed = |it: char| matches!(it, 'a'..='z' | '0'..='9' | '-' | '.');
-        let is_name =
-            |it: &str| it.starts_with(char::is_alphanumeric) && it.chars().all(is_allowed);
-        match text.trim().split_once('/') {
-            Some((namespace, name)) if is_name(namespace) && is_name(name) => Ok(Self {
-                namespace: namespace.into(),
-                name: name.into(),
-            }),
-            _ => Err("write a namespace and a ConfigMap, as kube-system/netvitals-roster"),
+        match text.trim().parse() {
+            Ok(ObjectName { namespace, name }) => Ok(Self { namespace, name }),
+            Err(_) => Err("write a namespace and a ConfigMap, as kube-system/netvitals-roster"),
         }
     }
 }

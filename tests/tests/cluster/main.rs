@@ -14,6 +14,7 @@ mod runtime;
 mod services;
 mod setup;
 mod upgrade;
+mod why;
 mod workload;
 
 use std::collections::BTreeSet;
@@ -47,6 +48,7 @@ enum Turn {
     PodRange,
     Services,
     NoDns,
+    Why,
     /// The control plane takes a while to get over it.
     EtcdOutage,
 }

@@ -64,6 +64,16 @@ impl<'a> Deployment<'a> {
         });
     }
 
+    /// Each pod's `NAMESPACE/NAME` and address.
+    pub fn pods(&self) -> Vec<(String, String)> {
+        let text = |value: &Value| value.as_str().expect("the pod runs").to_owned();
+        let pods = self.object("/api/v1", "pods");
+        Vec::from_iter(items(&pods["items"]).map(|pod| {
+            let name = format!("{}/{}", self.namespace, text(&pod["metadata"]["name"]));
+            (name, text(&pod["status"]["podIP"]))
+        }))
+    }
+
     /// Whether one of these pods can connect to the Service of `other`.
     pub fn reaches(&self, other: &Self) -> bool {
         let service = other.object("/api/v1", "services/web");

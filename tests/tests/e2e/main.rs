@@ -17,3 +17,4 @@ mod signals;
 mod troubleshooting;
 mod trust;
 mod vm;
+mod why;

@@ -22,6 +22,7 @@
 //! | `churn` | 5,000 peers, with a pod each second | 0.5% of a core, 16 MiB |
 //! | `churn` | 50,000 peers, and 200,000 other routes | 5% of a core, 128 MiB; 256 MiB with `netvitals peers` beside it |
 //! | `detection` | From fault to finding, among 5,000 peers | 20 s, or 5 s where the node's own state proves it |
+//! | `why` | One connection, beside 100,000 packets a second and 50,000 rules | 1 s if it is accepted, 4 s if it is silent |
 //! | `incident` | 200 nodes, 40% without a subnet file | Exactly those are flagged |
 
 mod bpf;
@@ -40,6 +41,7 @@ mod services;
 mod storms;
 mod table;
 mod tracepoints;
+mod why;
 mod witness;
 mod workload;
 
@@ -101,6 +103,8 @@ enum Part {
     Churn,
     /// From fault to finding, among 5,000 peers
     Detection,
+    /// How long `why` takes, on a quiet node and on a busy one
+    Why,
     /// Many nodes, 40% of them without a subnet file, scraped by Prometheus
     Incident,
     /// `fleet` on 5,000 saved reports
@@ -150,6 +154,7 @@ impl Part {
             Self::Peers => peers::scale(options),
             Self::Churn => churn::run(options),
             Self::Detection => peers::detection(),
+            Self::Why => why::run(),
             Self::Incident => incident::run(options),
             Self::FleetMerge => fleet::merge(options),
             Self::FleetCollect => fleet::collect(options),

@@ -19,6 +19,7 @@ const SHORT_ON_OLD: &[&str] = &[
     "old_kernels::sockets_that_close",
     "old_kernels::the_charts_capabilities",
     "old_kernels::tunnel_address",
+    "why::watching::without_privilege_a_rule",
 ];
 /// Lockdown, and each kind of tunnel blocked and repaired.
 const SHORT_ON_NEW: &[&str] = &[
@@ -33,6 +34,7 @@ const MATRIX: &[&str] = &[
     "^vm::",
     "^signals::",
     "^services::(guest|proxy::deleted_nftables|dns::dns_without)",
+    "^why::(drops::(a_|each_)|watching::(a_tunnels|without_privilege_a_rule))",
     "^routing::connections::",
     "^trust::(crash|offsets|packets|without_programs)",
     "::FLANNEL$",

@@ -12,6 +12,7 @@ mod drops;
 mod hooks;
 mod maps;
 mod misses;
+#[path = "../../packet.rs"]
 mod packet;
 mod traffic;
 

@@ -5,6 +5,7 @@
 
 mod routes;
 mod rules;
+pub mod text;
 mod tunnels;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -4,7 +4,7 @@
 //! the job of `crate::fleet`.
 
 #[cfg_attr(not(feature = "kubernetes"), path = "no_cluster.rs")]
-mod cluster;
+pub(super) mod cluster;
 mod daemons;
 mod files;
 

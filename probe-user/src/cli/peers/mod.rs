@@ -15,10 +15,12 @@ use super::flags::{DiagnosisFlags, Format, positive_duration};
 use super::monitor::Monitor;
 use super::{NO_VERDICT, stderr, stdout};
 use crate::base::clock::Moment;
+use crate::base::object_name::ObjectName;
 use crate::checks::routing::collect::probes::answers_ping;
 use crate::contract::peers::{Health, PathTest, PeerRow, PodTest, Step, StepOutcome};
 use crate::engine::settings::Purpose;
 use crate::output::text::{PathText, PeerTable, peer_totals};
+use crate::why::destination::Destination;
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -31,6 +33,7 @@ Exit status: 0 no peer is lost, 1 one is, 2 could not look, or the pod gave no a
 
 const TABLE_DURATION: Duration = Duration::from_secs(6);
 const PATH_LIMIT: Duration = Duration::from_secs(15);
+const ASK_WHY: &str = "give an IP address alone; for a port, a pod's name or a Service: netvitals why NAMESPACE/POD DESTINATION:PORT";
 const GIVE_AN_ADDRESS: &str = "give an IP address, as `kubectl get nodes,pods -o wide` shows them";
 
 #[derive(Args)]
@@ -64,6 +67,9 @@ fn target(text: &str) -> Result<Target, &'static str> {
     match text.parse::<IpAddr>() {
         Ok(address) => Ok(Target::Address(address.to_canonical())),
         Err(_) if is_name => Ok(Target::Node(text.to_ascii_lowercase())),
+        Err(_) if text.parse::<Destination>().is_ok() || text.parse::<ObjectName>().is_ok() => {
+            Err(ASK_WHY)
+        }
         Err(_) => Err(GIVE_AN_ADDRESS),
     }
 }

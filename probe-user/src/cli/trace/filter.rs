@@ -23,7 +23,7 @@ pub struct Filter {
     #[arg(long, env = "NETVITALS_PEER", value_name = "ADDRESS")]
     peer: Option<IpAddr>,
 
-    /// Only CNI calls of pods whose NAMESPACE/NAME holds this text; or, for an address, its drops
+    /// Only CNI calls and drops of pods whose NAMESPACE/NAME holds this text; or, for an address, its drops
     #[arg(long, env = "NETVITALS_POD", value_name = "POD")]
     pod: Option<String>,
 
@@ -62,13 +62,22 @@ impl Filter {
         let is_about = |address: IpAddr| what.addresses().contains(&Some(address.to_canonical()));
         let is_pod = |wanted: &String| match wanted.parse() {
             Ok(address) => is_about(address),
-            Err(_) => what.pod().is_some_and(|pod| pod.contains(wanted)),
+            Err(_) => pods(what).iter().flatten().any(|pod| pod.contains(wanted)),
         };
         let has_port = match self.port {
             Some(Port::Only(port)) => ports(what).contains(&Some(port)),
             Some(Port::Any) | None => true,
         };
         has_port && self.peer.is_none_or(is_about) && self.pod.as_ref().is_none_or(is_pod)
+    }
+}
+
+fn pods(what: &What) -> [Option<&str>; 2] {
+    match what {
+        What::Drop(dropped) => {
+            [&dropped.source_pod, &dropped.destination_pod].map(Option::as_deref)
+        }
+        _ => [what.pod(), None],
     }
 }
 

@@ -25,6 +25,7 @@ use crate::base::clock::Moment;
 use crate::contract::event::{Event, Kind, What};
 use crate::engine::settings::Purpose;
 use crate::output::text::{CallTrees, EventLine};
+use crate::why::collect::DropEvents;
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -64,6 +65,8 @@ struct Trace {
     format: Format,
     filter: Filter,
     capture: Option<CaptureFile>,
+    /// `None` if no drop is to be shown.
+    drops: Option<DropEvents>,
     calls: CallTrees,
     summary: Summary,
 }
@@ -74,11 +77,23 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
         session.end_with_client(flags.duration.is_none().then_some(LONGEST_SESSION))?;
     }
     let (sender, events) = sync_channel(QUEUE);
-    let monitor = Monitor::start(flags.node.settings(Purpose::Trace)?, Some(sender))?;
+    let settings = flags.node.settings(Purpose::Trace)?;
+    let (root, disabled_hooks) = (settings.host_root.clone(), settings.disabled_hooks.clone());
+    let monitor = Monitor::start(settings, Some(sender))?;
+    let mut drops = None;
+    if flags.filter.allows(Kind::Drop) {
+        let drops = drops.insert(DropEvents::new(&root)?);
+        if let Err(error) = drops.watch_pods(&disabled_hooks) {
+            stderr::remark(format!(
+                "some events will be missing: drops between this node's pods are not seen: {error:#}"
+            ));
+        }
+    }
     let mut trace = Trace {
         format: flags.output,
         filter: flags.filter,
         capture: flags.pcap.map(CaptureFile::create).transpose()?,
+        drops,
         calls: CallTrees::default(),
         summary: Summary::default(),
     };
@@ -119,6 +134,9 @@ impl Trace {
     fn show(&mut self, first: Option<Event>, waiting: &Receiver<Event>) -> Result<()> {
         let mut batch: Vec<_> = first.into_iter().collect();
         batch.extend(waiting.try_iter().take(QUEUE));
+        if let Some(drops) = &mut self.drops {
+            drops.complete(&mut batch);
+        }
         let mut text = String::new();
         for event in &batch {
             text += &self.take(event)?;
@@ -156,6 +174,7 @@ impl Trace {
     }
 
     fn finish(mut self, duration: Duration, lost: u64) -> Result<()> {
+        let lost = lost + self.drops.as_ref().map_or(0, DropEvents::lost);
         (self.summary.duration, self.summary.lost) = (duration, lost);
         let mut ending = self.summary.to_string();
         ending.extend(self.capture.iter().map(CaptureFile::summary));

@@ -58,6 +58,8 @@ pub enum PacketKind {
     Outer,
     /// The pod's packet inside it.
     Inner,
+    /// A packet between two pods of this node. Only `trace` reports these.
+    Local,
 }
 
 /// Inner frames to or from one peer.
@@ -102,6 +104,14 @@ pub struct DroppedPackets {
     pub destination: Option<IpAddr>,
     pub source_port: Option<u16>,
     pub destination_port: Option<u16>,
+    /// The pods of this node that have those addresses, as `NAMESPACE/NAME`. Only `trace` gives them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_pod: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub destination_pod: Option<String>,
+    /// The netfilter chain, if only one has a rule that can drop the sample. Only `trace` gives it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chain: Option<String>,
     /// The sample's length from its IP header on.
     pub length: u32,
     /// The sample's headers, from the IP header on, without payload. Empty if it is not IP.

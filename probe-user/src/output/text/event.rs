@@ -82,20 +82,38 @@ fn miss(miss: &Miss) -> (String, String) {
 fn drop(dropped: &DroppedPackets) -> (String, String) {
     let noun = match dropped.packet {
         PacketKind::Outer => "tunnel packet",
-        PacketKind::Inner => "pod packet",
+        PacketKind::Inner | PacketKind::Local => "pod packet",
     };
-    let end = |address: Option<IpAddr>, port| match (address?, port) {
-        (address, Some(port)) => Some(SocketAddr::new(address, port).to_string()),
-        (address, None) => Some(address.to_string()),
+    let end = |address: Option<IpAddr>, port, pod: &Option<String>| {
+        let end = match (address?, port) {
+            (address, Some(port)) => SocketAddr::new(address, port).to_string(),
+            (address, None) => address.to_string(),
+        };
+        Some(
+            pod.as_ref()
+                .map_or(end.clone(), |pod| format!("{end} ({pod})")),
+        )
     };
-    let flow = end(dropped.source, dropped.source_port)
-        .zip(end(dropped.destination, dropped.destination_port))
+    let flow = end(dropped.source, dropped.source_port, &dropped.source_pod)
+        .zip(end(
+            dropped.destination,
+            dropped.destination_port,
+            &dropped.destination_pod,
+        ))
         .map_or_else(String::new, |(from, to)| format!(" {from} > {to}"));
     let (reason, count) = (paint(BAD, &dropped.reason), plural(dropped.count, noun));
     let sample = if dropped.count == 1 { ":" } else { ", such as" };
+    let chain = dropped.chain.as_ref().map(|it| format!(" in chain {it}"));
+    let chain = chain.unwrap_or_default();
     (
-        way(dropped.direction, dropped.peer, None),
-        format!("{reason}, {count}{sample} {}{flow}", dropped.protocol),
+        match dropped.packet {
+            PacketKind::Local => "on this node".into(),
+            _ => way(dropped.direction, dropped.peer, None),
+        },
+        format!(
+            "{reason}{chain}, {count}{sample} {}{flow}",
+            dropped.protocol
+        ),
     )
 }
 

@@ -7,6 +7,7 @@ mod history;
 mod peers;
 mod report;
 mod runbook;
+mod why;
 
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ pub use self::history::{AnyHistoryText, HistoryText};
 pub use self::peers::{PathText, PeerTable, PeerWords, peer_totals};
 pub use self::report::{AnyReportText, FindingText, ReportText, state_word, style_of};
 pub use self::runbook::{CauseList, RunbookEntry};
+pub use self::why::ExplanationText;
 
 pub(super) const BOLD: Style = Style::new().bold();
 pub(super) const DIM: Style = Style::new().dimmed();

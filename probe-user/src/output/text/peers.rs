@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::io::Write;
+use std::net::IpAddr;
 
 use tabwriter::TabWriter;
 
@@ -200,6 +201,20 @@ impl Display for PathText<'_> {
         }
         if let Some(cause) = peer.cause {
             writeln!(f, "\n{DIM}more: netvitals explain {cause}{DIM:#}")?;
+        } else if let Some(pod) = pod {
+            let proof = match pod.answers {
+                true => {
+                    "this proves that the host reaches that pod, and not that a pod may use its ports"
+                }
+                false => "a policy may drop ping and still admit a pod's connections",
+            };
+            let address = match pod.address {
+                IpAddr::V4(address) => address.to_string(),
+                IpAddr::V6(address) => format!("[{address}]"),
+            };
+            let hint =
+                format!("{proof}\nto follow one: netvitals why NAMESPACE/POD {address}:PORT");
+            writeln!(f, "\n{}", paint(DIM, hint))?;
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! What is under deploy/ and what `cargo xtask dist` packs, with the real programs that use them.
 
 mod agreement;
-mod cgroup;
+pub mod cgroup;
 mod cluster;
 mod credentials;
 mod faults;

@@ -32,7 +32,7 @@ pub fn start_trace(host: &Host, flags: &[&str]) -> Process {
 }
 
 #[track_caller]
-fn expect_output(process: &Process, words: &str) {
+pub fn expect_output(process: &Process, words: &str) {
     let is_shown = eventually(PATIENCE, || process.stdout().contains(words));
     assert!(is_shown, "no {words:?} in:\n{}", process.stdout());
 }
@@ -42,7 +42,7 @@ fn help_leads_to_examples_that_parse() {
     let host = Host::sandbox();
     let mut help = host.run_netvitals(&[]).stderr;
     assert!(help.contains("netvitals check"), "{help}");
-    for command in ["check", "trace", "peers", "fleet"] {
+    for command in ["check", "why", "trace", "peers", "fleet"] {
         help += &host.run_netvitals(&[command, "--help"]).stdout;
     }
     let examples = help

@@ -42,6 +42,7 @@ fn published_schemas_are_fresh() {
         "paths",
         "fleet",
         "fleet-history",
+        "why",
     ] {
         assert!(
             host.run_netvitals(&["schema", document]).stdout == published(document),

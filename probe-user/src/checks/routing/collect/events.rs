@@ -121,6 +121,9 @@ pub fn dropped(observations: &Observations, dropped: &Dropped, sample: &DropSamp
         destination: sample.destination,
         source_port: sample.ports.map(|(source, _)| source),
         destination_port: sample.ports.map(|(_, destination)| destination),
+        source_pod: None,
+        destination_pod: None,
+        chain: None,
         length: sample.length,
         headers: sample.headers.clone(),
     })

@@ -150,6 +150,7 @@ pub fn diagnose(
     let judged = ok + lost + unknown;
     let absent_agent = plugin::absent_agent(observations);
     let mut symptoms = one_for_each_subject(gathered.symptoms);
+    witnesses::followed::add_evidence(observations, &mut symptoms);
     roster::name_nodes(observations, &mut symptoms);
     (symptoms.iter_mut()).for_each(|it| it.evidence.extend(absent_agent.clone()));
 

@@ -1,11 +1,11 @@
-//! The two kinds of request that `fleet` makes: lists, and forwarding a pod's port.
+//! The requests that `fleet` and `why` make: lists, forwarding a pod's port, and running a command in it.
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use hyper::StatusCode;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::ListParams;
+use kube::api::{AttachParams, AttachedProcess, ListParams};
 use kube::{Api, Client, Config};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -95,12 +95,28 @@ impl ApiServer {
         namespace: Option<&str>,
         labels: Option<&str>,
     ) -> Result<Vec<T>> {
+        self.list_where(plural, namespace, labels, None).await
+    }
+
+    /// As [`Self::list`], with a selector of fields, such as `metadata.name=db`.
+    pub async fn list_where<T: DeserializeOwned>(
+        &self,
+        plural: &str,
+        namespace: Option<&str>,
+        labels: Option<&str>,
+        fields: Option<&str>,
+    ) -> Result<Vec<T>> {
         let scope = namespace
             .map(|it| format!("namespaces/{it}/"))
             .unwrap_or_default();
-        let requests = kube::core::Request::new(format!("/api/v1/{scope}{plural}"));
+        let group = match plural {
+            "endpointslices" => "apis/discovery.k8s.io",
+            _ => "api",
+        };
+        let requests = kube::core::Request::new(format!("/{group}/v1/{scope}{plural}"));
         let mut parameters = ListParams::default().limit(PAGE);
         parameters.label_selector = labels.map(Into::into);
+        parameters.field_selector = fields.map(Into::into);
         let mut items = Vec::new();
         loop {
             let request = requests.list(&parameters)?.map(Into::into);
@@ -134,6 +150,22 @@ impl ApiServer {
                 return Ok(items);
             }
         }
+    }
+
+    /// Starts a command in the daemon's container, as `kubectl exec -i` does.
+    pub async fn exec(&self, pod: &DaemonPod, command: Vec<String>) -> Result<AttachedProcess> {
+        let pods = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace);
+        let streams = AttachParams::default()
+            .stdin(true)
+            .container(&pod.container);
+        pods.exec(&pod.name, command, &streams).await.map_err(|error| match error {
+            kube::Error::Api(status) if status.code == 403 => anyhow!(
+                "you may not run commands there; it takes `get` and `create` on pods/exec in {}",
+                pod.namespace
+            ),
+            kube::Error::Api(status) => anyhow!(status.message),
+            other => anyhow!(root_cause(other)),
+        })
     }
 
     pub async fn get_from(&self, pod: &DaemonPod, route: &str) -> Result<Bytes> {

@@ -13,8 +13,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use tokio::time::{Instant, timeout};
 
-use self::api::{ApiServer, is_forbidden};
-use self::pods::DaemonPod;
+pub use self::api::{ApiServer, is_forbidden};
+pub use self::pods::DaemonPod;
 use super::daemons::{self, Limits, Question, Target};
 use crate::base::text::{printable, roughly};
 use crate::cli::stderr::Progress;
@@ -45,8 +45,7 @@ pub struct ClusterFlags {
 
 impl ClusterFlags {
     pub async fn gather(&self, question: &Question, limits: Limits) -> Result<Gathered> {
-        let config = kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref()).await?;
-        let server = ApiServer::new(config)?;
+        let server = self.log_in().await?;
         // The timeout starts after the login, which may wait for a person.
         let began = Instant::now();
         let mut progress = Progress::new();
@@ -69,16 +68,7 @@ impl ClusterFlags {
             .with_context(no_list)?;
         drop(progress);
         let pods = pods.with_context(no_list)?;
-        ensure!(
-            !pods.is_empty(),
-            "no pod at {} has the labels {}{}; is netvitals installed there? See --context, --namespace and --selector",
-            server.url,
-            self.selector,
-            self.namespace
-                .as_ref()
-                .map(|it| format!(" in {it}"))
-                .unwrap_or_default()
-        );
+        self.require_some(&pods, &server)?;
 
         let mut gathered = Gathered::default();
         match nodes {
@@ -102,8 +92,26 @@ impl ClusterFlags {
         Ok(gathered)
     }
 
+    pub async fn log_in(&self) -> Result<ApiServer> {
+        ApiServer::new(kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref()).await?)
+    }
+
+    pub fn require_some(&self, pods: &[DaemonPod], server: &ApiServer) -> Result<()> {
+        ensure!(
+            !pods.is_empty(),
+            "no pod at {} has the labels {}{}; is netvitals installed there? See --context, --namespace and --selector",
+            server.url,
+            self.selector,
+            self.namespace
+                .as_ref()
+                .map(|it| format!(" in {it}"))
+                .unwrap_or_default()
+        );
+        Ok(())
+    }
+
     /// Lists the daemons' pods. A user who may not list all namespaces can often list netvitals' own.
-    async fn pods(&self, server: &ApiServer) -> Result<Vec<DaemonPod>> {
+    pub async fn pods(&self, server: &ApiServer) -> Result<Vec<DaemonPod>> {
         let list = async |namespace| {
             server
                 .list::<DaemonPod>("pods", namespace, Some(&self.selector))

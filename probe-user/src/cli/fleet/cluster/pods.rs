@@ -13,6 +13,7 @@ use crate::cli::daemon_client::DEFAULT_PORT;
 pub struct DaemonPod {
     pub namespace: String,
     pub name: String,
+    pub container: String,
     /// The name of the pod's Node. It is empty until the pod is scheduled.
     pub node: String,
     pub host: Option<IpAddr>,
@@ -48,6 +49,7 @@ impl From<Value> for DaemonPod {
         Self {
             namespace: text("/metadata/namespace").into(),
             name: text("/metadata/name").into(),
+            container: container["name"].as_str().unwrap_or_default().into(),
             node: printable(text("/spec/nodeName"), 253),
             host: text("/status/hostIP").parse().ok(),
             port: port.unwrap_or(DEFAULT_PORT),

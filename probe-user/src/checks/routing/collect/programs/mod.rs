@@ -27,11 +27,11 @@ use self::drops::Drops;
 pub use self::drops::decode_drop;
 use self::ranges::Ranges;
 pub use self::traffic::Traffic;
-use crate::base::net::{Ifindex, as_ipv6};
+use crate::base::net::Ifindex;
 use crate::checks::routing::state::Observations;
 use crate::checks::routing::topology::Routing;
 use crate::sys::bpf::batch::{BatchMap, possible_cpus};
-use crate::sys::bpf::{Hooks, Loader, Object, Plain, plain_address};
+use crate::sys::bpf::{Hooks, Loader, Object, Plain, kernel_address, plain_address};
 
 /// `vxlan` stands for whichever hooks see the packets on this kernel.
 pub const HOOKS: [&str; 3] = ["vxlan", "kfree_skb", "neigh_timer_handler"];
@@ -225,10 +225,6 @@ fn mirror<T: Copy + Eq + std::hash::Hash, K: aya::Pod>(
         }
     }
     (wanted.len() - held.len()) as u64
-}
-
-fn kernel_address(address: IpAddr) -> Address {
-    bytemuck::cast(as_ipv6(address).octets())
 }
 
 fn known_address(address: Address) -> Option<IpAddr> {

@@ -2,6 +2,7 @@
 //! tells other daemons about it.
 
 mod asking;
+mod following;
 mod inquiries;
 mod list;
 mod own;
@@ -11,6 +12,7 @@ use std::net::IpAddr;
 use anyhow::Result;
 
 use self::asking::Asker;
+use self::following::Following;
 use self::inquiries::Inquiries;
 use self::list::ListReader;
 use self::own::OwnReader;
@@ -31,6 +33,7 @@ pub struct WitnessWatch {
     own: OwnReader,
     asker: Asker,
     inquiries: Inquiries,
+    following: Following,
     turns: Turns,
 }
 
@@ -56,6 +59,7 @@ impl WitnessWatch {
             own: OwnReader::start(node)?,
             asker: Asker::new(&context.wakeups),
             inquiries: Inquiries::new(node, settings.purpose == Purpose::Serve),
+            following: Following::new(context),
             turns: Turns::beginning_at(fastrand::usize(..)),
             context: context.clone(),
         }))
@@ -70,6 +74,7 @@ impl WitnessWatch {
         if routing.observations.witnesses.are_expected() {
             self.inquiries.listen(&self.context.wakeups);
         }
+        self.following.follow(routing, self.own.pid(), now);
     }
 
     /// Queues this second's questions, and returns how many they are. With a `focus`, only the

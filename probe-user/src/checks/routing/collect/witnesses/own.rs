@@ -66,6 +66,10 @@ impl OwnReader {
         })
     }
 
+    pub fn pid(&self) -> Option<u32> {
+        Some(self.current.as_ref()?.pid)
+    }
+
     pub fn has_heard(&self, asker: IpAddr, now: Moment) -> bool {
         self.heard.get(&asker) > Some(&(now - 2 * REPORTING_DELAY))
     }

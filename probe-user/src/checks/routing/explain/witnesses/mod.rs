@@ -4,6 +4,7 @@
 //! A witness only adds. Its silence counts once its own daemon says that it runs, and once some
 //! other pair of witnesses is seen to work: a network policy treats them all alike.
 
+pub mod followed;
 mod rules;
 pub mod schedule;
 mod status;

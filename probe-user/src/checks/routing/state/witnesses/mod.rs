@@ -33,6 +33,8 @@ pub enum WitnessChange {
     /// What that node's daemon has said of its witness.
     Told(IpAddr, Option<Status>),
     LargestPacket(IpAddr, u32),
+    /// Where a packet to it ended, or `None` if that told nothing.
+    Followed(IpAddr, Option<String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -193,6 +195,9 @@ impl Observations {
             WitnessChange::Told(peer, status) => witnesses.peer_mut(peer)?.note_status(status, now),
             WitnessChange::LargestPacket(peer, size) => {
                 witnesses.peer_mut(peer)?.evidence.largest = Some((size, now))
+            }
+            WitnessChange::Followed(peer, ending) => {
+                witnesses.peer_mut(peer)?.followed = Some((ending, now))
             }
             WitnessChange::Answered(peer, question, waited) => {
                 witnesses.note_answer(peer, question, waited.last);

@@ -35,6 +35,8 @@ pub struct WitnessPeer {
     pub one_way: Tries,
     /// What its daemon last said, and when.
     pub told: Option<(Option<Status>, Moment)>,
+    /// Where the latest followed packet ended, and when.
+    pub followed: Option<(Option<String>, Moment)>,
 }
 
 impl Question {
@@ -62,6 +64,7 @@ impl WitnessPeer {
             evidence: Evidence::new_at(now),
             one_way: Tries::default(),
             told: None,
+            followed: None,
         }
     }
 

@@ -1,4 +1,6 @@
-//! One parser for packets, however a hook gets at their bytes.
+//! One parser for packets, however a hook gets at their bytes. Each object that reads packets includes
+//! this file, since the offsets come from that object's own layout.
+#![allow(dead_code, reason = "each object uses a part")]
 
 use core::mem::{MaybeUninit, size_of};
 
@@ -94,6 +96,12 @@ impl Skb {
             start,
             skb.read::<u64>(layout!(skb_data)).wrapping_sub(start) as u32,
         )
+    }
+
+    /// For a packet that has just arrived, whose network header is not yet marked.
+    #[inline(always)]
+    pub fn from_data(skb: Argument) -> Self {
+        Self::new(skb, skb.read(layout!(skb_data)), 0)
     }
 
     #[inline(always)]
