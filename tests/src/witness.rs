@@ -34,7 +34,12 @@ impl Node {
     /// Starts the daemon with the list that [`Lab::start_witnesses`] wrote.
     #[track_caller]
     pub fn serve_with_witnesses(&self) -> Daemon {
-        self.serve_with(&["--witness-file", LIST])
+        self.serve_with_witnesses_and(&[])
+    }
+
+    #[track_caller]
+    pub fn serve_with_witnesses_and(&self, flags: &[&str]) -> Daemon {
+        self.serve_with(&[&["--witness-file", LIST], flags].concat())
     }
 }
 

@@ -74,7 +74,7 @@ fn the_hardened_unit_names_faults_and_feeds_node_problem_detector() {
     expect_all_found(&lab, &probe, hung);
 
     wait_until("only pod setup is reported as failed", || {
-        detector_statuses(node) == [0, 1]
+        detector_statuses(node) == [0, 1, 0]
     });
 }
 

@@ -3,6 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use netvitals_lab::services::{Backend, ServiceLab};
 use netvitals_lab::{
     Daemon, Host, Lab, Node, PATIENCE, Prometheus, eventually, repeat, wait_until,
 };
@@ -30,6 +31,7 @@ fn one_broken_node_is_one_alert_and_every_panel_has_data() {
     });
 
     let mut empty = dashboard_queries(first);
+    empty.retain(|it| !is_about_services(it));
     let mut look = || empty.retain(|query| prometheus.query(query).is_empty());
 
     let fault = lab.block_tunnel_to(first);
@@ -78,6 +80,27 @@ fn one_broken_node_is_one_alert_and_every_panel_has_data() {
     expect_only(&prometheus, "NetvitalsNodeUnreachable", third);
     look();
     assert!(empty.is_empty(), "never had data: {empty:#?}");
+}
+
+#[test]
+fn every_panel_of_services_has_data() {
+    let lab = ServiceLab::new(Backend::IptablesNft);
+    let (node, _witnesses) = (lab.client(), lab.lab.start_witnesses());
+    let probe = node.serve_with_witnesses_and(&["--listen", &format!("0.0.0.0:{PORT}")]);
+    let prometheus = Prometheus::start(&lab.lab, PORT, "1s", &hurried_rules());
+    let mut empty = dashboard_queries(node);
+    empty.retain(|it| is_about_services(it));
+    assert!(!empty.is_empty());
+    let _ = eventually(PATIENCE, || {
+        empty.retain(|query| prometheus.query(query).is_empty());
+        empty.is_empty().then_some(())
+    });
+    assert!(empty.is_empty(), "never had data: {empty:#?}");
+    expect_clean_metrics(node, &probe);
+}
+
+fn is_about_services(query: &str) -> bool {
+    query.contains("netvitals_service_") || query.contains("netvitals_dns_")
 }
 
 fn expect_clean_metrics(host: &Host, probe: &Daemon) {

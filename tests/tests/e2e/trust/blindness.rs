@@ -51,10 +51,10 @@ fn without_any_one_hook_the_rest_runs_and_its_check_is_never_ok() {
 
         assert!(pod.cycle());
         let report = probe.expect_report(&format!("the others ok without {hook}"), |report| {
-            report
-                .checks
-                .iter()
-                .all(|(other, state)| *other == check || *state == State::Ok)
+            // This lab has no Services.
+            let mut others =
+                (report.checks.iter()).filter(|it| ![check, Check::Services].contains(it.0));
+            others.all(|(_, state)| *state == State::Ok)
         });
         assert_eq!(report.checks[&check], State::Unknown, "{report:#?}");
         assert!(

@@ -70,5 +70,5 @@ fn kernel_that_is_too_old_is_named_before_the_rights_that_it_lacks() {
     let check = [binary.to_str().unwrap(), "check", "--duration=1s"];
     let outcome = host.run(&[&without[..], &check].concat());
     assert_eq!(outcome.code(), Some(2), "{outcome:#?}");
-    assert_eq!(outcome.stdout.matches("too old").count(), 3, "{outcome:#?}");
+    assert_eq!(outcome.stdout.matches("too old").count(), 4, "{outcome:#?}");
 }
