@@ -8,6 +8,7 @@ pub mod collect;
 pub mod destination;
 mod drops;
 mod ending;
+#[cfg(any(test, feature = "kubernetes"))]
 pub mod join;
 mod journey;
 mod resolver;

@@ -1,7 +1,7 @@
 //! How long `why` takes from its start to its end, on a quiet node and on a busy one.
 //!
 //! The busy node has kube-proxy's rules for 5,000 Services of three endpoints, with the wanted Service
-//! last, and its pod sends UDP to another node as fast as one core can.
+//! last, and it sends UDP to another node as fast as one core can.
 
 use std::fmt::Write;
 use std::net::SocketAddr;
@@ -45,7 +45,7 @@ pub fn run() -> Result<()> {
         let [a, b] = lab.nodes();
         a.feed(&format!("{iptables}-restore"), rules(others, b).as_bytes());
         b.firewall("forward", "tcp dport 82 drop");
-        let flood = (others > 0).then(|| Workload::udp_from_pod(a, b));
+        let flood = (others > 0).then(|| Workload::other_udp(a, b));
         let is_done = AtomicBool::new(false);
         let (times, rate) = thread::scope(|scope| {
             let sender = scope.spawn(|| {
