@@ -91,9 +91,9 @@ fn every_panel_of_services_has_data() {
     let mut empty = dashboard_queries(node);
     empty.retain(|it| is_about_services(it));
     assert!(!empty.is_empty());
-    let _ = eventually(PATIENCE, || {
+    eventually(PATIENCE, || {
         empty.retain(|query| prometheus.query(query).is_empty());
-        empty.is_empty().then_some(())
+        empty.is_empty()
     });
     assert!(empty.is_empty(), "never had data: {empty:#?}");
     expect_clean_metrics(node, &probe);
