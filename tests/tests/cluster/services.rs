@@ -8,16 +8,17 @@ use crate::{Turn, fleet, shared, whole};
 
 const CONDITION: &str = "ServicesFailed";
 
-/// Neither mode restores the rules by itself within the hold.
+/// kube-proxy is held meanwhile, since any change among the nodes may make it restore the rules.
 fn expect_lost_rules_to_taint(cluster: &Cluster, node: &KubeNode, flush: &str) {
     let probe = Probe::on(cluster, node);
     probe.wait_for_state(Check::Services, State::Ok);
     node.wait_until("DNS has two endpoints", || {
         probe.metric("netvitals_dns_endpoints") == 2.0
     });
-    node.sh(flush);
+    node.sh(format!("kill -STOP $(pidof kube-proxy); {flush}"));
     probe.wait_for_finding(Check::Services, Cause::ServiceRulesMissing, State::Failed);
     probe.expect_taint(CONDITION, "ServiceRulesMissing");
+    node.sh("kill -CONT $(pidof kube-proxy)");
     let on_node = format!("--field-selector=spec.nodeName={}", node.name());
     cluster.kubectl(&[
         "delete",

@@ -6,7 +6,7 @@ use netvitals_lab::kube::Cluster;
 use netvitals_lab::{Outcome, PATIENCE, Process, binary, eventually};
 
 use crate::workload::Deployment;
-use crate::{Turn, whole};
+use crate::{SETTINGS, Turn, whole};
 
 const FOLDER: &str = "/run/laptop";
 
@@ -42,6 +42,8 @@ fn expect(outcome: Outcome, code: i32, words: &[&str]) {
 fn a_connection_is_followed_over_both_nodes() {
     let whole = whole(Turn::Why);
     let (cluster, [a, b]) = (&whole.cluster, [&whole.workers[0], &whole.workers[1]]);
+    // An earlier test may have left the pods unprivileged.
+    cluster.install_chart(&[SETTINGS.into()]);
     let client = Deployment::start(cluster, a, "why", 1);
     let server = Deployment::start(cluster, b, "why", 2);
     server.wait_until_running(2);

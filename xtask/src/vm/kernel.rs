@@ -122,7 +122,8 @@ impl Kernel {
             .read()?;
         Ok(steps
             .lines()
-            .filter_map(|step| Some(step.strip_prefix("insmod ")?.trim().into()))
+            // The host's options for a module follow its file.
+            .filter_map(|step| Some(step.strip_prefix("insmod ")?.split(' ').next()?.into()))
             .collect())
     }
 }
