@@ -23,9 +23,9 @@ mountPropagation: HostToContainer
 # Metrics and health checks, on the host's network.
 port: 19480
 
-# A folder on each node, such as /var/lib/netvitals, in which the history outlasts a rollout. It
-# takes at most 10 MiB, and is the only place that the probe writes to.
-stateDir: ""
+# The folder on each node in which the history outlasts a rollout. It takes at most 10 MiB, and is
+# the only place that the probe writes to. "" keeps the history in memory alone.
+stateDir: /var/lib/netvitals
 
 # Further flags for `netvitals serve`, such as --hold=30s or --active=off.
 args: []
@@ -99,5 +99,6 @@ monitoring:
   # Labels by which your Prometheus selects the above, such as `release: kube-prometheus-stack`.
   labels: {}
   scrapeInterval: 30s
-  # Where your copy of the docs/ folder is served. Alerts link to pages under it.
-  docsUrl: docs
+  # Where your copy of the docs/ folder is served. Alerts and the dashboard link to pages under
+  # it. Without one they have no links, and alerts give a command that prints the runbook's entry.
+  docsUrl: ""

@@ -216,6 +216,8 @@ spec:
                   fieldPath: spec.nodeName
             - name: NETVITALS_ROSTER_FROM
               value: kube-system/netvitals-roster
+            - name: NETVITALS_STATE_DIR
+              value: /state
           ports:
             - name: metrics
               containerPort: 19480
@@ -244,11 +246,17 @@ spec:
               readOnly: true
               # etcd's volume may be mounted after the probe has started.
               mountPropagation: HostToContainer
+            - name: state
+              mountPath: /state
       volumes:
         - name: host
           hostPath:
             path: /
             type: Directory
+        - name: state
+          hostPath:
+            path: "/var/lib/netvitals"
+            type: DirectoryOrCreate
 
 ---
 # Source: netvitals/templates/witness.yaml

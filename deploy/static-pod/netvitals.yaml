@@ -38,6 +38,8 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: spec.nodeName
+        - name: NETVITALS_STATE_DIR
+          value: /state
       ports:
         - name: metrics
           containerPort: 19480
@@ -66,8 +68,14 @@ spec:
           readOnly: true
           # etcd's volume may be mounted after the probe has started.
           mountPropagation: HostToContainer
+        - name: state
+          mountPath: /state
   volumes:
     - name: host
       hostPath:
         path: /
         type: Directory
+    - name: state
+      hostPath:
+        path: "/var/lib/netvitals"
+        type: DirectoryOrCreate

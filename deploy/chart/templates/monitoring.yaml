@@ -1,4 +1,14 @@
-{{- $docs := printf "%s/" (trimSuffix "/" .Values.monitoring.docsUrl) }}
+{{- $rules := .Files.Get "files/rules.yaml" }}
+{{- $dashboard := .Files.Get "files/dashboard.json" }}
+{{- with .Values.monitoring.docsUrl }}
+{{- $docs := printf "%s/" (trimSuffix "/" .) }}
+{{- $rules = replace "docs/" $docs $rules }}
+{{- $dashboard = replace "docs/" $docs $dashboard }}
+{{- else }}
+{{- $rules = replace "runbook_url: docs/runbook.md#" "runbook: netvitals explain " $rules }}
+{{- $rules = regexReplaceAll "\\n *runbook_url: .*" $rules "" | replace "docs/runbook.md#" "netvitals explain " }}
+{{- $dashboard = regexReplaceAll "\\{[^{}]*\"url\": \"docs/[^\"]*\"[^{}]*\\}" $dashboard "" }}
+{{- end }}
 {{- if .Values.monitoring.podMonitor }}
 ---
 apiVersion: monitoring.coreos.com/v1
@@ -27,7 +37,7 @@ kind: PrometheusRule
 metadata:
   {{- include "netvitals.monitoringMetadata" . | nindent 2 }}
 spec:
-  {{- .Files.Get "files/rules.yaml" | replace "docs/" $docs | trim | nindent 2 }}
+  {{- $rules | trim | nindent 2 }}
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 ---
@@ -38,5 +48,5 @@ metadata:
     grafana_dashboard: "1"
 data:
   netvitals.json: |
-    {{- .Files.Get "files/dashboard.json" | replace "docs/" $docs | trim | nindent 4 }}
+    {{- $dashboard | trim | nindent 4 }}
 {{- end }}

@@ -15,25 +15,40 @@ use crate::output::text::{CauseList, RunbookEntry};
 
 #[derive(Args)]
 pub struct Flags {
-    /// A finding's cause, as tunnel_blocked [default: list them all]
+    /// A finding's cause, as tunnel_blocked, or a word of some causes, as dns [default: list them all]
     #[arg(value_parser = CauseParser, hide_possible_values = true)]
-    cause: Option<Cause>,
+    cause: Option<Causes>,
 }
+
+/// One cause, or all that have a word or a check in common.
+#[derive(Clone)]
+struct Causes(Vec<Cause>);
 
 /// Gives clap the names of the causes, for shell completion and for suggestions after a typo.
 #[derive(Clone)]
 struct CauseParser;
 
 impl TypedValueParser for CauseParser {
-    type Value = Cause;
+    type Value = Causes;
 
     fn parse_ref(
         &self,
         command: &Command,
         arg: Option<&Arg>,
         value: &OsStr,
-    ) -> Result<Cause, Error> {
-        let parser = PossibleValuesParser::new(names()).try_map(|name| name.parse::<Cause>());
+    ) -> Result<Causes, Error> {
+        let typed = (value.to_string_lossy().trim().to_lowercase()).replace(['-', ' '], "_");
+        let has_word = |it: &Cause| {
+            it.check().to_string() == typed || format!("_{it}_").contains(&format!("_{typed}_"))
+        };
+        let causes = match typed.parse() {
+            Ok(cause) => vec![cause],
+            Err(_) => Cause::VARIANTS.iter().copied().filter(has_word).collect(),
+        };
+        if !causes.is_empty() {
+            return Ok(Causes(causes));
+        }
+        let parser = PossibleValuesParser::new(names()).map(|_| Causes(Vec::new()));
         parser.parse_ref(command, arg, value).map_err(|mut error| {
             // The whole list would bury the suggestion.
             error.remove(ContextKind::ValidValue);
@@ -51,9 +66,9 @@ fn names() -> impl Iterator<Item = &'static str> {
 }
 
 pub fn run(flags: Flags) -> Result<ExitCode> {
-    match flags.cause {
-        Some(cause) => stdout::print(RunbookEntry(cause))?,
-        None => stdout::print(CauseList)?,
+    match flags.cause.as_ref().map_or(Cause::VARIANTS, |it| &it.0) {
+        [cause] => stdout::print(RunbookEntry(*cause))?,
+        causes => stdout::print(CauseList(causes))?,
     }
     Ok(ExitCode::SUCCESS)
 }

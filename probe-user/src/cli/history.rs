@@ -13,12 +13,14 @@ use serde_json::value::RawValue;
 use super::daemon_client::Daemon;
 use super::flags::Format;
 use super::saved::{self, Saved};
+use super::window::WindowFlags;
 use super::{NO_VERDICT, stderr, stdout};
 use crate::base::text::printable;
-use crate::contract::history::stored::{FILE_NAME, Stored, places_aside};
+use crate::contract::history::backdrop::Backdrop;
+use crate::contract::history::stored::{FILE_NAME, ROUTE, Stored, places_aside};
 use crate::contract::reading::lenient::{self, AnyEpisode};
 use crate::contract::reading::merge_histories::merge;
-use crate::output::text::AnyHistoryText;
+use crate::output::text::{AnyHistoryText, BackdropText};
 
 #[derive(Args)]
 pub struct Flags {
@@ -35,6 +37,9 @@ pub struct Flags {
     #[arg(long, env = "NETVITALS_LAST", value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..))]
     last: Option<u16>,
 
+    #[command(flatten)]
+    window: WindowFlags,
+
     /// The form of the history
     #[arg(long, short, env = "NETVITALS_OUTPUT", default_value = "text")]
     output: Format,
@@ -42,15 +47,16 @@ pub struct Flags {
 
 struct Past {
     episodes: Vec<AnyEpisode>,
+    backdrop: Backdrop,
     /// When the history was saved or fetched.
     time: Timestamp,
     left_out: Vec<Error>,
 }
 
 pub fn run(flags: Flags) -> Result<ExitCode> {
-    let name = flags.from.display();
+    let (name, window) = (flags.from.display(), flags.window.window()?);
     let remark = |line: String| stderr::remark(printable(line, 4000));
-    let past = if let Some(path) = file_of(&flags.from) {
+    let mut past = if let Some(path) = file_of(&flags.from) {
         let mut past = read(&path).with_context(|| format!("cannot read {}", path.display()))?;
         let set_aside = places_aside(&flags.from).filter(|it| it.exists());
         past.left_out.extend(set_aside.map(|it| {
@@ -66,23 +72,23 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
     } else {
         let daemon = flags.from.to_string_lossy().parse::<Daemon>();
         let daemon = daemon.map_err(|form| anyhow!("--from {name} is no file or URL; {form}"))?;
-        Past {
-            episodes: daemon.get("/history")?,
-            time: Timestamp::now(),
-            left_out: Vec::new(),
-        }
+        let history = daemon.get::<Value>(ROUTE)?.to_string();
+        parse(&history, Timestamp::now())
+            .with_context(|| format!("{daemon} does not answer as netvitals does"))?
     };
     for error in &past.left_out {
         remark(format!("netvitals: some of {name} is left out: {error:#}"));
     }
+    (past.episodes).retain(|it| window.overlaps(it.known.finding.since, it.known.closed));
     let all = &past.episodes;
     let wanted = flags.last.map_or(all.len(), usize::from);
     let episodes = &all[all.len().saturating_sub(wanted)..];
     match flags.output {
-        Format::Text => stdout::print(AnyHistoryText {
-            episodes,
-            now: past.time,
-        })?,
+        Format::Text => {
+            let (now, backdrop) = (past.time, &past.backdrop);
+            stdout::print(AnyHistoryText { episodes, now })?;
+            stdout::print(BackdropText { backdrop, window })?;
+        }
         Format::Json => stdout::print_json(&episodes)?,
     }
     Ok(ExitCode::from(if past.left_out.is_empty() {
@@ -113,15 +119,21 @@ fn read(path: &Path) -> Result<Past> {
     };
     let modified = path.metadata().and_then(|it| it.modified()).ok();
     let modified = modified.map_or(Ok(Timestamp::now()), Timestamp::try_from)?;
-    let mut nodes = BTreeSet::new();
-    let documents = serde_json::Deserializer::from_str(&text).into_iter::<&RawValue>();
+    parse(&text, modified)
+}
+
+/// `time` stands for that of a history that has none.
+fn parse(text: &str, time: Timestamp) -> Result<Past> {
+    let (mut nodes, mut backdrop) = (BTreeSet::new(), Backdrop::default());
+    let documents = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
     let documents = Vec::from_iter(documents.map(|json| -> Result<(Timestamp, Value)> {
         const DAMAGED: &str = "it is damaged, or not JSON";
         let json = json.context(DAMAGED)?.get();
         if !Stored::is_one(json) {
-            return Ok((modified, serde_json::from_str(json).context(DAMAGED)?));
+            return Ok((time, serde_json::from_str(json).context(DAMAGED)?));
         }
         let stored = Stored::parse(json)?;
+        backdrop.join(stored.backdrop());
         nodes.insert(stored.node);
         Ok((stored.saved, serde_json::to_value(stored.episodes)?))
     }));
@@ -147,6 +159,7 @@ fn read(path: &Path) -> Result<Past> {
     };
     Ok(Past {
         episodes: merge(histories),
+        backdrop,
         time,
         left_out,
     })

@@ -47,6 +47,7 @@ mod top;
 mod trace;
 mod verdict;
 mod why;
+mod window;
 #[cfg(target_os = "linux")]
 mod witness;
 

@@ -42,6 +42,10 @@ pub struct Assessment {
     pub blind: Vec<String>,
     /// When boot grace starts, where that is later than boot.
     pub grace_from: Option<Moment>,
+    /// The name of an agent that belongs on this node, and is not running.
+    pub stopped_agent: Option<String>,
+    /// The median of the latest round trips to other nodes' witnesses.
+    pub round_trip: Option<Duration>,
 }
 
 /// A fault that is seen now, and becomes a finding if it lasts.

@@ -14,6 +14,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::base::text::printable;
+use crate::contract::history::backdrop::Backdrop;
+use crate::contract::history::stored::Stored;
 use crate::contract::identity::Identity;
 use crate::contract::migration::report as migration;
 use crate::contract::reading::lenient::{self, AnyReport, Name};
@@ -52,6 +54,12 @@ pub struct Digest {
     pub(super) peers: Option<usize>,
     pub(super) findings: Vec<Finding>,
     pub(super) has_omitted: bool,
+    /// The summary of each check that is `unknown`.
+    pub(super) why_unknown: BTreeMap<Name<Check>, String>,
+    pub(super) stopped_agent: Option<String>,
+    pub(super) round_trip_microseconds: Option<u32>,
+    /// Only a history has one.
+    pub(super) backdrop: Backdrop,
 }
 
 #[derive(Debug)]
@@ -64,6 +72,17 @@ pub(super) struct Finding {
     /// Whether the peer's packets still arrive, so that only those sent to it are lost.
     pub is_one_way: bool,
     pub text: Option<Box<Text>>,
+    /// Only the findings of a history have this.
+    pub course: Option<Box<Course>>,
+}
+
+/// How a fault went on one node, as one cause took over from another.
+#[derive(Debug)]
+pub(super) struct Course {
+    /// The same for all of its findings.
+    pub key: String,
+    /// Each cause with its start, if there were several.
+    pub phases: Vec<(Name<Cause>, Timestamp)>,
 }
 
 /// What a node's findings of one cause have in common. They share one copy.
@@ -130,6 +149,7 @@ struct RawEpisode<'a> {
     #[serde(borrow)]
     finding: RawFinding<'a>,
     closed: Option<Timestamp>,
+    key: Option<String>,
 }
 
 impl Wanted {
@@ -156,7 +176,14 @@ impl Digest {
         }
         let checks = raw.checks.iter();
         let routing = raw.details.get(&Name::Known(Check::Routing));
+        let why_unknown = |(check, detail): (&Name<Check>, &Detail)| {
+            (*raw.checks.get(check)? == State::Unknown)
+                .then(|| (printable_name(check), printable(&detail.summary, MAX_NAME)))
+        };
         let mut digest = Self {
+            why_unknown: raw.details.iter().filter_map(why_unknown).collect(),
+            stopped_agent: routing.and_then(|it| Some(printable(it.stopped_agent.as_ref()?, 64))),
+            round_trip_microseconds: routing.and_then(|it| it.round_trip_microseconds),
             checks: checks
                 .map(|(it, state)| (printable_name(it), printable_name(state)))
                 .collect(),
@@ -194,16 +221,32 @@ impl Digest {
             peers: None,
             findings: Vec::new(),
             has_omitted: false,
+            why_unknown: BTreeMap::new(),
+            stopped_agent: None,
+            round_trip_microseconds: None,
+            backdrop: Backdrop::default(),
         }
     }
 
-    /// Puts the findings of a history in place of the open ones.
+    /// Puts the findings of a history in place of the open ones. It is a whole one, or a list of episodes.
     pub fn with_history(mut self, json: &str, wanted: &Wanted) -> Result<Self> {
-        let episodes: Vec<RawEpisode<'_>> = serde_json::from_str(json)?;
+        let stored = Stored::is_one(json)
+            .then(|| Stored::parse(json))
+            .transpose()?;
+        let episodes: Vec<RawEpisode<'_>> = match &stored {
+            Some(stored) => {
+                self.backdrop = stored.backdrop();
+                (self.backdrop.brief).retain(|it| wanted.has(&name(&it.check)));
+                let episodes = stored.episodes.iter();
+                episodes.map(|it| serde_json::from_str(it.get())).collect()
+            }
+            None => serde_json::from_str(json),
+        }?;
         // The present says nothing of how the checks stood then.
         (self.checks, self.findings, self.doubt) = (BTreeMap::new(), Vec::new(), None);
+        self.why_unknown.clear();
         let latest_first = episodes.iter().rev();
-        self.add(latest_first.map(|it| (&it.finding, it.closed)), wanted)?;
+        self.add(latest_first.map(|it| (&it.finding, Some(it))), wanted)?;
         Ok(self)
     }
 
@@ -216,6 +259,12 @@ impl Digest {
             for finding in &mut self.findings {
                 finding.since = corrected(finding.since);
                 finding.closed = finding.closed.map(corrected);
+            }
+            for it in &mut self.backdrop.watched {
+                (it.from, it.until) = (corrected(it.from), corrected(it.until));
+            }
+            for it in &mut self.backdrop.brief {
+                (it.since, it.until) = (corrected(it.since), corrected(it.until));
             }
         }
     }
@@ -232,12 +281,12 @@ impl Digest {
 
     fn add<'a>(
         &mut self,
-        findings: impl Iterator<Item = (&'a RawFinding<'a>, Option<Timestamp>)>,
+        findings: impl Iterator<Item = (&'a RawFinding<'a>, Option<&'a RawEpisode<'a>>)>,
         wanted: &Wanted,
     ) -> Result<()> {
         let mut classes = BTreeMap::new();
         let mut texts = 0;
-        for (index, (raw, closed)) in findings.enumerate() {
+        for (index, (raw, episode)) in findings.enumerate() {
             if index == MAX_FINDINGS {
                 self.has_omitted = true;
                 break;
@@ -255,7 +304,12 @@ impl Digest {
                 class: Arc::clone(class),
                 subject: raw.subject(),
                 since: raw.since,
-                closed,
+                closed: episode.and_then(|it| it.closed),
+                course: episode.map(|it| {
+                    let key = it.key.as_deref().unwrap_or(&raw.subject);
+                    let (key, phases) = (printable(key, MAX_NAME), Vec::new());
+                    Box::new(Course { key, phases })
+                }),
                 is_one_way: raw
                     .is_one_way
                     .unwrap_or_else(|| migration::is_one_way(raw.evidence.get())),
@@ -353,7 +407,7 @@ fn doubt(report: &RawReport<'_>, findings: &[Finding]) -> Option<String> {
         let has_finding = findings.iter().any(|it| it.class.check == *check);
         match detail.and_then(|it| it.doubts().next()) {
             Some(Doubt::Blind(reason)) => Some(format!("{check} is blind: {reason}")),
-            Some(Doubt::BootGrace) => Some("it has just started, and withholds findings".into()),
+            Some(Doubt::BootGrace) => detail.map(|it| format!("it {}", it.boot_grace())),
             _ if has_finding => None,
             Some(Doubt::Suspicion(suspicion)) => Some(format!("{check} is in doubt: {suspicion}")),
             Some(Doubt::Starting) => Some("its daemon has just started".into()),

@@ -101,8 +101,8 @@ fn documents(json: &str, wanted: &Wanted) -> Vec<Result<Document>> {
     Vec::from_iter(items.iter().map(|item| document(item.get(), wanted)))
 }
 
-fn history(of_node: Digest, episodes: &str, wanted: &Wanted) -> Result<Document> {
-    let history = of_node.with_history(episodes, wanted);
+fn history(of_node: Digest, json: &str, wanted: &Wanted) -> Result<Document> {
+    let history = of_node.with_history(json, wanted);
     Ok(Document::History(
         history.context("it is a damaged history")?,
     ))
@@ -121,8 +121,7 @@ fn document(json: &str, wanted: &Wanted) -> Result<Document> {
     let outline = outline(json)?;
     if outline.netvitals_history.is_some() {
         let stored = Stored::parse(json)?;
-        let episodes = serde_json::to_string(&stored.episodes)?;
-        return history(Digest::empty(&stored.node, stored.saved), &episodes, wanted);
+        return history(Digest::empty(&stored.node, stored.saved), json, wanted);
     }
     ensure!(
         outline.incidents.is_none(),

@@ -52,10 +52,16 @@ fn began_at_once(claims: &[Claim<'_>]) -> bool {
         .all(|it| it.began_with(claims[0].finding.since))
 }
 
+/// A node that gets packets for its old MAC knows whether the others have its new one. The node with
+/// the stale entry only hears a MAC that it does not know, and cannot tell whose fault that is.
+fn names_a_stale_peer(claim: &Claim<'_>) -> bool {
+    claim.class().cause == Cause::VtepMacMismatch && !claim.finding.is_one_way
+}
+
 /// The hub is at fault, unless these peers send to its old MAC. The hub still reaches other nodes, so
 /// it did publish its new MAC, and these peers have missed it.
 fn star(hub: NodeId, claims: Vec<Claim<'_>>) -> Fault<'_> {
-    let is_stale = |it: &&Claim<'_>| it.by == hub && it.class().cause == Cause::VtepMacMismatch;
+    let is_stale = |it: &&Claim<'_>| it.by == hub && names_a_stale_peer(it);
     let Some(&root) = claims.iter().find(is_stale) else {
         return Fault::seen(Shape::CutOff, vec![hub], claims);
     };
@@ -84,6 +90,14 @@ fn paths(claims: Vec<Claim<'_>>) -> Fault<'_> {
     let knows =
         |it: &&Claim<'_>| it.class().locus == Locus::Peer && it.effect() != Effect::HostSilent;
     let ends = distinct(claims.iter().flat_map(|it| [it.by, it.about]));
+    if let (&[_, _], Some(&root)) = (&ends[..], claims.iter().find(|it| names_a_stale_peer(it)))
+        && (claims.iter()).all(|it| it.by == root.by || !names_a_stale_peer(it))
+    {
+        return Fault {
+            root,
+            ..Fault::seen(Shape::Service, vec![root.about], claims)
+        };
+    }
     let accused = distinct(claims.iter().filter(knows).map(|it| it.about));
     let nodes = if ends.len() == 2 && accused.len() == 1 {
         accused

@@ -17,7 +17,7 @@ use crate::contract::reading::lenient::Name;
 use crate::contract::report::{Check, Effect, State, Subject};
 
 /// A saved report that is this much older than the others does not prove health.
-const STALE_AFTER: SignedDuration = SignedDuration::from_mins(10);
+pub(super) const STALE_AFTER: SignedDuration = SignedDuration::from_mins(10);
 
 /// All that was read, in any order.
 #[derive(Default)]

@@ -12,12 +12,14 @@ mod claim;
 mod digest;
 mod document;
 mod elimination;
+mod from_metrics;
 mod graph;
 mod grouping;
 mod member;
 mod node_object;
 mod overview;
 mod reach;
+mod round_trips;
 mod services;
 #[cfg(test)]
 mod tests;
@@ -27,11 +29,13 @@ mod wording;
 
 pub use self::digest::{Digest, Wanted};
 pub use self::document::{Document, MAX_NODES, parse};
+pub use self::from_metrics::report_from_metrics;
 pub use self::member::{Fleet, Gathered, Silence, SilentNode};
 pub use self::node_object::NodeObject;
 pub use self::overview::{
     Incident, Kind, NodeRow, Overview, Severity, Side, Skipped, Standing, Trait,
 };
 pub use self::reach::{Cell, Reach};
-pub use self::timeline::Timeline;
+pub use self::round_trips::RoundTrips;
+pub use self::timeline::{BriefIncident, Gap, PastIncident, Timeline};
 pub use self::wording::and_list;

@@ -13,7 +13,7 @@ use strum::Display;
 use super::blame::blame;
 use super::claim::{Claim, Fault, distinct, grouped};
 use super::member::{NodeId, Presence};
-use super::{Fleet, Reach, reach, wording};
+use super::{Fleet, Reach, RoundTrips, reach, traits, wording};
 use crate::base::text::{plural, printable, some_of};
 use crate::contract::reading::lenient::{AnyReport, Name};
 use crate::contract::report::{Cause, Check, State};
@@ -34,6 +34,8 @@ pub struct Overview {
     /// The sources that held no usable report.
     pub skipped: Vec<Skipped>,
     pub notes: Vec<String>,
+    /// Null unless witnesses run.
+    pub round_trips: Option<RoundTrips>,
     /// With a NODE: what the other nodes say of it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub said_of_it: Option<Vec<Saying>>,
@@ -135,6 +137,15 @@ pub struct NodeRow {
     /// The state of each check. It is empty if the node has no report.
     #[schemars(with = "BTreeMap<String, String>")]
     pub checks: BTreeMap<Name<Check>, Name<State>>,
+    /// For each check that is `unknown`, the reason.
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub why_unknown: BTreeMap<Name<Check>, String>,
+    /// The network plugin's agent, if it is not running.
+    pub stopped_agent: Option<String>,
+    /// The median of its witness's round trips.
+    pub round_trip_microseconds: Option<u32>,
+    pub zone: Option<String>,
+    pub pool: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema, Display)]
@@ -219,8 +230,12 @@ impl Fleet {
         let mut notes = self.notes.clone();
         notes.extend(self.note_of_leftovers(&found.leftovers));
         notes.extend(self.note_of_waiting_pods(&faults));
-        let mut skipped = self.skipped.clone();
+        let (mut skipped, mut reach) = (self.skipped.clone(), reach::of(self, &faults));
         if let Some(focus) = focus {
+            let shown = Vec::from_iter((0..faults.len()).filter(|it| faults[*it].concerns(focus)));
+            for group in &mut reach.groups {
+                group.incident = group.incident.and_then(|it| shown.binary_search(&it).ok());
+            }
             let mut concerns = faults.iter().map(|it| it.concerns(focus));
             incidents.retain(|_| concerns.next().unwrap_or_default());
             nodes.retain(|it| it.name == self[focus].name);
@@ -230,7 +245,9 @@ impl Fleet {
                     .map(|it| format!("skipped {}: {}", it.source, it.reason)),
             );
         }
+        notes.extend(notes_of_stopped_agents(&nodes));
         Ok(Overview {
+            round_trips: self.round_trips(),
             schema: SCHEMA,
             time: self.time,
             incidents,
@@ -239,7 +256,7 @@ impl Fleet {
             notes,
             said_of_it: focus.map(|it| self.said_of(it)),
             report: focus.and_then(|it| self[it].report()?.whole.as_deref().cloned()),
-            reach: reach::of(self, &faults),
+            reach,
         })
     }
 
@@ -292,7 +309,13 @@ impl Fleet {
             let mut addresses = member.addresses.clone();
             addresses.sort_unstable();
             addresses.dedup();
+            let (report, mut traits) = (member.report(), traits::of(member));
             Some(NodeRow {
+                why_unknown: report.map(|it| it.why_unknown.clone()).unwrap_or_default(),
+                stopped_agent: report.and_then(|it| it.stopped_agent.clone()),
+                round_trip_microseconds: report.and_then(|it| it.round_trip_microseconds),
+                zone: traits.remove(traits::ZONE),
+                pool: traits.remove(traits::POOL),
                 name: member.name.clone(),
                 addresses,
                 standing: involved[id.index()].unwrap_or(standing),
@@ -353,4 +376,15 @@ impl Fleet {
         (!nodes.is_empty())
             .then(|| format!("pods wait for a network on {nodes}, with no finding about the node"))
     }
+}
+
+fn notes_of_stopped_agents(nodes: &[NodeRow]) -> impl Iterator<Item = String> {
+    let by_agent = grouped(nodes, |it| it.stopped_agent.clone());
+    by_agent.into_iter().filter_map(|(agent, nodes)| {
+        Some(format!(
+            "{} is not running on {}, so nothing there follows changes among the nodes",
+            agent?,
+            some_of(nodes.iter().map(|it| &it.name))
+        ))
+    })
 }

@@ -1,6 +1,6 @@
 //! Who reaches whom, as a table that stays small: nodes with the same faults share a row and a column.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::claim::{Fault, Shape, grouped};
 use super::graph::positions;
@@ -51,6 +51,7 @@ enum Row {
     AtFault { incident: usize, side: usize },
     AlsoAtFault,
     Silent,
+    NoVerdict,
     Zone(String),
     Rest,
 }
@@ -89,6 +90,7 @@ pub fn of(fleet: &Fleet, faults: &[Fault<'_>]) -> Reach {
         }
         Some(_) => Row::AlsoAtFault,
         None if fleet[*id].report().is_none() => Row::Silent,
+        None if !has_verdict(fleet, *id) => Row::NoVerdict,
         None => zone(id)
             .filter(|_| has_few_zones)
             .map_or(Row::Rest, Row::Zone),
@@ -102,6 +104,7 @@ pub fn of(fleet: &Fleet, faults: &[Fault<'_>]) -> Reach {
         let name = match (row, &nodes[..], Vec::from_iter(zones).as_slice()) {
             (_, [one], _) => fleet[*one].name.clone(),
             (Row::Silent, ..) => format!("{count} without a report"),
+            (Row::NoVerdict, ..) => format!("{count} without a verdict"),
             (Row::AlsoAtFault, ..) => format!("{count} of other incidents"),
             (_, _, [Some(zone)]) => format!("{count} in {zone}"),
             (Row::Rest, ..) if rows.len() > 1 => plural(nodes.len(), "other node"),
@@ -123,15 +126,25 @@ pub fn of(fleet: &Fleet, faults: &[Fault<'_>]) -> Reach {
     }
 }
 
+fn has_verdict(fleet: &Fleet, node: NodeId) -> bool {
+    fleet[node].watches_peers() && fleet[node].report().is_some_and(|it| it.doubt.is_none())
+}
+
 fn cells(fleet: &Fleet, faults: &[Fault<'_>], groups: &[Vec<NodeId>]) -> Vec<Vec<Cell>> {
     let group_of = positions(fleet.members.len(), groups);
     // Each node's worst loss towards each group.
     let mut worst = vec![vec![None::<Loss>; groups.len()]; fleet.members.len()];
-    for claim in faults
-        .iter()
-        .flat_map(|it| &it.claims)
-        .filter(|it| it.is_routing())
-    {
+    let claims = || (faults.iter().flat_map(|it| &it.claims)).filter(|it| it.is_routing());
+    // A node that hears its peer knows that the peer's packets arrive, though no answer gets back.
+    let hearing = || claims().filter(|it| it.finding.is_one_way);
+    let hears = HashSet::<_>::from_iter(hearing().map(|it| (it.by, it.about)));
+    let heard_by = HashSet::<_>::from_iter(hearing().map(|it| (it.about, group_of[it.by.index()])));
+    for claim in claims() {
+        let is_heard =
+            |(by, about)| hears.contains(&(about, by)) || hears.contains(&(about, about));
+        if claim.names_a_peer() && !claim.finding.is_one_way && is_heard((claim.by, claim.about)) {
+            continue;
+        }
         let is_isolated = claim.loses_everyone()
             || (claim.class().has_failed && claim.effect() != Effect::Contained);
         let columns = match group_of[claim.about.index()] {
@@ -140,12 +153,18 @@ fn cells(fleet: &Fleet, faults: &[Fault<'_>], groups: &[Vec<NodeId>]) -> Vec<Vec
             _ => continue,
         };
         let loss = claim.effect().loss();
-        for known in &mut worst[claim.by.index()][columns] {
+        let is_lost = |column: &usize| {
+            claim.names_a_peer()
+                || claim.finding.is_one_way
+                || !heard_by.contains(&(claim.by, Some(*column)))
+        };
+        for column in columns.filter(is_lost) {
+            let known = &mut worst[claim.by.index()][column];
             *known = Some(known.map_or(loss, |it| it.min(loss)));
         }
     }
     let tells_all = |id: &NodeId| {
-        fleet[*id].watches_peers() && fleet[*id].report().is_some_and(|it| !it.has_omitted)
+        has_verdict(fleet, *id) && fleet[*id].report().is_some_and(|it| !it.has_omitted)
     };
     let cell = |row: usize, column: usize| {
         let losses = || {

@@ -10,7 +10,7 @@ const SHOWN: usize = 4;
 const MAX_VALUES: usize = 3;
 pub const ZONE: &str = "zone";
 const SUBNET: &str = "subnet";
-const POOL: &str = "pool";
+pub const POOL: &str = "pool";
 /// The traits that most often explain a fault come first. Other labels come after these.
 const ORDER: [&str; 11] = [
     ZONE,

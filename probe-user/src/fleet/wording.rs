@@ -8,6 +8,9 @@ use super::{Fleet, Incident, Kind, Severity, Side, Silence, Trait, traits};
 use crate::base::text::{plural, shell_word, some_of};
 use crate::contract::report::{Cause, Effect, Loss};
 
+/// Up to this many nodes at fault get advice of their own.
+const ADVISED: usize = 3;
+
 /// Whether an incident is open or from a history. A Node's present state is no evidence for the latter.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tense {
@@ -71,7 +74,7 @@ pub fn incident(fleet: &Fleet, fault: &Fault<'_>, tense: Tense) -> Incident {
         seen_by: fleet.names(&witnesses),
         since: fault.since(),
         summary: context.summary(&sides),
-        next: context.next(&shared),
+        next: (context.advice_for_each()).unwrap_or_else(|| context.next(&shared)),
         shared,
         sides,
         evidence,
@@ -246,12 +249,12 @@ impl Context<'_> {
             Shape::Split(_) => {
                 let group = |side: &Side| match side.shared.first() {
                     Some(it) => format!(
-                        "{} ({} {})",
+                        "a group of {} ({} {})",
                         plural(side.nodes.len(), "node"),
                         it.name,
                         it.value
                     ),
-                    None => plural(side.nodes.len(), "node"),
+                    None => format!("a group of {}", plural(side.nodes.len(), "node")),
                 };
                 let groups = Vec::from_iter(sides.iter().map(group));
                 format!("the cluster is split: {lost} between {}", and_list(&groups))
@@ -370,6 +373,39 @@ impl Context<'_> {
             .take(6)
             .map(line)
             .collect()
+    }
+
+    /// Where the root cause is on a few nodes and the advice differs, that for each of them.
+    fn advice_for_each(&self) -> Option<String> {
+        let Fault {
+            shape,
+            nodes,
+            root,
+            claims,
+        } = self.fault;
+        let advice = |node: &NodeId| {
+            let is_about_it = |it: &&Claim<'_>| match shape {
+                Shape::Own => it.by == *node,
+                _ => it.about == *node && it.by == root.by,
+            };
+            let alike = claims
+                .iter()
+                .filter(|it| it.class().cause == root.class().cause);
+            let claim = alike
+                .filter(is_about_it)
+                .find(|it| it.finding.text.is_some())?;
+            Some((claim.by, claim.finding.text.as_ref()?.next.to_string()))
+        };
+        if !matches!(shape, Shape::Own | Shape::Service) || nodes.len() > ADVISED {
+            return None;
+        }
+        let each: Vec<_> = nodes.iter().map(advice).collect::<Option<_>>()?;
+        let line = |(by, advice): &(NodeId, String)| match shape {
+            Shape::Own => format!("on {}: {advice}", self.name(*by)),
+            _ => advice.clone(),
+        };
+        let differs = each.iter().any(|it| it.1 != each[0].1);
+        differs.then(|| Vec::from_iter(each.iter().map(line)).join("; and "))
     }
 
     fn next(&self, shared: &[Trait]) -> String {

@@ -15,17 +15,20 @@ use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use ipnet::IpNet;
+use jiff::Timestamp;
 use nix::ifaddrs::getifaddrs;
 use nix::sys::socket::SockaddrStorage;
 use prometheus_client::registry::Registry;
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
+use serde_json::value::to_raw_value;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::AbortHandle;
 use tracing::debug;
 
 use super::metrics;
 use crate::base::net::is_one_address;
+use crate::contract::history::stored::Stored;
 use crate::contract::identity::{Identity, ServedReport};
 use crate::engine::board::Board;
 use crate::sys::bpf;
@@ -151,6 +154,11 @@ impl Server {
                 report: board.report(),
                 host: Some(self.identity()),
             }),
+            "/history" if request.uri().query() == Some("whole") => {
+                let episodes = board.history().iter().flat_map(to_raw_value).collect();
+                let now = Timestamp::now();
+                json(&Stored::new(board.node(), now, episodes, board.backdrop()))
+            }
             "/history" => json(&board.history()),
             _ => plain(
                 StatusCode::NOT_FOUND,

@@ -102,6 +102,12 @@ impl Collector for Verdicts {
         );
         gauge(encoder, about, starting)?;
         encode_findings(encoder, &report)?;
+        let stopped = (report.details.iter()).filter_map(|(_, it)| it.stopped_agent.as_deref());
+        let about = (
+            "netvitals_agent_stopped",
+            "1 while the network plugin's agent is not running.",
+        );
+        gauge(encoder, about, stopped.map(|it| ([("agent", it)], 1i64)))?;
 
         let evaluated = self
             .board
@@ -149,9 +155,11 @@ impl Collector for Verdicts {
 
 fn encode_findings(encoder: &mut DescriptorEncoder<'_>, report: &Report) -> fmt::Result {
     let mut shown = Vec::new();
-    let mut omitted = BTreeMap::new();
+    let (mut omitted, mut starts) = (BTreeMap::new(), BTreeMap::new());
     for alike in report.findings.chunk_by(|a, b| a.cause == b.cause) {
         let cause = alike[0].cause;
+        let start = alike.iter().map(|it| it.since.as_second()).min();
+        starts.extend(start.map(|it| ([("cause", cause.into())], it)));
         let past_the_cap = alike.len().saturating_sub(SUBJECTS_PER_CAUSE)
             + report.omitted.get(&cause).unwrap_or(&0);
         omitted.insert(
@@ -167,6 +175,11 @@ fn encode_findings(encoder: &mut DescriptorEncoder<'_>, report: &Report) -> fmt:
             ]
         }));
     }
+    let about = (
+        "netvitals_finding_start_timestamp_seconds",
+        "When the oldest open finding of each cause began.",
+    );
+    gauge(encoder, about, starts)?;
     // Subjects that were cut to length may be equal, and a repeated series fails the scrape.
     shown.sort_unstable();
     shown.dedup();

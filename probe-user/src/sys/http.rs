@@ -1,9 +1,9 @@
 //! A minimal HTTP client, for a GET from a daemon or from a program of this node.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Empty, Limited};
-use hyper::{Request, header};
+use hyper::{Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -45,14 +45,23 @@ pub async fn get(
         .await
         .map_err(|error| anyhow!(error))?
         .to_bytes();
-    ensure!(
-        head.status.is_success(),
-        "{} ({})",
-        head.status,
-        printable(body.trim_ascii(), 200)
-    );
-    Ok(body)
+    match head.status.is_success() {
+        true => Ok(body),
+        false => Err(Refusal(head.status, printable(body.trim_ascii(), 200)).into()),
+    }
 }
+
+/// An answer other than success, with the start of its text.
+#[derive(Debug)]
+pub struct Refusal(pub StatusCode, String);
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} ({})", self.0, self.1)
+    }
+}
+
+impl std::error::Error for Refusal {}
 
 /// An IPv6 address comes without its brackets.
 pub fn host_and_port(uri: &hyper::Uri) -> Option<(&str, u16)> {

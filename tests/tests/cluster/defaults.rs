@@ -21,7 +21,7 @@ const SWITCHES: [&str; 12] = [
     "privileged=false",
     "priorityClassName=,mountPropagation=None",
     "port=19490",
-    "stateDir=/var/lib/netvitals",
+    "stateDir=",
     "skipControlPlane=true",
     "monitoring.dashboard=true",
 ];
@@ -82,14 +82,14 @@ fn a_restart_hides_no_outage_and_a_stored_history_keeps_its_start() {
         assert_eq!(incident["cause"], "device_missing", "{incident:#}");
         incident["since"].clone()
     };
-    since();
-    restart_in_an_outage(cluster);
-
-    cluster.install_chart(&["stateDir=/var/lib/netvitals".into()]);
-    std::thread::sleep(AFTERWARDS);
     let before = since();
     restart_in_an_outage(cluster);
     assert_eq!(since(), before);
+
+    cluster.install_chart(&["stateDir=".into()]);
+    std::thread::sleep(AFTERWARDS);
+    since();
+    restart_in_an_outage(cluster);
 }
 
 #[test]

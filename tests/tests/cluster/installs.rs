@@ -32,18 +32,19 @@ fn pod_churn_and_an_upgrade_of_the_chart_raise_nothing() {
         probe.wait_for_state(Check::Routing, State::Ok);
     }
     churn_quietly();
-    let events = Vec::from_iter(probes().iter().map(Probe::events));
+    let findings = |probe: &Probe| probe.exec(&["history"]).stdout.matches("next:").count();
+    let past = Vec::from_iter(probes().iter().map(|it| (it.events(), findings(it))));
 
     cluster.install_chart(&[SETTINGS.into(), "privileged=false".into()]);
     churn_quietly();
-    for (probe, events) in probes().iter().zip(events) {
+    for (probe, (events, before)) in probes().iter().zip(past) {
         let outcome = probe.exec(&["check"]);
         assert!(
             outcome.succeeded() && outcome.stdout.contains(": no fault found"),
             "{outcome:#?}"
         );
         probe.wait_for_state(Check::Setup, State::Ok);
-        assert!(!probe.exec(&["history"]).stdout.contains("next:"));
+        assert_eq!(findings(probe), before);
         assert_eq!(probe.condition(setup::CONDITION)["status"], "False");
         assert_eq!((probe.events(), probe.is_tainted()), (events, false));
     }

@@ -81,12 +81,20 @@ pub fn roughly(duration: Duration) -> String {
     }
 }
 
+pub fn clock(time: jiff::Timestamp) -> String {
+    time.strftime("%F %T UTC").to_string()
+}
+
 /// `a, b, c and 7 more`.
 pub fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
+    shortened(items, 3)
+}
+
+pub fn shortened(items: impl IntoIterator<Item = impl Display>, count: usize) -> String {
     let mut items = items.into_iter();
     let shown: Vec<_> = items
         .by_ref()
-        .take(3)
+        .take(count)
         .map(|item| item.to_string())
         .collect();
     match items.count() {

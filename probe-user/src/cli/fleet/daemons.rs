@@ -1,22 +1,31 @@
 //! Asks many daemons at once, within bounds, and shows how far it has come.
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use hyper::StatusCode;
 use jiff::Timestamp;
 use tokio::time::{Instant, timeout};
 
 use crate::base::text::{printable, roughly};
 use crate::cli::daemon_client::Daemon;
 use crate::cli::stderr::Progress;
-use crate::fleet::{Digest, Gathered, Silence, SilentNode, Skipped, Wanted};
+use crate::contract::history::stored;
+use crate::fleet::{Digest, Gathered, Silence, SilentNode, Skipped, Wanted, report_from_metrics};
+use crate::sys::http::Refusal;
 
 const TIME_PER_NODE: Duration = Duration::from_secs(10);
+/// Once others have answered, a node gets this long, or [`SLOWER`] times as long as the slowest of them.
+const TIME_FOR_A_STRAGGLER: Duration = Duration::from_millis(2500);
+const SLOWER: u32 = 5;
+const TICK: Duration = Duration::from_millis(100);
 
 pub struct Question {
     pub wanted: Wanted,
@@ -27,6 +36,8 @@ pub struct Question {
 pub struct Limits {
     pub time: Duration,
     pub at_once: usize,
+    /// Whether each node gets its whole time, however fast the others are.
+    pub is_patient: bool,
 }
 
 pub struct Target<Way> {
@@ -97,6 +108,7 @@ pub async fn ask<Way>(
     gathered: &mut Gathered,
 ) {
     let (began, get) = (Instant::now(), &get);
+    let slowest = Cell::new(None::<Duration>);
     let ask_one = async |target: &Target<Way>| {
         let left = limits.time.saturating_sub(began.elapsed());
         let patience = left.min(TIME_PER_NODE);
@@ -104,16 +116,29 @@ pub async fn ask<Way>(
         if left.is_zero() {
             return Err(too_late());
         }
-        match timeout(patience, read(target, get, question)).await {
-            Ok(Ok(digest)) => Ok(digest),
+        let (asked, mut reading) = (Instant::now(), pin!(read(target, get, question)));
+        let answer = loop {
+            let enough = (slowest.get().filter(|_| !limits.is_patient)).map_or(patience, |it| {
+                (it * SLOWER).max(TIME_FOR_A_STRAGGLER).min(patience)
+            });
+            match timeout(TICK, &mut reading).await {
+                Err(_) if asked.elapsed() < enough => {}
+                answer => break answer.map_err(|_| enough),
+            }
+        };
+        match answer {
+            Ok(Ok(digest)) => {
+                slowest.set(slowest.get().max(Some(asked.elapsed())));
+                Ok(digest)
+            }
             Ok(Err(error)) if error.is::<HostUnreachable>() => {
                 Err(Silence::NoAnswer(reason(&error)))
             }
             Ok(Err(error)) => Err(Silence::NoReport(reason(&error))),
             Err(_) if patience * 2 < TIME_PER_NODE.min(limits.time) => Err(too_late()),
-            Err(_) => Err(Silence::NoAnswer(format!(
+            Err(waited) => Err(Silence::NoAnswer(format!(
                 "it gave no answer in {}",
-                roughly(patience)
+                roughly(waited)
             ))),
         }
     };
@@ -162,7 +187,14 @@ async fn read<Way>(
     let text = async |route| -> Result<String> {
         Ok(String::from_utf8(get(&target.way, route).await?.into())?)
     };
-    let (report, wanted) = (text("/findings").await?, &question.wanted);
+    let is_forbidden = |it: &Refusal| it.0 == StatusCode::FORBIDDEN && !question.is_about_the_past;
+    let report = match text("/findings").await {
+        Err(error) if error.downcast_ref().is_some_and(is_forbidden) => {
+            report_from_metrics(&text("/metrics").await?, Timestamp::now())?
+        }
+        report => report?,
+    };
+    let wanted = &question.wanted;
     let received = Timestamp::now();
     let mut digest = Digest::of_report(&report, wanted).context("its report is malformed")?;
     let is_asked_about = |node: &String| {
@@ -177,7 +209,7 @@ async fn read<Way>(
     }
     drop(report);
     if question.is_about_the_past {
-        let history = text("/history").await?;
+        let history = text(stored::ROUTE).await?;
         digest = digest
             .with_history(&history, wanted)
             .context("its history is malformed")?;

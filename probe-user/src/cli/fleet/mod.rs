@@ -7,12 +7,13 @@
 pub(super) mod cluster;
 mod daemons;
 mod files;
+mod watch;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand, ValueEnum};
 use jiff::Timestamp;
 
@@ -20,6 +21,7 @@ use self::cluster::ClusterFlags;
 use self::daemons::{Limits, Question};
 use super::flags::positive_duration;
 use super::verdict::FailOn;
+use super::window::WindowFlags;
 use super::{NO_VERDICT, stdout};
 use crate::contract::report::Check;
 use crate::fleet::{Fleet, Gathered, Overview, Severity, Timeline, Wanted};
@@ -27,13 +29,16 @@ use crate::output::fleet::{OverviewText, TimelineText, overview_page, timeline_p
 
 pub const EXAMPLES: &str = "\
 Examples:
-  netvitals fleet                    what is broken in the current kubectl context?
-  netvitals fleet worker-7           one node, and what the others say of it
-  netvitals fleet history            what went wrong before you arrived
-  netvitals fleet -o html            one page for the post-mortem
-  netvitals fleet --from reports/    saved reports, when the API server is down
+  netvitals fleet                       what is broken in the current kubectl context?
+  netvitals fleet --watch               the same, as it changes
+  netvitals fleet worker-7              one node, and what the others say of it
+  netvitals fleet history --since 8h    what went wrong before you arrived
+  netvitals fleet -o html               one page for the post-mortem
+  netvitals fleet --from 10.0.0.{1..9}  the nodes themselves, when the API server is down
 
 Exit status: 0 no incident, 1 incidents, 2 no incident but some node has no verdict.";
+
+const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
 #[command(disable_help_subcommand = true)]
@@ -72,9 +77,13 @@ pub struct Flags {
     )]
     output: Format,
 
-    /// Stop asking after this long; one node gets at most 10 s of it
-    #[arg(long, global = true, env = "NETVITALS_TIMEOUT", value_name = "TIME", value_parser = positive_duration, default_value = "1m")]
-    timeout: Duration,
+    /// Ask again every few seconds until interrupted, and show what changes
+    #[arg(long, short, env = "NETVITALS_WATCH")]
+    watch: bool,
+
+    /// Stop asking after this long, and give each node up to 10 s of it [default: 1m, and 2.5 s for a node that is far slower than the rest]
+    #[arg(long, global = true, env = "NETVITALS_TIMEOUT", value_name = "TIME", value_parser = positive_duration)]
+    timeout: Option<Duration>,
 
     /// How many nodes to ask at once
     #[arg(long, global = true, env = "NETVITALS_CONCURRENCY", value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=1000), default_value_t = 64)]
@@ -91,6 +100,9 @@ enum View {
         /// Show only this many of the latest incidents
         #[arg(long, env = "NETVITALS_LAST", value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..))]
         last: Option<u16>,
+
+        #[command(flatten)]
+        window: WindowFlags,
     },
 }
 
@@ -102,6 +114,26 @@ enum Format {
 }
 
 pub fn run(flags: Flags) -> Result<ExitCode> {
+    let node = flags.node.as_deref();
+    match &flags.view {
+        None if flags.watch => watch::run(&flags),
+        None => print_overview(&read(&flags)?.overview(node)?, &flags),
+        Some(View::History { last, window }) => {
+            ensure!(
+                !flags.watch,
+                "--watch is for the present, not for the history"
+            );
+            let window = window.window()?;
+            print_timeline(
+                read(&flags)?.timeline(node)?.within(window),
+                *last,
+                flags.output,
+            )
+        }
+    }
+}
+
+fn read(flags: &Flags) -> Result<Fleet> {
     let question = Question {
         wanted: Wanted {
             checks: flags.only.clone(),
@@ -109,7 +141,7 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
         },
         is_about_the_past: flags.view.is_some(),
     };
-    let mut gathered = gather(&flags, &question)?;
+    let mut gathered = gather(flags, &question)?;
     if question.is_about_the_past {
         gathered.merge_histories();
     }
@@ -123,18 +155,13 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
             ),
         }
     }
-    let fleet = Fleet::new(gathered, Timestamp::now());
-    match flags.view {
-        None => print_overview(&fleet.overview(flags.node.as_deref())?, &flags),
-        Some(View::History { last }) => {
-            print_timeline(fleet.timeline(flags.node.as_deref())?, last, flags.output)
-        }
-    }
+    Ok(Fleet::new(gathered, Timestamp::now()))
 }
 
 fn gather(flags: &Flags, question: &Question) -> Result<Gathered> {
     let limits = Limits {
-        time: flags.timeout,
+        time: flags.timeout.unwrap_or(USUAL_TIMEOUT),
+        is_patient: flags.timeout.is_some(),
         at_once: flags.concurrency.into(),
     };
     let runtime = tokio::runtime::Builder::new_current_thread()

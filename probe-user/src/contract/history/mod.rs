@@ -2,7 +2,9 @@
 //!
 //! Users rely on these fields: add, and never rename.
 
+pub(crate) mod backdrop;
 pub(crate) mod stored;
+pub(crate) mod window;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;

@@ -1,4 +1,4 @@
-//! The format of the history in `--state-dir`. Users keep these files, so every later release must
+//! The format of the history in `--state-dir` and at `/history?whole`. Users keep these files, so every later release must
 //! read them.
 
 use std::path::{Path, PathBuf};
@@ -8,8 +8,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::backdrop::{Backdrop, Brief, Stretch};
+
 /// Raised whenever a release writes something that an earlier one cannot read.
 const FORMAT: u32 = 1;
+pub(crate) const ROUTE: &str = "/history?whole";
 pub(crate) const FILE_NAME: &str = "history.json";
 pub(crate) const FILES_SET_ASIDE: usize = 8;
 
@@ -20,6 +23,10 @@ pub(crate) struct Stored {
     pub node: String,
     pub saved: Timestamp,
     pub episodes: Vec<Box<RawValue>>,
+    #[serde(default)]
+    watched: Vec<Stretch>,
+    #[serde(default)]
+    brief: Vec<Brief>,
 }
 
 #[derive(Deserialize)]
@@ -37,13 +44,26 @@ pub(crate) fn places_aside(folder: &Path) -> impl Iterator<Item = PathBuf> + use
 }
 
 impl Stored {
-    pub(crate) fn new(node: &str, saved: Timestamp, episodes: Vec<Box<RawValue>>) -> Self {
+    pub(crate) fn new(
+        node: &str,
+        saved: Timestamp,
+        episodes: Vec<Box<RawValue>>,
+        Backdrop { watched, brief }: Backdrop,
+    ) -> Self {
         Self {
             netvitals_history: FORMAT,
             node: node.into(),
             saved,
             episodes,
+            watched,
+            brief,
         }
+    }
+
+    pub(crate) fn backdrop(&self) -> Backdrop {
+        let mut backdrop = Backdrop::default();
+        backdrop.add(self.watched.clone(), self.brief.clone());
+        backdrop
     }
 
     pub(crate) fn parse(json: &str) -> Result<Self> {

@@ -115,6 +115,9 @@ impl AnyReport {
             suspicion: None,
             peers: None,
             waiting_pods: None,
+            stopped_agent: None,
+            round_trip_microseconds: None,
+            boot_grace_ends: None,
         };
         self.details.get(check).map_or(&NONE, |it| &it.known)
     }

@@ -162,6 +162,16 @@ pub struct Detail {
     /// For `setup`: the pods that wait for a network, with or without a finding.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_pods: Option<WaitingPods>,
+    /// For `routing`: the network plugin's agent, if it is not running.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped_agent: Option<String>,
+    /// For `routing`: the median of the latest round trips to other nodes' witnesses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub round_trip_microseconds: Option<u32>,
+    /// While `in_boot_grace`: until when.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub boot_grace_ends: Option<Timestamp>,
 }
 
 /// A reason why the lack of a finding does not prove health.
@@ -183,6 +193,15 @@ impl Detail {
             self.is_starting.then_some(Doubt::Starting),
         ];
         doubts.into_iter().flatten()
+    }
+
+    /// Says that findings are withheld, and until when.
+    pub(crate) fn boot_grace(&self) -> String {
+        let end = (self.boot_grace_ends).map(|it| it.strftime(" until %T UTC").to_string());
+        format!(
+            "has just started, and withholds findings{}",
+            end.unwrap_or_default()
+        )
     }
 
     /// Whether both have the same kinds of doubt, and agree on whether pods wait.

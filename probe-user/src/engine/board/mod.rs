@@ -17,6 +17,7 @@ use crate::base::clock::{Moment, Stamp};
 use crate::base::text::printable;
 use crate::contract::event::{Event, Verb};
 use crate::contract::history::Episode;
+use crate::contract::history::backdrop::{Backdrop, Brief};
 use crate::contract::report::{
     Cause, Check, Detail, Facts, Finding, PerCheck, REVISION, Report, SCHEMA, State, WaitingPods,
 };
@@ -144,7 +145,16 @@ impl Board {
             history.open(finding.clone(), Some(stored(key)));
         }
 
+        history.backdrop.note_watched(now.time);
+        for passed in verdict.passed {
+            history.add_brief(brief(passed, now));
+        }
+
         let mut detail = printable_detail(verdict.detail);
+        detail.boot_grace_ends = verdict.boot_grace_ends.and_then(|end| {
+            let time = now.time.checked_add(end.since(now.moment)).ok()?;
+            Timestamp::from_second(time.as_second()).ok()
+        });
         if verdict.state != State::Unknown && !detail.is_starting && detail.suspicion.is_none() {
             detail.is_starting = history.end_interrupted(check, now.time);
         }
@@ -217,6 +227,15 @@ impl Board {
     /// Recent findings, the oldest first.
     pub fn history(&self) -> Vec<Episode> {
         self.history.lock().episodes()
+    }
+
+    pub fn backdrop(&self) -> Backdrop {
+        self.history.lock().backdrop.clone()
+    }
+
+    /// Comes before the episodes, since dropping some of those shortens it.
+    pub fn restore_backdrop(&self, earlier: Backdrop) {
+        self.history.lock().backdrop.join(earlier);
     }
 
     pub fn restore_history(&self, earlier: Vec<Episode>) {
@@ -314,7 +333,7 @@ impl Posted {
             cause: symptom.cause,
             subject: subject.clone(),
             locus: symptom.locus,
-            since: Timestamp::from_second(now.time_at(*since).as_second()).unwrap_or_default(),
+            since: second_of(*since, now),
             summary: printable(&symptom.summary, LINE_LIMIT),
             evidence: printable_lines(&symptom.evidence),
             next: printable(&symptom.next, LINE_LIMIT),
@@ -348,6 +367,21 @@ impl Posted {
             subject,
             finding,
         }
+    }
+}
+
+fn second_of(moment: Moment, now: Stamp) -> Timestamp {
+    Timestamp::from_second(now.time_at(moment).as_second()).unwrap_or_default()
+}
+
+fn brief(OpenFinding { since, symptom }: &OpenFinding, now: Stamp) -> Brief {
+    Brief {
+        since: second_of(*since, now),
+        until: second_of(symptom.seen.last, now),
+        check: symptom.cause.check().to_string(),
+        cause: symptom.cause.to_string(),
+        subject: symptom.subject.to_string(),
+        summary: symptom.summary.clone(),
     }
 }
 

@@ -64,6 +64,8 @@ fn post(board: &Board, second: u32, findings: &[&Finding]) -> Report {
         state: [State::Ok, State::Degraded][findings.len().min(1)],
         detail: Detail::default(),
         findings: &Vec::from_iter(findings.iter().map(open)),
+        passed: &[],
+        boot_grace_ends: None,
     };
     board.post(Check::Routing, verdict, at(second));
     board.report_at(at(second)).0

@@ -10,6 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::contract::event::Event;
 use crate::contract::history::Episode;
+use crate::contract::history::backdrop::{Backdrop, Brief};
 use crate::contract::report::{Finding, PerCheck};
 
 /// How many closed episodes are kept. Open ones do not count, since the board limits them.
@@ -33,6 +34,7 @@ pub struct History {
     episodes: VecDeque<Episode>,
     room_for_closed: usize,
     recent: PerCheck<Recent>,
+    pub backdrop: Backdrop,
     /// How many times a finding has opened or closed.
     changes: u64,
 }
@@ -56,6 +58,7 @@ impl History {
             episodes: VecDeque::new(),
             room_for_closed: closed,
             recent: PerCheck::default(),
+            backdrop: Backdrop::default(),
             changes: 0,
         }
     }
@@ -115,6 +118,11 @@ impl History {
         self.make_room();
     }
 
+    pub fn add_brief(&mut self, brief: Brief) {
+        self.changes += 1;
+        self.backdrop.add([], [brief]);
+    }
+
     /// Puts the closed episodes of an earlier run before those of this one.
     pub fn restore(&mut self, earlier: Vec<Episode>) {
         for episode in earlier.into_iter().rev() {
@@ -136,8 +144,9 @@ impl History {
         let ended = ended.filter(|(_, episode)| !episode.is_interrupted);
         let closed = ended.filter_map(|(at, episode)| Some((episode.closed?, at)));
         if closed.clone().count() > self.room_for_closed
-            && let Some((_, earliest)) = closed.min()
+            && let Some((ended, earliest)) = closed.min()
         {
+            self.backdrop.forget_until(ended);
             self.episodes.remove(earliest);
         }
     }

@@ -3,6 +3,7 @@
 //! It knows no particular check, does no I/O and reads no clock, so a replay gives the same
 //! verdicts.
 
+mod passing;
 mod recurrence;
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,7 @@ mod tests;
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
+use self::passing::Passing;
 use self::recurrence::Recurrences;
 use super::assessment::{Assessment, Impact, Key, Symptom};
 use crate::base::clock::Moment;
@@ -34,6 +36,7 @@ pub struct Tracker {
     /// When any finding was last open.
     last_open: Option<Moment>,
     recurrences: Recurrences,
+    passing: Passing,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -48,6 +51,10 @@ pub struct Verdict<'a> {
     pub detail: Detail,
     /// Sorted by the precedence of their causes, then the oldest first.
     pub findings: &'a [OpenFinding],
+    /// The symptoms that have just ended, without having lasted for the hold.
+    pub passed: &'a [OpenFinding],
+    /// While findings are withheld: until when.
+    pub boot_grace_ends: Option<Moment>,
 }
 
 impl Tracker {
@@ -61,6 +68,7 @@ impl Tracker {
             started: None,
             last_open: None,
             recurrences: Recurrences::new(hold),
+            passing: Passing::default(),
         }
     }
 
@@ -84,6 +92,8 @@ impl Tracker {
             notes,
             blind,
             grace_from,
+            stopped_agent,
+            round_trip,
         } = assessment;
         let expiry = EXPIRY.max(self.hold.saturating_mul(2));
         symptoms.retain(|symptom| now.since(symptom.seen.last) <= expiry);
@@ -92,8 +102,8 @@ impl Tracker {
         self.note_onsets(&symptoms, &undecided);
 
         // Boot grace only delays the first finding. It never closes a finding.
-        let in_boot_grace =
-            self.open.is_empty() && now < grace_from.unwrap_or(Moment::BOOT) + self.boot_grace;
+        let grace_ends = grace_from.unwrap_or(Moment::BOOT) + self.boot_grace;
+        let in_boot_grace = self.open.is_empty() && now < grace_ends;
         // A finding that opened on the short hold stays open, even if it is no longer certain.
         let has_short_hold = HashSet::<_>::from_iter(
             (certain.iter()).chain(self.open.iter().map(|it| &it.symptom.key)),
@@ -107,6 +117,9 @@ impl Tracker {
         });
         let awaited = pending.iter().flat_map(Symptom::keys).chain(&undecided);
         self.replace_findings(lasting, &awaited.filter(|_| !in_boot_grace).collect());
+        let waiting = pending.iter().filter(|_| !in_boot_grace);
+        let waiting = waiting.map(|it| (self.onsets[&it.key], it));
+        self.passing.follow(waiting, &undecided, &self.open);
 
         let started = *self.started.get_or_insert(now);
         let is_too_early_for_ok = now.since(started) < self.hold.min(TIME_TO_FIND)
@@ -161,8 +174,13 @@ impl Tracker {
                 suspicion,
                 peers,
                 waiting_pods,
+                stopped_agent,
+                round_trip_microseconds: round_trip.and_then(|it| it.as_micros().try_into().ok()),
+                boot_grace_ends: None,
             },
             findings: &self.open,
+            passed: &self.passing.ended,
+            boot_grace_ends: in_boot_grace.then_some(grace_ends),
         }
     }
 

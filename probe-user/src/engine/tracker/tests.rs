@@ -236,3 +236,27 @@ fn one_lost_packet_at_the_start_delays_ok_and_later_does_not() {
     );
     assert_eq!(states(60, |now| now == 30)[5..], [State::Ok; 55]);
 }
+
+#[test]
+fn only_a_symptom_that_lasts_a_while_and_becomes_no_finding_has_passed() {
+    let passed = |length: u64| {
+        let (mut tracker, mut passed) = (Tracker::new(HOLD, Duration::ZERO), Vec::new());
+        for now in 100..150 {
+            let present = (now <= 100 + length).then(|| symptom("b", Cause::TunnelBlocked, now));
+            let assessment = Assessment {
+                symptoms: Vec::from_iter(present),
+                ..Assessment::default()
+            };
+            let verdict = tracker.judge(assessment, second(now));
+            passed.extend(
+                verdict
+                    .passed
+                    .iter()
+                    .map(|it| (it.since, it.symptom.seen.last)),
+            );
+        }
+        passed
+    };
+    assert_eq!(passed(12), [(second(100), second(112))]);
+    assert_eq!((passed(1), passed(20)), (vec![], vec![]));
+}

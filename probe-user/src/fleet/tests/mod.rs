@@ -3,6 +3,7 @@
 mod files;
 mod migration;
 mod past;
+mod reach;
 mod rules;
 mod saved;
 
@@ -130,6 +131,20 @@ impl Scene {
     fn apart(self, these: Nodes, those: Nodes, cause: &str) -> Self {
         self.loses(these.clone(), those.clone(), cause)
             .loses(those, these, cause)
+    }
+
+    /// Each of `nodes` still hears the peers that it has lost.
+    fn hears(self, nodes: Nodes) -> Self {
+        self.edit(nodes, |report| {
+            for finding in report["findings"].as_array_mut().unwrap() {
+                finding["is_one_way"] = true.into();
+                finding["address"] = json!(
+                    finding["subject"]
+                        .as_str()
+                        .filter(|it| it.starts_with("10."))
+                );
+            }
+        })
     }
 
     fn silent(mut self, nodes: Nodes) -> Self {

@@ -1,11 +1,12 @@
 //! Histories, merged into one timeline.
 
 use super::*;
+use crate::contract::history::window::Window;
 
 /// Each is the nodes that have it, its cause, subject and locus, its start and its end.
 type Episode<'a> = (Nodes, [&'a str; 3], i64, Option<i64>);
 
-fn timeline(size: usize, episodes: &[Episode<'_>]) -> Vec<String> {
+fn histories(size: usize, episodes: &[Episode<'_>]) -> Gathered {
     let mut gathered = Scene::of(size).gathered();
     let with_history = |(node, report): (usize, Digest)| {
         let own = episodes.iter().filter(|it| it.0.contains(&node));
@@ -19,9 +20,21 @@ fn timeline(size: usize, episodes: &[Episode<'_>]) -> Vec<String> {
             .unwrap()
     };
     gathered.reports = (1..).zip(gathered.reports).map(with_history).collect();
-    let timeline = Fleet::new(gathered, at(0)).timeline(None).unwrap();
+    gathered
+}
+
+fn merged(mut gathered: Gathered) -> Timeline {
+    gathered.merge_histories();
+    Fleet::new(gathered, at(0)).timeline(None).unwrap()
+}
+
+fn timeline(size: usize, episodes: &[Episode<'_>]) -> Vec<String> {
+    lines(&merged(histories(size, episodes)))
+}
+
+fn lines(timeline: &Timeline) -> Vec<String> {
     let second = |time: Timestamp| time.duration_since(at(0)).as_secs().to_string();
-    let line = |it: &timeline::PastIncident| {
+    let line = |it: &PastIncident| {
         format!(
             "{}-{} {}",
             second(it.incident.since),
@@ -68,4 +81,95 @@ fn a_rollout_during_a_fault_does_not_make_it_two() {
         ],
     );
     assert_eq!(entries, ["1-201 Node local_firewall n1"]);
+}
+
+#[test]
+fn a_node_that_was_off_is_named_by_that_and_not_by_how_it_came_back() {
+    let booting = ["peer_port_closed", "10.0.0.5", "peer"];
+    let found = merged(histories(
+        5,
+        &[
+            (1..=4, DEAD_N5, 0, Some(101)),
+            (1..=4, booting, 0, Some(110)),
+        ],
+    ));
+    assert_eq!(lines(&found), ["1-114 Unreachable peer_unreachable n5"]);
+    let phases = found.incidents[0].phases.iter();
+    assert_eq!(
+        Vec::from_iter(phases.map(|it| (it.cause.to_string(), it.since))),
+        [
+            ("peer_unreachable".into(), at(1)),
+            ("peer_port_closed".into(), at(102))
+        ]
+    );
+}
+
+#[test]
+fn what_was_open_in_an_old_copy_is_not_open_hours_later() {
+    let mut gathered = histories(3, &[(1..=1, FIREWALL, 0, None)]);
+    gathered.reports[0].time = at(60);
+    assert_eq!(lines(&merged(gathered)), ["1-60 Node local_firewall n1"]);
+}
+
+#[test]
+fn a_window_keeps_what_overlaps_it() {
+    let episodes = [
+        (1..=1, FIREWALL, 0, Some(100)),
+        (1..=1, FIREWALL, 1000, None),
+    ];
+    let count = |since: Option<i64>, until: Option<i64>| {
+        let (since, until) = (since.map(at), until.map(at));
+        let found = merged(histories(3, &episodes)).within(Window { since, until });
+        found.incidents.len()
+    };
+    let windows = [
+        (Some(50), None),
+        (Some(2000), None),
+        (None, Some(500)),
+        (Some(200), Some(900)),
+    ];
+    assert_eq!(
+        windows.map(|(since, until)| count(since, until)),
+        [2, 1, 1, 0]
+    );
+}
+
+#[test]
+fn the_timeline_has_each_gap_and_one_entry_for_a_brief_fault() {
+    let stretch = |(from, until)| json!({"from": at(from), "until": at(until)});
+    let stored = |node: usize, watched: &[(i64, i64)]| {
+        let since = 3000 + node as i64;
+        let brief = json!({
+            "since": at(since), "until": at(since + 9), "check": "routing", "cause": "tunnel_blocked",
+            "subject": address(4), "summary": "silent",
+        });
+        json!({
+            "netvitals_history": 1, "node": format!("n{node}"), "saved": at(3600), "episodes": [],
+            "watched": Value::from_iter(watched.iter().copied().map(stretch)), "brief": [brief],
+        })
+    };
+    let files = [
+        stored(1, &[(0, 3600)]),
+        stored(2, &[(10, 500), (530, 3600)]),
+        stored(3, &[(2000, 3600)]),
+        stored(4, &[]),
+    ];
+    let found = merged(read(&files.map(|it| it.to_string()).join("\n")));
+    assert_eq!(found.sees_back_to, Some(at(0)));
+    assert_eq!(
+        Vec::from_iter(found.gaps.iter().map(|it| (&*it.node, it.since, it.until))),
+        [("n3", at(0), at(2000)), ("n2", at(500), at(530))]
+    );
+    assert_eq!(
+        found.notes,
+        ["the history of n4 does not say how far back it sees"]
+    );
+    let [brief] = &found.brief[..] else {
+        panic!("{found:#?}")
+    };
+    assert_eq!(
+        (brief.since, brief.until, brief.seen_by.len()),
+        (at(3001), at(3013), 4)
+    );
+    assert!(found.incidents.is_empty());
 }

@@ -456,3 +456,39 @@ proptest! {
         prop_assert_eq!(fleet.timeline(None).unwrap().incidents.is_empty(), incidents.is_empty());
     }
 }
+
+#[test]
+fn a_node_with_a_stale_entry_stays_the_only_one_at_fault_when_it_accuses_its_peer() {
+    let first = || Scene::of(4).loses_at(3..=3, 2..=2, "vtep_mac_mismatch", "peer");
+    first().expect(&["Node vtep_mac_mismatch n2"]);
+    let later = first().loses_at(2..=2, 3..=3, "vtep_mac_mismatch", "peer");
+    later.hears(2..=2).expect(&["Node vtep_mac_mismatch n2"]);
+}
+
+#[test]
+fn the_next_step_covers_each_of_a_few_nodes() {
+    let advise = |report: &mut Value| {
+        for finding in report["findings"].as_array_mut().unwrap() {
+            finding["next"] = format!("restart {}", finding["subject"].as_str().unwrap()).into();
+        }
+    };
+    let scene = Scene::of(6).loses_at(1..=1, 4..=5, "vtep_mac_mismatch", "peer");
+    let found = scene
+        .edit(1..=1, advise)
+        .expect(&["Node vtep_mac_mismatch n4 n5"]);
+    assert_eq!(
+        found.incidents[0].next,
+        "restart 10.0.0.4; and restart 10.0.0.5"
+    );
+}
+
+#[test]
+fn a_stopped_agent_is_noted_before_anything_fails() {
+    let stop =
+        |report: &mut Value| report["details"]["routing"]["stopped_agent"] = "flanneld".into();
+    let found = Scene::of(3).edit(2..=2, stop).expect(&[]);
+    assert!(
+        found.notes[0].starts_with("flanneld is not running on n2,"),
+        "{found:#?}"
+    );
+}

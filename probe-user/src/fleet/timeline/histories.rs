@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
+use super::phases;
+use crate::contract::history::backdrop::Backdrop;
 use crate::contract::reading::merge_histories::{Period, merge};
 use crate::fleet::digest::Finding;
-use crate::fleet::member::is_same_host;
+use crate::fleet::member::{STALE_AFTER, is_same_host};
 use crate::fleet::{Digest, Gathered};
 
 impl Period for Finding {
@@ -41,6 +43,16 @@ impl Gathered {
             }
         }
         self.reports = by_name.into_values().flatten().filter_map(one_of).collect();
+        let newest = self.reports.iter().map(|it| it.time).max();
+        for history in &mut self.reports {
+            // What was open in an old copy is not known to be open now.
+            if newest.is_some_and(|it| it.duration_since(history.time) > STALE_AFTER) {
+                for finding in &mut history.findings {
+                    finding.closed.get_or_insert(history.time);
+                }
+            }
+            history.findings = phases::joined(std::mem::take(&mut history.findings), history.time);
+        }
     }
 }
 
@@ -49,6 +61,8 @@ fn one_of(mut histories: Vec<Digest>) -> Option<Digest> {
     let findings = histories.iter_mut();
     let findings = findings.map(|it| (it.time, std::mem::take(&mut it.findings)));
     let findings = merge(findings.collect());
+    let mut backdrop = Backdrop::default();
+    (histories.iter_mut()).for_each(|it| backdrop.join(std::mem::take(&mut it.backdrop)));
     let mut newest = histories.pop()?;
     let mut identities = histories.into_iter().map(|it| it.identity);
     if newest.identity.addresses.is_empty()
@@ -56,5 +70,9 @@ fn one_of(mut histories: Vec<Digest>) -> Option<Digest> {
     {
         newest.identity = identity;
     }
-    Some(Digest { findings, ..newest })
+    Some(Digest {
+        findings,
+        backdrop,
+        ..newest
+    })
 }

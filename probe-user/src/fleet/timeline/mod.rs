@@ -1,6 +1,8 @@
 //! Incidents of the past. The findings that were open together are merged as a live fleet's are.
 
+mod backdrop;
 mod histories;
+mod phases;
 
 use std::collections::HashMap;
 
@@ -9,11 +11,14 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+pub use self::backdrop::{BriefIncident, Gap};
+use self::phases::Phase;
 use super::blame::blame;
 use super::claim::{AT_ONCE, Claim, Fault};
 use super::overview::SCHEMA;
 use super::wording::{self, Tense};
-use super::{Fleet, Incident, NodeRow, Skipped, Standing};
+use super::{Fleet, Incident, NodeRow, RoundTrips, Skipped, Standing};
+use crate::contract::history::window::Window;
 
 /// Bounds on the work: how many moments are merged, and how many findings in all of them.
 const MAX_MOMENTS: usize = 1000;
@@ -28,6 +33,17 @@ pub struct Timeline {
     pub time: Timestamp,
     /// The oldest first.
     pub incidents: Vec<PastIncident>,
+    /// Symptoms that ended before the hold, and so raised no alarm. The oldest first.
+    pub brief: Vec<BriefIncident>,
+    /// The start of the oldest history, or `--since` if that is later. Null if no history says.
+    #[schemars(with = "Option<String>")]
+    pub sees_back_to: Option<Timestamp>,
+    /// What single nodes cannot have seen since then. The longest first.
+    pub gaps: Vec<Gap>,
+    /// As they are at `time`. Null unless witnesses run.
+    pub round_trips: Option<RoundTrips>,
+    #[serde(skip)]
+    pub window: Window,
     /// How many nodes' histories were read.
     pub histories: usize,
     /// The nodes whose histories are missing.
@@ -43,9 +59,22 @@ pub struct PastIncident {
     /// When its last finding closed. Null while one is open.
     #[schemars(with = "Option<String>")]
     pub until: Option<Timestamp>,
+    /// Empty unless its cause changed. Its `cause` is the one that lasted longest.
+    pub phases: Vec<Phase>,
 }
 
 impl Timeline {
+    /// Leaves out all that lies outside `window`.
+    pub fn within(mut self, window: Window) -> Self {
+        (self.incidents).retain(|it| window.overlaps(it.incident.since, it.until));
+        self.brief
+            .retain(|it| window.overlaps(it.since, Some(it.until)));
+        self.gaps
+            .retain(|it| window.overlaps(it.since, Some(it.until)));
+        self.sees_back_to = self.sees_back_to.and_then(|it| window.since.max(Some(it)));
+        Self { window, ..self }
+    }
+
     /// Whether the lack of an incident means that there was none.
     pub fn is_whole(&self) -> bool {
         self.silent.is_empty() && self.skipped.is_empty()
@@ -155,6 +184,7 @@ impl Fleet {
                 ..wording::incident(self, &timed.peak, Tense::Past)
             },
             until: Some(timed.until).filter(|it| *it != Timestamp::MAX),
+            phases: phases::of(&timed.peak),
         };
         let mut silent = self.rows(&[]);
         silent.retain(|it| it.standing == Standing::Silent);
@@ -162,6 +192,11 @@ impl Fleet {
             schema: SCHEMA,
             time: self.time,
             incidents: timed_faults.iter().map(past).collect(),
+            brief: self.brief_incidents(focus),
+            sees_back_to: self.sees_back_to(),
+            gaps: self.gaps(),
+            round_trips: self.round_trips(),
+            window: Window::default(),
             histories: self
                 .members
                 .iter()
@@ -169,7 +204,9 @@ impl Fleet {
                 .count(),
             silent,
             skipped,
-            notes: self.notes.clone(),
+            notes: (self.notes.iter().cloned())
+                .chain(self.note_of_unknown_starts())
+                .collect(),
         })
     }
 }

@@ -12,9 +12,13 @@ use jiff::Timestamp;
 pub use self::html::{overview_page, timeline_page};
 pub use self::text::{OverviewText, TimelineText};
 use super::text::between;
-use crate::base::text::{plural, roughly, some_of};
-use crate::contract::report::State;
-use crate::fleet::{Incident, NodeRow, Overview, Standing, Timeline, and_list};
+use crate::base::text::{clock, plural, roughly, some_of};
+use crate::contract::reading::lenient::Name;
+use crate::contract::report::{Check, State};
+use crate::fleet::{
+    BriefIncident, Gap, Incident, NodeRow, Overview, PastIncident, RoundTrips, Standing, Timeline,
+    and_list,
+};
 
 /// The answer, in one line.
 fn headline(overview: &Overview) -> String {
@@ -69,11 +73,11 @@ fn history_headline(timeline: &Timeline) -> String {
     }
 }
 
-/// Where an incident is, such as `on worker-7` or `between 40 and 260 nodes`.
+/// Where an incident is, such as `on worker-7` or `between groups of 40 and 260 nodes`.
 fn place(incident: &Incident) -> String {
     let sizes = Vec::from_iter(incident.sides.iter().map(|it| it.nodes.len().to_string()));
     match (incident.at_fault(), sizes.is_empty()) {
-        (_, false) => format!("between {} nodes", and_list(&sizes)),
+        (_, false) => format!("between groups of {} nodes", and_list(&sizes)),
         ([], _) => "in the cluster".into(),
         ([one], _) => format!("on {one}"),
         ([one, other], _) => format!("on {one} and {other}"),
@@ -81,8 +85,60 @@ fn place(incident: &Incident) -> String {
     }
 }
 
-fn clock(time: Timestamp) -> String {
-    time.strftime("%F %T UTC").to_string()
+/// How much of the past the answer covers.
+fn coverage(timeline: &Timeline) -> Vec<String> {
+    let Some(start) = timeline.sees_back_to else {
+        return Vec::new();
+    };
+    let mut lines = vec![match timeline.window.since.is_some_and(|it| it < start) {
+        true => format!(
+            "it sees back only to {}, which is later than --since",
+            clock(start)
+        ),
+        false => format!("it sees back to {}", clock(start)),
+    }];
+    let words = |Gap { node, since, until }: &Gap| {
+        format!(
+            "{node} for {} from {}",
+            roughly(between(*since, *until)),
+            clock(*since)
+        )
+    };
+    if !timeline.gaps.is_empty() {
+        lines.push(format!(
+            "its gaps: {}",
+            some_of(timeline.gaps.iter().map(words))
+        ));
+    }
+    lines
+}
+
+/// As `peer_unreachable for 101 s, then peer_port_closed for 9 s`.
+fn phases(past: &PastIncident, now: Timestamp) -> Option<String> {
+    let ends = (past.phases.iter().skip(1).map(|it| it.since)).chain([past.until.unwrap_or(now)]);
+    let phases = past.phases.iter().zip(ends);
+    let words =
+        phases.map(|(it, end)| format!("{} for {}", it.cause, roughly(between(it.since, end))));
+    Some(Vec::from_iter(words).join(", then ")).filter(|it| !it.is_empty())
+}
+
+fn brief_duration(brief: &BriefIncident) -> String {
+    let lasted = roughly(between(brief.since, brief.until));
+    format!("for {lasted} from {}", clock(brief.since))
+}
+
+fn microseconds(count: u32) -> String {
+    roughly(Duration::from_micros(count.into()))
+}
+
+fn round_trips(it: &RoundTrips) -> String {
+    format!(
+        "round trips take {} on the median of {}, and {} on the slowest, {}",
+        microseconds(it.median_microseconds),
+        plural(it.nodes, "node"),
+        microseconds(it.slowest_microseconds),
+        it.slowest_node
+    )
 }
 
 /// How long an incident has lasted, such as `for 4 min, since …`.
@@ -104,6 +160,16 @@ fn standings(nodes: &[NodeRow]) -> Vec<(Standing, usize)> {
     counts.into_iter().collect()
 }
 
+/// The most common reason why nodes read `unknown`.
+fn why_unknown<'a>(nodes: &'a [NodeRow], check: &Name<Check>) -> Option<&'a str> {
+    let mut counts = BTreeMap::<&str, usize>::new();
+    for reason in nodes.iter().filter_map(|it| it.why_unknown.get(check)) {
+        *counts.entry(reason).or_default() += 1;
+    }
+    let (reason, _) = counts.into_iter().max_by_key(|(_, count)| *count)?;
+    Some(reason).filter(|it| !it.is_empty())
+}
+
 /// The states of each check, such as `2 failed, 298 ok`.
 fn checks(nodes: &[NodeRow]) -> Vec<(String, String)> {
     let mut counts = BTreeMap::<_, BTreeMap<_, usize>>::new();
@@ -116,12 +182,15 @@ fn checks(nodes: &[NodeRow]) -> Vec<(String, String)> {
             .entry((rank, state.to_string()))
             .or_default() += 1;
     }
-    let line = |(check, states): (&_, &BTreeMap<(_, String), usize>)| {
-        let states = Vec::from_iter(
-            states
-                .iter()
-                .map(|((_, state), count)| format!("{count} {state}")),
-        );
+    let line = |(check, states): (&&Name<Check>, &BTreeMap<(_, String), usize>)| {
+        let states = Vec::from_iter(states.iter().map(|((_, state), count)| {
+            match why_unknown(nodes, check) {
+                Some(reason) if *state == State::Unknown.to_string() => {
+                    format!("{count} {state} ({reason})")
+                }
+                _ => format!("{count} {state}"),
+            }
+        }));
         (format!("{check}"), states.join(", "))
     };
     counts.iter().map(line).collect()

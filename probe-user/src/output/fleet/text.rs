@@ -6,8 +6,11 @@ use std::fmt::{self, Display, Formatter};
 use anstyle::Style;
 use jiff::Timestamp;
 
-use super::{checks, clock, duration, headline, history_headline, place, reasons, standings};
-use crate::base::text::{roughly, shell_word, some_of};
+use super::{
+    brief_duration, checks, coverage, duration, headline, history_headline, phases, place, reasons,
+    round_trips, standings,
+};
+use crate::base::text::{clock, roughly, shell_word, some_of};
 use crate::contract::identity;
 use crate::contract::reading::lenient::Name;
 use crate::fleet::{Incident, NodeRow, Overview, Severity, Skipped, Timeline};
@@ -68,6 +71,9 @@ impl Display for OverviewText<'_> {
             for (check, states) in checks(nodes) {
                 writeln!(f, "{check:<9} {states}")?;
             }
+            if let Some(it) = &overview.round_trips {
+                writeln!(f, "{:<9} {}", "witnesses", round_trips(it))?;
+            }
         }
         for incident in incidents.iter().take(DETAILED) {
             let ((style, word), Incident { cause, .. }) = (severity(incident), incident);
@@ -92,7 +98,22 @@ impl Display for TimelineText<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let timeline = self.0;
         writeln!(f, "{BOLD}{}{BOLD:#}", history_headline(timeline))?;
+        for line in coverage(timeline) {
+            writeln!(f, "{line}")?;
+        }
         write_remarks(f, &timeline.silent, &timeline.skipped, &timeline.notes)?;
+        if !timeline.brief.is_empty() {
+            writeln!(f, "\nended before the hold, with no alarm:")?;
+        }
+        for it in &timeline.brief[timeline.brief.len().saturating_sub(LISTED)..] {
+            let (lasted, nodes) = (brief_duration(it), some_of(&it.seen_by));
+            writeln!(
+                f,
+                "{DIM}brief{DIM:#}  {} {lasted}, seen by {nodes}",
+                it.cause
+            )?;
+        }
+        write_rest(f, timeline.brief.len(), LISTED)?;
         // The newest comes last, next to the prompt.
         for past in &timeline.incidents {
             let incident = &past.incident;
@@ -104,6 +125,9 @@ impl Display for TimelineText<'_> {
                 incident.cause,
                 place(incident)
             )?;
+            if let Some(phases) = phases(past, timeline.time) {
+                writeln!(f, "  it was {phases}")?;
+            }
             write_incident(f, incident)?;
         }
         Ok(())

@@ -17,6 +17,7 @@ use tracing::warn;
 
 use crate::base::text::printable;
 use crate::contract::history::Episode;
+use crate::contract::history::backdrop::Backdrop;
 use crate::contract::history::stored::{FILE_NAME, FILES_SET_ASIDE, Stored, places_aside};
 use crate::contract::reading::lenient;
 
@@ -29,6 +30,8 @@ pub struct Folder {
     /// What other runs wrote. It is written again, whether or not the board has room for it or this
     /// release knows its cause.
     earlier: Vec<Entry>,
+    /// That of other runs, unless the board has taken it.
+    pub backdrop: Backdrop,
     last_saved: Option<Timestamp>,
 }
 
@@ -46,6 +49,7 @@ impl Folder {
             path,
             node: node.into(),
             earlier: Vec::new(),
+            backdrop: Backdrop::default(),
             last_saved: None,
         }
     }
@@ -69,7 +73,12 @@ impl Folder {
         episodes
     }
 
-    pub fn save(&mut self, episodes: &[Episode], now: Timestamp) -> Result<()> {
+    pub fn save(
+        &mut self,
+        episodes: &[Episode],
+        mut backdrop: Backdrop,
+        now: Timestamp,
+    ) -> Result<()> {
         fs::create_dir_all(&self.path)?;
         let handle = File::open(&self.path)?;
         // During a rollout, two daemons may share the folder.
@@ -86,8 +95,11 @@ impl Folder {
         let own = episodes
             .iter()
             .map(|it| Entry::of(&serde_json::to_value(it)?));
-        let all = latest_of(self.earlier.clone(), own.collect::<Result<_>>()?);
-        let stored = Stored::new(&self.node, now, all.into_iter().map(|it| it.json).collect());
+        backdrop.join(self.backdrop.clone());
+        let mut stored = Stored::new(&self.node, now, Vec::new(), backdrop);
+        let room = MAX_BYTES.saturating_sub(serde_json::to_vec(&stored)?.len());
+        let all = latest_of(self.earlier.clone(), own.collect::<Result<_>>()?, room);
+        stored.episodes = all.into_iter().map(|it| it.json).collect();
         let write = || {
             let _ = fs::remove_file(&draft);
             let mut file = OpenOptions::new()
@@ -136,7 +148,12 @@ impl Folder {
         for stored in histories {
             let entries = stored.episodes.iter();
             let entries = entries.flat_map(|it| Entry::closed_by(it, stored.saved));
-            self.earlier = latest_of(std::mem::take(&mut self.earlier), entries.collect());
+            self.earlier = latest_of(
+                std::mem::take(&mut self.earlier),
+                entries.collect(),
+                MAX_BYTES,
+            );
+            self.backdrop.join(stored.backdrop());
         }
         paths
     }
@@ -184,16 +201,16 @@ impl Entry {
     }
 }
 
-/// The latest episodes that fit into the file. An episode that both hold is taken from `newer`.
-fn latest_of(mut older: Vec<Entry>, newer: Vec<Entry>) -> Vec<Entry> {
+/// The latest episodes that fit into `room` bytes. An episode that both hold is taken from `newer`.
+fn latest_of(mut older: Vec<Entry>, newer: Vec<Entry>, room: usize) -> Vec<Entry> {
     let keys = HashSet::<_>::from_iter(newer.iter().map(|it| &it.key));
     older.retain(|it| !keys.contains(&it.key));
     let mut all = older;
     all.extend(newer);
-    let mut bytes = 2048;
+    let mut bytes = 0;
     let too_old = all.iter().rposition(|it| {
         bytes += it.json.get().len() + 1;
-        bytes > MAX_BYTES
+        bytes > room
     });
     all.split_off(too_old.map_or(0, |at| at + 1))
 }
@@ -222,7 +239,9 @@ mod tests {
         let restored = folder.load();
         let found = subjects.iter().map(|it| episode(it, None));
         let all = Vec::from_iter(restored.iter().cloned().chain(found));
-        folder.save(&all, Timestamp::now()).unwrap();
+        folder
+            .save(&all, Backdrop::default(), Timestamp::now())
+            .unwrap();
         restored.into_iter().map(|it| it.finding.subject).collect()
     }
 
@@ -237,7 +256,11 @@ mod tests {
         let folder = || Folder::new(place.path().into(), "w1");
         let closed = episode("a", Some(time));
         folder()
-            .save(&[closed.clone(), episode("b", None)], time)
+            .save(
+                &[closed.clone(), episode("b", None)],
+                Backdrop::default(),
+                time,
+            )
             .unwrap();
         let loaded = folder().load();
         assert_eq!((&loaded[0], loaded[1].closed), (&closed, closed.closed));
@@ -307,9 +330,15 @@ mod tests {
     fn two_daemons_in_one_folder_keep_each_others_findings() {
         let place = tempfile::tempdir().unwrap();
         let mut old = Folder::new(place.path().into(), "w1");
-        old.save(&[], Timestamp::now()).unwrap();
+        old.save(&[], Backdrop::default(), Timestamp::now())
+            .unwrap();
         run(place.path(), "w1", &["new"]);
-        old.save(&[episode("old", None)], Timestamp::now()).unwrap();
+        old.save(
+            &[episode("old", None)],
+            Backdrop::default(),
+            Timestamp::now(),
+        )
+        .unwrap();
         assert_eq!(run(place.path(), "w1", &[]), ["new", "old"]);
     }
 }

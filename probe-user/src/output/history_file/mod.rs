@@ -20,6 +20,8 @@ use crate::engine::board::Board;
 const PACE: Duration = Duration::from_secs(2);
 /// While a finding is open the file is written this often, to record that it still was.
 const REFRESH: Duration = Duration::from_secs(60);
+/// And otherwise this often, to record that the daemon still watched.
+const REFRESH_AT_REST: Duration = Duration::from_secs(600);
 
 pub struct HistoryFile {
     stop: mpsc::Sender<()>,
@@ -48,16 +50,19 @@ impl HistoryFile {
 
 fn keep(mut folder: Folder, board: &Board, stopping: &mpsc::Receiver<()>) {
     let path = folder.file();
-    board.restore_history(folder.load());
+    let earlier = folder.load();
+    board.restore_backdrop(std::mem::take(&mut folder.backdrop));
+    board.restore_history(earlier);
     // The first write shows at once whether the folder is of any use.
     let (mut written, mut is_failing, mut is_last) = (None, false, false);
     loop {
         let (changes, has_open) = board.history_changes();
         let is_due = |(saved, at): (u64, Instant)| {
-            saved != changes || (has_open && (is_last || at.elapsed() >= REFRESH))
+            let refresh = if has_open { REFRESH } else { REFRESH_AT_REST };
+            saved != changes || is_last || at.elapsed() >= refresh
         };
         if written.is_none_or(is_due) {
-            let outcome = folder.save(&board.history(), Timestamp::now());
+            let outcome = folder.save(&board.history(), board.backdrop(), Timestamp::now());
             match (
                 &outcome,
                 std::mem::replace(&mut is_failing, outcome.is_err()),

@@ -7,10 +7,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::report::{write_finding, write_other_fields};
-use super::{BAD, BOLD, EventLine, GOOD, between, paint};
-use crate::base::text::roughly;
+use super::{BAD, BOLD, DIM, EventLine, GOOD, between, paint};
+use crate::base::text::{clock, roughly, some_of};
 use crate::contract::event::Event;
 use crate::contract::history::Episode;
+use crate::contract::history::backdrop::{Backdrop, Stretch};
+use crate::contract::history::window::Window;
 use crate::contract::reading::lenient::{AnyEpisode, OtherFields};
 
 pub struct HistoryText<'a> {
@@ -24,6 +26,47 @@ pub struct AnyHistoryText<'a> {
     pub now: Timestamp,
 }
 
+/// What ended before the hold, and how much of the past a history sees.
+pub struct BackdropText<'a> {
+    pub backdrop: &'a Backdrop,
+    pub window: Window,
+}
+
+impl Display for BackdropText<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { backdrop, window } = self;
+        writeln!(f)?;
+        let briefs = backdrop.brief.iter();
+        for it in briefs.filter(|it| window.overlaps(it.since, Some(it.until))) {
+            let (lasted, since) = (roughly(between(it.since, it.until)), clock(it.since));
+            writeln!(
+                f,
+                "{} {} for {lasted} from {since}: {}",
+                paint(DIM, "brief"),
+                it.cause,
+                it.summary
+            )?;
+        }
+        let Some(start) = backdrop.start() else {
+            return writeln!(f, "this history does not say how far back it sees");
+        };
+        let words = |Stretch { from, until }| {
+            format!("{} from {}", roughly(between(from, until)), clock(from))
+        };
+        let mut gaps = Vec::from_iter(
+            backdrop
+                .gaps()
+                .filter(|it| window.overlaps(it.from, Some(it.until))),
+        );
+        gaps.sort_by_key(|it| it.from.duration_since(it.until));
+        write!(f, "this history sees back to {}", clock(start))?;
+        match gaps.is_empty() {
+            true => writeln!(f),
+            false => writeln!(f, "; its gaps: {}", some_of(gaps.into_iter().map(words))),
+        }
+    }
+}
+
 impl Display for HistoryText<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let episodes = &Vec::deserialize(json!(self.episodes)).map_err(|_| fmt::Error)?;
@@ -35,7 +78,7 @@ impl Display for HistoryText<'_> {
 impl Display for AnyHistoryText<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.episodes.is_empty() {
-            return writeln!(f, "no finding since the daemon started");
+            return writeln!(f, "no finding");
         }
         for (
             index,
@@ -57,7 +100,7 @@ impl Display for AnyHistoryText<'_> {
             };
             let (cause, subject) = (paint(BOLD, &finding.cause), &finding.subject);
             writeln!(f, "{gap}{cause}  {subject}, {fate}")?;
-            writeln!(f, "  began {}", finding.since.strftime("%F %T UTC"))?;
+            writeln!(f, "  began {}", clock(finding.since))?;
             write_finding(f, finding)?;
             if let Some(earlier) = &episode.before_restart {
                 writeln!(f, "  before the daemon restarted:")?;

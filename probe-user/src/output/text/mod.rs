@@ -16,7 +16,7 @@ use jiff::Timestamp;
 
 pub use self::call_tree::CallTrees;
 pub use self::event::EventLine;
-pub use self::history::{AnyHistoryText, HistoryText};
+pub use self::history::{AnyHistoryText, BackdropText, HistoryText};
 pub use self::peers::{PathText, PeerTable, PeerWords, peer_totals};
 pub use self::report::{AnyReportText, FindingText, ReportText, state_word, style_of};
 pub use self::runbook::{CauseList, RunbookEntry};

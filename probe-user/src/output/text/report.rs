@@ -76,8 +76,11 @@ impl AnyReportText<'_> {
             faulty.join("; ")
         } else if checks.is_empty() || details().any(|detail| !detail.blind.is_empty()) {
             "no verdict: netvitals cannot see everything here".into()
-        } else if details().any(|detail| detail.in_boot_grace) {
-            "no verdict: the node has just started (see --boot-grace)".into()
+        } else if let Some(detail) = details().find(|detail| detail.in_boot_grace) {
+            format!(
+                "no verdict: the node {} (see --boot-grace)",
+                detail.boot_grace()
+            )
         } else if let Some(suspicion) = details().find_map(|detail| detail.suspicion.as_ref()) {
             format!("no verdict yet: {suspicion}")
         } else if let Some(waiting) = details().find_map(|detail| detail.waiting_pods.as_ref()) {

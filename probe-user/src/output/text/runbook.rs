@@ -13,8 +13,8 @@ const GLUE: &str = "\u{a0}";
 
 pub struct RunbookEntry(pub Cause);
 
-/// Every cause, under its check.
-pub struct CauseList;
+/// Causes, each under its check.
+pub struct CauseList<'a>(pub &'a [Cause]);
 
 impl Display for RunbookEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -43,12 +43,14 @@ impl Display for RunbookEntry {
     }
 }
 
-impl Display for CauseList {
+impl Display for CauseList<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for &check in Check::VARIANTS {
-            let causes = Cause::VARIANTS.iter().filter(|it| it.check() == check);
+            let causes = self.0.iter().filter(|it| it.check() == check);
             let names: Vec<&str> = causes.map(Into::into).collect();
-            writeln!(f, "{}\n{}", paint(BOLD, check), indented(&names.join(" ")))?;
+            if !names.is_empty() {
+                writeln!(f, "{}\n{}", paint(BOLD, check), indented(&names.join(" ")))?;
+            }
         }
         writeln!(f, "\nFor one of them: netvitals explain CAUSE")
     }

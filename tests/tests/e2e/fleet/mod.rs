@@ -2,7 +2,9 @@
 //! through the API server.
 
 mod daemons;
+mod live;
 mod page;
+mod past;
 mod restart;
 mod saved;
 mod state;

@@ -29,7 +29,7 @@ fn the_first_screen_names_every_fault_of_a_large_fleet() {
     let screen = Vec::from_iter(outcome.stdout.lines().take(24)).join("\n");
     for words in [
         "140 nodes: 4 incidents",
-        "tunnel_blocked between 28 and 110 nodes",
+        "tunnel_blocked between groups of 28 and 110 nodes",
         "subnet_file_missing on 7 nodes",
         "local_firewall on worker-12",
         "peer_unreachable on worker-7",

@@ -63,6 +63,11 @@ fn explain_prints_an_entry_and_helps_with_a_misspelt_cause() {
         entry.succeeded() && entry.stdout.contains("\nFix\n"),
         "{entry:#?}"
     );
+    let of_dns = explain("DNS").stdout;
+    assert!(
+        of_dns.contains("dns_no_endpoints") && !of_dns.contains("etcd"),
+        "{of_dns}"
+    );
     let refusal = explain("etcd_refuse");
     assert_eq!(refusal.code(), Some(2));
     assert!(

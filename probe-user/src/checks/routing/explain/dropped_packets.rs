@@ -171,12 +171,7 @@ pub fn peer_mac_mismatch(peer: PeerContext<'_>) -> Option<Fault<'_>> {
             peer.subject()
         ),
     };
-    Some(Fault::new(
-        Cause::VtepMacMismatch,
-        Locus::Peer,
-        silence,
-        text,
-    ))
+    Some(Fault::new(Cause::VtepMacMismatch, Locus::Peer, silence, text).one_way(true))
 }
 
 /// The peer's tunnel packets carry a VNI that no device of ours has.

@@ -148,7 +148,8 @@ pub fn diagnose(
     let [ok, lost, unknown, direct] =
         [Health::Ok, Health::Lost, Health::Unknown, Health::Direct].map(count);
     let judged = ok + lost + unknown;
-    let absent_agent = plugin::absent_agent(observations);
+    let stopped_agent = plugin::stopped_agent(observations);
+    let absent_agent = stopped_agent.map(plugin::note_of_stopped);
     let mut symptoms = one_for_each_subject(gathered.symptoms);
     witnesses::followed::add_evidence(observations, &mut symptoms);
     roster::name_nodes(observations, &mut symptoms);
@@ -206,6 +207,8 @@ pub fn diagnose(
         still_working: gathered.still_working,
         undecided: gathered.undecided,
         grace_from: None,
+        stopped_agent: stopped_agent.map(Into::into),
+        round_trip: observations.witnesses.usual_round_trip(),
     };
     Diagnosis {
         assessment,

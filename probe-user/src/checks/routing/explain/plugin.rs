@@ -42,8 +42,8 @@ fn lease(observations: &Observations) -> Option<&FlannelLease> {
     (has_agent || overlays.any(|it| lease.is_of(it))).then_some(lease)
 }
 
-/// A note, if the agent of a known network plugin is not running.
-pub fn absent_agent(observations: &Observations) -> Option<String> {
+/// The agent of a known network plugin, if it is not running.
+pub fn stopped_agent(observations: &Observations) -> Option<&'static str> {
     observations.agents.as_ref()?;
     let lacks_felix =
         observations.overlays.values().any(|it| it.is_calicos()) && !observations.runs_calico();
@@ -53,12 +53,15 @@ pub fn absent_agent(observations: &Observations) -> Option<String> {
         lease.agent.is_none()
             && (devices.any(|it| lease.is_for(it)) || deleted.any(|it| lease.is_for(it)))
     });
-    let name = lacks_flanneld
+    lacks_flanneld
         .then_some("flanneld")
-        .or(lacks_felix.then_some("calico-node"))?;
-    Some(format!(
+        .or(lacks_felix.then_some("calico-node"))
+}
+
+pub fn note_of_stopped(name: &str) -> String {
+    format!(
         "{name} is not running on this node, so nothing follows changes among the peers or repairs the tables"
-    ))
+    )
 }
 
 /// flannel's rules and routes cover only its network, and this node's pods are outside that

@@ -129,6 +129,8 @@ pub fn assess(setup: &Setup, hold: Duration, now: Moment) -> Assessment {
         notes: Vec::from_iter(files::note(&view).into_iter().chain(runtime::note(&view))),
         blind,
         grace_from: setup.node_since,
+        stopped_agent: None,
+        round_trip: None,
     }
 }
 

@@ -61,7 +61,7 @@ impl ClusterFlags {
             .await
             .map_err(|_| {
                 anyhow!(
-                    "no answer in {}; --from works without it",
+                    "no answer in {}; --from with the nodes' addresses works without it",
                     roughly(limits.time)
                 )
             })

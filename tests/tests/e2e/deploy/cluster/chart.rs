@@ -129,7 +129,7 @@ fn the_watcher_and_the_witness_have_their_usual_values_where_those_are_left_out(
 
 #[test]
 fn the_state_folder_is_the_one_writable_mount() {
-    let pod = &rendered("DaemonSet", "stateDir=/var/lib/netvitals")["spec"]["template"]["spec"];
+    let pod = &rendered("DaemonSet", "")["spec"]["template"]["spec"];
     let container = &pod["containers"][0];
     let writable = items(&container["volumeMounts"]).filter(|it| it["readOnly"] != true);
     let variable = items(&container["env"]).find(|it| it["name"] == "NETVITALS_STATE_DIR");
@@ -150,6 +150,15 @@ fn the_priority_class_and_the_mount_propagation_can_be_changed() {
         let mount = &pod["containers"][0]["volumeMounts"][0];
         assert_eq!(mount["mountPropagation"], "None");
     }
+}
+
+#[test]
+fn without_a_copy_of_the_docs_there_is_no_link() {
+    let rules = rendered("PrometheusRule", EVERYTHING)["spec"].to_string();
+    assert!(!rules.contains("docs/") && rules.contains("netvitals explain {{"));
+    let files = rendered("ConfigMap", EVERYTHING);
+    let dashboard: Value = serde_json::from_str(string(&files["data"]["netvitals.json"])).unwrap();
+    assert!(!dashboard.to_string().contains("docs/"));
 }
 
 #[test]

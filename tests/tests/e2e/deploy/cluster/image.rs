@@ -101,6 +101,9 @@ fn runtime_config(image: &Value, pod: &Value, node: &Node) -> Value {
         let volume = items(&pod["volumes"])
             .find(|volume| volume["name"] == mount["name"])
             .unwrap();
+        if volume["hostPath"]["type"] == "DirectoryOrCreate" {
+            node.sh(format!("mkdir -p {}", string(&volume["hostPath"]["path"])));
+        }
         let propagation = if mount["mountPropagation"] == "HostToContainer" {
             "rslave"
         } else {

@@ -68,6 +68,15 @@ pub struct Answers {
 }
 
 impl Witnesses {
+    /// The median over the witnesses that answer.
+    pub fn usual_round_trip(&self) -> Option<Duration> {
+        self.own.as_ref()?;
+        let answering = self.peers.iter().filter(|it| it.evidence.probes.answers());
+        let mut times = Vec::from_iter(answering.filter_map(|it| it.evidence.rtt));
+        let middle = times.len().checked_sub(1)? / 2;
+        Some(*times.select_nth_unstable(middle).1)
+    }
+
     /// Whether there are meant to be witnesses at all.
     pub fn are_expected(&self) -> bool {
         !self.peers.is_empty() || !self.listed_here.is_empty()
