@@ -11,7 +11,7 @@ mod ending;
 #[cfg(any(test, feature = "kubernetes"))]
 pub mod join;
 mod journey;
-mod resolver;
+pub mod resolver;
 mod scene;
 mod sighting;
 mod steps;

@@ -14,7 +14,7 @@ const MAX_DOMAINS: usize = 32;
 #[derive(Debug, PartialEq, Eq)]
 pub struct Resolver {
     pub servers: Vec<IpAddr>,
-    search: Vec<String>,
+    pub search: Vec<String>,
     ndots: usize,
 }
 

@@ -4,17 +4,18 @@
 //! is timed in turns with curl, which fetches the same pages, as many at once.
 
 use std::fs;
+use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use netvitals_lab::{Lab, MadeUpFleet, binary, wait_until};
-use serde_json::Value;
+use netvitals_lab::{Host, Lab, MadeUpFleet, binary, wait_until};
+use serde_json::{Value, json};
 
-use super::Options;
 use super::daemon::{self, PORT};
 use super::table::{self, Spread};
+use super::{Options, api_server};
 
 const REPORTS: usize = 5000;
 const MAX_ROUNDS: u16 = 7;
@@ -122,6 +123,47 @@ pub fn merge(options: &Options) -> Result<()> {
     Ok(())
 }
 
+pub fn through_the_api_server() -> Result<()> {
+    let about = format!("{REPORTS} made-up nodes, behind a stand-in for the API server.");
+    let columns = ["Fleet", "Time", "Peak memory"];
+    table::begin("A fleet through the API server", &about, &columns);
+    for (name, fleet, wanted) in [
+        ("Healthy", MadeUpFleet::healthy(REPORTS), 0),
+        (
+            "A split and three other faults",
+            MadeUpFleet::with_four_faults(REPORTS),
+            4,
+        ),
+    ] {
+        let (host, folder) = (Host::sandbox(), tempfile::tempdir()?);
+        fleet.save(folder.path());
+        let listener = host.within(|| TcpListener::bind("127.0.0.1:0"))?;
+        let kubeconfig = json!({
+            "current-context": "it",
+            "contexts": [{"name": "it", "context": {"cluster": "it"}}],
+            "clusters": [{"name": "it", "cluster": {"server": format!("http://{}", listener.local_addr()?)}}],
+        });
+        let path = folder.path().join("kubeconfig");
+        fs::write(&path, kubeconfig.to_string())?;
+        api_server::serve(listener, folder.path())?;
+        let (binary, mut runs) = (binary().display().to_string(), Runs::default());
+        for _ in 0..3 {
+            let mut timed = host.command("time");
+            timed.env("KUBECONFIG", &path).env("NO_PROXY", "*");
+            let output = runs.add(timed, &[&binary, "fleet", "--output=json"])?;
+            let overview: Value = serde_json::from_slice(&output)?;
+            let rows = overview["nodes"].as_array().context("no nodes")?;
+            let silent = rows.iter().filter(|it| it["checks"] == json!({})).count();
+            ensure!(
+                incidents(&output)? == wanted && silent <= 1,
+                "{name}: the wrong result"
+            );
+        }
+        table::row([name.into(), runs.time(), table::mebibytes(runs.peak_kib)]);
+    }
+    Ok(())
+}
+
 fn size_of(folder: &Path) -> Result<u64> {
     fs::read_dir(folder)?
         .map(|entry| Ok(entry?.metadata()?.len()))
@@ -153,7 +195,7 @@ pub fn collect(options: &Options) -> Result<()> {
             "--parallel",
             "--parallel-immediate",
             "--parallel-max",
-            "64",
+            "128",
         ],
         &urls[..],
     ]

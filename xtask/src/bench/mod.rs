@@ -23,8 +23,10 @@
 //! | `churn` | 50,000 peers, and 200,000 other routes | 5% of a core, 128 MiB; 256 MiB with `netvitals peers` beside it |
 //! | `detection` | From fault to finding, among 5,000 peers | 20 s, or 5 s where the node's own state proves it |
 //! | `why` | One connection, beside 100,000 packets a second and 50,000 rules | 1 s if it is accepted, 4 s if it is silent |
+//! | `api-server` | `fleet` for 5,000 nodes, through a stand-in for the API server | 10 s, 100 MiB |
 //! | `incident` | 200 nodes, 40% without a subnet file | Exactly those are flagged |
 
+mod api_server;
 mod bpf;
 mod churn;
 mod daemon;
@@ -111,6 +113,8 @@ enum Part {
     FleetMerge,
     /// `fleet` on many real daemons
     FleetCollect,
+    /// `fleet` on 5,000 nodes, through a stand-in for the API server
+    ApiServer,
 }
 
 pub fn run(options: Options) -> Result<()> {
@@ -158,6 +162,7 @@ impl Part {
             Self::Incident => incident::run(options),
             Self::FleetMerge => fleet::merge(options),
             Self::FleetCollect => fleet::collect(options),
+            Self::ApiServer => fleet::through_the_api_server(),
         }?;
         eprintln!("({self:?} took {:.0?})", started.elapsed());
         Ok(())

@@ -86,7 +86,7 @@ pub struct Flags {
     timeout: Option<Duration>,
 
     /// How many nodes to ask at once
-    #[arg(long, global = true, env = "NETVITALS_CONCURRENCY", value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=1000), default_value_t = 64)]
+    #[arg(long, global = true, env = "NETVITALS_CONCURRENCY", value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=1000), default_value_t = 128)]
     concurrency: u16,
 
     #[command(flatten)]

@@ -11,6 +11,7 @@ use crate::base::text::printable;
 use crate::sys::processes::{self, flag};
 use crate::sys::root::HostRoot;
 use crate::sys::{http, netlink};
+use crate::why::resolver::Resolver;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_DROP_INS: usize = 64;
@@ -143,19 +144,12 @@ pub fn dns_of_a_pod() -> Option<Dns> {
 
 /// `None` for a pod that has the host's file, as its lack of `svc.DOMAIN` shows.
 fn of_resolv_conf(text: &str) -> Option<Dns> {
-    let values = |keyword: &'static str| {
-        text.lines()
-            .filter_map(move |it| it.strip_prefix(keyword))
-            .map(str::split_whitespace)
-    };
-    let domain = values("search")
-        .next_back()?
-        .find_map(|it| it.strip_prefix("svc."))?;
+    let Resolver {
+        servers, search, ..
+    } = Resolver::parse(text);
+    let domain = search.iter().find_map(|it| it.strip_prefix("svc."))?;
     Some(Dns {
-        servers: values("nameserver")
-            .filter_map(|mut it| it.next()?.parse().ok())
-            .take(MAX_SERVERS)
-            .collect(),
+        servers,
         domain: domain.trim_end_matches('.').into(),
         source: "a pod's resolv.conf".into(),
     })

@@ -10,7 +10,7 @@ use crate::fleet::Incident;
 use crate::output::fleet::place;
 
 /// The table of nodes has the rest.
-const NAMES_SHOWN: usize = 12;
+const NAMES_SHOWN: usize = 6;
 /// In a next step, a clause that begins with one of these is set as a command. That changes only its look.
 const PROGRAMS: [&str; 20] = [
     "kubectl",
@@ -78,7 +78,7 @@ pub fn card(
                 (names("At fault", incident.at_fault()))
                 (names("Seen by", &incident.seen_by))
                 @if let Name::Known(cause) = incident.cause {
-                    details.runbook open[index == 0] {
+                    details.runbook {
                         summary { "What " code { (cause) } " means, and how to confirm and fix it" }
                         (runbook(cause))
                     }
@@ -102,14 +102,19 @@ fn names(title: &str, names: &[String]) -> Markup {
 fn with_commands(step: &str) -> Markup {
     let clauses = step
         .split_inclusive("; ")
-        .flat_map(|it| it.split_inclusive(": "));
+        .flat_map(|it| it.split_inclusive(": "))
+        .flat_map(|it| it.split_inclusive(", "))
+        .flat_map(|it| match it.split_once(' ') {
+            Some((word @ ("or" | "and" | "then"), rest)) => [&it[..=word.len()], rest],
+            _ => ["", it],
+        });
     let is_command = |it: &str| {
         it.split_once(' ')
             .is_some_and(|(word, _)| PROGRAMS.contains(&word))
     };
     html! {
         @for clause in clauses {
-            @let words = clause.trim_end_matches([' ', ';', ':']);
+            @let words = clause.trim_end_matches([' ', ';', ':', ',']);
             @if is_command(words) { kbd { (words) } (clause[words.len()..]) } @else { (clause) }
         }
     }
@@ -135,10 +140,10 @@ mod tests {
 
     #[test]
     fn commands_are_set_apart_and_stay_text() {
-        let step = "on n1: look at the link; if it is up: ip link show '<b>'; kubectl get nodes";
+        let step = "on n1: look at the link; if it is up: ip link show '<b>', or kubectl get nodes";
         assert_eq!(
             with_commands(step).into_string(),
-            "on n1: look at the link; if it is up: <kbd>ip link show '&lt;b&gt;'</kbd>; <kbd>kubectl get nodes</kbd>"
+            "on n1: look at the link; if it is up: <kbd>ip link show '&lt;b&gt;'</kbd>, or <kbd>kubectl get nodes</kbd>"
         );
     }
 }
