@@ -24,6 +24,7 @@ use crate::{Host, Process, eventually};
 /// How long to wait for something that passes through a kubelet's retries and a daemon's hold.
 pub const KUBE_PATIENCE: Duration = Duration::from_secs(180);
 
+const DAEMONS: &str = "daemonset/netvitals";
 const KUBECONFIG: &str = "/run/cluster/kubeconfig";
 
 /// Who gives pods their network.
@@ -224,7 +225,7 @@ impl Cluster {
                 .arg(in_repository(chart)),
         )
         .output();
-        self.wait_for_the_charts_pods();
+        self.wait_for_rollout(DAEMONS);
     }
 
     /// Goes back by one revision, and waits for the chart's pods.
@@ -232,16 +233,22 @@ impl Cluster {
     pub fn roll_back(&self) {
         let words = ["rollback", "--namespace=kube-system", "netvitals"];
         Process::spawn(self.client("helm").args(words)).output();
-        self.wait_for_the_charts_pods();
+        self.wait_for_rollout(DAEMONS);
+    }
+
+    /// Until then DNS has no endpoint, which on a slow machine lasts long enough for a finding.
+    #[track_caller]
+    pub fn wait_for_dns(&self) {
+        self.wait_for_rollout("deployment/coredns");
     }
 
     #[track_caller]
-    fn wait_for_the_charts_pods(&self) {
-        let status = "rollout status --namespace=kube-system --timeout=10s daemonset/netvitals";
+    fn wait_for_rollout(&self, workload: &str) {
+        let status = format!("rollout status --namespace=kube-system --timeout=10s {workload}");
         let status: Vec<_> = status.split(' ').collect();
         assert!(
             eventually(KUBE_PATIENCE, || self.try_kubectl(&status).is_some()),
-            "the chart's pods did not start:\n{}",
+            "the pods of {workload} did not start:\n{}",
             self.kubectl(&["get", "pods,events", "--all-namespaces", "--output=wide"])
         );
     }

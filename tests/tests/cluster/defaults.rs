@@ -37,6 +37,7 @@ fn fleet(cluster: &Cluster, words: &[&str]) -> Outcome {
 fn healthy_cluster() -> (Cluster, Vec<KubeNode>) {
     let cluster = Cluster::start(Cni::StandIn);
     let workers = cluster.join_several(2);
+    cluster.wait_for_dns();
     cluster.install_chart(&[]);
     // The boot grace is about as long as one wait.
     for node in &workers {

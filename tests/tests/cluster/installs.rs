@@ -30,6 +30,7 @@ fn pod_churn_and_an_upgrade_of_the_chart_raise_nothing() {
     };
     for probe in probes() {
         probe.wait_for_state(Check::Routing, State::Ok);
+        probe.wait_for_state(Check::Services, State::Ok);
     }
     churn_quietly();
     let findings = |probe: &Probe| probe.exec(&["history"]).stdout.matches("next:").count();

@@ -75,6 +75,7 @@ fn whole(turn: Turn) -> MutexGuard<'static, Whole> {
 fn start(workers: u8, mode: ProxyMode) -> Whole {
     let cluster = Cluster::start_with(Cni::StandIn, mode);
     let workers = cluster.join_several(workers);
+    cluster.wait_for_dns();
     cluster.install_chart(&[SETTINGS.into()]);
     Whole { cluster, workers }
 }

@@ -81,6 +81,9 @@ fn serve(options: &Options) -> Result<()> {
     let cluster = Cluster::start_with(cni, options.proxy_mode);
     println!("Joining the workers, and installing the chart.");
     let workers = cluster.join_several(options.workers);
+    if !options.no_cni {
+        cluster.wait_for_dns();
+    }
     cluster.install_chart(&options.set);
     println!("Up after {:.0?}:\n", started.elapsed());
     println!("{}", cluster.kubectl(&["get", "nodes", "--output=wide"]));
