@@ -87,7 +87,8 @@ impl KernelPointer {
     }
 }
 
-/// A tracepoint's argument, which the kernel vouches for. No other pointer may be loaded from.
+/// A tracepoint's argument, which the kernel vouches for, or an object that it holds a reference to. No
+/// other pointer may be loaded from.
 ///
 /// The verifier would allow it, and promises to catch a fault. But before Linux 6.4 that fault
 /// can panic the kernel, if the program calls a function of its own, such as `memset`. And a member
@@ -107,6 +108,13 @@ impl Argument {
     pub fn load<T: Pod>(self, offset: u32) -> T {
         // SAFETY: the object is live, and the verifier checks the access against the kernel's BTF.
         unsafe { core::ptr::read_volatile(self.0.0.wrapping_add(offset.into()) as *const T) }
+    }
+
+    /// The object that the member at `offset` keeps alive, such as a socket's route or namespace.
+    #[inline(always)]
+    pub fn held(self, offset: u32) -> Option<Self> {
+        let pointer = KernelPointer(self.load(offset));
+        (!pointer.is_null()).then_some(Self(pointer))
     }
 }
 

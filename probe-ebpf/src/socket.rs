@@ -3,7 +3,7 @@
 
 use netvitals_common::Address;
 use netvitals_common::layout::ABSENT;
-use netvitals_ebpf::{Argument, layout};
+use netvitals_ebpf::{Argument, OWN_NETNS, layout};
 
 pub const ESTABLISHED: i32 = 1;
 pub const SYN_SENT: i32 = 2;
@@ -34,6 +34,13 @@ impl Socket {
     #[inline(always)]
     pub fn local(self) -> Address {
         self.address(layout!(local_ipv4), layout!(local_ipv6))
+    }
+
+    /// Whether it is in the daemon's network namespace.
+    #[inline(always)]
+    pub fn is_the_hosts(self) -> bool {
+        (self.0.held(layout!(net)))
+            .is_some_and(|net| net.load::<u32>(layout!(net_inode)) == OWN_NETNS.load())
     }
 
     /// SCTP and MPTCP change state through the same tracepoint as TCP.

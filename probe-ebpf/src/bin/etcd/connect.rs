@@ -1,7 +1,7 @@
 //! What only the etcd programs read of a `struct sock`.
 
 use netvitals_common::Address;
-use netvitals_ebpf::{OWN_NETNS, layout};
+use netvitals_ebpf::layout;
 
 use crate::socket::Socket;
 
@@ -9,12 +9,6 @@ impl Socket {
     #[inline(always)]
     pub fn id(self) -> u64 {
         (*self.0).0
-    }
-
-    #[inline(always)]
-    pub fn is_ours(self) -> bool {
-        self.is_tcp()
-            && self.0.follow(layout!(net)).read::<u32>(layout!(net_inode)) == OWN_NETNS.load()
     }
 
     #[inline(always)]

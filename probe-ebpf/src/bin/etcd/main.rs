@@ -109,7 +109,7 @@ pub fn tcp_retransmit_skb(context: BtfTracePointContext) -> i32 {
 #[btf_tracepoint(function = "tcp_destroy_sock")]
 pub fn tcp_destroy_sock(context: BtfTracePointContext) -> i32 {
     let socket = Socket(Argument::of(&context, 0));
-    if socket.has_sent() {
+    if !socket.is_the_hosts() || socket.has_sent() {
         return 0;
     }
     let (address, mut port) = socket.intended();
@@ -135,7 +135,7 @@ pub fn tcp_destroy_sock(context: BtfTracePointContext) -> i32 {
 #[inline(always)]
 fn is_watched(socket: Socket, port: u16) -> bool {
     let mut ports = ETCD_PORTS.iter().map(patched).take_while(|it| *it != 0);
-    ports.any(|it| it == port.into()) && socket.is_ours()
+    ports.any(|it| it == port.into()) && socket.is_tcp() && socket.is_the_hosts()
 }
 
 /// A member that is turned away stays for milliseconds, so no listing of sockets finds it.

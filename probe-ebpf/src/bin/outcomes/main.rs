@@ -11,6 +11,7 @@
 #![no_std]
 #![no_main]
 
+mod links;
 #[path = "../../socket.rs"]
 mod socket;
 mod strays;
@@ -23,14 +24,12 @@ use aya_ebpf::programs::BtfTracePointContext;
 use bytemuck::Contiguous;
 use netvitals_common::WITNESS_PORT;
 use netvitals_common::outcomes::{Kind, MAX_SUMS, OutcomesLayout, PROBE_TIMEOUT, Sum, SumKey};
-use netvitals_ebpf::{Argument, KernelPointer, OWN_NETNS, add_one, layout};
+use netvitals_ebpf::{Argument, add_one, layout};
 
 use socket::{ESTABLISHED, SYN_RECV, SYN_SENT, Socket};
 
 netvitals_ebpf::object!(OutcomesLayout);
 
-/// The kernel's `NETDEV_ALIGN`.
-const DEVICE_ALIGNMENT: u32 = 32;
 /// The retransmission timeout has doubled this often by the third retransmission in a row.
 const STALLED_BACKOFF: u8 = 2;
 
@@ -47,6 +46,9 @@ static TOTALS: PerCpuArray<u64> = PerCpuArray::with_max_entries(Kind::MAX_VALUE 
 pub fn inet_sock_set_state(context: BtfTracePointContext) -> i32 {
     let (old, new): (i32, i32) = (context.arg(1), context.arg(2));
     let socket = Socket(Argument::of(&context, 0));
+    if !matches!(old, SYN_SENT | SYN_RECV) || socket.is_the_hosts() {
+        return 0;
+    }
     let kind = match (old, new) {
         (SYN_SENT, ESTABLISHED) => Kind::Connected,
         (SYN_RECV, ESTABLISHED) => Kind::Accepted,
@@ -70,19 +72,11 @@ pub fn tcp_retransmit_skb(context: BtfTracePointContext) -> i32 {
     0
 }
 
-/// A request begins as a socket does, but has no route. So the link is looked for among the newest
-/// devices of its namespace.
 #[btf_tracepoint(function = "tcp_retransmit_synack")]
 pub fn tcp_retransmit_synack(context: BtfTracePointContext) -> i32 {
     let request = Socket(Argument::of(&context, 1));
-    let mut entry = (request.0.follow(layout!(socket_net))).follow(layout!(newest_device));
-    for _ in 0..4 {
-        let device = KernelPointer(entry.0.wrapping_sub(layout!(device_list).into()));
-        if let Some(link) = pod_link(device) {
-            count(request, link, Kind::HalfOpen);
-            break;
-        }
-        entry = device.follow(layout!(older_device));
+    if let Some(link) = links::of_request(request) {
+        count(request, link, Kind::HalfOpen);
     }
     0
 }
@@ -95,25 +89,16 @@ fn retransmitted(socket: Socket) -> u32 {
 
 #[inline(always)]
 fn count_tcp(socket: Socket, kind: Kind) -> Option<()> {
-    let route = socket.0.follow(layout!(route));
-    if route.is_null() {
-        return None;
-    }
-    let link = pod_link(route.follow(layout!(route_device)))?;
+    let link = links::of_socket(socket)?;
     socket.is_tcp().then(|| count(socket, link, kind))?
 }
 
 #[inline(always)]
 fn count(socket: Socket, link: u32, kind: Kind) -> Option<()> {
     // The daemon knows what becomes of its own probes, and they are no application's.
-    if socket.port() == WITNESS_PORT
-        || socket.local_port() == WITNESS_PORT
-        || socket.0.read::<u32>(layout!(user_timeout)) == PROBE_TIMEOUT
-    {
+    if socket.port() == WITNESS_PORT || socket.local_port() == WITNESS_PORT {
         return None;
     }
-    // SAFETY: a map's value lives until the program ends.
-    unsafe { add_one(TOTALS.get_ptr_mut(kind as u32)?) };
     let sums = match kind {
         Kind::Connected | Kind::Refused | Kind::Accepted => &ANSWERS,
         Kind::Unanswered | Kind::Stalled | Kind::HalfOpen => &FAILURES,
@@ -123,7 +108,14 @@ fn count(socket: Socket, link: u32, kind: Kind) -> Option<()> {
         kind: kind as u32,
         remote: socket.remote(),
     };
-    if let Some(sum) = sums.get_ptr_mut(&key) {
+    let sum = sums.get_ptr_mut(&key);
+    // No probe starts a sum, so the witness has none, and a pod's later connects need not be asked.
+    if sum.is_none() && socket.0.read::<u32>(layout!(user_timeout)) == PROBE_TIMEOUT {
+        return None;
+    }
+    // SAFETY: a map's value lives until the program ends.
+    unsafe { add_one(TOTALS.get_ptr_mut(kind as u32)?) };
+    if let Some(sum) = sum {
         // SAFETY: as above, and a sum starts with its count.
         unsafe { add_one(sum.cast()) };
         return Some(());
@@ -136,30 +128,4 @@ fn count(socket: Socket, link: u32, kind: Kind) -> Option<()> {
         unused: 0,
     };
     sums.insert(&key, &first, BPF_NOEXIST.into()).ok()
-}
-
-/// The other end of `device`, if that is in the daemon's namespace and `device` is not.
-/// Several nodes may share one kernel, so a socket in another namespace need not be our pod's. The
-/// host's own sockets may use a pair too: `cilium_host` is one, and WireGuard's data points to itself.
-#[inline(always)]
-fn pod_link(device: KernelPointer) -> Option<u32> {
-    let other_end = other_end(device)?;
-    let namespace = other_end.follow(layout!(device_net));
-    let is_ours = namespace.read::<u32>(layout!(net_inode)) == OWN_NETNS.load()
-        && device.follow(layout!(device_net)) != namespace
-        && other_end_is(other_end, device);
-    is_ours.then(|| other_end.read(layout!(device_index)))
-}
-
-/// A driver's own data follows its `net_device`. That of veth and of netkit starts with the other
-/// end of the pair. For any other driver this is garbage, which does not point back.
-#[inline(always)]
-fn other_end(device: KernelPointer) -> Option<KernelPointer> {
-    let drivers_data = layout!(device_size).next_multiple_of(DEVICE_ALIGNMENT);
-    Some(device.follow(drivers_data)).filter(|it| !it.is_null())
-}
-
-#[inline(always)]
-fn other_end_is(device: KernelPointer, wanted: KernelPointer) -> bool {
-    other_end(device) == Some(wanted)
 }

@@ -6,7 +6,7 @@ use aya_ebpf::programs::BtfTracePointContext;
 use netvitals_common::Address;
 use netvitals_common::layout::ABSENT;
 use netvitals_common::outcomes::{MAX_STRAY_SEGMENTS, StraySegment};
-use netvitals_ebpf::{KernelPointer, layout};
+use netvitals_ebpf::{Argument, layout};
 
 const TCP: u8 = 6;
 /// Of FIN, SYN, RST and ACK, a segment in the midst of a connection has only the last.
@@ -17,17 +17,16 @@ const ACK: u8 = 0x10;
 static STRAY_SEGMENTS: HashMap<StraySegment, u8> = HashMap::with_max_entries(MAX_STRAY_SEGMENTS, 0);
 
 #[inline(always)]
-pub fn note_if_stray(context: &BtfTracePointContext) {
+pub fn note_if_stray(context: &BtfTracePointContext, packet: Argument) {
     if layout!(no_socket_drop) == ABSENT || context.arg::<u32>(2) != layout!(no_socket_drop) {
         return;
     }
-    let packet = KernelPointer(context.arg(0));
     let head = packet.follow(layout!(packet_head));
-    let transport = u32::from(packet.read::<u16>(layout!(transport_header)));
+    let transport = u32::from(packet.load::<u16>(layout!(transport_header)));
     if head.read::<u8>(transport + 13) & FLAGS != ACK {
         return;
     }
-    let network = u32::from(packet.read::<u16>(layout!(network_header)));
+    let network = u32::from(packet.load::<u16>(layout!(network_header)));
     let [source, destination] = match head.read::<u8>(network) >> 4 {
         4 if head.read::<u8>(network + 9) == TCP => [
             Address::mapped(head.read(network + 12)),

@@ -9,10 +9,11 @@ use aya_ebpf::programs::BtfTracePointContext;
 use netvitals_common::Address;
 use netvitals_common::layout::ABSENT;
 use netvitals_common::outcomes::{LostTranslation, MAX_LOST_TRANSLATIONS};
-use netvitals_ebpf::{KernelPointer, OWN_NETNS, layout};
+use netvitals_ebpf::{Argument, KernelPointer, OWN_NETNS, layout};
 
 use crate::socket::AF_INET6;
 
+const LOOPBACK: u32 = 1;
 /// The low bits of a packet's pointer to its entry hold the packet's direction.
 const ENTRY_MASK: u64 = !7;
 const CONFIRMED: u64 = 1 << 3;
@@ -24,13 +25,15 @@ static LOST_TRANSLATIONS: HashMap<LostTranslation, u8> =
 
 #[btf_tracepoint(function = "kfree_skb")]
 pub fn kfree_skb(context: BtfTracePointContext) -> i32 {
-    crate::strays::note_if_stray(&context);
+    let packet = Argument::of(&context, 0);
+    if packet.load::<u32>(layout!(came_in_on)) == LOOPBACK {
+        return 0;
+    }
+    crate::strays::note_if_stray(&context, packet);
     if layout!(packets_entry) == ABSENT || layout!(entry_status) == ABSENT {
         return 0;
     }
-    let entry = KernelPointer(
-        KernelPointer(context.arg(0)).read::<u64>(layout!(packets_entry)) & ENTRY_MASK,
-    );
+    let entry = KernelPointer(packet.load::<u64>(layout!(packets_entry)) & ENTRY_MASK);
     if entry.is_null() || !is_ours_and_unlisted(entry) {
         return 0;
     }
