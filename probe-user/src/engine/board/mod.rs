@@ -349,7 +349,9 @@ impl Posted {
         let continues = |it: &&Self| {
             (it.is_resumed || it.since == *since) && symptom.keys().any(|key| *key == it.key)
         };
-        let is_resumed = match before.iter().find(continues) {
+        // What a finding explains may come and go. Its start stays the one that the history has.
+        let is_itself = |it: &&Self| it.key == symptom.key && it.finding.cause == symptom.cause;
+        let is_resumed = match (before.iter().find(is_itself)).or(before.iter().find(continues)) {
             None => history.resume(&mut finding, &stored(&symptom.key)),
             // Its time is worked out once, so that it holds still when the wall clock jumps.
             Some(known) => {

@@ -142,3 +142,14 @@ fn a_loss_gets_the_time_to_be_measured_again() {
             .is_starting
     );
 }
+
+#[test]
+fn an_open_finding_keeps_the_start_that_the_history_has() {
+    let (board, finding) = (Board::new("w1"), earlier(Cause::TunnelBlocked));
+    post(&board, 9, &[&finding]);
+    // It has absorbed an older symptom, and then that has ended.
+    for second in [5, 12] {
+        assert_eq!(starts(&post(&board, second, &[&finding])), [at(9).time]);
+    }
+    assert_eq!(board.history()[0].finding.since, at(9).time);
+}
