@@ -8,6 +8,7 @@ pub mod net;
 pub mod object_name;
 pub mod outcome;
 pub mod plugins;
+pub mod samples;
 #[cfg(test)]
 mod seeded;
 pub mod tables;

@@ -1,28 +1,20 @@
 //! A report made of a daemon's metrics. They are open to every client, which its findings are not.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::base::samples::{self, Sample};
 use crate::contract::report::SCHEMA;
-
-struct Sample<'a> {
-    name: &'a str,
-    labels: BTreeMap<&'a str, String>,
-    value: f64,
-}
 
 /// It has the states, causes and subjects, but no evidence.
 pub fn report_from_metrics(metrics: &str, now: Timestamp) -> Result<String> {
-    let samples = Vec::from_iter(metrics.lines().filter_map(sample));
-    let all =
-        |name| (samples.iter()).filter(move |it| it.name.strip_prefix("netvitals_") == Some(name));
+    let samples = samples::with_prefix(metrics, "netvitals_");
+    let all = |name| (samples.iter()).filter(move |it| it.name == name);
     let set = |name| all(name).filter(|it| it.value == 1.0);
     let label = |name, label| set(name).find_map(|it| it.labels.get(label));
     let node = label("node_info", "node").context("its metrics name no node")?;
-    let time = all("last_evaluation_timestamp_seconds").find_map(Sample::time);
+    let time = all("last_evaluation_timestamp_seconds").find_map(time_of);
 
     let lost_hook = all("hook_attached").find(|it| it.value == 0.0);
     let (mut checks, mut details) = (json!({}), json!({}));
@@ -45,7 +37,7 @@ pub fn report_from_metrics(metrics: &str, now: Timestamp) -> Result<String> {
         let start = all("finding_start_timestamp_seconds").find(|it| it.label("cause") == cause);
         json!({
             "check": it.label("check"), "cause": cause, "subject": subject, "locus": it.label("locus"),
-            "since": start.and_then(Sample::time).or(time).unwrap_or(now),
+            "since": start.and_then(time_of).or(time).unwrap_or(now),
             "summary": format!("{cause} ({subject})"), "evidence": [],
             "next": "for the evidence, run there: netvitals check --from localhost",
         })
@@ -65,44 +57,13 @@ pub fn report_from_metrics(metrics: &str, now: Timestamp) -> Result<String> {
     Ok(report.to_string())
 }
 
-impl Sample<'_> {
-    fn label(&self, name: &str) -> &str {
-        self.labels.get(name).map_or("", |it| it)
-    }
-
-    fn time(&self) -> Option<Timestamp> {
-        (Timestamp::from_second(self.value as i64).ok()).filter(|it| it.as_second() > 0)
-    }
-}
-
-/// A label's value is quoted as a JSON string is, with fewer escapes.
-fn sample(line: &str) -> Option<Sample<'_>> {
-    let (series, value) = line.rsplit_once(' ')?;
-    let (name, mut rest) = series.split_once('{').unwrap_or((series, ""));
-    let mut labels = BTreeMap::new();
-    while let Some((label, quoted)) = rest.split_once('=') {
-        let mut strings = serde_json::Deserializer::from_str(quoted).into_iter();
-        labels.insert(label.trim_start_matches(','), strings.next()?.ok()?);
-        rest = &quoted[strings.byte_offset()..];
-    }
-    let value = value.parse().ok()?;
-    Some(Sample {
-        name,
-        labels,
-        value,
-    })
+fn time_of(sample: &Sample<'_>) -> Option<Timestamp> {
+    (Timestamp::from_second(sample.value as i64).ok()).filter(|it| it.as_second() > 0)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_labels_text_stays_within_its_label() {
-        let found = sample(r#"a{subject="x\",cause=\"y\"} 0\\",cause="z"} 1"#).unwrap();
-        assert_eq!(found.label("subject"), r#"x",cause="y"} 0\"#);
-        assert_eq!((found.label("cause"), found.value), ("z", 1.0));
-    }
 
     #[test]
     fn another_programs_metrics_are_refused() {

@@ -1,4 +1,4 @@
-//! Services, cluster DNS and a world outside, for a lab of three nodes.
+//! Services, cluster DNS and a world outside, for a lab of three nodes or more.
 //!
 //! The rules are imitations of kube-proxy's, and DNS is a thread. `kube` has the real parts.
 
@@ -42,7 +42,10 @@ impl ServiceLab {
     }
 
     pub fn on(layout: Layout, backend: Backend) -> Self {
-        let lab = Lab::new(layout, 3);
+        Self::in_lab(Lab::new(layout, 3), backend)
+    }
+
+    pub fn in_lab(lab: Lab, backend: Backend) -> Self {
         let [a, b] = lab.nodes();
         let is_ipv6 = a.overlay().family == Family::V6;
         let address = |v4: &str, v6: &str| -> IpAddr {

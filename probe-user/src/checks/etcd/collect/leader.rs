@@ -11,6 +11,7 @@ use anyhow::{Context as _, Result};
 
 use super::sockets;
 use crate::base::clock::Moment;
+use crate::base::samples;
 use crate::checks::etcd::state::{HEALTH_PORT, PEER_PORT, local_endpoint};
 use crate::sys::http;
 
@@ -74,8 +75,7 @@ fn member_endpoints(listeners: &BTreeMap<SocketAddr, u32>) -> Vec<SocketAddr> {
 }
 
 fn has_leader(page: &[u8]) -> Result<bool> {
-    let value = (str::from_utf8(page)?.lines())
-        .find_map(|line| line.strip_prefix("etcd_server_has_leader "))
-        .context("these are not etcd's metrics")?;
-    Ok(value != "0")
+    let samples = samples::with_prefix(str::from_utf8(page)?, "etcd_server_has_");
+    let leader = samples.iter().find(|it| it.name == "leader");
+    Ok(leader.context("these are not etcd's metrics")?.value != 0.0)
 }

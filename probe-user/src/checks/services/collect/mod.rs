@@ -62,6 +62,12 @@ impl ServicesWatch {
         })
     }
 
+    /// Whether a pod's or a probe's last attempt at some destination has failed.
+    pub fn has_failures(&self) -> bool {
+        let all = self.services.destinations.values().map(|it| &it.overall);
+        (all.flat_map(|it| [&it.pods, &it.host])).any(|it| it.lost().is_some())
+    }
+
     fn follow_other_checks(&mut self, now: Moment) {
         let board = &self.context.events.board;
         let mut trouble = board.trouble();

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::kubelet::{self, Dns};
 use crate::base::clock::Moment;
+use crate::base::samples;
 use crate::checks::services::rules::schedule;
 use crate::checks::services::state::{Input, Kubelet, Proxy, Services};
 use crate::engine::settings::Settings;
@@ -166,26 +167,15 @@ impl Scan {
 
 /// A sync that fails leaves the time of the last sync as it was. Each address family has its own series.
 fn by_metrics(page: &str) -> Proxy {
-    let series = |name: &'static str| {
-        let lines = page.lines().filter_map(move |it| {
-            it.strip_prefix("kubeproxy_sync_proxy_rules_")?
-                .strip_prefix(name)
-        });
-        lines.filter_map(|it| {
-            it.rsplit_once(' ')
-                .and_then(|(labels, value)| Some((labels, value.parse::<f64>().ok()?)))
-        })
-    };
-    let synced = |labels| {
-        series("last_timestamp_seconds")
-            .find(|it| it.0 == labels)
-            .map_or(0.0, |it| it.1)
-    };
-    let is_behind =
-        series("last_queued_timestamp_seconds").any(|(labels, queued)| queued > synced(labels));
+    let samples = samples::with_prefix(page, "kubeproxy_sync_proxy_rules_");
+    let series = |name| samples.iter().filter(move |it| it.name == name);
+    let is_behind = series("last_queued_timestamp_seconds").any(|queued| {
+        let synced = series("last_timestamp_seconds").find(|it| it.labels == queued.labels);
+        queued.value > synced.map_or(0.0, |it| it.value)
+    });
     let failures =
         series("iptables_restore_failures_total").chain(series("nftables_sync_failures_total"));
-    match failures.map(|it| it.1 as u64).sum() {
+    match failures.map(|it| it.value as u64).sum() {
         count @ 1.. if is_behind => Proxy::Failing(count),
         _ => Proxy::Running,
     }

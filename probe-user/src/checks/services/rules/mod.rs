@@ -61,6 +61,8 @@ pub fn assess(services: &Services, hold: Duration, now: Moment) -> Assessment {
         summary: summary::summary(services, &symptoms, unanswered, now),
         notes: summary::notes(services),
         blind: services.blind.clone(),
+        stopped_agent: matches!(proxy::fault(services), Some(proxy::Fault::Stopped))
+            .then(|| "kube-proxy".into()),
         symptoms,
         ..Assessment::default()
     }
