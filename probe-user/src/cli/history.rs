@@ -15,7 +15,7 @@ use super::flags::Format;
 use super::saved::{self, Saved};
 use super::window::WindowFlags;
 use super::{NO_VERDICT, stderr, stdout};
-use crate::base::text::printable;
+use crate::base::text::{clock, printable};
 use crate::contract::history::backdrop::Backdrop;
 use crate::contract::history::stored::{FILE_NAME, ROUTE, Stored, places_aside};
 use crate::contract::reading::lenient::{self, AnyEpisode};
@@ -66,7 +66,7 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
             )
         }));
         if flags.output == Format::Text {
-            remark(format!("as saved at {}", past.time.strftime("%F %T UTC")));
+            remark(format!("as saved at {}", clock(past.time)));
         }
         past
     } else {

@@ -11,7 +11,7 @@ use super::flags::Format;
 use super::saved::{self, Saved};
 use super::verdict::VerdictFlags;
 use super::{NO_VERDICT, stderr, stdout};
-use crate::base::text::{printable, roughly};
+use crate::base::text::{clock, printable, roughly};
 use crate::checks;
 use crate::contract::reading::lenient::Name;
 use crate::engine::recording::{self, Gap, Replay};
@@ -54,7 +54,7 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
         remark(format!(
             "recorded for {} until {}, by netvitals {} on Linux {}",
             roughly(between(first_verdict.time, report.time)),
-            report.time.strftime("%F %T UTC"),
+            clock(report.time),
             header.version,
             header.kernel
         ));

@@ -243,16 +243,18 @@ impl<'a> Ledger<'a> {
     fn take_dead_nodes(&self, losses: &mut Vec<Claim<'a>>) -> Vec<Fault<'a>> {
         let fleet = self.fleet;
         let reporting_losses = HashSet::<NodeId>::from_iter(losses.iter().map(|it| it.by));
-        let by_node = grouped(std::mem::take(losses), |it| it.about);
-        let running = by_node
-            .iter()
-            .filter(|(node, _)| reporting_losses.contains(node));
-        let running =
-            Vec::from_iter(running.map(|(node, claims)| (*node, claims[0].effect(), claims.len())));
+        // A split has half a million claims, so they are grouped where they lie.
+        losses.sort_by_key(|it| it.about);
+        let by_node = losses.chunk_by(|a, b| a.about == b.about);
+        let running = (by_node.clone())
+            .map(|claims| (claims[0].about, claims[0].effect(), claims.len()))
+            .filter(|(node, ..)| reporting_losses.contains(node));
+        let running = Vec::from_iter(running);
         let enough = fleet.many().min(self.watchers);
 
         let mut faults = Vec::new();
-        for (node, claims) in by_node {
+        for claims in by_node {
+            let node = claims[0].about;
             let (seen, accusers) = (claims[0].effect(), distinct(claims.iter().map(|it| it.by)));
             let is_quiet = match fleet[node].report() {
                 None => true,
@@ -267,11 +269,11 @@ impl<'a> Ledger<'a> {
             };
             let is_believed = accusers.len() >= enough || fleet[node].is_down();
             if is_quiet && is_believed && !running.iter().any(is_on_its_side) {
-                faults.push(Fault::seen(Shape::Down, vec![node], claims));
-            } else {
-                losses.extend(claims);
+                faults.push(Fault::seen(Shape::Down, vec![node], claims.to_vec()));
             }
         }
+        let dead = distinct(faults.iter().map(|it| it.root.about));
+        losses.retain(|it| dead.binary_search(&it.about).is_err());
         faults
     }
 }

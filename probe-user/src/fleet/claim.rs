@@ -191,7 +191,7 @@ fn best<'a>(claims: &[Claim<'a>]) -> Claim<'a> {
             std::cmp::Reverse(counts[cause]),
             cause.clone(),
             lacks_text,
-            !claim.finding.is_one_way,
+            !claim.class().is_one_way,
             !claim.names_a_peer(),
         )
     };

@@ -24,6 +24,8 @@ use crate::contract::report::{Cause, Check, Detail, Doubt, Effect, Locus, SCHEMA
 const MAX_CHECKS: usize = 16;
 const MAX_FINDINGS: usize = 1000;
 const TEXTS_PER_CAUSE: usize = 6;
+/// A report with more findings is one of many in a large outage, and one text of each cause is enough.
+const FEW_FINDINGS: usize = 32;
 const MAX_TEXTS: usize = 64;
 const MAX_EVIDENCE: usize = 12;
 const MAX_LINE: usize = 1000;
@@ -67,18 +69,15 @@ pub(super) struct Finding {
     pub class: Arc<Class>,
     pub subject: Subject,
     pub since: Timestamp,
-    /// When it closed. Only the findings of a history have this.
-    pub closed: Option<Timestamp>,
-    /// Whether the peer's packets still arrive, so that only those sent to it are lost.
-    pub is_one_way: bool,
     pub text: Option<Box<Text>>,
     /// Only the findings of a history have this.
     pub course: Option<Box<Course>>,
 }
 
 /// How a fault went on one node, as one cause took over from another.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Course {
+    pub closed: Option<Timestamp>,
     /// The same for all of its findings.
     pub key: String,
     /// Each cause with its start, if there were several.
@@ -93,6 +92,8 @@ pub(super) struct Class {
     pub locus: Name<Locus>,
     pub effect: Effect,
     pub has_failed: bool,
+    /// Whether the peer's packets still arrive, so that only those sent to it are lost.
+    pub is_one_way: bool,
 }
 
 #[derive(Debug)]
@@ -182,7 +183,8 @@ impl Digest {
         };
         let mut digest = Self {
             why_unknown: raw.details.iter().filter_map(why_unknown).collect(),
-            stopped_agent: routing.and_then(|it| Some(printable(it.stopped_agent.as_ref()?, 64))),
+            stopped_agent: (raw.details.values())
+                .find_map(|it| Some(printable(it.stopped_agent.as_ref()?, 64))),
             round_trip_microseconds: routing.and_then(|it| it.round_trip_microseconds),
             checks: checks
                 .map(|(it, state)| (printable_name(it), printable_name(state)))
@@ -193,7 +195,11 @@ impl Digest {
             identity: raw.host.take().unwrap_or_default().bounded(),
             ..Self::empty(&raw.node, raw.time)
         };
-        digest.add(raw.findings.iter().map(|it| (it, None)), wanted)?;
+        let texts = match raw.findings.len() {
+            ..=FEW_FINDINGS => TEXTS_PER_CAUSE,
+            _ => 1,
+        };
+        digest.add(raw.findings.iter().map(|it| (it, None)), texts, wanted)?;
         digest.doubt = doubt(&raw, &digest.findings).map(|it| printable(it, MAX_LINE));
         if wanted.node.as_ref().is_some_and(|it| digest.may_be(it)) {
             digest.keep_whole(json, wanted)?;
@@ -246,7 +252,11 @@ impl Digest {
         (self.checks, self.findings, self.doubt) = (BTreeMap::new(), Vec::new(), None);
         self.why_unknown.clear();
         let latest_first = episodes.iter().rev();
-        self.add(latest_first.map(|it| (&it.finding, Some(it))), wanted)?;
+        self.add(
+            latest_first.map(|it| (&it.finding, Some(it))),
+            TEXTS_PER_CAUSE,
+            wanted,
+        )?;
         Ok(self)
     }
 
@@ -258,7 +268,9 @@ impl Digest {
             let corrected = |time: Timestamp| time.saturating_add(error).unwrap_or(time);
             for finding in &mut self.findings {
                 finding.since = corrected(finding.since);
-                finding.closed = finding.closed.map(corrected);
+                if let Some(course) = &mut finding.course {
+                    course.closed = course.closed.map(corrected);
+                }
             }
             for it in &mut self.backdrop.watched {
                 (it.from, it.until) = (corrected(it.from), corrected(it.until));
@@ -282,6 +294,7 @@ impl Digest {
     fn add<'a>(
         &mut self,
         findings: impl Iterator<Item = (&'a RawFinding<'a>, Option<&'a RawEpisode<'a>>)>,
+        texts_per_cause: usize,
         wanted: &Wanted,
     ) -> Result<()> {
         let mut classes = BTreeMap::new();
@@ -291,28 +304,29 @@ impl Digest {
                 self.has_omitted = true;
                 break;
             }
+            let is_one_way =
+                (raw.is_one_way).unwrap_or_else(|| migration::is_one_way(raw.evidence.get()));
             let (class, count) = classes
-                .entry((&raw.check, &raw.cause, &raw.locus))
-                .or_insert_with(|| (Arc::new(self.class_of(raw)), 0));
+                .entry((&raw.check, &raw.cause, &raw.locus, is_one_way))
+                .or_insert_with(|| (Arc::new(self.class_of(raw, is_one_way)), 0));
             if !wanted.has(&class.check) {
                 continue;
             }
             *count += 1;
-            let keeps_text = *count <= TEXTS_PER_CAUSE && texts < MAX_TEXTS;
+            let keeps_text = *count <= texts_per_cause && texts < MAX_TEXTS;
             texts += usize::from(keeps_text);
             self.findings.push(Finding {
                 class: Arc::clone(class),
                 subject: raw.subject(),
                 since: raw.since,
-                closed: episode.and_then(|it| it.closed),
                 course: episode.map(|it| {
                     let key = it.key.as_deref().unwrap_or(&raw.subject);
-                    let (key, phases) = (printable(key, MAX_NAME), Vec::new());
-                    Box::new(Course { key, phases })
+                    Box::new(Course {
+                        closed: it.closed,
+                        key: printable(key, MAX_NAME),
+                        phases: Vec::new(),
+                    })
                 }),
-                is_one_way: raw
-                    .is_one_way
-                    .unwrap_or_else(|| migration::is_one_way(raw.evidence.get())),
                 text: keeps_text.then(|| text_of(raw)).transpose()?,
             });
         }
@@ -320,7 +334,7 @@ impl Digest {
         Ok(())
     }
 
-    fn class_of(&self, raw: &RawFinding<'_>) -> Class {
+    fn class_of(&self, raw: &RawFinding<'_>, is_one_way: bool) -> Class {
         let (check, cause) = (name(&raw.check), name::<Cause>(&raw.cause));
         Class {
             has_failed: self.checks.get(&check) == Some(&Name::Known(State::Failed)),
@@ -331,7 +345,14 @@ impl Digest {
                 Name::Other(_) => Effect::Unknown,
             },
             cause,
+            is_one_way,
         }
+    }
+}
+
+impl Finding {
+    pub fn closed(&self) -> Option<Timestamp> {
+        self.course.as_ref()?.closed
     }
 }
 

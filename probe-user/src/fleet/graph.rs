@@ -55,20 +55,25 @@ fn began_at_once(claims: &[Claim<'_>]) -> bool {
 /// A node that gets packets for its old MAC knows whether the others have its new one. The node with
 /// the stale entry only hears a MAC that it does not know, and cannot tell whose fault that is.
 fn names_a_stale_peer(claim: &Claim<'_>) -> bool {
-    claim.class().cause == Cause::VtepMacMismatch && !claim.finding.is_one_way
+    claim.class().cause == Cause::VtepMacMismatch && !claim.class().is_one_way
 }
 
 /// The hub is at fault, unless these peers send to its old MAC. The hub still reaches other nodes, so
 /// it did publish its new MAC, and these peers have missed it.
 fn star(hub: NodeId, claims: Vec<Claim<'_>>) -> Fault<'_> {
     let is_stale = |it: &&Claim<'_>| it.by == hub && names_a_stale_peer(it);
-    let Some(&root) = claims.iter().find(is_stale) else {
-        return Fault::seen(Shape::CutOff, vec![hub], claims);
-    };
-    let stale = distinct(claims.iter().filter(is_stale).map(|it| it.about));
+    match claims.iter().find(is_stale) {
+        Some(&root) => stale_peers(root, claims),
+        None => Fault::seen(Shape::CutOff, vec![hub], claims),
+    }
+}
+
+/// Blames the peers that send to the old MAC of the node that has claimed `root`.
+fn stale_peers<'a>(root: Claim<'a>, claims: Vec<Claim<'a>>) -> Fault<'a> {
+    let stale = (claims.iter()).filter(|it| it.by == root.by && names_a_stale_peer(it));
     Fault {
         root,
-        ..Fault::seen(Shape::Service, stale, claims)
+        ..Fault::seen(Shape::Service, distinct(stale.map(|it| it.about)), claims)
     }
 }
 
@@ -93,10 +98,7 @@ fn paths(claims: Vec<Claim<'_>>) -> Fault<'_> {
     if let (&[_, _], Some(&root)) = (&ends[..], claims.iter().find(|it| names_a_stale_peer(it)))
         && (claims.iter()).all(|it| it.by == root.by || !names_a_stale_peer(it))
     {
-        return Fault {
-            root,
-            ..Fault::seen(Shape::Service, vec![root.about], claims)
-        };
+        return stale_peers(root, claims);
     }
     let accused = distinct(claims.iter().filter(knows).map(|it| it.about));
     let nodes = if ends.len() == 2 && accused.len() == 1 {

@@ -382,7 +382,7 @@ fn notes_of_stopped_agents(nodes: &[NodeRow]) -> impl Iterator<Item = String> {
     let by_agent = grouped(nodes, |it| it.stopped_agent.clone());
     by_agent.into_iter().filter_map(|(agent, nodes)| {
         Some(format!(
-            "{} is not running on {}, so nothing there follows changes among the nodes",
+            "{} is not running on {}, so nothing there follows changes in the cluster",
             agent?,
             some_of(nodes.iter().map(|it| &it.name))
         ))

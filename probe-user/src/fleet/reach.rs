@@ -136,13 +136,13 @@ fn cells(fleet: &Fleet, faults: &[Fault<'_>], groups: &[Vec<NodeId>]) -> Vec<Vec
     let mut worst = vec![vec![None::<Loss>; groups.len()]; fleet.members.len()];
     let claims = || (faults.iter().flat_map(|it| &it.claims)).filter(|it| it.is_routing());
     // A node that hears its peer knows that the peer's packets arrive, though no answer gets back.
-    let hearing = || claims().filter(|it| it.finding.is_one_way);
+    let hearing = || claims().filter(|it| it.class().is_one_way);
     let hears = HashSet::<_>::from_iter(hearing().map(|it| (it.by, it.about)));
     let heard_by = HashSet::<_>::from_iter(hearing().map(|it| (it.about, group_of[it.by.index()])));
     for claim in claims() {
         let is_heard =
             |(by, about)| hears.contains(&(about, by)) || hears.contains(&(about, about));
-        if claim.names_a_peer() && !claim.finding.is_one_way && is_heard((claim.by, claim.about)) {
+        if claim.names_a_peer() && !claim.class().is_one_way && is_heard((claim.by, claim.about)) {
             continue;
         }
         let is_isolated = claim.loses_everyone()
@@ -155,7 +155,7 @@ fn cells(fleet: &Fleet, faults: &[Fault<'_>], groups: &[Vec<NodeId>]) -> Vec<Vec
         let loss = claim.effect().loss();
         let is_lost = |column: &usize| {
             claim.names_a_peer()
-                || claim.finding.is_one_way
+                || claim.class().is_one_way
                 || !heard_by.contains(&(claim.by, Some(*column)))
         };
         for column in columns.filter(is_lost) {

@@ -281,7 +281,7 @@ impl Context<'_> {
     /// A node that has lost a peer and still hears it knows which way the fault lies.
     fn direction(&self) -> Option<String> {
         let Fault { shape, claims, .. } = self.fault;
-        let one_way = || claims.iter().filter(|it| it.finding.is_one_way);
+        let one_way = || claims.iter().filter(|it| it.class().is_one_way);
         let first = one_way().next()?;
         let (from, to) = match shape {
             Shape::Paths if one_way().all(|it| (it.by, it.about) == (first.by, first.about)) => {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use netvitals_lab::kube::{Cluster, Cni, KubeNode};
 use netvitals_lab::{Cause, Check, Outcome, Process, State, binary};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::probe::{Probe, items};
 
@@ -28,13 +28,13 @@ const SWITCHES: [&str; 12] = [
 /// Longer than a new daemon needs to find a fault.
 const AFTERWARDS: Duration = Duration::from_secs(30);
 
-fn fleet(cluster: &Cluster, words: &[&str]) -> Outcome {
+pub fn fleet(cluster: &Cluster, words: &[&str]) -> Outcome {
     let mut command = cluster.router().command(binary());
     let command = command.args(["fleet", "--kubeconfig=/run/cluster/kubeconfig"]);
     Process::spawn(command.args(words)).wait()
 }
 
-fn healthy_cluster() -> (Cluster, Vec<KubeNode>) {
+pub fn healthy_cluster() -> (Cluster, Vec<KubeNode>) {
     let cluster = Cluster::start(Cni::StandIn);
     let workers = cluster.join_several(2);
     cluster.wait_for_dns();
@@ -91,6 +91,46 @@ fn a_restart_hides_no_outage_and_a_stored_history_keeps_its_start() {
     std::thread::sleep(AFTERWARDS);
     since();
     restart_in_an_outage(cluster);
+}
+
+#[test]
+#[ignore = "runs in `cargo xtask release`"]
+fn a_node_whose_agent_has_stopped_keeps_the_blame_for_a_stale_mac() {
+    const MAC: &str = "02:fb:00:00:00:01";
+    let (cluster, workers) = &healthy_cluster();
+    let [stale, renewed] = [&workers[0], &workers[1]];
+    stale.stop_service("flanneld");
+    let note = format!("flanneld is not running on {}", stale.name());
+    stale.wait_until(&note, || fleet(cluster, &[]).stdout.contains(&note));
+
+    // The entries that the control plane's agent would write for a new device.
+    let gateway = renewed.sh("ip -4 -br address show flannel.1 | awk -F'[ /]+' '{printf $3}'");
+    cluster.control_plane().sh(format!(
+        "bridge fdb replace {MAC} dev flannel.1 dst {} self permanent
+         ip neighbor replace {gateway} lladdr {MAC} dev flannel.1 nud permanent",
+        renewed.address()
+    ));
+    renewed.sh(format!(
+        "ip link set flannel.1 address {MAC}; rm /run/flanneld.*"
+    ));
+    renewed.stop_service("flanneld");
+    renewed.start_service("flanneld");
+
+    let blamed = || {
+        let overview: Value = fleet(cluster, &["--output=json"]).json();
+        Vec::from_iter(items(&overview["incidents"]).map(|it| it["nodes"].clone()))
+    };
+    stale.wait_until("there is an incident", || !blamed().is_empty());
+    let began = Instant::now();
+    while began.elapsed() < 2 * AFTERWARDS {
+        assert_eq!(
+            blamed(),
+            [json!([stale.name()])],
+            "{}",
+            fleet(cluster, &[]).stdout
+        );
+        std::thread::sleep(Duration::from_secs(2));
+    }
 }
 
 #[test]

@@ -7,6 +7,7 @@ use serde_json::value::RawValue;
 use strum::VariantArray;
 
 use super::replay::MAX_EPISODES;
+use crate::base::text::clock;
 use crate::contract::history::Episode;
 use crate::contract::reading::lenient::{self, AnyReport, Name};
 use crate::contract::reading::merge_histories::merge;
@@ -75,7 +76,7 @@ impl OwnVerdicts {
                 continue;
             }
             let mut detail = own.details[&check].clone();
-            let time = own.time.strftime("%F %T UTC");
+            let time = clock(own.time);
             (detail.known.notes).push(format!("as the node worded it at {time}"));
             replayed.details.insert(check.clone(), detail);
             (replayed.checks).insert(check.clone(), own.checks[&check].clone());

@@ -17,7 +17,8 @@ impl Period for Finding {
     }
 
     fn times(&mut self) -> (&mut Timestamp, &mut Option<Timestamp>) {
-        (&mut self.since, &mut self.closed)
+        let course = self.course.get_or_insert_default();
+        (&mut self.since, &mut course.closed)
     }
 }
 
@@ -48,7 +49,7 @@ impl Gathered {
             // What was open in an old copy is not known to be open now.
             if newest.is_some_and(|it| it.duration_since(history.time) > STALE_AFTER) {
                 for finding in &mut history.findings {
-                    finding.closed.get_or_insert(history.time);
+                    finding.times().1.get_or_insert(history.time);
                 }
             }
             history.findings = phases::joined(std::mem::take(&mut history.findings), history.time);

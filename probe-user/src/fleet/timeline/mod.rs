@@ -18,6 +18,7 @@ use super::claim::{AT_ONCE, Claim, Fault};
 use super::overview::SCHEMA;
 use super::wording::{self, Tense};
 use super::{Fleet, Incident, NodeRow, RoundTrips, Skipped, Standing};
+use crate::base::text::clock;
 use crate::contract::history::window::Window;
 
 /// Bounds on the work: how many moments are merged, and how many findings in all of them.
@@ -90,7 +91,7 @@ struct TimedFault<'a> {
 }
 
 fn end(claim: &Claim<'_>) -> Timestamp {
-    let closed = claim.finding.closed;
+    let closed = claim.finding.closed();
     closed.map_or(Timestamp::MAX, |it| it.max(claim.finding.since))
 }
 
@@ -104,7 +105,7 @@ impl Fleet {
         for (moment, open) in peaks(&claims).into_iter().rev() {
             work += open;
             if moments.len() == MAX_MOMENTS || (work > MAX_CLAIMS && !moments.is_empty()) {
-                let until = moment.strftime("%F %T UTC");
+                let until = clock(moment);
                 skipped.push(Skipped {
                     source: format!("what ended by {until}"),
                     reason: "there is too much to merge".into(),

@@ -31,11 +31,11 @@ pub fn joined(findings: Vec<Finding>, now: Timestamp) -> Vec<Finding> {
 }
 
 fn longest(mut findings: Vec<Finding>, now: Timestamp) -> Option<Finding> {
-    findings.sort_by_key(|it| it.closed.unwrap_or(Timestamp::MAX));
-    let (mut start, closed) = (findings.first()?.since, findings.last()?.closed);
+    findings.sort_by_key(|it| it.closed().unwrap_or(Timestamp::MAX));
+    let (mut start, closed) = (findings.first()?.since, findings.last()?.closed());
     let (mut phases, mut lengths) = (Vec::new(), Vec::new());
     for finding in &findings {
-        let end = finding.closed.unwrap_or(now).max(start);
+        let end = finding.closed().unwrap_or(now).max(start);
         phases.push((finding.class.cause.clone(), start));
         lengths.push(end.duration_since(std::mem::replace(&mut start, end)));
     }
@@ -46,10 +46,12 @@ fn longest(mut findings: Vec<Finding>, now: Timestamp) -> Option<Finding> {
     let mut longest =
         (findings.into_iter()).max_by_key(|it| (total(&it.class.cause), it.text.is_some()))?;
     phases.dedup_by(|next, kept| next.0 == kept.0);
-    if let Some(course) = longest.course.as_mut().filter(|_| phases.len() > 1) {
+    let course = longest.course.get_or_insert_default();
+    course.closed = closed;
+    if phases.len() > 1 {
         course.phases = phases;
     }
-    Some(Finding { closed, ..longest })
+    Some(longest)
 }
 
 /// As the node that names the root cause saw them. Empty if there was only one.

@@ -1,6 +1,7 @@
 //! `netvitals fleet`, with real daemons and with saved reports. The cluster's tests have the way
 //! through the API server.
 
+mod browser;
 mod daemons;
 mod live;
 mod page;

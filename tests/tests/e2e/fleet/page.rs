@@ -4,7 +4,9 @@ use std::path::Path;
 use std::{env, fs};
 
 use netvitals_lab::{Host, MadeUpFleet, Process};
+use serde_json::json;
 
+use super::browser::Browser;
 use super::saved::fleet;
 use super::*;
 
@@ -134,6 +136,40 @@ fn on_a_phone_nothing_is_cut_and_a_link_unfolds_its_incident() {
         first.contains("at fault") && first.contains("eu-west-1"),
         "{first}"
     );
+}
+
+#[test]
+fn the_keyboard_alone_unfolds_everything_in_the_dark() {
+    let folder = tempfile::tempdir().unwrap();
+    let page = folder.path().join("page.html");
+    with_seven_incidents(&page);
+    let mut browser = Browser::open(&page);
+    let dark = json!({"features": [{"name": "prefers-color-scheme", "value": "dark"}]});
+    browser.call("Emulation.setEmulatedMedia", dark);
+    let [text, ground] = ["color", "backgroundColor"].map(|it| {
+        let green = format!("+getComputedStyle(document.body).{it}.split(',')[1]");
+        browser.value(&green).as_u64().unwrap()
+    });
+    assert!(ground < 64 && text > 192, "{text} on {ground}");
+
+    const FOLDED: &str = "document.querySelectorAll('details:not([open])').length";
+    assert_ne!(browser.value(FOLDED), 0);
+    while browser.value(FOLDED) != 0 {
+        browser.press('\t');
+        let [tag, outline] = [
+            "document.activeElement.tagName",
+            "getComputedStyle(document.activeElement).outlineStyle",
+        ]
+        .map(|it| browser.value(it));
+        assert!(
+            tag != "BODY" && outline != "none",
+            "the focus is lost on {tag}"
+        );
+        if browser.value("document.activeElement.matches('details:not([open]) > summary')") == true
+        {
+            browser.press('\r');
+        }
+    }
 }
 
 #[test]
