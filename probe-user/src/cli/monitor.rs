@@ -11,6 +11,7 @@ use prometheus_client::registry::Registry;
 
 use crate::checks;
 use crate::checks::routing::collect::RoutingWatch;
+use crate::checks::services::collect::ServicesWatch;
 use crate::checks::setup::collect::SetupWatch;
 use crate::contract::event::Event;
 use crate::engine::board::Board;
@@ -28,9 +29,10 @@ use crate::sys::wakeups::Wakeups;
 pub struct Monitor {
     pub board: Arc<Board>,
     pub registry: Registry,
-    /// Commands ask these two watches for more than the board has.
+    /// Commands ask these watches for more than the board has.
     pub routing: Arc<Mutex<RoutingWatch>>,
     setup: Arc<Mutex<SetupWatch>>,
+    services: Arc<Mutex<ServicesWatch>>,
     pub hooks: Hooks,
     pub losses: Losses,
     /// What was looked up in the kernel's BTF.
@@ -92,6 +94,7 @@ impl Monitor {
             registry,
             routing: find(&watches),
             setup: find(&watches),
+            services: find(&watches),
             hooks,
             losses,
             offsets,
@@ -102,6 +105,12 @@ impl Monitor {
     pub fn may_have_kubelet(&self) -> bool {
         let setup = self.setup.try_lock_for(Duration::from_millis(200));
         setup.is_none_or(|setup| setup.has_kubelet())
+    }
+
+    /// Also true while the watch is busy.
+    pub fn has_failing_services(&self) -> bool {
+        let services = self.services.try_lock_for(Duration::from_millis(200));
+        services.is_none_or(|it| it.has_failures())
     }
 
     /// Waits until each check has given its first verdict.

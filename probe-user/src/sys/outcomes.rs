@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::Result;
-use aya::maps::{MapData, PerCpuArray};
+use aya::maps::{MapData, PerCpuArray, ProgramArray};
 use bytemuck::Contiguous;
 use netvitals_common::outcomes::{
     Kind, LostTranslation, MAX_SUMS, OutcomesLayout, StraySegment, Sum, SumKey,
@@ -19,6 +19,8 @@ use crate::base::outcome::Outcome;
 
 /// It stands for all of the object's tracepoints, whose own names are those of other hooks.
 pub const HOOK: &str = "pod_sockets";
+/// The program on it hands the host's own sockets on to another.
+pub const SHARED_TRACEPOINT: &str = "inet_sock_set_state";
 const KINDS: usize = Kind::MAX_VALUE as usize + 1;
 /// A reader that has this much waiting is stuck, and gets no more.
 const MAX_WAITING: usize = 4 * MAX_SUMS as usize;
@@ -41,6 +43,7 @@ struct Programs {
     lost_translations: BatchMap<LostTranslation, u8>,
     strays: BatchMap<StraySegment, u8>,
     totals: PerCpuArray<MapData, u64>,
+    for_the_host: ProgramArray<MapData>,
     /// For each reader.
     waiting: Vec<News>,
 }
@@ -69,7 +72,7 @@ impl PodSockets {
         let mut object = loader.load::<OutcomesLayout>(OBJECT)?;
         loader.ensure_enabled(HOOK)?;
         for tracepoint in [
-            "inet_sock_set_state",
+            SHARED_TRACEPOINT,
             "tcp_retransmit_skb",
             "tcp_retransmit_synack",
             "kfree_skb",
@@ -84,10 +87,19 @@ impl PodSockets {
             lost_translations: BatchMap::take(&mut object, "LOST_TRANSLATIONS")?,
             strays: BatchMap::take(&mut object, "STRAY_SEGMENTS")?,
             totals: object.take_map("TOTALS")?,
+            for_the_host: object.take_map("FOR_THE_HOST")?,
             waiting: Vec::new(),
             _object: object,
         };
         Ok(Self(Arc::new(programs.into())))
+    }
+
+    /// Has the object's program for [`SHARED_TRACEPOINT`] run for the host's own sockets.
+    pub fn share_tracepoint(&self, loader: &mut Loader, object: &mut Object) -> Result<()> {
+        loader.ensure_enabled(SHARED_TRACEPOINT)?;
+        loader.verify(object, SHARED_TRACEPOINT)?;
+        let program = object.tracepoint(SHARED_TRACEPOINT)?.fd()?;
+        Ok(self.0.lock().for_the_host.set(0, program, 0)?)
     }
 
     pub fn reader(&self) -> Reader {

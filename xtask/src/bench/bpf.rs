@@ -6,6 +6,7 @@ use std::os::fd::{FromRawFd, OwnedFd};
 // From include/uapi/linux/bpf.h.
 pub const PROG_LOAD: u32 = 5;
 pub const PROG_GET_FD_BY_ID: u32 = 13;
+pub const MAP_GET_FD_BY_ID: u32 = 14;
 pub const RAW_TRACEPOINT_OPEN: u32 = 17;
 pub const TASK_FD_QUERY: u32 = 20;
 pub const ENABLE_STATS: u32 = 32;

@@ -13,15 +13,21 @@ use std::{fs, io, ptr};
 use netvitals_lab::Host;
 
 use super::bpf::{
-    self, ENABLE_STATS, PROG_GET_FD_BY_ID, RAW_TRACEPOINT_OPEN, TASK_FD_QUERY, address,
+    self, ENABLE_STATS, MAP_GET_FD_BY_ID, PROG_GET_FD_BY_ID, RAW_TRACEPOINT_OPEN, TASK_FD_QUERY,
+    address,
 };
 
 // From include/uapi/linux/bpf.h and perf_event.h.
 const FD_TYPE_RAW_TRACEPOINT: u32 = 0;
+const MAP_TYPE_PROG_ARRAY: u32 = 3;
 const PERF_TYPE_TRACEPOINT: u64 = 2;
 const PERF_EVENT_IOC_SET_BPF: libc::c_ulong = 0x4004_2408;
 
-pub struct Tracepoints(Vec<(OwnedFd, Hook)>);
+pub struct Tracepoints {
+    programs: Vec<(OwnedFd, Hook)>,
+    /// The kernel empties an array of programs when its last descriptor closes.
+    _arrays: Vec<OwnedFd>,
+}
 
 enum Hook {
     Raw(CString),
@@ -32,9 +38,10 @@ enum Hook {
 impl Tracepoints {
     /// `host` has tracefs mounted, if the process uses perf events.
     pub fn of(pid: u32, host: &Host) -> io::Result<Self> {
-        let mut programs = Vec::new();
+        let (mut programs, mut arrays) = (Vec::new(), Vec::new());
         for entry in fs::read_dir(format!("/proc/{pid}/fd"))? {
             let descriptor = entry?.file_name().to_string_lossy().parse().ok();
+            arrays.extend(descriptor.and_then(|it| program_array(pid, it)));
             let Some((id, kind, name)) = descriptor.and_then(|it| query(pid, it)) else {
                 continue;
             };
@@ -47,13 +54,20 @@ impl Tracepoints {
             };
             programs.push((bpf::open(PROG_GET_FD_BY_ID, &id.to_ne_bytes())?, hook));
         }
-        Ok(Self(programs))
+        Ok(Self {
+            programs,
+            _arrays: arrays,
+        })
     }
 
     /// How often they run during `action`. `None` if some are perf events, since those for
     /// syscalls slow every syscall, whether or not a program runs.
     pub fn runs_during(&self, action: impl FnOnce()) -> io::Result<Option<u64>> {
-        if self.0.iter().any(|(_, it)| matches!(it, Hook::Event(_))) {
+        if self
+            .programs
+            .iter()
+            .any(|(_, it)| matches!(it, Hook::Event(_)))
+        {
             return Ok(None);
         }
         let runs_of = |(program, _): &(OwnedFd, Hook)| {
@@ -61,7 +75,7 @@ impl Tracepoints {
             let count = facts.lines().find_map(|it| it.strip_prefix("run_cnt:"));
             (count.unwrap_or_default().trim().parse::<u64>()).map_err(io::Error::other)
         };
-        let runs = || self.0.iter().map(runs_of).sum::<io::Result<u64>>();
+        let runs = || self.programs.iter().map(runs_of).sum::<io::Result<u64>>();
         let (_counting, _links) = (bpf::open(ENABLE_STATS, &[0; 4])?, self.attach()?);
         let before = runs()?;
         action();
@@ -81,8 +95,20 @@ impl Tracepoints {
             }
             Hook::Event(number) => attach_to_event(program, *number),
         };
-        self.0.iter().map(attach).collect()
+        self.programs.iter().map(attach).collect()
     }
+}
+
+/// Our own descriptor for the map. `None` unless it is an array of programs.
+fn program_array(pid: u32, descriptor: u32) -> Option<OwnedFd> {
+    let facts = fs::read_to_string(format!("/proc/{pid}/fdinfo/{descriptor}")).ok()?;
+    let fact = |name| {
+        facts
+            .lines()
+            .find_map(|it| it.strip_prefix(name)?.trim().parse::<u32>().ok())
+    };
+    let id = fact("map_id:").filter(|_| fact("map_type:") == Some(MAP_TYPE_PROG_ARRAY))?;
+    bpf::open(MAP_GET_FD_BY_ID, &id.to_ne_bytes()).ok()
 }
 
 /// The program's id, the kind of hook, and its name. `None` unless the descriptor is a tracepoint's.

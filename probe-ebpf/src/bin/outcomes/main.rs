@@ -19,7 +19,7 @@ mod translations;
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::macros::{btf_tracepoint, map};
-use aya_ebpf::maps::{HashMap, PerCpuArray};
+use aya_ebpf::maps::{HashMap, PerCpuArray, ProgramArray};
 use aya_ebpf::programs::BtfTracePointContext;
 use bytemuck::Contiguous;
 use netvitals_common::WITNESS_PORT;
@@ -42,11 +42,18 @@ static FAILURES: HashMap<SumKey, Sum> = HashMap::with_max_entries(MAX_SUMS, 0);
 #[map]
 static TOTALS: PerCpuArray<u64> = PerCpuArray::with_max_entries(Kind::MAX_VALUE + 1, 0);
 
+/// The program that follows the host's own sockets. A second program on the tracepoint would run for
+/// each of a pod's changes of state too, and double what they cost.
+#[map]
+static FOR_THE_HOST: ProgramArray = ProgramArray::with_max_entries(1, 0);
+
 #[btf_tracepoint(function = "inet_sock_set_state")]
 pub fn inet_sock_set_state(context: BtfTracePointContext) -> i32 {
     let (old, new): (i32, i32) = (context.arg(1), context.arg(2));
     let socket = Socket(Argument::of(&context, 0));
-    if !matches!(old, SYN_SENT | SYN_RECV) || socket.is_the_hosts() {
+    if socket.is_the_hosts() {
+        // SAFETY: nothing is left to do here, whether or not there is a program to go on with.
+        unsafe { FOR_THE_HOST.tail_call(&context, 0) };
         return 0;
     }
     let kind = match (old, new) {

@@ -130,7 +130,7 @@ impl Loader {
         self.verify(object, tracepoint)
     }
 
-    fn verify(&self, object: &mut Object, tracepoint: &str) -> Result<()> {
+    pub fn verify(&self, object: &mut Object, tracepoint: &str) -> Result<()> {
         object
             .tracepoint(tracepoint)?
             .load(tracepoint, &self.btf)

@@ -79,9 +79,15 @@ impl EtcdWatch {
 
         let mut etcd = Feed::<Etcd>::new(context);
         etcd.apply(Moment::now(), Input::Ports(ports.iter().copied().collect()));
-        let programs = EtcdPrograms::attach(loader, hooks, ports, etcd.hold)
-            .inspect_err(|error| hooks.record_all(&HOOKS, error))
-            .ok();
+        let programs = EtcdPrograms::attach(
+            loader,
+            hooks,
+            context.pod_sockets.as_ref(),
+            ports,
+            etcd.hold,
+        )
+        .inspect_err(|error| hooks.record_all(&HOOKS, error))
+        .ok();
         // Only `trace` needs each event at once. The other commands read them once a second.
         if let (Some(programs), Purpose::Trace) = (&programs, settings.purpose) {
             context.wakeups.when_readable(programs.descriptor())?;

@@ -18,6 +18,7 @@ use crate::base::errno::Errno;
 use crate::base::text::printable;
 use crate::checks::etcd::state::{Activity, Client, ConnectionEvent, Failure};
 use crate::sys::bpf::{Hooks, Loader, Object, Plain};
+use crate::sys::outcomes::{PodSockets, SHARED_TRACEPOINT};
 
 pub const HOOKS: [&str; 3] = [
     "inet_sock_set_state",
@@ -51,6 +52,7 @@ impl EtcdPrograms {
     pub fn attach(
         loader: &mut Loader,
         hooks: &Hooks,
+        pod_sockets: Option<&PodSockets>,
         ports: &[u16],
         young_age: Duration,
     ) -> Result<Self> {
@@ -64,7 +66,11 @@ impl EtcdPrograms {
         loader.set_global("ETCD_PORTS", padded);
         let mut object = loader.load::<EtcdLayout>(OBJECT)?;
         for hook in HOOKS {
-            hooks.record(hook, loader.attach(&mut object, hook));
+            let attached = match pod_sockets.filter(|_| hook == SHARED_TRACEPOINT) {
+                Some(pod_sockets) => pod_sockets.share_tracepoint(loader, &mut object),
+                None => loader.attach(&mut object, hook),
+            };
+            hooks.record(hook, attached);
         }
         Ok(Self {
             sums: object.take_map("SUMS")?,
