@@ -20,7 +20,7 @@ use crate::engine::settings::Purpose;
 
 pub const EXAMPLES: &str = "\
 Examples:
-  netvitals check                    watch for 10 to 35 s, and ask the daemon if one runs
+  netvitals check                    watch for 3 to 35 s, and ask the daemon if one runs
   netvitals check --duration 1m      for clients that retry slowly
   netvitals check --from localhost   the daemon's verdict, at once
   netvitals check --record node.rec  also save it all, for `netvitals replay`
@@ -33,7 +33,7 @@ const LATENCY: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub struct Flags {
-    /// Watch for exactly this long, and ask no daemon [default: 10s, and up to 35s while pods may be waiting]
+    /// Watch for exactly this long, and ask no daemon [default: until all is proved, and at most 35s]
     #[arg(long, env = "NETVITALS_DURATION", value_name = "TIME", value_parser = positive_duration)]
     duration: Option<Duration>,
 
@@ -68,8 +68,11 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
                 );
             }
             let mut watching = Watching::start(settings, &flags.record)?;
-            watching.wait(duration);
-            if flags.duration.is_none() {
+            if flags.duration.is_some() {
+                watching.wait(duration, |_| false);
+            } else {
+                watching.find_daemon();
+                watching.wait(duration, Watching::is_all_proved);
                 watching.find_daemon();
                 watching.wait_for_a_verdict(&flags.verdict);
             }

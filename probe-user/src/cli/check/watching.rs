@@ -14,11 +14,13 @@ use crate::cli::verdict::VerdictFlags;
 use crate::contract::event::Verb;
 use crate::contract::reading::lenient::{AnyReport, Name};
 use crate::contract::reading::merge_reports::{DaemonReport, merge};
-use crate::contract::report::{Check, Report};
+use crate::contract::report::{Check, Report, State};
 use crate::engine::settings::Settings;
 
 /// Long enough to see two of the kubelet's attempts to start each waiting pod.
 const LONGEST_WATCH: Duration = Duration::from_secs(35);
+/// Two visits to each peer, and the timeout of the second.
+const SHORTEST_WATCH: Duration = Duration::from_secs(3);
 /// The verdict of the last second is posted just after it ends.
 const POSTING_DELAY: Duration = Duration::from_millis(100);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -42,14 +44,37 @@ impl Watching {
         })
     }
 
-    pub fn wait(&self, duration: Duration) {
-        let board = &self.monitor.board;
-        stderr::wait(duration + POSTING_DELAY, || Some(progress(&board.report())));
+    pub fn wait(&self, duration: Duration, is_done: fn(&Self) -> bool) {
+        stderr::wait(duration + POSTING_DELAY, || {
+            (!is_done(self)).then(|| progress(&self.monitor.board.report()))
+        });
+    }
+
+    /// True if every peer has answered every probe, and no check has a finding or a doubt. A daemon
+    /// has seen what takes longer to show, and without one a check must have watched for its hold.
+    pub fn is_all_proved(&self) -> bool {
+        let routing = self.monitor.routing.try_lock_for(POSTING_DELAY);
+        if self.began.elapsed() < SHORTEST_WATCH || !routing.is_some_and(|it| it.is_flawless()) {
+            return false;
+        }
+        let daemon = self.daemon_report();
+        let report = self.report(Stamp::of(Moment::now()), daemon.as_ref());
+        let has_no_doubt = |it: &AnyReport| {
+            let mut details = it.details.values();
+            details.all(|it| it.known.doubts().next().is_none())
+        };
+        let is_vouched_for = daemon.is_some_and(|it| has_no_doubt(&it.report));
+        let has_suspicion = (report.details.values()).any(|it| it.known.suspicion.is_some());
+        report.findings.is_empty()
+            && report.state(Check::Routing) == State::Ok
+            && (has_no_doubt(&report) || (is_vouched_for && !has_suspicion))
+            && (is_vouched_for || !self.monitor.has_failing_services())
     }
 
     pub fn find_daemon(&mut self) {
-        let mut daemons = LocalDaemon::all().into_iter();
-        self.daemon = daemons.find(|daemon| daemon.report().is_some());
+        let answers = |daemon: &LocalDaemon| daemon.report().is_some();
+        let known = self.daemon.take().filter(answers);
+        self.daemon = known.or_else(|| LocalDaemon::all().into_iter().find(answers));
     }
 
     /// Keeps watching, for a bounded time, while more time may change the verdict.

@@ -5,7 +5,7 @@ mod nodes;
 
 use std::net::IpAddr;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
@@ -32,6 +32,8 @@ Examples:
 Exit status: 0 no peer is lost, 1 one is, 2 could not look, or the pod gave no answer.";
 
 const TABLE_DURATION: Duration = Duration::from_secs(6);
+/// The first probes have been answered or have timed out, and a verdict has taken them in.
+const SHORTEST_TABLE: Duration = Duration::from_millis(1500);
 const PATH_LIMIT: Duration = Duration::from_secs(15);
 const ASK_WHY: &str = "give an IP address alone; for a port, a pod's name or a Service: netvitals why NAMESPACE/POD DESTINATION:PORT";
 const GIVE_AN_ADDRESS: &str = "give an IP address, as `kubectl get nodes,pods -o wide` shows them";
@@ -42,7 +44,7 @@ pub struct Flags {
     #[arg(value_name = "ADDRESS", value_parser = target)]
     target: Option<Target>,
 
-    /// How long to probe [default: 6s; with an address, until done but at most 15s]
+    /// How long to probe [default: until done, but at most 6s, or 15s with an address]
     #[arg(long, env = "NETVITALS_DURATION", value_name = "TIME", value_parser = positive_duration)]
     duration: Option<Duration>,
 
@@ -154,9 +156,13 @@ fn list(monitor: &Monitor, duration: Option<Duration>, format: Format) -> Result
     let rows = || monitor.routing.lock().peers();
     // Building thousands of rows is costly, so skip it when no terminal shows the progress.
     let totals = || stderr::shows_progress().then(|| peer_totals(&rows()));
+    let began = Instant::now();
     stderr::wait(duration.unwrap_or(TABLE_DURATION), || {
-        let has_peers = monitor.routing.lock().has_peers();
-        has_peers.then(|| format!("probing; so far {}", totals().unwrap_or_default()))
+        let routing = monitor.routing.lock();
+        let may_end = duration.is_none() && began.elapsed() >= SHORTEST_TABLE;
+        let goes_on = routing.has_peers() && !(may_end && routing.is_flawless());
+        drop(routing);
+        goes_on.then(|| format!("probing; so far {}", totals().unwrap_or_default()))
     });
     let rows = rows();
     match format {

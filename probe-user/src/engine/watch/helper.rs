@@ -42,16 +42,23 @@ impl<Question: Send + 'static, Reply: Send + 'static> Helper<Question, Reply> {
         })
     }
 
-    /// Asks at once, and lets the first verdict wait a little for the reply. Without the reply,
-    /// that verdict might know no peers.
-    pub fn asked(mut self, question: Question) -> Self {
-        self.ask_if_due(Moment::now(), || question);
+    /// Lets a verdict wait a little for the first reply. Without it, that verdict might know no peers.
+    pub fn awaited_once(mut self) -> Self {
         self.timeout = Duration::from_secs(1);
         self
     }
 
+    /// Asks at once, for the first verdict.
+    pub fn asked(mut self, question: Question) -> Self {
+        self.ask_if_due(Moment::now(), || question);
+        self.awaited_once()
+    }
+
     /// The reply and its time, if it has come.
     pub fn reply(&mut self) -> Option<(Moment, Reply)> {
+        if self.next.is_some() {
+            return None;
+        }
         let timeout = std::mem::take(&mut self.timeout);
         let (at, reply) = self.replies.recv_timeout(timeout).ok()?;
         self.next = Some(at + self.period);

@@ -139,7 +139,7 @@ impl RoutingWatch {
             rejections,
             witnesses: WitnessWatch::start(context)?.filter(|_| prober.is_some()),
             prober,
-            schedule: Schedule::default(),
+            schedule: Schedule::for_purpose(settings.purpose),
             is_sweeping: false,
             focus: None,
             plugin: PluginReader::start(settings)?,

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use anyhow::{Result, ensure};
 
 use super::RoutingWatch;
+use super::probes::Prober;
 use super::witnesses::is_meant;
 use crate::base::clock::Moment;
 use crate::checks::routing::explain as rules;
@@ -21,6 +22,22 @@ impl RoutingWatch {
     /// In `check`, true until a verdict covers every peer that can be probed.
     pub fn is_sweeping(&self) -> bool {
         self.is_sweeping
+    }
+
+    /// True if every peer is `ok` and has lost nothing, so that a short run can end early.
+    pub fn is_flawless(&self) -> bool {
+        let observations = &self.routing.observations;
+        let verdicts = self.routing.paths.values().flatten();
+        let paths = observations.overlays.values().flat_map(|it| &it.paths);
+        let of_paths = paths.map(|it| &it.evidence).zip(verdicts);
+        let of_witnesses = (observations.witnesses.peers.iter().map(|it| &it.evidence))
+            .zip(&self.routing.witnesses);
+        self.has_peers()
+            && self.prober.as_ref().is_some_and(Prober::is_idle)
+            && (self.witnesses.as_ref()).is_none_or(|it| it.has_all_answers(observations))
+            && !observations.connections.has_recent_failures(Moment::now())
+            && (of_paths.chain(of_witnesses))
+                .all(|(evidence, verdict)| *verdict == (Health::Ok, None) && evidence.is_flawless())
     }
 
     pub(super) fn has_untried_peers(&self) -> bool {

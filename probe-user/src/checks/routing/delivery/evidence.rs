@@ -119,6 +119,11 @@ impl Evidence {
         self.trouble.is_some()
     }
 
+    /// True if a full-size probe has passed, and nothing was lost or dropped since the path changed.
+    pub fn is_flawless(&self) -> bool {
+        self.full_size.answers() && self.trouble <= self.changed
+    }
+
     pub fn round_trip(&self) -> Option<Moment> {
         (self.probes.answered.max(self.pods.answered)).max(self.filtered_answer)
     }

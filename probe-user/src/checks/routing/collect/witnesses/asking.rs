@@ -89,6 +89,10 @@ impl Asker {
         self.queue.len()
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_empty() && self.sent.is_empty()
+    }
+
     pub fn is_behind(&self) -> bool {
         self.queue.len() > 16
     }

@@ -21,7 +21,7 @@ use super::probes::Bucket;
 use crate::base::clock::Moment;
 use crate::checks::routing::explain::witnesses::schedule::{Turns, questions};
 use crate::checks::routing::model::Routing;
-use crate::checks::routing::state::{Input, WitnessChange, WitnessPeer};
+use crate::checks::routing::state::{Input, Observations, WitnessChange, WitnessPeer};
 use crate::engine::settings::Purpose;
 use crate::engine::watch::Context;
 use crate::engine::watch::feed::Feed;
@@ -104,6 +104,11 @@ impl WitnessWatch {
                 .queue(&routing.observations.witnesses, peer, questions, now);
         }
         self.asker.queued()
+    }
+
+    /// False while a question is under way, or the list or this node's witness is still looked for.
+    pub fn has_all_answers(&self, observations: &Observations) -> bool {
+        observations.witnesses.own.is_some() && self.asker.is_idle()
     }
 
     /// Reads answers and sends the questions that are due. Returns when to be called again.

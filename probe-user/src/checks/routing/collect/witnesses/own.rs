@@ -59,7 +59,7 @@ impl OwnReader {
         let mut scan = WitnessScan::new();
         let find = move |search: Search| search.run(&mut scan, node).map_err(|it| it.to_string());
         Ok(Self {
-            search: Helper::start("witness", SEARCH_PAUSE, find)?,
+            search: Helper::start("witness", SEARCH_PAUSE, find)?.awaited_once(),
             current: None,
             why_none: "it has not been looked for yet".into(),
             heard: HashMap::new(),
@@ -86,13 +86,6 @@ impl OwnReader {
             (self.current, sockets) = (None, Some(Vec::new()));
             self.why_none = "it has just ended".into();
         }
-        match self.search.reply().map(|(_, it)| it) {
-            Some(Ok(Some(found))) => {
-                (self.current, sockets) = (Some(found.current), Some(found.sockets))
-            }
-            Some(Err(why)) => self.why_none = why,
-            Some(Ok(None)) | None => {}
-        }
         let (tables, witnesses) = (
             &routing.observations.tables,
             &routing.observations.witnesses,
@@ -109,6 +102,13 @@ impl OwnReader {
                 listed: listed.clone(),
                 current: self.current.as_ref().map(|it| it.pid),
             });
+        }
+        match self.search.reply().map(|(_, it)| it) {
+            Some(Ok(Some(found))) => {
+                (self.current, sockets) = (Some(found.current), Some(found.sockets))
+            }
+            Some(Err(why)) => self.why_none = why,
+            Some(Ok(None)) | None => {}
         }
         let own = match &self.current {
             Some(current) if now >= current.distrusted_until => Ok(&current.witness),

@@ -16,6 +16,7 @@ use crate::base::clock::Moment;
 use crate::checks::routing::delivery::Probe;
 use crate::checks::routing::state::{Observations, PeerId};
 use crate::checks::routing::topology::{Overlay, Path, Reach};
+use crate::engine::settings::Purpose;
 
 /// The average rate of all probes together.
 pub const PACKETS_PER_SECOND: u32 = 40;
@@ -23,6 +24,9 @@ pub const PACKETS_PER_SECOND: u32 = 40;
 const EACH_ROUND: Duration = Duration::from_millis(900);
 /// The shortest pause between two routine visits to one peer.
 const ROUTINE: Duration = Duration::from_millis(2900);
+/// The same in a command that ends after seconds. With the daemon's visits, that stays under the one
+/// ICMP error a second that a peer sends.
+const HURRIED: Duration = Duration::from_millis(1900);
 /// The pause between visits to a peer that is known to ignore some probes.
 const SELDOM: Duration = Duration::from_secs(10);
 /// How many peers get a routine visit each second, which sets how long a sweep of all peers takes.
@@ -61,12 +65,9 @@ pub type Visit = (PeerId, Vec<Probe>);
 
 /// Orders peers of equal need at random, so that the peers probed first are representative.
 #[derive(Debug)]
-pub struct Schedule(FixedState);
-
-impl Default for Schedule {
-    fn default() -> Self {
-        Self::with_seed(fastrand::u64(..))
-    }
+pub struct Schedule {
+    order: FixedState,
+    routine_pause: Duration,
 }
 
 #[derive(Clone, Copy)]
@@ -117,7 +118,18 @@ impl Due<'_> {
 
 impl Schedule {
     pub fn with_seed(seed: u64) -> Self {
-        Self(FixedState::with_seed(seed))
+        Self {
+            order: FixedState::with_seed(seed),
+            routine_pause: ROUTINE,
+        }
+    }
+
+    pub fn for_purpose(purpose: Purpose) -> Self {
+        let mut schedule = Self::with_seed(fastrand::u64(..));
+        if purpose == Purpose::Check {
+            schedule.routine_pause = HURRIED;
+        }
+        schedule
     }
 
     /// `spent` is how many of this second's packets the witness takes.
@@ -226,6 +238,10 @@ impl Schedule {
                 true => need(overlay, path, now),
                 false => (routine(path, now), ROUTINE),
             };
+            let period = match need {
+                Need::Busy | Need::Idle => self.routine_pause,
+                _ => period,
+            };
             let is_due = |period| visited.is_none_or(|at| now.since(at) >= period);
             if !is_due(EACH_ROUND) {
                 continue;
@@ -236,7 +252,7 @@ impl Schedule {
                 order: (
                     need <= Need::Recheck && !path.evidence.is_busy(now),
                     begun.flatten().map(|lost| lost.span.first).or(visited),
-                    self.0.hash_one(path.name),
+                    self.order.hash_one(path.name),
                 ),
                 overlay,
                 path,

@@ -116,6 +116,10 @@ impl Prober {
         self.caught.extend(wire::parse_icmp(packet));
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_empty() && self.sent.is_empty()
+    }
+
     pub fn take_inputs(&mut self) -> impl Iterator<Item = (Moment, Input)> {
         self.inputs.drain(..)
     }
