@@ -39,8 +39,10 @@ pub fn run(
     }
     targets.iter().try_for_each(|target| {
         eprintln!("== {target}");
-        if target == "recording" {
-            seed_with_recordings()?;
+        match target.as_str() {
+            "recording" => seed(target, &["recordings", "tests/stored"])?,
+            "fleet_files" => seed(target, &["tests/stored"])?,
+            _ => {}
         }
         // The parsers are safe Rust, so a sanitizer would only slow them. Overflow checks stay on.
         fuzzer()
@@ -71,14 +73,19 @@ pub fn run(
     })
 }
 
-/// Random bytes would never get past the first line.
-fn seed_with_recordings() -> Result<()> {
-    let corpus = workspace().join("fuzz/corpus/recording");
+/// Random bytes would never get past the first line, so the corpus gets the files of these folders.
+fn seed(target: &str, folders: &[&str]) -> Result<()> {
+    let corpus = workspace().join("fuzz/corpus").join(target);
     fs::create_dir_all(&corpus)?;
-    for entry in fs::read_dir(workspace().join("probe-user/recordings"))? {
-        let entry = entry?;
-        let lines = Command::new("zcat").arg(entry.path()).read()?;
-        fs::write(corpus.join(entry.file_name()), lines)?;
+    for folder in folders {
+        for entry in fs::read_dir(workspace().join("probe-user").join(folder))? {
+            let entry = entry?;
+            let text = Command::new("zcat")
+                .arg("--force")
+                .arg(entry.path())
+                .read()?;
+            fs::write(corpus.join(entry.file_name()), text)?;
+        }
     }
     Ok(())
 }

@@ -17,8 +17,9 @@ mod node;
 #[cfg_attr(not(feature = "kubernetes"), allow(dead_code))]
 mod pace;
 mod place;
-#[cfg(all(target_os = "linux", feature = "kubernetes"))]
-mod publishing;
+#[cfg(all(target_os = "linux", any(feature = "kubernetes", feature = "fuzz")))]
+#[cfg_attr(not(feature = "kubernetes"), allow(dead_code, unused_imports))]
+pub mod publishing;
 
 pub use self::news::{Changes, Freshness, News};
 pub use self::node::{Leaving, MAX_NODES, Node, Plugin};

@@ -128,6 +128,17 @@ pub fn tables(
     Ok(tables)
 }
 
+/// `bytes` are a table's description, and then its entries.
+#[cfg(feature = "fuzz")]
+pub fn parse_as_a_table(bytes: &[u8]) {
+    let (info, entries) = bytes.split_at(INFO_BYTES.min(bytes.len()));
+    for layout in [&IPV4, &IPV6] {
+        if let Some((_, table)) = Entries::index(layout, "nat", info, entries.to_vec()) {
+            table.chain_names().for_each(|it| drop(table.rules(it)));
+        }
+    }
+}
+
 fn unknown_layout() -> io::Error {
     io::Error::other("a table of iptables-legacy has an unknown layout")
 }

@@ -169,6 +169,15 @@ impl Table {
     }
 }
 
+/// Reads `bytes` as a rule of nf_tables, and as a table of iptables-legacy, in both families.
+#[cfg(feature = "fuzz")]
+pub fn parse_as_anything(bytes: &[u8]) {
+    for ipv6 in [false, true] {
+        expressions::parse(expressions::Attributes(bytes), ipv6);
+    }
+    legacy::parse_as_a_table(bytes);
+}
+
 pub fn too_many(limit: usize, what: &str) -> io::Error {
     io::Error::other(format!("it has more than {limit} {what}"))
 }
