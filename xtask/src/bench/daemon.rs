@@ -15,6 +15,7 @@ use super::table::Spread;
 
 pub const PORT: u16 = 19480;
 const NODE_EXPORTER_PORT: u16 = 9100;
+const SCRAPE_SECONDS: u16 = 15;
 const SCRAPES: usize = 9;
 /// node_exporter takes seconds to read the neighbors of a large cluster.
 const SCRAPING_TIME: Duration = Duration::from_secs(3);
@@ -43,7 +44,7 @@ pub struct Exporter<'a> {
     port: u16,
 }
 
-/// What an exporter used during some time, in which it was scraped once.
+/// What an exporter used during some time, in which it was scraped every 15 s.
 pub struct Usage {
     pub core_share: f64,
     pub wakeups_per_second: f64,
@@ -59,20 +60,20 @@ pub fn start_node_exporter(node: &Node) -> Process {
 }
 
 impl<'a> Exporter<'a> {
-    pub fn netvitals(host: &'a Host, daemon: &'a Daemon) -> Self {
-        Self {
-            host,
-            process: daemon.process(),
-            port: PORT,
-        }
-    }
-
-    pub fn node_exporter(host: &'a Host, process: &'a Process) -> Self {
+    pub fn on_port(host: &'a Host, process: &'a Process, port: u16) -> Self {
         Self {
             host,
             process,
-            port: NODE_EXPORTER_PORT,
+            port,
         }
+    }
+
+    pub fn netvitals(host: &'a Host, daemon: &'a Daemon) -> Self {
+        Self::on_port(host, daemon.process(), PORT)
+    }
+
+    pub fn node_exporter(host: &'a Host, process: &'a Process) -> Self {
+        Self::on_port(host, process, NODE_EXPORTER_PORT)
     }
 
     pub fn scrape(self) -> Metrics {
@@ -105,10 +106,13 @@ pub fn usage<const N: usize>(exporters: [Exporter; N], seconds: u16) -> [Usage; 
     let started = Instant::now();
     let before =
         exporters.map(|exporter| (exporter, exporter.process.cpu_seconds(), exporter.wakeups()));
-    for exporter in exporters {
-        exporter.scrape();
+    for second in (0..seconds).step_by(SCRAPE_SECONDS.into()) {
+        for exporter in exporters {
+            exporter.scrape();
+        }
+        let next = seconds.min(second.saturating_add(SCRAPE_SECONDS));
+        thread::sleep(Duration::from_secs(next.into()).saturating_sub(started.elapsed()));
     }
-    thread::sleep(Duration::from_secs(seconds.into()).saturating_sub(started.elapsed()));
     let elapsed = started.elapsed().as_secs_f64();
     before.map(|(exporter, cpu, wakeups)| Usage {
         core_share: (exporter.process.cpu_seconds() - cpu) / elapsed,

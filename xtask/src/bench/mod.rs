@@ -5,16 +5,16 @@
 //!
 //! | Part | Work | Target |
 //! |---|---|---|
-//! | `overhead` | 64-byte UDP between pods, on a healthy node | At most 1% added, and 1/20 of what bpftrace adds |
-//! | `overhead` | The same, while a fault is looked into | At most 3% |
+//! | `overhead` | 64-byte UDP between pods, on a healthy node | At most 0.3% added, and 1/100 of what bpftrace adds |
+//! | `overhead` | The same, while a fault is looked into | At most 1% |
 //! | `overhead`, `direct-routes` | Other traffic, and direct routes | At most 0.3% |
-//! | `overhead` | A refused connect that is not to etcd | At most 5% |
+//! | `overhead` | A refused connect that is not to etcd | At most 2% |
 //! | `overhead` | A pod's connect and close | At most 2% |
-//! | `tcp` | Bulk TCP, with a daemon on both ends | At least 99.5% of the throughput |
-//! | `cni` | A CNI ADD; other syscalls, with a pod each second | At most 5% added to each |
+//! | `tcp` | Bulk TCP, with a daemon on both ends | At least 99.7% of the throughput |
+//! | `cni` | A CNI ADD; other syscalls, with a pod each second | At most 2% added to each |
 //! | `storms` | A storm of drops, connects or execs | No event for each, under 2% of a core, findings still right |
-//! | `rest` | At rest | 0.2% of a core, 16 MiB, 48 MiB at start, ready in 0.5 s, 300 series |
-//! | `witness` | The witness, on an idle cluster | 0.05% of a core, 4 MiB |
+//! | `rest` | The daemon and the witness, at rest | No more CPU than node_exporter, and half the CPU and memory of it and blackbox_exporter; 16 MiB, 48 MiB at start, 300 series |
+//! | `commands` | `check` and `peers` on a healthy node | 5 s, and 2 s |
 //! | `services` | 10,000 Services, 50,000 endpoints, a full conntrack table | The check takes 0.2% of a core and 8 MiB, and names a fault within the hold and 5 s |
 //! | `kernel-memory` | Maps on 128 CPUs | Within the chart's memory limit, together with the daemon |
 //! | `peers` | 5,000 peers, healthy or all lost | 1% of a core, 32 MiB, 600 series, 50 probes a second, a faster scrape than node_exporter's |
@@ -27,8 +27,10 @@
 //! | `incident` | 200 nodes, 40% without a subnet file | Exactly those are flagged |
 
 mod api_server;
+mod blackbox;
 mod bpf;
 mod churn;
+mod commands;
 mod daemon;
 mod fleet;
 mod floor;
@@ -44,7 +46,6 @@ mod storms;
 mod table;
 mod tracepoints;
 mod why;
-mod witness;
 mod workload;
 
 use std::fs;
@@ -93,8 +94,8 @@ enum Part {
     Storms,
     /// Start-up, CPU, memory and scrape on a quiet node
     Rest,
-    /// The witness, and what asking through it costs the daemon
-    Witness,
+    /// How long each command and each HTTP route takes on a healthy node
+    Commands,
     /// The `services` check among 10,000 Services
     Services,
     /// Maps and programs, here and on 128 CPUs
@@ -123,6 +124,10 @@ pub fn run(options: Options) -> Result<()> {
         debian::install(&["bpftrace", "curl", "jq", "tcpdump", "time"])?;
         debian::server("prometheus", "prometheus")?;
         debian::server("prometheus-node-exporter", "prometheus-node-exporter")?;
+        debian::server(
+            "prometheus-blackbox-exporter",
+            "prometheus-blackbox-exporter",
+        )?;
         crate::shell::given_or_release_build(&options.binary)
     };
     root::in_lab(prepare, || {
@@ -152,7 +157,7 @@ impl Part {
             Self::Cni => overhead::cni(options),
             Self::Storms => storms::run(options),
             Self::Rest => rest::run(options),
-            Self::Witness => witness::run(options),
+            Self::Commands => commands::run(),
             Self::Services => services::run(options),
             Self::KernelMemory => kernel_memory::run(),
             Self::Peers => peers::scale(options),

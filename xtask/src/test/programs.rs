@@ -91,7 +91,7 @@ impl Programs {
         let mut command = root::command(self.path(suite.program()));
         command
             .arg(format!("--test-threads={threads}"))
-            .args((suite == Suite::Measurements).then_some("--nocapture"))
+            .args(matches!(suite, Suite::Measurements | Suite::Soak).then_some("--nocapture"))
             .args(["--include-ignored", "--exact"])
             .args(names)
             .current_dir(workspace().join("tests"))
