@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Instant;
-use std::{fs, thread};
+use std::{env, fs, thread};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
@@ -27,6 +27,9 @@ pub struct Options {
     /// Test this statically linked program rather than a fresh release build
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
+    /// Leave out the parts that have passed whole on this commit
+    #[arg(long, conflicts_with_all = ["only", "binary"])]
+    resume: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -39,6 +42,8 @@ enum Part {
     Cluster,
     /// Upgrade a cluster with real kubelets from the last release
     Upgrade,
+    /// An hour of faults, two at a time, on a busy cluster with real kubelets. SOAK_MINUTES shortens it
+    Soak,
     /// Install the last commit with `cargo install --git`, and from its packaged crates
     Source,
     /// What 5,000 Nodes and a large ipcache cost the daemon
@@ -55,9 +60,19 @@ pub fn run(options: Options) -> Result<()> {
         false => &options.parts,
     };
     let (started, mut counts) = (Instant::now(), Counts::default());
+    let passed = options.folder_of_passed_parts()?;
     let outcomes = Vec::from_iter(parts.iter().map(|part| {
         let name = part.to_possible_value().expect("no part is hidden");
-        step(name.get_name(), || options.run_part(*part, &mut counts))
+        let (name, mark) = (
+            name.get_name(),
+            passed.as_ref().map(|it| it.join(name.get_name())),
+        );
+        if options.resume && mark.as_ref().is_some_and(|it| it.exists()) {
+            eprintln!("== {name}: passed earlier");
+            return Ok(());
+        }
+        step(name, || options.run_part(*part, &mut counts))?;
+        Ok(mark.map_or(Ok(()), |it| fs::write(it, ""))?)
     }));
     conclude(started, &counts, outcomes)?;
     ensure!(
@@ -68,6 +83,28 @@ pub fn run(options: Options) -> Result<()> {
 }
 
 impl Options {
+    /// `None` unless this run tests a commit as it is, with nothing left out.
+    fn folder_of_passed_parts(&self) -> Result<Option<PathBuf>> {
+        let git = |words: &[&str]| {
+            Command::new("git")
+                .args(words)
+                .current_dir(workspace())
+                .read()
+        };
+        let is_whole =
+            self.only.is_empty() && self.binary.is_none() && env::var_os("SOAK_MINUTES").is_none();
+        if !is_whole || !git(&["status", "--porcelain"])?.is_empty() {
+            ensure!(
+                !self.resume,
+                "--resume needs a tree with no uncommitted change, and no SOAK_MINUTES"
+            );
+            return Ok(None);
+        }
+        let folder = (workspace().join("target/passed")).join(git(&["rev-parse", "HEAD"])?.trim());
+        fs::create_dir_all(&folder)?;
+        Ok(Some(folder))
+    }
+
     fn run_part(&self, part: Part, counts: &mut Counts) -> Result<()> {
         match part {
             Part::Files => check_files(),
@@ -81,6 +118,10 @@ impl Options {
                 cluster::prepare()?;
                 pack_last_release()?;
                 self.test_here(Suite::Upgrade, counts)
+            }
+            Part::Soak => {
+                cluster::prepare()?;
+                self.test_here(Suite::Soak, counts)
             }
             Part::Measurements => {
                 cluster::prepare()?;

@@ -13,6 +13,7 @@ mod routing;
 mod runtime;
 mod services;
 mod setup;
+mod soak;
 mod upgrade;
 mod why;
 mod workload;

@@ -56,6 +56,29 @@ impl<'a> Deployment<'a> {
             .expect("the Deployment exists");
     }
 
+    /// Replaces every pod.
+    pub fn restart(&self) {
+        self.kubectl(&["rollout", "restart", "deployment/web"])
+            .expect("the Deployment exists");
+    }
+
+    /// Starts a pod that keeps fetching a large file from `other`, by the name of its Service.
+    pub fn keep_fetching_from(&self, other: &Self) {
+        let url = format!(
+            "http://web.{}.svc.cluster.local./bin/busybox",
+            other.namespace
+        );
+        let script = format!("while :; do wget -q -T2 -O/dev/null {url}; sleep 0.1; done");
+        self.cluster.apply(json!({
+            "apiVersion": "v1", "kind": "Pod",
+            "metadata": {"name": "client", "namespace": self.namespace},
+            "spec": {
+                "nodeName": self.node.name(),
+                "containers": [{"name": "client", "image": POD_IMAGE, "command": ["sh", "-c", script]}],
+            },
+        }));
+    }
+
     pub fn wait_until_running(&self, replicas: usize) {
         self.node.wait_until("the pods run", || {
             let pods = self.object("/api/v1", "pods");

@@ -11,7 +11,8 @@
 //!
 //! It leaves out the two full tables, `subnet_conflict`, `local_rule_missing`,
 //! `bridge_netfilter_off`, `runtime_down`, `network_not_ready`, `cni_wrong_network`, and the causes
-//! of `etcd` other than failed connects. Those have tests of their own.
+//! of `etcd` other than failed connects. Those have tests of their own. `cargo xtask release soak`
+//! has Services and witnesses, on a real cluster.
 
 mod cluster;
 mod faults;
@@ -137,9 +138,11 @@ fn soak(options: &Options) -> Result<()> {
     watch.tally.verdict()
 }
 
-/// True if there is no finding, and no check is left `unknown`.
+/// True if there is no finding, and no check is left `unknown`. This lab has no Service.
 fn is_healthy(report: &Report) -> bool {
-    report.findings.is_empty() && report.checks.values().all(|state| *state == State::Ok)
+    let is_back =
+        |(check, state): (&Check, &State)| *state == State::Ok || *check == Check::Services;
+    report.findings.is_empty() && report.checks.iter().all(is_back)
 }
 
 fn seconds(rng: &mut Rng, most: u64) -> Duration {

@@ -30,6 +30,7 @@ pub enum Suite {
     LongLab,
     LongKubelets,
     Upgrade,
+    Soak,
     LongGuests,
     Measurements,
 }
@@ -42,6 +43,7 @@ impl Suite {
         match program {
             Program::Cluster if !test.is_ignored => Self::Kubelets,
             Program::Cluster if name.starts_with("upgrade::") => Self::Upgrade,
+            Program::Cluster if name.starts_with("soak::") => Self::Soak,
             Program::Cluster => Self::LongKubelets,
             Program::EndToEnd if !test.is_ignored => Self::Lab,
             Program::EndToEnd if needs_guest && vm::is_in_short_form(name) => Self::ShortGuests,
@@ -54,7 +56,7 @@ impl Suite {
 
     pub fn program(self) -> Program {
         match self {
-            Self::Kubelets | Self::LongKubelets | Self::Upgrade => Program::Cluster,
+            Self::Kubelets | Self::LongKubelets | Self::Upgrade | Self::Soak => Program::Cluster,
             _ => Program::EndToEnd,
         }
     }
@@ -67,6 +69,7 @@ impl Suite {
             Self::LongLab => "release lab",
             Self::LongKubelets => "release cluster",
             Self::Upgrade => "release upgrade",
+            Self::Soak => "release soak",
             Self::LongGuests => "release guests",
             Self::Measurements => "release measurements",
         }
@@ -121,6 +124,7 @@ mod tests {
             (EndToEnd, "routing::ipcache_cost::new", Suite::Measurements),
             (EndToEnd, "new_check::new", Suite::LongLab),
             (Cluster, "upgrade::new", Suite::Upgrade),
+            (Cluster, "soak::new", Suite::Soak),
             (Cluster, "new_check::new", Suite::LongKubelets),
         ] {
             let suite_if = |is_ignored| {
