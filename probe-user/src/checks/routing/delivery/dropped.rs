@@ -21,6 +21,7 @@ impl Reason {
     pub const NETFILTER: Self = Self("NETFILTER_DROP");
     pub const NO_FDB_ENTRY: Self = Self("NO_TX_TARGET");
     pub const REVERSE_PATH: Self = Self("IP_RPFILTER");
+    pub const FOR_ANOTHER_MAC: Self = Self("OTHERHOST");
     pub const CHECKSUM: Self = Self("UDP_CSUM");
     pub const UNKNOWN_VNI: Self = Self("VXLAN_VNI_NOT_FOUND");
     pub const NO_ROOM_FOR_NEIGHBOR: Self = Self("NEIGH_CREATEFAIL");

@@ -9,7 +9,7 @@ use crate::base::clock::Span;
 use crate::base::text::{plural, shell_word, some_of};
 use crate::checks::routing::delivery::{Directions, Reason};
 use crate::checks::routing::state::{Effect, FirewallRule, Hook, Observations, RulesetReadings};
-use crate::checks::routing::topology::{Overlay, Path, SynDrops};
+use crate::checks::routing::topology::{Mismatch, Overlay, Path, SynDrops};
 use crate::contract::report::{Cause, Locus};
 use crate::engine::assessment::{Impact, Key, Symptom};
 
@@ -62,6 +62,11 @@ fn owner(rule: &FirewallRule) -> Owner {
     } else {
         Owner::Unknown
     }
+}
+
+/// A chain's policy takes every packet, whatever its table is called. firewalld ends with a rule instead.
+fn is_default(rule: &FirewallRule) -> bool {
+    rule.position.is_none() || rule.table.name == "firewalld"
 }
 
 /// The rules that can drop packets of this hook and address family.
@@ -163,6 +168,9 @@ pub fn may_cut_pods_off(ruleset: &RulesetReadings, overlay: &Overlay) -> bool {
         && match blame_on(ruleset, overlay) {
             Blame::Policy => false,
             Blame::Rule(_, Owner::HostFirewall, _) => true,
+            Blame::Rule(rule, ..) if is_default(rule) && overlay.forwarding.datagrams.is_some() => {
+                true
+            }
             _ => everything_dropped(overlay).is_some(),
         }
 }
@@ -194,12 +202,10 @@ fn lists_ports(ruleset: &RulesetReadings, dropping: &FirewallRule) -> bool {
 /// The rule that drops forwarded packets, unless it is a network policy's: whether it is the default
 /// of a host's firewall, a line of evidence, and the command that lists its chain.
 pub fn forward_rule(ruleset: &RulesetReadings, ipv6: bool) -> Option<(bool, String, String)> {
-    let Blame::Rule(rule, owner, growth) = blame(ruleset, ipv6) else {
+    let Blame::Rule(rule, _, growth) = blame(ruleset, ipv6) else {
         return None;
     };
-    let is_last = rule.position.is_none() || rule.table.name == "firewalld";
-    let is_default = owner == Owner::HostFirewall && is_last;
-    Some((is_default, evidence(rule, growth), listing(rule)))
+    Some((is_default(rule), evidence(rule, growth), listing(rule)))
 }
 
 /// A line of evidence about the rule that drops tunnel packets.
@@ -325,7 +331,15 @@ pub fn pod_packets_dropped(observations: &Observations, memory: &Memory) -> Opti
         .overlays
         .values()
         .filter(|it| it.capturing_since.is_some())
-        .flat_map(|it| memory.unexplained_syn_drops(it));
+        .flat_map(|overlay| {
+            // Packets for another MAC have a rule of their own, which needs a few more of them.
+            let mut arrivals = overlay.unexpected.arrivals.values();
+            let is_misaddressed = arrivals.any(|(it, _)| {
+                overlay.mismatch(&observations.tables, it) == Some(Mismatch::Misaddressed)
+            });
+            (memory.unexplained_syn_drops(overlay))
+                .filter(move |(it, _)| !is_misaddressed || it.reason != Reason::FOR_ANOTHER_MAC)
+        });
     let repeated = places
         .filter(|(place, drops)| drops.streak.count >= FEW && place.reason != Reason::UNKNOWN);
     let (place, longest) = repeated.max_by_key(|(_, drops)| drops.streak.span.length())?;

@@ -15,6 +15,7 @@ pub struct Memory {
     suspects: BTreeSet<PeerId>,
     /// Since when pods have failed towards several ranges, with no answer from any other.
     pub(super) pods_unanswered_since: Option<Moment>,
+    pub(super) explained_witnesses: super::witnesses::Explained,
     explained_drops: BTreeMap<(Ifindex, Place), Explained>,
 }
 
@@ -33,6 +34,7 @@ impl Memory {
         self.suspects.clone_from(&diagnosis.suspects);
         self.pods_unanswered_since = diagnosis.pods_unanswered_since;
 
+        (self.explained_witnesses).clone_from(&diagnosis.explained_witnesses);
         let mut explained_drops = BTreeMap::new();
         for overlay in observations.overlays.values() {
             for (&place, drops) in &overlay.forwarding.syn_drops {

@@ -87,6 +87,7 @@ pub struct Diagnosis {
     has_known_cause: bool,
     suspects: BTreeSet<PeerId>,
     pods_unanswered_since: Option<Moment>,
+    explained_witnesses: witnesses::Explained,
 }
 
 pub fn diagnose(
@@ -141,7 +142,13 @@ pub fn diagnose(
         (gathered.symptoms).extend(firewall::pod_packets_dropped(observations, memory));
         gathered.symptoms.extend(of_pods.symptoms);
     }
-    let of_witnesses = witnesses::judge(observations, &mut gathered, policy.hold, now);
+    let of_witnesses = witnesses::judge(
+        observations,
+        &memory.explained_witnesses,
+        &mut gathered,
+        policy.hold,
+        now,
+    );
 
     let every_node = nodes.values().flatten().chain(&of_witnesses.other_nodes);
     let count = |wanted| every_node.clone().filter(|it| **it == wanted).count();
@@ -218,6 +225,7 @@ pub fn diagnose(
         has_known_cause,
         suspects,
         pods_unanswered_since: of_pods.unanswered_since,
+        explained_witnesses: of_witnesses.explained,
     }
 }
 

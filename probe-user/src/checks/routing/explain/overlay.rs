@@ -106,7 +106,10 @@ impl Judge<'_> {
                 now,
             ) {
                 true => (Health::Ok, None),
-                false => (Health::Unknown, None),
+                false => {
+                    gathered.undecided.push(peer_key(path));
+                    (Health::Unknown, None)
+                }
             };
             return Some(overlay.paths.iter().map(verdict).collect());
         };
@@ -159,8 +162,10 @@ impl Judge<'_> {
             let is_cut_off = !matches!(ruling, Ruling::Impaired(_));
             match ruling {
                 Ruling::NoFault if !is_at_rest => {
-                    undecided
-                        .extend((policy.active && path.is_undecided(now)).then(|| peer_key(path)));
+                    // The end of an outage of all peers says little about one whose host is silent.
+                    let is_undecided = path.is_undecided(now)
+                        || (peer.awaits_new_probe() && path.host_is_silent());
+                    undecided.extend((policy.active && is_undecided).then(|| peer_key(path)));
                     let is_in_doubt = peer::is_in_doubt(peer, policy);
                     gathered.is_any_peer_in_doubt |= is_in_doubt;
                     gathered.unanswering +=

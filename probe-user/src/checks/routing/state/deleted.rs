@@ -46,6 +46,7 @@ pub(super) fn revive(
     known: &mut BTreeMap<Ifindex, Overlay>,
     tunnels: &[Candidate],
     tables: &Tables,
+    now: Moment,
 ) {
     for tunnel in tunnels {
         let is_succeeded = |gone: &Overlay| {
@@ -57,6 +58,8 @@ pub(super) fn revive(
         if let Some(at) = deleted.iter().position(is_succeeded) {
             let mut overlay = deleted.remove(at);
             overlay.index = tunnel.index;
+            // Its entries may be back already, and the same as before. Its peers are unproven all the same.
+            overlay.forget_evidence(now);
             known.insert(tunnel.index, overlay);
         }
     }

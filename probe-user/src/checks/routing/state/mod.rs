@@ -204,7 +204,7 @@ impl Observations {
         };
         let mut before = std::mem::take(&mut self.overlays);
         let tunnels = sources.tunnels(&before);
-        deleted::revive(&mut self.deleted, &mut before, &tunnels, &self.tables);
+        deleted::revive(&mut self.deleted, &mut before, &tunnels, &self.tables, now);
         self.overlays = sources.overlays_among(tunnels, &mut before, now);
         // A peer is routed directly only if no tunnel leads to it.
         let uplinks = sources.uplinks(&self.overlays, &before);

@@ -16,7 +16,6 @@ const MAX_LINKS: usize = 32;
 /// A capture that ends this soon has seen connections pass.
 const BRIEF: Duration = Duration::from_secs(3);
 const PAUSE_AFTER_A_BRIEF_CAPTURE: Duration = Duration::from_secs(60);
-const FOR_ANOTHER_MAC: Reason = Reason("OTHERHOST");
 
 #[derive(Debug, Default)]
 pub struct PodDrops {
@@ -84,7 +83,7 @@ impl PodDrops {
             return;
         }
         let (span, is_from_pod) = (Span::at(now), dropped.inbound);
-        if dropped.reason == FOR_ANOTHER_MAC && is_from_pod {
+        if dropped.reason == Reason::FOR_ANOTHER_MAC && is_from_pod {
             let streak = self.misaddressed.entry(device);
             streak
                 .or_insert(Streak { span, count: 0 })

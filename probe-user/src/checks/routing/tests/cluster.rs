@@ -357,7 +357,7 @@ impl Cluster {
                 datagram: None,
             };
             let dropped = Dropped {
-                reason: Reason("OTHERHOST"),
+                reason: Reason::FOR_ANOTHER_MAC,
                 count: 1,
                 inbound: true,
                 packet,

@@ -253,13 +253,14 @@ fn dropped_udp_is_a_fault_only_if_the_hosts_default_drops_all_of_it() {
         cluster.stays_quiet_while(4 * HOLD, happen);
         assert_eq!(cluster.state, State::Ok);
     }
-    let mut cluster = with_a_pod();
-    let finding = cluster.finds_while(Cause::ForwardDropped, "overlay0", |it| {
-        drop_udp(it, "FORWARD", None)
-    });
-    assert!(finding.summary.contains("UDP"), "{finding:?}");
-    assert_eq!(cluster.state, State::Degraded);
-    cluster.recovers();
+    for chain in ["FORWARD", "transit"] {
+        let mut cluster = with_a_pod();
+        let drop_all = |it: &mut Cluster| drop_udp(it, chain, None);
+        let finding = cluster.finds_while(Cause::ForwardDropped, "overlay0", drop_all);
+        assert!(finding.summary.contains("UDP"), "{finding:?}");
+        assert_eq!(cluster.state, State::Degraded);
+        cluster.recovers();
+    }
 }
 
 #[test]

@@ -2,6 +2,9 @@
 
 use super::cluster::*;
 use crate::base::tables::*;
+use crate::checks::routing::delivery::{Dropped, DroppedSyn, Outcome, Packet, Reason};
+use crate::checks::routing::state::Input;
+use crate::checks::routing::topology::Arrival;
 use crate::contract::report::{Cause, State};
 
 /// Lets time pass until the findings are `wanted`. The check never reads `ok` on the way.
@@ -90,6 +93,93 @@ fn device_that_comes_up_onto_a_blocked_tunnel_never_reads_ok() {
     cluster.finds(Cause::DeviceDown, "overlay0");
     cluster.make_device(2);
     becomes(&mut cluster, &[about_peer(Cause::TunnelBlocked, 1)]);
+}
+
+#[test]
+fn device_that_comes_back_is_not_ok_while_pods_are_quicker_than_its_tables() {
+    let mut cluster = busy_cluster();
+    cluster.start_pod();
+    cluster.apply(Change::LinkGone {
+        index: DEVICE,
+        moved_away: false,
+    });
+    (1..=2).for_each(|node| cluster.path(node).unplug());
+    (0..2 * HOLD).for_each(|_| cluster.tick(|_| {}));
+    assert_eq!(cluster.brief(), [(Cause::DeviceMissing, "overlay0".into())]);
+    cluster.make_device(0);
+    cluster.tick(|it| it.dials(pod(1), Outcome::Connected));
+    assert_ne!(cluster.state, State::Ok, "{:?}", cluster.detail);
+}
+
+#[test]
+fn device_that_comes_back_whole_beside_a_dead_peer_never_reads_ok() {
+    let mut cluster = busy_cluster();
+    cluster.start_pod();
+    cluster.apply(Change::LinkGone {
+        index: DEVICE,
+        moved_away: false,
+    });
+    cluster.path(2).unplug();
+    cluster.finds(Cause::DeviceMissing, "overlay0");
+    cluster.make_device(2);
+    becomes(&mut cluster, &[about_peer(Cause::PeerUnreachable, 2)]);
+}
+
+#[test]
+fn dead_host_stays_open_while_the_tunnels_to_the_others_come_back() {
+    let mut cluster = Cluster::running(4);
+    cluster.path(1).unplug();
+    cluster.finds(Cause::PeerUnreachable, host(1));
+    (2..=4).for_each(|node| cluster.path(node).block_tunnel());
+    for second in 0..4 * HOLD {
+        if second == 2 * HOLD {
+            (2..=4).for_each(|node| cluster.path(node).repair());
+        }
+        cluster.tick(|_| {});
+        let dead_host = about_peer(Cause::PeerUnreachable, 1);
+        assert!(cluster.brief().contains(&dead_host), "{second}");
+    }
+}
+
+#[test]
+fn syns_for_our_old_mac_are_not_first_named_as_other_drops() {
+    let mut cluster = Cluster::without_overlay_with_hold(3);
+    cluster.apply(Change::Link(BRIDGE, link("cni0", LinkKind::Bridge)));
+    cluster.add_route(route(range(0), BRIDGE, None));
+    cluster.make_device(2);
+    cluster.start_pod();
+    cluster.stays_quiet(HOLD);
+    let packet = Packet::Inner {
+        device: DEVICE,
+        forwarded: false,
+        mac: Some(mac(1)),
+        remote: Some(pod(1)),
+        syn: Some(DroppedSyn {
+            local: pod(0),
+            on: DEVICE,
+        }),
+        datagram: None,
+    };
+    let dropped = Dropped {
+        reason: Reason::FOR_ANOTHER_MAC,
+        count: 4,
+        inbound: true,
+        packet,
+    };
+    let misaddressed = Arrival {
+        destination_mac: mac(99),
+        ..arrival(1)
+    };
+    for second in 0..HOLD {
+        cluster.tick(|it| {
+            it.give(Input::Dropped(dropped, None));
+            // The capture takes a second to show anything.
+            (second > 1).then(|| it.hears(misaddressed));
+        });
+        let mut causes = cluster.brief().into_iter().map(|it| it.0);
+        assert!(causes.all(|it| it == Cause::VtepMacMismatch));
+    }
+    assert_eq!(cluster.findings.len(), 1);
 }
 
 #[test]

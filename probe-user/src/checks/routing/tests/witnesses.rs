@@ -203,6 +203,43 @@ fn faults() -> [(OtherWitness, Cause, &'static str); 6] {
 }
 
 #[test]
+fn a_silence_that_a_repaired_fault_explained_is_named_only_if_it_goes_on() {
+    type Change = fn(&mut Cluster);
+    let faults: [(Change, Change); 2] = [
+        (
+            |it| it.forget(1, &[Table::Fdb]),
+            |it| it.program(1, &[Table::Fdb]),
+        ),
+        (
+            |it| it.set_sysctls(|it| it.forwarding_off = Some("net.ipv4.ip_forward".into())),
+            |it| it.set_sysctls(|it| it.forwarding_off = None),
+        ),
+    ];
+    for ((fault, repair), goes_on) in faults.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let mut cluster = Cluster::running(2).with_witnesses(2);
+        cluster.stays_quiet(HOLD);
+        fault(&mut cluster);
+        cluster.strike([1], BLOCKED);
+        (0..2 * HOLD).for_each(|_| cluster.tick(|_| {}));
+        assert_eq!(cluster.findings.len(), 1);
+        repair(&mut cluster);
+        if goes_on {
+            for _ in 0..4 {
+                cluster.tick(|_| {});
+                assert_ne!(cluster.state, State::Ok);
+            }
+            assert_eq!(
+                cluster.brief(),
+                [(Cause::PodTrafficBlocked, host(1).to_string())]
+            );
+        } else {
+            cluster.witnesses.clear();
+            cluster.recovers();
+        }
+    }
+}
+
+#[test]
 fn each_fault_towards_one_node_is_named_with_the_node_and_clears() {
     for (fault, cause, words) in faults() {
         let mut cluster = unknown_network(3);

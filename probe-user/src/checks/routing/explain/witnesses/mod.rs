@@ -23,7 +23,7 @@ use super::fault::{Doubt, Gathered};
 use super::overlay::Verdict;
 use crate::base::clock::{Moment, Span};
 use crate::base::text::{plural, some_of};
-use crate::checks::routing::delivery::PROOF_LASTS;
+use crate::checks::routing::delivery::{PROBE_PATIENCE, PROOF_LASTS};
 use crate::checks::routing::state::{Observations, WitnessPeer};
 use crate::contract::peers::Health;
 use crate::contract::report::{Locus, Subject};
@@ -36,10 +36,15 @@ pub struct WitnessVerdict {
     /// The verdict on each node that no path leads to.
     pub other_nodes: Vec<Health>,
     pub notes: Vec<String>,
+    pub explained: Explained,
 }
+
+/// When another rule's symptom last explained the silence of each witness.
+pub type Explained = BTreeMap<IpAddr, Moment>;
 
 pub fn judge(
     observations: &Observations,
+    explained: &Explained,
     gathered: &mut Gathered,
     hold: Duration,
     now: Moment,
@@ -132,17 +137,33 @@ pub fn judge(
             has_lasted: longest >= hold,
         });
     }
-    troubles
-        .into_values()
-        .for_each(|alike| add_symptoms(observations, alike, &mut gathered.symptoms));
+    for alike in troubles.into_values() {
+        let last_time = |it: &Trouble<'_>| explained.get_key_value(&it.peer.listed.address);
+        (verdict.explained).extend(alike.iter().filter_map(last_time));
+        add_symptoms(observations, alike, gathered, &mut verdict.explained, now);
+    }
     verdict
+}
+
+/// True if its questions were all sent while another fault explained it, which may be over by now.
+fn is_outdated(trouble: &Trouble<'_>, explained: &Explained) -> bool {
+    /// That fault ended within the next second.
+    const MARGIN: Duration = Duration::from_millis(1200).saturating_add(PROBE_PATIENCE);
+    (explained.get(&trouble.peer.listed.address))
+        .is_some_and(|at| trouble.fault.seen.last <= *at + MARGIN)
 }
 
 /// A rule about the path or the node knows more, so its symptom only gains a line of evidence.
 fn add_symptoms(
     observations: &Observations,
     mut alike: Vec<Trouble<'_>>,
-    symptoms: &mut Vec<Symptom>,
+    Gathered {
+        symptoms,
+        undecided,
+        ..
+    }: &mut Gathered,
+    explained: &mut Explained,
+    now: Moment,
 ) {
     let of_node = Key::Named(format!(
         "witness {} {}",
@@ -158,6 +179,9 @@ fn add_symptoms(
     if let Some(root) = symptoms.iter_mut().find(|it| explains_all(it)) {
         root.explains
             .extend(alike.iter().map(|it| key_of(it.peer)).chain([of_node]));
+        explained.extend(alike.iter().map(|it| (it.peer.listed.address, now)));
+    } else if is_about_this_node && alike.iter().all(|it| is_outdated(it, explained)) {
+        undecided.extend(alike.iter().map(|it| key_of(it.peer)).chain([of_node]));
     } else if is_about_this_node {
         alike.sort_by_key(|it| it.fault.seen.first);
         symptoms.push(about_this_node(&alike, of_node));
@@ -171,7 +195,8 @@ fn add_symptoms(
                 .chain(host_of(&symptom.subject))
                 .map(move |it| (it, at))
         }));
-        for Trouble { peer, fault, .. } in alike {
+        for trouble in alike {
+            let Trouble { peer, fault, .. } = &trouble;
             let (host, symptom) = (
                 peer.listed.host,
                 fault.symptom(key_of(peer), Impact::Degraded),
@@ -191,7 +216,9 @@ fn add_symptoms(
                         .evidence
                         .extend(symptom.evidence.into_iter().next());
                     symptoms[at].explains.push(symptom.key);
+                    explained.insert(peer.listed.address, now);
                 }
+                None if is_outdated(&trouble, explained) => undecided.push(symptom.key),
                 None => symptoms.push(symptom),
             }
         }
