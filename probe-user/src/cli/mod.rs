@@ -150,6 +150,10 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return refuse(&error),
     };
+    #[cfg(target_os = "linux")]
+    if matches!(cli.command, Command::Serve(_)) {
+        crate::sys::memory::use_one_heap();
+    }
     let usual = match cli.command {
         #[cfg(target_os = "linux")]
         Command::Serve(_) | Command::Witness | Command::Roster(_) => LevelFilter::INFO,

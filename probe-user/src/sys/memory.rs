@@ -11,6 +11,16 @@ pub fn release_freed() {
     }
 }
 
+/// Call this before any thread starts. glibc would give each thread a heap of its own, whose end
+/// [`release_freed`] never gives back. Our threads mostly sleep, so they do not compete for one.
+pub fn use_one_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+}
+
 /// Unmaps the program's code and constants, most of which are needed only at the start or rarely.
 /// They stay in the page cache, so the pages that are still in use come back cheaply.
 pub fn release_code() {
