@@ -199,13 +199,25 @@ fn lists_ports(ruleset: &RulesetReadings, dropping: &FirewallRule) -> bool {
     })
 }
 
-/// The rule that drops forwarded packets, unless it is a network policy's: whether it is the default
-/// of a host's firewall, a line of evidence, and the command that lists its chain.
-pub fn forward_rule(ruleset: &RulesetReadings, ipv6: bool) -> Option<(bool, String, String)> {
-    let Blame::Rule(rule, _, growth) = blame(ruleset, ipv6) else {
+pub struct ForwardRule {
+    pub is_default: bool,
+    pub is_host_firewalls: bool,
+    pub evidence: String,
+    /// The command that lists its chain.
+    pub listing: String,
+}
+
+/// The rule that drops forwarded packets, unless it is a network policy's.
+pub fn forward_rule(ruleset: &RulesetReadings, ipv6: bool) -> Option<ForwardRule> {
+    let Blame::Rule(rule, owner, growth) = blame(ruleset, ipv6) else {
         return None;
     };
-    Some((is_default(rule), evidence(rule, growth), listing(rule)))
+    Some(ForwardRule {
+        is_default: is_default(rule),
+        is_host_firewalls: owner == Owner::HostFirewall,
+        evidence: evidence(rule, growth),
+        listing: listing(rule),
+    })
 }
 
 /// A line of evidence about the rule that drops tunnel packets.
@@ -305,13 +317,14 @@ pub fn udp_dropped<'a>(ruleset: &'a RulesetReadings, overlay: &'a Overlay) -> Op
     let drops = (overlay.forwarding.datagrams)
         .filter(|it| it.count >= FEW && overlay.capturing_since.is_some())?;
     let (device, ipv6) = (overlay.name(), overlay.paths.first()?.is_ipv6());
-    let (_, rule, listing) = forward_rule(ruleset, ipv6).filter(|(is_default, ..)| *is_default)?;
+    let rule = forward_rule(ruleset, ipv6).filter(|it| it.is_default)?;
     let text = move || FindingText {
         subject: device.into(),
         summary: format!("this host's firewall lets no pod's UDP, such as DNS, through {device}"),
-        evidence: vec![tally(drops, "UDP packet", "dropped"), rule.clone()],
+        evidence: vec![tally(drops, "UDP packet", "dropped"), rule.evidence.clone()],
         next: format!(
-            "accept every protocol of the pod network before that rule; to see the chain: {listing}"
+            "accept every protocol of the pod network before that rule; to see the chain: {}",
+            rule.listing
         ),
     };
     let fault = Fault::new(Cause::ForwardDropped, Locus::Local, drops.span, text);

@@ -34,8 +34,11 @@ fn forward_dropped(observations: &Observations) -> Option<Fault<'_>> {
         .chain(outbound)
         .map(|it| it.span)
         .max_by_key(|it| it.length())?;
-    let (is_default, rule, listing) = firewall::forward_rule(&observations.ruleset, drops.is_ipv6)?;
-    let seen = match (is_default, inbound.zip(outbound)) {
+    let rule = firewall::forward_rule(&observations.ruleset, drops.is_ipv6)?;
+    let seen = match (
+        rule.is_default && rule.is_host_firewalls,
+        inbound.zip(outbound),
+    ) {
         (true, _) => one_way,
         (false, both_ways) => both_ways.map(|(a, b)| a.span.overlap(b.span))?,
     };
@@ -43,12 +46,15 @@ fn forward_dropped(observations: &Observations) -> Option<Fault<'_>> {
         let mut evidence =
             Vec::from_iter(inbound.map(|it| tally(it, "SYN", "for pods here dropped")));
         evidence.extend(outbound.map(|it| tally(it, "SYN", "from pods here dropped")));
-        evidence.push(rule.clone());
+        evidence.push(rule.evidence.clone());
         FindingText {
             subject: "FORWARD".into(),
             summary: "this host's firewall lets no TCP connection of its pods open".into(),
             evidence,
-            next: format!("accept the pods' packets before that rule; to see the chain: {listing}"),
+            next: format!(
+                "accept the pods' packets before that rule; to see the chain: {}",
+                rule.listing
+            ),
         }
     };
     let fault = Fault::new(Cause::ForwardDropped, Locus::Local, seen, text);
