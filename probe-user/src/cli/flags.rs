@@ -28,6 +28,23 @@ enum Switch {
     Off,
 }
 
+/// Which node this is.
+#[derive(Args)]
+pub struct HostFlags {
+    /// Where the host's files are mounted
+    #[arg(
+        long,
+        env = "NETVITALS_HOST_ROOT",
+        value_name = "FOLDER",
+        default_value = "/"
+    )]
+    pub host_root: PathBuf,
+
+    /// The name of this node in results [default: the host name]
+    #[arg(long, env = "NETVITALS_NODE_NAME", value_name = "NAME")]
+    node_name: Option<String>,
+}
+
 /// What to look at.
 #[derive(Args)]
 #[command(next_help_heading = "The node")]
@@ -43,18 +60,8 @@ pub struct NodeFlags {
     )]
     etcd_ports: Vec<u16>,
 
-    /// Where the host's files are mounted
-    #[arg(
-        long,
-        env = "NETVITALS_HOST_ROOT",
-        value_name = "FOLDER",
-        default_value = "/"
-    )]
-    host_root: PathBuf,
-
-    /// The name in reports [default: the host name]
-    #[arg(long, env = "NETVITALS_NODE_NAME", value_name = "NAME")]
-    node_name: Option<String>,
+    #[command(flatten)]
+    host: HostFlags,
 
     /// The folders of CNI configuration [default: the runtime's, or else the usual ones]
     #[arg(long, env = "NETVITALS_CNI_CONF_DIRS", value_name = "FOLDERS", value_delimiter = ',', value_parser = host_paths)]
@@ -132,13 +139,24 @@ pub struct DiagnosisFlags {
     node: NodeFlags,
 }
 
+impl HostFlags {
+    pub fn node_name(&self) -> String {
+        let host_name = || {
+            rustix::system::uname()
+                .nodename()
+                .to_string_lossy()
+                .into_owned()
+        };
+        tidy(self.node_name.clone()).pop().unwrap_or_else(host_name)
+    }
+}
+
 impl NodeFlags {
     /// Settings for passive observation: no probes are sent.
     pub fn settings(self, purpose: Purpose) -> Result<Settings> {
         let Self {
             mut etcd_ports,
-            host_root,
-            node_name,
+            host,
             cni_conf_dirs,
             cni_bin_dirs,
             kubelet_names,
@@ -152,12 +170,12 @@ impl NodeFlags {
             "--etcd-ports names too many ports; give at most {MAX_ETCD_PORTS}"
         );
         ensure!(
-            host_root.is_dir(),
+            host.host_root.is_dir(),
             "--host-root {} is not a folder; name the one where the host's / is mounted",
-            host_root.display()
+            host.host_root.display()
         );
         Ok(Settings {
-            node_name: node_name_or_host_name(node_name),
+            node_name: host.node_name(),
             purpose,
             hold: DEFAULT_HOLD,
             short_hold: None,
@@ -165,7 +183,7 @@ impl NodeFlags {
             active: false,
             outside_target: None,
             etcd_ports,
-            host_root,
+            host_root: host.host_root,
             cni: CniSettings {
                 config_folders: cni_conf_dirs.concat(),
                 program_folders: cni_bin_dirs.concat(),
@@ -213,16 +231,6 @@ fn outside_target(text: &str) -> Result<OutsideTarget, &'static str> {
         Err(_) if simple_dns::Name::new(host).is_ok() => Ok(OutsideTarget::Name(host.into(), port)),
         Err(_) => Err(FORM),
     }
-}
-
-pub fn node_name_or_host_name(node_name: Option<String>) -> String {
-    let host_name = || {
-        rustix::system::uname()
-            .nodename()
-            .to_string_lossy()
-            .into_owned()
-    };
-    tidy(node_name).pop().unwrap_or_else(host_name)
 }
 
 /// One comma-separated item of a flag. It may hold several folders, separated by colons as in

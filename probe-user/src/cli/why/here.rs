@@ -6,7 +6,6 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::{Flags, WATCHING};
 use crate::base::text::{printable, roughly};
 use crate::cli::exec_session::{ExecSession, LONGEST_SESSION};
-use crate::cli::flags::node_name_or_host_name;
 use crate::cli::stderr;
 use crate::contract::why::{Explanation, Protocol};
 use crate::sys::root::HostRoot;
@@ -16,9 +15,10 @@ pub fn explain(flags: &Flags) -> Result<Explanation> {
     if let Some(session) = ExecSession::find() {
         session.end_with_client(Some(LONGEST_SESSION))?;
     }
-    let root = HostRoot::open(&flags.host_root)
-        .with_context(|| format!("cannot open --host-root {}", flags.host_root.display()))?;
-    let name = printable(node_name_or_host_name(flags.node_name.clone()), 253);
+    let folder = &flags.host.host_root;
+    let root = HostRoot::open(folder)
+        .with_context(|| format!("cannot open --host-root {}", folder.display()))?;
+    let name = printable(flags.host.node_name(), 253);
     let node = Node::read(name, &root)?;
     let probe = Probe {
         destination: flags.destination.clone(),

@@ -6,7 +6,6 @@ mod cluster;
 mod here;
 
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -14,7 +13,7 @@ use anyhow::Result;
 use clap::builder::BoolishValueParser;
 use clap::{ArgGroup, Args};
 
-use super::flags::{Format, port, positive_duration};
+use super::flags::{Format, HostFlags, port, positive_duration};
 use super::fleet::cluster::ClusterFlags;
 use super::{NO_VERDICT, stdout};
 use crate::base::object_name::ObjectName;
@@ -90,18 +89,8 @@ pub struct Flags {
     #[arg(long, short, env = "NETVITALS_OUTPUT", default_value = "text")]
     output: Format,
 
-    /// Where the host's files are mounted
-    #[arg(
-        long,
-        env = "NETVITALS_HOST_ROOT",
-        value_name = "FOLDER",
-        default_value = "/"
-    )]
-    host_root: PathBuf,
-
-    /// The name of this node in the result [default: the host name]
-    #[arg(long, env = "NETVITALS_NODE_NAME", value_name = "NAME")]
-    node_name: Option<String>,
+    #[command(flatten)]
+    host: HostFlags,
 
     /// Run in netvitals' pods on the nodes at both ends, as `kubectl netvitals why` does
     #[arg(long, env = "NETVITALS_CLUSTER", value_parser = BoolishValueParser::new(), help_heading = "The cluster")]
