@@ -169,9 +169,16 @@ pub fn grouped<K: Ord, T>(
     items: impl IntoIterator<Item = T>,
     key: impl Fn(&T) -> K,
 ) -> BTreeMap<K, Vec<T>> {
-    let mut groups = BTreeMap::<K, Vec<T>>::new();
-    for item in items {
-        groups.entry(key(&item)).or_default().push(item);
+    // A split is one group of half a million claims, which must stay where they lie.
+    let mut items = Vec::from_iter(items);
+    items.sort_by_key(&key);
+    let mut groups = BTreeMap::new();
+    while let Some(last) = items.last().map(&key) {
+        let group = match items.partition_point(|it| key(it) < last) {
+            0 => std::mem::take(&mut items),
+            start => items.split_off(start),
+        };
+        groups.insert(last, group);
     }
     groups
 }
