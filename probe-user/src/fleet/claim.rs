@@ -178,6 +178,7 @@ pub fn grouped<K: Ord, T>(
             0 => std::mem::take(&mut items),
             start => items.split_off(start),
         };
+        items.shrink_to_fit();
         groups.insert(last, group);
     }
     groups

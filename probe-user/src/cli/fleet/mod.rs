@@ -178,6 +178,9 @@ fn gather(flags: &Flags, question: &Question) -> Result<Gathered> {
     };
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
+    // The merge needs a few large blocks, which cannot reuse the connections' small buffers.
+    #[cfg(target_os = "linux")]
+    crate::sys::memory::release_freed();
     gathered
 }
 
