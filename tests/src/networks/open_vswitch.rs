@@ -12,6 +12,8 @@ pub(super) const OVN_FOLDER: &str = "/var/run/ovn";
 impl Node {
     /// Starts the database and the switch, with the bridge `br-int`, which has no flows.
     pub(super) fn start_open_vswitch(&self) {
+        // In a machine's first 10 s, Open vSwitch 3.1 counts no CPU, and so handles no new flow.
+        self.sh("until [ $(cut -d. -f1 /proc/uptime) -gt 10 ]; do sleep 1; done");
         self.sh(format!("mkdir -p {OVS_FOLDER} {OVN_FOLDER}"));
         let socket = format!("{OVS_FOLDER}/db.sock");
         self.start_database("openvswitch/vswitch", &socket, &[]);
