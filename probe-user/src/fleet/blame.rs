@@ -61,7 +61,7 @@ pub fn blame<'a>(fleet: &'a Fleet, mut claims: Vec<Claim<'a>>) -> Blame<'a> {
     }
     services::add(fleet, &mut faults, of_services);
     let mut faults = grouping::group(fleet, faults);
-    services::add_shared(&mut faults, shared);
+    services::add_shared(fleet, &mut faults, shared);
     Blame { faults, leftovers }
 }
 

@@ -52,7 +52,7 @@ pub fn add<'a>(fleet: &Fleet, faults: &mut Vec<Fault<'a>>, mut claims: Vec<Claim
 
 /// Claims about DNS, a Service or the API server are one fault for each cause, unless a fault of a node
 /// explains them: that of the endpoint's node, or of the one that claims.
-pub fn add_shared<'a>(faults: &mut Vec<Fault<'a>>, mut claims: Vec<Claim<'a>>) {
+pub fn add_shared<'a>(fleet: &Fleet, faults: &mut Vec<Fault<'a>>, mut claims: Vec<Claim<'a>>) {
     let mut of_node = HashMap::new();
     for (at, fault) in faults.iter().enumerate() {
         let cuts_off = matches!(fault.shape, Shape::Down | Shape::CutOff)
@@ -81,6 +81,15 @@ pub fn add_shared<'a>(faults: &mut Vec<Fault<'a>>, mut claims: Vec<Claim<'a>>) {
             .map(|(at, _)| faults[at].claims.push(claim))
             .is_none()
     });
+    // Every kubelet dials the API server, so if only a few cannot reach it, their own way is at fault.
+    let misses_the_api = |it: &Claim<'_>| it.class().cause == Cause::ApiServerUnreachable;
+    let missing = claims.iter().filter(|it| misses_the_api(it)).count();
+    if missing < fleet.many() && missing < fleet.expected().count() {
+        let own = claims.extract_if(.., |it| {
+            misses_the_api(it) && it.class().locus != Locus::Peer
+        });
+        faults.extend(own.map(Fault::own));
+    }
     // Two applications with a dead endpoint are two faults. DNS is one, whichever replicas fail.
     let subject = |it: &Claim<'_>| {
         (it.class().cause == Cause::ServiceEndpointDead).then(|| it.finding.subject.to_string())

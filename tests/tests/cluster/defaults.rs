@@ -85,7 +85,8 @@ fn a_restart_hides_no_outage_and_a_stored_history_keeps_its_start() {
     };
     let before = since();
     restart_in_an_outage(cluster);
-    assert_eq!(since(), before);
+    let history = || Probe::on(cluster, &workers[1]).exec(&["history"]).stdout;
+    assert_eq!(since(), before, "{}", history());
 
     cluster.install_chart(&["stateDir=".into()]);
     std::thread::sleep(AFTERWARDS);
@@ -111,7 +112,7 @@ fn a_node_whose_agent_has_stopped_keeps_the_blame_for_a_stale_mac() {
         renewed.address()
     ));
     renewed.sh(format!(
-        "ip link set flannel.1 address {MAC}; rm /run/flanneld.*"
+        "ip link set flannel.1 address {MAC}; rm /run/flanneld.node-*"
     ));
     renewed.stop_service("flanneld");
     renewed.start_service("flanneld");
@@ -146,8 +147,10 @@ fn a_node_that_cannot_reach_the_api_server_is_not_healthy() {
     });
     let outcome = fleet(cluster, &[]);
     let reason = format!("no verdict from {}: its Node is NotReady", node.name());
+    let incident = format!("1 incident: api_server_unreachable on {}", node.name());
     assert!(
-        outcome.code() == Some(2)
+        outcome.code() == Some(1)
+            && outcome.stdout.contains(&incident)
             && outcome.stdout.contains(&reason)
             && outcome.stdout.contains("2 healthy"),
         "{outcome:#?}"

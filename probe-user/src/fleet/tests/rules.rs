@@ -343,6 +343,18 @@ fn what_the_cluster_shares_is_one_incident_and_blames_no_node() {
 }
 
 #[test]
+fn a_node_that_alone_cannot_reach_the_api_server_is_at_fault() {
+    let lost = [
+        "services",
+        "api_server_unreachable",
+        "10.0.0.1:6443",
+        "path",
+    ];
+    (Scene::of(4).says(3..=3, "degraded", lost)).expect(&["Node api_server_unreachable n3"]);
+    (Scene::of(4).says(2..=3, "degraded", lost)).expect(&["Shared api_server_unreachable n2 n3"]);
+}
+
+#[test]
 fn an_api_server_whose_etcd_has_failed_is_that_fault() {
     Scene::of(4)
         .says(
