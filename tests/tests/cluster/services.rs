@@ -16,6 +16,7 @@ fn expect_lost_rules_to_taint(cluster: &Cluster, node: &KubeNode, flush: &str) {
         probe.metric("netvitals_dns_endpoints") == 2.0
     });
     node.sh(format!("kill -STOP $(pidof kube-proxy); {flush}"));
+    let probe = Probe::on(cluster, node);
     probe.wait_for_finding(Check::Services, Cause::ServiceRulesMissing, State::Failed);
     probe.expect_taint(CONDITION, "ServiceRulesMissing");
     node.sh("kill -CONT $(pidof kube-proxy)");
@@ -37,6 +38,7 @@ fn a_deleted_nftables_table_taints_its_node_until_kube_proxy_restarts() {
     expect_lost_rules_to_taint(cluster, &cluster.join(), "nft delete table ip kube-proxy");
 }
 
+/// The daemon is restarted, so that no connection to the `kubernetes` Service outlasts the rules.
 #[test]
 #[ignore = "runs in `cargo xtask release`"]
 fn flushed_iptables_taint_their_node_until_kube_proxy_restarts() {
@@ -44,7 +46,7 @@ fn flushed_iptables_taint_their_node_until_kube_proxy_restarts() {
     expect_lost_rules_to_taint(
         &whole.cluster,
         &whole.workers[0],
-        "iptables -t nat -F KUBE-SERVICES",
+        "iptables -t nat -F KUBE-SERVICES; pkill -KILL -f 'netvitals serv[e]'",
     );
 }
 

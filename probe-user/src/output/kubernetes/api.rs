@@ -26,10 +26,10 @@ pub struct NodeApi {
 
 impl NodeApi {
     pub async fn new(name: &str, kubeconfig: Option<&Path>) -> Result<Self> {
-        let client = connect("--kubernetes", kubeconfig).await?;
+        let ways = connect("--kubernetes", kubeconfig).await?;
         Ok(Self {
             name: name.into(),
-            api: Api::new(client),
+            api: Api::new(ways),
             nodes: Request::new("/api/v1/nodes"),
             events: Request::new("/api/v1/namespaces/default/events"),
         })

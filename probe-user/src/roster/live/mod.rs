@@ -80,8 +80,8 @@ fn in_words(error: &anyhow::Error) -> String {
 
 fn open(kubeconfig: Option<&Path>) -> Result<(Runtime, Api)> {
     let runtime = Builder::new_current_thread().enable_all().build()?;
-    let client = runtime.block_on(connect("--roster", kubeconfig))?;
-    Ok((runtime, Api::new(client)))
+    let ways = runtime.block_on(connect("--roster", kubeconfig))?;
+    Ok((runtime, Api::new(ways)))
 }
 
 /// Runs `task` on another thread, since the caller may be inside a runtime.

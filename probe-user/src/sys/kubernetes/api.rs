@@ -11,12 +11,11 @@ use hyper::Request;
 use hyper::header::{CONTENT_TYPE, DATE, RETRY_AFTER};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
-use kube::Client;
 use kube::client::Body;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::client::TIMEOUT;
+use super::client::{TIMEOUT, Ways};
 
 /// A page of Nodes takes some 4 MiB.
 const MAX_ANSWER_BYTES: usize = 32 << 20;
@@ -25,7 +24,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 pub struct Api {
-    client: Client,
+    ways: Ways,
     /// The API server's time in its latest answer, and when that came.
     clock: Cell<(Timestamp, Instant)>,
 }
@@ -57,9 +56,9 @@ impl fmt::Display for Refusal {
 impl std::error::Error for Refusal {}
 
 impl Api {
-    pub fn new(client: Client) -> Self {
+    pub fn new(ways: Ways) -> Self {
         let clock = Cell::new((Timestamp::now(), Instant::now()));
-        Self { client, clock }
+        Self { ways, clock }
     }
 
     /// The time on the API server's clock, since this machine's clock may be wrong.
@@ -87,8 +86,12 @@ impl Api {
     }
 
     async fn send(&self, request: Request<Vec<u8>>) -> Result<Body> {
-        let answer = in_time(async { Ok(self.client.send(request.map(Into::into)).await?) });
-        let (head, body) = answer.await?.into_parts();
+        let way = self.ways.current();
+        let answer = in_time(async { Ok(way.client.send(request.map(Into::into)).await?) }).await;
+        if answer.is_err() {
+            self.ways.avoid(&way).await;
+        }
+        let (head, body) = answer?.into_parts();
         let header = |name| head.headers.get(name)?.to_str().ok();
         if let Some(time) = header(DATE).and_then(parse_date) {
             self.clock.set((time, Instant::now()));

@@ -308,7 +308,10 @@ mod tests {
                 .map(|it| Body::from(it.into_bytes()));
             std::future::ready(Ok::<_, std::io::Error>(answer))
         });
-        (Api::new(kube::Client::new(service, "default")), queries)
+        (
+            Api::new(kube::Client::new(service, "default").into()),
+            queries,
+        )
     }
 
     fn watch(api: &Api) -> Watch<'_, ()> {

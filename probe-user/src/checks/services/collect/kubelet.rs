@@ -1,19 +1,18 @@
-//! What a kubelet's flags and files say of cluster DNS and of the API server.
+//! What a kubelet's flags and files say of cluster DNS.
 
 use std::collections::HashSet;
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
 use crate::base::text::printable;
+use crate::sys::kubelets::{MAX_FILE_BYTES, read};
+use crate::sys::netlink;
 use crate::sys::processes::{self, flag};
 use crate::sys::root::HostRoot;
-use crate::sys::{http, netlink};
 use crate::why::resolver::Resolver;
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_DROP_INS: usize = 64;
 /// glibc and musl use no more.
 const MAX_SERVERS: usize = 3;
@@ -26,11 +25,6 @@ const USUAL_DROP_INS: [&str; 2] = [
     "/var/lib/rancher/rke2/agent/etc/kubelet.conf.d",
 ];
 const USUAL_CONFIG: &str = "/var/lib/kubelet/config.yaml";
-const USUAL_KUBECONFIGS: [&str; 3] = [
-    "/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
-    "/etc/kubernetes/kubelet.conf",
-    "/var/lib/kubelet/kubeconfig",
-];
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Dns {
@@ -46,41 +40,6 @@ struct Configuration {
     servers: Option<Vec<String>>,
     #[serde(rename = "clusterDomain")]
     domain: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Kubeconfig {
-    #[serde(rename = "current-context", default)]
-    current_context: String,
-    #[serde(default)]
-    contexts: Vec<Named<Context>>,
-    clusters: Vec<Named<Cluster>>,
-}
-
-#[derive(Deserialize)]
-struct Named<T> {
-    name: String,
-    #[serde(alias = "context", alias = "cluster")]
-    value: T,
-}
-
-#[derive(Deserialize)]
-struct Context {
-    cluster: String,
-}
-
-#[derive(Deserialize)]
-struct Cluster {
-    server: String,
-    #[serde(rename = "proxy-url")]
-    proxy: Option<String>,
-}
-
-fn read<T: DeserializeOwned>(root: &HostRoot, file: &Path) -> Option<T> {
-    serde_saphyr::from_str(&String::from_utf8_lossy(
-        &root.read(file, MAX_FILE_BYTES).ok()?,
-    ))
-    .ok()
 }
 
 /// As in the kubelet, a flag beats the drop-ins, a later drop-in an earlier one, and each the main file.
@@ -155,46 +114,20 @@ fn of_resolv_conf(text: &str) -> Option<Dns> {
     })
 }
 
-/// The host and port that the kubelet dials. `None` if its kubeconfig names a proxy.
-pub fn api_server(root: &HostRoot, arguments: &[String]) -> Option<(String, u16)> {
-    let files =
-        flag(arguments, &["--kubeconfig"]).map_or(USUAL_KUBECONFIGS.to_vec(), |it| vec![it]);
-    let kubeconfig: Kubeconfig = files.into_iter().find_map(|it| read(root, Path::new(it)))?;
-    let context = kubeconfig
-        .contexts
-        .iter()
-        .find(|it| it.name == kubeconfig.current_context)?;
-    let cluster = &kubeconfig
-        .clusters
-        .iter()
-        .find(|it| it.name == context.value.cluster)?
-        .value;
-    let uri = cluster
-        .server
-        .parse()
-        .ok()
-        .filter(|_| cluster.proxy.is_none())?;
-    http::host_and_port(&uri).map(|(host, port)| (host.into(), port))
-}
-
 #[cfg(test)]
 mod tests {
     use std::fs;
 
     use super::*;
 
-    fn on_a_host<T>(
-        files: &[(&str, &str)],
-        arguments: &str,
-        read: fn(&HostRoot, &[String]) -> T,
-    ) -> T {
+    fn dns_on_a_host(files: &[(&str, &str)], arguments: &str) -> Option<Dns> {
         let host = tempfile::tempdir().unwrap();
         for (name, text) in files {
             let path = host.path().join(&name[1..]);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         }
-        read(
+        dns(
             &HostRoot::open(&host).unwrap(),
             &Vec::from_iter(arguments.split(' ').map(String::from)),
         )
@@ -214,7 +147,7 @@ mod tests {
             ("/d/20-dns.conf.bak", "clusterDNS: [10.0.0.9]"),
         ];
         let first_server = |arguments| {
-            on_a_host(&files, arguments, dns).map(|it| format!("{} {}", it.servers[0], it.domain))
+            dns_on_a_host(&files, arguments).map(|it| format!("{} {}", it.servers[0], it.domain))
         };
         assert_eq!(
             first_server("--config /k.json").unwrap(),
@@ -244,15 +177,5 @@ mod tests {
             of_resolv_conf("search corp.lan\nnameserver 10.1.1.1\n"),
             None
         );
-    }
-
-    #[test]
-    fn the_api_server_is_that_of_the_current_context() {
-        let kubeconfig = "current-context: b
-contexts: [{name: a, context: {cluster: old}}, {name: b, context: {cluster: new, user: node}}]
-clusters: [{name: old, cluster: {server: 'https://10.0.0.1:6443'}}, {name: new, cluster: {server: 'https://[fd00::1]'}}]";
-        let server = |text| on_a_host(&[("/k.conf", text)], "--kubeconfig=/k.conf", api_server);
-        assert_eq!(server(kubeconfig), Some(("fd00::1".into(), 443)));
-        assert_eq!(server("{{ not yaml"), None);
     }
 }

@@ -13,7 +13,7 @@ use crate::engine::settings::Settings;
 use crate::engine::watch::feed::Feed;
 use crate::engine::watch::helper::Helper;
 use crate::sys::http;
-use crate::sys::kubelets::KUBELETS;
+use crate::sys::kubelets::{self, KUBELETS};
 use crate::sys::processes::{self, Process, ProcessScan};
 use crate::sys::root::HostRoot;
 
@@ -93,10 +93,8 @@ impl Scan {
         };
         let is_frozen = |it: &Process| processes::stat_of(it.pid).is_some_and(|it| it.state == 'T');
         running.retain(|it| it.is_root && !(it.name == PROXY && is_frozen(it)));
-        let (proxies, kubelets): (Vec<_>, Vec<_>) = running.iter().partition(|it| it.name == PROXY);
-        let kubelet = kubelets
-            .iter()
-            .min_by_key(|it| KUBELETS.iter().position(|name| *name == it.name));
+        let (proxies, others): (Vec<_>, Vec<_>) = running.iter().partition(|it| it.name == PROXY);
+        let kubelet = kubelets::likeliest(others);
         let proxy = match (proxies.first(), kubelet) {
             (Some(proxy), _) => self.state_of(proxy, is_in_doubt),
             (None, Some(kubelet)) if kubelet.name != KUBELETS[0] => Proxy::Embedded,
@@ -123,13 +121,8 @@ impl Scan {
             domain,
             source,
         } = dns.unwrap_or_default();
-        // Which hosts a proxy is used for depends on NO_PROXY, so none is probed.
-        let has_proxy = ["HTTPS_PROXY", "https_proxy"]
-            .iter()
-            .any(|it| processes::variable(process.pid, it).is_some_and(|it| !it.is_empty()));
-        let server = kubelet::api_server(&root, &arguments).filter(|_| !has_proxy);
         let mut api_server = Vec::from_iter(
-            server
+            kubelets::api_server(process)
                 .and_then(|it| it.to_socket_addrs().ok())
                 .into_iter()
                 .flatten(),
