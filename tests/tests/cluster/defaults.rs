@@ -146,11 +146,16 @@ fn a_node_that_cannot_reach_the_api_server_is_not_healthy() {
         probe.condition("Ready")["status"] != "True"
     });
     let outcome = fleet(cluster, &[]);
-    let reason = format!("no verdict from {}: its Node is NotReady", node.name());
     let incident = format!("1 incident: api_server_unreachable on {}", node.name());
     assert!(
-        outcome.code() == Some(1)
-            && outcome.stdout.contains(&incident)
+        outcome.code() == Some(1) && outcome.stdout.contains(&incident),
+        "{outcome:#?}"
+    );
+
+    let outcome = fleet(cluster, &["--only=routing,setup,etcd"]);
+    let reason = format!("no verdict from {}: its Node is NotReady", node.name());
+    assert!(
+        outcome.code() == Some(2)
             && outcome.stdout.contains(&reason)
             && outcome.stdout.contains("2 healthy"),
         "{outcome:#?}"

@@ -118,6 +118,21 @@ fn a_peer_keeps_its_address_where_the_new_daemon_knows_only_its_mac() {
 }
 
 #[test]
+fn a_lost_device_keeps_its_name_and_start_where_the_new_daemon_never_saw_it() {
+    let about = |subject: &str| Finding {
+        subject: subject.into(),
+        ..earlier(Cause::DeviceMissing)
+    };
+    let known = about("flannel.1");
+    let board = restarted(&known);
+    let found = post(&board, 9, &[&about("flannel VXLAN device")])
+        .findings
+        .remove(0);
+    assert_eq!((&found.subject, found.since), (&known.subject, known.since));
+    assert_eq!(board.history().len(), 1);
+}
+
+#[test]
 fn a_fault_after_health_or_a_long_absence_is_a_new_one() {
     let finding = earlier(Cause::TunnelBlocked);
     let board = restarted(&finding);

@@ -17,18 +17,25 @@ impl History {
     /// The new daemon has seen less, so its cause may differ.
     pub fn resume(&mut self, finding: &mut Finding, key: &str) -> bool {
         let is_recent = |stopped| finding.since.duration_since(stopped) <= LONGEST_GAP;
+        // Without the lost device, the new daemon cannot know its name.
+        let are_devices_lost =
+            |it: &Episode| [it.finding.cause, finding.cause] == [Cause::DeviceMissing; 2];
         let is_same = |it: &&mut Episode| {
             (it.is_interrupted && it.closed.is_some_and(is_recent))
                 && it.finding.check == finding.check
-                && (it.key.as_deref() == Some(key) || it.finding.subject == finding.subject)
+                && (it.key.as_deref() == Some(key)
+                    || it.finding.subject == finding.subject
+                    || are_devices_lost(it))
         };
         let Some(earlier) = self.episodes.iter_mut().rfind(is_same) else {
             return false;
         };
         finding.since = earlier.finding.since;
-        // Without the lost entry, the new daemon cannot know the peer's host address.
-        if matches!(finding.cause, Cause::FdbMissing | Cause::NeighborMissing)
-            && earlier.finding.cause == finding.cause
+        // Nor can it know the host address of a peer whose entry is lost.
+        if matches!(
+            finding.cause,
+            Cause::DeviceMissing | Cause::FdbMissing | Cause::NeighborMissing
+        ) && earlier.finding.cause == finding.cause
         {
             finding.take_subject_of(&earlier.finding);
         }
