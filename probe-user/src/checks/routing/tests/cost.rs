@@ -11,7 +11,7 @@ use crate::base::tables::*;
 use crate::checks::routing::delivery::*;
 use crate::checks::routing::state::*;
 use crate::checks::routing::topology::*;
-use crate::contract::report::Cause;
+use crate::contract::report::{Cause, State};
 
 const MANY: Node = 1000;
 const BIRD: u8 = 12;
@@ -107,6 +107,21 @@ fn what_the_nodes_own_state_proves_is_found_within_five_seconds() {
         ),
     ];
     assert_eq!(found_after, [4; 6]);
+}
+
+#[test]
+fn a_peer_that_stops_forwarding_is_found_as_soon_as_a_blocked_tunnel() {
+    let mut cluster = Cluster::running(3);
+    cluster.path(1).dialled = true;
+    cluster.stays(State::Ok, |_| {});
+    cluster.path(1).refuses_dials = true;
+    cluster.path(1).ignored.push(Method::RangeBounce);
+    let opens = |_: &u64| {
+        cluster.tick(|_| {});
+        !cluster.findings.is_empty()
+    };
+    let seconds = (1..60).find(opens).expect("a finding");
+    assert!(seconds <= HOLD + 2, "{seconds}");
 }
 
 #[test]

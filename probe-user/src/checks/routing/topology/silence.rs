@@ -69,7 +69,13 @@ impl Path {
     }
 
     pub fn forwarding_silence(&self) -> Option<Span> {
-        self.silence_beside_pods(self.forwarding_probes()?)
+        let (probes, pods) = (self.forwarding_probes()?, self.evidence.pods.silence()?);
+        let mut silence = self.silence_beside_pods(probes)?;
+        // These probes are the last to be tried, so the pods' failures were the first sign.
+        if probes.answered.is_some_and(|at| at < pods.first) {
+            silence.first = pods.first;
+        }
+        Some(silence)
     }
 
     /// On a direct route, how long the peer's pod addresses have been silent though an answer was due.

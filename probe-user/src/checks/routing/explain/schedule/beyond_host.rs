@@ -74,6 +74,12 @@ pub(super) fn probes(path: &Path) -> Vec<Probe> {
     probes
 }
 
+/// The pods fail, and a peer that once showed that it forwards has yet to show it again.
+pub(super) fn doubts_forwarding(path: &Path, now: Moment) -> bool {
+    (path.forwarding_probes())
+        .is_some_and(|it| it.answered.is_some() && is_in_question(path, it, now))
+}
+
 /// Asks a peer behind a tunnel whether it forwards. One that ignores ping gets such probes anyway.
 pub(super) fn forwarding_probe(path: &Path, is_first_of_few: bool, now: Moment) -> Option<Probe> {
     let (evidence, probes) = (&path.evidence, path.forwarding_probes()?);

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use foldhash::quality::FixedState;
 
+use self::beyond_host::doubts_forwarding;
 pub use self::visit::every_probe;
 use self::visit::{add_loss_probes, doubts_tcp, probes};
 use crate::base::clock::Moment;
@@ -358,7 +359,7 @@ fn need(overlay: &Overlay, path: &Path, now: Moment) -> (Need, Duration) {
         until_known(false)
     } else if path.has_detour_to_probe() && !evidence.detour.answers() {
         until_known(evidence.detour.silence().is_some())
-    } else if doubts_tcp || is_unprobed || is_searched {
+    } else if doubts_tcp || doubts_forwarding(path, now) || is_unprobed || is_searched {
         (Need::Unanswered, EACH_ROUND)
     } else if full_size_losses > 0
         && (evidence.probes.is_ignored() || !evidence.probes.has_just_worked())
