@@ -29,11 +29,12 @@ run() {
 # The tests of vm:: each need the whole kernel, and the first needs one that has never seen VXLAN.
 # The others ask more of the emulated CPU than it has if they run more than three at a time.
 run '^vm::' '^vm::lockdown::' --ignored --test-threads 1
-run . '^(vm|routing::networks)::' --include-ignored --test-threads 3
+run . '^(vm|routing::networks|services)::' --include-ignored --test-threads 3
 
 # Kubernetes needs br_netfilter, and the lab's router needs it to filter what its switch carries.
-modprobe br_netfilter
-run '^routing::networks::' '^vm::' --include-ignored --nocapture --test-threads 3
+# Linux 5.10 does not load IPVS when it is first used.
+modprobe -a br_netfilter ip_vs
+run '^(routing::networks|services)::' '^vm::' --include-ignored --nocapture --test-threads 3
 
 # Nothing but a reboot ends lockdown.
 mount -t securityfs securityfs /sys/kernel/security

@@ -4,20 +4,30 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use libbpf_rs::query::{LinkInfoIter, MapInfoIter, ProgInfoIter};
+use libbpf_rs::libbpf_sys::{bpf_link_get_next_id, bpf_map_get_next_id, bpf_prog_get_next_id};
 use netvitals_lab::{Lab, Node, PATIENCE, Process, Repeat, repeat, wait_until};
 use rustix::process::Signal;
 
 /// Kernel objects by kind and id. Ids are not reused, so other tests' objects never match ours.
 type Objects = BTreeSet<(&'static str, u32)>;
 
+/// It opens no object. Closing a map of programs while the kernel empties it would leak that map.
 fn in_the_kernel() -> Objects {
-    let programs = ProgInfoIter::default().map(|program| ("prog_id", program.id));
-    let links = LinkInfoIter::default().map(|link| ("link_id", link.id));
-    programs
-        .chain(links)
-        .chain(MapInfoIter::default().map(|map| ("map_id", map.id)))
-        .collect()
+    type Next = unsafe extern "C" fn(u32, *mut u32) -> i32;
+    let kinds: [(_, Next); 3] = [
+        ("prog_id", bpf_prog_get_next_id),
+        ("link_id", bpf_link_get_next_id),
+        ("map_id", bpf_map_get_next_id),
+    ];
+    let mut objects = Objects::new();
+    for (kind, next) in kinds {
+        let mut id = 0;
+        // SAFETY: it writes only to `id`.
+        while unsafe { next(id, &raw mut id) } == 0 {
+            objects.insert((kind, id));
+        }
+    }
+    objects
 }
 
 fn held_by(process: &Process) -> Objects {
