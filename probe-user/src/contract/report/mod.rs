@@ -213,6 +213,7 @@ impl Detail {
 
 impl Check {
     /// How the names of this check's Node condition and Kubernetes Events begin.
+    #[cfg(feature = "kubernetes")]
     pub(crate) fn topic(self) -> &'static str {
         match self {
             Self::Routing => "OverlayRouting",
