@@ -251,12 +251,17 @@ impl Connections {
             .map(|((_, pair), streak)| (*pair, *streak))
     }
 
+    /// True if no range has answered since `silence` began.
+    pub fn is_all_silent_during(&self, silence: &Silence) -> bool {
+        has_outlasted(silence.failures.span, self.latest_answer())
+    }
+
     /// `None` unless pairs keep failing, and `range` has not answered since they began to.
     pub fn silence_of(&self, range: IpNet, now: Moment) -> Option<Silence> {
         let answered = self.answer_from(range).map(|it| it.at);
         let (mut pairs, mut failures) = (Vec::new(), None);
         for (pair, streak) in self.failures_in(range, now) {
-            if answered < Some(streak.span.first) {
+            if has_outlasted(streak.span, answered) {
                 pairs.push(pair);
                 Streak::extend(&mut failures, streak.span, streak.count);
             }
@@ -268,6 +273,12 @@ impl Connections {
             failures,
         })
     }
+}
+
+/// Whether no answer contradicts these failures. An outage takes a moment to reach every connection,
+/// and answers are reported late, so those that come with its first failures do not.
+fn has_outlasted(failures: Span, answer: Option<Moment>) -> bool {
+    answer.is_none_or(|at| at <= failures.first + REPORTING_DELAY && at < failures.last)
 }
 
 fn insert_if_room<K: Ord, T>(map: &mut BTreeMap<K, T>, key: K, value: T) {

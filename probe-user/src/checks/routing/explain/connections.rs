@@ -63,7 +63,7 @@ pub fn judge(
     let unanswered = Vec::from_iter(
         beyond_this_node
             .clone()
-            .filter(|it| Some(began(it)) > connections.latest_answer()),
+            .filter(|it| connections.is_all_silent_during(&it.silence)),
     );
     let has_lasted = |it: &&Silent| it.silence.failures.span.length() >= hold;
     let mut doubted = Vec::from_iter(unanswered.iter().copied().filter(has_lasted));

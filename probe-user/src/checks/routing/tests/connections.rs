@@ -432,3 +432,18 @@ fn a_policy_here_excuses_only_the_ranges_that_it_denies() {
         deny(it, 1);
     });
 }
+
+#[test]
+fn an_answer_in_the_second_of_the_first_failure_does_not_hide_an_outage() {
+    let fail = |it: &mut Cluster| {
+        it.dials(pod_on(STRANGER, 1), Outcome::Unanswered);
+        it.dials(pod_on(STRANGER + 1, 1), Outcome::Unanswered);
+    };
+    let mut cluster = healthy();
+    cluster.tick(|it| {
+        fail(it);
+        it.dials(pod_on(STRANGER, 2), Outcome::Connected);
+    });
+    cluster.comes_to(State::Unknown, fail);
+    cluster.stays(State::Unknown, fail);
+}
