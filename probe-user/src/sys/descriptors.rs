@@ -41,9 +41,7 @@ impl Descriptor {
     /// The descriptors of every process. This is slow on a busy host.
     pub fn all() -> impl Iterator<Item = Self> {
         let processes = processes::list().into_iter().flatten();
-        processes
-            .flat_map(|(pid, _)| Self::all_of(pid))
-            .take(MAX_SEARCHED)
+        processes.flat_map(Self::all_of).take(MAX_SEARCHED)
     }
 
     /// A path that leads to the open file itself.

@@ -61,8 +61,7 @@ impl PodNames {
     }
 
     pub fn processes_of(&self, pod: &ObjectName) -> io::Result<Vec<u32>> {
-        let pids = processes::list()?.map(|(pid, _)| pid);
-        Ok(pids
+        Ok(processes::list()?
             .filter(|it| self.of_process(*it) == Some(pod))
             .collect())
     }

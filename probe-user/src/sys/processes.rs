@@ -1,13 +1,13 @@
 //! Finds processes by name, cheaply enough to ask every few seconds.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, VecDeque};
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::{DirEntryExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
-use procfs::FromRead;
 use procfs::process::Stat;
+use procfs::{Current, FromRead, LoadAverage};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::bpf::rights;
@@ -17,6 +17,8 @@ use crate::base::clock::Moment;
 const SETTLING: Duration = Duration::from_secs(5);
 /// A script can exec at any age, so the names of older processes are read again at this interval.
 const RECHECK: Duration = Duration::from_secs(60);
+/// To try this many pids takes about as long as to list a small host's processes.
+const FEW_PIDS: u32 = 64;
 const MAX_COMMAND_LINE: u64 = 64 * 1024;
 /// The kernel's limit for the arguments and the environment together.
 const MAX_ENVIRONMENT: u64 = 6 << 20;
@@ -38,20 +40,15 @@ pub struct Process {
     pub is_root: bool,
 }
 
-/// Remembers which processes are of no interest, so that most scans only list /proc.
+/// Most scans look only at the processes that it has found, and at those that have just started.
 #[derive(Debug)]
 pub struct ProcessScan {
     names: Vec<String>,
     wants_own_network: bool,
-    /// Keyed by pid and by the inode of /proc/PID, which changes when the pid is reused.
-    ignored: HashMap<(u32, u64), Ignored>,
-}
-
-/// A process that has none of the wanted names.
-#[derive(Clone, Copy, Debug)]
-struct Ignored {
-    first_seen: Instant,
-    name_read: Instant,
+    found: Vec<u32>,
+    /// The kernel's latest pid at each recent scan, oldest first. Pids are handed out in order.
+    marks: VecDeque<(Instant, u32)>,
+    all_read: Option<Instant>,
 }
 
 impl ProcessScan {
@@ -59,7 +56,9 @@ impl ProcessScan {
         Self {
             names: names.into_iter().map(Into::into).collect(),
             wants_own_network: true,
-            ignored: HashMap::new(),
+            found: Vec::new(),
+            marks: VecDeque::new(),
+            all_read: None,
         }
     }
 
@@ -72,29 +71,30 @@ impl ProcessScan {
 
     /// The processes that have one of the names, oldest first.
     pub fn running(&mut self) -> io::Result<Vec<Process>> {
-        let (now, network) = (Instant::now(), own_network()?);
-        let mut ignored = HashMap::with_capacity(self.ignored.len());
-        let mut running = Vec::new();
-        for key @ (pid, _) in list()? {
-            let known = self.ignored.get(&key).copied();
-            if let Some(other) = known.filter(|other| other.needs_no_recheck(now)) {
-                ignored.insert(key, other);
-            } else if let Some(process) = self.identify(pid, network)? {
-                running.push(process);
-            } else {
-                let first_seen = known.map_or(now, |other| other.first_seen);
-                ignored.insert(
-                    key,
-                    Ignored {
-                        first_seen,
-                        name_read: now,
-                    },
-                );
-            }
-        }
-        self.ignored = ignored;
+        let network = own_network()?;
+        let pids = self.pids_to_read(Instant::now())?.into_iter();
+        let running = pids.filter_map(|pid| self.identify(pid, network).transpose());
+        let running: io::Result<Vec<_>> = running.collect();
+        let mut running = running.inspect_err(|_| self.all_read = None)?;
         running.sort_by_key(|process| (process.started, process.pid));
+        self.found = running.iter().map(|process| process.pid).collect();
         Ok(running)
+    }
+
+    fn pids_to_read(&mut self, now: Instant) -> io::Result<BTreeSet<u32>> {
+        let latest = LoadAverage::current().map_err(io::Error::other)?.latest_pid;
+        let settled = self.marks.partition_point(|it| now - it.0 >= SETTLING);
+        // Pids up to the first mark have settled, and an earlier scan has read them since.
+        let oldest = self.marks.front().map_or(latest, |it| it.1);
+        let has_just_begun = settled == 0;
+        self.marks.drain(..settled.saturating_sub(1));
+        self.marks.push_back((now, latest));
+        if has_just_begun || self.all_read.is_none_or(|at| now - at >= RECHECK) {
+            self.all_read = Some(now);
+            return Ok(list()?.collect());
+        }
+        let young = young_pids(oldest, latest)?.into_iter();
+        Ok(young.chain(self.found.iter().copied()).collect())
     }
 
     fn identify(&self, pid: u32, network: u64) -> io::Result<Option<Process>> {
@@ -112,7 +112,9 @@ impl ProcessScan {
             }
             _ => return Ok(None),
         }
-        Ok(stat_of(pid).map(|stat| Process {
+        // A thread has a folder in /proc too, though it is not listed. It sends no signal when it ends.
+        let stat = stat_of(pid).filter(|it| it.exit_signal != Some(-1));
+        Ok(stat.map(|stat| Process {
             pid,
             name: name.clone(),
             started: start_of(&stat),
@@ -121,10 +123,14 @@ impl ProcessScan {
     }
 }
 
-impl Ignored {
-    fn needs_no_recheck(&self, now: Instant) -> bool {
-        self.name_read - self.first_seen >= SETTLING && now - self.name_read < RECHECK
-    }
+/// The pids after `oldest`, up to `latest`. Some may be threads, or have ended.
+fn young_pids(oldest: u32, latest: u32) -> io::Result<Vec<u32>> {
+    Ok(match latest.checked_sub(oldest) {
+        Some(..=FEW_PIDS) => (oldest + 1..=latest).collect(),
+        Some(_) => list()?.filter(|it| *it > oldest && *it <= latest).collect(),
+        // The numbers have wrapped around.
+        None => list()?.filter(|it| *it > oldest || *it <= latest).collect(),
+    })
 }
 
 impl Process {
@@ -149,11 +155,10 @@ fn is_named(actual: &str, wanted: &str) -> bool {
     actual == wanted || (actual.len() == NAME_LENGTH && wanted.starts_with(actual))
 }
 
-/// Each pid, with the inode of its folder in /proc.
-pub fn list() -> io::Result<impl Iterator<Item = (u32, u64)>> {
+pub fn list() -> io::Result<impl Iterator<Item = u32>> {
     Ok(fs::read_dir("/proc")?
         .flatten()
-        .filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.ino()))))
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok()))
 }
 
 /// The first `limit` bytes of a file under /proc/PID. `None` once the process has ended.
@@ -250,14 +255,39 @@ mod tests {
 
     use super::*;
 
+    /// A scan that has run for some time, and so no longer reads every name.
+    fn settled_scan(name: &str) -> ProcessScan {
+        let mut scan = ProcessScan::new([name]);
+        assert_eq!(scan.running().unwrap(), []);
+        scan.marks[0].0 -= SETTLING;
+        scan
+    }
+
+    #[test]
+    fn a_new_thread_is_no_process() {
+        let name = format!("t{}", std::process::id());
+        let mut scan = settled_scan(&name);
+        let thread = std::thread::Builder::new().name(name);
+        let found = thread.spawn(move || scan.running().unwrap()).unwrap();
+        assert_eq!(found.join().unwrap(), []);
+    }
+
+    #[test]
+    fn a_young_pid_is_found_among_few_among_many_and_after_a_wrap() {
+        let own = std::process::id();
+        let has_own = |oldest, latest| young_pids(oldest, latest).unwrap().contains(&own);
+        assert!(has_own(own - 1, own) && !has_own(own, own + 1));
+        assert!(has_own(own - 1, own + 1000) && !has_own(own, own + 1000));
+        assert!(has_own(own + 1, own) && !has_own(own, own - 1));
+    }
+
     #[test]
     fn a_process_is_found_by_its_long_name_until_it_ends() {
         let name = format!("{}-with-a-long-name", std::process::id());
         let folder = tempfile::tempdir().unwrap();
         let program = folder.path().join(&name);
         symlink("/bin/sh", &program).unwrap();
-        let mut scan = ProcessScan::new([name.as_str()]);
-        assert_eq!(scan.running().unwrap(), []);
+        let mut scan = settled_scan(&name);
 
         let mut child = Command::new(program)
             .args(["-c", "echo; read line"])

@@ -48,7 +48,7 @@ impl WitnessProcess {
     /// restarted since.
     pub fn pod_started(self) -> Option<Duration> {
         let network = processes::network_of(self.pid).ok()?;
-        let pids = processes::list().ok()?.map(|(pid, _)| pid);
+        let pids = processes::list().ok()?;
         let of_pod = pids.filter(|pid| processes::network_of(*pid).ok() == Some(network));
         (of_pod.filter_map(processes::stat_of))
             .map(|it| processes::start_of(&it))

@@ -126,7 +126,7 @@ impl Node {
     /// Not every process of a pod tells its name: the sandbox has no log.
     fn name_in(&self, network: u64) -> Option<&ObjectName> {
         let pods = self.pods.as_ref().ok()?;
-        let pids = processes::list().ok()?.map(|(pid, _)| pid);
+        let pids = processes::list().ok()?;
         pids.filter(|pid| processes::network_of(*pid).is_ok_and(|it| it == network))
             .find_map(|pid| pods.of_process(pid))
     }
@@ -152,7 +152,7 @@ impl Node {
     fn pod_with(&self, address: IpAddr) -> Option<Pod> {
         let (_, end) = (self.pod_links()).find(|(_, end)| addresses_at(*end).contains(&address))?;
         let mut asked = HashSet::new();
-        let pid = processes::list().ok()?.map(|(pid, _)| pid).find(|pid| {
+        let pid = processes::list().ok()?.find(|pid| {
             processes::network_of(*pid).is_ok_and(|it| asked.insert(it))
                 && netlink::namespace_of(*pid).is_ok_and(|it| it == Some(end.namespace))
         })?;
@@ -163,7 +163,7 @@ impl Node {
     pub(super) fn pod_addresses(&self) -> BTreeMap<IpAddr, Option<ObjectName>> {
         let mut names = HashMap::new();
         let mut named = HashSet::new();
-        for (pid, _) in processes::list().into_iter().flatten() {
+        for pid in processes::list().into_iter().flatten() {
             if let (Ok(pods), Ok(network)) = (&self.pods, processes::network_of(pid))
                 && Namespace(network) != self.namespace
                 && !named.contains(&network)

@@ -88,7 +88,7 @@ pub fn dns(root: &HostRoot, arguments: &[String]) -> Option<Dns> {
 /// For a kubelet that shows its settings nowhere else. A pod can write its own file, so the oldest is taken.
 pub fn dns_of_a_pod() -> Option<Dns> {
     let (own, mut seen) = (processes::own_network().ok()?, HashSet::new());
-    let pids = processes::list().ok()?.map(|it| it.0);
+    let pids = processes::list().ok()?;
     let in_other_networks =
         pids.filter(|pid| processes::network_of(*pid).is_ok_and(|it| it != own && seen.insert(it)));
     in_other_networks.take(MAX_NAMESPACES).find_map(|pid| {

@@ -51,7 +51,7 @@ pub fn survey(ports: &[u16]) -> io::Result<(Sockets, BTreeMap<SocketAddr, u32>)>
 /// A process that holds the socket. This may read every descriptor on the host, so call it rarely.
 pub fn owner(inode: u32) -> Option<Client> {
     let network = processes::own_network().ok()?;
-    let mut pids: Vec<_> = processes::list().ok()?.map(|(pid, _)| pid).collect();
+    let mut pids: Vec<_> = processes::list().ok()?.collect();
     // Search our network namespace first. A process outside it rarely holds one of its sockets.
     pids.sort_by_cached_key(|&pid| processes::network_of(pid).ok() != Some(network));
     let Descriptor { pid, .. } = pids

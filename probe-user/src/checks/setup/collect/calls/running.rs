@@ -51,7 +51,7 @@ pub enum Role {
 pub fn find() -> io::Result<Vec<CniProcess>> {
     let network = processes::own_network()?;
     let mut all: Vec<_> = processes::list()?
-        .filter_map(|(pid, _)| read(pid, network))
+        .filter_map(|pid| read(pid, network))
         .collect();
     let pids: HashSet<_> = all.iter().map(|process| process.pid).collect();
     let mut files_of_parents = HashMap::new();

@@ -65,9 +65,9 @@ pub(super) fn addresses_of_pods() -> HashSet<IpAddr> {
     let one_of_each = processes::list()
         .into_iter()
         .flatten()
-        .filter(|&(pid, _)| processes::network_of(pid).is_ok_and(|network| seen.insert(network)));
+        .filter(|&pid| processes::network_of(pid).is_ok_and(|network| seen.insert(network)));
     let mut addresses = HashSet::new();
-    for (pid, _) in one_of_each.take(MAX_NAMESPACES) {
+    for pid in one_of_each.take(MAX_NAMESPACES) {
         let table = |name| {
             let bytes = processes::read(pid, name, MAX_TABLE).unwrap_or_default();
             String::from_utf8_lossy(&bytes).into_owned()
