@@ -9,7 +9,7 @@
 //! | `overhead` | The same, while a fault is looked into | At most 1% |
 //! | `overhead`, `direct-routes` | Other traffic, and direct routes | At most 0.3% |
 //! | `overhead` | A refused connect that is not to etcd | At most 2% |
-//! | `overhead` | A pod's connect and close | At most 2% |
+//! | `overhead` | A pod's connect and close; its DNS query | At most 2%; 1% |
 //! | `tcp` | Bulk TCP, with a daemon on both ends | At least 99.7% of the throughput |
 //! | `cni` | A CNI ADD; other syscalls, with a pod each second | At most 2% added to each |
 //! | `storms` | A storm of drops, connects or execs | No event for each, under 2% of a core, findings still right |

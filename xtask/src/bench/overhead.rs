@@ -117,10 +117,11 @@ fn meets(workload: &Workload, programs: &Tracepoints) -> bool {
 pub fn operations(options: &Options) -> Result<()> {
     let lab = Lab::flannel(4);
     let twins = Twins::new(&lab, 1, options);
-    let work: [Work; 3] = [
+    let work: [Work; 4] = [
         Workload::udp_from_pod,
         Workload::udp_to_pod,
         Workload::other_udp,
+        Workload::dns_query,
     ];
     let packets = work.map(|it| twins.workloads(it));
     let node = lab.node(1);

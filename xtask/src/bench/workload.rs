@@ -94,6 +94,24 @@ impl Workload {
         })
     }
 
+    /// A new socket for each question, as resolvers use. The server only sends the question back.
+    pub fn dns_query(node: &Node, peer: &Node) -> Self {
+        let server = peer.pod().udp_socket(53);
+        (server.set_read_timeout(Some(PATIENCE))).expect("a valid timeout");
+        let (address, pod) = ((peer.pod_address(), 53), node.pod());
+        let ask = move || {
+            let client = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
+            client.set_read_timeout(Some(PATIENCE))?;
+            client.connect(address)?;
+            client.send(&PAYLOAD)?;
+            server.send_to(&PAYLOAD, server.recv_from(&mut [0; 64])?.1)?;
+            client.recv(&mut [0; 64])
+        };
+        Self::new("DNS query, from a pod here", pod, 16, move || {
+            ask().expect("the answer arrives");
+        })
+    }
+
     /// Datagrams that cross the overlay, and meet a network policy on the node `at`.
     pub fn policy_drop(from: &Node, at: &Node) -> Self {
         at.firewall("forward", format!("udp dport {DROPPED_PORT} drop"));
