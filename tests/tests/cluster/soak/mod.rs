@@ -135,6 +135,12 @@ fn two_faults_at_a_time_give_no_false_ok_and_no_false_finding() {
     }
 
     assert_eq!(watch.mistakes, BTreeSet::new());
-    let (halfway, last) = (heaps[heaps.len() / 2], heaps[heaps.len() - 1]);
-    assert!(last <= halfway + FLAT_KIB, "{heaps:?}");
+    // One reading varies by some 250 KiB, with what the round before it has left to be freed.
+    let medians = [1, 3].map(|quarter| {
+        let mut heaps = heaps[heaps.len() * quarter / 4..heaps.len() * (quarter + 1) / 4].to_vec();
+        heaps.sort_unstable();
+        heaps[heaps.len() / 2]
+    });
+    println!("the median heap of the second and the last quarter: {medians:?} KiB");
+    assert!(medians[1] <= medians[0] + FLAT_KIB, "{heaps:?}");
 }
