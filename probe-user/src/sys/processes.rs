@@ -1,13 +1,15 @@
 //! Finds processes by name, cheaply enough to ask every few seconds.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeSet, VecDeque};
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use procfs::process::Stat;
 use procfs::{Current, FromRead, LoadAverage};
+use rustix::fs::Dir;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::bpf::rights;
@@ -17,8 +19,6 @@ use crate::base::clock::Moment;
 const SETTLING: Duration = Duration::from_secs(5);
 /// A script can exec at any age, so the names of older processes are read again at this interval.
 const RECHECK: Duration = Duration::from_secs(60);
-/// To try this many pids takes about as long as to list a small host's processes.
-const FEW_PIDS: u32 = 64;
 const MAX_COMMAND_LINE: u64 = 64 * 1024;
 /// The kernel's limit for the arguments and the environment together.
 const MAX_ENVIRONMENT: u64 = 6 << 20;
@@ -112,9 +112,7 @@ impl ProcessScan {
             }
             _ => return Ok(None),
         }
-        // A thread has a folder in /proc too, though it is not listed. It sends no signal when it ends.
-        let stat = stat_of(pid).filter(|it| it.exit_signal != Some(-1));
-        Ok(stat.map(|stat| Process {
+        Ok(stat_of(pid).map(|stat| Process {
             pid,
             name: name.clone(),
             started: start_of(&stat),
@@ -123,13 +121,13 @@ impl ProcessScan {
     }
 }
 
-/// The pids after `oldest`, up to `latest`. Some may be threads, or have ended.
+/// The processes whose pids were handed out after `oldest`, up to `latest`.
 fn young_pids(oldest: u32, latest: u32) -> io::Result<Vec<u32>> {
-    Ok(match latest.checked_sub(oldest) {
-        Some(..=FEW_PIDS) => (oldest + 1..=latest).collect(),
-        Some(_) => list()?.filter(|it| *it > oldest && *it <= latest).collect(),
+    Ok(match oldest.cmp(&latest) {
+        Ordering::Equal => Vec::new(),
+        Ordering::Less => list_after(oldest)?.take_while(|it| *it <= latest).collect(),
         // The numbers have wrapped around.
-        None => list()?.filter(|it| *it > oldest || *it <= latest).collect(),
+        Ordering::Greater => list()?.filter(|it| *it > oldest || *it <= latest).collect(),
     })
 }
 
@@ -155,10 +153,18 @@ fn is_named(actual: &str, wanted: &str) -> bool {
     actual == wanted || (actual.len() == NAME_LENGTH && wanted.starts_with(actual))
 }
 
+/// Each pid, lowest first.
 pub fn list() -> io::Result<impl Iterator<Item = u32>> {
-    Ok(fs::read_dir("/proc")?
-        .flatten()
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok()))
+    list_after(0)
+}
+
+fn list_after(pid: u32) -> io::Result<impl Iterator<Item = u32>> {
+    let mut folder = File::open("/proc")?;
+    // A process's position in /proc is a little above its pid, so the kernel skips most lower ones.
+    folder.seek(SeekFrom::Start(pid.into()))?;
+    let entries = Dir::new(folder)?.map_while(Result::ok);
+    let pids = entries.filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok());
+    Ok(pids.filter(move |it| *it > pid))
 }
 
 /// The first `limit` bytes of a file under /proc/PID. `None` once the process has ended.
@@ -264,19 +270,10 @@ mod tests {
     }
 
     #[test]
-    fn a_new_thread_is_no_process() {
-        let name = format!("t{}", std::process::id());
-        let mut scan = settled_scan(&name);
-        let thread = std::thread::Builder::new().name(name);
-        let found = thread.spawn(move || scan.running().unwrap()).unwrap();
-        assert_eq!(found.join().unwrap(), []);
-    }
-
-    #[test]
-    fn a_young_pid_is_found_among_few_among_many_and_after_a_wrap() {
+    fn only_young_pids_are_listed_even_after_a_wrap() {
         let own = std::process::id();
         let has_own = |oldest, latest| young_pids(oldest, latest).unwrap().contains(&own);
-        assert!(has_own(own - 1, own) && !has_own(own, own + 1));
+        assert!(has_own(own - 1, own) && !has_own(own, own) && !has_own(0, own - 1));
         assert!(has_own(own - 1, own + 1000) && !has_own(own, own + 1000));
         assert!(has_own(own + 1, own) && !has_own(own, own - 1));
     }
