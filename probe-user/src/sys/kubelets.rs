@@ -5,9 +5,9 @@ use std::path::Path;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::http;
 use super::processes::{self, Process, flag};
 use super::root::HostRoot;
+use super::{go_proxy, http};
 
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
 const USUAL_KUBECONFIGS: [&str; 3] = [
@@ -74,17 +74,12 @@ pub fn likeliest<'a>(running: impl IntoIterator<Item = &'a Process>) -> Option<&
     running.into_iter().filter(|it| it.is_root).min_by_key(rank)
 }
 
-/// The host and port that `kubelet` dials. `None` if it may go through a proxy.
+/// The host and port that `kubelet` dials. `None` if it goes through a proxy.
 pub fn api_server(kubelet: &Process) -> Option<(String, u16)> {
-    let is_set = |name| processes::variable(kubelet.pid, name).is_some_and(|it| !it.is_empty());
-    // Which hosts a proxy is used for depends on NO_PROXY.
-    if is_set("HTTPS_PROXY") || is_set("https_proxy") {
-        return None;
-    }
-    of_kubeconfig(
-        &HostRoot::of_process(kubelet.pid).ok()?,
-        &kubelet.arguments(),
-    )
+    let root = HostRoot::of_process(kubelet.pid).ok()?;
+    let variable = |name: &str| processes::variable(kubelet.pid, name);
+    of_kubeconfig(&root, &kubelet.arguments())
+        .filter(|(host, port)| !go_proxy::is_used(host, *port, variable))
 }
 
 fn of_kubeconfig(root: &HostRoot, arguments: &[String]) -> Option<(String, u16)> {

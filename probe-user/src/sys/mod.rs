@@ -10,6 +10,8 @@ pub mod conntrack;
 pub mod descriptors;
 #[cfg(target_os = "linux")]
 pub mod exec_streams;
+#[cfg(target_os = "linux")]
+mod go_proxy;
 pub mod http;
 #[cfg(target_os = "linux")]
 pub mod kernel_symbols;
