@@ -27,6 +27,7 @@ const PACKAGES: &[&str] = &[
     "ethtool",
     "iproute2",
     "iputils-ping",
+    "ipvsadm",
     "kmod",
     "libelf-dev",
     "mount",
