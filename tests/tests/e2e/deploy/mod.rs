@@ -16,7 +16,7 @@ use std::net::Ipv4Addr;
 use std::process::Command;
 
 use netvitals_lab::kube::in_repository;
-use netvitals_lab::{Daemon, Host, Process, binary};
+use netvitals_lab::{Cause, Daemon, ECHO_PORT, Host, Lab, Process, Report, binary};
 use serde_json::Value;
 
 /// The daemon's default port, which every packaging keeps.
@@ -44,6 +44,20 @@ fn artifact(name: &str) -> Vec<u8> {
 #[track_caller]
 fn adopt(process: Process, host: &Host) -> Daemon {
     Daemon::adopt(process, host, (Ipv4Addr::LOCALHOST, PORT).into())
+}
+
+/// Runs `why` and `check` from `program`, which is installed on the first node.
+#[track_caller]
+fn expect_commands_work(lab: &Lab, program: &str) {
+    let [node, peer] = lab.nodes();
+    let pid = node.pod().pid().to_string();
+    let destination = format!("{}:{ECHO_PORT}", peer.pod_address());
+    let why = node.run(&[program, "why", "--pid", &pid, &destination, "--output=json"]);
+    assert_eq!(why.json::<Value>()["outcome"], "accepted", "{why:#?}");
+
+    lab.block_tunnel_to(peer);
+    let check = node.run(&[program, "check", "--boot-grace=0s", "--output=json"]);
+    assert_eq!(check.json::<Report>().causes(), [Cause::TunnelBlocked]);
 }
 
 /// The standard output of a command that must succeed.

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::cgroup::Cgroup;
 use super::faults::{HungPlugin, expect_all_found};
-use super::{adopt, artifact, items, string};
+use super::{adopt, artifact, expect_commands_work, items, string};
 
 const UNIT: &str = "/usr/lib/systemd/system/netvitals.service";
 const ENABLED: &str = "/etc/systemd/system/multi-user.target.wants/netvitals.service";
@@ -40,6 +40,13 @@ fn brings_its_manual_and_completions_and_leaves_nothing_behind() {
         node.sh("find /opt/usr /etc/default -name '*netvitals*'"),
         ""
     );
+}
+
+#[test]
+fn its_commands_follow_a_connection_and_name_a_fault() {
+    let lab = Lab::flannel(3);
+    install(lab.node(1));
+    expect_commands_work(&lab, "/usr/bin/netvitals");
 }
 
 #[test]

@@ -4,10 +4,10 @@
 use std::path::Path;
 use std::process::Command;
 
-use netvitals_lab::{Cause, Lab, Report};
+use netvitals_lab::Lab;
 use tempfile::TempDir;
 
-use super::in_repository;
+use super::{expect_commands_work, in_repository};
 
 #[test]
 #[ignore = "builds every dependency again"]
@@ -66,14 +66,5 @@ fn run(command: &mut Command) {
 }
 
 fn expect_fault_found(binary: &Path) {
-    let lab = Lab::flannel(3);
-    let [node, peer] = lab.nodes();
-    lab.block_tunnel_to(peer);
-    let outcome = node.run(&[
-        binary.to_str().unwrap(),
-        "check",
-        "--boot-grace=0s",
-        "--output=json",
-    ]);
-    assert_eq!(outcome.json::<Report>().causes(), [Cause::TunnelBlocked]);
+    expect_commands_work(&Lab::flannel(3), binary.to_str().unwrap());
 }
