@@ -56,7 +56,7 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn keep_starting_pods(node: &Node) -> Repeat {
+pub fn keep_starting_pods(node: &Node) -> Repeat {
     let (node, sandbox) = (node.clone(), Host::sandbox());
     repeat(Duration::from_millis(500), move || {
         node.sh(format!(

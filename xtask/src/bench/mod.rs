@@ -16,6 +16,7 @@
 //! | `rest` | The daemon and the witness, at rest | No more CPU than node_exporter, and half the CPU and memory of it and blackbox_exporter; 16 MiB, 48 MiB at start, 300 series |
 //! | `commands` | `check` and `peers` on a healthy node | 5 s, and 2 s |
 //! | `services` | 10,000 Services, 50,000 endpoints, a full conntrack table | The check takes 0.2% of a core and 8 MiB, and names a fault within the hold and 5 s |
+//! | `services` | The same, with 5,000 peers and a pod each second | The daemon takes 0.5% of a core and 24 MiB, with 300 series |
 //! | `kernel-memory` | Maps on 128 CPUs | Within the chart's memory limit, together with the daemon |
 //! | `peers` | 5,000 peers, healthy or all lost | 1% of a core, 32 MiB, 600 series, 50 probes a second, a faster scrape than node_exporter's |
 //! | `peers` | 50,000 peers | At most linear growth; past the limit, a counter and a log line |

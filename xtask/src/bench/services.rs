@@ -2,7 +2,7 @@
 //!
 //! The check's share of a core is that of its own threads, while a pod and the witness are at work.
 //! Conntrack's limit belongs to the whole machine and is left alone, so the table is filled to 500,000
-//! entries or to nine tenths of that limit.
+//! entries or to nine tenths of that limit. The node with synthetic peers also gets a new pod each second.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
@@ -12,7 +12,8 @@ use anyhow::Result;
 use netvitals_lab::services::{Backend, Service, ServiceLab};
 use netvitals_lab::{Cause, Check, Node, State, Subject};
 
-use super::{Options, daemon, table};
+use super::daemon::{self, Exporter};
+use super::{Options, churn, table};
 
 const THREADS: [&str; 5] = ["services", "flows", "service rules", "proxy", "lender"];
 const ENDPOINTS_EACH: u32 = 5;
@@ -22,8 +23,11 @@ pub fn run(options: &Options) -> Result<()> {
         "Rules",
         "Services",
         "Conntrack entries",
+        "Synthetic peers",
         "The check's share of a core",
-        "The daemon's resident memory",
+        "The daemon's",
+        "Its series",
+        "Its resident memory",
         "Its peak",
         "A hung DNS replica is named in",
     ];
@@ -32,10 +36,11 @@ pub fn run(options: &Options) -> Result<()> {
         &format!("Watched for {} s, with the default hold.", options.seconds),
         &columns,
     );
-    for (backend, count) in [
-        (Backend::IptablesNft, 0),
-        (Backend::IptablesNft, 10_000),
-        (Backend::NftablesMaps, 10_000),
+    for (backend, count, peers) in [
+        (Backend::IptablesNft, 0, 0),
+        (Backend::IptablesNft, 10_000, 0),
+        (Backend::NftablesMaps, 10_000, 0),
+        (Backend::IptablesNft, 10_000, 5000),
     ] {
         let lab = ServiceLab::new(backend);
         let (node, _witnesses) = (lab.client(), lab.lab.start_witnesses());
@@ -44,6 +49,8 @@ pub fn run(options: &Options) -> Result<()> {
             node,
             &Vec::from_iter(many.iter().chain([&lab.api, &lab.dns, &lab.web])),
         );
+        let _busy =
+            (peers > 0).then(|| (lab.lab.crowd(node, peers), churn::keep_starting_pods(node)));
         let entries = if count > 0 { fill_conntrack(node)? } else { 0 };
         let (_errands, probe) = (
             lab.errands(lab.lab.node(1)),
@@ -54,9 +61,9 @@ pub fn run(options: &Options) -> Result<()> {
 
         let (process, time) = (probe.process(), Duration::from_secs(options.seconds.into()));
         let before = seconds_of_the_check(process.pid())?;
-        thread::sleep(time);
+        let [usage] = daemon::usage([Exporter::netvitals(node, &probe)], options.seconds);
         let share = (seconds_of_the_check(process.pid())? - before) / time.as_secs_f64();
-        let resident = process.resident_kib();
+        let series = probe.metrics().samples().count();
 
         let (_fault, began) = (
             lab.lab.node(2).pod().firewall("input", "udp dport 53 drop"),
@@ -67,8 +74,11 @@ pub fn run(options: &Options) -> Result<()> {
             format!("{backend:?}"),
             (count + 3).to_string(),
             entries.to_string(),
+            peers.to_string(),
             table::percent(share),
-            table::mebibytes(resident),
+            table::percent(usage.core_share),
+            series.to_string(),
+            table::mebibytes(usage.resident_kib),
             table::mebibytes(process.peak_resident_kib()),
             table::time(began.elapsed().as_secs_f64()),
         ]);
