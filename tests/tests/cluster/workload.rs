@@ -68,7 +68,8 @@ impl<'a> Deployment<'a> {
             "http://web.{}.svc.cluster.local./bin/busybox",
             other.namespace
         );
-        let script = format!("while :; do wget -q -T2 -O/dev/null {url}; sleep 0.1; done");
+        // Debian's busybox crashes on wget's own -T.
+        let script = format!("while :; do timeout 2 wget -q -O/dev/null {url}; sleep 0.1; done");
         self.cluster.apply(json!({
             "apiVersion": "v1", "kind": "Pod",
             "metadata": {"name": "client", "namespace": self.namespace},

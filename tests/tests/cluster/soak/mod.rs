@@ -21,6 +21,8 @@ use crate::workload::Deployment;
 const TIME_TO_FIND: Duration = Duration::from_secs(20);
 /// The bounded history fills meanwhile, and takes less than this.
 const FLAT_KIB: u64 = 512;
+/// The least that a worker must receive between two rounds of faults.
+const BUSY_MEGABYTES: u64 = 20;
 
 /// A fault, and the position of its node among the probes.
 type Struck = (&'static Strike, usize);
@@ -77,6 +79,11 @@ fn heap_kib(node: &KubeNode) -> u64 {
     node.sh(script).parse().expect("one daemon runs")
 }
 
+fn tunnel_megabytes(node: &KubeNode) -> u64 {
+    let bytes = node.sh("awk '/flannel.1:/ {printf \"%s\", $2}' /proc/net/dev");
+    bytes.parse::<u64>().expect("a number") / 1_000_000
+}
+
 fn is_healthy(reports: &[Report]) -> bool {
     let is_back = |it: &Report| [Check::Routing, Check::Services].map(|check| it.checks[&check]);
     (reports.iter()).all(|it| it.findings.is_empty() && is_back(it) == [State::Ok; 2])
@@ -110,8 +117,10 @@ fn two_faults_at_a_time_give_no_false_ok_and_no_false_finding() {
         heaps.push(heap_kib(&workers[0]));
 
         pods[round % 2].restart();
-        let calm = Instant::now();
+        let (calm, before) = (Instant::now(), tunnel_megabytes(&workers[0]));
         watch.until(&[], &name, |_| calm.elapsed() > TIME_TO_FIND);
+        let traffic = tunnel_megabytes(&workers[0]) - before;
+        assert!(traffic >= BUSY_MEGABYTES, "{name}: only {traffic} MB");
 
         let repairs = faults.map(|(fault, node)| (fault.apply)(cluster, &workers[node]));
         let struck = Instant::now();
@@ -128,7 +137,7 @@ fn two_faults_at_a_time_give_no_false_ok_and_no_false_finding() {
         repairs.into_iter().for_each(|it| it.repair());
         watch.until(&faults, &format!("{name}: recovery"), is_healthy);
         println!(
-            "{name}: named within {named:.0?}, cleared in {:.0?}, heap {} KiB",
+            "{name}: named within {named:.0?}, cleared in {:.0?}, {traffic} MB before, heap {} KiB",
             repaired.elapsed(),
             heaps[round]
         );
