@@ -22,6 +22,7 @@ pub struct DnsServer {
 struct Behavior {
     delay: Duration,
     fails: bool,
+    keeps_its_port: bool,
 }
 
 impl DnsServer {
@@ -44,20 +45,26 @@ impl DnsServer {
             .set_read_timeout(Some(Duration::from_millis(100)))
             .expect("a valid timeout");
         let (behavior, host) = (Arc::<Mutex<Behavior>>::default(), host.clone());
-        let current = Arc::clone(&behavior);
+        let (current, lasting) = (Arc::clone(&behavior), Arc::new(host.udp_socket(0)));
         let serve = move || {
             let mut question = vec![0; 512];
             let (length, client) = socket.recv_from(&mut question).ok()?;
             question.truncate(length);
             let (socket, host, behavior) =
                 (Arc::downgrade(&socket), host.clone(), *current.lock().ok()?);
+            let lasting = Arc::clone(&lasting);
             Some(thread::spawn(move || {
                 thread::sleep(behavior.delay);
                 let packet = Packet::parse(&question).ok()?;
                 let name = packet.questions.first()?.qname.clone();
                 let answer = match upstream.filter(|_| !name.to_string().ends_with("cluster.local"))
                 {
-                    Some(upstream) => exchange(&host, (upstream, 53).into(), &question)?,
+                    Some(upstream) if behavior.keeps_its_port => {
+                        exchange(&lasting, (upstream, 53).into(), &question)?
+                    }
+                    Some(upstream) => {
+                        exchange(&host.udp_socket(0), (upstream, 53).into(), &question)?
+                    }
                     None => {
                         let mut reply = packet.into_reply();
                         let data = match address {
@@ -91,6 +98,14 @@ impl DnsServer {
             .delay = delay;
     }
 
+    /// From now on it asks its upstream from one port, as dnsmasq does with a question that is repeated.
+    pub fn keep_port(&self) {
+        self.behavior
+            .lock()
+            .expect("no panic holds this lock")
+            .keeps_its_port = true;
+    }
+
     /// Whether its own names get SERVFAIL.
     pub fn fail(&self, fails: bool) {
         self.behavior
@@ -117,12 +132,12 @@ pub fn question(is_outside: bool) -> Vec<u8> {
 }
 
 pub fn resolves(host: &Host, server: SocketAddr, is_outside: bool) -> bool {
-    let answer = exchange(host, server, &question(is_outside));
+    let answer = exchange(&host.udp_socket(0), server, &question(is_outside));
     answer.is_some_and(|it| Packet::parse(&it).is_ok_and(|it| !it.answers.is_empty()))
 }
 
-fn exchange(host: &Host, server: SocketAddr, question: &[u8]) -> Option<Vec<u8>> {
-    let (socket, mut answer) = (host.udp_socket(0), vec![0; 512]);
+fn exchange(socket: &UdpSocket, server: SocketAddr, question: &[u8]) -> Option<Vec<u8>> {
+    let mut answer = vec![0; 512];
     socket.set_read_timeout(Some(TIMEOUT)).ok()?;
     socket
         .connect(server)

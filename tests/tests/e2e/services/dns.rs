@@ -77,6 +77,29 @@ fn silent_upstream_is_named_where_dns_runs() {
 }
 
 #[test]
+fn silent_upstream_that_is_asked_from_one_port_is_named_among_many_flows() {
+    let lab = ServiceLab::new(Backend::IptablesNft);
+    let node = lab.lab.node(1);
+    let (_errands, probe) = (lab.errands(lab.client()), node.serve());
+    let _more = [(); 8].map(|()| lab.lookups(lab.client(), lab.dns.address, true));
+    std::thread::sleep(Duration::from_secs(3));
+    // Three times as many as the daemon samples.
+    node.sh("echo 120 >/proc/sys/net/netfilter/nf_conntrack_udp_timeout");
+    let socket = node.udp_socket(0);
+    for port in 10_000..13_000 {
+        socket.send_to(&[0], ("127.0.0.1", port)).unwrap();
+    }
+    node.sh("echo 30 >/proc/sys/net/netfilter/nf_conntrack_udp_timeout");
+
+    let _fault = lab.outside.firewall("input", "udp dport 53 drop");
+    lab.dns_servers.iter().for_each(DnsServer::keep_port);
+    probe.expect_only(
+        Cause::DnsUpstreamFailing,
+        format!("{}:53", lab.outside_address),
+    );
+}
+
+#[test]
 fn with_an_outside_target_an_idle_node_sees_the_upstream_fail_and_stores_no_name() {
     let lab = ServiceLab::new(Backend::IptablesNft);
     let (_fault, _witnesses) = (

@@ -1,7 +1,8 @@
 //! Reads pods' UDP flows from conntrack, since no socket tells of an unanswered datagram.
 //!
 //! At rest it reads a sample of bounded size. The kernel lists entries by hash, so new flows fall into
-//! it by chance. Only on suspicion does it read all UDP entries.
+//! it by chance, and a lasting one may never. So it reads all UDP entries on suspicion, and when the
+//! sample holds a lost DNS question: the server may be asking its upstream in vain from a single port.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -121,6 +122,15 @@ impl FlowReader {
     }
 }
 
+fn first_entries(wanted: Wanted, limit: usize) -> io::Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    conntrack::each(wanted, |entry| {
+        entries.push(entry);
+        entries.len() < limit
+    })?;
+    Ok(entries)
+}
+
 impl Timeouts {
     fn read() -> Self {
         let read =
@@ -144,16 +154,21 @@ impl Timeouts {
 
 impl Memory {
     fn read(&mut self, question: &Question) -> io::Result<Vec<Input>> {
-        let (wanted, limit) = match question.is_in_doubt {
-            true if conntrack::entries() > SAMPLE_ENTRIES as u64 => (Wanted::Udp, MAX_ENTRIES),
-            _ => (Wanted::Everything, SAMPLE_ENTRIES),
+        let (timeouts, mut entries) = (Timeouts::read(), Vec::new());
+        let is_large = conntrack::entries() > SAMPLE_ENTRIES as u64;
+        if !(is_large && question.is_in_doubt) {
+            entries = first_entries(Wanted::Everything, SAMPLE_ENTRIES)?;
+        }
+        let is_lost_question = |entry: &Entry| {
+            target_of(&entry.translation).is_some_and(|it| it.is_dns())
+                && !entry.is_answered
+                && timeouts.idle_time(entry) >= PATIENCE
         };
-        let mut entries = Vec::new();
-        conntrack::each(wanted, |entry| {
-            entries.push(entry);
-            entries.len() < limit
-        })?;
-        Ok(self.sort(&entries, question, &Timeouts::read(), Moment::now()))
+        if is_large && (question.is_in_doubt || entries.iter().any(is_lost_question)) {
+            entries.retain(|it| it.translation.protocol != conntrack::UDP);
+            entries.extend(first_entries(Wanted::Udp, MAX_ENTRIES)?);
+        }
+        Ok(self.sort(&entries, question, &timeouts, Moment::now()))
     }
 
     fn sort(
