@@ -24,7 +24,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Chore {
-    /// Watch netvitals find three faults in a cluster of network namespaces
+    /// Watch netvitals find four faults in a cluster of network namespaces
     Demo(demo::Options),
     /// Run the lints and the tests of CI, after installing what they need
     Test(test::Options),
