@@ -48,6 +48,7 @@ fn play(picture: Option<&Path>) -> Result<()> {
     let services = ServiceLab::on(Layout::of(&[FLANNEL]), Backend::IptablesNft);
     let lab = &services.lab;
     let [watched, peer, control_plane] = lab.nodes();
+    let _agent = watched.impersonate("flanneld");
     let pod = watched.cni(&watched.install_flannel_cni(), "checkout-5d9c7");
     let etcd = control_plane.start_etcd(2379);
     let (client, endpoint) = (watched.clone(), etcd.endpoint);
