@@ -109,7 +109,8 @@ impl<'a> Twins<'a> {
 
 fn meets(workload: &Workload, programs: &Tracepoints) -> bool {
     let mut batches = 0;
-    let runs = programs.runs_during(|| batches = workload.batches(GLANCE).len());
+    let glance = || workload.host().within(|| workload.batches(GLANCE).len());
+    let runs = programs.runs_during(|| batches = glance());
     (runs.expect("runs can be counted"))
         .is_none_or(|it| it as f64 > RUNS_IN_A_BATCH * batches as f64)
 }
@@ -117,11 +118,10 @@ fn meets(workload: &Workload, programs: &Tracepoints) -> bool {
 pub fn operations(options: &Options) -> Result<()> {
     let lab = Lab::flannel(4);
     let twins = Twins::new(&lab, 1, options);
-    let work: [Work; 4] = [
+    let work: [Work; 3] = [
         Workload::udp_from_pod,
         Workload::udp_to_pod,
         Workload::other_udp,
-        Workload::dns_query,
     ];
     let packets = work.map(|it| twins.workloads(it));
     let node = lab.node(1);
@@ -129,6 +129,7 @@ pub fn operations(options: &Options) -> Result<()> {
         Workload::syscall(node),
         Workload::connect(node),
         Workload::pod_connect(node, lab.node(2)),
+        Workload::dns_query(node, lab.node(2)),
         Workload::exec(node),
     ];
     let all = || packets.iter().map(|[first, _]| first).chain(&others);
