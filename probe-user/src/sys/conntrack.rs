@@ -24,7 +24,7 @@ pub const UDP: u8 = libc::IPPROTO_UDP as u8;
 pub const TCP: u8 = libc::IPPROTO_TCP as u8;
 
 /// One direction of a connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Flow {
     pub source: SocketAddr,
     pub destination: SocketAddr,
@@ -91,6 +91,10 @@ pub struct Conntrack {
 impl Conntrack {
     /// `None` if conntrack does not know the connection.
     pub fn look_up(&mut self, protocol: u8, flow: Flow) -> io::Result<Option<Translation>> {
+        Ok(self.entry(protocol, flow)?.map(|it| it.translation))
+    }
+
+    pub fn entry(&mut self, protocol: u8, flow: Flow) -> io::Result<Option<Entry>> {
         self.ask(protocol, flow, |_| true)
     }
 
@@ -99,12 +103,13 @@ impl Conntrack {
         const ESTABLISHED: u8 = 3;
         const CLOSE: u8 = 8;
         // The attributes of the protocol's data, of TCP's, and of its state.
-        self.ask(TCP, flow, |entry| {
+        let found = self.ask(TCP, flow, |entry| {
             matches!(
                 [4, 1, 1].into_iter().try_fold(entry, find_attr),
                 Some([ESTABLISHED | CLOSE])
             )
-        })
+        })?;
+        Ok(found.map(|it| it.translation))
     }
 
     fn ask(
@@ -115,7 +120,7 @@ impl Conntrack {
             destination,
         }: Flow,
         is_wanted: impl Fn(&[u8]) -> bool,
-    ) -> io::Result<Option<Translation>> {
+    ) -> io::Result<Option<Entry>> {
         let family = if source.is_ipv4() {
             libc::AF_INET
         } else {
@@ -138,8 +143,7 @@ impl Conntrack {
         };
         let found = match replies.read() {
             Err(error) if error.raw_os_error() == Some(libc::ENOENT) => None,
-            reply => reply?
-                .and_then(|(_, entry)| translation(&entry).filter(|_| is_wanted(entry.get_buf()))),
+            reply => reply?.and_then(|(_, it)| entry(&it).filter(|_| is_wanted(it.get_buf()))),
         };
         self.replies = Some(replies);
         Ok(found)
@@ -168,22 +172,16 @@ pub fn each(wanted: Wanted, mut take: impl FnMut(Entry) -> bool) -> io::Result<(
             }
         }
         let mut replies = Replies::to(&request)?;
-        while let Some((_, entry)) = replies.read()? {
-            let (Some(translation), Ok(status)) = (translation(&entry), entry.get_status()) else {
+        while let Some((_, attributes)) = replies.read()? {
+            let (Some(entry), Ok(status)) = (entry(&attributes), attributes.get_status()) else {
                 continue;
             };
             // Kernels before 5.15 ignore the filter by status.
             let is_wanted = match wanted {
                 Wanted::Everything | Wanted::Udp => true,
                 Wanted::UnansweredUdpOfServices => {
-                    status & mask == DESTINATION_TRANSLATED && translation.protocol == UDP
+                    status & mask == DESTINATION_TRANSLATED && entry.translation.protocol == UDP
                 }
-            };
-            let entry = Entry {
-                translation,
-                is_answered: status & REPLY_SEEN != 0,
-                is_assured: status & ASSURED != 0,
-                remaining: Duration::from_secs(entry.get_timeout().unwrap_or(0).into()),
             };
             if is_wanted && !take(entry) {
                 return Ok(());
@@ -211,6 +209,16 @@ fn header(family: i32) -> Nfgenmsg {
         nfgen_family: family as u8,
         ..Nfgenmsg::new()
     }
+}
+
+fn entry(attributes: &IterableConntrackAttrs<'_>) -> Option<Entry> {
+    let status = attributes.get_status().ok()?;
+    Some(Entry {
+        translation: translation(attributes)?,
+        is_answered: status & REPLY_SEEN != 0,
+        is_assured: status & ASSURED != 0,
+        remaining: Duration::from_secs(attributes.get_timeout().unwrap_or(0).into()),
+    })
 }
 
 fn translation(entry: &IterableConntrackAttrs<'_>) -> Option<Translation> {

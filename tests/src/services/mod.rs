@@ -5,7 +5,7 @@
 mod dns;
 mod proxy;
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 pub use self::dns::DnsServer;
@@ -34,6 +34,23 @@ pub struct ServiceLab {
     pub proxies: Vec<Option<Process>>,
     _kubelets: Vec<Process>,
     _outside: (Server, DnsServer),
+}
+
+impl Node {
+    /// Adds UDP entries that last for 15 minutes.
+    pub fn fill_conntrack(&self, entries: u32) {
+        // This table ends NAT for these flows, so that they need not pass the Services' rules.
+        self.sh("echo 900 >/proc/sys/net/netfilter/nf_conntrack_udp_timeout; nft 'table ip fill { chain out { type nat hook output priority -101; ip daddr 127.0.0.0/8 dnat to ip daddr; }; }'");
+        let socket = self.udp_socket(0);
+        for number in 0..entries {
+            let address = Ipv4Addr::from_bits(0x7f01_0000 + number / 50_000);
+            let sent = socket.send_to(&[0], (address, 10_000 + (number % 50_000) as u16));
+            sent.expect("loopback takes a datagram");
+        }
+        self.sh(
+            "echo 30 >/proc/sys/net/netfilter/nf_conntrack_udp_timeout; nft delete table ip fill",
+        );
+    }
 }
 
 impl ServiceLab {

@@ -3,6 +3,7 @@
 //! The check's share of a core is that of its own threads, while a pod and the witness are at work.
 //! Conntrack's limit belongs to the whole machine and is left alone, so the table is filled to 500,000
 //! entries or to nine tenths of that limit. The node with synthetic peers also gets a new pod each second.
+//! It is watched twice: in its first sweep of them, which uses the whole rate of probes, and after that.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
@@ -17,6 +18,8 @@ use super::{Options, churn, table};
 
 const THREADS: [&str; 5] = ["services", "flows", "service rules", "proxy", "lender"];
 const ENDPOINTS_EACH: u32 = 5;
+const SETTLING: Duration = Duration::from_secs(10);
+const FIRST_SWEEP: Duration = Duration::from_secs(150);
 
 pub fn run(options: &Options) -> Result<()> {
     let columns = [
@@ -24,6 +27,7 @@ pub fn run(options: &Options) -> Result<()> {
         "Services",
         "Conntrack entries",
         "Synthetic peers",
+        "Watched from",
         "The check's share of a core",
         "The daemon's",
         "Its series",
@@ -36,11 +40,13 @@ pub fn run(options: &Options) -> Result<()> {
         &format!("Watched for {} s, with the default hold.", options.seconds),
         &columns,
     );
-    for (backend, count, peers) in [
-        (Backend::IptablesNft, 0, 0),
-        (Backend::IptablesNft, 10_000, 0),
-        (Backend::NftablesMaps, 10_000, 0),
-        (Backend::IptablesNft, 10_000, 5000),
+    for (backend, count, peers, wait) in [
+        (Backend::IptablesNft, 0, 0, SETTLING),
+        (Backend::IptablesNft, 10_000, 0, SETTLING),
+        (Backend::NftablesMaps, 10_000, 0, SETTLING),
+        (Backend::IptablesNft, 10_000, 5000, SETTLING),
+        (Backend::IptablesNft, 10_000, 5000, FIRST_SWEEP),
+        (Backend::NftablesMaps, 10_000, 5000, FIRST_SWEEP),
     ] {
         let lab = ServiceLab::new(backend);
         let (node, _witnesses) = (lab.client(), lab.lab.start_witnesses());
@@ -57,7 +63,7 @@ pub fn run(options: &Options) -> Result<()> {
             daemon::start(node, &["--witness-file=/run/witnesses"]),
         );
         probe.expect_state(Check::Services, State::Ok);
-        thread::sleep(Duration::from_secs(10));
+        thread::sleep(wait);
 
         let (process, time) = (probe.process(), Duration::from_secs(options.seconds.into()));
         let before = seconds_of_the_check(process.pid())?;
@@ -75,6 +81,7 @@ pub fn run(options: &Options) -> Result<()> {
             (count + 3).to_string(),
             entries.to_string(),
             peers.to_string(),
+            table::time(wait.as_secs_f64()),
             table::percent(share),
             table::percent(usage.core_share),
             series.to_string(),
@@ -103,14 +110,7 @@ fn fill_conntrack(node: &Node) -> Result<u32> {
     let limit: u32 = fs::read_to_string("/proc/sys/net/netfilter/nf_conntrack_max")?
         .trim()
         .parse()?;
-    // This table ends NAT for these flows, so that they need not pass the Services' rules.
-    node.sh("echo 900 >/proc/sys/net/netfilter/nf_conntrack_udp_timeout; nft 'table ip fill { chain out { type nat hook output priority -101; ip daddr 127.0.0.0/8 dnat to ip daddr; }; }'");
-    let (socket, entries) = (node.udp_socket(0), (limit / 10 * 9).min(500_000));
-    for number in 0..entries {
-        let address = Ipv4Addr::from_bits(0x7f01_0000 + number / 50_000);
-        socket.send_to(&[0], (address, 10_000 + (number % 50_000) as u16))?;
-    }
-    node.sh("echo 30 >/proc/sys/net/netfilter/nf_conntrack_udp_timeout; nft delete table ip fill");
+    node.fill_conntrack((limit / 10 * 9).min(500_000));
     Ok(node
         .sh("cat /proc/sys/net/netfilter/nf_conntrack_count")
         .trim()

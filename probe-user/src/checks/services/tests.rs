@@ -345,3 +345,15 @@ proptest! {
         prop_assert_eq!(node.state, State::Ok);
     }
 }
+
+#[test]
+fn healthy_flows_leave_room_for_one_to_another_endpoint() {
+    let (mut signs, client) = (Signs::default(), |port| SocketAddr::new(pod(1), port));
+    let (current, gone) = (address("10.244.1.4:53"), address("10.244.9.9:53"));
+    for port in 0..1000 {
+        let endpoint = if port == 500 { gone } else { current };
+        signs.note_flow((dns(), client(port)), endpoint, Moment::BOOT);
+    }
+    assert_eq!(signs.lasting_flows.len(), MAX_LASTING_FLOWS);
+    assert_eq!(signs.lasting_flows[&(dns(), client(500))].endpoint, gone);
+}

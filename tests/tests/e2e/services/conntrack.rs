@@ -1,8 +1,10 @@
 //! What conntrack gets wrong.
 
 use std::io::{Read, Write};
+use std::net::SocketAddr;
 use std::time::Duration;
 
+use netvitals_lab::services::Service;
 use netvitals_lab::{ECHO_PORT, repeat};
 
 use super::*;
@@ -23,6 +25,37 @@ fn answers_that_outlast_their_entry_are_named() {
         .iter()
         .for_each(|it| it.delay(Duration::from_millis(150)));
     probe.expect(Cause::ConntrackEntriesLost, Subject::Any);
+}
+
+#[test]
+fn one_stuck_flow_is_named_in_a_table_far_larger_than_any_reading() {
+    let lab = ServiceLab::new(Backend::IptablesNft);
+    let (node, address) = (lab.client(), SocketAddr::from(([10, 143, 0, 88], 8125)));
+    node.fill_conntrack(60_000);
+    let lead_to = |number| {
+        let endpoint = SocketAddr::new(lab.lab.node(number).pod_address(), address.port());
+        let statsd = Service {
+            is_udp: true,
+            ..Service::tcp("shop/statsd", address, vec![endpoint])
+        };
+        (lab.backend).write(node, &[&lab.api, &lab.dns, &lab.web, &statsd]);
+        endpoint
+    };
+    let (gone, socket) = (lead_to(1), node.pod().udp_socket(0));
+    socket.send_to(&[0], address).unwrap();
+    let _client = repeat(PAUSE, move || socket.send_to(&[0], address));
+    lead_to(2);
+    // More healthy flows than the check follows.
+    let others = Vec::from_iter((0..600).map(|_| node.pod().udp_socket(0)));
+    let _others = repeat(PAUSE, move || {
+        others.iter().for_each(|it| _ = it.send_to(&[0], address))
+    });
+
+    let (_errands, probe) = (lab.errands(node), node.serve());
+    let finding = probe.expect_only(Cause::UdpFlowStuck, Subject::Any);
+    finding.expect_mention(gone);
+    node.sh(finding.next.split_once(": ").unwrap().1);
+    probe.expect_clear();
 }
 
 #[test]

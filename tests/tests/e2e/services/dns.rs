@@ -84,12 +84,7 @@ fn silent_upstream_that_is_asked_from_one_port_is_named_among_many_flows() {
     let _more = [(); 8].map(|()| lab.lookups(lab.client(), lab.dns.address, true));
     std::thread::sleep(Duration::from_secs(3));
     // Three times as many as the daemon samples.
-    node.sh("echo 120 >/proc/sys/net/netfilter/nf_conntrack_udp_timeout");
-    let socket = node.udp_socket(0);
-    for port in 10_000..13_000 {
-        socket.send_to(&[0], ("127.0.0.1", port)).unwrap();
-    }
-    node.sh("echo 30 >/proc/sys/net/netfilter/nf_conntrack_udp_timeout");
+    node.fill_conntrack(3000);
 
     let _fault = lab.outside.firewall("input", "udp dport 53 drop");
     lab.dns_servers.iter().for_each(DnsServer::keep_port);

@@ -36,27 +36,28 @@ pub struct LastingFlow {
 
 impl Signs {
     pub fn note_flow(&mut self, key: (Target, SocketAddr), endpoint: SocketAddr, sent: Moment) {
-        let (sent, has_room) = (Span::at(sent), self.lasting_flows.len() < MAX_LASTING_FLOWS);
-        match self.lasting_flows.get_mut(&key) {
-            Some(flow) if flow.endpoint == endpoint => flow.sent = flow.sent.join(sent),
-            Some(flow) => {
-                *flow = LastingFlow {
-                    endpoint,
-                    sent,
-                    stale_since: None,
-                }
+        let (flows, sent) = (&mut self.lasting_flows, Span::at(sent));
+        if let Some(flow) = flows.get_mut(&key).filter(|it| it.endpoint == endpoint) {
+            flow.sent = flow.sent.join(sent);
+            return;
+        }
+        let flow = LastingFlow {
+            endpoint,
+            sent,
+            stale_since: None,
+        };
+        flows.insert(key, flow);
+        if flows.len() > MAX_LASTING_FLOWS {
+            // Flows to one endpoint are stuck together, so the endpoint with the most can spare one.
+            let mut counts = BTreeMap::new();
+            let ranked = flows.iter().map(|(key, flow)| {
+                let count = counts.entry((key.0, flow.endpoint)).or_insert(0);
+                *count += 1;
+                (*count, flow.stale_since.is_none(), *key)
+            });
+            if let Some((.., spare)) = ranked.max() {
+                flows.remove(&spare);
             }
-            None if has_room => {
-                _ = self.lasting_flows.insert(
-                    key,
-                    LastingFlow {
-                        endpoint,
-                        sent,
-                        stale_since: None,
-                    },
-                )
-            }
-            None => {}
         }
     }
 

@@ -3,6 +3,9 @@
 //! At rest it reads a sample of bounded size. The kernel lists entries by hash, so new flows fall into
 //! it by chance, and a lasting one may never. So it reads all UDP entries on suspicion, and when the
 //! sample holds a lost DNS question: the server may be asking its upstream in vain from a single port.
+//! [`lasting`] follows the lasting flows to Services, wherever they lie in the table.
+
+mod lasting;
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -11,6 +14,7 @@ use std::time::Duration;
 
 use tracing::debug;
 
+use self::lasting::LastingFlows;
 use super::connects::{target_of, way_of};
 use crate::base::clock::{Moment, Span};
 use crate::base::net::is_private;
@@ -74,18 +78,19 @@ impl FlowReader {
     pub fn start(purpose: Purpose) -> io::Result<Self> {
         let (mut at_rest, mut in_doubt, mut memory) =
             (Budget::at_rest(), Budget::new(), Memory::default());
+        let mut lasting = LastingFlows::new();
         let read = move |question: Question| {
             let budget = if question.is_routine {
                 &mut at_rest
             } else {
                 &mut in_doubt
             };
-            let reading = budget.spend(|| memory.read(&question)).transpose();
-            reading
-                .inspect_err(|error| debug!("cannot read conntrack: {error}"))
-                .ok()
-                .flatten()
-                .unwrap_or_default()
+            let reading = budget.spend(|| memory.read(&question));
+            let readings = reading.into_iter().chain([lasting.read(&question)]);
+            let complain = |error: &io::Error| debug!("cannot read conntrack: {error}");
+            readings
+                .flat_map(|it| it.inspect_err(complain).unwrap_or_default())
+                .collect()
         };
         Ok(Self {
             helper: Helper::start("flows", PAUSE_IN_DOUBT, read)?,
@@ -122,6 +127,16 @@ impl FlowReader {
     }
 }
 
+fn is_larger_than_the_sample() -> bool {
+    conntrack::entries() > SAMPLE_ENTRIES as u64
+}
+
+impl Question {
+    fn is_of_a_service(&self, target: Target, way: Way) -> bool {
+        matches!(way, Way::Endpoint(_)) || self.needed.contains(&target)
+    }
+}
+
 fn first_entries(wanted: Wanted, limit: usize) -> io::Result<Vec<Entry>> {
     let mut entries = Vec::new();
     conntrack::each(wanted, |entry| {
@@ -155,7 +170,7 @@ impl Timeouts {
 impl Memory {
     fn read(&mut self, question: &Question) -> io::Result<Vec<Input>> {
         let (timeouts, mut entries) = (Timeouts::read(), Vec::new());
-        let is_large = conntrack::entries() > SAMPLE_ENTRIES as u64;
+        let is_large = is_larger_than_the_sample();
         if !(is_large && question.is_in_doubt) {
             entries = first_entries(Wanted::Everything, SAMPLE_ENTRIES)?;
         }
@@ -186,6 +201,7 @@ impl Memory {
         };
         let earlier = std::mem::take(self);
         let (mut attempts, mut signs) = (Vec::new(), Vec::new());
+        let (mut lasting, mut ranks) = (Vec::new(), HashMap::new());
         for entry in entries {
             let (flow, way) = (entry.translation.original, way_of(Some(entry.translation)));
             let client = flow.source.ip();
@@ -250,20 +266,21 @@ impl Memory {
                 signs.extend((known.is_none() && !entry.is_answered).then_some(stray));
                 continue;
             }
-            let is_of_a_service =
-                matches!(way, Way::Endpoint(_)) || question.needed.contains(&target);
+            let is_of_a_service = question.is_of_a_service(target, way);
             if has_sent_again
                 && (matches!(way, Way::Endpoint(_)) || !entry.is_answered)
-                && signs.len() < MAX_LASTING_FLOWS
                 && is_of_a_service
             {
                 let endpoint = entry.translation.translated.destination;
-                signs.push(Sign::LastingFlow {
+                let rank = ranks.entry((target, endpoint)).or_insert(0);
+                *rank += 1;
+                let sign = Sign::LastingFlow {
                     client: flow.source,
                     target,
                     endpoint,
                     sent,
-                });
+                };
+                lasting.push((*rank, sign));
             }
             // Only DNS is sure to answer. A lasting flow to a Service shows nothing of new ones, but a
             // resolver may ask its upstream again from the same port.
@@ -282,6 +299,9 @@ impl Memory {
                 attempts.push(attempt(Sender::Pod(client), reply, sent));
             }
         }
+        // Each endpoint gets one flow in before any gets a second.
+        lasting.sort_by_key(|it| it.0);
+        signs.extend(lasting.into_iter().take(MAX_LASTING_FLOWS).map(|it| it.1));
         attempts.sort_by_key(|it| (it.time.last, it.reply == Reply::Answered));
         attempts.dedup();
         let latest = attempts.drain(attempts.len().saturating_sub(MAX_ATTEMPTS)..);
