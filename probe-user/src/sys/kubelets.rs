@@ -77,7 +77,8 @@ pub fn likeliest<'a>(running: impl IntoIterator<Item = &'a Process>) -> Option<&
 /// The host and port that `kubelet` dials. `None` if it goes through a proxy.
 pub fn api_server(kubelet: &Process) -> Option<(String, u16)> {
     let root = HostRoot::of_process(kubelet.pid).ok()?;
-    let variable = |name: &str| processes::variable(kubelet.pid, name);
+    let environment = processes::environment(kubelet.pid).unwrap_or_default();
+    let variable = |name: &str| processes::variable_in(&environment, name);
     of_kubeconfig(&root, &kubelet.arguments())
         .filter(|(host, port)| !go_proxy::is_used(host, *port, variable))
 }

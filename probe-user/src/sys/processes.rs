@@ -195,7 +195,10 @@ pub fn environment(pid: u32) -> Option<Vec<u8>> {
 
 /// The value of one environment variable of a process.
 pub fn variable(pid: u32, name: &str) -> Option<String> {
-    let environment = environment(pid)?;
+    variable_in(&environment(pid)?, name)
+}
+
+pub fn variable_in(environment: &[u8], name: &str) -> Option<String> {
     let mut variables = environment.split(|&byte| byte == 0);
     let value = variables.find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
     Some(String::from_utf8_lossy(value).into())
