@@ -135,6 +135,7 @@ fn two_faults_at_a_time_give_no_false_ok_and_no_false_finding() {
         });
         let (named, repaired) = (struck.elapsed(), Instant::now());
         repairs.into_iter().for_each(|it| it.repair());
+        // A fault that has come and gone three times stays open for longer.
         watch.until(&faults, &format!("{name}: recovery"), is_healthy);
         println!(
             "{name}: named within {named:.0?}, cleared in {:.0?}, {traffic} MB before, heap {} KiB",
@@ -144,6 +145,7 @@ fn two_faults_at_a_time_give_no_false_ok_and_no_false_finding() {
     }
 
     assert_eq!(watch.mistakes, BTreeSet::new());
+    assert!(heaps.len() >= 4, "too few rounds; raise SOAK_MINUTES");
     // One reading varies by some 250 KiB, with what the round before it has left to be freed.
     let medians = [1, 3].map(|quarter| {
         let mut heaps = heaps[heaps.len() * quarter / 4..heaps.len() * (quarter + 1) / 4].to_vec();
