@@ -36,7 +36,7 @@ env: []
 resources:
   requests:
     cpu: 10m
-    memory: 48Mi
+    memory: 64Mi
   # No CPU limit: a throttled probe reads its own delay as the network's.
   limits:
     memory: 256Mi

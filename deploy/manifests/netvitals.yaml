@@ -235,7 +235,7 @@ spec:
               memory: 256Mi
             requests:
               cpu: 10m
-              memory: 48Mi
+              memory: 64Mi
           securityContext:
             readOnlyRootFilesystem: true
             privileged: true

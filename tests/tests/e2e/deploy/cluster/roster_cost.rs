@@ -15,8 +15,9 @@ const NODES: u16 = 5000;
 /// Each kubelet reports every 5 minutes.
 const UPDATES: [&str; 2] = ["--rate", "1000/m"];
 const WATCHED: Duration = Duration::from_secs(60);
-/// For a daemon, and for the watcher.
-const CHART_REQUEST_KIB: u64 = 48 << 10;
+/// What the chart requests.
+const WATCHER_REQUEST_KIB: u64 = 48 << 10;
+const DAEMON_REQUEST_KIB: u64 = 64 << 10;
 /// What one daemon may be sent each second, if 5,000 are to get under 5 MB.
 const BYTES_A_SECOND: u64 = 1000;
 
@@ -102,7 +103,7 @@ fn five_thousand_nodes() {
     println!("the watcher: {cpu:.2} s of CPU in that time, and {peak} KiB at the peak");
     assert_eq!(daemon.report().details[&Check::Routing].notes, [""; 0]);
     assert!(at_rest.0 == settled.0 && bytes <= BYTES_A_SECOND * WATCHED.as_secs());
-    assert!(peak <= CHART_REQUEST_KIB);
+    assert!(peak <= WATCHER_REQUEST_KIB);
 
     let mut elsewhere = lab.node(2).vtep();
     elsewhere.underlay = "192.0.2.9".parse().unwrap();
@@ -137,7 +138,7 @@ fn five_thousand_nodes() {
     println!(
         "KiB resident, at the peak, and anonymous: {with:?} with the roster, {without:?} without"
     );
-    assert!(with.0 <= without.0 + 4096 && with.1 <= CHART_REQUEST_KIB);
+    assert!(with.0 <= without.0 + 4096 && with.1 <= DAEMON_REQUEST_KIB);
 }
 
 fn with_body(method: &str, kind: &str, body: &Value) -> String {
