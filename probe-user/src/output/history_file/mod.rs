@@ -16,6 +16,7 @@ use tracing::{info, warn};
 
 use self::folder::Folder;
 use crate::engine::board::Board;
+use crate::sys::memory;
 
 const PACE: Duration = Duration::from_secs(2);
 /// While a finding is open the file is written this often, to record that it still was.
@@ -63,6 +64,8 @@ fn keep(mut folder: Folder, board: &Board, stopping: &mpsc::Receiver<()>) {
         };
         if written.is_none_or(is_due) {
             let outcome = folder.save(&board.history(), board.backdrop(), Timestamp::now());
+            // A write frees several copies of the history, which would stay resident for up to a minute.
+            memory::release_freed();
             match (
                 &outcome,
                 std::mem::replace(&mut is_failing, outcome.is_err()),
