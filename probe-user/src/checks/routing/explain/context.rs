@@ -37,6 +37,8 @@ pub enum Unexpected {
 
 /// The fewest drops that count, since one or two happen on any node.
 pub const FEW: u64 = 3;
+/// Heavy packet loss causes shorter silences than this by chance.
+pub const CHANCE_SILENCE: Duration = Duration::from_secs(4);
 
 impl PeerContext<'_> {
     pub fn device(&self) -> &str {
@@ -108,10 +110,8 @@ impl PeerContext<'_> {
     /// Like [`Path::silence`], but `None` if the overlay has recovered and this peer has not been
     /// probed since.
     pub fn silence(&self) -> Option<Span> {
-        // Heavy packet loss causes short silences by chance.
-        let is_chance = |it: &Span| {
-            it.length() < Duration::from_secs(4) && self.path.evidence.loss.verdict().is_some()
-        };
+        let is_chance =
+            |it: &Span| it.length() < CHANCE_SILENCE && self.path.evidence.loss.verdict().is_some();
         self.path
             .silence()
             .filter(|it| !self.awaits_new_probe() && !is_chance(it))

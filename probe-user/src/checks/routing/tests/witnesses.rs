@@ -240,6 +240,26 @@ fn a_silence_that_a_repaired_fault_explained_is_named_only_if_it_goes_on() {
 }
 
 #[test]
+fn a_silence_that_could_not_be_judged_is_no_finding_when_the_news_of_its_repair_comes_first() {
+    let reasons: [fn(&mut OtherWitness); 2] =
+        [|it| it.is_cut_off = true, |it| it.is_filtered = true];
+    for (reason, seconds) in reasons
+        .into_iter()
+        .flat_map(|it| (0..4).map(move |at| (it, at)))
+    {
+        let (mut cluster, mut fault) = (unknown_network(2), BLOCKED);
+        reason(&mut fault);
+        cluster.strike(1..=2, fault);
+        cluster.stays_quiet(2 * HOLD + seconds);
+        cluster.strike([1], BLOCKED);
+        cluster.stays_quiet(1);
+        cluster.witnesses.clear();
+        cluster.stays_quiet(HOLD);
+        assert_eq!(cluster.state, State::Ok);
+    }
+}
+
+#[test]
 fn each_fault_towards_one_node_is_named_with_the_node_and_clears() {
     for (fault, cause, words) in faults() {
         let mut cluster = unknown_network(3);

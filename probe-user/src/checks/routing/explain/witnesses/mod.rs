@@ -19,11 +19,12 @@ use netvitals_common::WITNESS_PORT;
 use self::rules::{Kind, Ruling, Trouble};
 pub use self::status::status;
 pub use self::steps::{row, test};
+use super::context::CHANCE_SILENCE;
 use super::fault::{Doubt, Gathered};
 use super::overlay::Verdict;
 use crate::base::clock::{Moment, Span};
 use crate::base::text::{plural, some_of};
-use crate::checks::routing::delivery::{PROBE_PATIENCE, PROOF_LASTS};
+use crate::checks::routing::delivery::{PROBE_PATIENCE, PROOF_LASTS, Tries};
 use crate::checks::routing::state::{Observations, WitnessPeer};
 use crate::contract::peers::Health;
 use crate::contract::report::{Locus, Subject};
@@ -39,7 +40,8 @@ pub struct WitnessVerdict {
     pub explained: Explained,
 }
 
-/// When another rule's symptom last explained the silence of each witness.
+/// When the silence of each witness last had another explanation: a rule's symptom, or a reason not
+/// to judge it.
 pub type Explained = BTreeMap<IpAddr, Moment>;
 
 pub fn judge(
@@ -71,7 +73,11 @@ pub fn judge(
     for peer in &witnesses.peers {
         let is_proven =
             peer.evidence.round_trip() >= Some(lately) && peer.evidence.probes.silence().is_none();
-        let (health, cause) = match rules::rule_on(observations, peer, now) {
+        let ruling = rules::rule_on(observations, peer, now);
+        if !matches!(ruling, Ruling::Sound | Ruling::Trouble(_)) && has_long_been_silent(peer) {
+            verdict.explained.insert(peer.listed.address, now);
+        }
+        let (health, cause) = match ruling {
             Ruling::Sound if is_proven => (Health::Ok, None),
             Ruling::Sound => (Health::Unknown, None),
             Ruling::Unjudged(why) => {
@@ -145,9 +151,14 @@ pub fn judge(
     verdict
 }
 
-/// True if its questions were all sent while another fault explained it, which may be over by now.
+fn has_long_been_silent(WitnessPeer { evidence, .. }: &WitnessPeer) -> bool {
+    let silences = [&evidence.tcp, &evidence.echo, &evidence.too_large].map(Tries::silence);
+    (silences.into_iter().flatten()).any(|it| it.length() >= CHANCE_SILENCE)
+}
+
+/// True if its questions were all sent while something else explained it, which may be over by now.
 fn is_outdated(trouble: &Trouble<'_>, explained: &Explained) -> bool {
-    /// That fault ended within the next second.
+    /// That explanation ended within the next second.
     const MARGIN: Duration = Duration::from_millis(1200).saturating_add(PROBE_PATIENCE);
     (explained.get(&trouble.peer.listed.address))
         .is_some_and(|at| trouble.fault.seen.last <= *at + MARGIN)
