@@ -17,7 +17,8 @@ const MAX_ENDPOINTS: usize = 512;
 const FLOWS_EACH: usize = 4;
 
 pub struct LastingFlows {
-    budget: Budget,
+    for_searches: Budget,
+    for_lookups: Budget,
     next_search: Moment,
     flows: Vec<Flow>,
     conntrack: Conntrack,
@@ -27,7 +28,8 @@ pub struct LastingFlows {
 impl LastingFlows {
     pub fn new() -> Self {
         Self {
-            budget: Budget::at_rest(),
+            for_searches: Budget::at_rest(),
+            for_lookups: Budget::new(),
             next_search: Moment::BOOT,
             flows: Vec::new(),
             conntrack: Conntrack::default(),
@@ -35,23 +37,24 @@ impl LastingFlows {
         }
     }
 
-    pub fn read(&mut self, question: &Question) -> io::Result<Vec<Input>> {
+    pub fn read(&mut self, question: &Question, timeouts: &Timeouts) -> io::Result<Vec<Input>> {
         if !is_larger_than_the_sample() {
             return Ok(Vec::new());
         }
-        let timeouts = Timeouts::read();
         if Moment::now() >= self.next_search
-            && let Some(found) = self.budget.spend(|| search(question, &timeouts))
+            && let Some(found) = self.for_searches.spend(|| search(question, timeouts))
         {
             self.next_search = Moment::now() + PAUSE_AT_REST;
             self.flows = found?;
         }
-        let mut entries = Vec::new();
-        for &flow in &self.flows {
-            entries.extend(self.conntrack.entry(conntrack::UDP, flow)?);
-        }
+        let look_up = |flow: &Flow| self.conntrack.entry(conntrack::UDP, *flow).transpose();
+        let found = (self.flows.iter()).filter_map(look_up);
+        let Some(entries) = self.for_lookups.spend(|| io::Result::from_iter(found)) else {
+            return Ok(Vec::new());
+        };
+        let entries: Vec<_> = entries?;
         self.flows = entries.iter().map(|it| it.translation.original).collect();
-        let mut inputs = (self.memory).sort(&entries, question, &timeouts, Moment::now());
+        let mut inputs = (self.memory).sort(&entries, question, timeouts, Moment::now());
         // These flows are no fair sample, so they say nothing of how many questions are answered.
         inputs.retain(|it| matches!(it, Input::Sign(Sign::LastingFlow { .. })));
         Ok(inputs)

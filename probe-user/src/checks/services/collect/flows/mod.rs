@@ -85,8 +85,11 @@ impl FlowReader {
             } else {
                 &mut in_doubt
             };
-            let reading = budget.spend(|| memory.read(&question));
-            let readings = reading.into_iter().chain([lasting.read(&question)]);
+            let timeouts = Timeouts::read();
+            let reading = budget.spend(|| memory.read(&question, &timeouts));
+            let readings = reading
+                .into_iter()
+                .chain([lasting.read(&question, &timeouts)]);
             let complain = |error: &io::Error| debug!("cannot read conntrack: {error}");
             readings
                 .flat_map(|it| it.inspect_err(complain).unwrap_or_default())
@@ -168,8 +171,8 @@ impl Timeouts {
 }
 
 impl Memory {
-    fn read(&mut self, question: &Question) -> io::Result<Vec<Input>> {
-        let (timeouts, mut entries) = (Timeouts::read(), Vec::new());
+    fn read(&mut self, question: &Question, timeouts: &Timeouts) -> io::Result<Vec<Input>> {
+        let mut entries = Vec::new();
         let is_large = is_larger_than_the_sample();
         if !(is_large && question.is_in_doubt) {
             entries = first_entries(Wanted::Everything, SAMPLE_ENTRIES)?;
@@ -183,7 +186,7 @@ impl Memory {
             entries.retain(|it| it.translation.protocol != conntrack::UDP);
             entries.extend(first_entries(Wanted::Udp, MAX_ENTRIES)?);
         }
-        Ok(self.sort(&entries, question, &timeouts, Moment::now()))
+        Ok(self.sort(&entries, question, timeouts, Moment::now()))
     }
 
     fn sort(
