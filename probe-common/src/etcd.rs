@@ -118,6 +118,7 @@ pub struct Sample {
     pub at: u64,
     /// Nanoseconds since the connect began.
     pub elapsed: u64,
+    pub bytes_received: u64,
     pub process: Process,
     pub errno: u16,
     /// 1 if the socket's own address is the endpoint's.

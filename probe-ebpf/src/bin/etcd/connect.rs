@@ -36,8 +36,8 @@ impl Socket {
     }
 
     #[inline(always)]
-    pub fn has_data(self) -> bool {
-        self.0.read::<u64>(layout!(bytes_received)) != 0
+    pub fn bytes_received(self) -> u64 {
+        self.0.read(layout!(bytes_received))
     }
 
     #[inline(always)]

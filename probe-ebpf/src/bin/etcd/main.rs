@@ -189,7 +189,7 @@ fn ended_connection(socket: Socket, sample: &Sample, new: i32) -> Option<Kind> {
     } else if new == CLOSE_WAIT || socket.error() == ECONNRESET {
         Some(Kind::HungUp)
     } else {
-        (socket.has_data() && !socket.is_retransmitting()).then_some(Kind::Served)
+        (sample.bytes_received != 0 && !socket.is_retransmitting()).then_some(Kind::Served)
     }
 }
 
@@ -198,6 +198,7 @@ fn sample(socket: Socket) -> Sample {
     let is_to_self = socket.is_to_self().into();
     let mut sample = Sample {
         at: now(),
+        bytes_received: socket.bytes_received(),
         is_to_self,
         ..Sample::zeroed()
     };

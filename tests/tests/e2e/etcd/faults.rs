@@ -242,6 +242,35 @@ fn expired_client_certificate_is_named_and_clears() {
 }
 
 #[test]
+fn rejected_client_that_mostly_closes_first_is_still_named() {
+    const HANDSHAKE: [u8; 800] = [0; 800];
+    let lab = hosts(1);
+    let node = lab.node(1);
+    let address = SocketAddr::new(LOCALHOST, CLIENT_PORT);
+    let _server = node.listen(address, |mut client| {
+        let mut waits = [0];
+        client.read_exact(&mut waits)?;
+        client.write_all(&HANDSHAKE)?;
+        match waits {
+            [0] => client.read_to_end(&mut Vec::new()).map(drop),
+            _ => Ok(()),
+        }
+    });
+    let probe = node.serve();
+    let host = Host::clone(node);
+    let _client = repeat(RETRY, move || {
+        for waits in [true, false, false, false] {
+            let mut stream = host.connect(address)?;
+            stream.write_all(&[waits.into()])?;
+            let wanted = HANDSHAKE.len() as u64 + u64::from(waits);
+            stream.take(wanted).read_to_end(&mut Vec::new())?;
+        }
+        io::Result::Ok(())
+    });
+    probe.expect_only(Cause::EtcdClosing, address);
+}
+
+#[test]
 fn working_health_port_does_not_soften_a_dead_client_port() {
     let lab = hosts(1);
     let node = lab.node(1);

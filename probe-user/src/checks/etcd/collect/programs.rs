@@ -158,6 +158,7 @@ fn decode(topic: &Topic, sample: &Sample, count: u64) -> Option<Activity> {
         client,
         at: Moment::from_nanos(sample.at),
         elapsed: Duration::from_nanos(sample.elapsed),
+        bytes_received: sample.bytes_received,
     })
 }
 

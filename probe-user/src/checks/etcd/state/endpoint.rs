@@ -15,8 +15,12 @@ const REDIAL: Duration = Duration::from_secs(4);
 /// A streak keeps its kind of failure this long, unless a more specific kind is seen. A dead host
 /// gives EHOSTUNREACH every 3 s, and looks like a timeout in between.
 const DETAIL_LIFETIME: Duration = Duration::from_secs(7);
-/// One served connection cancels this many hang-ups, but need not end their streak. In a failed TLS
-/// handshake both sides close at once, and if the client is first the connection looks served.
+/// A server's half of a TLS handshake holds a certificate, and so is larger than this.
+const HANDSHAKE_BYTES: u64 = 400;
+/// Two handshakes with one server differ in the length of a signature, by less than this.
+const HANDSHAKE_VARIATION: u64 = 8;
+/// One served connection cancels this many hang-ups, but need not end their streak. A member that
+/// is turned away with a short answer sometimes closes first.
 const SERVED_WEIGHT: u64 = 3;
 const MAX_HANG_UP_SCORE: u64 = 2 * SERVED_WEIGHT;
 const MAX_CLIENTS: usize = 3;
@@ -57,6 +61,7 @@ pub struct Endpoint {
     /// Whether any client had the name of a program known to use etcd.
     pub(super) has_known_client: bool,
     hang_up_score: u64,
+    bytes_before_hang_up: u64,
     last_served: Option<Moment>,
     last_seen: Moment,
 }
@@ -106,6 +111,7 @@ impl Endpoint {
             has_named_client: false,
             has_known_client: false,
             hang_up_score: 0,
+            bytes_before_hang_up: 0,
             last_served: None,
             last_seen: now,
         }
@@ -118,7 +124,7 @@ impl Endpoint {
         self.has_named_client = true;
         self.has_known_client |= client.is_some_and(is_known_client);
         self.has_worked |= activity.event == ConnectionEvent::Connected;
-        match activity.event {
+        match self.meaning_of(activity) {
             ConnectionEvent::Connected => {
                 self.last_success = Some(at);
                 self.failures = None;
@@ -135,6 +141,7 @@ impl Endpoint {
                 let streak = Streak::extend(&mut self.hang_ups, at, activity.elapsed, client);
                 streak.count = streak.count.saturating_add(count);
                 streak.detail = activity.elapsed;
+                self.bytes_before_hang_up = activity.bytes_received;
                 // The kernel sums each second's connections, and a rejected member makes 20 a
                 // second.
                 let most = MAX_HANG_UP_SCORE.max(count.saturating_mul(2));
@@ -151,6 +158,19 @@ impl Endpoint {
             ConnectionEvent::Cancelled
             | ConnectionEvent::Retransmitted
             | ConnectionEvent::Accepted => {}
+        }
+    }
+
+    /// After a failed TLS handshake both sides close at once, and a busy host may run the client
+    /// first. Its connection has then got just as far as those that the server closed.
+    fn meaning_of(&self, activity: &Activity) -> ConnectionEvent {
+        let bytes = activity.bytes_received;
+        let repeats_a_rejection = self.hang_ups.is_some()
+            && bytes >= HANDSHAKE_BYTES
+            && bytes.abs_diff(self.bytes_before_hang_up) < HANDSHAKE_VARIATION;
+        match activity.event {
+            ConnectionEvent::Served if repeats_a_rejection => ConnectionEvent::HungUp,
+            event => event,
         }
     }
 

@@ -63,6 +63,8 @@ pub struct Activity {
     pub at: Moment,
     /// The time since the connect began. Zero if its start was not seen.
     pub elapsed: Duration,
+    /// How much the server had sent on the connection.
+    pub bytes_received: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,13 @@ use super::{Change, Edit};
 
 /// The edits that lead to format 2, then to format 3, and so on. Each list is applied in its order,
 /// so it renames what is inside a thing before it renames the thing.
-pub(super) const FORMATS: [&[Edit]; 4] = [TO_FORMAT_2, TO_FORMAT_3, TO_FORMAT_4, TO_FORMAT_5];
+pub(super) const FORMATS: [&[Edit]; 5] = [
+    TO_FORMAT_2,
+    TO_FORMAT_3,
+    TO_FORMAT_4,
+    TO_FORMAT_5,
+    TO_FORMAT_6,
+];
 
 /// Format 1 let a field be absent if it was newer than its input.
 const TO_FORMAT_2: &[Edit] = &[
@@ -52,6 +58,8 @@ const TO_FORMAT_4: &[Edit] = &[
 
 /// It only adds the lines of `services`.
 const TO_FORMAT_5: &[Edit] = &[];
+
+const TO_FORMAT_6: &[Edit] = &[add("etcd/activity", "bytes_received", "0")];
 
 /// A second with SYNs and no SYN-ACK is one of unanswered connects.
 fn syns_to_outcome(activity: &mut Value) {

@@ -41,6 +41,8 @@ struct Node {
     has_leader: Option<bool>,
     /// How many connections each hang-up stands for.
     hang_ups: u64,
+    /// How much the server sends on each connection.
+    bytes_received: u64,
     now: Moment,
     state: State,
     findings: Vec<(Cause, String)>,
@@ -63,6 +65,7 @@ impl Node {
             program: "kube-apiserver",
             has_leader: None,
             hang_ups: 1,
+            bytes_received: 0,
             now: Moment::BOOT + Duration::from_secs(1000),
             state: State::Unknown,
             findings: Vec::new(),
@@ -90,6 +93,7 @@ impl Node {
                     }),
                     at: self.now + Duration::from_millis(index),
                     elapsed: Duration::from_millis(1),
+                    bytes_received: self.bytes_received,
                 };
                 self.step.apply(self.now, Input::Activity(activity));
             }
@@ -344,6 +348,20 @@ fn a_client_that_sometimes_closes_first_does_not_hide_a_flood_of_hang_ups() {
     node.hold(&[(B, OK), served, served, (B, ConnectionEvent::HungUp)])
         .is(State::Failed, &[(Cause::EtcdClosing, B)]);
     node.hold(&[(B, OK), served]).is(State::Ok, &[]);
+}
+
+#[test]
+fn a_rejected_handshake_counts_whichever_side_closes_first() {
+    let served = [(B, OK), (B, ConnectionEvent::Served)];
+    let mut node = Node::new();
+    node.bytes_received = 812;
+    node.run(1, &[(B, OK), (B, ConnectionEvent::HungUp)]);
+    node.bytes_received = 810;
+    node.hold(&served)
+        .run(60, &served)
+        .is(State::Failed, &[(Cause::EtcdClosing, B)]);
+    node.bytes_received = 980;
+    node.hold(&served).is(State::Ok, &[]);
 }
 
 #[test]
