@@ -49,6 +49,11 @@ impl Plugin for CalicoWithBird {
 
     fn remove_peer(&self, node: &Node, peer: Vtep) {
         node.tell_bird(&format!("disable node{}", peer.number));
+        let route = |block| format!("{block} via {} ", peer.underlay);
+        wait_until("BIRD has withdrawn the routes", || {
+            let routes = node.sh("ip -4 route; ip -6 route");
+            !peer.blocks.iter().any(|it| routes.contains(&route(it)))
+        });
     }
 }
 
