@@ -58,10 +58,9 @@ fn answer(btf: &Btf, query: &str) -> Option<u32> {
 
 #[test]
 fn libbpf_agrees_with_every_offset() {
-    let ours = Host::sandbox()
-        .run_netvitals(&["doctor", "--output", "json"])
-        .json::<Diagnosis>();
-    assert!(ours.offsets.len() >= 10, "{:?}", ours.offsets);
+    let doctor = Host::sandbox().run_netvitals(&["doctor", "--output", "json"]);
+    let ours = doctor.json::<Diagnosis>();
+    assert!(ours.offsets.len() >= 10, "{doctor:#?}");
     let btf = Btf::from_vmlinux().unwrap();
     for (query, value) in ours.offsets {
         let mut alternatives = query.trim_end_matches('?').split(" | ");
