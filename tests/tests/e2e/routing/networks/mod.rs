@@ -72,7 +72,8 @@ fn expect_cut_off(lab: &Lab, lost: &Node) {
 #[track_caller]
 fn expect_isolated(lab: &Lab) {
     let [a, b, c] = lab.nodes();
-    assert!(!a.reaches(b) && !a.reaches(c), "the fault did not take");
+    // Open vSwitch forwards by its cached flows for a moment after they are deleted.
+    wait_until("the fault takes", || !a.reaches(b) && !a.reaches(c));
 }
 
 /// Makes the change that `ip {object} add {entry}` would undo.
